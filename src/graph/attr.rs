@@ -1,0 +1,100 @@
+//! A node's attributes.
+
+use std::sync::Arc;
+
+use super::Function;
+use crate::tensor::{DType, PartialShape, Tensor};
+
+/// The value of an attribute.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Attr {
+    /// An integer.
+    Int(i64),
+    /// A float. TensorFlow stores these in 32 bits.
+    Float(f32),
+    /// A flag.
+    Bool(bool),
+    /// Bytes, which are usually text.
+    Bytes(Vec<u8>),
+    /// A dtype.
+    Type(DType),
+    /// A shape.
+    Shape(PartialShape),
+    /// A tensor.
+    Tensor(Tensor),
+    /// A nested scope.
+    Func(Arc<Function>),
+    /// Values that are all of one other kind.
+    List(Vec<Attr>),
+}
+
+macro_rules! conversions {
+    ($($t:ty => $make:expr;)*) => {$(
+        impl From<$t> for Attr {
+            fn from(value: $t) -> Self {
+                $make(value)
+            }
+        }
+    )*};
+}
+
+conversions! {
+    i64 => Attr::Int;
+    f32 => Attr::Float;
+    bool => Attr::Bool;
+    &str => |text: &str| Attr::Bytes(text.into());
+    DType => Attr::Type;
+    PartialShape => Attr::Shape;
+    Tensor => Attr::Tensor;
+    Arc<Function> => Attr::Func;
+}
+
+impl<T: Into<Attr>> From<Vec<T>> for Attr {
+    fn from(values: Vec<T>) -> Self {
+        Self::List(values.into_iter().map(Into::into).collect())
+    }
+}
+
+impl Attr {
+    /// The functions that it holds.
+    pub fn functions(&self) -> impl Iterator<Item = &Arc<Function>> {
+        let values = if let Self::List(values) = self { values } else { std::slice::from_ref(self) };
+        values.iter().filter_map(|value| if let Self::Func(function) = value { Some(function) } else { None })
+    }
+}
+
+/// Attributes by name, in the order that they were first set.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Attrs(Vec<(Box<str>, Attr)>);
+
+impl Attrs {
+    /// No attributes.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets one attribute, replacing its value if it has one.
+    pub fn set(&mut self, name: &str, value: impl Into<Attr>) {
+        match self.0.iter_mut().find(|(known, _)| **known == *name) {
+            Some((_, old)) => *old = value.into(),
+            None => self.0.push((name.into(), value.into())),
+        }
+    }
+
+    /// The same attributes with one more set.
+    #[must_use]
+    pub fn with(mut self, name: &str, value: impl Into<Attr>) -> Self {
+        self.set(name, value);
+        self
+    }
+
+    /// The value that is set under `name`. An op's defaults are in its [`OpSignature`](super::OpSignature).
+    pub fn get(&self, name: &str) -> Option<&Attr> {
+        self.0.iter().find(|(known, _)| **known == *name).map(|(_, value)| value)
+    }
+
+    /// Each name with its value.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Attr)> {
+        self.0.iter().map(|(name, value)| (&**name, value))
+    }
+}

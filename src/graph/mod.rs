@@ -1,0 +1,13 @@
+//! The one graph that every way in builds: named nodes in TensorFlow's op vocabulary.
+//!
+//! Loops, branches and calls are nodes whose attributes hold [`Function`]s.
+
+mod attr;
+mod function;
+mod nodes;
+mod signature;
+
+pub use attr::{Attr, Attrs};
+pub use function::Function;
+pub use nodes::{Graph, Node, NodeId, Port};
+pub use signature::{ArgDef, ArgType, AttrDef, OpSignature};

@@ -1,0 +1,160 @@
+//! Nodes and the edges between them.
+
+use std::fmt;
+use std::ops::Index;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+use super::{Attrs, Function};
+use crate::error::{Result, ensure};
+
+/// A node's position in its graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId(pub u32);
+
+impl NodeId {
+    /// The position, for indexing.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    /// One of the node's outputs.
+    pub fn output(self, index: usize) -> Port {
+        Port { node: self, index: index as u32 }
+    }
+}
+
+/// One output of a node: a tensor of the graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Port {
+    /// The node.
+    pub node: NodeId,
+    /// Which of its outputs.
+    pub index: u32,
+}
+
+/// One op applied to its inputs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    /// Its name, unique in its graph.
+    pub name: Arc<str>,
+    /// The name of its op, which the library need not know.
+    pub op: Arc<str>,
+    /// The tensors that it reads.
+    pub inputs: SmallVec<[Port; 3]>,
+    /// The nodes that must run before it.
+    pub controls: Vec<NodeId>,
+    /// The attributes that were given; the others have the op's defaults.
+    pub attrs: Attrs,
+    /// Whether the library made it, as it makes gradients, rather than the user.
+    pub generated: bool,
+}
+
+impl Node {
+    /// A node with no control inputs.
+    pub fn new(name: impl Into<Arc<str>>, op: impl Into<Arc<str>>, inputs: &[Port], attrs: Attrs) -> Self {
+        Self { name: name.into(), op: op.into(), inputs: inputs.into(), controls: Vec::new(), attrs, generated: false }
+    }
+
+    /// The node of each input, then each control input.
+    pub fn predecessors(&self) -> impl Iterator<Item = NodeId> + '_ {
+        self.inputs.iter().map(|port| port.node).chain(self.controls.iter().copied())
+    }
+
+    /// The scopes that it owns.
+    pub fn functions(&self) -> impl Iterator<Item = &Arc<Function>> {
+        self.attrs.iter().flat_map(|(_, attr)| attr.functions())
+    }
+}
+
+impl fmt::Display for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "node \"{}\" ({})", self.name, self.op)
+    }
+}
+
+/// Nodes with unique names, in the order that they were added. An edge may point to a later node, and the loop frames
+/// of TensorFlow 1 form cycles. Whoever adds a node sees to it that its edges end at nodes of this graph.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Graph {
+    nodes: Vec<Arc<Node>>,
+    names: HashMap<Arc<str>, NodeId>,
+}
+
+impl Graph {
+    /// The count of nodes.
+    pub fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
+    /// Whether it has no nodes.
+    pub fn is_empty(&self) -> bool {
+        self.nodes.is_empty()
+    }
+
+    /// Each node with its id, in order.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (NodeId, &Node)> + ExactSizeIterator {
+        self.nodes.iter().enumerate().map(|(index, node)| (NodeId(index as u32), &**node))
+    }
+
+    /// Appends a node, whose name must be free.
+    pub fn add(&mut self, node: Node) -> Result<NodeId> {
+        let id = NodeId(self.nodes.len() as u32);
+        ensure!(!self.names.contains_key(&node.name), AlreadyExists, "two nodes are named \"{}\"", node.name);
+        self.names.insert(node.name.clone(), id);
+        self.nodes.push(Arc::new(node));
+        Ok(id)
+    }
+
+    /// A node to change. Its name must stay as it is.
+    pub fn node_mut(&mut self, id: NodeId) -> &mut Node {
+        Arc::make_mut(&mut self.nodes[id.index()])
+    }
+
+    /// A node to keep beyond the borrow of the graph.
+    pub fn shared(&self, id: NodeId) -> &Arc<Node> {
+        &self.nodes[id.index()]
+    }
+
+    /// The node of exactly this name.
+    pub fn find(&self, name: &str) -> Option<NodeId> {
+        self.names.get(name).copied()
+    }
+
+    /// The tensor that `name` means: output 0 of the node of exactly that name, else `node:index`.
+    pub fn find_port(&self, name: &str) -> Option<Port> {
+        self.find(name).map(|node| node.output(0)).or_else(|| {
+            let (node, index) = name.rsplit_once(':')?;
+            Some(Port { node: self.find(node)?, index: index.parse().ok()? })
+        })
+    }
+
+    /// A tensor's name, as `node:index`.
+    pub fn port_name(&self, port: Port) -> String {
+        format!("{}:{}", self[port.node].name, port.index)
+    }
+
+    /// For each node, whether `roots` need it. The walk stops at the edges that `cut` accepts; a control edge is
+    /// offered as the source's output 0, with `true` beside it.
+    pub fn ancestors(&self, roots: impl IntoIterator<Item = NodeId>, cut: impl Fn(Port, bool) -> bool) -> Vec<bool> {
+        let mut needed = vec![false; self.len()];
+        let mut pending: Vec<NodeId> = roots.into_iter().collect();
+        while let Some(id) = pending.pop() {
+            if !std::mem::replace(&mut needed[id.index()], true) {
+                pending.extend(self[id].inputs.iter().filter(|&&port| !cut(port, false)).map(|port| port.node));
+                pending.extend(self[id].controls.iter().filter(|node| !cut(node.output(0), true)));
+            }
+        }
+        needed
+    }
+}
+
+impl Index<NodeId> for Graph {
+    type Output = Node;
+
+    fn index(&self, id: NodeId) -> &Node {
+        &self.nodes[id.index()]
+    }
+}

@@ -1,0 +1,17 @@
+//! Runs stateful dataflow graphs: loops, branches, variables and recurrent state.
+//!
+//! Each module imports only those declared before it.
+
+mod error;
+pub mod limits;
+
+pub mod tensor;
+
+mod kernels;
+
+pub mod graph;
+
+pub mod ops;
+
+pub use error::{Error, ErrorKind, Result};
+pub use tensor::{DType, Tensor, TensorView};
