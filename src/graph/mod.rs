@@ -4,10 +4,12 @@
 
 mod attr;
 mod function;
+mod interface;
 mod nodes;
 mod signature;
 
 pub use attr::{Attr, Attrs};
 pub use function::Function;
+pub use interface::{Endpoint, Signature};
 pub use nodes::{Graph, Node, NodeId, Port};
 pub use signature::{ArgDef, ArgType, AttrDef, OpSignature};
