@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod func;
+mod simd;
 mod step;
 mod target;
 mod watch;
