@@ -2,12 +2,16 @@
 #![allow(unsafe_code)]
 
 mod func;
+mod product;
 mod simd;
 mod step;
 mod target;
 mod watch;
+mod workers;
 
 pub use func::{Arg, Expr, Func, Reducer, Term};
+pub use product::{Epilogue, matmul, pack, packed_len};
 pub use step::{Frame, Loc, Operand, Step};
 pub use target::{SimdLevel, Target};
 pub use watch::Watch;
+pub use workers::{Split, Workers};

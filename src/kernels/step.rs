@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use super::Watch;
+use super::{Watch, Workers};
 use crate::error::Result;
 use crate::tensor::{Buffer, DType, Layout, Object};
 
@@ -57,6 +57,10 @@ pub struct Frame {
     /// Working memory, as large as any step's [`Step::scratch`]. Nothing in it lasts past a step.
     pub scratch: Buffer,
     pub watch: Watch,
+    /// The plan's threads. A nested frame has a clone.
+    pub workers: Workers,
+    /// Which way steps last walked their weights, a bit each. It is a hint, and never changes a result.
+    pub turns: u64,
 }
 
 impl Default for Frame {
@@ -67,6 +71,8 @@ impl Default for Frame {
             locals: Vec::new(),
             scratch: Buffer::default(),
             watch: Watch::default(),
+            workers: Workers::default(),
+            turns: 0,
         }
     }
 }
