@@ -10,8 +10,8 @@ mod watch;
 mod workers;
 
 pub use func::{Arg, Expr, Func, Reducer, Term};
-pub use product::{Epilogue, matmul, pack, packed_len};
+pub use product::{Epilogue, Window, conv, depthwise, matmul, pack, packed_len, pool};
 pub use step::{Frame, Loc, Operand, Step};
 pub use target::{SimdLevel, Target};
 pub use watch::Watch;
-pub use workers::{Split, Workers};
+pub use workers::{Split, Workers, share};

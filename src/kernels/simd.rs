@@ -181,12 +181,20 @@ isa!(Baseline, 16, baseline(), {
 
     #[inline(always)]
     unsafe fn load_part<T: Float>(self, from: *const T, count: usize) -> Vector<Self, T> {
+        if count == lanes::<Self, T>() {
+            // SAFETY: every lane is readable.
+            return unsafe { self.load(from) };
+        }
         // SAFETY: only the first `count` lanes are read.
         SimdBase::from_fn(self, |lane| if lane < count { unsafe { *from.add(lane) } } else { T::default() })
     }
 
     #[inline(always)]
     unsafe fn store_part<T: Float>(self, to: *mut T, count: usize, value: Vector<Self, T>) {
+        if count == lanes::<Self, T>() {
+            // SAFETY: every lane is writable.
+            return unsafe { self.store(to, value) };
+        }
         for lane in (0..lanes::<Self, T>()).filter(|&lane| lane < count) {
             // SAFETY: only the first `count` lanes are written.
             unsafe { *to.add(lane) = value[lane] }

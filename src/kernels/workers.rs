@@ -1,6 +1,7 @@
 //! The threads that large steps share their work with.
 
 use std::hint::spin_loop;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -22,6 +23,12 @@ const CYCLES_A_THREAD: usize = 12_000;
 
 /// How long an idle worker stays awake for the next step.
 const SPIN: Duration = Duration::from_micros(300);
+
+/// One of `parts` nearly equal ranges that `0..total` is cut into.
+#[inline]
+pub fn share(part: usize, parts: usize, total: usize) -> Range<usize> {
+    total * part / parts..total * (part + 1) / parts
+}
 
 /// How a step's tasks are spread over threads.
 #[derive(Clone, Copy, Debug)]
@@ -90,8 +97,8 @@ impl Board {
         let Split { tasks, threads, scratch } = *job.split;
         let scratch = std::ptr::with_exposed_provenance_mut(job.scratch + thread * scratch);
         let all = AssertUnwindSafe(|| {
-            for share in (thread..threads).chain(0..thread) {
-                let (cursor, end) = (&self.cursors[share].0, tasks * (share + 1) / threads);
+            for owner in (thread..threads).chain(0..thread) {
+                let (cursor, end) = (&self.cursors[owner].0, share(owner, threads, tasks).end);
                 let numbers = std::iter::repeat_with(|| cursor.fetch_add(1, Relaxed));
                 numbers.take_while(|&n| n < end && job.watch.check().is_ok()).for_each(|n| (job.task)(n, scratch));
             }
@@ -171,8 +178,8 @@ impl Workers {
         pool.grow(split.threads - 1);
         let board = &*pool.board;
         let job = Job { split, scratch: scratch.expose_provenance(), watch, task, float_mode: float_mode::get() };
-        for (share, cursor) in board.cursors[..split.threads].iter().enumerate() {
-            cursor.0.store(split.tasks * share / split.threads, Relaxed);
+        for (owner, cursor) in board.cursors[..split.threads].iter().enumerate() {
+            cursor.0.store(share(owner, split.threads, split.tasks).start, Relaxed);
         }
         board.job.store((&raw const job).cast_mut().cast(), SeqCst);
         board.serial.fetch_add(1, SeqCst);

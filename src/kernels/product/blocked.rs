@@ -8,7 +8,7 @@ use super::tile::{self, Call, HEIGHTS, Routines, Tiles};
 use super::{A, Axis, B, Bases, OUT, Product, SECOND};
 use crate::error::Result;
 use crate::kernels::simd;
-use crate::kernels::{Frame, Loc, Split, Step, Target};
+use crate::kernels::{Frame, Loc, Split, Step, Target, share};
 
 /// Every height of tile divides a block's rows.
 const ROW_UNIT: usize = 24;
@@ -80,6 +80,13 @@ impl Blocked {
         let split = Split::new(matrices * blocks * groups, threads, scratch);
         let fill = copies.then(|| simd::routine::<Fill>(target.level, dtype));
         Self { product, strips, passes, fill, rows, block_rows, blocks, group_panels, groups, split }
+    }
+
+    /// # Safety
+    /// The frame has the operands' slots.
+    pub unsafe fn bases(&self, frame: &Frame) -> Bases {
+        // SAFETY: the caller vouches for the slots.
+        unsafe { Bases::of(frame, &self.product.locs) }
     }
 
     /// # Safety
@@ -185,7 +192,7 @@ impl Blocked {
 impl Step for Blocked {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
         // SAFETY: the caller vouches for the operands and the scratch.
-        unsafe { self.compute(frame, Bases::of(frame, &self.product.locs), frame.scratch.as_ptr()) }
+        unsafe { self.compute(frame, self.bases(frame), frame.scratch.as_ptr()) }
     }
 
     fn scratch(&self) -> usize {
@@ -264,7 +271,7 @@ fn strips(target: Target, product: &Product, in_place: bool) -> Vec<Strip> {
 fn passes(runs: usize, run: usize) -> Vec<Pass> {
     let even = |total: usize, most: usize| {
         let count = total.div_ceil(most).max(1);
-        (0..count).map(move |part| total * part / count..total * (part + 1) / count)
+        (0..count).map(move |part| share(part, count, total))
     };
     let groups = even(runs, (DEPTH / run.max(1)).max(1));
     groups.flat_map(|runs| even(run, DEPTH).map(move |within| Pass { runs: runs.clone(), within })).collect()

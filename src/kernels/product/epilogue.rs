@@ -26,6 +26,11 @@ impl Epilogue {
         self.addends.len() <= 2 && self.addends.iter().all(unit)
     }
 
+    /// The same for an output whose axes are rearranged as `rearrange` does.
+    pub(super) fn mapped(&self, rearrange: impl Fn(&Operand) -> Operand) -> Self {
+        Self { addends: self.addends.iter().map(rearrange).collect(), clamp: self.clamp }
+    }
+
     /// Runs `step`, which computes `out` with no epilogue, and then applies this one in passes of its own.
     pub(super) fn after(&self, step: Box<dyn Step>, out: &Operand) -> Result<Box<dyn Step>> {
         let pass = |addend: &Operand| {

@@ -39,7 +39,7 @@ pub fn matmul(
     }
     // One column is computed as one row, so that vectors run along the results.
     if n == 1 && m > 1 && a.layout.strides[rank - 2..].contains(&1) {
-        let epilogue = Epilogue { addends: epilogue.addends.iter().map(transposed).collect(), clamp: epilogue.clamp };
+        let epilogue = epilogue.mapped(transposed);
         let out = Operand { layout: Layout::dense(&transposed(out).layout.shape), ..out.clone() };
         return matmul(target, &transposed(b), &transposed(a), false, &epilogue, &out);
     }

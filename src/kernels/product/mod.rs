@@ -2,6 +2,8 @@
 #![allow(clippy::needless_range_loop, reason = "loops over constant ranges unroll, which keeps arrays in registers")]
 
 mod blocked;
+mod channelwise;
+mod conv;
 mod epilogue;
 mod matmul;
 mod pack;
@@ -9,10 +11,14 @@ mod pack;
 mod tests;
 mod tile;
 mod vector;
+mod window;
 
+pub use channelwise::{depthwise, pool};
+pub use conv::conv;
 pub use epilogue::Epilogue;
 pub use matmul::matmul;
 pub use pack::{pack, packed_len};
+pub use window::Window;
 
 use super::{Frame, Loc, Operand, Step};
 use crate::error::Result;

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::*;
-use crate::kernels::{SimdLevel, Target};
+use crate::kernels::{Reducer, SimdLevel, Target};
 use crate::tensor::{Buffer, Element, Layout, with_number};
 
 /// What surrounds an operand. It must not be overwritten, and as a float it spoils any sum that reads it.
@@ -103,7 +103,11 @@ struct Output {
 
 impl Output {
     fn new(rng: &mut Rng, dtype: DType, shape: &[usize]) -> Self {
-        let addends: Vec<_> = (0..rng.usize(..3)).map(|_| Array::strided(rng, dtype, shape)).collect();
+        let bias: Layout = (1..).zip(shape).map(|(axis, &size)| (size, isize::from(axis == shape.len()))).collect();
+        let addend = |rng: &mut Rng| {
+            if rng.bool() { Array::random(rng, dtype, bias.clone()) } else { Array::strided(rng, dtype, shape) }
+        };
+        let addends: Vec<_> = (0..rng.usize(..3)).map(|_| addend(rng)).collect();
         let clamp = [None, Some((0.0, f64::INFINITY)), Some((-5.0, 6.0)), None][rng.usize(..4)];
         let epilogue = Epilogue { addends: addends.iter().map(|addend| addend.operand.clone()).collect(), clamp };
         let mut array = Array::blank(dtype, Layout::dense(shape));
@@ -166,5 +170,119 @@ fn products_of_several_blocks_match_plain_loops() {
     cases(36, |rng, target, dtype, case| {
         let sizes = sizes[rng.usize(..sizes.len())];
         check_matmul(rng, target, dtype, &[], sizes, case);
+    });
+}
+
+/// A random image with a window over it.
+struct Image {
+    x: Array,
+    window: Window,
+    /// The output's batch and spatial axes.
+    positions: [usize; 4],
+}
+
+impl Image {
+    fn new(rng: &mut Rng, dtype: DType, channels: usize) -> Self {
+        let mut window = Window { size: [1; 3], strides: [1; 3], dilations: [1; 3], before: [0; 3] };
+        let batch = rng.usize(1..3);
+        let (mut shape, mut positions, square) = ([batch, 1, 1, 1, channels], [batch, 1, 1, 1], rng.u8(..3) == 0);
+        let padding = rng.usize(1..4);
+        for axis in 0..3 {
+            if rng.u8(..5) < [4, 1, 1][axis] {
+                continue;
+            }
+            window.size[axis] = if square { [1, 3, 3][axis] } else { rng.usize(1..5) };
+            window.strides[axis] = [1, 1, 2, 2, 3][rng.usize(..5)];
+            window.dilations[axis] = [1, 1, 1, 2, 3][rng.usize(..5)];
+            window.before[axis] = rng.usize(..padding);
+            let (padded, extent) =
+                (window.before[axis] + rng.usize(..padding), (window.size[axis] - 1) * window.dilations[axis]);
+            let spare = if axis == 2 && rng.u8(..12) == 0 { 90 } else { [2, 7, 9][axis] };
+            shape[axis + 1] = (extent + 1).saturating_sub(padded).max(1) + rng.usize(..spare);
+            positions[axis + 1] = (shape[axis + 1] + padded - extent - 1) / window.strides[axis] + 1;
+        }
+        let mut x = Array::random(rng, dtype, Layout::dense(&shape));
+        if channels > 0 && rng.u8(..6) == 0 {
+            x.set(rng.usize(..x.operand.layout.len()), f64::NAN);
+        }
+        Self { x, window, positions }
+    }
+
+    fn taps(&self) -> usize {
+        self.window.size.iter().product()
+    }
+
+    fn shape(&self, channels: usize) -> Vec<usize> {
+        [&self.positions[..], &[channels]].concat()
+    }
+
+    /// The taps of an output position that are not in the padding, each with the index of its first channel.
+    fn under(&self, position: usize) -> impl Iterator<Item = (usize, usize)> {
+        let (shape, window) = (&self.x.operand.layout.shape, &self.window);
+        let digit = |number: usize, sizes: &[usize], axis: usize| {
+            number / sizes[axis + 1..].iter().product::<usize>() % sizes[axis]
+        };
+        (0..self.taps()).filter_map(move |tap| {
+            let pixel = (0..3).try_fold(digit(position, &self.positions, 0), |pixel, axis| {
+                let start = digit(position, &self.positions, axis + 1) * window.strides[axis];
+                let at = (start + digit(tap, &window.size, axis) * window.dilations[axis])
+                    .checked_sub(window.before[axis])?;
+                (at < shape[axis + 1]).then_some(pixel * shape[axis + 1] + at)
+            });
+            Some((tap, pixel? * shape[4]))
+        })
+    }
+}
+
+#[test]
+fn convolutions_match_plain_loops() {
+    cases(200, |rng, target, dtype, case| {
+        let (c, n) =
+            [(rng.usize(..6), rng.usize(1..110)), (rng.usize(1..20), rng.usize(1..4)), (130, 3)][rng.usize(..9) / 4];
+        let image = Image::new(rng, dtype, c);
+        let (filter, out) =
+            (Array::strided(rng, dtype, &[image.taps() * c, n]), Output::new(rng, dtype, &image.shape(n)));
+        let packed = filter.packed(target);
+        let step = conv(target, &image.x.operand, &packed.operand, &image.window, &out.epilogue, &out.array.operand);
+        let (x, filter) = (image.x.values(), filter.values());
+        let dot = |at: usize, tap: usize, start: usize| {
+            (0..c).map(|i| x[start + i] * filter[(tap * c + i) * n + at % n]).sum::<f64>()
+        };
+        out.check(step, |at| image.under(at / n).map(|(tap, start)| dot(at, tap, start)).sum(), case);
+    });
+}
+
+#[test]
+fn depthwise_convolutions_match_plain_loops() {
+    cases(300, |rng, target, dtype, case| {
+        let c = rng.usize(1..90);
+        let image = Image::new(rng, dtype, c);
+        let (filter, out) =
+            (Array::random(rng, dtype, Layout::dense(&[image.taps(), c])), Output::new(rng, dtype, &image.shape(c)));
+        let step =
+            depthwise(target, &image.x.operand, &filter.operand, &image.window, &out.epilogue, &out.array.operand);
+        let (x, filter) = (image.x.values(), filter.values());
+        out.check(
+            step,
+            |at| image.under(at / c).map(|(tap, start)| x[start + at % c] * filter[tap * c + at % c]).sum(),
+            case,
+        );
+    });
+}
+
+#[test]
+fn pools_match_plain_loops() {
+    cases(100, |rng, target, dtype, case| {
+        let (c, reducer) = (rng.usize(1..90), [Reducer::Max, Reducer::Sum][rng.usize(..2)]);
+        let image = Image::new(rng, dtype, c);
+        let array = Array::blank(dtype, Layout::dense(&image.shape(c)));
+        let step = pool(target, reducer, &image.x.operand, &image.window, &array.operand);
+        let (x, out) = (image.x.values(), Output { array, addends: Vec::new(), epilogue: Epilogue::default() });
+        let reduce = |at: usize| {
+            let values = image.under(at / c).map(|(_, start)| x[start + at % c]);
+            let greater = |most: f64, value: f64| if value > most || value.is_nan() { value } else { most };
+            if reducer == Reducer::Sum { values.sum() } else { values.fold(f64::NEG_INFINITY, greater) }
+        };
+        out.check(step, reduce, case);
     });
 }
