@@ -22,6 +22,7 @@ impl Float for f64 {}
 pub type Vector<S, T> = <T as SimdFloatElement>::Native<S>;
 
 /// The elements in a [`Vector`].
+#[inline(always)]
 pub const fn lanes<S: Isa, T: Float>() -> usize {
     <Vector<S, T> as SimdBase<S>>::LEN
 }

@@ -168,6 +168,7 @@ pub unsafe fn store_row<S: Isa, T: Float, const WIDTH: usize>(
 }
 
 /// The vectors in a usual panel of `b`, and in the widest.
+#[inline(always)]
 pub const fn widths(registers: usize) -> (usize, usize) {
     if registers >= 32 { (4, 6) } else { (3, 3) }
 }
