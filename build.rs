@@ -1,1 +1,30 @@
-fn main() {}
+//! Generates the code that reads and writes TensorFlow's messages.
+
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use prost::Message;
+use protox::prost_reflect::prost_types::{DescriptorProto, field_descriptor_proto::Type};
+
+fn main() -> Result<(), Box<dyn Error>> {
+    generate_schema(&PathBuf::from(env::var("OUT_DIR")?))
+}
+
+fn generate_schema(out: &Path) -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=src/formats/schema.proto");
+    let mut schema = protox::compile(["schema.proto"], ["src/formats"])?;
+    schema.file.iter_mut().for_each(|file| file.source_code_info = None);
+    fs::write(out.join("schema.bin"), schema.encode_to_vec())?;
+    schema.file.iter_mut().flat_map(|file| &mut file.message_type).for_each(keep_lazy_fields_encoded);
+    Ok(prost_build::Config::new().bytes(["."]).compile_fds(schema)?)
+}
+
+/// On the wire, a nested message and its bytes are the same.
+fn keep_lazy_fields_encoded(message: &mut DescriptorProto) {
+    for field in message.field.iter_mut().filter(|field| field.options.as_ref().is_some_and(|it| it.lazy())) {
+        field.set_type(Type::Bytes);
+        field.type_name = None;
+    }
+    message.nested_type.iter_mut().for_each(keep_lazy_fields_encoded);
+}

@@ -13,5 +13,7 @@ pub mod graph;
 
 pub mod ops;
 
+pub mod formats;
+
 pub use error::{Error, ErrorKind, Result};
 pub use tensor::{DType, Tensor, TensorView};

@@ -11,3 +11,18 @@ pub const NESTING: usize = 64;
 
 /// The most instructions that compiling one plan may make, with every function inlined.
 pub const INSTRUCTIONS: usize = 1 << 24;
+
+/// The most bytes of a GraphDef or a `saved_model.pb`, which is also protobuf's limit. Checkpoint data may be larger.
+pub const FILE_BYTES: usize = (1 << 31) - 1;
+
+/// The most bytes that one file's constants may take beyond the values that the file spells out.
+pub const REPEATED_BYTES: usize = 1 << 30;
+
+/// How deep the messages of a text file may nest.
+pub const TEXT_NESTING: usize = 24;
+
+/// The most attributes that a file may give one node.
+pub const ATTRIBUTES: usize = 256;
+
+/// The most parameters of a function in a file, and the most inputs of one of its nodes.
+pub const EDGES: usize = 1 << 20;

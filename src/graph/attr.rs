@@ -93,6 +93,12 @@ impl Attrs {
         self.0.iter().find(|(known, _)| **known == *name).map(|(_, value)| value)
     }
 
+    /// Unsets an attribute, and gives the value that it had.
+    pub fn remove(&mut self, name: &str) -> Option<Attr> {
+        let index = self.0.iter().position(|(known, _)| **known == *name)?;
+        Some(self.0.remove(index).1)
+    }
+
     /// Each name with its value.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Attr)> {
         self.0.iter().map(|(name, value)| (&**name, value))

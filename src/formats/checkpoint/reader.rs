@@ -1,0 +1,111 @@
+//! Reads tensors from a checkpoint, straight into their own memory.
+
+use super::slice::{self, Region};
+use super::table::{self, Table};
+use super::{index_name, lengths_crc, mask, shard_name};
+use crate::error::{Result, bail, choices, ensure, error};
+use crate::formats::folder::{Folder, Source};
+use crate::formats::schema::{BundleEntry, BundleHeader, decode};
+use crate::formats::values::{normalise, read_dtype, read_lengths, read_whole_shape, split_strings};
+use crate::tensor::{DType, Dims, Tensor, byte_size};
+
+/// An open checkpoint.
+pub struct Checkpoint<'a> {
+    folder: Folder<'a>,
+    prefix: &'a str,
+    index: Table,
+    shards: i32,
+    /// The shard that was read last.
+    open: Option<(i32, Source<'a>)>,
+}
+
+impl<'a> Checkpoint<'a> {
+    /// The checkpoint whose files in `folder` start with `prefix`, if there is one.
+    pub fn open(folder: Folder<'a>, prefix: &'a str) -> Result<Option<Self>> {
+        let name = index_name(prefix);
+        let Some(file) = folder.open(&name)? else { return Ok(None) };
+        let read = || {
+            let index = table::read(&file.read_all()?)?;
+            let header: BundleHeader = decode(index.get(&b""[..]).ok_or_else(|| error!(Format, "it has no header"))?)?;
+            ensure!(header.endianness == 0, Unsupported, "it was written on a big-endian machine");
+            Ok(Some(Self { folder, prefix, index, shards: header.num_shards, open: None }))
+        };
+        read().map_err(|cause: crate::Error| cause.within(format!("\"{name}\"")))
+    }
+
+    /// The tensor `name`, or the part of it that `slice` gives in a restore op's notation.
+    pub fn read(&mut self, name: &[u8], slice: &str) -> Result<Tensor> {
+        let shown = String::from_utf8_lossy(name);
+        let Some(entry) = self.index.get(name) else {
+            let names = self.index.keys().filter(|key| key.first().is_some_and(|&byte| byte != 0));
+            let names = choices(names.map(|key| String::from_utf8_lossy(key)));
+            bail!(NotFound, "the checkpoint has no tensor \"{shown}\"; it has {names}");
+        };
+        let tensor = decode(entry).and_then(|entry| self.assemble(name, &entry, slice));
+        tensor.map_err(|cause| cause.within(format!("tensor \"{shown}\" of the checkpoint")))
+    }
+
+    fn assemble(&mut self, name: &[u8], entry: &BundleEntry, slice: &str) -> Result<Tensor> {
+        let (dtype, shape) = (read_dtype(entry.dtype)?, read_whole_shape(entry.shape.as_ref())?);
+        byte_size(dtype, &shape)?;
+        let (whole, wanted) = (Region::whole(&shape), Region::parse(slice, &shape)?);
+        let mut parts = Vec::new();
+        for slice in &entry.slices {
+            let region = Region::new(slice, &shape)?;
+            if region == wanted || region.overlap(&wanted).len() > 0 {
+                let part = self.index.get(&slice::key(name, slice));
+                parts.push((region, decode(part.ok_or_else(|| error!(Format, "one of its slices is missing"))?)?));
+            }
+        }
+        if entry.slices.is_empty() {
+            parts.push((whole, entry.clone()));
+        }
+        if let Some((_, part)) = parts.iter().find(|(region, _)| *region == wanted) {
+            return self.stored(part, dtype, &wanted.shape());
+        }
+        let covered = parts.iter().fold(0, |sum: usize, (region, _)| sum.saturating_add(region.overlap(&wanted).len()));
+        ensure!(covered == wanted.len(), Format, "its slices do not cover it");
+        let mut tensor = Tensor::zeros(dtype, &wanted.shape())?;
+        let bytes = |row: std::ops::Range<usize>| row.start * dtype.size()..row.end * dtype.size();
+        for (region, part) in &parts {
+            let (part, shared) = (self.stored(part, dtype, &region.shape())?, region.overlap(&wanted));
+            let target = tensor.bytes_mut()?;
+            for (from, to) in shared.rows_within(region).zip(shared.rows_within(&wanted)) {
+                target[bytes(to)].copy_from_slice(&part.bytes()[bytes(from)]);
+            }
+        }
+        Ok(tensor)
+    }
+
+    fn stored(&mut self, entry: &BundleEntry, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+        let name = shard_name(self.prefix, entry.shard_id, self.shards);
+        let shard = match self.open.take() {
+            Some((id, shard)) if id == entry.shard_id => shard,
+            _ => self.folder.open(&name)?.ok_or_else(|| error!(Io, "the file \"{name}\" is missing"))?,
+        };
+        let (_, shard) = self.open.insert((entry.shard_id, shard));
+        read_stored(shard, entry, dtype, shape).map_err(|cause| cause.within(format!("\"{name}\"")))
+    }
+}
+
+fn read_stored(shard: &mut Source<'_>, entry: &BundleEntry, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+    let (offset, size) = (entry.offset as u64, entry.size as u64);
+    shard.check_range(offset, size)?;
+    let verify = |crc| {
+        ensure!(mask(crc) == entry.crc32c, Format, "it is damaged: the checksum does not match");
+        Ok(())
+    };
+    if dtype == DType::String {
+        let mut rest = &shard.read(offset, size)?[..];
+        let lengths = read_lengths(&mut rest, shape.iter().product())?;
+        verify(crc32c::crc32c_append(lengths_crc(lengths.iter().copied()), rest))?;
+        return Tensor::from_strings(shape, split_strings(rest.get(size_of::<u32>()..).unwrap_or_default(), &lengths)?);
+    }
+    ensure!(size == byte_size(dtype, shape)? as u64, Format, "{size} bytes are not {dtype}{}", Dims(shape));
+    let mut tensor = Tensor::zeros(dtype, shape)?;
+    let bytes = tensor.bytes_mut()?;
+    shard.read_into(offset, bytes)?;
+    verify(crc32c::crc32c(bytes))?;
+    normalise(dtype, bytes);
+    Ok(tensor)
+}

@@ -1,0 +1,83 @@
+//! The sorted table that a checkpoint's index is stored in, which has LevelDB's format.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+
+use super::mask;
+use crate::error::{Error, Result, ensure, error};
+use crate::formats::values::read_length;
+
+/// The last bytes of every table.
+pub const MAGIC: [u8; 8] = 0xdb47_7524_8b80_fb57_u64.to_le_bytes();
+
+const FOOTER: usize = 48;
+
+/// After each block come its compression and its checksum.
+const TRAILER: usize = 5;
+
+/// How a block is compressed.
+const PLAIN: u8 = 0;
+const SNAPPY: u8 = 1;
+
+/// The factor by which compression, or the prefixes that keys share, may make a block grow.
+const MOST_GROWTH: usize = 256;
+
+pub type Table = BTreeMap<Vec<u8>, Bytes>;
+
+fn damaged() -> Error {
+    error!(Format, "it is damaged or cut short")
+}
+
+pub fn read(file: &Bytes) -> Result<Table> {
+    ensure!(file.len() >= FOOTER && file.ends_with(&MAGIC), Format, "it is cut short, or no checkpoint index");
+    let mut footer = &file[file.len() - FOOTER..];
+    let _filters = handle(&mut footer)?;
+    let mut table = Table::new();
+    let mut end = 0;
+    for (_, location) in entries(&block(file, handle(&mut footer)?)?)? {
+        let (offset, size) = handle(&mut &location[..])?;
+        if offset < end {
+            return Err(damaged());
+        }
+        table.extend(entries(&block(file, (offset, size))?)?);
+        end = offset + size + TRAILER;
+    }
+    Ok(table)
+}
+
+/// The offset and the size of a block.
+fn handle(bytes: &mut &[u8]) -> Result<(usize, usize)> {
+    Ok((read_length(bytes)?, read_length(bytes)?))
+}
+
+fn block(file: &Bytes, (offset, size): (usize, usize)) -> Result<Bytes> {
+    let stored = file.get(offset..).and_then(|rest| rest.get(..size.checked_add(TRAILER)?)).ok_or_else(damaged)?;
+    let (checked, crc) = stored.split_at(size + 1);
+    ensure!(crc == mask(crc32c::crc32c(checked)).to_le_bytes(), Format, "it is damaged: a checksum does not match");
+    let content = file.slice(offset..offset + size);
+    match checked[size] {
+        PLAIN => Ok(content),
+        SNAPPY if snap::raw::decompress_len(&content).is_ok_and(|len| len / MOST_GROWTH <= size) => {
+            snap::raw::Decoder::new().decompress_vec(&content).map(Bytes::from).map_err(|_| damaged())
+        }
+        _ => Err(damaged()),
+    }
+}
+
+fn entries(block: &Bytes) -> Result<Vec<(Vec<u8>, Bytes)>> {
+    let (rest, restarts) = block.split_last_chunk().ok_or_else(damaged)?;
+    let len = rest.len().checked_sub((u32::from_le_bytes(*restarts) as usize).saturating_mul(4));
+    let mut rest = &rest[..len.ok_or_else(damaged)?];
+    let mut entries: Vec<(Vec<u8>, Bytes)> = Vec::new();
+    let mut budget = block.len().saturating_mul(MOST_GROWTH);
+    while !rest.is_empty() {
+        let (shared, own, value) = (read_length(&mut rest)?, read_length(&mut rest)?, read_length(&mut rest)?);
+        let previous = entries.last().map_or(&[][..], |(key, _)| key);
+        let parts = (previous.get(..shared), rest.split_off(..own), rest.split_off(..value));
+        let (Some(shared), Some(own), Some(value)) = parts else { return Err(damaged()) };
+        budget = budget.checked_sub(shared.len()).ok_or_else(damaged)?;
+        entries.push(([shared, own].concat(), block.slice_ref(value)));
+    }
+    Ok(entries)
+}

@@ -1,0 +1,91 @@
+//! Tells from its content what a file is.
+
+use bytes::Bytes;
+
+use super::checkpoint::table;
+use super::schema::{OnnxOutline, Outline, decode};
+use super::text;
+use crate::error::{Result, bail, ensure};
+
+/// The kinds of file that hold a graph.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Graph,
+    MetaGraph,
+    SavedModel,
+}
+
+/// The kind of a file, and its binary form.
+pub fn recognise(file: Bytes) -> Result<(Kind, Bytes)> {
+    ensure!(!file.is_empty(), Format, "it is empty");
+    if let Some(advice) = foreign(&file) {
+        bail!(Unsupported, "{advice}");
+    }
+    // Every binary graph has a control character near its start: the tag of an op or of a meta graph.
+    let is_text = !file.iter().take(4096).any(|byte| matches!(byte, 0..=8 | 14..=25 | 27..=31));
+    if !is_text {
+        return Ok((binary_kind(&file)?, file));
+    }
+    let text = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&file);
+    let names = ["GraphDef", "MetaGraphDef", "SavedModel"];
+    match text::identify(text, &names) {
+        Ok(Some(found)) => {
+            Ok(([Kind::Graph, Kind::MetaGraph, Kind::SavedModel][found], text::to_binary(text, names[found])?))
+        }
+        Ok(None) => bail!(Format, "it is text, but has none of the fields of a GraphDef or a SavedModel"),
+        Err(cause) => Err(cause.within("it is text, but no GraphDef")),
+    }
+}
+
+fn binary_kind(file: &Bytes) -> Result<Kind> {
+    // Field 1 is a number in a SavedModel and in ONNX, and a message in the others.
+    if file[0] == 0x08 {
+        let is_onnx = decode::<OnnxOutline>(file).is_ok_and(|model| model.graph.is_some());
+        ensure!(
+            !is_onnx,
+            Unsupported,
+            "it is an ONNX model; use the TensorFlow model that it was made from, or convert it to a SavedModel, \
+             for example with onnx2tf"
+        );
+        return Ok(Kind::SavedModel);
+    }
+    let outline: Outline = decode(file)?;
+    let inner = |bytes: Option<&Bytes>| bytes.and_then(|bytes| decode::<Outline>(bytes).ok()).unwrap_or_default();
+    // Field 2 holds a meta graph's nodes, whose own field 2 is their op, or a graph's functions, which have none.
+    let second = inner(outline.second.first());
+    let holds_nodes = !inner(second.first.first()).second.is_empty();
+    Ok(match outline.first.len() {
+        0 | 1 if holds_nodes => Kind::MetaGraph,
+        0 if !second.second.is_empty() && decode::<Outline>(&second.second[0]).is_ok() => Kind::SavedModel,
+        _ => Kind::Graph,
+    })
+}
+
+/// What a file that is often taken for a model is, and what to do.
+fn foreign(file: &[u8]) -> Option<&'static str> {
+    Some(match file {
+        [b'P', b'K', 3, 4, ..] => {
+            "it is a zip archive. If it is a .keras model, load it in Keras and call model.export(\"folder\") to get \
+             a SavedModel; if it holds a SavedModel, unpack it"
+        }
+        [0x89, b'H', b'D', b'F', ..] => {
+            "it is a Keras HDF5 (.h5) file; load it in Keras and call model.export(\"folder\") to get a SavedModel"
+        }
+        [_, _, _, _, b'T', b'F', b'L', b'3', ..] => {
+            "it is a TensorFlow Lite (.tflite) model; use the SavedModel or GraphDef that it was converted from"
+        }
+        [0x1f, 0x8b, ..] => "it is compressed with gzip; unpack it first",
+        [0xff, 0xfe, ..]
+        | [0xfe, 0xff, ..]
+        | [1..=255, 0, 1..=255, 0, 1..=255, 0, ..]
+        | [0, 1..=255, 0, 1..=255, 0, 1..=255, ..] => "it is text in UTF-16; save it as UTF-8",
+        _ if file.starts_with(b"version https://git-lfs") => {
+            "it is a Git LFS pointer, not the model itself; fetch that with `git lfs pull`"
+        }
+        _ if file.ends_with(&table::MAGIC) => {
+            "it is a checkpoint, which holds values but no graph; import the .meta file or the SavedModel that it \
+             belongs to"
+        }
+        _ => return None,
+    })
+}

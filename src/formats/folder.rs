@@ -1,0 +1,110 @@
+//! The files of a model, on disk or in memory.
+
+use std::fs::File;
+use std::io::{self, Cursor, Read, Seek, SeekFrom};
+use std::path::Path;
+
+use bytes::Bytes;
+
+use crate::error::{Error, Result, ensure, error};
+use crate::limits;
+
+/// An error of the operating system, with the path that it concerns.
+pub fn io_error(path: &Path, cause: &io::Error) -> Error {
+    error!(Io, "\"{}\": {cause}", path.display())
+}
+
+trait Stream: Read + Seek {}
+
+impl<T: Read + Seek> Stream for T {}
+
+/// A file that is open for reading.
+pub struct Source<'a> {
+    stream: Box<dyn Stream + 'a>,
+    len: u64,
+}
+
+impl<'a> Source<'a> {
+    pub fn memory(bytes: &'a [u8]) -> Self {
+        Self { stream: Box::new(Cursor::new(bytes)), len: bytes.len() as u64 }
+    }
+
+    /// Opens a regular file. A pipe or a device could block, or never end.
+    pub fn open(path: &Path) -> Result<Self> {
+        let failed = |cause| io_error(path, &cause);
+        ensure!(path.metadata().map_err(failed)?.is_file(), Io, "\"{}\" is not a regular file", path.display());
+        let file = File::open(path).map_err(failed)?;
+        Ok(Self { len: file.metadata().map_err(failed)?.len(), stream: Box::new(file) })
+    }
+
+    /// Fails unless the file has `size` bytes at `offset`.
+    pub fn check_range(&self, offset: u64, size: u64) -> Result<()> {
+        let end = offset.saturating_add(size);
+        ensure!(end <= self.len, Format, "the file is cut short: it has {} bytes, and needs {end}", self.len);
+        Ok(())
+    }
+
+    pub fn read_into(&mut self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        let read = self.stream.seek(SeekFrom::Start(offset)).and_then(|_| self.stream.read_exact(buffer));
+        read.map_err(|cause| error!(Io, "{cause}"))
+    }
+
+    pub fn read(&mut self, offset: u64, size: u64) -> Result<Bytes> {
+        ensure!(size <= limits::FILE_BYTES as u64, Limit, "{size} bytes are past the limit of {}", limits::FILE_BYTES);
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(size as usize).map_err(|_| error!(OutOfMemory, "out of memory for {size} bytes"))?;
+        bytes.resize(size as usize, 0);
+        self.read_into(offset, &mut bytes)?;
+        Ok(bytes.into())
+    }
+
+    pub fn read_all(mut self) -> Result<Bytes> {
+        self.read(0, self.len)
+    }
+}
+
+/// Where a model's files are.
+#[derive(Clone, Copy)]
+pub enum Folder<'a> {
+    Disk(&'a Path),
+    /// Each file's name, relative to the folder, with its content.
+    Memory(&'a [(&'a str, &'a [u8])]),
+}
+
+impl<'a> Folder<'a> {
+    /// The folder that holds `path`, and the name that it has there.
+    pub fn around(path: &'a Path) -> Result<(Self, &'a str)> {
+        let name = path.file_name().and_then(|name| name.to_str());
+        let name = name.ok_or_else(|| error!(InvalidArgument, "\"{}\" does not end in a name", path.display()))?;
+        Ok((Self::Disk(parent(path)), name))
+    }
+
+    /// Opens a file, if it exists.
+    pub fn open(self, name: &str) -> Result<Option<Source<'a>>> {
+        match self {
+            Self::Memory(files) => {
+                let named = |known: &str| known.replace('\\', "/").trim_start_matches("./") == name;
+                Ok(files.iter().find(|(known, _)| named(known)).map(|(_, bytes)| Source::memory(bytes)))
+            }
+            Self::Disk(folder) => {
+                let path = folder.join(name);
+                let real = match path.canonicalize() {
+                    Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
+                    real => real.map_err(|cause| io_error(&path, &cause))?,
+                };
+                ensure!(
+                    real.starts_with(folder.canonicalize().map_err(|cause| io_error(folder, &cause))?),
+                    Io,
+                    "\"{name}\" is a link that leads out of the model's folder; copy the model with its links \
+                     resolved (cp -rL)"
+                );
+                Source::open(&real).map(Some)
+            }
+        }
+    }
+}
+
+/// The folder that holds `path`.
+pub fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}

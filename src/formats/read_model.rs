@@ -1,0 +1,191 @@
+//! Reads a whole model: its graph, signatures, collections and the values of its variables.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::checkpoint::Checkpoint;
+use super::detect::{Kind, recognise};
+use super::folder::{Folder, Source};
+use super::read_graph::read_graph;
+use super::restore_trace::{Declared, Stored, read_variables, trace};
+use super::schema::{self, MetaGraphDef, decode};
+use super::values::{read_dtype, read_shape};
+use crate::error::{Result, bail, choices, ensure, error};
+use crate::graph::{Endpoint, Graph, NodeId, Port, Signature};
+use crate::tensor::Tensor;
+
+/// The names that a SavedModel's graph may have in its folder.
+pub const MODEL_FILES: [&str; 2] = ["saved_model.pb", "saved_model.pbtxt"];
+
+/// The prefix of a SavedModel's checkpoint.
+pub const VARIABLES: &str = "variables/variables";
+
+/// The tag of the meta graph that serves a model.
+pub const SERVE: &str = "serve";
+
+/// The signatures that only name an op.
+const INIT_SIGNATURE: &str = "__saved_model_init_op";
+const TRAIN_SIGNATURE: &str = "__saved_model_train_op";
+
+/// The collections that name the init op in older files, the preferred one first.
+const INIT_COLLECTIONS: [&str; 2] = ["saved_model_main_op", "legacy_init_op"];
+
+/// All that a model's files hold.
+#[derive(Clone, Debug, Default)]
+pub struct Loaded {
+    /// The graph, as it was written.
+    pub graph: Graph,
+    /// Its entry points, by name.
+    pub signatures: BTreeMap<String, Signature>,
+    /// The values in its checkpoint, each under its variable's key.
+    pub variables: Vec<(Arc<str>, Tensor)>,
+    /// The nodes to run once, after the variables have their values.
+    pub init: Vec<NodeId>,
+    /// Its named lists of tensors, such as `trainable_variables`.
+    pub collections: BTreeMap<String, Vec<Port>>,
+}
+
+/// Reads a GraphDef, a `.meta` file with the checkpoint beside it, or a SavedModel's folder or `saved_model.pb`.
+///
+/// Of a SavedModel's meta graphs it takes the one with exactly these `tags`; with none given, the only one, else the
+/// one tagged `serve`.
+pub fn read_path(path: &Path, tags: Option<&[&str]>) -> Result<Loaded> {
+    let loaded = if path.is_dir() {
+        read_folder(Folder::Disk(path), tags)
+    } else {
+        let (source, (folder, name)) = (Source::open(path)?, Folder::around(path)?);
+        source.read_all().and_then(|file| read_file(file, folder, name, tags))
+    };
+    loaded.map_err(|cause| cause.within(format!("\"{}\"", path.display())))
+}
+
+/// Reads a GraphDef, binary or text, from memory.
+pub fn read_bytes(bytes: &[u8]) -> Result<Loaded> {
+    read_file(Source::memory(bytes).read_all()?, Folder::Memory(&[]), "", None)
+}
+
+/// Reads a SavedModel from memory. Each file has its name within the folder, such as `variables/variables.index`.
+pub fn read_files(files: &[(&str, &[u8])], tags: Option<&[&str]>) -> Result<Loaded> {
+    read_folder(Folder::Memory(files), tags)
+}
+
+fn read_folder(folder: Folder<'_>, tags: Option<&[&str]>) -> Result<Loaded> {
+    for name in MODEL_FILES {
+        if let Some(file) = folder.open(name)? {
+            return read_file(file.read_all()?, folder, name, tags);
+        }
+    }
+    ensure!(
+        folder.open("model.weights.h5")?.is_none(),
+        Unsupported,
+        "it is an unpacked .keras model; load it in Keras and call model.export(\"folder\") to get a SavedModel"
+    );
+    bail!(Format, "it is no SavedModel, because it has neither saved_model.pb nor saved_model.pbtxt")
+}
+
+fn read_file(file: Bytes, folder: Folder<'_>, name: &str, tags: Option<&[&str]>) -> Result<Loaded> {
+    let (kind, binary) = recognise(file)?;
+    let (meta, prefix) = match kind {
+        Kind::Graph => return Ok(Loaded { graph: read_graph(&binary)?, ..Loaded::default() }),
+        Kind::MetaGraph => (decode(&binary)?, name.rsplit_once('.').map_or(name, |(stem, _)| stem)),
+        Kind::SavedModel => (choose(decode::<schema::SavedModel>(&binary)?.meta_graphs, tags)?, VARIABLES),
+    };
+    drop(binary);
+    let (mut loaded, sources) = read_meta_graph(meta)?;
+    if kind == Kind::MetaGraph {
+        // TensorFlow runs an init op only for a SavedModel.
+        loaded.init.clear();
+    }
+    if !sources.is_empty() {
+        match Checkpoint::open(folder, prefix)? {
+            Some(mut checkpoint) => loaded.variables = read_variables(&mut checkpoint, &sources)?,
+            None if kind == Kind::SavedModel => bail!(Io, "its variables are missing: there is no \"{prefix}.index\""),
+            None if prefix != name && folder.open(prefix).is_ok_and(|file| file.is_some()) => bail!(
+                Unsupported,
+                "\"{prefix}\" is a checkpoint in the format before TensorFlow 0.12; restore and save it again with \
+                 tf.compat.v1.train.Saver"
+            ),
+            None => {}
+        }
+    }
+    Ok(loaded)
+}
+
+fn choose(mut metas: Vec<MetaGraphDef>, wanted: Option<&[&str]>) -> Result<MetaGraphDef> {
+    fn tags(meta: &MetaGraphDef) -> BTreeSet<&str> {
+        meta.meta_info_def.iter().flat_map(|info| &info.tags).map(String::as_str).collect()
+    }
+    ensure!(!metas.is_empty(), Format, "it holds no graph");
+    let exactly = |wanted: &[&str]| metas.iter().position(|meta| tags(meta) == wanted.iter().copied().collect());
+    let found = match wanted {
+        Some(wanted) => exactly(wanted),
+        None if metas.len() == 1 => Some(0),
+        None => exactly(&[SERVE]).or_else(|| metas.iter().position(|meta| tags(meta).contains(SERVE))),
+    };
+    let Some(found) = found else {
+        let known = choices(metas.iter().map(|meta| Vec::from_iter(tags(meta)).join(",")));
+        let wanted = wanted.unwrap_or(&[SERVE]).join(",");
+        bail!(NotFound, "no meta graph has the tags \"{wanted}\"; the sets of tags are {known}");
+    };
+    Ok(metas.swap_remove(found))
+}
+
+/// The model without its values, and where in a checkpoint those are.
+fn read_meta_graph(meta: MetaGraphDef) -> Result<(Loaded, Vec<(Declared, Stored)>)> {
+    let graph = read_graph(&meta.graph_def)?;
+    let node = |role: &str, name: &str| {
+        graph.find_port(name).map(|port| port.node).ok_or_else(|| error!(Graph, "its {role} \"{name}\" does not exist"))
+    };
+    let (mut signatures, mut init) = (BTreeMap::new(), Vec::new());
+    for entry in meta.signature_def {
+        let def = entry.value.unwrap_or_default();
+        if entry.key == INIT_SIGNATURE {
+            let infos = def.outputs.iter().filter_map(|output| output.value.as_ref());
+            init = infos.map(|info| node("init op", &info.name)).collect::<Result<_>>()?;
+        } else if entry.key != TRAIN_SIGNATURE {
+            let (inputs, outputs) = (endpoints(&graph, def.inputs)?, endpoints(&graph, def.outputs)?);
+            signatures.insert(entry.key, Signature { inputs, outputs });
+        }
+    }
+    let mut collections = BTreeMap::new();
+    for entry in meta.collection_def {
+        let ports = collection(&graph, &entry.key, entry.value.unwrap_or_default());
+        if !ports.is_empty() {
+            collections.insert(entry.key, ports);
+        }
+    }
+    if let Some(ports) = INIT_COLLECTIONS.iter().find_map(|name| collections.get(*name)).filter(|_| init.is_empty()) {
+        init = ports.iter().map(|port| port.node).collect();
+    }
+    let sources = match meta.saver_def.filter(|saver| !saver.restore_op_name.is_empty()) {
+        Some(saver) => trace(&graph, node("restore op", &saver.restore_op_name)?)?,
+        None => Vec::new(),
+    };
+    Ok((Loaded { graph, signatures, variables: Vec::new(), init, collections }, sources))
+}
+
+/// Sparse and ragged values name no one tensor, and are left out.
+fn endpoints(graph: &Graph, entries: Vec<schema::signature_def::Entry>) -> Result<BTreeMap<String, Endpoint>> {
+    let mut endpoints = BTreeMap::new();
+    for entry in entries {
+        let info = entry.value.unwrap_or_default();
+        if let Some(port) = graph.find_port(&info.name) {
+            let shape = info.tensor_shape.as_ref().map(read_shape).transpose()?.unwrap_or_default();
+            endpoints.insert(entry.key, Endpoint { port, dtype: read_dtype(info.dtype)?, shape });
+        }
+    }
+    Ok(endpoints)
+}
+
+/// The tensors and variables of a collection. Python keeps other things in them too, which are left out.
+fn collection(graph: &Graph, name: &str, def: schema::CollectionDef) -> Vec<Port> {
+    let mut names = def.node_list.unwrap_or_default().value;
+    if name.ends_with("variables") || name == "global_step" {
+        let variables = def.bytes_list.iter().flat_map(|list| &list.value).map(decode::<schema::VariableDef>);
+        names.extend(variables.flatten().map(|variable| variable.variable_name));
+    }
+    names.iter().filter_map(|name| graph.find_port(name)).collect()
+}

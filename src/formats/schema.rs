@@ -1,0 +1,21 @@
+//! The messages of `schema.proto`, as build.rs generates them.
+
+use bytes::Bytes;
+use prost::Message;
+
+pub use generated::*;
+
+use crate::error::{Result, error};
+
+#[allow(clippy::enum_variant_names, reason = "the names are TensorFlow's")]
+mod generated {
+    include!(concat!(env!("OUT_DIR"), "/schema.rs"));
+}
+
+/// The schema itself, which the text format needs.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/schema.bin"));
+
+/// Reads a binary message. Its `Bytes` fields share the memory of `bytes`.
+pub fn decode<M: Message + Default>(bytes: &Bytes) -> Result<M> {
+    M::decode(bytes.clone()).map_err(|cause| error!(Format, "it is damaged, cut short or no TensorFlow file ({cause})"))
+}

@@ -1,0 +1,145 @@
+//! Dtypes, shapes and tensors, to and from their messages.
+
+use bytemuck::cast_slice;
+
+use super::schema;
+use crate::error::{Result, bail, ensure, error};
+use crate::limits;
+use crate::tensor::{DType, Dims, PartialShape, Shape, Tensor, byte_size};
+
+const _: () =
+    assert!(cfg!(target_endian = "little"), "the bytes of tensors are read and written as they lie in memory");
+
+/// What TensorFlow adds to a dtype's number to mean a reference to a variable.
+const REF_OFFSET: i32 = 100;
+
+pub fn read_dtype(code: i32) -> Result<DType> {
+    let plain = if code > REF_OFFSET { code - REF_OFFSET } else { code };
+    DType::from_code(plain).ok_or_else(|| error!(Format, "{code} is not the number of a dtype"))
+}
+
+pub fn read_shape(shape: &schema::TensorShape) -> Result<PartialShape> {
+    let rank = shape.dim.len();
+    ensure!(rank <= limits::RANK, Limit, "rank {rank} is past the limit of {}", limits::RANK);
+    let sizes: Vec<i64> = shape.dim.iter().map(|dim| dim.size).collect();
+    Ok(if shape.unknown_rank { PartialShape::unknown() } else { PartialShape::new(&sizes) })
+}
+
+/// The shape of a stored tensor. One that is absent is a scalar's.
+pub fn read_whole_shape(shape: Option<&schema::TensorShape>) -> Result<Shape> {
+    let Some(shape) = shape.map(read_shape).transpose()? else { return Ok(Shape::new()) };
+    shape.known().ok_or_else(|| error!(Format, "a stored tensor has the shape {shape}, which is not fully known"))
+}
+
+/// Whether a [`Tensor`] can hold this dtype.
+pub fn is_storable(dtype: DType) -> bool {
+    dtype.size() > 0 || dtype == DType::String
+}
+
+/// Makes every bool 0 or 1, which a file does not promise.
+pub fn normalise(dtype: DType, bytes: &mut [u8]) {
+    if dtype == DType::Bool {
+        bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+    }
+}
+
+/// Reads the constants of one file, and counts the memory that they take beyond what the file spells out.
+#[derive(Default)]
+pub struct Constants {
+    repeated_bytes: usize,
+}
+
+impl Constants {
+    fn spend(&mut self, bytes: usize, dtype: DType, shape: &[usize]) -> Result<()> {
+        self.repeated_bytes = self.repeated_bytes.saturating_add(bytes);
+        ensure!(
+            self.repeated_bytes <= limits::REPEATED_BYTES,
+            Limit,
+            "{dtype}{} takes the file's constants past the limit of {} bytes of repeated values",
+            Dims(shape),
+            limits::REPEATED_BYTES
+        );
+        Ok(())
+    }
+
+    /// A short list of values repeats its last one, and an empty one means zeros.
+    pub fn read(&mut self, proto: &schema::Tensor, dtype: DType) -> Result<Tensor> {
+        let shape = read_whole_shape(proto.tensor_shape.as_ref())?;
+        let size = byte_size(dtype, &shape)?;
+        if dtype == DType::String {
+            return self.read_strings(proto, &shape);
+        }
+        let narrowed: Vec<u8>;
+        let given: &[u8] = match dtype {
+            _ if !proto.tensor_content.is_empty() => {
+                let got = proto.tensor_content.len();
+                ensure!(got == size, Format, "{dtype}{} takes {size} bytes, but the file has {got}", Dims(&shape));
+                &proto.tensor_content
+            }
+            DType::F32 => cast_slice(&proto.float_val),
+            DType::F64 => cast_slice(&proto.double_val),
+            DType::C64 => cast_slice(&proto.scomplex_val),
+            DType::C128 => cast_slice(&proto.dcomplex_val),
+            DType::I64 => cast_slice(&proto.int64_val),
+            DType::U32 => cast_slice(&proto.uint32_val),
+            DType::U64 => cast_slice(&proto.uint64_val),
+            DType::Bool => cast_slice(&proto.bool_val),
+            _ => {
+                let wide = if dtype == DType::F16 { &proto.half_val } else { &proto.int_val };
+                narrowed = wide.iter().flat_map(|value| value.to_le_bytes().into_iter().take(dtype.size())).collect();
+                &narrowed
+            }
+        };
+        let fits = given.len() <= size && given.len().is_multiple_of(dtype.size());
+        ensure!(fits, Format, "the values do not fit {dtype}{}", Dims(&shape));
+        ensure!(size == 0 || !given.is_empty() || !has_values(proto), Format, "the values are not of type {dtype}");
+        self.spend(size - given.len(), dtype, &shape)?;
+
+        let mut tensor = Tensor::zeros(dtype, &shape)?;
+        let (head, tail) = tensor.bytes_mut()?.split_at_mut(given.len());
+        head.copy_from_slice(given);
+        normalise(dtype, head);
+        if let Some(last) = head.rchunks(dtype.size()).next().filter(|last| last.iter().any(|&byte| byte != 0)) {
+            tail.chunks_exact_mut(last.len()).for_each(|element| element.copy_from_slice(last));
+        }
+        Ok(tensor)
+    }
+
+    fn read_strings(&mut self, proto: &schema::Tensor, shape: &[usize]) -> Result<Tensor> {
+        let count: usize = shape.iter().product();
+        let mut strings: Vec<Vec<u8>> = proto.string_val.iter().map(|string| string.to_vec()).collect();
+        if !proto.tensor_content.is_empty() {
+            let mut content = &proto.tensor_content[..];
+            let lengths = read_lengths(&mut content, count)?;
+            strings = split_strings(content, &lengths)?;
+        }
+        ensure!(strings.len() <= count, Format, "the values do not fit string{}", Dims(shape));
+        let last = strings.last().cloned().unwrap_or_default();
+        self.spend((count - strings.len()).saturating_mul(size_of::<Vec<u8>>() + last.len()), DType::String, shape)?;
+        strings.resize(count, last);
+        Tensor::from_strings(shape, strings)
+    }
+}
+
+fn has_values(proto: &schema::Tensor) -> bool {
+    *proto != schema::Tensor { dtype: proto.dtype, tensor_shape: proto.tensor_shape.clone(), ..Default::default() }
+}
+
+/// Takes `count` varints from the front of `bytes`.
+pub fn read_lengths(bytes: &mut &[u8], count: usize) -> Result<Vec<usize>> {
+    (0..count).map(|_| read_length(bytes)).collect()
+}
+
+/// Takes a varint from the front of `bytes`.
+pub fn read_length(bytes: &mut &[u8]) -> Result<usize> {
+    prost::decode_length_delimiter(bytes).map_err(|_| error!(Format, "it is damaged: a length is cut short"))
+}
+
+/// Cuts all of `bytes` into strings.
+pub fn split_strings(mut bytes: &[u8], lengths: &[usize]) -> Result<Vec<Vec<u8>>> {
+    let strings: Option<Vec<_>> = lengths.iter().map(|&length| bytes.split_off(..length).map(<[u8]>::to_vec)).collect();
+    match strings {
+        Some(strings) if bytes.is_empty() => Ok(strings),
+        _ => bail!(Format, "it is damaged: the strings are not as long as it says"),
+    }
+}
