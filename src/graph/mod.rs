@@ -3,12 +3,14 @@
 //! Loops, branches and calls are nodes whose attributes hold [`Function`]s.
 
 mod attr;
+mod frames;
 mod function;
 mod interface;
 mod nodes;
 mod signature;
 
 pub use attr::{Attr, Attrs};
+pub use frames::structure;
 pub use function::Function;
 pub use interface::{Endpoint, Signature};
 pub use nodes::{Graph, Node, NodeId, Port};
