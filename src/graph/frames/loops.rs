@@ -198,11 +198,10 @@ impl Loop<'_> {
         let captures = enters.iter().map(|id| id.output(0)).filter(|port| read.contains(port));
         variables.extend(captures.map(|port| Carried { port, first: port, next: port }));
 
-        // The body gets its own copy of the head's constants. Anything else that the head computes must be carried.
         let in_head: HashSet<NodeId> = head.iter().copied().collect();
-        by_body.retain(|port| in_head.contains(&port.node));
-        let copied = by_body.extract_if(.., |port| &*self.graph[port.node].op == "Const");
-        body.extend(distinct(copied.map(|port| port.node)));
+        let copied = self.copy_into_body(&head, &by_body);
+        by_body.retain(|port| !copied.contains(&port.node));
+        body.extend(head.iter().filter(|id| copied.contains(id)));
         let shared = distinct(by_body.into_iter().chain(by_tail).filter(|port| in_head.contains(&port.node)));
 
         head.iter().chain(&body).for_each(|&id| pass_through(self.graph, id));
@@ -305,6 +304,28 @@ impl Loop<'_> {
         function.effects = function.graph.iter().map(|(id, _)| id).collect();
         let order = function.order(|_| false)?;
         Ok(order.iter().filter_map(|id| Some(self.members[id.index().checked_sub(params.len())?])).collect())
+    }
+
+    /// The nodes of the head that the body repeats for itself: constants, and copies of those or of the variables.
+    fn copy_into_body(&self, head: &[NodeId], by_body: &[Port]) -> HashSet<NodeId> {
+        let mut computed = HashSet::default();
+        for &id in head {
+            let node = &self.graph[id];
+            let reads_variable = node.inputs.iter().any(|port| self.graph[port.node].op.starts_with("Ref"));
+            let copies = matches!(&*node.op, "Const" | "RefIdentity") || (&*node.op == "Identity" && !reads_variable);
+            if !copies || node.inputs.iter().any(|port| computed.contains(&port.node)) {
+                computed.insert(id);
+            }
+        }
+        let mut wanted: HashSet<NodeId> = by_body.iter().map(|port| port.node).collect();
+        let mut copied = HashSet::default();
+        for &id in head.iter().rev() {
+            if wanted.contains(&id) && !computed.contains(&id) {
+                wanted.extend(self.graph[id].inputs.iter().map(|port| port.node));
+                copied.insert(id);
+            }
+        }
+        copied
     }
 
     /// Adds a variable for each `value_index` that is read: it tells the first trip from the later ones.

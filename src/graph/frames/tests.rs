@@ -163,6 +163,13 @@ fn loops_nest_follow_each_other_and_die_in_branches() {
 }
 
 #[test]
+fn an_inner_loop_captures_through_a_plain_outer_loop() {
+    let outer = counter("a", "z", "n").replace("Add ai aone", "Add ai bx");
+    let function = structured(&format!("n Arg; z 0; {outer} {}", counter("b", "aone", "an")), "ax");
+    assert_eq!((results(&function, &[3]), count(&function, "StatefulPartitionedCall")), (vec![3], 0));
+}
+
+#[test]
 fn the_condition_runs_once_a_test_even_if_the_body_reads_it() {
     let text = "n Arg; z 0; e Enter z; k Enter n; m Merge e next; head Log m; less Less head k; c LoopCond less
                 s Switch m c; i Identity s:1; one 1 ^i; add Add SOURCE one; slow Log i; next NextIteration add ^slow
