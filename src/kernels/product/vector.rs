@@ -228,36 +228,64 @@ struct Dots {
 }
 
 impl Dots {
-    /// The products with four columns from `left` on, each still spread over a vector. Past the end, the last repeats.
+    /// The products with `4 * FOURS` columns, each still spread over a vector. A column starts at one of `columns`
+    /// plus a multiple of four strides.
     ///
     /// # Safety
-    /// As for [`Step::run`].
+    /// The row `a` and those columns have `k` elements.
     #[inline(always)]
-    unsafe fn four<S: Isa, T: Float>(&self, simd: S, a: *const T, b: *const T, left: usize) -> [Vector<S, T>; 4] {
-        let (lanes, k) = (lanes::<S, T>(), self.row.k);
+    unsafe fn products<S: Isa, T: Float, const FOURS: usize>(
+        &self,
+        simd: S,
+        mut a: *const T,
+        mut columns: [*const T; 4],
+    ) -> [[Vector<S, T>; 4]; FOURS] {
+        let (lanes, k, apart) = (lanes::<S, T>(), self.row.k, 4 * self.across);
+        let mut sums = [[simd.splat(T::default()); 4]; FOURS];
+        macro_rules! add_vector {
+            ($load:ident $(, $part:ident)?) => {
+                // SAFETY: the caller vouches for the elements.
+                unsafe {
+                    let factors = simd.$load(a $(, $part)?);
+                    for c in 0..4 {
+                        for four in 0..FOURS.min(lanes.div_ceil(4)) {
+                            let column = simd.$load(columns[c].offset(four as isize * apart) $(, $part)?);
+                            sums[four][c] = factors.mul_add(column, sums[four][c]);
+                        }
+                    }
+                }
+            };
+        }
+        for _ in 0..k / lanes {
+            add_vector!(load);
+            a = a.wrapping_add(lanes);
+            for c in 0..4 {
+                columns[c] = columns[c].wrapping_add(lanes);
+            }
+        }
+        if k % lanes != 0 {
+            let part = simd.part::<T>(k % lanes);
+            add_vector!(load_part, part);
+        }
+        sums
+    }
+
+    /// Where four columns from `left` on start. Past the end, the last repeats.
+    #[inline(always)]
+    fn columns<T>(&self, b: *const T, left: usize) -> [*const T; 4] {
         let mut columns = [b; 4];
         for c in 0..4 {
             columns[c] = b.wrapping_offset((left + c).min(self.n - 1) as isize * self.across);
         }
-        let mut sums = [simd.splat(T::default()); 4];
-        // SAFETY: the row and each column have `k` elements.
-        unsafe {
-            for at in (0..k / lanes).map(|vector| vector * lanes) {
-                let factors = simd.load(a.add(at));
-                for c in 0..4 {
-                    sums[c] = factors.mul_add(simd.load(columns[c].add(at)), sums[c]);
-                }
-            }
-            if k % lanes != 0 {
-                let (at, part) = (k - k % lanes, simd.part::<T>(k % lanes));
-                let factors = simd.load_part(a.add(at), part);
-                for c in 0..4 {
-                    sums[c] = factors.mul_add(simd.load_part(columns[c].add(at), part), sums[c]);
-                }
-            }
-        }
-        sums
+        columns
     }
+}
+
+/// Four spread sums, each narrowed to a quarter of a vector. Two lanes hold only the first two.
+#[inline(always)]
+fn quarters<S: Isa, T: Float>([p, q, r, s]: [Vector<S, T>; 4]) -> Vector<S, T> {
+    let front = pair_sums::<S, T>(p, q);
+    if lanes::<S, T>() == 2 { front } else { pair_sums::<S, T>(front, pair_sums::<S, T>(r, s)) }
 }
 
 /// The sums of neighbouring lanes: those of `left`, then those of `right`.
@@ -275,7 +303,7 @@ impl Kernel for Dots {
         unsafe {
             let (a, b) = (frame.at::<T>(self.row.locs[A]), frame.at::<T>(self.row.locs[B]));
             if self.n == 1 {
-                let sum = simd.splat(self.four::<S, T>(simd, a, b, 0)[0].reduce_sum());
+                let sum = simd.splat(self.products::<S, T, 1>(simd, a, [b; 4])[0][0].reduce_sum());
                 let part = simd.part::<T>(1);
                 let [first] = self.row.first::<S, T, 1>(simd, frame, 0, part);
                 self.row.finish::<S, T, 1>(simd, frame, 0, (part, self.row.whole), [sum + first]);
@@ -283,13 +311,21 @@ impl Kernel for Dots {
             }
             for left in (0..self.n.div_ceil(lanes)).map(|vector| vector * lanes) {
                 let mut fours = [zero; 4];
-                for four in 0..lanes.div_ceil(4) {
-                    if left + 4 * four < self.n {
-                        let [p, q, r, s] = self.four::<S, T>(simd, a, b, left + 4 * four);
-                        let front = pair_sums::<S, T>(p, q);
-                        fours[four] =
-                            if lanes == 2 { front } else { pair_sums::<S, T>(front, pair_sums::<S, T>(r, s)) };
+                if left + lanes <= self.n {
+                    let products = self.products::<S, T, 4>(simd, a, self.columns(b, left));
+                    for four in 0..lanes.div_ceil(4) {
+                        fours[four] = quarters::<S, T>(products[four]);
                     }
+                } else {
+                    macro_rules! ragged {
+                        ($($four:literal)*) => {$(
+                            if 4 * $four < lanes && left + 4 * $four < self.n {
+                                let [products] = self.products::<S, T, 1>(simd, a, self.columns(b, left + 4 * $four));
+                                fours[$four] = quarters::<S, T>(products);
+                            }
+                        )*};
+                    }
+                    ragged!(0 1 2 3);
                 }
                 let sums = match lanes {
                     16 => {
