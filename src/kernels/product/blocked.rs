@@ -4,8 +4,9 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use super::pack::{Fill, Panels};
+use super::sparse::{self, Masked, Skipper};
 use super::tile::{self, Call, HEIGHTS, Routines, Tiles};
-use super::{A, Axis, B, Bases, OUT, Product, SECOND};
+use super::{A, Axis, B, Bases, FIRST, OUT, Product, SECOND};
 use crate::error::Result;
 use crate::kernels::simd;
 use crate::kernels::{Frame, Loc, Split, Step, Target, share};
@@ -29,6 +30,25 @@ struct Strip {
     pitch: usize,
     tail: usize,
     routines: Routines,
+    skip: Option<unsafe fn(&Masked)>,
+}
+
+impl Strip {
+    /// Covers `tiles.count` rows with the tallest tiles that fit.
+    #[inline]
+    fn columns_of(&self, mut tiles: Tiles, mut visit: impl FnMut(unsafe fn(&Call), &Tiles)) {
+        let (mut remaining, mut onwards) = (tiles.count, tiles.strides);
+        onwards[B] = 0;
+        for (rows, routine) in HEIGHTS.into_iter().zip(self.routines) {
+            let Some(routine) = routine.filter(|_| remaining >= rows) else { continue };
+            tiles.count = remaining / rows;
+            visit(routine, &tiles);
+            let done = tiles.count * rows;
+            advance(&mut tiles.starts, &onwards, done);
+            tiles.rows = tiles.rows.wrapping_add(if tiles.rows.is_null() { 0 } else { done });
+            remaining -= done;
+        }
+    }
 }
 
 /// A part of the inner axis: the same elements of some of its runs.
@@ -44,6 +64,7 @@ pub struct Blocked {
     passes: Vec<Pass>,
     /// How each panel is copied into scratch before use, if it is.
     fill: Option<unsafe fn(&Fill)>,
+    skipper: Option<Skipper>,
     rows: usize,
     block_rows: usize,
     blocks: usize,
@@ -74,12 +95,17 @@ impl Blocked {
         // A task is short enough for a cancellation to be noticed soon.
         let affordable = ((1 << 22) / (block_rows * k.max(1))).max(1);
         let group_panels = (panel_count / wanted.div_ceil(matrices * blocks)).clamp(1, affordable);
+        let skipper = Skipper::new(target.level, &product, rows);
+        let pairs = skipper.is_some() && matrices * blocks * panel_count >= 4 * threads;
+        let group_panels = if pairs { group_panels.next_multiple_of(2) } else { group_panels };
         let groups = panel_count.div_ceil(group_panels);
         let widest = strips.iter().map(|strip| strip.pitch).max().unwrap_or(0);
-        let scratch = if copies { k.min(DEPTH) * widest * size } else { 0 };
+        let masks = passes.iter().map(|pass| block_rows * sparse::mask_bytes(pass.runs.len(), pass.within.len())).max();
+        let scratch =
+            if copies { k.min(DEPTH) * widest * size } else { masks.filter(|_| skipper.is_some()).unwrap_or(0) };
         let split = Split::new(matrices * blocks * groups, threads, scratch);
         let fill = copies.then(|| simd::routine::<Fill>(target.level, dtype));
-        Self { product, strips, passes, fill, rows, block_rows, blocks, group_panels, groups, split }
+        Self { product, strips, passes, fill, skipper, rows, block_rows, blocks, group_panels, groups, split }
     }
 
     /// # Safety
@@ -98,52 +124,59 @@ impl Blocked {
         })
     }
 
-    /// Passes each column of tiles in a task to `visit`, in order.
+    /// Computes a task, by passing each column of tiles to `visit` unless skipping zeros is faster.
     ///
     /// # Safety
-    /// If panels are copied, `b` is at `bases` and `scratch` has room for one.
+    /// If panels are copied or zeros skipped, as for [`Self::compute`].
     #[inline]
     unsafe fn walk(&self, task: usize, bases: Bases, scratch: *mut u8, mut visit: impl FnMut(unsafe fn(&Call), &Call)) {
         let product = &self.product;
         let (group, rest) = (task % self.groups, task / self.groups);
+        let panels = group * self.group_panels..(group + 1) * self.group_panels;
         let top = rest % self.blocks * self.block_rows;
-        let height = self.block_rows.min(self.rows - top);
-        let mut corner = Axis::offsets(&product.outer, rest / self.blocks);
-        let mut strides = product.rows[product.rows.len() - 1].strides;
-        let mut table = [MaybeUninit::uninit(); MOST_ROWS];
-        let listed = product.rows.len() > 1;
-        if listed {
-            list_rows(&product.rows, top, &mut table[..height]);
-            strides[A] = 0;
-        }
-        advance(&mut corner, &strides, top);
         let size = product.dtype.size() as isize;
-        for strip in &self.strips {
-            let first = strip.panels.start.max(group * self.group_panels);
-            for panel in first..strip.panels.end.min((group + 1) * self.group_panels) {
-                let left = (strip.left + (panel - strip.panels.start) * strip.columns) as isize * size;
-                let (down, start) = match product.b {
-                    Some([down, across]) => (down * size, left * across),
-                    None => (strip.pitch as isize * size, left * product.k() as isize),
-                };
-                for (number, pass) in self.passes.iter().enumerate() {
-                    let mut tiles = Tiles {
-                        count: 0,
-                        starts: corner.map(|offset| offset + left),
-                        strides,
-                        rows: if listed { table.as_ptr().cast() } else { std::ptr::null() },
-                        runs: &product.runs[pass.runs.clone()],
-                        run: pass.within.len(),
-                        step: product.step * size,
-                        tail: strip.tail,
-                        adds: product.adds,
-                        clamp: product.clamp.filter(|_| number + 1 == self.passes.len()),
+        let mut table = [MaybeUninit::uninit(); MOST_ROWS];
+        let mut block = Tiles {
+            count: self.block_rows.min(self.rows - top),
+            starts: Axis::offsets(&product.outer, rest / self.blocks),
+            strides: product.rows[product.rows.len() - 1].strides,
+            rows: std::ptr::null(),
+            runs: &product.runs[..],
+            run: product.run,
+            step: product.step * size,
+            tail: 0,
+            adds: product.adds,
+            clamp: product.clamp,
+        };
+        if product.rows.len() > 1 {
+            list_rows(&product.rows, top, &mut table[..block.count]);
+            (block.rows, block.strides[A]) = (table.as_ptr().cast(), 0);
+        }
+        advance(&mut block.starts, &block.strides, top);
+        for (number, pass) in self.passes.iter().enumerate() {
+            let (mut part, mut bases) =
+                (Tiles { runs: &product.runs[pass.runs.clone()], run: pass.within.len(), ..block }, bases);
+            part.starts[A] += pass.within.start as isize * part.step;
+            part.clamp = part.clamp.filter(|_| number + 1 == self.passes.len());
+            if number > 0 {
+                part.adds = [false, true];
+                (bases.0[SECOND], part.starts[SECOND], part.strides[SECOND]) =
+                    (bases.0[OUT], part.starts[OUT], part.strides[OUT]);
+            }
+            // SAFETY: the caller vouches for the operands and the scratch.
+            let skipper = self.skipper.as_ref().filter(|skipper| unsafe { skipper.scan(part, bases, scratch) });
+            let inner = (pass.runs.start * product.run + pass.within.start) as isize;
+            for strip in &self.strips {
+                let mut mine = strip.panels.start.max(panels.start)..strip.panels.end.min(panels.end);
+                while let Some(panel) = mine.next() {
+                    let left = (strip.left + (panel - strip.panels.start) * strip.columns) as isize * size;
+                    let (down, start) = match product.b {
+                        Some([down, across]) => (down * size, left * across),
+                        None => (strip.pitch as isize * size, left * product.k() as isize),
                     };
-                    let mut bases = bases;
-                    tiles.starts[A] = corner[A] + pass.within.start as isize * tiles.step;
-                    tiles.starts[B] =
-                        corner[B] + start + (pass.runs.start * product.run + pass.within.start) as isize * down;
-                    tiles.strides[B] = down;
+                    let (mut tiles, mut bases) = (Tiles { tail: strip.tail, ..part }, bases);
+                    tiles.starts[FIRST..].iter_mut().for_each(|start| *start += left);
+                    (tiles.starts[B], tiles.strides[B]) = (part.starts[B] + start + inner * down, down);
                     if let (Some(fill), Some(strides)) = (self.fill, product.b) {
                         let (from, rows) = (bases.at(B, tiles.starts[B]), pass.runs.len() * tiles.run);
                         // SAFETY: these rows and columns are in `b`, and the caller vouches for the scratch.
@@ -152,21 +185,10 @@ impl Blocked {
                         };
                         (bases.0[B], tiles.starts[B], tiles.strides[B]) = (scratch, 0, strip.pitch as isize * size);
                     }
-                    if number > 0 {
-                        tiles.adds = [false, true];
-                        (bases.0[SECOND], tiles.starts[SECOND]) = (bases.0[OUT], tiles.starts[OUT]);
-                        tiles.strides[SECOND] = strides[OUT];
-                    }
-                    let (mut remaining, mut onwards) = (height, tiles.strides);
-                    onwards[B] = 0;
-                    for (rows, routine) in HEIGHTS.into_iter().zip(strip.routines) {
-                        let Some(routine) = routine.filter(|_| remaining >= rows) else { continue };
-                        tiles.count = remaining / rows;
-                        visit(routine, &Call(&tiles, bases));
-                        let done = tiles.count * rows;
-                        advance(&mut tiles.starts, &onwards, done);
-                        tiles.rows = tiles.rows.wrapping_add(if listed { done } else { 0 });
-                        remaining -= done;
+                    match skipper.and_then(|skipper| mine.next().map(|_| skipper.pair).or(strip.skip)) {
+                        // SAFETY: the scan has left the masks in the scratch.
+                        Some(skip) => unsafe { skip(&Masked::new(&tiles, bases, scratch, strip.pitch * product.k())) },
+                        None => strip.columns_of(tiles, |routine, tiles| visit(routine, &Call(tiles, bases))),
                     }
                 }
             }
@@ -175,14 +197,15 @@ impl Blocked {
 
     /// The product as a step. A small one is resolved to its few calls now.
     pub fn into_step(self) -> Box<dyn Step> {
-        let simple = self.fill.is_none() && self.passes.len() == 1 && self.product.rows.len() == 1;
+        let simple =
+            self.fill.is_none() && self.skipper.is_none() && self.passes.len() == 1 && self.product.rows.len() == 1;
         if !simple || self.split.threads > 1 || self.split.tasks * self.group_panels > 8 {
             return Box::new(self);
         }
         let mut calls = Vec::new();
         for task in 0..self.split.tasks {
             let nowhere = std::ptr::null_mut();
-            // SAFETY: no panel is copied, and a call's tiles are alive during its visit.
+            // SAFETY: nothing is copied or skipped, and a call's tiles are alive during its visit.
             unsafe { self.walk(task, Bases([nowhere; 5]), nowhere, |routine, call| calls.push((routine, *call.0))) };
         }
         Box::new(Resolved { calls, locs: self.product.locs, _runs: self.product.runs })
@@ -252,7 +275,8 @@ fn strips(target: Target, product: &Product, in_place: bool) -> Vec<Strip> {
     let panels = Panels::new(target.level, product.dtype, product.n);
     let ragged = if in_place { panels.rest % panels.lanes } else { 0 };
     let (mut next, mut left) = (0, 0);
-    let kinds = [(panels.usual, panels.columns), (1, panels.rest - ragged), (1, ragged)].into_iter();
+    let alike = usize::from(panels.rest == panels.columns);
+    let kinds = [(panels.usual + alike, panels.columns), (1 - alike, panels.rest - ragged), (1, ragged)].into_iter();
     let strip = |(count, columns): (usize, usize)| {
         let strip = Strip {
             panels: next..next + count,
@@ -260,6 +284,7 @@ fn strips(target: Target, product: &Product, in_place: bool) -> Vec<Strip> {
             columns,
             pitch: panels.pitch(columns),
             tail: (columns - 1) % panels.lanes + 1,
+            skip: sparse::routine(target.level, product.dtype, columns.div_ceil(panels.lanes)),
             routines: tile::routines(target.level, product.dtype, columns.div_ceil(panels.lanes)),
         };
         (next, left) = (next + count, left + count * columns);

@@ -7,6 +7,7 @@ mod conv;
 mod epilogue;
 mod matmul;
 mod pack;
+mod sparse;
 #[cfg(test)]
 mod tests;
 mod tile;

@@ -1,7 +1,8 @@
 //! The order in which products like to read their right operand.
 //!
 //! Its columns are cut into panels of a few vectors. A panel holds its rows one after another, the last vector of
-//! each filled up with zeros. A single column is stored as it is.
+//! each filled up with zeros. A single column is stored as it is. After the panels comes an element that is
+//! zero if all of them are finite.
 
 use fearless_simd::prelude::*;
 
@@ -38,7 +39,7 @@ impl Panels {
 
 /// The elements in the packed form of a `k` by `n` matrix.
 pub fn packed_len(level: SimdLevel, dtype: DType, k: usize, n: usize) -> usize {
-    k.saturating_mul(if n == 1 { 1 } else { n.next_multiple_of(lanes_of(level, dtype)) })
+    k.saturating_mul(if n == 1 { 1 } else { n.next_multiple_of(lanes_of(level, dtype)) }).saturating_add(1)
 }
 
 /// The copy of a matrix into one panel.
@@ -107,7 +108,43 @@ impl Routine for Fill {
     }
 }
 
+/// Writes after some elements a zero if they are all finite, else NaN.
+struct Mark;
+
+impl Routine for Mark {
+    type Args = (*mut u8, usize);
+
+    #[inline(always)]
+    unsafe fn run<S: Isa, T: Float>(simd: S, &(start, len): &Self::Args) {
+        let (start, lanes, mut sum) = (start.cast::<T>(), lanes::<S, T>(), simd.splat(T::default()));
+        // SAFETY: there is one more element than `len`.
+        unsafe {
+            for at in (0..len).step_by(lanes) {
+                sum += simd.load_part(start.add(at), simd.part::<T>(lanes.min(len - at))) * T::default();
+            }
+            *start.add(len) = sum.reduce_sum();
+        }
+    }
+}
+
+/// Whether a packed matrix of `len` elements is finite.
+///
+/// # Safety
+/// It is at `start`.
+pub unsafe fn is_finite(start: *const u8, dtype: DType, len: usize) -> bool {
+    // SAFETY: the caller vouches for the elements.
+    unsafe {
+        if dtype == DType::F64 {
+            *start.cast::<f64>().add(len - 1) == 0.0
+        } else {
+            *start.cast::<f32>().add(len - 1) == 0.0
+        }
+    }
+}
+
 struct Pack {
+    mark: unsafe fn(&(*mut u8, usize)),
+    len: usize,
     fill: unsafe fn(&Fill),
     from: Loc,
     strides: [isize; 2],
@@ -131,6 +168,8 @@ impl Step for Pack {
                 (self.fill)(&Fill { from, strides, rows, columns, to, pitch: panels.pitch(columns) });
             }
         }
+        // SAFETY: the output has the packed length.
+        unsafe { (self.mark)(&(frame.at(self.to), self.len - 1)) };
         Ok(())
     }
 }
@@ -139,6 +178,8 @@ impl Step for Pack {
 pub fn pack(target: Target, b: &Operand, out: &Operand) -> Result<Box<dyn Step>> {
     simd::require_float(b.dtype)?;
     Ok(Box::new(Pack {
+        mark: simd::routine::<Mark>(target.level, b.dtype),
+        len: packed_len(target.level, b.dtype, b.layout.shape[0], b.layout.shape[1]),
         fill: simd::routine::<Fill>(target.level, b.dtype),
         from: b.loc,
         strides: [b.layout.strides[0], b.layout.strides[1]],

@@ -140,7 +140,13 @@ fn cases(count: u64, test: impl Fn(&mut Rng, Target, DType, &str)) {
 
 fn check_matmul(rng: &mut Rng, target: Target, dtype: DType, batch: &[usize], [m, k, n]: [usize; 3], case: &str) {
     let packed = batch.is_empty() && dtype.is_float() && rng.bool();
-    let [mut a, b] = [[m, k], [k, n]].map(|shape| Array::strided(rng, dtype, &[batch, &shape].concat()));
+    let [mut a, mut b] = [[m, k], [k, n]].map(|shape| Array::strided(rng, dtype, &[batch, &shape].concat()));
+    if rng.bool() {
+        (0..a.operand.layout.len()).filter(|_| rng.u8(..5) > 0).for_each(|at| a.set(at, 0.0));
+    }
+    if dtype.is_float() && b.operand.layout.len() > 0 && rng.u8(..8) == 0 {
+        b.set(0, f64::INFINITY);
+    }
     if dtype.is_float() && a.operand.layout.len() > 0 && rng.u8(..8) == 0 {
         a.set(0, f64::NAN);
     }
@@ -166,8 +172,9 @@ fn small_products_match_plain_loops() {
 
 #[test]
 fn products_of_several_blocks_match_plain_loops() {
-    let sizes = [[251, 33, 70], [7, 2100, 35], [1, 150, 300], [30, 90, 210], [300, 70, 1], [1, 9000, 20]];
-    cases(36, |rng, target, dtype, case| {
+    let sizes =
+        [[251, 33, 70], [7, 2100, 35], [1, 150, 300], [30, 90, 210], [300, 70, 1], [1, 9000, 20], [20, 1100, 85]];
+    cases(60, |rng, target, dtype, case| {
         let sizes = sizes[rng.usize(..sizes.len())];
         check_matmul(rng, target, dtype, &[], sizes, case);
     });
@@ -202,6 +209,9 @@ impl Image {
             positions[axis + 1] = (shape[axis + 1] + padded - extent - 1) / window.strides[axis] + 1;
         }
         let mut x = Array::random(rng, dtype, Layout::dense(&shape));
+        if rng.bool() {
+            (0..x.operand.layout.len()).filter(|_| rng.u8(..5) > 0).for_each(|at| x.set(at, 0.0));
+        }
         if channels > 0 && rng.u8(..6) == 0 {
             x.set(rng.usize(..x.operand.layout.len()), f64::NAN);
         }
@@ -238,7 +248,7 @@ impl Image {
 fn convolutions_match_plain_loops() {
     cases(200, |rng, target, dtype, case| {
         let (c, n) =
-            [(rng.usize(..6), rng.usize(1..110)), (rng.usize(1..20), rng.usize(1..4)), (130, 3)][rng.usize(..9) / 4];
+            [(rng.usize(..6), rng.usize(1..110)), (rng.usize(1..20), rng.usize(1..4)), (70, 40)][rng.usize(..9) / 4];
         let image = Image::new(rng, dtype, c);
         let (filter, out) =
             (Array::strided(rng, dtype, &[image.taps() * c, n]), Output::new(rng, dtype, &image.shape(n)));
