@@ -1,16 +1,28 @@
 //! The arithmetic. Each function here turns operands of known layout into a [`Step`] with all choices made.
 #![allow(unsafe_code)]
 
+mod blocks;
+mod chain;
+mod copy;
 mod func;
+mod map;
+mod math;
 mod product;
+mod reduce;
+#[cfg(test)]
+mod sample;
 mod simd;
+mod single;
 mod step;
 mod target;
 mod watch;
 mod workers;
 
+pub use copy::copy;
 pub use func::{Arg, Expr, Func, Reducer, Term};
+pub use map::{MOST_OPERANDS, MOST_TERMS, chain_dtype, map, overwrites, supports};
 pub use product::{Epilogue, Window, conv, depthwise, matmul, pack, packed_len, pool};
+pub use reduce::reduce;
 pub use step::{Frame, Loc, Operand, Step};
 pub use target::{SimdLevel, Target};
 pub use watch::Watch;

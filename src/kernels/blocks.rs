@@ -1,0 +1,112 @@
+//! Cuts operands of one shape into two-dimensional blocks, each of which can be worked on alone.
+
+use smallvec::SmallVec;
+
+use super::{Frame, Loc, MOST_OPERANDS, Operand};
+use crate::error::Result;
+use crate::tensor::{Layout, Strides};
+
+/// The elements of a block whose kernel has no other preference: enough to hide the cost of finding it.
+pub const BLOCK: usize = 8192;
+
+/// Where one operand lies. Distances are in bytes.
+#[derive(Clone, Debug)]
+pub struct Place {
+    pub loc: Loc,
+    pub row: isize,
+    pub column: isize,
+    outer: Strides,
+}
+
+/// A stack of matrices that covers every element of some operands once, in no promised order.
+#[derive(Clone, Debug)]
+pub struct Blocks {
+    pub places: SmallVec<[Place; 2]>,
+    pub rows: usize,
+    pub columns: usize,
+    outer: SmallVec<[usize; 4]>,
+    /// The most rows and columns of a block.
+    most: [usize; 2],
+    count: usize,
+}
+
+impl Blocks {
+    /// The columns run along the last axis. There are at most [`MOST_OPERANDS`] operands, and they are not empty.
+    pub fn new<'a>(operands: impl Iterator<Item = &'a Operand> + Clone) -> Self {
+        const FEW_ROWS: usize = 8;
+        let mut layouts: SmallVec<[Layout; 4]> = operands.clone().map(|operand| operand.layout.clone()).collect();
+        Layout::merge_axes(&mut layouts);
+        let mut outer = layouts[0].shape.clone();
+        let columns = outer.pop().unwrap_or(1);
+        let axis = (0..outer.len()).max_by_key(|&axis| outer[axis].min(FEW_ROWS));
+        let rows = axis.map_or(1, |axis| outer.remove(axis));
+        let place = |(operand, layout): (&Operand, Layout)| {
+            let mut outer = layout.strides;
+            outer.iter_mut().for_each(|stride| *stride *= operand.dtype.size() as isize);
+            let column = outer.pop().unwrap_or(0);
+            Place { loc: operand.loc, column, row: axis.map_or(0, |axis| outer.remove(axis)), outer }
+        };
+        let places = operands.zip(layouts).map(place).collect();
+        Self { places, rows, columns, outer, most: [0; 2], count: 0 }.cut((BLOCK / columns).max(1), BLOCK)
+    }
+
+    /// The same elements in blocks of at most `rows` by `columns`.
+    pub fn cut(self, rows: usize, columns: usize) -> Self {
+        let count = self.outer.iter().product::<usize>() * self.rows.div_ceil(rows) * self.columns.div_ceil(columns);
+        Self { most: [rows, columns], count, ..self }
+    }
+
+    /// Whether one block holds everything.
+    pub fn is_single(&self) -> bool {
+        self.count == 1
+    }
+
+    /// Calls `work` with each block's address in every operand, its rows and its columns.
+    ///
+    /// # Safety
+    /// The frame has the operands' slots.
+    #[inline]
+    pub unsafe fn each(
+        &self,
+        frame: &Frame,
+        mut work: impl FnMut(&[*mut u8], usize, usize) -> Result<()>,
+    ) -> Result<()> {
+        let mut addresses = [std::ptr::null_mut(); MOST_OPERANDS];
+        let addresses = &mut addresses[..self.places.len()];
+        for index in 0..self.count {
+            for (address, place) in addresses.iter_mut().zip(&self.places) {
+                // SAFETY: the caller vouches for the slot.
+                *address = unsafe { frame.at(place.loc) };
+            }
+            let [rows, columns] = if self.is_single() {
+                [self.rows, self.columns]
+            } else {
+                frame.watch.check()?;
+                self.seek(index, addresses)
+            };
+            work(addresses, rows, columns)?;
+        }
+        Ok(())
+    }
+
+    /// Moves `addresses` from the first block to that of `index`, and gives its size.
+    fn seek(&self, mut index: usize, addresses: &mut [*mut u8]) -> [usize; 2] {
+        let mut digit = |size: usize| {
+            let low = index % size;
+            index /= size;
+            low
+        };
+        let column = digit(self.columns.div_ceil(self.most[1])) * self.most[1];
+        let row = digit(self.rows.div_ceil(self.most[0])) * self.most[0];
+        for (address, place) in addresses.iter_mut().zip(&self.places) {
+            *address = address.wrapping_offset(row as isize * place.row + column as isize * place.column);
+        }
+        for (axis, &size) in self.outer.iter().enumerate().rev() {
+            let position = digit(size) as isize;
+            for (address, place) in addresses.iter_mut().zip(&self.places) {
+                *address = address.wrapping_offset(position * place.outer[axis]);
+            }
+        }
+        [self.most[0].min(self.rows - row), self.most[1].min(self.columns - column)]
+    }
+}

@@ -1,0 +1,233 @@
+//! The work that a chain does out of line, on its accumulator laid out in memory.
+
+use std::marker::PhantomData;
+
+use fearless_simd::prelude::*;
+
+use crate::kernels::math::{self, Real};
+use crate::kernels::simd::{Float, Isa, Routine, lanes, routine};
+use crate::kernels::{Func, SimdLevel};
+use crate::tensor::DType;
+
+/// A tile and the matching elements of an operand. Distances are in bytes.
+pub struct Call {
+    /// Each row is a whole count of vectors.
+    pub tile: *mut u8,
+    pub pitch: usize,
+    pub rows: usize,
+    /// The elements in use in each row.
+    pub len: usize,
+    pub other: *mut u8,
+    pub row: isize,
+    pub column: isize,
+}
+
+/// Changes the tile or the operand of a call, whose types are the ones that it was chosen for.
+pub type Callee = unsafe fn(&Call);
+
+impl Call {
+    /// The start of each row in the tile and in the operand.
+    #[inline(always)]
+    fn rows<T, U>(&self) -> impl Iterator<Item = (*mut T, *mut U)> + use<T, U> {
+        let Self { tile, pitch, other, row, .. } = *self;
+        (0..self.rows)
+            .map(move |i| (tile.wrapping_add(i * pitch).cast(), other.wrapping_offset(i as isize * row).cast()))
+    }
+
+    /// Calls `visit` on each pair of elements.
+    #[inline(always)]
+    fn each<T, U>(&self, visit: impl Fn(*mut T, *mut U)) {
+        let Self { len, column, .. } = *self;
+        for (tile, other) in self.rows::<T, U>() {
+            (0..len).for_each(|i| visit(tile.wrapping_add(i), other.wrapping_byte_offset(i as isize * column)));
+        }
+    }
+}
+
+/// A function of one vector.
+trait Unary {
+    fn apply<S: Isa, V: Real<S>>(x: V) -> V;
+}
+
+struct Vectors<F>(PhantomData<F>);
+
+impl<F: Unary> Routine for Vectors<F> {
+    type Args = Call;
+
+    #[inline(always)]
+    unsafe fn run<S: Isa, T: Float>(simd: S, call: &Call) {
+        for index in 0..call.rows * call.len.div_ceil(lanes::<S, T>()) {
+            // SAFETY: the tile's rows follow each other, and are whole vectors.
+            unsafe {
+                let at = call.tile.cast::<T>().add(index * lanes::<S, T>());
+                simd.store(at, F::apply(simd.load(at)));
+            }
+        }
+    }
+}
+
+/// Replaces each element of the tile by a function of it and the operand's. Float32 is computed as float64.
+#[inline(never)]
+unsafe fn lane_by_lane<T: Float>(call: &Call, function: fn(f64, f64) -> f64) {
+    // SAFETY: both hold elements of `T`.
+    call.each(|a: *mut T, b: *mut T| unsafe { *a = T::from_f64(function((*a).to_f64(), (*b).to_f64())) });
+}
+
+/// The callee of a float function that the machine has no instruction for. The tile is its first argument.
+pub fn function(func: Func, level: SimdLevel, dtype: DType) -> Option<Callee> {
+    macro_rules! vectors {
+        (|$x:ident| $body:expr) => {{
+            struct Function;
+            impl Unary for Function {
+                #[inline(always)]
+                fn apply<S: Isa, V: Real<S>>($x: V) -> V {
+                    $body
+                }
+            }
+            routine::<Vectors<Function>>(level, dtype)
+        }};
+    }
+    macro_rules! lanes {
+        ($function:expr) => {
+            // SAFETY: a callee is called only with the type that it was chosen for.
+            match dtype {
+                DType::F64 => |call: &Call| unsafe { lane_by_lane::<f64>(call, $function) },
+                _ => |call: &Call| unsafe { lane_by_lane::<f32>(call, $function) },
+            }
+        };
+    }
+    Some(match func {
+        Func::Sign => vectors!(|x| math::sign(x)),
+        Func::Floor => vectors!(|x| x.floor()),
+        Func::Ceil => vectors!(|x| x.ceil()),
+        Func::Round => vectors!(|x| x.round_ties_even()),
+        Func::Expm1 => vectors!(|x| math::expm1(x)),
+        Func::Log => vectors!(|x| math::log(x)),
+        Func::Log1p => vectors!(|x| math::log1p(x)),
+        Func::Erf => vectors!(|x| math::erf(x)),
+        Func::Sin => vectors!(|x| math::sin(x)),
+        Func::Cos => vectors!(|x| math::cos(x)),
+        Func::Erfc => lanes!(|x, _| libm::erfc(x)),
+        Func::Tan => lanes!(|x, _| x.tan()),
+        Func::Asin => lanes!(|x, _| x.asin()),
+        Func::Acos => lanes!(|x, _| x.acos()),
+        Func::Atan => lanes!(|x, _| x.atan()),
+        Func::Sinh => lanes!(|x, _| x.sinh()),
+        Func::Cosh => lanes!(|x, _| x.cosh()),
+        Func::Asinh => lanes!(|x, _| libm::asinh(x)),
+        Func::Acosh => lanes!(|x, _| if x < 1.0 { f64::NAN } else { libm::acosh(x) }),
+        Func::Atanh => lanes!(|x, _| libm::atanh(x)),
+        Func::Lgamma => lanes!(|x, _| libm::lgamma_r(x).0),
+        Func::Atan2 => lanes!(f64::atan2),
+        Func::TruncateMod => lanes!(|a, b| a % b),
+        Func::FloorMod => lanes!(floor_mod),
+        Func::Pow => routine::<Pow>(level, dtype),
+        _ => return None,
+    })
+}
+
+fn floor_mod(a: f64, b: f64) -> f64 {
+    let rest = a % b;
+    if rest != 0.0 && (rest < 0.0) != (b < 0.0) { rest + b } else { rest }
+}
+
+/// Squares and cubes, which most powers in networks are, by multiplication; the rest lane by lane.
+struct Pow;
+
+impl Routine for Pow {
+    type Args = Call;
+
+    #[inline(always)]
+    unsafe fn run<S: Isa, T: Float>(simd: S, call: &Call) {
+        struct Power<const CUBE: bool>;
+        impl<const CUBE: bool> Unary for Power<CUBE> {
+            #[inline(always)]
+            fn apply<S: Isa, V: Real<S>>(x: V) -> V {
+                if CUBE { x * x * x } else { x * x }
+            }
+        }
+        let is_uniform = call.column == 0 && (call.rows == 1 || call.row == 0);
+        // SAFETY: the tile and the operand hold elements of `T`.
+        unsafe {
+            match (*call.other.cast::<T>()).to_f64() {
+                2.0 if is_uniform => Vectors::<Power<false>>::run::<S, T>(simd, call),
+                3.0 if is_uniform => Vectors::<Power<true>>::run::<S, T>(simd, call),
+                _ => lane_by_lane::<T>(call, f64::powf),
+            }
+        }
+    }
+}
+
+/// Fills the tile from floats at any stride.
+pub struct Gather;
+
+impl Routine for Gather {
+    type Args = Call;
+
+    #[inline(always)]
+    unsafe fn run<S: Isa, T: Float>(_: S, call: &Call) {
+        // SAFETY: both hold elements of `T`.
+        call.each(|to: *mut T, from: *mut T| unsafe { *to = *from });
+    }
+}
+
+/// Fills the tile from bools.
+pub struct LoadBools;
+
+impl Routine for LoadBools {
+    type Args = Call;
+
+    #[inline(always)]
+    unsafe fn run<S: Isa, T: Float>(simd: S, call: &Call) {
+        let (len, column, width) = (call.len, call.column, lanes::<S, T>());
+        for (to, from) in call.rows::<T, u8>() {
+            for first in (0..len).step_by(width) {
+                // SAFETY: the operand's row has `len` bools, and the tile's is whole vectors.
+                unsafe {
+                    if column == 0 {
+                        simd.store(to.add(first), simd.splat(T::from(*from != 0)));
+                    } else if column == 1 && first + width <= len {
+                        let mut bytes = [0u8; 16];
+                        from.add(first).copy_to_nonoverlapping(bytes.as_mut_ptr(), width);
+                        (0..width).for_each(|i| *to.add(first + i) = T::from(bytes[i].min(1)));
+                    } else {
+                        for i in first..len.min(first + width) {
+                            *to.add(i) = T::from(*from.offset(i as isize * column) != 0);
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Writes the tile to consecutive bools.
+pub struct StoreBools;
+
+impl Routine for StoreBools {
+    type Args = Call;
+
+    #[inline(always)]
+    unsafe fn run<S: Isa, T: Float>(simd: S, call: &Call) {
+        /// Each bit of a byte as a byte.
+        fn spread(bits: u64) -> u128 {
+            let apart = ((bits & 0xff) * 0x0101_0101_0101_0101) & 0x8040_2010_0804_0201;
+            (((apart + 0x7f7f_7f7f_7f7f_7f7f) >> 7) & 0x0101_0101_0101_0101).into()
+        }
+        let (len, width) = (call.len, lanes::<S, T>());
+        for (from, to) in call.rows::<T, u8>() {
+            for first in (0..len).step_by(width) {
+                // SAFETY: the operand's row has `len` bools, and the tile's is whole vectors.
+                unsafe {
+                    let bits = simd.load(from.add(first)).simd_gt(simd.splat(T::default())).to_bitmask();
+                    if first + width <= len {
+                        let bytes = (spread(bits) | spread(bits >> 8) << 64).to_le_bytes();
+                        to.add(first).copy_from_nonoverlapping(bytes.as_ptr(), width);
+                    } else {
+                        (0..len - first).for_each(|i| *to.add(first + i) = (bits >> i) as u8 & 1);
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,286 @@
+//! The interpreter of a chain. Its accumulator is a tile of vectors that stays in registers.
+//!
+//! A bool is the float 0 or 1 while it is in the machine.
+
+use fearless_simd::prelude::*;
+
+use super::calls::{Call, Callee};
+use crate::kernels::Loc;
+use crate::kernels::math::{self, Real};
+use crate::kernels::simd::{Float, Isa, Routine, Vector, lanes};
+
+/// The bytes that the largest tile takes in scratch. The first such tile is where calls find the accumulator.
+pub const TILE_BYTES: usize = 512;
+
+/// What an instruction does with the accumulator and, where it has one, its operand.
+#[derive(Clone, Copy, Debug)]
+pub enum Op {
+    Load,
+    Store,
+    Add,
+    Sub,
+    /// The operand less the accumulator.
+    SubFrom,
+    Mul,
+    Div,
+    /// The operand over the accumulator.
+    DivInto,
+    Maximum,
+    Minimum,
+    Equal,
+    NotEqual,
+    Less,
+    LessEqual,
+    Greater,
+    GreaterEqual,
+    /// The operand where the accumulator is true, else the operand of the next instruction, which is skipped.
+    Select,
+    Square,
+    Neg,
+    Abs,
+    Sqrt,
+    Exp,
+    Tanh,
+    Sigmoid,
+    Call,
+    End,
+}
+
+/// How an operand's vectors are reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Consecutive elements whose last vector may be touched whole.
+    Padded,
+    /// Consecutive elements, and not a byte more.
+    Exact,
+    /// One element a row.
+    Splat,
+    /// A tile in scratch, at the offset of the instruction's address.
+    Spilled,
+}
+
+/// Where an operand is. Distances are in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Address {
+    pub access: Access,
+    pub loc: Loc,
+    pub row: isize,
+    pub column: isize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Instruction {
+    pub op: Op,
+    pub operand: Address,
+    pub callee: Option<Callee>,
+}
+
+/// Some columns of every row, and the interpreter whose tile fits them.
+#[derive(Clone, Copy)]
+pub struct Strip {
+    pub run: unsafe fn(&Job),
+    pub first: usize,
+    pub end: usize,
+    /// The lanes in use in a tile's last vector.
+    pub last: usize,
+}
+
+/// One run of the code over a strip.
+pub struct Job {
+    /// Begins with [`Op::Load`] and ends with [`Op::End`].
+    pub code: *const Instruction,
+    /// What the slots of the code's addresses index.
+    pub bases: *const usize,
+    pub scratch: *mut u8,
+    pub rows: usize,
+    pub strip: *const Strip,
+}
+
+/// The machine with a tile of `N` vectors: along a row or, if `TALL`, one from each of `N` rows.
+pub struct Machine<const N: usize, const TALL: bool>;
+
+/// Repeats a statement for each vector of the tile. A loop that the compiler left rolled would put the tile in memory.
+macro_rules! each {
+    ($j:ident => $body:expr) => { each!($j, $body, 0 1 2 3 4 5 6 7) };
+    ($j:ident, $body:expr, $($index:literal)*) => {{ $(if const { $index < N } { let $j: usize = $index; $body; })* }};
+}
+
+/// The place of the tile that is being computed.
+struct Tile<S: Isa, const N: usize, const TALL: bool> {
+    simd: S,
+    bases: *const usize,
+    scratch: *mut u8,
+    row: usize,
+    column: usize,
+    /// The rows that a tall tile has. Its spare vectors have the last row's address, and are stored before it.
+    height: usize,
+    last: usize,
+    part: S::Part,
+}
+
+impl<S: Isa, const N: usize, const TALL: bool> Tile<S, N, TALL> {
+    /// The tile's first element in an operand that is not spilled.
+    #[inline(always)]
+    unsafe fn first(&self, operand: &Address) -> *mut u8 {
+        // SAFETY: the job's bases have the slot.
+        let base = unsafe { *self.bases.add(operand.loc.slot) };
+        let within = self.row as isize * operand.row + self.column as isize * operand.column;
+        std::ptr::with_exposed_provenance_mut(base.wrapping_add(operand.loc.offset).wrapping_add_signed(within))
+    }
+
+    #[inline(always)]
+    fn vector<T: Float>(&self, first: *mut u8, operand: &Address, j: usize) -> *mut T {
+        let bytes =
+            if TALL { j.min(self.height - 1) as isize * operand.row } else { (j * size_of::<Vector<S, T>>()) as isize };
+        first.wrapping_offset(bytes).cast()
+    }
+
+    #[inline(always)]
+    fn is_masked<T: Float>(&self, operand: &Address, j: usize) -> bool {
+        TALL || j == N - 1 && operand.access == Access::Exact && self.last < lanes::<S, T>()
+    }
+
+    #[inline(always)]
+    fn spilled<T: Float>(&self, offset: usize) -> *mut [Vector<S, T>; N] {
+        self.scratch.wrapping_add(offset).cast()
+    }
+
+    #[inline(always)]
+    unsafe fn load<T: Float>(&self, operand: &Address) -> [Vector<S, T>; N] {
+        let simd = self.simd;
+        // SAFETY: the tile lies in the operand, and only the lanes that its access allows are read.
+        unsafe {
+            if operand.access == Access::Spilled {
+                return *self.spilled::<T>(operand.loc.offset);
+            }
+            let first = self.first(operand);
+            let mut tile = [simd.splat(T::default()); N];
+            if operand.access == Access::Splat {
+                each!(j => tile[j] = simd.splat(*self.vector::<T>(first, operand, if TALL { j } else { 0 })));
+            } else {
+                each!(j => {
+                    let from = self.vector::<T>(first, operand, j);
+                    tile[j] = if self.is_masked::<T>(operand, j) { simd.load_part(from, self.part) } else { simd.load(from) }
+                });
+            }
+            tile
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store<T: Float>(&self, operand: &Address, tile: [Vector<S, T>; N]) {
+        // SAFETY: as in `load`.
+        unsafe {
+            if operand.access == Access::Spilled {
+                return *self.spilled::<T>(operand.loc.offset) = tile;
+            }
+            let first = self.first(operand);
+            each!(order => {
+                let j = if TALL { N - 1 - order } else { order };
+                match self.vector::<T>(first, operand, j) {
+                    to if self.is_masked::<T>(operand, j) => self.simd.store_part(to, self.part, tile[j]),
+                    to => self.simd.store(to, tile[j]),
+                }
+            });
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn call<T: Float>(&self, instruction: &Instruction) {
+        let (operand, pitch) = (&instruction.operand, size_of::<Vector<S, T>>());
+        let (rows, len) = if TALL { (self.height, self.last) } else { (1, (N - 1) * lanes::<S, T>() + self.last) };
+        // SAFETY: a call has a callee, and the tile lies in its operand.
+        unsafe {
+            let (other, row) = match operand.access {
+                Access::Spilled => (self.scratch.add(operand.loc.offset), pitch as isize),
+                _ => (self.first(operand), operand.row),
+            };
+            let call = Call { tile: self.scratch, pitch, rows, len, other, row, column: operand.column };
+            instruction.callee.unwrap_unchecked()(&call);
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn compute<T: Float>(&self, mut code: *const Instruction) {
+        // SAFETY: the code ends with `End`, its operands hold the tile, and scratch holds its spills.
+        unsafe {
+            let mut acc = self.load::<T>(&(*code).operand);
+            loop {
+                code = code.add(1);
+                let instruction = &*code;
+                macro_rules! apply {
+                    (|$a:ident| $body:expr) => { each!(j => { let $a = acc[j]; acc[j] = $body }) };
+                    (|$a:ident, $b:ident| $body:expr) => {{
+                        let operand = self.load::<T>(&instruction.operand);
+                        each!(j => { let ($a, $b) = (acc[j], operand[j]); acc[j] = $body })
+                    }};
+                }
+                match instruction.op {
+                    Op::Load => acc = self.load::<T>(&instruction.operand),
+                    Op::Store => self.store::<T>(&instruction.operand, acc),
+                    Op::Add => apply!(|a, b| a + b),
+                    Op::Sub => apply!(|a, b| a - b),
+                    Op::SubFrom => apply!(|a, b| b - a),
+                    Op::Mul => apply!(|a, b| a * b),
+                    Op::Div => apply!(|a, b| a / b),
+                    Op::DivInto => apply!(|a, b| b / a),
+                    Op::Maximum => apply!(|a, b| a.maximum(b)),
+                    Op::Minimum => apply!(|a, b| a.minimum(b)),
+                    Op::Equal | Op::NotEqual | Op::Less | Op::LessEqual | Op::Greater | Op::GreaterEqual => {
+                        let b = self.load::<T>(&instruction.operand);
+                        let (zero, one) = (b[0].of(0.0), b[0].of(1.0));
+                        match instruction.op {
+                            Op::Equal => each!(j => acc[j] = acc[j].simd_eq(b[j]).select(one, zero)),
+                            Op::NotEqual => each!(j => acc[j] = acc[j].simd_eq(b[j]).select(zero, one)),
+                            Op::Less => each!(j => acc[j] = acc[j].simd_lt(b[j]).select(one, zero)),
+                            Op::LessEqual => each!(j => acc[j] = acc[j].simd_le(b[j]).select(one, zero)),
+                            Op::Greater => each!(j => acc[j] = b[j].simd_lt(acc[j]).select(one, zero)),
+                            _ => each!(j => acc[j] = b[j].simd_le(acc[j]).select(one, zero)),
+                        }
+                    }
+                    Op::Select => {
+                        code = code.add(1);
+                        let (yes, no) = (self.load::<T>(&instruction.operand), self.load::<T>(&(*code).operand));
+                        each!(j => acc[j] = acc[j].simd_eq(acc[j].of(0.0)).select(no[j], yes[j]));
+                    }
+                    Op::Square => apply!(|a| a * a),
+                    Op::Neg => apply!(|a| -a),
+                    Op::Abs => apply!(|a| a.abs()),
+                    Op::Sqrt => apply!(|a| a.sqrt()),
+                    Op::Exp => apply!(|a| math::exp(a)),
+                    Op::Tanh => apply!(|a| math::tanh(a)),
+                    Op::Sigmoid => apply!(|a| math::sigmoid(a)),
+                    Op::Call => {
+                        *self.spilled::<T>(0) = acc;
+                        self.call::<T>(instruction);
+                        acc = *self.spilled::<T>(0);
+                    }
+                    Op::End => return,
+                }
+            }
+        }
+    }
+}
+
+impl<const N: usize, const TALL: bool> Routine for Machine<N, TALL> {
+    type Args = Job;
+
+    #[inline(always)]
+    unsafe fn run<S: Isa, T: Float>(simd: S, job: &Job) {
+        // SAFETY: the job's strip outlives it.
+        let &Strip { first, end, last, .. } = unsafe { &*job.strip };
+        let (bases, scratch, part) = (job.bases, job.scratch, simd.part::<T>(last));
+        let mut tile = Tile::<S, N, TALL> { simd, bases, scratch, row: 0, column: first, height: 1, last, part };
+        while tile.row < job.rows {
+            if TALL {
+                tile.height = N.min(job.rows - tile.row);
+            }
+            // SAFETY: the tile lies in the job's operands.
+            unsafe { tile.compute::<T>(job.code) };
+            tile.column += if TALL { 1 } else { N } * lanes::<S, T>();
+            if tile.column >= end {
+                (tile.row, tile.column) = (tile.row + tile.height, first);
+            }
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! Moves elements from one layout to another: fills, broadcasts, slices, reversals and transposes.
+
+use std::cmp::Reverse;
+use std::ptr;
+
+use smallvec::SmallVec;
+
+use super::blocks::{Blocks, Place};
+use super::{Frame, Loc, Operand, Step, Target};
+use crate::error::Result;
+use crate::tensor::{ALIGN, Layout, with_width};
+
+/// The most bytes that are moved with no look at the watch.
+const UNWATCHED: usize = 1 << 22;
+
+/// Copies between operands of one shape and element size, with any strides on both sides.
+pub fn copy(_target: Target, from: &Operand, to: &Operand) -> Box<dyn Step> {
+    let (size, len) = (to.dtype.size(), to.layout.len());
+    if len == 0 || len * size <= UNWATCHED && from.layout.is_dense() && to.layout.is_dense() {
+        return dense(from, to, len * size);
+    }
+    let [from, to] = in_writing_order(from, to);
+    let blocks = Blocks::new([&from, &to].into_iter());
+    let (source, sink, unit) = (&blocks.places[0], &blocks.places[1], size as isize);
+    let transposes = sink.column == unit && source.row == unit && source.column != 0 && source.column != unit;
+    let kernel: Kernel = with_width!(size, T => match source.column {
+        _ if transposes => transpose::<T>,
+        0 if sink.column == unit => fill::<T>,
+        column if column == unit && sink.column == unit => rows::<T>,
+        _ => scatter::<T>,
+    });
+    let blocks = if transposes && blocks.rows >= 4 { blocks.cut(64, 64) } else { blocks };
+    Box::new(Strided { blocks, kernel })
+}
+
+fn dense(from: &Operand, to: &Operand, bytes: usize) -> Box<dyn Step> {
+    let whole = from.padded && to.padded;
+    let (from, to) = (from.loc, to.loc);
+    match bytes {
+        1 => Box::new(Ends::<1> { from, to, last: 0 }),
+        4..8 => Box::new(Ends::<4> { from, to, last: bytes - 4 }),
+        8..16 => Box::new(Ends::<8> { from, to, last: bytes - 8 }),
+        16..=32 if !whole => Box::new(Ends::<16> { from, to, last: bytes - 16 }),
+        _ => Box::new(Run { from, to, bytes: if whole { bytes.next_multiple_of(ALIGN) } else { bytes } }),
+    }
+}
+
+/// Orders the axes so that writes are consecutive, and the axis before the last has consecutive reads if one does.
+fn in_writing_order(from: &Operand, to: &Operand) -> [Operand; 2] {
+    let mut order: SmallVec<[usize; 4]> = (0..to.layout.shape.len()).filter(|&a| to.layout.shape[a] != 1).collect();
+    order.sort_by_key(|&axis| Reverse(to.layout.strides[axis].unsigned_abs()));
+    if let Some((_, outer)) = order.split_last_mut() {
+        outer.sort_by_key(|&axis| from.layout.strides[axis] == 1);
+    }
+    [from, to].map(|&Operand { loc, dtype, ref layout, .. }| {
+        let layout: Layout = order.iter().map(|&axis| (layout.shape[axis], layout.strides[axis])).collect();
+        Operand { loc, dtype, layout, padded: false }
+    })
+}
+
+/// From `N` to twice `N` bytes, moved as the first `N` and the last `N`.
+struct Ends<const N: usize> {
+    from: Loc,
+    to: Loc,
+    last: usize,
+}
+
+impl<const N: usize> Step for Ends<N> {
+    unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
+        // SAFETY: both operands hold `last + N` bytes.
+        unsafe {
+            let (from, to) = (frame.at::<[u8; N]>(self.from), frame.at::<[u8; N]>(self.to));
+            let (head, tail) = (*from, *from.byte_add(self.last));
+            *to.byte_add(self.last) = tail;
+            *to = head;
+        }
+        Ok(())
+    }
+}
+
+/// Consecutive bytes.
+struct Run {
+    from: Loc,
+    to: Loc,
+    bytes: usize,
+}
+
+impl Step for Run {
+    unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
+        // SAFETY: both operands own that many bytes.
+        unsafe { ptr::copy(frame.at::<u8>(self.from), frame.at(self.to), self.bytes) };
+        Ok(())
+    }
+}
+
+/// One operand's part of a block.
+#[derive(Clone, Copy)]
+struct Side<'a>(*mut u8, &'a Place);
+
+impl Side<'_> {
+    #[inline(always)]
+    fn at<T>(self, row: usize, column: usize) -> *mut T {
+        self.0.wrapping_offset(row as isize * self.1.row + column as isize * self.1.column).cast()
+    }
+}
+
+/// Copies a block of so many rows and columns, which both sides hold. Complex numbers are less aligned than the
+/// type that stands for them, so no access assumes alignment.
+type Kernel = unsafe fn(Side, Side, usize, usize);
+
+struct Strided {
+    blocks: Blocks,
+    kernel: Kernel,
+}
+
+impl Step for Strided {
+    unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
+        let (from, to) = (&self.blocks.places[0], &self.blocks.places[1]);
+        // SAFETY: the operands are valid, each block lies within them, and the kernel suits their strides.
+        unsafe {
+            self.blocks.each(frame, |at, rows, columns| {
+                (self.kernel)(Side(at[0], from), Side(at[1], to), rows, columns);
+                Ok(())
+            })
+        }
+    }
+}
+
+/// Columns are consecutive on both sides.
+unsafe fn rows<T>(from: Side, to: Side, rows: usize, columns: usize) {
+    if columns <= 4 {
+        // SAFETY: the block is the same.
+        return unsafe { scatter::<T>(from, to, rows, columns) };
+    }
+    for row in 0..rows {
+        // SAFETY: the row lies in the block.
+        unsafe { ptr::copy(from.at::<u8>(row, 0), to.at(row, 0), columns * size_of::<T>()) };
+    }
+}
+
+/// Each row repeats one element into consecutive columns.
+unsafe fn fill<T: Copy>(from: Side, to: Side, rows: usize, columns: usize) {
+    for row in 0..rows {
+        // SAFETY: the row lies in the block.
+        unsafe {
+            let (value, to) = (from.at::<T>(row, 0).read_unaligned(), to.at::<T>(row, 0));
+            (0..columns).for_each(|column| to.add(column).write_unaligned(value));
+        }
+    }
+}
+
+/// Any strides. The longer side of the block is the inner loop.
+unsafe fn scatter<T>(from: Side, to: Side, rows: usize, columns: usize) {
+    let mut axes = [(rows, from.1.row, to.1.row), (columns, from.1.column, to.1.column)];
+    if columns <= 4 && rows > columns {
+        axes.reverse();
+    }
+    let [outer, inner] = axes;
+    for i in 0..outer.0 as isize {
+        for j in 0..inner.0 as isize {
+            // SAFETY: the element lies in the block.
+            unsafe {
+                let value = from.0.offset(i * outer.1 + j * inner.1).cast::<T>().read_unaligned();
+                to.0.offset(i * outer.2 + j * inner.2).cast::<T>().write_unaligned(value);
+            }
+        }
+    }
+}
+
+/// Rows are consecutive in the source and columns in the destination.
+unsafe fn transpose<T: Copy>(from: Side, to: Side, rows: usize, columns: usize) {
+    let (tall, wide) = (rows & !3, columns & !3);
+    // SAFETY: the squares and the two margins lie in the block.
+    unsafe {
+        for row in (0..tall).step_by(4) {
+            for column in (0..wide).step_by(4) {
+                let read = |offset| from.at::<[T; 4]>(row, column + offset).read_unaligned();
+                let (a, b, c, d) = (read(0), read(1), read(2), read(3));
+                for i in 0..4 {
+                    to.at::<[T; 4]>(row + i, column).write_unaligned([a[i], b[i], c[i], d[i]]);
+                }
+            }
+        }
+        for (row, column, rows, columns) in [(0, wide, tall, columns - wide), (tall, 0, rows - tall, columns)] {
+            scatter::<T>(Side(from.at(row, column), from.1), Side(to.at(row, column), to.1), rows, columns);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::DType;
+    use crate::kernels::sample::{Sample, run};
+
+    #[test]
+    fn any_layout_copies_to_any_other() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..1500 {
+            let dtype = rng.choice([DType::U8, DType::I16, DType::F32, DType::C64, DType::C128]).unwrap();
+            let rank = rng.usize(..5);
+            let shape: Vec<usize> = (0..rank).map(|_| rng.usize(1..[1, 40, 100, 14, 6][rank])).collect();
+            let mut source = rng.fork();
+            let from = Sample::strided(&mut rng, dtype, &shape, || source.u8(1..).into());
+            let to = Sample::strided(&mut rng, dtype, &shape, || 0.0);
+            if !to.operand.layout.strides.contains(&0) {
+                run(&*copy(Target::default(), &from.operand, &to.operand)).unwrap();
+                assert_eq!(to.values(), from.values(), "{:?} to {:?}", from.operand, to.operand);
+            }
+        }
+    }
+}

@@ -1,0 +1,298 @@
+//! Transcendental functions of vectors, accurate to a few units in the last place over the whole range.
+//!
+//! The coefficients are Taylor's or Padé's, except where a comment calls them fitted.
+
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_2_SQRT_PI, LN_2, LOG2_E};
+
+use fearless_simd::prelude::*;
+
+use super::simd::Float;
+use crate::tensor::Element;
+
+/// A vector of `f32` or `f64`.
+pub trait Real<S: Simd>: SimdFloat<S, Element: Float> {
+    const SINGLE: bool = size_of::<Self::Element>() == 4;
+    const FRACTION_BITS: u32 = if Self::SINGLE { 23 } else { 52 };
+    const BIAS: f64 = if Self::SINGLE { 127.0 } else { 1023.0 };
+    /// The number whose last place is worth one.
+    const WHOLE: f64 = (1u64 << Self::FRACTION_BITS) as f64;
+    /// Adding it rounds to an integer, and leaves that integer plus the exponent's bias in the low bits.
+    const ROUNDER: f64 = 1.5 * Self::WHOLE + Self::BIAS;
+
+    /// A constant in every lane.
+    #[inline(always)]
+    fn of(self, value: f64) -> Self {
+        Self::splat(self.token(), Element::from_f64(value))
+    }
+
+    /// The constant for this precision.
+    #[inline(always)]
+    fn either(self, single: f64, double: f64) -> Self {
+        self.of(if Self::SINGLE { single } else { double })
+    }
+
+    /// The greater of the two. A NaN in `self` stays, and one in `limit` is passed over.
+    #[inline(always)]
+    fn raised_to(self, limit: Self) -> Self {
+        if GIVES_SECOND { limit.max(self) } else { self.simd_lt(limit).select(limit, self) }
+    }
+
+    /// The lesser of the two. A NaN in `self` stays, and one in `limit` is passed over.
+    #[inline(always)]
+    fn lowered_to(self, limit: Self) -> Self {
+        if GIVES_SECOND { limit.min(self) } else { self.simd_gt(limit).select(limit, self) }
+    }
+
+    /// The greater of the two, or a NaN if either is one.
+    #[inline(always)]
+    fn maximum(self, other: Self) -> Self {
+        other.is_nan().select(other, self.raised_to(other))
+    }
+
+    /// The lesser of the two, or a NaN if either is one.
+    #[inline(always)]
+    fn minimum(self, other: Self) -> Self {
+        other.is_nan().select(other, self.lowered_to(other))
+    }
+
+    /// The polynomial with these coefficients, lowest first, as two chains that run side by side.
+    #[inline(always)]
+    fn polynomial(self, coefficients: &[f64]) -> Self {
+        let square = self * self;
+        let mut low = (coefficients.len() - 1) & !1;
+        let mut sum = self.of(coefficients[coefficients.len() - 1]);
+        if coefficients.len().is_multiple_of(2) {
+            sum = sum.mul_add(self, self.of(coefficients[low]));
+        }
+        while low > 0 {
+            low -= 2;
+            sum = sum.mul_add(square, self.mul_add(self.of(coefficients[low + 1]), self.of(coefficients[low])));
+        }
+        sum
+    }
+
+    /// A series cut to the length that this precision needs.
+    #[inline(always)]
+    fn series(self, coefficients: &[f64], single: usize, double: usize) -> Self {
+        self.polynomial(&coefficients[..if Self::SINGLE { single } else { double }])
+    }
+
+    /// Two to the integer that adding [`Real::ROUNDER`] left in `self`.
+    #[inline(always)]
+    fn power_of_two(self) -> Self {
+        Self::from_bits(self.to_bits() << Self::FRACTION_BITS)
+    }
+
+    /// Splits `self` as n ln 2 + r, and gives n plus [`Real::ROUNDER`], and r.
+    #[inline(always)]
+    fn split_ln2(self) -> (Self, Self) {
+        let rounded = self.mul_add(self.of(LOG2_E), self.of(Self::ROUNDER));
+        let n = rounded - self.of(Self::ROUNDER);
+        (rounded, n.mul_add(self.of(-LN_2_LOW), n.mul_add(self.of(-LN_2_HIGH), self)))
+    }
+}
+
+impl<S: Simd, V: SimdFloat<S, Element: Float>> Real<S> for V {}
+
+/// Whether the processor's `min` and `max` give their second argument when either is a NaN.
+const GIVES_SECOND: bool = cfg!(target_arch = "x86_64");
+
+/// Short enough that its product with any exponent is exact.
+const LN_2_HIGH: f64 = 0.693145751953125;
+const LN_2_LOW: f64 = LN_2 - LN_2_HIGH + 2.3190468138462996e-17;
+
+/// The terms `sign^k / (first + k step)!`.
+const fn over_factorials(first: usize, step: usize, sign: f64) -> [f64; 18] {
+    let (mut terms, mut term, mut n, mut k) = ([0.0; 18], 1.0, 1, 0);
+    while k < terms.len() {
+        while n <= first + k * step {
+            term *= n as f64;
+            n += 1;
+        }
+        terms[k] = 1.0 / term;
+        term *= sign;
+        k += 1;
+    }
+    terms
+}
+
+/// Divides each term by `first + 2 k`.
+const fn over_odd_numbers(mut terms: [f64; 18], first: usize) -> [f64; 18] {
+    let mut k = 0;
+    while k < terms.len() {
+        terms[k] /= (first + 2 * k) as f64;
+        k += 1;
+    }
+    terms
+}
+
+/// e^r - 1 for |r| up to half of ln 2.
+#[inline(always)]
+fn near_expm1<S: Simd, V: Real<S>>(r: V) -> V {
+    r.series(&const { over_factorials(2, 1, 1.0) }, 6, 12).mul_add(r * r, r)
+}
+
+/// E and o such that e^r is (E + r o) / (E - r o), for |r| up to half of ln 2.
+#[inline(always)]
+fn pade<S: Simd, V: Real<S>>(r: V) -> (V, V) {
+    let square = r * r;
+    if V::SINGLE {
+        (square.polynomial(&[1.0, 0.1]), square.polynomial(&[0.5, 1.0 / 120.0]))
+    } else {
+        let even = square.polynomial(&[1.0, 5.0 / 44.0, 1.0 / 792.0, 1.0 / 665280.0]);
+        (even, square.polynomial(&[0.5, 1.0 / 66.0, 1.0 / 15840.0]))
+    }
+}
+
+/// x P(x²) / Q(x²), within ±1. Past `limit` the fraction stays still, so that the result saturates.
+#[inline(always)]
+fn saturating_fraction<S: Simd, V: Real<S>>(x: V, limit: f64, above: &[f64], below: &[f64]) -> V {
+    let square = (x * x).lowered_to(x.of(limit * limit));
+    (x * square.polynomial(above) / square.polynomial(below)).lowered_to(x.of(1.0)).raised_to(x.of(-1.0))
+}
+
+#[inline(always)]
+pub fn exp<S: Simd, V: Real<S>>(x: V) -> V {
+    let (rounded, r) = x.raised_to(x.either(-104.0, -746.0)).lowered_to(x.either(89.0, 710.0)).split_ln2();
+    // The power comes in two halves, because the whole may be out of range when the result is not.
+    let rounder = x.of(V::ROUNDER);
+    let half = (rounded - rounder).mul_add(x.of(0.5), rounder);
+    let (first, second) = (half.power_of_two(), (rounded - (half - rounder)).power_of_two());
+    near_expm1(r).mul_add(first, first) * second
+}
+
+#[inline(always)]
+pub fn expm1<S: Simd, V: Real<S>>(x: V) -> V {
+    let (rounded, r) = x.raised_to(x.of(-40.0)).lowered_to(x.either(89.0, 710.0)).split_ln2();
+    let half_power = (rounded - x.of(1.0)).power_of_two();
+    let half = near_expm1(r).mul_add(half_power, half_power - x.of(0.5));
+    x.abs().simd_lt(x.of(1e-20)).select(x, half + half)
+}
+
+#[inline(always)]
+pub fn sigmoid<S: Simd, V: Real<S>>(x: V) -> V {
+    // At the lower limit the power is infinite, which makes the result zero.
+    let (rounded, r) = x.raised_to(x.either(-89.0, -710.0)).lowered_to(x.of(40.0)).split_ln2();
+    let power = (x.of(2.0 * V::ROUNDER) - rounded).power_of_two();
+    let (even, odd) = pade(r);
+    let above = r.mul_add(odd, even);
+    above / (-r).mul_add(odd, even).mul_add(power, above)
+}
+
+#[inline(always)]
+pub fn tanh<S: Simd, V: Real<S>>(x: V) -> V {
+    if V::SINGLE {
+        // Fitted for the least relative error up to 9, which is 2.2e-8.
+        let above = [1.0, 0.133839804, 0.0034989962, 2.06612646e-5, 1.34198249e-8];
+        let below = [1.0, 0.467173019, 0.0258902068, 0.000329103858, 7.80473057e-7];
+        return saturating_fraction(x, 9.0, &above, &below);
+    }
+    let (rounded, r) = (x + x).abs().lowered_to(x.of(42.0)).split_ln2();
+    let (less, more) = (rounded.power_of_two() - x.of(1.0), rounded.power_of_two() + x.of(1.0));
+    let (even, odd) = pade(r);
+    let size = more.mul_add(odd * r, less * even) / less.mul_add(odd * r, more * even);
+    x.abs().simd_lt(x.of(1e-20)).select(x, size.lowered_to(x.of(1.0)).copysign(x))
+}
+
+#[inline(always)]
+pub fn erf<S: Simd, V: Real<S>>(x: V) -> V {
+    if V::SINGLE {
+        // Fitted for the least relative error up to 3.9, which is 1.8e-8.
+        let above = [FRAC_2_SQRT_PI, 0.189160426, 0.0526018155, 0.0037165776, 0.000284564227, 2.07040997e-6];
+        let below = [1.0, 0.500972032, 0.113610122, 0.0148710515, 0.00115206067, 3.82844184e-5];
+        return saturating_fraction(x, 3.9, &above, &below);
+    }
+    /// Fitted to e^(x²) erfc(x) from 1 to 6, as a polynomial in (x - 3) / (x + 3).
+    const TAIL: [f64; 15] = [
+        0.17900115118138996,
+        -0.32623356004303716,
+        0.24560380171233195,
+        -0.15011593650078753,
+        0.07166583719774823,
+        -0.024392499318269343,
+        0.004269136347532956,
+        0.0007077464443333918,
+        -0.0005970623522146444,
+        4.525472634536338e-5,
+        6.406182516900861e-5,
+        -1.284888859199941e-5,
+        -8.00803300261429e-6,
+        2.0235712408845873e-6,
+        1.2801701305429182e-6,
+    ];
+    let size = x.abs().lowered_to(x.of(6.0));
+    let square = size * size;
+    let near = square.polynomial(&const { over_odd_numbers(over_factorials(0, 1, -1.0), 1) }) * x.of(FRAC_2_SQRT_PI);
+    let far = x.of(1.0) - exp(-square) * ((size - x.of(3.0)) / (size + x.of(3.0))).polynomial(&TAIL);
+    size.simd_lt(x.of(1.0)).select(near * size, far).copysign(x)
+}
+
+#[inline(always)]
+pub fn log<S: Simd, V: Real<S>>(x: V) -> V {
+    let (zero, one) = (x.of(0.0), x.of(1.0));
+    let tiny = x.simd_lt(x.either(f32::MIN_POSITIVE.into(), f64::MIN_POSITIVE));
+    let bits = tiny.select(x * x.of(V::WHOLE), x).to_bits();
+    // x is 2^n (1 + f), with 1 + f between the square roots of a half and of two.
+    let biased = (bits + (one.to_bits() - x.of(FRAC_1_SQRT_2).to_bits())) >> V::FRACTION_BITS;
+    let f = V::from_bits(bits + one.to_bits() - (biased << V::FRACTION_BITS)) - one;
+    let offset = tiny.select(x.of(V::WHOLE + V::BIAS + f64::from(V::FRACTION_BITS)), x.of(V::WHOLE + V::BIAS));
+    let n = V::from_bits(biased | x.of(V::WHOLE).to_bits()) - offset;
+    // ln(1 + f) is 2 atanh(s), and 2 s is f - s f.
+    let s = f / (f + x.of(2.0));
+    let rest = (s * s).series(&const { over_odd_numbers([2.0; 18], 3) }, 4, 10).mul_sub(s * s, f);
+    let result = n.mul_add(x.of(LN_2_HIGH), s.mul_add(rest, n.mul_add(x.of(LN_2_LOW), f)));
+    let outside = x.simd_eq(zero).select(x.of(f64::NEG_INFINITY), x.of(f64::NAN));
+    x.simd_gt(zero).select(x.simd_lt(x.of(f64::INFINITY)).select(result, x), outside)
+}
+
+#[inline(always)]
+pub fn log1p<S: Simd, V: Real<S>>(x: V) -> V {
+    let sum = x + x.of(1.0);
+    let lost = x - (sum - x.of(1.0));
+    let corrected = log(sum) + lost.abs().simd_gt(x.of(0.0)).select(lost / sum, x.of(0.0));
+    sum.simd_eq(x.of(1.0)).select(x, corrected)
+}
+
+/// The sine of x plus so many quarter turns. `far` is the same function, for lanes too large to reduce here.
+#[inline(always)]
+fn turned_sine<S: Simd, V: Real<S>>(x: V, quarters: f64, far: fn(f64) -> f64) -> V {
+    /// A quarter turn in parts whose products with the count of quarters are exact, but for the last.
+    const SINGLE: [f64; 4] = [1.57080078125, -4.453584551811218e-6, -8.706138032721356e-10, 6.223371969669989e-14];
+    const DOUBLE: [f64; 4] =
+        [1.5707963276654482, -8.705515692000731e-10, -3.503434396954818e-19, -1.1351118607522202e-28];
+    let rounder = x.of(1.5 * V::WHOLE);
+    let rounded = x.mul_add(x.of(FRAC_2_PI), rounder);
+    let mut r = x;
+    for part in if V::SINGLE { SINGLE } else { DOUBLE } {
+        r = (rounder - rounded).mul_add(x.of(part), r);
+    }
+    let square = r * r;
+    let sine = square.series(&const { over_factorials(3, 2, -1.0) }, 4, 8).mul_add(-r * square, r);
+    let cosine = square.series(&const { over_factorials(2, 2, -1.0) }, 5, 8).mul_add(-square, x.of(1.0));
+    let (quadrant, sign) = ((rounded + x.of(quarters)).to_bits(), x.of(-0.0).to_bits());
+    let top = 8 * size_of::<V::Element>() as u32 - 1;
+    let size = (quadrant << top).simd_eq(sign).select(cosine, sine);
+    let mut result = V::from_bits(size.to_bits() ^ ((quadrant << (top - 1)) & sign));
+    let limit = x.either(4096.0, 1e6);
+    if x.abs().simd_gt(limit).any_true() {
+        for lane in (0..V::LEN).filter(|&lane| x[lane].to_f64().abs() > limit[0].to_f64()) {
+            result[lane] = Element::from_f64(far(x[lane].to_f64()));
+        }
+    }
+    result
+}
+
+#[inline(always)]
+pub fn sin<S: Simd, V: Real<S>>(x: V) -> V {
+    x.simd_eq(x.of(0.0)).select(x, turned_sine(x, 0.0, f64::sin))
+}
+
+#[inline(always)]
+pub fn cos<S: Simd, V: Real<S>>(x: V) -> V {
+    turned_sine(x, 1.0, f64::cos)
+}
+
+#[inline(always)]
+pub fn sign<S: Simd, V: Real<S>>(x: V) -> V {
+    x.abs().simd_gt(x.of(0.0)).select(x.of(1.0).copysign(x), x + x.of(0.0))
+}
