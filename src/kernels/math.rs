@@ -25,6 +25,18 @@ pub trait Real<S: Simd>: SimdFloat<S, Element: Float> {
         Self::splat(self.token(), Element::from_f64(value))
     }
 
+    /// As `to_bits`, which the compiler does not inline.
+    #[inline(always)]
+    fn bits(self) -> Self::Bits {
+        self.bitcast()
+    }
+
+    /// As `from_bits`, which the compiler does not inline.
+    #[inline(always)]
+    fn of_bits(bits: Self::Bits) -> Self {
+        bits.bitcast()
+    }
+
     /// The constant for this precision.
     #[inline(always)]
     fn either(self, single: f64, double: f64) -> Self {
@@ -80,7 +92,7 @@ pub trait Real<S: Simd>: SimdFloat<S, Element: Float> {
     /// Two to the integer that adding [`Real::ROUNDER`] left in `self`.
     #[inline(always)]
     fn power_of_two(self) -> Self {
-        Self::from_bits(self.to_bits() << Self::FRACTION_BITS)
+        Self::of_bits(self.bits() << Self::FRACTION_BITS)
     }
 
     /// Splits `self` as n ln 2 + r, and gives n plus [`Real::ROUNDER`], and r.
@@ -231,12 +243,12 @@ pub fn erf<S: Simd, V: Real<S>>(x: V) -> V {
 pub fn log<S: Simd, V: Real<S>>(x: V) -> V {
     let (zero, one) = (x.of(0.0), x.of(1.0));
     let tiny = x.simd_lt(x.either(f32::MIN_POSITIVE.into(), f64::MIN_POSITIVE));
-    let bits = tiny.select(x * x.of(V::WHOLE), x).to_bits();
+    let bits = tiny.select(x * x.of(V::WHOLE), x).bits();
     // x is 2^n (1 + f), with 1 + f between the square roots of a half and of two.
-    let biased = (bits + (one.to_bits() - x.of(FRAC_1_SQRT_2).to_bits())) >> V::FRACTION_BITS;
-    let f = V::from_bits(bits + one.to_bits() - (biased << V::FRACTION_BITS)) - one;
+    let biased = (bits + (one.bits() - x.of(FRAC_1_SQRT_2).bits())) >> V::FRACTION_BITS;
+    let f = V::of_bits(bits + one.bits() - (biased << V::FRACTION_BITS)) - one;
     let offset = tiny.select(x.of(V::WHOLE + V::BIAS + f64::from(V::FRACTION_BITS)), x.of(V::WHOLE + V::BIAS));
-    let n = V::from_bits(biased | x.of(V::WHOLE).to_bits()) - offset;
+    let n = V::of_bits(biased | x.of(V::WHOLE).bits()) - offset;
     // ln(1 + f) is 2 atanh(s), and 2 s is f - s f.
     let s = f / (f + x.of(2.0));
     let rest = (s * s).series(&const { over_odd_numbers([2.0; 18], 3) }, 4, 10).mul_sub(s * s, f);
@@ -269,10 +281,10 @@ fn turned_sine<S: Simd, V: Real<S>>(x: V, quarters: f64, far: fn(f64) -> f64) ->
     let square = r * r;
     let sine = square.series(&const { over_factorials(3, 2, -1.0) }, 4, 8).mul_add(-r * square, r);
     let cosine = square.series(&const { over_factorials(2, 2, -1.0) }, 5, 8).mul_add(-square, x.of(1.0));
-    let (quadrant, sign) = ((rounded + x.of(quarters)).to_bits(), x.of(-0.0).to_bits());
+    let (quadrant, sign) = ((rounded + x.of(quarters)).bits(), x.of(-0.0).bits());
     let top = 8 * size_of::<V::Element>() as u32 - 1;
     let size = (quadrant << top).simd_eq(sign).select(cosine, sine);
-    let mut result = V::from_bits(size.to_bits() ^ ((quadrant << (top - 1)) & sign));
+    let mut result = V::of_bits(size.bits() ^ ((quadrant << (top - 1)) & sign));
     let limit = x.either(4096.0, 1e6);
     if x.abs().simd_gt(limit).any_true() {
         for lane in (0..V::LEN).filter(|&lane| x[lane].to_f64().abs() > limit[0].to_f64()) {

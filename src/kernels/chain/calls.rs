@@ -210,6 +210,7 @@ impl Routine for StoreBools {
     #[inline(always)]
     unsafe fn run<S: Isa, T: Float>(simd: S, call: &Call) {
         /// Each bit of a byte as a byte.
+        #[inline(always)]
         fn spread(bits: u64) -> u128 {
             let apart = ((bits & 0xff) * 0x0101_0101_0101_0101) & 0x8040_2010_0804_0201;
             (((apart + 0x7f7f_7f7f_7f7f_7f7f) >> 7) & 0x0101_0101_0101_0101).into()
