@@ -32,6 +32,18 @@ pub fn lanes_of(level: SimdLevel, dtype: DType) -> usize {
     level.vector_bytes() / dtype.size().max(1)
 }
 
+/// Asks for the cache line at `address`, which need not be valid, to be brought to the second-level cache.
+#[inline(always)]
+pub fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
 /// The body of a step.
 pub trait Kernel: Send + Sync + 'static {
     /// Implementations are `#[inline(always)]`.

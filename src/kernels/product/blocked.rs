@@ -18,6 +18,8 @@ const MOST_ROWS: usize = 10 * ROW_UNIT;
 const DEPTH: usize = 1024;
 /// What can be kept in the first-level cache while other data streams through it.
 const NEAR_BYTES: usize = 24 << 10;
+/// Weights of more bytes than this are prefetched, since other layers have probably pushed them out of cache.
+const FAR_BYTES: usize = 64 << 10;
 
 /// Neighbouring panels of one width.
 struct Strip {
@@ -38,11 +40,14 @@ impl Strip {
     #[inline]
     fn columns_of(&self, mut tiles: Tiles, mut visit: impl FnMut(unsafe fn(&Call), &Tiles)) {
         let (mut remaining, mut onwards) = (tiles.count, tiles.strides);
+        let mut ahead = tiles.ahead;
         onwards[B] = 0;
         for (rows, routine) in HEIGHTS.into_iter().zip(self.routines) {
             let Some(routine) = routine.filter(|_| remaining >= rows) else { continue };
             tiles.count = remaining / rows;
+            tiles.ahead = ahead.div_ceil(tiles.count).min(64);
             visit(routine, &tiles);
+            ahead = 0;
             let done = tiles.count * rows;
             advance(&mut tiles.starts, &onwards, done);
             tiles.rows = tiles.rows.wrapping_add(if tiles.rows.is_null() { 0 } else { done });
@@ -145,6 +150,7 @@ impl Blocked {
             run: product.run,
             step: product.step * size,
             tail: 0,
+            ahead: 0,
             adds: product.adds,
             clamp: product.clamp,
         };
@@ -184,6 +190,9 @@ impl Blocked {
                             fill(&Fill { from, strides, rows, columns: strip.columns, to: scratch, pitch: strip.pitch })
                         };
                         (bases.0[B], tiles.starts[B], tiles.strides[B]) = (scratch, 0, strip.pitch as isize * size);
+                    }
+                    if product.b.is_none() && product.k() * product.n * size as usize > FAR_BYTES {
+                        tiles.ahead = down as usize;
                     }
                     match skipper.and_then(|skipper| mine.next().map(|_| skipper.pair).or(strip.skip)) {
                         // SAFETY: the scan has left the masks in the scratch.

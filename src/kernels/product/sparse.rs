@@ -13,7 +13,7 @@ use super::pack::{Panels, is_finite, packed_len};
 use super::tile::{Call, Tiles, load_row, store_row, widths};
 use super::{A, B, Bases, FIRST, OUT, Product, SECOND};
 use crate::kernels::SimdLevel;
-use crate::kernels::simd::{self, Float, Isa, Routine, Vector, lanes, with_simd};
+use crate::kernels::simd::{self, Float, Isa, Routine, Vector, lanes, prefetch, with_simd};
 use crate::tensor::DType;
 
 /// The elements that one mask covers.
@@ -178,16 +178,23 @@ impl<const WIDTH: usize, const PANEL: usize> Routine for Skip<WIDTH, PANEL> {
             let (part, whole) = (simd.part::<T>(tiles.tail), tiles.tail == lanes::<S, T>());
             let in_run = tiles.run.div_ceil(WORD);
             let words = tiles.runs.len() * in_run;
+            let weights =
+                |word: usize| start(B).wrapping_add((word / in_run * tiles.run + word % in_run * WORD) * pitch);
+            let lines = (slab * WORD * tiles.ahead / 64).div_ceil(tiles.count).min(16);
             for first in (0..words).step_by(slab) {
                 let count = slab.min(words - first);
                 let mut places = [(0, start(B)); 16];
-                for (place, word) in places.iter_mut().zip(first..first + count) {
-                    let (run, within) = (word / in_run, word % in_run * WORD);
-                    *place = (
-                        (*tiles.runs)[run] + (within * size_of::<T>()) as isize,
-                        start(B).add((run * tiles.run + within) * pitch),
+                for (entry, word) in places.iter_mut().zip(first..first + count) {
+                    *entry = (
+                        (*tiles.runs)[word / in_run] + (word % in_run * WORD * size_of::<T>()) as isize,
+                        weights(word),
                     );
                 }
+                let mut next = weights(first + count).wrapping_add(if first + count == words {
+                    (WIDTH / PANEL - 1) * apart
+                } else {
+                    0
+                });
                 // The first slab adds the second addend, which may be the output; the others add the output.
                 let earlier = if first > 0 { Some(OUT) } else { tiles.adds[1].then_some(SECOND) };
                 let earlier = earlier.map(|operand| (start(operand), tiles.strides[operand]));
@@ -203,6 +210,13 @@ impl<const WIDTH: usize, const PANEL: usize> Routine for Skip<WIDTH, PANEL> {
                             start(FIRST).byte_offset(row as isize * tiles.strides[FIRST]),
                             part,
                         );
+                    }
+                    // The rows share the prefetch of the slab that follows.
+                    for _ in 0..lines {
+                        for panel in 0..WIDTH / PANEL {
+                            prefetch(next.wrapping_add(panel * apart));
+                        }
+                        next = next.wrapping_byte_add(64);
                     }
                     let a = row_of(&tiles, start(A), row);
                     for word in 0..count {

@@ -5,7 +5,7 @@ use fearless_simd::prelude::*;
 use super::epilogue::clamped;
 use super::{A, B, Bases, FIRST, OUT, SECOND};
 use crate::kernels::SimdLevel;
-use crate::kernels::simd::{Float, Isa, Routine, Vector, lanes, with_simd};
+use crate::kernels::simd::{Float, Isa, Routine, Vector, lanes, prefetch, with_simd};
 use crate::tensor::DType;
 
 /// The counts of rows that tiles come in, tallest first.
@@ -29,6 +29,8 @@ pub struct Tiles {
     pub step: isize,
     /// The columns in the last vector.
     pub tail: usize,
+    /// How far each element of the inner axis advances the prefetch of the panel that follows `b`.
+    pub ahead: usize,
     /// Which addends there are.
     pub adds: [bool; 2],
     pub clamp: Option<(f64, f64)>,
@@ -52,6 +54,10 @@ impl<const ROWS: usize, const WIDTH: usize> Routine for Tile<ROWS, WIDTH> {
         unsafe {
             let tiles = &**tiles;
             let (part, strides) = (simd.part::<T>(tiles.tail), &tiles.strides);
+            let panel = (tiles.runs.len() * tiles.run) as isize * strides[B];
+            let mut next = bases.at::<u8>(B, tiles.starts[B] + if tiles.ahead > 0 { panel } else { 0 });
+            let (low, high) = tiles.clamp.unwrap_or_default();
+            let (low, high) = (T::from_f64(low), T::from_f64(high));
             for top in (0..tiles.count).map(|tile| tile * ROWS) {
                 let start = |operand: usize| bases.at::<T>(operand, tiles.starts[operand]);
                 let row = |operand: usize| start(operand).wrapping_byte_offset(top as isize * strides[operand]);
@@ -80,6 +86,10 @@ impl<const ROWS: usize, const WIDTH: usize> Routine for Tile<ROWS, WIDTH> {
                                 sums[r][v] = factor.mul_add(weights[v], sums[r][v]);
                             }
                         }
+                        if WIDTH >= 4 && ROWS >= 4 {
+                            prefetch(next);
+                            next = next.wrapping_add(tiles.ahead);
+                        }
                         (along, b) = (along + tiles.step, b.wrapping_byte_offset(strides[B]));
                     }
                 }
@@ -93,11 +103,10 @@ impl<const ROWS: usize, const WIDTH: usize> Routine for Tile<ROWS, WIDTH> {
                         from = from.wrapping_byte_offset(strides[SECOND]);
                     }
                 }
-                if let Some((low, high)) = tiles.clamp {
-                    let (low, high) = (simd.splat(T::from_f64(low)), simd.splat(T::from_f64(high)));
+                if tiles.clamp.is_some() {
                     for r in 0..ROWS {
                         for v in 0..WIDTH {
-                            sums[r][v] = clamped::<S, T>(sums[r][v], low, high);
+                            sums[r][v] = clamped::<S, T>(sums[r][v], simd.splat(low), simd.splat(high));
                         }
                     }
                 }
