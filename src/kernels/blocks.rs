@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Frame, Loc, MOST_OPERANDS, Operand};
+use super::{Frame, Loc, Operand, Split, Target};
 use crate::error::Result;
 use crate::tensor::{Layout, Strides};
 
@@ -18,6 +18,16 @@ pub struct Place {
     outer: Strides,
 }
 
+/// One piece of the work.
+pub struct Block<const N: usize> {
+    /// Its first element in each operand.
+    pub at: [*mut u8; N],
+    pub rows: usize,
+    pub columns: usize,
+    /// Scratch that no other thread uses.
+    pub scratch: *mut u8,
+}
+
 /// A stack of matrices that covers every element of some operands once, in no promised order.
 #[derive(Clone, Debug)]
 pub struct Blocks {
@@ -27,11 +37,12 @@ pub struct Blocks {
     outer: SmallVec<[usize; 4]>,
     /// The most rows and columns of a block.
     most: [usize; 2],
-    count: usize,
+    /// A task is a block.
+    split: Split,
 }
 
 impl Blocks {
-    /// The columns run along the last axis. There are at most [`MOST_OPERANDS`] operands, and they are not empty.
+    /// The columns run along the last axis. The operands are not empty.
     pub fn new<'a>(operands: impl Iterator<Item = &'a Operand> + Clone) -> Self {
         const FEW_ROWS: usize = 8;
         let mut layouts: SmallVec<[Layout; 4]> = operands.clone().map(|operand| operand.layout.clone()).collect();
@@ -47,46 +58,51 @@ impl Blocks {
             Place { loc: operand.loc, column, row: axis.map_or(0, |axis| outer.remove(axis)), outer }
         };
         let places = operands.zip(layouts).map(place).collect();
-        Self { places, rows, columns, outer, most: [0; 2], count: 0 }.cut((BLOCK / columns).max(1), BLOCK)
+        Self { places, rows, columns, outer, most: [0; 2], split: Split::new(0, 1, 0) }.cut((BLOCK / columns).max(1), BLOCK)
     }
 
     /// The same elements in blocks of at most `rows` by `columns`.
     pub fn cut(self, rows: usize, columns: usize) -> Self {
         let count = self.outer.iter().product::<usize>() * self.rows.div_ceil(rows) * self.columns.div_ceil(columns);
-        Self { most: [rows, columns], count, ..self }
+        Self { most: [rows, columns], split: Split::new(count, 1, 0), ..self }
+    }
+
+    /// Spreads the blocks over as many threads as work of so many cycles deserves, each with `scratch` bytes.
+    pub fn shared(self, target: Target, cycles: usize, scratch: usize) -> Self {
+        Self { split: Split::new(self.split.tasks, Split::threads_for(target, cycles), scratch), ..self }
     }
 
     /// Whether one block holds everything.
     pub fn is_single(&self) -> bool {
-        self.count == 1
+        self.split.tasks == 1
     }
 
-    /// Calls `work` with each block's address in every operand, its rows and its columns.
+    /// The bytes of scratch that all the threads need.
+    pub fn scratch(&self) -> usize {
+        self.split.scratch()
+    }
+
+    /// Calls `work` on each block of at most `N` operands.
     ///
     /// # Safety
     /// The frame has the operands' slots.
-    #[inline]
-    pub unsafe fn each(
-        &self,
-        frame: &Frame,
-        mut work: impl FnMut(&[*mut u8], usize, usize) -> Result<()>,
-    ) -> Result<()> {
-        let mut addresses = [std::ptr::null_mut(); MOST_OPERANDS];
-        let addresses = &mut addresses[..self.places.len()];
-        for index in 0..self.count {
-            for (address, place) in addresses.iter_mut().zip(&self.places) {
-                // SAFETY: the caller vouches for the slot.
-                *address = unsafe { frame.at(place.loc) };
-            }
-            let [rows, columns] = if self.is_single() {
-                [self.rows, self.columns]
-            } else {
-                frame.watch.check()?;
-                self.seek(index, addresses)
-            };
-            work(addresses, rows, columns)?;
+    #[inline(always)]
+    pub unsafe fn each<const N: usize>(&self, frame: &Frame, work: impl Fn(Block<N>) + Sync) -> Result<()> {
+        let mut starts = [0; N];
+        for (start, place) in starts.iter_mut().zip(&self.places) {
+            // SAFETY: the caller vouches for the slot.
+            *start = unsafe { frame.at::<u8>(place.loc) }.expose_provenance();
         }
-        Ok(())
+        let (starts, scratch) = (|| starts.map(std::ptr::with_exposed_provenance_mut), frame.scratch.as_ptr());
+        if self.is_single() {
+            work(Block { at: starts(), rows: self.rows, columns: self.columns, scratch });
+            return Ok(());
+        }
+        self.split.run(frame, scratch, |index, scratch| {
+            let mut at = starts();
+            let [rows, columns] = self.seek(index, &mut at);
+            work(Block { at, rows, columns, scratch });
+        })
     }
 
     /// Moves `addresses` from the first block to that of `index`, and gives its size.

@@ -5,7 +5,7 @@ use std::ptr;
 
 use smallvec::SmallVec;
 
-use super::blocks::{Blocks, Place};
+use super::blocks::{Block, Blocks, Place};
 use super::{Frame, Loc, Operand, Step, Target};
 use crate::error::Result;
 use crate::tensor::{ALIGN, Layout, with_width};
@@ -14,7 +14,7 @@ use crate::tensor::{ALIGN, Layout, with_width};
 const UNWATCHED: usize = 1 << 22;
 
 /// Copies between operands of one shape and element size, with any strides on both sides.
-pub fn copy(_target: Target, from: &Operand, to: &Operand) -> Box<dyn Step> {
+pub fn copy(target: Target, from: &Operand, to: &Operand) -> Box<dyn Step> {
     let (size, len) = (to.dtype.size(), to.layout.len());
     if len == 0 || len * size <= UNWATCHED && from.layout.is_dense() && to.layout.is_dense() {
         return dense(from, to, len * size);
@@ -30,7 +30,7 @@ pub fn copy(_target: Target, from: &Operand, to: &Operand) -> Box<dyn Step> {
         _ => scatter::<T>,
     });
     let blocks = if transposes && blocks.rows >= 4 { blocks.cut(64, 64) } else { blocks };
-    Box::new(Strided { blocks, kernel })
+    Box::new(Strided { blocks: blocks.shared(target, if transposes { len } else { len * size / 16 }, 0), kernel })
 }
 
 fn dense(from: &Operand, to: &Operand, bytes: usize) -> Box<dyn Step> {
@@ -118,9 +118,8 @@ impl Step for Strided {
         let (from, to) = (&self.blocks.places[0], &self.blocks.places[1]);
         // SAFETY: the operands are valid, each block lies within them, and the kernel suits their strides.
         unsafe {
-            self.blocks.each(frame, |at, rows, columns| {
-                (self.kernel)(Side(at[0], from), Side(at[1], to), rows, columns);
-                Ok(())
+            self.blocks.each(frame, |Block { at: [source, sink], rows, columns, .. }| {
+                (self.kernel)(Side(source, from), Side(sink, to), rows, columns);
             })
         }
     }

@@ -49,7 +49,7 @@ pub fn map(target: Target, expr: &Expr, inputs: &[Operand], outputs: &[Operand])
             None => bail!(Unsupported, "{:?} from {argument} to {} is not supported", term.func, term.dtype),
         }
     }
-    chain::step(target.level, if dtype == DType::Bool { DType::F32 } else { dtype }, expr, inputs, outputs)
+    chain::step(target, if dtype == DType::Bool { DType::F32 } else { dtype }, expr, inputs, outputs)
 }
 
 /// The step of a lone term, unless a chain does it better.

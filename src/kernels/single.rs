@@ -1,10 +1,11 @@
 //! One term as a plain loop over a scalar function: integers, bools, casts, and floats of one element.
 
 use std::marker::PhantomData;
+use std::sync::OnceLock;
 
 use half::slice::HalfFloatSliceExt;
 
-use super::blocks::Blocks;
+use super::blocks::{Block, Blocks};
 use super::simd::Float;
 use super::{Frame, Func, Loc, Operand, Step};
 use crate::error::{Error, Result, error};
@@ -331,14 +332,17 @@ impl Step for Looped {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
         let places = &self.blocks.places[..4];
         let strides = std::array::from_fn(|index| places[index].column);
-        let block = |first: &[*mut u8], rows: usize, len: usize| {
+        let fault = OnceLock::new();
+        let work = |Block { at, rows, columns: len, .. }: Block<4>| {
             for row in 0..rows as isize {
-                let at = std::array::from_fn(|index| first[index].wrapping_offset(row * places[index].row));
-                (self.kernel)(&Row { at, strides, len })?;
+                let at = std::array::from_fn(|index| at[index].wrapping_offset(row * places[index].row));
+                if let Err(found) = (self.kernel)(&Row { at, strides, len }) {
+                    fault.get_or_init(|| found);
+                }
             }
-            Ok(())
         };
         // SAFETY: the operands are valid in the frame.
-        unsafe { self.blocks.each(frame, block) }
+        unsafe { self.blocks.each(frame, work) }?;
+        fault.into_inner().map_or(Ok(()), |fault| Err(fault.into()))
     }
 }

@@ -55,6 +55,7 @@ impl Buffer {
         self.len
     }
 
+    #[inline]
     pub fn as_ptr(&self) -> *mut u8 {
         self.start.as_ptr()
     }

@@ -2,12 +2,16 @@
 //!
 //! A bool is the float 0 or 1 while it is in the machine.
 
+use std::hint::select_unpredictable;
+
 use fearless_simd::prelude::*;
 
 use super::calls::{Call, Callee};
-use crate::kernels::Loc;
+use super::assemble::Code;
+use crate::error::Result;
+use crate::kernels::{Frame, Loc};
 use crate::kernels::math::{self, Real};
-use crate::kernels::simd::{Float, Isa, Routine, Vector, lanes};
+use crate::kernels::simd::{Float, Isa, Kernel, Routine, Vector, lanes};
 
 /// The bytes that the largest tile takes in scratch. The first such tile is where calls find the accumulator.
 pub const TILE_BYTES: usize = 512;
@@ -46,17 +50,17 @@ pub enum Op {
     End,
 }
 
-/// How an operand's vectors are reached.
+/// How an operand's vectors are reached, from the least demanding way to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
+    /// A tile in scratch, at the offset of the instruction's address.
+    Spilled,
     /// Consecutive elements whose last vector may be touched whole.
     Padded,
     /// Consecutive elements, and not a byte more.
     Exact,
     /// One element a row.
     Splat,
-    /// A tile in scratch, at the offset of the instruction's address.
-    Spilled,
 }
 
 /// Where an operand is. Distances are in bytes.
@@ -116,16 +120,27 @@ struct Tile<S: Isa, const N: usize, const TALL: bool> {
     height: usize,
     last: usize,
     part: S::Part,
+    /// The last kind of access that needs no mask.
+    whole: Access,
 }
 
 impl<S: Isa, const N: usize, const TALL: bool> Tile<S, N, TALL> {
-    /// The tile's first element in an operand that is not spilled.
+    #[inline(always)]
+    fn new<T: Float>(simd: S, bases: *const usize, scratch: *mut u8, last: usize) -> Self {
+        let along = if last < lanes::<S, T>() { Access::Padded } else { Access::Exact };
+        let (part, whole) = (simd.part::<T>(last), if TALL { Access::Spilled } else { along });
+        Self { simd, bases, scratch, row: 0, column: 0, height: 1, last, part, whole }
+    }
+
+    /// The tile's first element in an operand.
     #[inline(always)]
     unsafe fn first(&self, operand: &Address) -> *mut u8 {
         // SAFETY: the job's bases have the slot.
         let base = unsafe { *self.bases.add(operand.loc.slot) };
         let within = self.row as isize * operand.row + self.column as isize * operand.column;
-        std::ptr::with_exposed_provenance_mut(base.wrapping_add(operand.loc.offset).wrapping_add_signed(within))
+        let is_spilled = operand.access == Access::Spilled;
+        let base = select_unpredictable(is_spilled, self.scratch.expose_provenance(), base.wrapping_add_signed(within));
+        std::ptr::with_exposed_provenance_mut(base.wrapping_add(operand.loc.offset))
     }
 
     #[inline(always)]
@@ -135,50 +150,45 @@ impl<S: Isa, const N: usize, const TALL: bool> Tile<S, N, TALL> {
         first.wrapping_offset(bytes).cast()
     }
 
+    /// Whether the operand's part of the tile is whole vectors that follow each other.
     #[inline(always)]
-    fn is_masked<T: Float>(&self, operand: &Address, j: usize) -> bool {
-        TALL || j == N - 1 && operand.access == Access::Exact && self.last < lanes::<S, T>()
-    }
-
-    #[inline(always)]
-    fn spilled<T: Float>(&self, offset: usize) -> *mut [Vector<S, T>; N] {
-        self.scratch.wrapping_add(offset).cast()
+    fn is_whole(&self, operand: &Address) -> bool {
+        operand.access as u8 <= self.whole as u8
     }
 
     #[inline(always)]
     unsafe fn load<T: Float>(&self, operand: &Address) -> [Vector<S, T>; N] {
         let simd = self.simd;
+        let mut tile = [simd.splat(T::default()); N];
         // SAFETY: the tile lies in the operand, and only the lanes that its access allows are read.
         unsafe {
-            if operand.access == Access::Spilled {
-                return *self.spilled::<T>(operand.loc.offset);
-            }
             let first = self.first(operand);
-            let mut tile = [simd.splat(T::default()); N];
-            if operand.access == Access::Splat {
+            if self.is_whole(operand) {
+                each!(j => tile[j] = simd.load(first.cast::<T>().add(j * lanes::<S, T>())));
+            } else if operand.access == Access::Splat {
                 each!(j => tile[j] = simd.splat(*self.vector::<T>(first, operand, if TALL { j } else { 0 })));
             } else {
                 each!(j => {
                     let from = self.vector::<T>(first, operand, j);
-                    tile[j] = if self.is_masked::<T>(operand, j) { simd.load_part(from, self.part) } else { simd.load(from) }
+                    tile[j] = if TALL || j == N - 1 { simd.load_part(from, self.part) } else { simd.load(from) }
                 });
             }
-            tile
         }
+        tile
     }
 
     #[inline(always)]
     unsafe fn store<T: Float>(&self, operand: &Address, tile: [Vector<S, T>; N]) {
         // SAFETY: as in `load`.
         unsafe {
-            if operand.access == Access::Spilled {
-                return *self.spilled::<T>(operand.loc.offset) = tile;
-            }
             let first = self.first(operand);
+            if self.is_whole(operand) {
+                return each!(j => self.simd.store(first.cast::<T>().add(j * lanes::<S, T>()), tile[j]));
+            }
             each!(order => {
                 let j = if TALL { N - 1 - order } else { order };
                 match self.vector::<T>(first, operand, j) {
-                    to if self.is_masked::<T>(operand, j) => self.simd.store_part(to, self.part, tile[j]),
+                    to if TALL || j == N - 1 => self.simd.store_part(to, self.part, tile[j]),
                     to => self.simd.store(to, tile[j]),
                 }
             });
@@ -191,10 +201,7 @@ impl<S: Isa, const N: usize, const TALL: bool> Tile<S, N, TALL> {
         let (rows, len) = if TALL { (self.height, self.last) } else { (1, (N - 1) * lanes::<S, T>() + self.last) };
         // SAFETY: a call has a callee, and the tile lies in its operand.
         unsafe {
-            let (other, row) = match operand.access {
-                Access::Spilled => (self.scratch.add(operand.loc.offset), pitch as isize),
-                _ => (self.first(operand), operand.row),
-            };
+            let (other, row) = (self.first(operand), if operand.access == Access::Spilled { pitch as isize } else { operand.row });
             let call = Call { tile: self.scratch, pitch, rows, len, other, row, column: operand.column };
             instruction.callee.unwrap_unchecked()(&call);
         }
@@ -251,9 +258,9 @@ impl<S: Isa, const N: usize, const TALL: bool> Tile<S, N, TALL> {
                     Op::Tanh => apply!(|a| math::tanh(a)),
                     Op::Sigmoid => apply!(|a| math::sigmoid(a)),
                     Op::Call => {
-                        *self.spilled::<T>(0) = acc;
+                        *self.scratch.cast::<[Vector<S, T>; N]>() = acc;
                         self.call::<T>(instruction);
-                        acc = *self.spilled::<T>(0);
+                        acc = *self.scratch.cast::<[Vector<S, T>; N]>();
                     }
                     Op::End => return,
                 }
@@ -269,8 +276,7 @@ impl<const N: usize, const TALL: bool> Routine for Machine<N, TALL> {
     unsafe fn run<S: Isa, T: Float>(simd: S, job: &Job) {
         // SAFETY: the job's strip outlives it.
         let &Strip { first, end, last, .. } = unsafe { &*job.strip };
-        let (bases, scratch, part) = (job.bases, job.scratch, simd.part::<T>(last));
-        let mut tile = Tile::<S, N, TALL> { simd, bases, scratch, row: 0, column: first, height: 1, last, part };
+        let mut tile = Tile::<S, N, TALL> { column: first, ..Tile::new::<T>(simd, job.bases, job.scratch, last) };
         while tile.row < job.rows {
             if TALL {
                 tile.height = N.min(job.rows - tile.row);
@@ -282,5 +288,26 @@ impl<const N: usize, const TALL: bool> Routine for Machine<N, TALL> {
                 (tile.row, tile.column) = (tile.row + tile.height, first);
             }
         }
+    }
+}
+
+/// A chain whose operands are one tile of `N` vectors, which needs no loop and no strides.
+pub struct Once<const N: usize> {
+    pub code: Code,
+    /// The lanes in use in the last vector.
+    pub last: usize,
+}
+
+impl<const N: usize> Kernel for Once<N> {
+    #[inline(always)]
+    unsafe fn run<S: Isa, T: Float>(&self, simd: S, frame: &mut Frame) -> Result<()> {
+        let tile = Tile::<S, N, false>::new::<T>(simd, frame.slots.as_ptr(), frame.scratch.as_ptr(), self.last);
+        // SAFETY: the tile is the operands, which are valid in the frame.
+        unsafe { tile.compute::<T>(self.code.instructions.as_ptr()) };
+        Ok(())
+    }
+
+    fn scratch(&self) -> usize {
+        self.code.scratch
     }
 }

@@ -8,10 +8,10 @@ mod machine;
 use smallvec::SmallVec;
 
 use self::assemble::{Code, Form, assemble};
-use self::machine::{Access, Address, Job, Machine, Strip};
-use super::blocks::{BLOCK, Blocks};
+use self::machine::{Access, Address, Job, Machine, Once, Strip};
+use super::blocks::{BLOCK, Block, Blocks};
 use super::simd::{Isa, lanes_of, routine};
-use super::{Expr, Frame, Func, Loc, MOST_OPERANDS, Operand, SimdLevel, Step};
+use super::{Expr, Frame, Func, Loc, MOST_OPERANDS, Operand, SimdLevel, Step, Target};
 use crate::error::Result;
 use crate::tensor::DType;
 
@@ -23,13 +23,13 @@ pub fn has(func: Func, dtype: DType) -> bool {
 
 /// The step of an expression whose floats are all of `dtype`.
 pub fn step(
-    level: SimdLevel,
+    target: Target,
     dtype: DType,
     expr: &Expr,
     inputs: &[Operand],
     outputs: &[Operand],
 ) -> Result<Box<dyn Step>> {
-    let operands = inputs.iter().chain(outputs);
+    let (level, operands) = (target.level, inputs.iter().chain(outputs));
     let blocks = Blocks::new(operands.clone());
     let address = |(index, operand): (usize, &Operand)| {
         let place = &blocks.places[index];
@@ -42,17 +42,53 @@ pub fn step(
         let loc = if blocks.is_single() { place.loc } else { Loc { slot: index + 1, offset: 0 } };
         Address { access, loc, row: place.row, column: place.column }
     };
-    let addresses: SmallVec<[Address; 8]> = operands.enumerate().map(address).collect();
+    let mut addresses: SmallVec<[Address; 8]> = operands.enumerate().map(address).collect();
     let code = assemble(level, dtype, expr, inputs, &addresses)?;
     let strips = |columns| strips(level, dtype, blocks.rows, columns);
-    Ok(if blocks.is_single() {
-        match strips(blocks.columns)[..] {
-            [strip] => Box::new(Small { code, rows: blocks.rows, strips: [strip] }),
-            ref strips => Box::new(Small { code, rows: blocks.rows, strips: strips.to_vec() }),
-        }
+    if !blocks.is_single() {
+        let (full, rest) = (strips(BLOCK), strips(blocks.columns % BLOCK));
+        let blocks = blocks.shared(target, outputs[0].layout.len() * code.instructions.len() / 8, code.scratch);
+        return Ok(Box::new(Large { code, blocks, full, rest }));
+    }
+    let lanes = lanes_of(level, dtype);
+    let (vectors, last) = (blocks.columns.div_ceil(lanes), (blocks.columns - 1) % lanes + 1);
+    let tile = |vectors| once(level, dtype, vectors).filter(|_| blocks.rows == 1);
+    Ok(if let Some(make) = tile(vectors) {
+        make(code, last)
+    } else if let (Some(head), Some(tail)) = (tile(vectors / 2), tile(vectors.div_ceil(2))) {
+        addresses.iter_mut().for_each(|a| a.loc = a.loc.plus((vectors / 2 * lanes) as isize * a.column));
+        Box::new(Halves([head(code, lanes), tail(assemble(level, dtype, expr, inputs, &addresses)?, last)]))
     } else {
-        Box::new(Large { code, full: strips(BLOCK), rest: strips(blocks.columns % BLOCK), blocks })
+        Box::new(Small { code, rows: blocks.rows, strips: strips(blocks.columns) })
     })
+}
+
+/// Makes the step of one tile from its code and the lanes in use in its last vector.
+type Maker = fn(Code, usize) -> Box<dyn Step>;
+
+/// The maker for a tile of exactly so many vectors. Each is a copy of the interpreter, so only float32, where latency
+/// counts most, has them.
+fn once(level: SimdLevel, dtype: DType, vectors: usize) -> Option<Maker> {
+    macro_rules! tiles {
+        ($S:ty: $($n:literal)*) => {
+            match vectors {
+                // SAFETY: a target's level is available.
+                $($n => Some(|code, last| unsafe { <$S>::assume() }.step::<_, f32>(Once::<$n> { code, last })),)*
+                _ => None,
+            }
+        };
+    }
+    match level {
+        _ if dtype != DType::F32 => None,
+        #[cfg(target_arch = "x86_64")]
+        SimdLevel::Avx512 => tiles!(fearless_simd::Avx512: 1 2 3 4 5 6 7 8),
+        #[cfg(target_arch = "x86_64")]
+        SimdLevel::Avx2 => tiles!(fearless_simd::Avx2: 1 2 3 4),
+        #[cfg(not(target_arch = "x86_64"))]
+        _ => tiles!(super::simd::Baseline: 1 2 3 4 5 6 7 8),
+        #[cfg(target_arch = "x86_64")]
+        _ => None,
+    }
 }
 
 type Strips = SmallVec<[Strip; 2]>;
@@ -71,19 +107,16 @@ fn strips(level: SimdLevel, dtype: DType, rows: usize, columns: usize) -> Strips
     strips
 }
 
-/// The widest machine of at most so many vectors, and its width. Each is a copy of the interpreter, so only
-/// float32, where latency counts most, has many.
+/// The widest machine of at most so many vectors, and its width. 
 fn machine(level: SimdLevel, dtype: DType, vectors: usize, tall: bool) -> (usize, unsafe fn(&Job)) {
     #[cfg(target_arch = "x86_64")]
     if dtype == DType::F32 {
         use fearless_simd::{Avx2, Avx512};
         match (level, vectors) {
             (SimdLevel::Avx512, 8..) => return (8, Avx512::call::<Machine<8, false>, f32>),
-            (SimdLevel::Avx512, ..=2) if tall => return (1, Avx512::call::<Machine<6, true>, f32>),
-            (SimdLevel::Avx512, 3) => return (3, Avx512::call::<Machine<3, false>, f32>),
-            (SimdLevel::Avx512, 2) => return (2, Avx512::call::<Machine<2, false>, f32>),
+            (SimdLevel::Avx512, ..4) if tall => return (1, Avx512::call::<Machine<6, true>, f32>),
+            (SimdLevel::Avx512, 2..4) => return (2, Avx512::call::<Machine<2, false>, f32>),
             (SimdLevel::Avx2, ..4) if tall => return (1, Avx2::call::<Machine<4, true>, f32>),
-            (SimdLevel::Avx2, 2..4) => return (2, Avx2::call::<Machine<2, false>, f32>),
             _ => {}
         }
     }
@@ -101,8 +134,8 @@ impl Code {
     /// # Safety
     /// The code's operands, found through `bases`, have these rows and strips, and scratch is large enough.
     #[inline(always)]
-    unsafe fn run(&self, bases: &[usize], frame: &Frame, rows: usize, strips: &[Strip]) {
-        let (code, bases, scratch) = (self.instructions.as_ptr(), bases.as_ptr(), frame.scratch.as_ptr());
+    unsafe fn run(&self, bases: &[usize], scratch: *mut u8, rows: usize, strips: &[Strip]) {
+        let (code, bases) = (self.instructions.as_ptr(), bases.as_ptr());
         for strip in strips {
             // SAFETY: the strip's machine is of an available level, and the caller vouches for the rest.
             unsafe { (strip.run)(&Job { code, bases, scratch, rows, strip }) };
@@ -110,17 +143,31 @@ impl Code {
     }
 }
 
+/// A row of two tiles.
+struct Halves([Box<dyn Step>; 2]);
+
+impl Step for Halves {
+    unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
+        // SAFETY: each half's operands lie in the whole's.
+        self.0.iter().try_for_each(|half| unsafe { half.run(frame) })
+    }
+
+    fn scratch(&self) -> usize {
+        self.0[0].scratch()
+    }
+}
+
 /// One block, whose code addresses the frame's slots directly.
-struct Small<Strips> {
+struct Small {
     code: Code,
     rows: usize,
     strips: Strips,
 }
 
-impl<Strips: AsRef<[Strip]> + Send + Sync> Step for Small<Strips> {
+impl Step for Small {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
         // SAFETY: the operands are valid in the frame.
-        unsafe { self.code.run(&frame.slots, frame, self.rows, self.strips.as_ref()) };
+        unsafe { self.code.run(&frame.slots, frame.scratch.as_ptr(), self.rows, &self.strips) };
         Ok(())
     }
 
@@ -141,18 +188,17 @@ struct Large {
 
 impl Step for Large {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
-        let mut bases = [0; MOST_OPERANDS + 1];
-        // SAFETY: the operands are valid in the frame, and each block lies within them.
-        unsafe {
-            self.blocks.each(frame, |addresses, rows, columns| {
-                bases[1..].iter_mut().zip(addresses).for_each(|(base, address)| *base = address.expose_provenance());
-                self.code.run(&bases, frame, rows, if columns == BLOCK { &self.full } else { &self.rest });
-                Ok(())
-            })
-        }
+        let work = |Block { at, rows, columns, scratch }: Block<MOST_OPERANDS>| {
+            let mut bases = [0; MOST_OPERANDS + 1];
+            bases[1..].copy_from_slice(&at.map(|address| address.expose_provenance()));
+            // SAFETY: the block lies in the operands, and scratch is as large as was asked.
+            unsafe { self.code.run(&bases, scratch, rows, if columns == BLOCK { &self.full } else { &self.rest }) };
+        };
+        // SAFETY: the operands are valid in the frame.
+        unsafe { self.blocks.each(frame, work) }
     }
 
     fn scratch(&self) -> usize {
-        self.code.scratch
+        self.blocks.scratch()
     }
 }

@@ -3,8 +3,8 @@
 mod scalars;
 mod vectors;
 
-use super::blocks::{BLOCK, Blocks};
-use super::{Frame, Loc, Operand, Reducer, Step, Target};
+use super::blocks::{BLOCK, Block, Blocks};
+use super::{Frame, Loc, Operand, Reducer, Step, Target, Watch};
 use crate::error::{Result, bail};
 use crate::tensor::DType;
 
@@ -67,7 +67,9 @@ pub fn reduce(target: Target, reducer: Reducer, x: &Operand, out: &Operand) -> R
     let rows = (8 * BLOCK / (columns * len.max(1))).max(1);
     let partial = (columns * out.dtype.size()).next_multiple_of(64);
     let combine = across.filter(|_| columns > 1).unwrap_or(general);
-    Ok(Box::new(Large { blocks: blocks.cut(rows, columns), size, kernel, combine, piece, partial, unit }))
+    let scratch = 2 * partial * len.div_ceil(piece).next_power_of_two().ilog2() as usize;
+    let blocks = blocks.cut(rows, columns).shared(target, x.layout.len() / 6, scratch);
+    Ok(Box::new(Large { blocks, size, kernel, combine, piece, partial, unit }))
 }
 
 /// One call of a kernel.
@@ -104,7 +106,7 @@ struct Large {
 impl Large {
     /// # Safety
     /// The lines are valid, and `spare` has two rows of partial results for each halving.
-    unsafe fn halve(&self, frame: &Frame, lines: Lines, spare: *mut u8) -> Result<()> {
+    unsafe fn halve(&self, watch: &Watch, lines: Lines, spare: *mut u8) -> Result<()> {
         let Lines { first, size, .. } = lines;
         // SAFETY: each half lies in the lines, and has a row of `spare` that deeper halvings leave alone.
         unsafe {
@@ -112,11 +114,11 @@ impl Large {
                 (self.kernel)(&lines);
                 return Ok(());
             }
-            frame.watch.check()?;
+            watch.check()?;
             let head = (size.len / 2).next_multiple_of(self.piece);
             for (half, start, len) in [(0, 0, head), (1, head as isize, size.len - head)] {
                 let (first, results) = (first.offset(start * size.step), spare.add(half * self.partial));
-                self.halve(frame, Lines { first, results, size: Size { len, ..size } }, spare.add(2 * self.partial))?;
+                self.halve(watch, Lines { first, results, size: Size { len, ..size } }, spare.add(2 * self.partial))?;
             }
             let size = Size { apart: self.unit, len: 2, step: self.partial as isize, ..size };
             (self.combine)(&Lines { first: spare, size, ..lines });
@@ -127,24 +129,22 @@ impl Large {
 
 impl Step for Large {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
-        let (x, out) = (&self.blocks.places[0], &self.blocks.places[1]);
-        // SAFETY: the operands are valid, each block lies within them, and scratch is as large as was asked.
-        unsafe {
-            self.blocks.each(frame, |at, rows, count| {
-                (0..rows as isize).try_for_each(|row| {
-                    let (first, results) = (at[0].wrapping_offset(row * x.row), at[1].offset(row * out.row));
-                    self.halve(
-                        frame,
-                        Lines { first, results, size: Size { count, ..self.size } },
-                        frame.scratch.as_ptr(),
-                    )
-                })
-            })
-        }
+        let (x, out, watch) = (&self.blocks.places[0], &self.blocks.places[1], &frame.watch);
+        let work = |Block { at: [first, results], rows, columns: count, scratch }| {
+            // Only the watch can end a halving early, and it is asked again below.
+            _ = (0..rows as isize).try_for_each(|row| {
+                let (first, results) = (first.wrapping_offset(row * x.row), results.wrapping_offset(row * out.row));
+                // SAFETY: the block lies in the operands, and scratch is as large as was asked.
+                unsafe { self.halve(watch, Lines { first, results, size: Size { count, ..self.size } }, scratch) }
+            });
+        };
+        // SAFETY: the operands are valid in the frame.
+        unsafe { self.blocks.each(frame, work) }?;
+        watch.check()
     }
 
     fn scratch(&self) -> usize {
-        2 * self.partial * self.size.len.div_ceil(self.piece).next_power_of_two().ilog2() as usize
+        self.blocks.scratch()
     }
 }
 
