@@ -13,6 +13,8 @@ pub const BLOCK: usize = 8192;
 #[derive(Clone, Debug)]
 pub struct Place {
     pub loc: Loc,
+    /// The bytes of an element.
+    pub size: usize,
     pub row: isize,
     pub column: isize,
     outer: Strides,
@@ -55,10 +57,17 @@ impl Blocks {
             let mut outer = layout.strides;
             outer.iter_mut().for_each(|stride| *stride *= operand.dtype.size() as isize);
             let column = outer.pop().unwrap_or(0);
-            Place { loc: operand.loc, column, row: axis.map_or(0, |axis| outer.remove(axis)), outer }
+            Place {
+                loc: operand.loc,
+                size: operand.dtype.size(),
+                column,
+                row: axis.map_or(0, |axis| outer.remove(axis)),
+                outer,
+            }
         };
         let places = operands.zip(layouts).map(place).collect();
-        Self { places, rows, columns, outer, most: [0; 2], split: Split::new(0, 1, 0) }.cut((BLOCK / columns).max(1), BLOCK)
+        Self { places, rows, columns, outer, most: [0; 2], split: Split::new(0, 1, 0) }
+            .cut((BLOCK / columns).max(1), BLOCK)
     }
 
     /// The same elements in blocks of at most `rows` by `columns`.

@@ -24,7 +24,7 @@ pub fn copy(target: Target, from: &Operand, to: &Operand) -> Box<dyn Step> {
     let (source, sink, unit) = (&blocks.places[0], &blocks.places[1], size as isize);
     let transposes = sink.column == unit && source.row == unit && source.column != 0 && source.column != unit;
     let kernel: Kernel = with_width!(size, T => match source.column {
-        _ if transposes => transpose::<T>,
+        _ if transposes && len >= 64 => transpose::<T>,
         0 if sink.column == unit => fill::<T>,
         column if column == unit && sink.column == unit => rows::<T>,
         _ => scatter::<T>,

@@ -184,7 +184,12 @@ pub fn expm1<S: Simd, V: Real<S>>(x: V) -> V {
 #[inline(always)]
 pub fn sigmoid<S: Simd, V: Real<S>>(x: V) -> V {
     // At the lower limit the power is infinite, which makes the result zero.
-    let (rounded, r) = x.raised_to(x.either(-89.0, -710.0)).lowered_to(x.of(40.0)).split_ln2();
+    let x = x.raised_to(x.either(-89.0, -710.0)).lowered_to(x.of(40.0));
+    let (rounded, mut r) = x.split_ln2();
+    if V::SINGLE && V::LEN > 4 {
+        // A float32 happens to be very near ln 2, so one product does if it is fused, as it is in wide vectors.
+        r = (rounded - x.of(V::ROUNDER)).mul_add(x.of(-LN_2), x);
+    }
     let power = (x.of(2.0 * V::ROUNDER) - rounded).power_of_two();
     let (even, odd) = pade(r);
     let above = r.mul_add(odd, even);

@@ -1,5 +1,6 @@
 //! One term as a plain loop over a scalar function: integers, bools, casts, and floats of one element.
 
+use std::hint::select_unpredictable;
 use std::marker::PhantomData;
 use std::sync::OnceLock;
 
@@ -115,12 +116,12 @@ macro_rules! floats {
 
 /// The greater of two floats, or a NaN if either is one.
 pub fn maximum<T: Float>(a: T, b: T) -> T {
-    if b > a || b.to_f64().is_nan() { b } else { a }
+    select_unpredictable((b > a) | b.partial_cmp(&b).is_none(), b, a)
 }
 
 /// The lesser of two floats, or a NaN if either is one.
 pub fn minimum<T: Float>(a: T, b: T) -> T {
-    if b < a || b.to_f64().is_nan() { b } else { a }
+    select_unpredictable((b < a) | b.partial_cmp(&b).is_none(), b, a)
 }
 
 /// The loop of `func` on arguments of `dtype`, if it has one.
@@ -159,7 +160,9 @@ fn cast(from: DType, to: DType) -> Option<Maker> {
     macro_rules! float {
         ($T:ty) => {{
             fn int32(a: $T) -> i32 {
-                if f64::from(a).abs() < 2147483648.0 { f64::from(a) as i32 } else { i32::MIN }
+                let fitting = if f64::from(a).abs() < 2147483648.0 { a.into() } else { f64::from(i32::MIN) };
+                // SAFETY: the value is in range.
+                unsafe { fitting.to_int_unchecked() }
             }
             fn int64(a: $T) -> i64 {
                 if f64::from(a).abs() < i64::MAX as f64 { f64::from(a) as i64 } else { i64::MIN }

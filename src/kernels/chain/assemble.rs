@@ -254,6 +254,13 @@ impl Assembler<'_> {
     }
 
     fn emit(&mut self, op: Op, operand: Address) {
+        if let Some(Instruction { op: last @ Op::Store, .. }) = self.code.instructions.last_mut() {
+            match op {
+                Op::Load => *last = Op::StoreAndLoad,
+                Op::End => *last = Op::StoreAndEnd,
+                _ => {}
+            }
+        }
         self.code.instructions.push(Instruction { op, operand, callee: None });
     }
 

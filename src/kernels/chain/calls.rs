@@ -131,7 +131,7 @@ fn floor_mod(a: f64, b: f64) -> f64 {
     if rest != 0.0 && (rest < 0.0) != (b < 0.0) { rest + b } else { rest }
 }
 
-/// Squares and cubes, which most powers in networks are, by multiplication; the rest lane by lane.
+/// Squares and cubes, which most powers in networks are, are products.
 struct Pow;
 
 impl Routine for Pow {
@@ -152,7 +152,36 @@ impl Routine for Pow {
             match (*call.other.cast::<T>()).to_f64() {
                 2.0 if is_uniform => Vectors::<Power<false>>::run::<S, T>(simd, call),
                 3.0 if is_uniform => Vectors::<Power<true>>::run::<S, T>(simd, call),
+                _ if T::DTYPE == DType::F32 => single_powers(simd, call),
                 _ => lane_by_lane::<T>(call, f64::powf),
+            }
+        }
+    }
+}
+
+/// Powers of float32 as e^(y ln x) in float64, whose spare digits absorb the error of the logarithm.
+#[inline(always)]
+unsafe fn single_powers<S: Isa>(simd: S, call: &Call) {
+    let (len, column, width) = (call.len, call.column, lanes::<S, f64>());
+    for (tile, other) in call.rows::<f32, f32>() {
+        for first in (0..len).step_by(width) {
+            let (mut x, mut y) = (simd.splat(1f64), simd.splat(1f64));
+            // SAFETY: the operand's row has `len` elements, and the tile's is whole vectors.
+            unsafe {
+                let tile = tile.add(first);
+                for lane in 0..width {
+                    let at = (first + lane).min(len - 1);
+                    x[lane] = f64::from(*tile.add(at - first));
+                    y[lane] = f64::from(*other.byte_offset(at as isize * column));
+                }
+                let exponent = y * math::log(x);
+                let mut power = math::exp(exponent);
+                if !exponent.abs().simd_lt(f64::INFINITY).all_true() {
+                    for lane in (0..width).filter(|&lane| !exponent[lane].is_finite()) {
+                        power[lane] = x[lane].powf(y[lane]);
+                    }
+                }
+                (0..width).for_each(|lane| *tile.add(lane) = power[lane] as f32);
             }
         }
     }

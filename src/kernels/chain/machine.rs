@@ -3,15 +3,16 @@
 //! A bool is the float 0 or 1 while it is in the machine.
 
 use std::hint::select_unpredictable;
+use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::calls::{Call, Callee};
 use super::assemble::Code;
+use super::calls::{Call, Callee};
 use crate::error::Result;
-use crate::kernels::{Frame, Loc};
 use crate::kernels::math::{self, Real};
 use crate::kernels::simd::{Float, Isa, Kernel, Routine, Vector, lanes};
+use crate::kernels::{Frame, Loc};
 
 /// The bytes that the largest tile takes in scratch. The first such tile is where calls find the accumulator.
 pub const TILE_BYTES: usize = 512;
@@ -21,6 +22,9 @@ pub const TILE_BYTES: usize = 512;
 pub enum Op {
     Load,
     Store,
+    /// A store and the load that follows it, with one dispatch.
+    StoreAndLoad,
+    StoreAndEnd,
     Add,
     Sub,
     /// The operand less the accumulator.
@@ -96,7 +100,7 @@ pub struct Job {
     /// What the slots of the code's addresses index.
     pub bases: *const usize,
     pub scratch: *mut u8,
-    pub rows: usize,
+    pub rows: Range<usize>,
     pub strip: *const Strip,
 }
 
@@ -201,7 +205,8 @@ impl<S: Isa, const N: usize, const TALL: bool> Tile<S, N, TALL> {
         let (rows, len) = if TALL { (self.height, self.last) } else { (1, (N - 1) * lanes::<S, T>() + self.last) };
         // SAFETY: a call has a callee, and the tile lies in its operand.
         unsafe {
-            let (other, row) = (self.first(operand), if operand.access == Access::Spilled { pitch as isize } else { operand.row });
+            let (other, row) =
+                (self.first(operand), if operand.access == Access::Spilled { pitch as isize } else { operand.row });
             let call = Call { tile: self.scratch, pitch, rows, len, other, row, column: operand.column };
             instruction.callee.unwrap_unchecked()(&call);
         }
@@ -225,6 +230,12 @@ impl<S: Isa, const N: usize, const TALL: bool> Tile<S, N, TALL> {
                 match instruction.op {
                     Op::Load => acc = self.load::<T>(&instruction.operand),
                     Op::Store => self.store::<T>(&instruction.operand, acc),
+                    Op::StoreAndLoad => {
+                        code = code.add(1);
+                        self.store::<T>(&instruction.operand, acc);
+                        acc = self.load::<T>(&(*code).operand);
+                    }
+                    Op::StoreAndEnd => return self.store::<T>(&instruction.operand, acc),
                     Op::Add => apply!(|a, b| a + b),
                     Op::Sub => apply!(|a, b| a - b),
                     Op::SubFrom => apply!(|a, b| b - a),
@@ -276,10 +287,14 @@ impl<const N: usize, const TALL: bool> Routine for Machine<N, TALL> {
     unsafe fn run<S: Isa, T: Float>(simd: S, job: &Job) {
         // SAFETY: the job's strip outlives it.
         let &Strip { first, end, last, .. } = unsafe { &*job.strip };
-        let mut tile = Tile::<S, N, TALL> { column: first, ..Tile::new::<T>(simd, job.bases, job.scratch, last) };
-        while tile.row < job.rows {
+        let mut tile = Tile::<S, N, TALL> {
+            row: job.rows.start,
+            column: first,
+            ..Tile::new::<T>(simd, job.bases, job.scratch, last)
+        };
+        while tile.row < job.rows.end {
             if TALL {
-                tile.height = N.min(job.rows - tile.row);
+                tile.height = N.min(job.rows.end - tile.row);
             }
             // SAFETY: the tile lies in the job's operands.
             unsafe { tile.compute::<T>(job.code) };

@@ -4,11 +4,15 @@
 mod assemble;
 mod calls;
 mod machine;
+mod periodic;
+
+use std::ops::Range;
 
 use smallvec::SmallVec;
 
 use self::assemble::{Code, Form, assemble};
 use self::machine::{Access, Address, Job, Machine, Once, Strip};
+use self::periodic::Periodic;
 use super::blocks::{BLOCK, Block, Blocks};
 use super::simd::{Isa, lanes_of, routine};
 use super::{Expr, Frame, Func, Loc, MOST_OPERANDS, Operand, SimdLevel, Step, Target};
@@ -31,6 +35,7 @@ pub fn step(
 ) -> Result<Box<dyn Step>> {
     let (level, operands) = (target.level, inputs.iter().chain(outputs));
     let blocks = Blocks::new(operands.clone());
+    let is_periodic = Periodic::suits(&blocks, dtype);
     let address = |(index, operand): (usize, &Operand)| {
         let place = &blocks.places[index];
         let access = match place.column {
@@ -39,15 +44,20 @@ pub fn step(
             _ if operand.padded && operand.layout.len() == blocks.columns => Access::Padded,
             _ => Access::Exact,
         };
-        let loc = if blocks.is_single() { place.loc } else { Loc { slot: index + 1, offset: 0 } };
-        Address { access, loc, row: place.row, column: place.column }
+        let loc = if blocks.is_single() && !is_periodic { place.loc } else { Loc { slot: index + 1, offset: 0 } };
+        let address = Address { access, loc, row: place.row, column: place.column };
+        if is_periodic { Periodic::regroup(address) } else { address }
     };
     let mut addresses: SmallVec<[Address; 8]> = operands.enumerate().map(address).collect();
     let code = assemble(level, dtype, expr, inputs, &addresses)?;
     let strips = |columns| strips(level, dtype, blocks.rows, columns);
+    let cycles = outputs[0].layout.len() * code.instructions.len() / 8;
+    if is_periodic {
+        return Ok(Box::new(Periodic::new(target, dtype, code, blocks, cycles)));
+    }
     if !blocks.is_single() {
         let (full, rest) = (strips(BLOCK), strips(blocks.columns % BLOCK));
-        let blocks = blocks.shared(target, outputs[0].layout.len() * code.instructions.len() / 8, code.scratch);
+        let blocks = blocks.shared(target, cycles, code.scratch);
         return Ok(Box::new(Large { code, blocks, full, rest }));
     }
     let lanes = lanes_of(level, dtype);
@@ -107,7 +117,7 @@ fn strips(level: SimdLevel, dtype: DType, rows: usize, columns: usize) -> Strips
     strips
 }
 
-/// The widest machine of at most so many vectors, and its width. 
+/// The widest machine of at most so many vectors, and its width.
 fn machine(level: SimdLevel, dtype: DType, vectors: usize, tall: bool) -> (usize, unsafe fn(&Job)) {
     #[cfg(target_arch = "x86_64")]
     if dtype == DType::F32 {
@@ -134,11 +144,11 @@ impl Code {
     /// # Safety
     /// The code's operands, found through `bases`, have these rows and strips, and scratch is large enough.
     #[inline(always)]
-    unsafe fn run(&self, bases: &[usize], scratch: *mut u8, rows: usize, strips: &[Strip]) {
+    unsafe fn run(&self, bases: &[usize], scratch: *mut u8, rows: Range<usize>, strips: &[Strip]) {
         let (code, bases) = (self.instructions.as_ptr(), bases.as_ptr());
         for strip in strips {
             // SAFETY: the strip's machine is of an available level, and the caller vouches for the rest.
-            unsafe { (strip.run)(&Job { code, bases, scratch, rows, strip }) };
+            unsafe { (strip.run)(&Job { code, bases, scratch, rows: rows.clone(), strip }) };
         }
     }
 }
@@ -167,7 +177,7 @@ struct Small {
 impl Step for Small {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
         // SAFETY: the operands are valid in the frame.
-        unsafe { self.code.run(&frame.slots, frame.scratch.as_ptr(), self.rows, &self.strips) };
+        unsafe { self.code.run(&frame.slots, frame.scratch.as_ptr(), 0..self.rows, &self.strips) };
         Ok(())
     }
 
@@ -176,7 +186,12 @@ impl Step for Small {
     }
 }
 
-/// Many blocks. The code's slots are the absolute one, then the block's address in each operand.
+/// The slots of code that runs block by block: the absolute one, then the block's address in each operand.
+fn bases(at: [*mut u8; MOST_OPERANDS]) -> [usize; MOST_OPERANDS + 1] {
+    std::array::from_fn(|slot| slot.checked_sub(1).map_or(0, |operand| at[operand].expose_provenance()))
+}
+
+/// Many blocks.
 struct Large {
     code: Code,
     blocks: Blocks,
@@ -189,10 +204,10 @@ struct Large {
 impl Step for Large {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
         let work = |Block { at, rows, columns, scratch }: Block<MOST_OPERANDS>| {
-            let mut bases = [0; MOST_OPERANDS + 1];
-            bases[1..].copy_from_slice(&at.map(|address| address.expose_provenance()));
             // SAFETY: the block lies in the operands, and scratch is as large as was asked.
-            unsafe { self.code.run(&bases, scratch, rows, if columns == BLOCK { &self.full } else { &self.rest }) };
+            unsafe {
+                self.code.run(&bases(at), scratch, 0..rows, if columns == BLOCK { &self.full } else { &self.rest })
+            };
         };
         // SAFETY: the operands are valid in the frame.
         unsafe { self.blocks.each(frame, work) }

@@ -105,7 +105,7 @@ fn random_chains_agree_with_scalar_arithmetic() {
         let float = [F32, F32, F64][case % 3];
         let shape = match rng.u8(..30) {
             0 => vec![2, rng.usize(8100..8400)],
-            1 => vec![rng.usize(500..900), 17],
+            1 => vec![rng.usize(500..900), rng.usize(2..18)],
             2..5 => vec![],
             5..15 => vec![rng.usize(1..300)],
             15..25 => vec![rng.usize(1..15), rng.usize(1..70)],
@@ -241,4 +241,33 @@ fn what_has_no_result_is_refused() {
     assert_eq!(kind(Pow, I32, &[-1.0]), ErrorKind::Failed);
     assert_eq!(kind(Atan2, I32, &[1.0]), ErrorKind::Unsupported);
     assert!(!supports(And, F32) && !supports(Add, Bool) && supports(Cast, F16) && !supports(Cast, C64));
+}
+
+#[test]
+fn a_short_row_is_broadcast_over_many() {
+    let add = Term { func: Add, args: [0, 1].map(Arg::Input).into_iter().collect(), dtype: F32 };
+    let expr = Expr { terms: vec![add], outputs: vec![0] };
+    let mut rng = Rng::with_seed(1);
+    for (target, shape) in targets().flat_map(|target| [[512, 3], [40001, 3], [2100, 17]].map(|s| (target, s))) {
+        let row = [(shape[0], 0), (shape[1], 1)].into_iter().collect();
+        let inputs = [Layout::dense(&shape), row].map(|layout| Sample::new(F32, layout, false, || rng.f64()));
+        let (expected, operands) = (evaluate(&expr, &inputs), inputs.each_ref().map(|input| input.operand.clone()));
+        run(&*map(target, &expr, &operands, &operands[..1]).unwrap()).unwrap();
+        assert!(inputs[0].values() == expected[0], "{shape:?} {target:?}");
+    }
+}
+
+#[test]
+fn powers_of_float32_agree_with_the_standard_library() {
+    let mut rng = Rng::with_seed(1);
+    let edges = [0.0, -0.0, 1.0, -1.0, 2.0, -3.0, 0.5, 1e-40, f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
+    let pairs = edges.iter().flat_map(|&x| edges.map(|y| (x, y)));
+    let pairs = pairs.chain((0..2000).map(|_| (rng.f64() * 20.0, rng.f64() * 80.0 - 40.0)));
+    let (xs, ys): (Vec<f64>, Vec<f64>) = pairs.map(|(x, y)| (rounded(F32, x), rounded(F32, y))).unzip();
+    for target in targets() {
+        for (i, found) in apply(target, Pow, F32, F32, &[&xs, &ys]).unwrap().into_iter().enumerate() {
+            let expected = rounded(F32, xs[i].powf(ys[i]));
+            assert!(same(found, expected) || (found / expected - 1.0).abs() < 2e-7, "{} ^ {}", xs[i], ys[i]);
+        }
+    }
 }

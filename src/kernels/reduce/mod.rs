@@ -50,7 +50,8 @@ pub fn reduce(target: Target, reducer: Reducer, x: &Operand, out: &Operand) -> R
     let is_float = matches!(x.dtype, DType::F32 | DType::F64);
     let finds = matches!(reducer, Reducer::ArgMax | Reducer::ArgMin);
     let along = (is_float && stride == 1 && len > 4).then(|| vectors::along(reducer, target.level, x.dtype));
-    let across = vectors::across(reducer, target.level, x.dtype).filter(|_| is_float);
+    let across =
+        (is_float && (!finds || len <= vectors::COUNTABLE)).then(|| vectors::across(reducer, target.level, x.dtype));
     let kernel = along.or(across.filter(|_| size.apart == unit && size.count > 1)).unwrap_or(general);
     // An accumulator adds at most this many floats before sums are paired, which keeps long sums accurate.
     const RUN: usize = 128;
@@ -63,7 +64,12 @@ pub fn reduce(target: Target, reducer: Reducer, x: &Operand, out: &Operand) -> R
     if blocks.is_single() && blocks.rows == 1 && len <= piece && size.count * len <= 8 * BLOCK {
         return Ok(Box::new(Small { x: x.loc, out: out.loc, size, kernel }));
     }
-    let columns = if along.is_some() || finds { (8 * BLOCK / len.max(1)).max(1) } else { 1024 }.min(size.count);
+    let columns = match along {
+        Some(_) => (8 * BLOCK / len).max(1),
+        None if finds => (8 * BLOCK / len.max(1)).max(1).next_multiple_of(16),
+        None => 1024,
+    }
+    .min(size.count);
     let rows = (8 * BLOCK / (columns * len.max(1))).max(1);
     let partial = (columns * out.dtype.size()).next_multiple_of(64);
     let combine = across.filter(|_| columns > 1).unwrap_or(general);

@@ -26,14 +26,15 @@ pub(super) fn along(reducer: Reducer, level: SimdLevel, dtype: DType) -> Kernel 
 }
 
 /// The kernel for lines whose first elements are consecutive.
-pub(super) fn across(reducer: Reducer, level: SimdLevel, dtype: DType) -> Option<Kernel> {
-    Some(match reducer {
+pub(super) fn across(reducer: Reducer, level: SimdLevel, dtype: DType) -> Kernel {
+    match reducer {
         Reducer::Sum => routine::<Across<Sum>>(level, dtype),
         Reducer::Prod => routine::<Across<Prod>>(level, dtype),
         Reducer::Max => routine::<Across<Extreme<true>>>(level, dtype),
         Reducer::Min => routine::<Across<Extreme<false>>>(level, dtype),
-        Reducer::ArgMax | Reducer::ArgMin => return None,
-    })
+        Reducer::ArgMax => routine::<Positions<true>>(level, dtype),
+        Reducer::ArgMin => routine::<Positions<false>>(level, dtype),
+    }
 }
 
 /// An associative way to make one element of two.
@@ -236,6 +237,35 @@ impl<F: Fold> Routine for Across<F> {
                 } else {
                     simd.store_part(results.add(column), part, total);
                 }
+            }
+        }
+    }
+}
+
+/// [`Position`] across lines. It counts in floats, so the lines are at most [`COUNTABLE`] long.
+struct Positions<const MAX: bool>;
+
+/// The last of the integers that float32 holds without gaps.
+pub const COUNTABLE: usize = 1 << 24;
+
+impl<const MAX: bool> Routine for Positions<MAX> {
+    type Args = Lines;
+
+    #[inline(always)]
+    unsafe fn run<S: Isa, T: Float>(simd: S, &Lines { first, results, size }: &Lines) {
+        for column in (0..size.count).step_by(lanes::<S, T>()) {
+            let width = lanes::<S, T>().min(size.count - column);
+            let mut best = simd.splat(T::from_f64(Position::<MAX>::IDENTITY));
+            let (mut position, mut here, part) = (best.of(0.0), best.of(0.0), simd.part::<T>(width));
+            for row in 0..size.len as isize {
+                // SAFETY: the part's elements belong to the lines.
+                let x = unsafe { simd.load_part(first.offset(row * size.step).cast::<T>().add(column), part) };
+                position = if MAX { x.simd_gt(best) } else { x.simd_lt(best) }.select(here, position);
+                (best, here) = (Position::<MAX>::join(best, x), here + here.of(1.0));
+            }
+            for lane in 0..width {
+                // SAFETY: each line has a result of `i64`.
+                unsafe { *results.cast::<i64>().add(column + lane) = position[lane].to_f64() as i64 };
             }
         }
     }
