@@ -97,18 +97,18 @@ impl Blocks {
     /// The frame has the operands' slots.
     #[inline(always)]
     pub unsafe fn each<const N: usize>(&self, frame: &Frame, work: impl Fn(Block<N>) + Sync) -> Result<()> {
-        let mut starts = [0; N];
-        for (start, place) in starts.iter_mut().zip(&self.places) {
+        let (mut at, scratch) = ([std::ptr::null_mut(); N], frame.scratch.as_ptr());
+        for (start, place) in at.iter_mut().zip(&self.places) {
             // SAFETY: the caller vouches for the slot.
-            *start = unsafe { frame.at::<u8>(place.loc) }.expose_provenance();
+            *start = unsafe { frame.at::<u8>(place.loc) };
         }
-        let (starts, scratch) = (|| starts.map(std::ptr::with_exposed_provenance_mut), frame.scratch.as_ptr());
         if self.is_single() {
-            work(Block { at: starts(), rows: self.rows, columns: self.columns, scratch });
+            work(Block { at, rows: self.rows, columns: self.columns, scratch });
             return Ok(());
         }
+        let starts = at.map(<*mut u8>::expose_provenance);
         self.split.run(frame, scratch, |index, scratch| {
-            let mut at = starts();
+            let mut at = starts.map(std::ptr::with_exposed_provenance_mut);
             let [rows, columns] = self.seek(index, &mut at);
             work(Block { at, rows, columns, scratch });
         })

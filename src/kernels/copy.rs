@@ -3,9 +3,12 @@
 use std::cmp::Reverse;
 use std::ptr;
 
+use fearless_simd::prelude::*;
+use fearless_simd::u32x4;
 use smallvec::SmallVec;
 
 use super::blocks::{Block, Blocks, Place};
+use super::simd::Baseline;
 use super::{Frame, Loc, Operand, Step, Target};
 use crate::error::Result;
 use crate::tensor::{ALIGN, Layout, with_width};
@@ -173,15 +176,32 @@ unsafe fn transpose<T: Copy>(from: Side, to: Side, rows: usize, columns: usize) 
     unsafe {
         for row in (0..tall).step_by(4) {
             for column in (0..wide).step_by(4) {
-                let read = |offset| from.at::<[T; 4]>(row, column + offset).read_unaligned();
-                let (a, b, c, d) = (read(0), read(1), read(2), read(3));
-                for i in 0..4 {
-                    to.at::<[T; 4]>(row + i, column).write_unaligned([a[i], b[i], c[i], d[i]]);
-                }
+                transpose_square::<T>(from.at(row, column), from.1.column, to.at(row, column), to.1.row);
             }
         }
         for (row, column, rows, columns) in [(0, wide, tall, columns - wide), (tall, 0, rows - tall, columns)] {
             scatter::<T>(Side(from.at(row, column), from.1), Side(to.at(row, column), to.1), rows, columns);
+        }
+    }
+}
+
+/// Transposes four runs of four elements. The runs of each side are so many bytes apart.
+#[inline(always)]
+unsafe fn transpose_square<T>(from: *const T, from_step: isize, to: *mut T, to_step: isize) {
+    // SAFETY: both squares are valid, and a vector of the baseline is just its four words.
+    unsafe {
+        if size_of::<T>() != 4 {
+            for (i, j) in (0..16).map(|index| (index / 4, index % 4)) {
+                let value = from.byte_offset(j * from_step).offset(i).read_unaligned();
+                to.byte_offset(i * to_step).offset(j).write_unaligned(value);
+            }
+            return;
+        }
+        let read = |i: isize| from.byte_offset(i * from_step).cast::<u32x4<Baseline>>().read_unaligned();
+        let (even, odd) = (read(0).interleave(read(2)), read(1).interleave(read(3)));
+        let (upper, lower) = (even.0.interleave(odd.0), even.1.interleave(odd.1));
+        for (i, run) in [(0, upper.0), (1, upper.1), (2, lower.0), (3, lower.1)] {
+            to.byte_offset(i * to_step).cast::<u32x4<Baseline>>().write_unaligned(run);
         }
     }
 }

@@ -47,12 +47,15 @@ macro_rules! ordered {
 
 macro_rules! integers {
     ($func:expr, $T:ty) => {{
+        #[inline]
         fn negative(x: $T) -> bool {
             i128::from(x) < 0
         }
+        #[inline]
         fn divide(a: $T, b: $T) -> Result<($T, $T), Fault> {
             if b == 0 { Err(Fault::ZeroDivisor) } else { Ok((a.wrapping_div(b), a.wrapping_rem(b))) }
         }
+        #[inline]
         fn floor_divide(a: $T, b: $T) -> Result<($T, $T), Fault> {
             divide(a, b).map(|(q, r)| if r != 0 && negative(r ^ b) { (q - 1, r + b) } else { (q, r) })
         }
@@ -115,11 +118,13 @@ macro_rules! floats {
 }
 
 /// The greater of two floats, or a NaN if either is one.
+#[inline]
 pub fn maximum<T: Float>(a: T, b: T) -> T {
     select_unpredictable((b > a) | b.partial_cmp(&b).is_none(), b, a)
 }
 
 /// The lesser of two floats, or a NaN if either is one.
+#[inline]
 pub fn minimum<T: Float>(a: T, b: T) -> T {
     select_unpredictable((b < a) | b.partial_cmp(&b).is_none(), b, a)
 }
@@ -156,14 +161,16 @@ fn cast(from: DType, to: DType) -> Option<Maker> {
             }
         };
     }
-    // TensorFlow leaves a float that is out of range to the processor. These are x86's results, on every machine.
+    // TensorFlow leaves a float that is out of range to the processor. These follow x86, on every machine.
     macro_rules! float {
         ($T:ty) => {{
+            #[inline]
             fn int32(a: $T) -> i32 {
                 let fitting = if f64::from(a).abs() < 2147483648.0 { a.into() } else { f64::from(i32::MIN) };
                 // SAFETY: the value is in range.
                 unsafe { fitting.to_int_unchecked() }
             }
+            #[inline]
             fn int64(a: $T) -> i64 {
                 if f64::from(a).abs() < i64::MAX as f64 { f64::from(a) as i64 } else { i64::MIN }
             }

@@ -87,15 +87,6 @@ pub fn function(func: Func, level: SimdLevel, dtype: DType) -> Option<Callee> {
             routine::<Vectors<Function>>(level, dtype)
         }};
     }
-    macro_rules! lanes {
-        ($function:expr) => {
-            // SAFETY: a callee is called only with the type that it was chosen for.
-            match dtype {
-                DType::F64 => |call: &Call| unsafe { lane_by_lane::<f64>(call, $function) },
-                _ => |call: &Call| unsafe { lane_by_lane::<f32>(call, $function) },
-            }
-        };
-    }
     Some(match func {
         Func::Sign => vectors!(|x| math::sign(x)),
         Func::Floor => vectors!(|x| x.floor()),
@@ -107,6 +98,23 @@ pub fn function(func: Func, level: SimdLevel, dtype: DType) -> Option<Callee> {
         Func::Erf => vectors!(|x| math::erf(x)),
         Func::Sin => vectors!(|x| math::sin(x)),
         Func::Cos => vectors!(|x| math::cos(x)),
+        Func::Pow => routine::<Pow>(level, dtype),
+        _ if dtype == DType::F64 => scalar_function::<f64>(func)?,
+        _ => scalar_function::<f32>(func)?,
+    })
+}
+
+/// The functions that have no vector form.
+fn scalar_function<T: Float>(func: Func) -> Option<Callee> {
+    macro_rules! lanes {
+        ($function:expr) => {
+            |call: &Call| {
+                // SAFETY: a callee is called only with the type that it was chosen for.
+                unsafe { lane_by_lane::<T>(call, $function) }
+            }
+        };
+    }
+    Some(match func {
         Func::Erfc => lanes!(|x, _| libm::erfc(x)),
         Func::Tan => lanes!(|x, _| x.tan()),
         Func::Asin => lanes!(|x, _| x.asin()),
@@ -121,7 +129,6 @@ pub fn function(func: Func, level: SimdLevel, dtype: DType) -> Option<Callee> {
         Func::Atan2 => lanes!(f64::atan2),
         Func::TruncateMod => lanes!(|a, b| a % b),
         Func::FloorMod => lanes!(floor_mod),
-        Func::Pow => routine::<Pow>(level, dtype),
         _ => return None,
     })
 }

@@ -95,7 +95,7 @@ pub struct Strip {
 
 /// One run of the code over a strip.
 pub struct Job {
-    /// Begins with [`Op::Load`] and ends with [`Op::End`].
+    /// Begins with [`Op::Load`], and ends with [`Op::End`].
     pub code: *const Instruction,
     /// What the slots of the code's addresses index.
     pub bases: *const usize,

@@ -130,9 +130,14 @@ fn machine(level: SimdLevel, dtype: DType, vectors: usize, tall: bool) -> (usize
             _ => {}
         }
     }
-    #[cfg(target_arch = "aarch64")]
-    if dtype == DType::F32 && vectors >= 8 {
-        return (8, super::simd::Baseline::call::<Machine<8, false>, f32>);
+    #[cfg(not(target_arch = "x86_64"))]
+    if dtype == DType::F32 {
+        use super::simd::Baseline;
+        match vectors {
+            8.. => return (8, Baseline::call::<Machine<8, false>, f32>),
+            ..4 if tall => return (1, Baseline::call::<Machine<4, true>, f32>),
+            _ => {}
+        }
     }
     match vectors {
         4.. => (4, routine::<Machine<4, false>>(level, dtype)),

@@ -7,16 +7,23 @@ use crate::tensor::DType;
 
 /// The kernel of a reducer on `dtype`, if it has one.
 pub(super) fn kernel(reducer: Reducer, dtype: DType) -> Option<Kernel> {
+    macro_rules! kernel {
+        ($function:expr, $start:expr, $step:expr) => {
+            |lines: &Lines| {
+                // SAFETY: a kernel is called only with lines of the type that it was chosen for.
+                unsafe { $function(lines, $start, $step) }
+            }
+        };
+    }
     macro_rules! kernels {
         ($T:ty, $least:expr, $most:expr, $max:expr, $min:expr $(, $add:expr, $mul:expr)?) => {
-            // SAFETY: a kernel is called only with lines of the type that it was chosen for.
             Some(match reducer {
-                $(Reducer::Sum => |lines: &Lines| unsafe { fold::<$T>(lines, 0 as $T, $add) },
-                Reducer::Prod => |lines: &Lines| unsafe { fold::<$T>(lines, 1 as $T, $mul) },)?
-                Reducer::Max => |lines: &Lines| unsafe { fold::<$T>(lines, $least, $max) },
-                Reducer::Min => |lines: &Lines| unsafe { fold::<$T>(lines, $most, $min) },
-                Reducer::ArgMax => |lines: &Lines| unsafe { find::<$T>(lines, $least, |x, best| x > best) },
-                Reducer::ArgMin => |lines: &Lines| unsafe { find::<$T>(lines, $most, |x, best| x < best) },
+                $(Reducer::Sum => kernel!(fold::<$T>, 0 as $T, $add),
+                Reducer::Prod => kernel!(fold::<$T>, 1 as $T, $mul),)?
+                Reducer::Max => kernel!(fold::<$T>, $least, $max),
+                Reducer::Min => kernel!(fold::<$T>, $most, $min),
+                Reducer::ArgMax => kernel!(find::<$T>, $least, |x, best| x > best),
+                Reducer::ArgMin => kernel!(find::<$T>, $most, |x, best| x < best),
                 #[allow(unreachable_patterns, reason = "only bools lack a reducer")]
                 _ => return None,
             })

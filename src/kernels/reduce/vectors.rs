@@ -89,12 +89,14 @@ fold!(Extreme<MAX>, Position::<MAX>::IDENTITY, |a, b| if MAX { a.maximum(b) } el
     Position::<MAX>::finish(x)
 });
 
+type Mask<S, T> = <Vector<S, T> as SimdBase<S>>::Mask;
+
 /// The way through a line of consecutive elements: whole vectors, then a part of one.
 struct Line<S: Isa, T: Float> {
     simd: S,
     whole: usize,
     /// The lanes of the last part, if there is one.
-    tail: Option<(S::Part, <Vector<S, T> as SimdBase<S>>::Mask)>,
+    tail: Option<(S::Part, Mask<S, T>)>,
 }
 
 impl<S: Isa, T: Float> Line<S, T> {
