@@ -11,6 +11,8 @@ mod kernels;
 
 pub mod graph;
 
+mod ir;
+
 pub mod ops;
 
 pub mod formats;

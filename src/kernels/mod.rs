@@ -3,7 +3,9 @@
 
 mod blocks;
 mod chain;
+mod closure;
 mod copy;
+mod denormals;
 mod func;
 mod map;
 mod math;
@@ -18,12 +20,14 @@ mod target;
 mod watch;
 mod workers;
 
+pub use closure::{Closure, Io, Place, closure};
 pub use copy::copy;
+pub use denormals::FlushDenormals;
 pub use func::{Arg, Expr, Func, Reducer, Term};
 pub use map::{MOST_OPERANDS, MOST_TERMS, chain_dtype, map, overwrites, supports};
 pub use product::{Epilogue, Window, conv, depthwise, matmul, pack, packed_len, pool};
 pub use reduce::reduce;
-pub use step::{Frame, Loc, Operand, Step};
+pub use step::{Frame, Loc, Operand, Step, in_range};
 pub use target::{SimdLevel, Target};
 pub use watch::Watch;
 pub use workers::{Split, Workers, share};

@@ -100,3 +100,10 @@ pub trait Step: Send + Sync {
         0
     }
 }
+
+/// `index` as a position among `len`.
+#[inline]
+pub fn in_range(index: i64, len: usize) -> Result<usize> {
+    crate::error::ensure!((index as u64) < len as u64, Failed, "index {index} is out of range for size {len}");
+    Ok(index as usize)
+}

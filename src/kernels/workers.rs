@@ -76,7 +76,6 @@ struct Job<'a> {
     scratch: usize,
     watch: &'a Watch,
     task: &'a Task<'a>,
-    float_mode: usize,
 }
 
 /// What the caller and the workers share.
@@ -119,7 +118,7 @@ impl Board {
             self.inside.fetch_add(1, SeqCst);
             // SAFETY: the caller withdraws the job and then waits for `inside` to be zero, so one seen here is alive.
             if let Some(job) = unsafe { self.job.load(SeqCst).as_ref() }.filter(|job| thread < job.split.threads) {
-                float_mode::set(job.float_mode);
+                let _mode = super::FlushDenormals::begin();
                 self.work(job, thread);
             }
             self.inside.fetch_sub(1, SeqCst);
@@ -177,7 +176,7 @@ impl Workers {
         let pool = pool.get_or_insert_with(Pool::new);
         pool.grow(split.threads - 1);
         let board = &*pool.board;
-        let job = Job { split, scratch: scratch.expose_provenance(), watch, task, float_mode: float_mode::get() };
+        let job = Job { split, scratch: scratch.expose_provenance(), watch, task };
         for (owner, cursor) in board.cursors[..split.threads].iter().enumerate() {
             cursor.0.store(share(owner, split.threads, split.tasks).start, Relaxed);
         }
@@ -192,41 +191,6 @@ impl Workers {
         }
         ensure!(!board.panicked.swap(false, SeqCst), Internal, "a task of a parallel step panicked");
         watch.check()
-    }
-}
-
-/// The thread's floating-point control register, which says whether subnormals are flushed to zero.
-mod float_mode {
-    pub fn get() -> usize {
-        #[allow(unused_mut, unused_assignments, reason = "it depends on the architecture")]
-        let mut mode = 0usize;
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: this writes the low four bytes of `mode`.
-        unsafe {
-            std::arch::asm!("stmxcsr [{}]", in(reg) &raw mut mode, options(nostack, preserves_flags));
-        }
-        #[cfg(target_arch = "aarch64")]
-        // SAFETY: this only reads the register.
-        unsafe {
-            std::arch::asm!("mrs {}, fpcr", out(reg) mode, options(nostack, preserves_flags));
-        }
-        mode
-    }
-
-    pub fn set(mode: usize) {
-        if mode == get() {
-            return;
-        }
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: the mode is one that the calling thread computes in, and a worker runs nothing but its tasks.
-        unsafe {
-            std::arch::asm!("ldmxcsr [{}]", in(reg) &raw const mode, options(nostack));
-        }
-        #[cfg(target_arch = "aarch64")]
-        // SAFETY: as above.
-        unsafe {
-            std::arch::asm!("msr fpcr, {}", in(reg) mode, options(nostack));
-        }
     }
 }
 

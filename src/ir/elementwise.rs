@@ -1,0 +1,136 @@
+//! Elementwise work, with broadcasting.
+
+use super::{Builder, Prim, Val, Vals};
+use crate::error::{Result, ensure};
+use crate::kernels::{self, Func};
+use crate::tensor::{self, DType, Layout, Shape};
+
+macro_rules! shorthands {
+    ($($name:ident = $func:ident),*) => {$(
+        pub fn $name(&mut self, x: Val, y: Val) -> Result<Val> {
+            self.map(Func::$func, &[x, y])
+        }
+    )*};
+}
+
+/// The dtype that kernels compute in for values of `dtype`.
+pub(super) fn widened(dtype: DType) -> DType {
+    match dtype {
+        DType::F16 => DType::F32,
+        DType::I8 | DType::I16 | DType::U8 | DType::U16 => DType::I32,
+        DType::U32 => DType::I64,
+        other => other,
+    }
+}
+
+impl Builder {
+    shorthands!(add = Add, sub = Sub, mul = Mul, div = Div, max = Maximum, min = Minimum);
+    shorthands!(less = Less, less_equal = LessEqual, equal = Equal, and = And, or = Or);
+
+    pub fn select(&mut self, condition: Val, yes: Val, no: Val) -> Result<Val> {
+        self.map(Func::Select, &[condition, yes, no])
+    }
+
+    /// `func(x, number)`.
+    pub fn with(&mut self, func: Func, x: Val, number: f64) -> Result<Val> {
+        let y = self.like(x, number)?;
+        self.map(func, &[x, y])
+    }
+
+    pub fn cast(&mut self, x: Val, dtype: DType) -> Result<Val> {
+        let from = self.dtype(x);
+        if from == dtype {
+            return Ok(x);
+        }
+        let real = |dtype: DType| dtype.size() > 0 && !dtype.is_complex();
+        ensure!(real(from) && real(dtype), Unsupported, "a cast from {from} to {dtype} is not supported");
+        self.map_as(Func::Cast, [x].into_iter().collect(), dtype)
+    }
+
+    /// Applies `func` to arguments of one dtype, which broadcast against each other.
+    pub fn map(&mut self, func: Func, args: &[Val]) -> Result<Val> {
+        let first = usize::from(func == Func::Select);
+        ensure!(first == 0 || self.dtype(args[0]) == DType::Bool, DType, "a condition is a bool");
+        let dtype = self.same_dtype(&args[first..])?;
+        let wide = widened(dtype);
+        ensure!(dtype.size() > 0 && kernels::supports(func, wide), DType, "{func:?} does not apply to {dtype}");
+        let shape = args.iter().try_fold(Shape::new(), |shape, &arg| tensor::broadcast(&shape, self.dims(arg)))?;
+        if let Some(same) = self.shortcut(func, args) {
+            return self.broadcast(same, &shape);
+        }
+        let mut inputs = Vals::new();
+        for (number, &arg) in args.iter().enumerate() {
+            let arg = if number < first { arg } else { self.cast(arg, wide)? };
+            inputs.push(self.broadcast(arg, &shape)?);
+        }
+        if func.compares() {
+            return self.map_as(func, inputs, DType::Bool);
+        }
+        let result = self.map_as(func, inputs, wide)?;
+        self.cast(result, dtype)
+    }
+
+    /// The argument that is the result, when another is a constant that changes nothing.
+    fn shortcut(&self, func: Func, args: &[Val]) -> Option<Val> {
+        let bools = self.dtype(args[0]) == DType::Bool;
+        let (neutral, commutes) = match func {
+            _ if !self.optimise => return None,
+            Func::Select => return self.splat(args[0]).map(|truth| args[if truth == 0.0 { 2 } else { 1 }]),
+            Func::Add | Func::Or => (0.0, true),
+            Func::Sub => (0.0, false),
+            Func::Mul => (1.0, true),
+            Func::And if bools => (1.0, true),
+            Func::Div => (1.0, false),
+            _ => return None,
+        };
+        let is_neutral = |arg| self.splat(arg) == Some(neutral);
+        is_neutral(args[1]).then_some(args[0]).or_else(|| (commutes && is_neutral(args[0])).then_some(args[1]))
+    }
+
+    /// Applies `func` to inputs of one shape: once for elements that all of them repeat, and in their memory order.
+    pub fn map_as(&mut self, func: Func, mut inputs: Vals, dtype: DType) -> Result<Val> {
+        let shape = self.shape(inputs[0]);
+        if shape.contains(&0) || inputs.iter().all(|&input| self.is_dense(input)) {
+            return self.emit_prim(Prim::Map(func), &inputs, dtype, &shape);
+        }
+        let layouts: Vec<Layout> = inputs.iter().map(|&input| self.layout(input)).collect();
+        let varies = |axis: &usize| shape[*axis] > 1 && layouts.iter().any(|layout| layout.strides[*axis] != 0);
+        let mut axes: Shape = (0..shape.len()).filter(varies).collect();
+        let mut full = layouts.iter().filter(|layout| axes.iter().all(|&axis| layout.strides[axis] != 0));
+        let order = |layout: &Layout| {
+            let mut order = axes.clone();
+            order.sort_by_key(|&axis| std::cmp::Reverse(layout.strides[axis].abs()));
+            order
+        };
+        if let Some(agreed) = full.next().map(order).filter(|first| full.all(|other| order(other) == *first)) {
+            axes = agreed;
+        }
+        let in_order = axes.is_sorted();
+        let kept = |layout: &Layout| -> Layout {
+            let axis = |axis: usize| (if axes.contains(&axis) { shape[axis] } else { 1 }, layout.strides[axis]);
+            if in_order { (0..shape.len()).map(axis).collect() } else { axes.iter().copied().map(axis).collect() }
+        };
+        for (input, layout) in inputs.iter_mut().zip(&layouts) {
+            *input = self.view(*input, 0, kept(layout))?;
+            *input = self.with_adjacent_elements(*input)?;
+        }
+        let result = self.emit_prim(Prim::Map(func), &inputs, dtype, &self.shape(inputs[0]))?;
+        let (made, mut spread) = (self.layout(result), Layout { strides: shape.iter().map(|_| 0).collect(), shape });
+        for (position, &axis) in axes.iter().enumerate() {
+            spread.strides[axis] = made.strides[if in_order { axis } else { position }];
+        }
+        self.view(result, 0, spread)
+    }
+
+    /// The same elements, copied if neighbours along the last axis are apart, which vector loads cannot follow.
+    pub(super) fn with_adjacent_elements(&mut self, x: Val) -> Result<Val> {
+        let layout = self.layout(x);
+        if layout.axes().rfind(|&(size, _)| size > 1).is_none_or(|(_, stride)| stride == 0 || stride == 1) {
+            return Ok(x);
+        }
+        let once = layout.axes().map(|(size, stride)| (if stride == 0 { 1 } else { size }, stride)).collect();
+        let once = self.view(x, 0, once)?;
+        let copy = self.copy(once)?;
+        self.broadcast(copy, &layout.shape)
+    }
+}

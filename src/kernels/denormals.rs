@@ -1,0 +1,71 @@
+//! Treats subnormal floats as zero for the length of a run, as TensorFlow does. On many processors arithmetic on
+//! them is a hundred times slower, and decaying state ends up there.
+
+/// While it lives, this thread flushes subnormals. Dropping it gives the host its own mode back.
+pub struct FlushDenormals(Mode);
+
+impl FlushDenormals {
+    #[inline]
+    pub fn begin() -> Self {
+        let host = read();
+        write(host | FLUSH);
+        Self(host)
+    }
+}
+
+impl Drop for FlushDenormals {
+    #[inline]
+    fn drop(&mut self) {
+        write(self.0);
+    }
+}
+
+cfg_select! {
+    target_arch = "x86_64" => {
+        type Mode = u32;
+        /// Flush-to-zero and denormals-are-zero, with every exception masked so that no NaN traps in the host.
+        const FLUSH: Mode = 0x8040 | 0x1f80;
+
+        #[inline]
+        fn read() -> Mode {
+            let mut mode = 0;
+            // SAFETY: it stores four bytes in `mode`.
+            unsafe { std::arch::asm!("stmxcsr [{}]", in(reg) &raw mut mode, options(nostack, preserves_flags)) };
+            mode
+        }
+
+        #[inline]
+        fn write(mode: Mode) {
+            // SAFETY: the mode is one that was read, with at most valid bits added.
+            unsafe { std::arch::asm!("ldmxcsr [{}]", in(reg) &raw const mode, options(nostack)) };
+        }
+    }
+    target_arch = "aarch64" => {
+        type Mode = u64;
+        const FLUSH: Mode = 1 << 24;
+
+        #[inline]
+        fn read() -> Mode {
+            let mode;
+            // SAFETY: it reads a register that every thread may read.
+            unsafe { std::arch::asm!("mrs {}, fpcr", out(reg) mode, options(nostack, preserves_flags)) };
+            mode
+        }
+
+        #[inline]
+        fn write(mode: Mode) {
+            // SAFETY: the mode is one that was read, with at most a valid bit added.
+            unsafe { std::arch::asm!("msr fpcr, {}", in(reg) mode, options(nostack)) };
+        }
+    }
+    _ => {
+        type Mode = u8;
+        const FLUSH: Mode = 0;
+
+        fn read() -> Mode {
+            0
+        }
+
+        fn write(_: Mode) {}
+    }
+}

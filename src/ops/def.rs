@@ -1,0 +1,134 @@
+//! A row of an op table, and what its rule is given.
+
+use std::ops::Index;
+use std::sync::Arc;
+
+use super::lower::{Item, Items, Lowering};
+use crate::error::{Result, bail};
+use crate::graph::{Attr, Function, Node, OpSignature};
+use crate::ir::{Builder, Val, Vals};
+use crate::tensor::{DType, PartialShape, Tensor};
+
+/// How an op becomes instructions.
+#[derive(Clone, Copy)]
+pub enum Rule {
+    One(fn(&mut Builder, &Call<'_>) -> Result<Val>),
+    Many(fn(&mut Builder, &Call<'_>) -> Result<Vals>),
+    Items(fn(&mut Lowering<'_>, &Call<'_, Item>) -> Result<Items>),
+}
+
+/// A row of an op table.
+pub struct OpDef {
+    signature: &'static str,
+    rule: Rule,
+    effect: bool,
+    late: bool,
+}
+
+/// An op on tensors that has one output. The rule sees known shapes only, and the right count of inputs. It is called
+/// during the run if a shape, or a value that it asks the builder for, is not known before.
+pub const fn op(signature: &'static str, rule: fn(&mut Builder, &Call<'_>) -> Result<Val>) -> OpDef {
+    OpDef { signature, rule: Rule::One(rule), effect: false, late: false }
+}
+
+/// As [`op`], with any count of outputs.
+pub const fn multi(signature: &'static str, rule: fn(&mut Builder, &Call<'_>) -> Result<Vals>) -> OpDef {
+    OpDef { signature, rule: Rule::Many(rule), effect: false, late: false }
+}
+
+/// An op that handles variables, lists, scopes or tensors of unknown shape itself.
+pub const fn stateful(signature: &'static str, rule: fn(&mut Lowering<'_>, &Call<'_, Item>) -> Result<Items>) -> OpDef {
+    OpDef { signature, rule: Rule::Items(rule), effect: false, late: false }
+}
+
+impl OpDef {
+    /// Its rule may add a kernel that has an effect.
+    pub const fn effect(self) -> Self {
+        Self { effect: true, ..self }
+    }
+
+    /// It writes to a variable or a list, so it runs after every node that no edge puts behind it. Readers then see
+    /// the old value, and the write can be in place.
+    pub const fn writes(self) -> Self {
+        Self { late: true, ..self }
+    }
+}
+
+/// A row with its signature read.
+pub struct Op {
+    pub family: &'static str,
+    pub signature: OpSignature,
+    pub rule: Rule,
+    pub effect: bool,
+    pub late: bool,
+}
+
+impl Op {
+    pub(super) fn new(family: &'static str, def: &OpDef) -> Self {
+        let signature = OpSignature::parse(def.signature).unwrap_or_else(|| panic!("malformed: {}", def.signature));
+        Self { family, signature, rule: def.rule, effect: def.effect, late: def.late }
+    }
+}
+
+/// One node, with its inputs as a rule sees them. `call[i]` is input `i`. An absent attribute has its op's default.
+pub struct Call<'a, T = Val> {
+    pub node: &'a Node,
+    pub signature: &'static OpSignature,
+    pub inputs: &'a [T],
+    /// How many outputs the node has.
+    pub outputs: usize,
+}
+
+impl<T> Index<usize> for Call<'_, T> {
+    type Output = T;
+
+    fn index(&self, input: usize) -> &T {
+        &self.inputs[input]
+    }
+}
+
+macro_rules! getters {
+    ($($one:ident, $many:ident: $t:ty, $what:literal, |$attr:ident| $read:expr;)*) => {$(
+        pub fn $one(&self, name: &str) -> Result<$t> {
+            let $attr = self.attr(name)?;
+            $read.ok_or_else(|| crate::error::error!(InvalidArgument, "attribute \"{name}\" is not {}", $what))
+        }
+
+        #[allow(dead_code, reason = "every kind has both forms")]
+        pub fn $many(&self, name: &str) -> Result<Vec<$t>> {
+            let values = match self.attr(name)? {
+                Attr::List(values) => values.iter().map(|$attr| $read).collect(),
+                _ => None,
+            };
+            values.ok_or_else(|| crate::error::error!(InvalidArgument, "attribute \"{name}\" is no list of {}", $what))
+        }
+    )*};
+}
+
+macro_rules! case {
+    ($attr:expr, $($pattern:pat => $value:expr),*) => { match $attr { $($pattern => Some($value),)* _ => None } };
+}
+
+impl<'a, T> Call<'a, T> {
+    pub fn has(&self, name: &str) -> bool {
+        self.signature.attr(&self.node.attrs, name).is_some()
+    }
+
+    pub fn attr(&self, name: &str) -> Result<&'a Attr> {
+        match self.signature.attr(&self.node.attrs, name) {
+            Some(attr) => Ok(attr),
+            None => bail!(InvalidArgument, "attribute \"{name}\" is missing"),
+        }
+    }
+
+    getters! {
+        int, ints: i64, "an integer", |attr| case!(attr, Attr::Int(x) => *x);
+        float, floats: f64, "a float", |attr| case!(attr, Attr::Float(x) => f64::from(*x), Attr::Int(x) => *x as f64);
+        flag, flags: bool, "a bool", |attr| case!(attr, Attr::Bool(x) => *x);
+        text, texts: &'a str, "text", |attr| case!(attr, Attr::Bytes(x) => x).and_then(|x| str::from_utf8(x).ok());
+        dtype, dtypes: DType, "a dtype", |attr| case!(attr, Attr::Type(x) => *x);
+        shape, shapes: &'a PartialShape, "a shape", |attr| case!(attr, Attr::Shape(x) => x);
+        tensor, tensors: &'a Tensor, "a tensor", |attr| case!(attr, Attr::Tensor(x) => x);
+        function, functions: &'a Arc<Function>, "a function", |attr| case!(attr, Attr::Func(x) => x);
+    }
+}

@@ -1,0 +1,168 @@
+//! What a graph's tensor stands for while it is lowered, and how such things pass through loops and branches.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{Cell, Lowering};
+use crate::error::{Result, bail};
+use crate::ir::{Kernel, Op, Ty, Val};
+use crate::tensor::{DType, List, Object, PartialShape, TensorView, byte_size};
+
+/// A list of known length in which no item is set.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Blank {
+    pub dtype: DType,
+    pub len: usize,
+    pub item_shape: PartialShape,
+}
+
+/// The meaning of one of a node's outputs.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Item {
+    /// A tensor, or a list object.
+    Value(Val),
+    /// A list whose items are the rows of a tensor; an unset one is zeros.
+    Rows(Val),
+    Blank(Box<Blank>),
+    /// A resource handle.
+    Handle(Cell),
+    /// A reference to a variable, which reads as what the variable holds by then. If it is fetched, it gives the value
+    /// beside it: what the variable held when the reference was made.
+    Ref(Cell, Option<Val>),
+    /// What an uninitialised variable holds.
+    Unset,
+    /// The output of code that did not run.
+    Never,
+}
+
+pub type Items = SmallVec<[Item; 1]>;
+
+/// What is known of an item where paths meet: after a branch, or at the top of a loop.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Form {
+    /// The same item on every path, so nothing is carried.
+    Same(Item),
+    Value(Ty),
+    Rows(Ty),
+}
+
+impl Form {
+    /// The type of the value that carries it.
+    pub fn carrier(&self) -> Option<&Ty> {
+        if let Self::Value(ty) | Self::Rows(ty) = self { Some(ty) } else { None }
+    }
+
+    /// The item, given a way to get its carrier.
+    pub fn item(&self, carrier: impl FnOnce(&Ty) -> Val) -> Item {
+        match self {
+            Self::Same(item) => item.clone(),
+            Self::Value(ty) => Item::Value(carrier(ty)),
+            Self::Rows(ty) => Item::Rows(carrier(ty)),
+        }
+    }
+
+    /// Its type as an object or a tensor.
+    fn plain(&self) -> Result<Ty> {
+        Ok(match self {
+            Self::Value(ty) => ty.clone(),
+            Self::Rows(Ty::Tensor(dtype, shape)) => Ty::List(Box::new(Ty::tensor(*dtype, &shape[1..]))),
+            Self::Same(Item::Blank(_)) => Ty::List(Box::new(Ty::Never)),
+            Self::Same(Item::Unset) => Ty::Any,
+            _ => bail!(Unsupported, "which variable or array is meant depends on the data"),
+        })
+    }
+
+    /// The form that covers both. Neither is `Same` of a value: [`Lowering::form`] gives those their types.
+    pub fn join(&self, other: &Self) -> Result<Self> {
+        Ok(match (self, other) {
+            (a, b) if a == b => a.clone(),
+            (Self::Same(Item::Never), form) | (form, Self::Same(Item::Never)) => form.clone(),
+            (Self::Same(Item::Blank(blank)), rows @ Self::Rows(Ty::Tensor(_, shape)))
+            | (rows @ Self::Rows(Ty::Tensor(_, shape)), Self::Same(Item::Blank(blank)))
+                if blank.len == shape[0] =>
+            {
+                rows.clone()
+            }
+            (Self::Value(Ty::Tensor(a, _)), Self::Value(Ty::Tensor(b, _))) if a != b => {
+                bail!(DType, "a value is {a} on one path and {b} on another")
+            }
+            (a, b) => Self::Value(a.plain()?.join(&b.plain()?)),
+        })
+    }
+}
+
+impl Lowering<'_> {
+    /// The item as a value of the IR: a reference is read, and a list becomes an object.
+    pub fn value(&mut self, item: &Item) -> Result<Val> {
+        match item {
+            Item::Value(value) => Ok(*value),
+            Item::Ref(cell, _) => self.read(*cell).and_then(|held| self.value(&held)),
+            &Item::Rows(rows) => {
+                let ty = Form::Rows(self.b.ty(rows).clone()).plain()?;
+                let split = Kernel::new(|io| io.put(Object::List(Arc::new(list_of_rows(io.view(0)?)?))));
+                Ok(self.b.kernel(split, &[rows], &[ty])?[0])
+            }
+            Item::Blank(blank) => {
+                let Blank { dtype, len, item_shape } = Blank::clone(blank);
+                let make = Kernel::new(move |io| io.put(blank_list(dtype, len, &item_shape)?));
+                Ok(self.b.kernel(make, &[], &[Ty::List(Box::new(Ty::Never))])?[0])
+            }
+            Item::Handle(_) => bail!(Unsupported, "a resource handle is used as a value"),
+            Item::Unset | Item::Never => bail!(Failed, "the tensor has no value: its branch did not run"),
+        }
+    }
+
+    /// The item, with a reference replaced by what its variable holds now.
+    pub fn dereferenced(&mut self, item: &Item) -> Result<Item> {
+        if let Item::Ref(cell, _) = item { self.read(*cell) } else { Ok(item.clone()) }
+    }
+
+    pub(super) fn fetched(&mut self, item: &Item) -> Result<Val> {
+        if let Item::Ref(_, Some(value)) = item { Ok(*value) } else { self.value(item) }
+    }
+
+    /// The form of an item that differs from path to path.
+    pub(super) fn form(&self, item: &Item) -> Form {
+        match item {
+            Item::Value(value) if self.b.dtype(*value) == DType::String => Form::Value(Ty::Any),
+            Item::Value(value) => Form::Value(self.b.ty(*value).clone()),
+            Item::Rows(rows) => Form::Rows(self.b.ty(*rows).clone()),
+            other => Form::Same(other.clone()),
+        }
+    }
+
+    /// The value that carries `item` in `form`, which covers it.
+    pub(super) fn carry(&mut self, item: &Item, form: &Form) -> Result<Option<Val>> {
+        let Some(ty) = form.carrier() else { return Ok(None) };
+        Ok(Some(match (item, ty) {
+            (Item::Rows(rows), Ty::Tensor(..)) => *rows,
+            (Item::Never | Item::Blank(_), Ty::Tensor(dtype, shape)) => self.b.full(*dtype, shape, 0.0)?,
+            (Item::Never | Item::Unset, _) => {
+                let unset = Op::Kernel(Kernel::new(|io| io.put(Object::Unset)));
+                self.b.emit(unset, &[], std::slice::from_ref(ty))?[0]
+            }
+            _ => self.value(item).and_then(|value| self.b.convert(value, ty))?,
+        }))
+    }
+}
+
+/// A list of `len` unset items.
+pub fn blank_list(dtype: DType, len: usize, item_shape: &PartialShape) -> Result<Object> {
+    byte_size(DType::U8, &[len, size_of::<Object>()])?;
+    let mut items = Vec::new();
+    if items.try_reserve_exact(len).is_err() {
+        bail!(OutOfMemory, "out of memory: could not allocate a list of {len} items");
+    }
+    items.resize(len, Object::Unset);
+    Ok(Object::List(Arc::new(List { dtype, item_shape: item_shape.clone(), items })))
+}
+
+/// The rows of a tensor as a list.
+pub fn list_of_rows(table: TensorView<'_>) -> Result<List> {
+    let Some((&len, shape)) = table.shape.split_first() else { bail!(Shape, "a scalar has no rows") };
+    let size = byte_size(table.dtype, shape)?;
+    let row = |row: usize| TensorView { dtype: table.dtype, shape, bytes: &table.bytes[row * size..][..size] };
+    let items = (0..len).map(|index| row(index).to_tensor().map(Object::Tensor)).collect::<Result<_>>()?;
+    Ok(List { dtype: table.dtype, item_shape: shape.into(), items })
+}
