@@ -6,6 +6,12 @@ pub const RANK: usize = 32;
 /// The most bytes that one tensor may hold.
 pub const TENSOR_BYTES: usize = 1 << 34;
 
+/// The most pixels along one side of an image that is resized: as many as a float32 can number.
+pub const IMAGE_SIDE: usize = 1 << 24;
+
+/// The most points of a Fourier transform along one axis.
+pub const FFT_LENGTH: usize = 1 << 24;
+
 /// How deep loops, branches and function calls may nest.
 pub const NESTING: usize = 64;
 

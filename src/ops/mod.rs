@@ -6,6 +6,9 @@
 mod def;
 pub(crate) mod lower;
 
+mod image;
+mod nn;
+mod signal;
 mod stateful;
 
 use std::collections::BTreeMap;
@@ -22,6 +25,9 @@ const FAMILIES: &[(&str, &[&[OpDef]])] = &[
     ("Control flow", &[stateful::flow::OPS]),
     ("Variables", &[stateful::variables::OPS]),
     ("Lists", &[stateful::lists::OPS]),
+    ("Neural networks", &[nn::conv::OPS, nn::pool::OPS, nn::patches::OPS, nn::norm::OPS, nn::recurrent::OPS]),
+    ("Images", &[image::resize::OPS, image::boxes::OPS, image::colour::OPS]),
+    ("Signals", &[signal::fourier::OPS, signal::audio::OPS]),
 ];
 
 static OPS: LazyLock<HashMap<&'static str, Op>> = LazyLock::new(|| {

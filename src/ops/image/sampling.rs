@@ -1,0 +1,138 @@
+//! Where a resized image's pixels come from, along one axis. Positions are float32, as in TensorFlow, so that those
+//! close to a pixel's edge fall on the same side.
+
+use crate::error::{Result, bail, ensure};
+use crate::limits;
+use crate::ops::Call;
+
+/// An axis of `from` pixels that becomes one of `to`.
+#[derive(Clone, Copy)]
+pub struct Axis {
+    pub from: usize,
+    pub to: usize,
+    scale: f32,
+    align_corners: bool,
+    half_pixel: bool,
+}
+
+/// A position between two pixels.
+#[derive(Clone, Copy)]
+pub struct Between {
+    pub low: usize,
+    pub high: usize,
+    pub fraction: f32,
+}
+
+impl Between {
+    /// The neighbours of `position` on an axis of `len` pixels.
+    pub fn new(position: f32, len: usize) -> Self {
+        let [low, high] = [position.floor(), position.ceil()].map(|edge| (edge as usize).min(len - 1));
+        Self { low, high, fraction: position - position.floor() }
+    }
+}
+
+/// A share of one pixel that is added to another.
+pub struct Tap {
+    pub from: usize,
+    pub to: usize,
+    pub weight: f32,
+}
+
+#[derive(Clone, Copy)]
+pub enum Method {
+    Nearest,
+    Linear,
+    Cubic,
+    Area,
+}
+
+impl Axis {
+    pub fn new(call: &Call<'_>, from: usize, to: usize) -> Result<Self> {
+        ensure!(from > 0 && to > 0, InvalidArgument, "an axis of size {from} cannot be resized to {to}");
+        let most = limits::IMAGE_SIDE;
+        ensure!(from.max(to) <= most, Limit, "a side of {} is past the limit of {most} pixels", from.max(to));
+        let align_corners = call.flag("align_corners")?;
+        let half_pixel = call.has("half_pixel_centers") && call.flag("half_pixel_centers")?;
+        ensure!(!(align_corners && half_pixel), InvalidArgument, "align_corners excludes half_pixel_centers");
+        let corner = usize::from(align_corners && to > 1);
+        Ok(Self { from, to, scale: (from - corner) as f32 / (to - corner) as f32, align_corners, half_pixel })
+    }
+
+    fn position(self, pixel: usize) -> f32 {
+        if self.half_pixel { (pixel as f32 + 0.5) * self.scale - 0.5 } else { pixel as f32 * self.scale }
+    }
+
+    pub fn nearest(self, pixel: usize) -> usize {
+        let position = (pixel as f32 + if self.half_pixel { 0.5 } else { 0.0 }) * self.scale;
+        (if self.align_corners { position.round() } else { position } as usize).min(self.from - 1)
+    }
+
+    pub fn between(self, pixel: usize) -> Between {
+        Between::new(self.position(pixel), self.from)
+    }
+
+    /// Four pixels with the weights of Keys' cubic, at an offset rounded to TensorFlow's table of 1024 steps.
+    fn cubic(self, pixel: usize) -> [(usize, f32); 4] {
+        let (position, a) = (self.position(pixel), if self.half_pixel { -0.5 } else { -0.75 });
+        let offset = f64::from(((position - position.floor()) * 1024.0).round_ties_even()) / 1024.0;
+        let taps = [-1, 0, 1, 2].map(|step| {
+            let (at, x) = (position.floor() as isize + step, (step as f64 - offset).abs());
+            let weight =
+                if x <= 1.0 { ((a + 2.0) * x - a - 3.0) * x * x + 1.0 } else { a * (((x - 5.0) * x + 8.0) * x - 4.0) };
+            let inside = at.clamp(0, self.from as isize - 1);
+            (inside as usize, if self.half_pixel && inside != at { 0.0 } else { weight as f32 })
+        });
+        let total: f32 = taps.iter().map(|(_, weight)| weight).sum();
+        taps.map(|(at, weight)| (at, if self.half_pixel && total != 0.0 { weight / total } else { weight }))
+    }
+
+    /// The resizing as a sparse matrix.
+    pub fn taps(self, method: Method) -> Result<Vec<Tap>> {
+        let mut taps = with_room(4 * self.to + if matches!(method, Method::Area) { self.from } else { 0 })?;
+        for to in 0..self.to {
+            let mut add = |(from, weight)| taps.push(Tap { from, to, weight });
+            match method {
+                Method::Nearest => add((self.nearest(to), 1.0)),
+                Method::Linear => {
+                    let Between { low, high, fraction } = self.between(to);
+                    [(low, 1.0 - fraction), (high, fraction)].into_iter().for_each(add);
+                }
+                Method::Cubic => self.cubic(to).into_iter().for_each(add),
+                Method::Area => {
+                    let (start, end) = (self.position(to), self.position(to + 1));
+                    for at in start as usize..end.ceil() as usize {
+                        let covered = end.min(at as f32 + 1.0) - start.max(at as f32);
+                        add((at.min(self.from - 1), covered / self.scale));
+                    }
+                }
+            }
+        }
+        Ok(taps)
+    }
+
+    /// `entry` of each new pixel.
+    pub fn table<T>(self, entry: fn(Self, usize) -> T) -> Result<Vec<T>> {
+        let mut table = with_room(self.to)?;
+        table.extend((0..self.to).map(|pixel| entry(self, pixel)));
+        Ok(table)
+    }
+}
+
+fn with_room<T>(len: usize) -> Result<Vec<T>> {
+    let mut table = Vec::new();
+    if table.try_reserve_exact(len).is_err() {
+        bail!(OutOfMemory, "out of memory: could not allocate a table of {len} pixels");
+    }
+    Ok(table)
+}
+
+/// One pixel, interpolated between two columns of two rows. It is exact where the four pixels are equal.
+#[inline(always)]
+pub fn interpolate(out: &mut [f32], rows: [&[f32]; 2], column: Between, down: f32) {
+    let channels = out.len();
+    let [top, bottom] = rows.map(|row| {
+        let [left, right] = [column.low, column.high].map(|at| &row[at * channels..][..channels]);
+        left.iter().zip(right).map(|(left, right)| left + (right - left) * column.fraction)
+    });
+    out.iter_mut().zip(top.zip(bottom)).for_each(|(out, (top, bottom))| *out = top + (bottom - top) * down);
+}
