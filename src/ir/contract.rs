@@ -15,6 +15,9 @@ impl Builder {
             bail!(Shape, "a matrix has at least two axes")
         };
         ensure!(k == inner, Shape, "inner sizes differ");
+        if dtype.is_complex() {
+            return self.matmul_complex(a, b);
+        }
         ensure!(dtype.is_float() || dtype.is_integer(), DType, "a matrix product does not apply to {dtype}");
         let batch = tensor::broadcast(batch_a, batch_b)?;
         let with = |rows: usize, columns: usize| batch.iter().copied().chain([rows, columns]).collect::<Shape>();

@@ -42,8 +42,10 @@ impl Builder {
         if from == dtype {
             return Ok(x);
         }
-        let real = |dtype: DType| dtype.size() > 0 && !dtype.is_complex();
-        ensure!(real(from) && real(dtype), Unsupported, "a cast from {from} to {dtype} is not supported");
+        ensure!(from.size() > 0 && dtype.size() > 0, Unsupported, "a cast from {from} to {dtype} is not supported");
+        if from.is_complex() || dtype.is_complex() {
+            return self.cast_complex(x, dtype);
+        }
         self.map_as(Func::Cast, [x].into_iter().collect(), dtype)
     }
 
@@ -52,6 +54,9 @@ impl Builder {
         let first = usize::from(func == Func::Select);
         ensure!(first == 0 || self.dtype(args[0]) == DType::Bool, DType, "a condition is a bool");
         let dtype = self.same_dtype(&args[first..])?;
+        if dtype.is_complex() {
+            return self.map_complex(func, args);
+        }
         let wide = widened(dtype);
         ensure!(dtype.size() > 0 && kernels::supports(func, wide), DType, "{func:?} does not apply to {dtype}");
         let shape = args.iter().try_fold(Shape::new(), |shape, &arg| tensor::broadcast(&shape, self.dims(arg)))?;

@@ -4,9 +4,11 @@
 //! carry. The [`Builder`] folds, shares and hoists each instruction as it is added.
 
 mod builder;
+mod complex;
 mod contract;
 mod elementwise;
 mod fold;
+mod formula;
 mod kernel;
 mod prim;
 mod reduce;
@@ -19,6 +21,8 @@ use smallvec::SmallVec;
 
 pub use builder::Builder;
 pub use fold::Constants;
+pub use formula::Factor;
+pub(crate) use formula::calc;
 pub use kernel::{Deferred, Kernel, Rule};
 pub use prim::{Clamp, Contraction, Prim};
 

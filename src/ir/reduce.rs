@@ -13,7 +13,10 @@ impl Builder {
         let finds = matches!(reducer, Reducer::ArgMax | Reducer::ArgMin);
         ensure!(axes.iter().all(|&axis| axis < shape.len()), InvalidArgument, "an axis is out of range");
         ensure!(!finds || matches!(axes, &[axis] if shape[axis] > 0), InvalidArgument, "the axis to search is empty");
-        let numeric = dtype.size() > 0 && !dtype.is_complex();
+        if dtype.is_complex() {
+            return self.reduce_complex(reducer, x, axes, keep);
+        }
+        let numeric = dtype.size() > 0;
         let logical = matches!(reducer, Reducer::Max | Reducer::Min);
         ensure!(numeric && (dtype != DType::Bool || logical || finds), DType, "{reducer:?} does not apply to {dtype}");
 

@@ -7,6 +7,7 @@ mod def;
 pub(crate) mod lower;
 
 mod image;
+pub(crate) mod math;
 mod nn;
 mod signal;
 mod stateful;
@@ -22,6 +23,11 @@ use crate::graph::{Graph, OpSignature};
 
 /// Each family's title and table.
 const FAMILIES: &[(&str, &[&[OpDef]])] = &[
+    ("Elementwise", math::ELEMENTWISE),
+    ("Reductions and matrix products", math::REDUCTIONS),
+    ("Searches and sets", math::SEARCHES),
+    ("Checks", &[math::check::OPS]),
+    ("Random numbers", &[math::random::OPS]),
     ("Control flow", &[stateful::flow::OPS]),
     ("Variables", &[stateful::variables::OPS]),
     ("Lists", &[stateful::lists::OPS]),

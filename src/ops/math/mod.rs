@@ -1,0 +1,96 @@
+//! Arithmetic, reductions, matrix products, searches, checks and random numbers.
+
+mod activation;
+pub mod binary;
+mod bins;
+pub mod check;
+pub mod einsum;
+mod matmul;
+mod number;
+mod quantise;
+pub mod random;
+mod rank;
+pub mod reduce;
+mod scan;
+mod segment;
+mod sets;
+pub mod softmax;
+mod special;
+mod unary;
+
+use super::OpDef;
+use crate::error::{Result, ensure};
+use crate::ir::{Builder, Val, Vals};
+use crate::tensor::DType;
+
+pub const ELEMENTWISE: &[&[OpDef]] = &[unary::OPS, binary::OPS, activation::OPS, special::OPS, quantise::OPS];
+pub const REDUCTIONS: &[&[OpDef]] = &[reduce::OPS, softmax::OPS, scan::OPS, segment::OPS, matmul::OPS];
+pub const SEARCHES: &[&[OpDef]] = &[rank::OPS, bins::OPS, sets::OPS];
+
+/// Evaluates `$body` with `$T` as the first of the listed types whose dtype is `$dtype`, else as the last.
+macro_rules! with_type {
+    ($dtype:expr, $T:ident in [$last:ty] => $body:expr) => {{
+        type $T = $last;
+        $body
+    }};
+    ($dtype:expr, $T:ident in [$first:ty, $($rest:ty),+] => $body:expr) => {
+        if $dtype == <$first as $crate::tensor::Element>::DTYPE {
+            type $T = $first;
+            $body
+        } else {
+            $crate::ops::math::with_type!($dtype, $T in [$($rest),+] => $body)
+        }
+    };
+}
+
+use with_type;
+
+/// Floats in a dtype that kernels compute in, so that a formula on float16 rounds once, at its end.
+fn wide_float(b: &mut Builder, x: Val) -> Result<Val> {
+    let dtype = b.dtype(x);
+    ensure!(dtype.is_float(), DType, "expected floats, not {dtype}");
+    b.cast(x, if dtype == DType::F16 { DType::F32 } else { dtype })
+}
+
+/// Applies `formula` to [`wide_float`] of `x`, and gives the result the dtype of `x`.
+fn widely(b: &mut Builder, x: Val, formula: impl FnOnce(&mut Builder, Val) -> Result<Val>) -> Result<Val> {
+    let wide = wide_float(b, x)?;
+    let result = formula(b, wide)?;
+    b.cast(result, b.dtype(x))
+}
+
+/// Applies a linear function of real tensors, also to a complex one.
+fn by_parts(b: &mut Builder, x: Val, linear: impl Fn(&mut Builder, Val) -> Result<Val>) -> Result<Val> {
+    if !b.dtype(x).is_complex() {
+        return linear(b, x);
+    }
+    let [re, im] = b.parts(x)?.map(|part| linear(b, part));
+    b.complex(re?, im?)
+}
+
+/// An input that holds the size of one axis.
+fn size(b: &mut Builder, x: Val) -> Result<usize> {
+    ensure!(b.len(x) == 1, Shape, "expected one size, not {}", b.len(x));
+    Ok(b.sizes(x)?[0])
+}
+
+fn cast_all(b: &mut Builder, values: &[Val], dtype: DType) -> Result<Vals> {
+    values.iter().map(|&value| b.cast(value, dtype)).collect()
+}
+
+/// Integers of any dtype as int64.
+fn indices(b: &mut Builder, x: Val) -> Result<Val> {
+    ensure!(b.dtype(x).is_integer(), DType, "expected integers, not {}", b.dtype(x));
+    b.cast(x, DType::I64)
+}
+
+fn same_shape(b: &Builder, values: &[Val]) -> Result<()> {
+    ensure!(values.iter().all(|&value| b.dims(value) == b.dims(values[0])), Shape, "the shapes differ");
+    Ok(())
+}
+
+/// `x` where `open` is true, and `x` times zero elsewhere.
+fn gated(b: &mut Builder, x: Val, open: Val) -> Result<Val> {
+    let factor = b.cast(open, b.dtype(x))?;
+    b.mul(x, factor)
+}
