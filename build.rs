@@ -1,4 +1,4 @@
-//! Generates the code that reads and writes TensorFlow's messages.
+//! Generates the C header, and the code that reads and writes TensorFlow's messages.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,18 @@ use prost::Message;
 use protox::prost_reflect::prost_types::{DescriptorProto, field_descriptor_proto::Type};
 
 fn main() -> Result<(), Box<dyn Error>> {
-    generate_schema(&PathBuf::from(env::var("OUT_DIR")?))
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    generate_header(&out)?;
+    generate_schema(&out)
+}
+
+/// A test compares this header with the one that is checked in.
+fn generate_header(out: &Path) -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=src/ffi");
+    let config = cbindgen::Config::from_file("src/ffi/cbindgen.toml")?;
+    let header = cbindgen::Builder::new().with_config(config).with_src("src/ffi/mod.rs").generate()?;
+    header.write_to_file(out.join("graphstate.h"));
+    Ok(())
 }
 
 fn generate_schema(out: &Path) -> Result<(), Box<dyn Error>> {

@@ -15,7 +15,17 @@ mod ir;
 
 pub mod ops;
 
+mod exec;
+
+mod compile;
+
+pub mod state;
+
 pub mod formats;
 
+mod ffi;
+
 pub use error::{Error, ErrorKind, Result};
+pub use kernels::{Canceller, SimdLevel};
+pub use state::{Plan, Request, State};
 pub use tensor::{DType, Tensor, TensorView};

@@ -132,6 +132,30 @@ impl OpSignature {
         })
     }
 
+    /// The dtype of one of a node's outputs, if its own attributes say.
+    pub fn output_dtype(&self, attrs: &Attrs, mut index: usize) -> Option<DType> {
+        for arg in &self.outputs {
+            let len = self.arg_len(arg, attrs).ok()??;
+            if index >= len {
+                index -= len;
+                continue;
+            }
+            let attr = match arg.dtype {
+                ArgType::Fixed(dtype) => return Some(dtype),
+                ArgType::Attr(name) => attrs.get(name)?,
+                ArgType::List(name) => {
+                    if let Attr::List(dtypes) = attrs.get(name)? {
+                        &dtypes[index]
+                    } else {
+                        return None;
+                    }
+                }
+            };
+            return if let Attr::Type(dtype) = attr { Some(*dtype) } else { None };
+        }
+        None
+    }
+
     /// Fails unless the op can take `count` inputs.
     pub fn check_input_count(&self, count: usize) -> Result<()> {
         let least = self.inputs.iter().filter(|arg| !matches!(arg.dtype, ArgType::List(_))).count();

@@ -220,9 +220,9 @@ mod tests {
     #[test]
     fn cancelling_ends_a_job_early() {
         let (frame, done) = (Frame::default(), AtomicUsize::new(0));
-        let cancelled = &frame.watch.cancelled;
+        let cancelled = &frame.watch.canceller;
         let result = Split::new(1000, 2, 0).run(&frame, std::ptr::null_mut(), |_, _| {
-            cancelled.store(true, SeqCst);
+            cancelled.cancel();
             done.fetch_add(1, SeqCst);
         });
         assert_eq!(result.unwrap_err().kind(), ErrorKind::Cancelled);

@@ -1,0 +1,59 @@
+//! From the IR to a [`Program`]: rewrite loops, drop what is unused, fuse, place buffers, choose kernels.
+
+mod deferred;
+mod emit;
+mod lifetimes;
+mod place;
+mod prune;
+
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::exec::Program;
+use crate::ir::{BlockId, Builder, Constants, Def, Op, Val};
+use crate::kernels::{Target, Watch};
+
+/// How to compile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Options {
+    pub target: Target,
+    /// Without it every op runs as written, which is what tests compare the rewrites with.
+    pub optimise: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { target: Target::default(), optimise: true }
+    }
+}
+
+impl Options {
+    pub fn builder(self, constants: &Arc<Constants>, watch: &Watch) -> Builder {
+        Builder::new(self.target, self.optimise, constants.clone(), watch.clone())
+    }
+}
+
+/// The program that computes `results` in the builder's current block from the parameters of [`BlockId::INPUTS`].
+pub fn compile(mut b: Builder, results: &[Val]) -> Result<Program> {
+    let root = b.block;
+    b.ir[root].results = results.to_vec();
+    own_results(&mut b, root)?;
+    prune::prune(&mut b.ir, root);
+    let lifetimes = lifetimes::Lifetimes::of(&b, root);
+    let placement = place::place(&b, root, &lifetimes)?;
+    emit::emit(&mut b, root, &lifetimes, placement)
+}
+
+/// Makes each result dense, and no part of an input, whose memory is the caller's.
+fn own_results(b: &mut Builder, root: BlockId) -> Result<()> {
+    b.block = root;
+    b.origin.clear();
+    for number in 0..b[root].results.len() {
+        let result = b[root].results[number];
+        let base = b.base(result);
+        let borrowed =
+            matches!(b[base].def, Def::Param) || b.maker(base).is_some_and(|inst| matches!(inst.op, Op::Row));
+        b.ir[root].results[number] = if borrowed { b.copy(result)? } else { b.dense(result)? };
+    }
+    Ok(())
+}

@@ -1,0 +1,138 @@
+//! The caller's pointers as checked references, and tensors as C sees them.
+
+use std::ffi::CStr;
+
+use libc::{c_char, c_void};
+
+use crate::error::{Result, ensure, error};
+use crate::limits;
+use crate::tensor::{DType, TensorView, byte_size};
+
+const _: () = assert!(size_of::<usize>() == size_of::<i64>(), "shapes pass between int64_t and usize unchanged");
+
+/// The dtypes, with TensorFlow's `DataType` numbers: a 32-bit float.
+pub const GS_FLOAT32: i32 = 1;
+/// A 64-bit float.
+pub const GS_FLOAT64: i32 = 2;
+/// `int32_t`.
+pub const GS_INT32: i32 = 3;
+/// `uint8_t`.
+pub const GS_UINT8: i32 = 4;
+/// `int16_t`.
+pub const GS_INT16: i32 = 5;
+/// `int8_t`.
+pub const GS_INT8: i32 = 6;
+/// Two 32-bit floats: real, imaginary.
+pub const GS_COMPLEX64: i32 = 8;
+/// `int64_t`.
+pub const GS_INT64: i32 = 9;
+/// One byte, true when it is not zero.
+pub const GS_BOOL: i32 = 10;
+/// `uint16_t`.
+pub const GS_UINT16: i32 = 17;
+/// Two 64-bit floats: real, imaginary.
+pub const GS_COMPLEX128: i32 = 18;
+/// An IEEE 754 16-bit float.
+pub const GS_FLOAT16: i32 = 19;
+/// `uint32_t`.
+pub const GS_UINT32: i32 = 22;
+/// `uint64_t`.
+pub const GS_UINT64: i32 = 23;
+
+/// A dense row-major tensor in memory that the view does not own.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct gs_view {
+    /// The elements, aligned for their type. It may be null if there are none.
+    pub data: *const c_void,
+    /// `rank` sizes. It may be null for a scalar.
+    pub shape: *const i64,
+    /// The count of axes.
+    pub rank: i32,
+    /// `GS_FLOAT32` or another dtype.
+    pub dtype: i32,
+}
+
+impl gs_view {
+    /// The sizes, if none is negative.
+    #[inline]
+    pub unsafe fn sizes<'a>(&self) -> Result<&'a [usize]> {
+        ensure!(self.rank <= limits::RANK as i32, Limit, "rank {} is past the limit of {}", self.rank, limits::RANK);
+        // SAFETY: the caller vouches for the pointer.
+        let shape = unsafe { array(self.shape, self.rank.into(), "a view's shape") }?;
+        ensure!(shape.iter().all(|&size| size >= 0), Shape, "a view's shape {shape:?} has a negative size");
+        Ok(bytemuck::cast_slice(shape))
+    }
+
+    #[inline]
+    pub unsafe fn tensor<'a>(&self) -> Result<TensorView<'a>> {
+        // SAFETY: the caller vouches for both pointers.
+        let (dtype, shape) = (dtype(self.dtype)?, unsafe { self.sizes() }?);
+        // SAFETY: as above.
+        let bytes = unsafe { array(self.data.cast::<u8>(), byte_size(dtype, shape)? as i64, "a view's data") }?;
+        let aligned = bytes.is_empty() || bytes.as_ptr().addr() & (dtype.real().size() - 1) == 0;
+        ensure!(aligned, InvalidArgument, "a view's data is not aligned for {dtype}");
+        Ok(TensorView { dtype, shape, bytes })
+    }
+}
+
+impl From<TensorView<'_>> for gs_view {
+    #[inline]
+    fn from(view: TensorView<'_>) -> Self {
+        let (data, shape) = (view.bytes.as_ptr().cast(), view.shape.as_ptr().cast());
+        Self { data, shape, rank: view.shape.len() as i32, dtype: view.dtype.code() }
+    }
+}
+
+/// The dtype of plain data that has this number.
+#[inline]
+pub fn dtype(code: i32) -> Result<DType> {
+    let plain = DType::from_code(code).filter(|dtype| dtype.size() > 0);
+    plain.ok_or_else(|| error!(DType, "dtype number {code} is not one that a view can have"))
+}
+
+#[inline]
+pub fn count(count: i64, what: &str) -> Result<usize> {
+    usize::try_from(count).map_err(|_| error!(InvalidArgument, "the count of {what} is negative"))
+}
+
+#[inline]
+fn check<T>(pointer: *const T, len: usize, what: &str) -> Result<()> {
+    ensure!(!pointer.is_null(), InvalidArgument, "{what} is a null pointer");
+    ensure!(pointer.is_aligned(), InvalidArgument, "{what} is not aligned");
+    ensure!(len <= isize::MAX as usize / size_of::<T>(), InvalidArgument, "the count of {what} is too large");
+    Ok(())
+}
+
+/// `len` values, whose pointer may be null if there are none.
+#[inline]
+pub unsafe fn array<'a, T>(pointer: *const T, len: i64, what: &str) -> Result<&'a [T]> {
+    match count(len, what)? {
+        0 => Ok(&[]),
+        // SAFETY: the caller vouches that a pointer that is not null has `len` values.
+        len => check(pointer, len, what).map(|()| unsafe { std::slice::from_raw_parts(pointer, len) }),
+    }
+}
+
+/// Room for `len` values, whose pointer may be null if there are none.
+#[inline]
+pub unsafe fn array_mut<'a, T>(pointer: *mut T, len: i64, what: &str) -> Result<&'a mut [T]> {
+    match count(len, what)? {
+        0 => Ok(&mut []),
+        // SAFETY: the caller vouches that a pointer that is not null has room for `len` values.
+        len => check(pointer, len, what).map(|()| unsafe { std::slice::from_raw_parts_mut(pointer, len) }),
+    }
+}
+
+/// Where a result goes. An export takes it first, so that a null pointer fails before anything changes.
+pub unsafe fn out<'a, T>(pointer: *mut T) -> Result<&'a mut T> {
+    // SAFETY: the caller vouches for a pointer that is not null.
+    check(pointer, 1, "the result").map(|()| unsafe { &mut *pointer })
+}
+
+/// UTF-8 text that ends in a NUL.
+pub unsafe fn text<'a>(pointer: *const c_char, what: &str) -> Result<&'a str> {
+    check(pointer, 1, what)?;
+    // SAFETY: the caller vouches that the text ends.
+    unsafe { CStr::from_ptr(pointer) }.to_str().map_err(|_| error!(InvalidArgument, "{what} is not UTF-8"))
+}

@@ -1,0 +1,13 @@
+//! The C API. Each export checks its arguments, calls the Rust API and writes the results, inside [`guard`].
+#![allow(unsafe_code, non_camel_case_types)]
+#![allow(clippy::missing_safety_doc, reason = "the header states the rules for pointers once")]
+
+mod arguments;
+mod registry;
+mod status;
+
+mod plan;
+mod state;
+
+use arguments::{array, array_mut, count, out, text};
+use status::{gs_status, guard};

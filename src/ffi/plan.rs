@@ -1,0 +1,227 @@
+//! Plans.
+
+use std::sync::{Arc, Weak};
+
+use libc::c_char;
+use parking_lot::Mutex;
+
+use super::arguments::gs_view;
+use super::registry::{self, Kind};
+use super::state::{StateEntry, gs_state};
+use super::{array, array_mut, count, gs_status, guard, out, text};
+use crate::error::{Result, bail, ensure, error};
+use crate::kernels::Canceller;
+use crate::state::{Outputs, Plan, Request, Source};
+use crate::tensor::Dims;
+
+/// The id of a plan: a computation on one state, with the memory to run it in.
+pub type gs_plan = i64;
+
+pub struct Slot {
+    pub plan: Plan,
+    /// What it computes, if it was made by `gs_plan_create`. Such a plan gives exactly its fetches; any other gives as
+    /// many of its outputs as the caller has room for.
+    pub request: Option<Request>,
+}
+
+pub struct PlanEntry {
+    slot: Mutex<Slot>,
+    canceller: Canceller,
+    owner: Weak<StateEntry>,
+}
+
+impl Kind for PlanEntry {
+    const NAME: &'static str = "a plan";
+}
+
+/// Registers a plan of `state`.
+pub fn create(state: gs_state, source: impl Source + 'static, request: Option<Request>) -> Result<gs_plan> {
+    let owner = registry::get::<StateEntry>(state)?;
+    let plan = Plan::new(&owner.state, source);
+    let Some(plans) = &mut *owner.plans.lock() else { bail!(InvalidId, "state {state} was destroyed") };
+    let (canceller, slot) = (plan.canceller(), Mutex::new(Slot { plan, request }));
+    let id = registry::insert(PlanEntry { slot, canceller, owner: Arc::downgrade(&owner) });
+    plans.insert(id);
+    Ok(id)
+}
+
+pub fn destroy(plan: gs_plan) -> Result<()> {
+    let entry = registry::remove::<PlanEntry>(plan)?;
+    entry.canceller.close();
+    if let Some(owner) = entry.owner.upgrade() {
+        owner.plans.lock().as_mut().map(|plans| plans.remove(&plan));
+    }
+    Ok(())
+}
+
+/// Calls `body` on a plan that no other call is using.
+#[inline]
+pub fn with<T>(plan: gs_plan, body: impl FnOnce(&mut Slot) -> Result<T>) -> Result<T> {
+    let entry = registry::get::<PlanEntry>(plan)?;
+    let mut slot = entry.slot.try_lock().ok_or_else(|| error!(Busy, "plan {plan} is in another call"))?;
+    body(&mut slot)
+}
+
+unsafe fn extend(plan: gs_plan, name: *const c_char, add: fn(Request, &str) -> Request) -> gs_status {
+    guard(|| {
+        // SAFETY: the caller vouches for the pointer.
+        let name = unsafe { text(name, "the name") }?;
+        with(plan, |slot| {
+            let Some(request) = &mut slot.request else { bail!(InvalidArgument, "plan {plan} takes no names") };
+            let longer = add(request.clone(), name);
+            longer.check_latest(&slot.plan.state().model())?;
+            slot.plan.set_source(longer.clone());
+            *request = longer;
+            Ok(())
+        })
+    })
+}
+
+/// Creates a plan on the named graph of `state`. Then name its feeds, fetches and targets.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_plan_create(state: gs_state, plan: *mut gs_plan) -> gs_status {
+    guard(|| {
+        // SAFETY: the caller vouches for the pointer.
+        let plan = unsafe { out(plan) }?;
+        *plan = create(state, Request::new(), Some(Request::new()))?;
+        Ok(())
+    })
+}
+
+/// Makes the names of later feeds and fetches the keys of a SavedModel's signature, such as `serving_default`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_plan_use_signature(plan: gs_plan, name: *const c_char) -> gs_status {
+    // SAFETY: the caller vouches for the pointer.
+    unsafe { extend(plan, name, Request::signature) }
+}
+
+/// Adds an input: `node` or `node:index`. Any tensor can be fed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_plan_feed(plan: gs_plan, name: *const c_char) -> gs_status {
+    // SAFETY: the caller vouches for the pointer.
+    unsafe { extend(plan, name, Request::feed) }
+}
+
+/// Adds an output: `node` or `node:index`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_plan_fetch(plan: gs_plan, name: *const c_char) -> gs_status {
+    // SAFETY: the caller vouches for the pointer.
+    unsafe { extend(plan, name, Request::fetch) }
+}
+
+/// Adds a node that runs for its effect, such as an assignment or a training step.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_plan_target(plan: gs_plan, name: *const c_char) -> gs_status {
+    // SAFETY: the caller vouches for the pointer.
+    unsafe { extend(plan, name, Request::target) }
+}
+
+/// Lets large steps use up to `threads` threads, from 1 to 256, the caller's among them. It is 1 unless set. The plan
+/// owns the other threads, and ends them when it is destroyed.
+#[unsafe(no_mangle)]
+pub extern "C" fn gs_plan_set_threads(plan: gs_plan, threads: i32) -> gs_status {
+    guard(|| with(plan, |slot| slot.plan.set_threads(count(threads.into(), "threads")?)))
+}
+
+/// Runs a plan and hands its outputs to `deliver`.
+#[inline]
+unsafe fn run(
+    plan: gs_plan,
+    inputs: *const gs_view,
+    input_count: i64,
+    wanted: usize,
+    deliver: impl FnOnce(Outputs<'_>) -> Result<()>,
+) -> Result<()> {
+    // SAFETY: the caller vouches for the pointer.
+    let inputs = unsafe { array(inputs, input_count, "the inputs") }?;
+    with(plan, |slot| {
+        let exact = slot.request.is_some();
+        // SAFETY: the caller vouches for the pointers in each view.
+        let input = |number: usize| {
+            unsafe { inputs[number].tensor() }.map_err(|error| error.within(format_args!("input {number}")))
+        };
+        deliver(slot.plan.run_with(inputs.len(), input, |given| {
+            ensure!(
+                wanted == given || !exact && wanted < given,
+                InvalidArgument,
+                "the plan gives {given} outputs, not {wanted}"
+            );
+            Ok(())
+        })?)
+    })
+}
+
+/// Runs a plan once: `inputs` in the order of its feeds, `outputs` in the order of its fetches. The first run for a set
+/// of shapes compiles; later ones allocate nothing, unless shapes depend on the data.
+///
+/// The outputs are lent until the plan's next run or its end. They may be that next run's inputs, and `inputs` and
+/// `outputs` may be one array. The inputs are never written. Variables change only if the run succeeds.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_plan_run(
+    plan: gs_plan,
+    inputs: *const gs_view,
+    input_count: i64,
+    outputs: *mut gs_view,
+    output_count: i64,
+) -> gs_status {
+    // SAFETY: the caller vouches for the pointers, and the inputs are no longer read when the outputs are written.
+    guard(|| unsafe {
+        let wanted = array(outputs, output_count, "the outputs")?.len();
+        run(plan, inputs, input_count, wanted, |results| {
+            (0..wanted).try_for_each(|number| results.get(number).map(|view| outputs.add(number).write(view.into())))
+        })
+    })
+}
+
+/// Runs a plan once, as `gs_plan_run` does, and copies the results into the caller's buffers. Each of `outputs` gives a
+/// buffer with the dtype and the shape that its result must have. A buffer may also be an input.
+///
+/// If a result does not fit, no buffer is written; the run has then still assigned its variables.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_plan_run_into(
+    plan: gs_plan,
+    inputs: *const gs_view,
+    input_count: i64,
+    outputs: *const gs_view,
+    output_count: i64,
+) -> gs_status {
+    // SAFETY: the caller vouches for the pointers, and that the outputs' data may be written.
+    guard(|| unsafe {
+        let outputs = array(outputs, output_count, "the outputs")?;
+        let buffer =
+            |number: usize| outputs[number].tensor().map_err(|error| error.within(format_args!("output {number}")));
+        (0..outputs.len()).try_for_each(|number| buffer(number).map(drop))?;
+        run(plan, inputs, input_count, outputs.len(), |results| {
+            for number in 0..outputs.len() {
+                let (got, want) = (results.get(number)?, buffer(number)?);
+                ensure!(got.dtype == want.dtype, DType, "output {number} is {}, not {}", got.dtype, want.dtype);
+                ensure!(
+                    got.shape == want.shape,
+                    Shape,
+                    "output {number} has shape {}, not {}",
+                    Dims(got.shape),
+                    Dims(want.shape)
+                );
+            }
+            for (number, output) in outputs.iter().enumerate() {
+                let bytes = results.get(number)?.bytes;
+                let room = array_mut(output.data.cast::<u8>().cast_mut(), bytes.len() as i64, "an output's data")?;
+                room.as_mut_ptr().copy_from(bytes.as_ptr(), bytes.len());
+            }
+            Ok(())
+        })
+    })
+}
+
+/// Ends the plan's run or compilation in progress, if there is one, which returns `GS_ERROR_CANCELLED`. It may be called
+/// from any thread, and does not wait. The plan can run again.
+#[unsafe(no_mangle)]
+pub extern "C" fn gs_plan_cancel(plan: gs_plan) -> gs_status {
+    guard(|| registry::get::<PlanEntry>(plan).map(|entry| entry.canceller.cancel()))
+}
+
+/// Destroys a plan, and with it the outputs that it lent. A run in progress ends with `GS_ERROR_CANCELLED`.
+#[unsafe(no_mangle)]
+pub extern "C" fn gs_plan_destroy(plan: gs_plan) -> gs_status {
+    guard(|| destroy(plan))
+}

@@ -1,0 +1,94 @@
+//! States.
+
+use std::collections::BTreeSet;
+
+use libc::c_char;
+use parking_lot::Mutex;
+
+use super::registry::{self, Kind};
+use super::{gs_status, guard, out, plan, text};
+use crate::error::Result;
+use crate::state::State;
+
+/// The id of a state: one graph, its scopes and its variable space.
+pub type gs_state = i64;
+
+pub struct StateEntry {
+    pub state: State,
+    /// The ids of its plans; none once it is destroyed.
+    pub plans: Mutex<Option<BTreeSet<i64>>>,
+}
+
+impl Kind for StateEntry {
+    const NAME: &'static str = "a state";
+}
+
+impl From<State> for StateEntry {
+    fn from(state: State) -> Self {
+        Self { state, plans: Mutex::new(Some(BTreeSet::new())) }
+    }
+}
+
+/// The state behind an id.
+pub fn get(state: gs_state) -> Result<State> {
+    Ok(registry::get::<StateEntry>(state)?.state.clone())
+}
+
+/// Creates an empty state.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_state_create(state: *mut gs_state) -> gs_status {
+    guard(|| {
+        // SAFETY: the caller vouches for the pointer.
+        let state = unsafe { out(state) }?;
+        *state = registry::insert(StateEntry::from(State::new()));
+        Ok(())
+    })
+}
+
+/// Creates an empty state whose id is the caller's positive `state`. An id that is in use, or that the library once gave
+/// out, is an error. The library's own ids start at 2^32.
+#[unsafe(no_mangle)]
+pub extern "C" fn gs_state_create_with_id(state: gs_state) -> gs_status {
+    guard(|| registry::insert_as(state, StateEntry::from(State::new())))
+}
+
+/// Creates a state with the same graph and the same values as `state`, and variables of its own from here on. The two
+/// share compiled programs and weights; a variable is copied when one of them first writes it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_state_fork(state: gs_state, fork: *mut gs_state) -> gs_status {
+    guard(|| {
+        // SAFETY: the caller vouches for the pointer.
+        let fork = unsafe { out(fork) }?;
+        *fork = registry::insert(StateEntry::from(get(state)?.fork()));
+        Ok(())
+    })
+}
+
+/// Destroys a state and its plans. Their runs in progress end with `GS_ERROR_CANCELLED`. Its forks are not affected.
+#[unsafe(no_mangle)]
+pub extern "C" fn gs_state_destroy(state: gs_state) -> gs_status {
+    guard(|| {
+        let plans = registry::remove::<StateEntry>(state)?.plans.lock().take();
+        // Another thread may have just destroyed one of them.
+        plans.into_iter().flatten().for_each(|id| _ = plan::destroy(id));
+        Ok(())
+    })
+}
+
+/// Adds a model to a state: a GraphDef, binary or text, or a SavedModel's folder.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_import_file(state: gs_state, path: *const c_char) -> gs_status {
+    guard(|| {
+        // SAFETY: the caller vouches for the pointer.
+        let (state, path) = (get(state)?, unsafe { text(path, "the path") }?);
+        let loaded = crate::formats::read_path(path.as_ref(), None)?;
+        let init =
+            loaded.init.iter().fold(crate::Request::new(), |request, &id| request.target(&loaded.graph[id].name));
+        state.edit(|model| {
+            (model.graph, model.signatures, model.collections) = (loaded.graph, loaded.signatures, loaded.collections);
+            Ok(())
+        })?;
+        loaded.variables.into_iter().for_each(|(key, value)| state.variables().put(&key, value));
+        crate::Plan::new(&state, init).run(&[]).map(drop)
+    })
+}

@@ -1,0 +1,85 @@
+//! A graph with its variables, and the plans that run it.
+
+mod model;
+mod named;
+mod plan;
+mod recipe;
+mod variables;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::RwLock;
+
+pub use model::Model;
+pub use named::Request;
+pub use plan::{Outputs, Plan};
+pub use recipe::Source;
+pub use variables::Variables;
+
+use crate::error::Result;
+
+struct Shared {
+    model: RwLock<Arc<Model>>,
+    /// Counts edits, so that a run sees with one load whether its program is still the graph's.
+    revision: AtomicU64,
+    variables: Variables,
+}
+
+/// One graph and one variable space. Clones are handles to the same state, and every call is safe from any thread.
+#[derive(Clone)]
+pub struct State(Arc<Shared>);
+
+impl Default for State {
+    fn default() -> Self {
+        Self::of(Arc::default(), Variables::default())
+    }
+}
+
+impl State {
+    /// An empty state.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    fn of(model: Arc<Model>, variables: Variables) -> Self {
+        Self(Arc::new(Shared { model: RwLock::new(model), revision: AtomicU64::new(0), variables }))
+    }
+
+    /// A state with the same graph and the same values, and variables of its own from here on. The two share programs
+    /// and weights; a variable is copied when one of them first writes it.
+    pub fn fork(&self) -> Self {
+        Self::of(self.model(), self.0.variables.fork())
+    }
+
+    /// The graph as it is now. An edit while this is held has to copy the list of nodes.
+    pub fn model(&self) -> Arc<Model> {
+        self.0.model.read().clone()
+    }
+
+    /// Changes the graph. Runs in progress finish on the old one, and plans recompile on their next.
+    /// `change` must leave the model as it was if it fails, and must not call back into this state's model.
+    pub fn edit<T>(&self, change: impl FnOnce(&mut Model) -> Result<T>) -> Result<T> {
+        let mut model = self.0.model.write();
+        let model = Arc::make_mut(&mut model);
+        let result = change(model)?;
+        model.forget_programs();
+        self.0.revision.fetch_add(1, Ordering::Release);
+        Ok(result)
+    }
+
+    /// The variable space.
+    pub fn variables(&self) -> &Variables {
+        &self.0.variables
+    }
+
+    /// Whether both are handles to one state.
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    #[inline]
+    fn revision(&self) -> u64 {
+        self.0.revision.load(Ordering::Acquire)
+    }
+}

@@ -1,0 +1,125 @@
+//! What a plan on the named graph feeds, fetches and runs.
+
+use super::{Model, Source};
+use crate::error::{Result, bail, choices, error};
+use crate::graph::{Attr, Function, Graph, Port, Signature};
+use crate::ops;
+
+/// Tensors and nodes by name: `node` or `node:index`, or the keys of a signature.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Request {
+    signature: Option<String>,
+    feeds: Vec<Name>,
+    fetches: Vec<Name>,
+    targets: Vec<String>,
+}
+
+/// A name, and the signature that it is a key of.
+type Name = (String, Option<String>);
+
+impl Request {
+    /// A request for nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Later feeds and fetches are keys of this signature.
+    #[must_use]
+    pub fn signature(mut self, name: &str) -> Self {
+        self.signature = Some(name.into());
+        self
+    }
+
+    /// Adds an input. Any tensor can be one.
+    #[must_use]
+    pub fn feed(mut self, name: &str) -> Self {
+        self.feeds.push((name.into(), self.signature.clone()));
+        self
+    }
+
+    /// Adds an output.
+    #[must_use]
+    pub fn fetch(mut self, name: &str) -> Self {
+        self.fetches.push((name.into(), self.signature.clone()));
+        self
+    }
+
+    /// Adds a node that runs for its effect.
+    #[must_use]
+    pub fn target(mut self, name: &str) -> Self {
+        self.targets.push(name.strip_prefix('^').unwrap_or(name).into());
+        self
+    }
+
+    /// Fails if `model` lacks the signature, or the last of the feeds, the fetches or the targets.
+    pub(crate) fn check_latest(&self, model: &Model) -> Result<()> {
+        self.signature.iter().try_for_each(|name| signature(model, name).map(drop))?;
+        self.feeds.last().map(|name| resolve(model, name, true)).transpose()?;
+        self.fetches.last().map(|name| resolve(model, name, false)).transpose()?;
+        self.targets.last().map(|name| tensor(&model.graph, name, false)).transpose().map(drop)
+    }
+}
+
+fn signature<'a>(model: &'a Model, name: &str) -> Result<&'a Signature> {
+    let known = || choices(model.signatures.keys());
+    model
+        .signatures
+        .get(name)
+        .ok_or_else(|| error!(NotFound, "no signature \"{name}\"; the signatures are {}", known()))
+}
+
+fn tensor(graph: &Graph, name: &str, fed: bool) -> Result<Port> {
+    if let Some(port) = graph.find_port(name) {
+        return Ok(port);
+    }
+    if fed {
+        let inputs = graph.iter().filter(|(_, node)| node.op.starts_with("Placeholder"));
+        bail!(
+            NotFound,
+            "no tensor \"{name}\"; the inputs are {}",
+            choices(inputs.map(|(id, _)| graph.port_name(id.output(0))))
+        );
+    }
+    let mut is_read = vec![false; graph.len()];
+    graph.iter().flat_map(|(_, node)| node.predecessors()).for_each(|id| is_read[id.index()] = true);
+    let ends = graph.iter().filter(|(id, node)| !is_read[id.index()] && !node.inputs.is_empty());
+    bail!(NotFound, "no tensor or node \"{name}\"; the graph ends in {}", choices(ends.map(|(_, node)| &node.name)))
+}
+
+fn resolve(model: &Model, (name, of): &Name, fed: bool) -> Result<Port> {
+    let Some(of) = of else { return tensor(&model.graph, name, fed) };
+    let signature = signature(model, of)?;
+    let (ends, side) = if fed { (&signature.inputs, "input") } else { (&signature.outputs, "output") };
+    let missing =
+        || error!(NotFound, "signature \"{of}\" has no {side} \"{name}\"; its {side}s are {}", choices(ends.keys()));
+    ends.get(name).map(|end| end.port).ok_or_else(missing)
+}
+
+impl Source for Request {
+    fn identity(&self) -> String {
+        format!("{:?}", (&self.feeds, &self.fetches, &self.targets))
+    }
+
+    fn function(&self, model: &Model, _inputs: usize) -> Result<Function> {
+        let graph = &model.graph;
+        let ports =
+            |names: &[Name], fed| names.iter().map(|name| resolve(model, name, fed)).collect::<Result<Vec<_>>>();
+        let targets =
+            self.targets.iter().map(|name| Ok(tensor(graph, name, false)?.node)).collect::<Result<Vec<_>>>()?;
+        let feeds = ports(&self.feeds, true)?;
+        let mut function = Function::extract(graph, &feeds, &ports(&self.fetches, false)?, &targets)?;
+        for (port, &param) in feeds.iter().zip(&function.params) {
+            let (node, declared) = (&graph[port.node], &mut function.graph.node_mut(param).attrs);
+            if let Some(dtype) =
+                ops::signature(&node.op).and_then(|op| op.output_dtype(&node.attrs, port.index as usize))
+            {
+                declared.set("T", dtype);
+            }
+            if let Some(shape @ Attr::Shape(_)) = node.attrs.get("shape").filter(|_| node.op.starts_with("Placeholder"))
+            {
+                declared.set("shape", shape.clone());
+            }
+        }
+        Ok(function)
+    }
+}

@@ -1,0 +1,342 @@
+//! Runs one computation again and again, against one state.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{ArcMutexGuard, RawMutex};
+
+use super::recipe::{Assumption, Compiled, Keys, Recipe, Types};
+use super::variables::Variable;
+use super::{Source, State};
+use crate::compile::Options;
+use crate::error::{Result, ensure};
+use crate::exec::Machine;
+use crate::kernels::{Canceller, FlushDenormals, SimdLevel};
+use crate::tensor::{ALIGN, Buffer, Object, Tensor, TensorView};
+
+/// Weights that change within this many runs of being compiled in are passed to the program from then on. After
+/// `SETTLED` runs without a change they are compiled in again.
+const RESTLESS: u64 = 64;
+const SETTLED: u64 = 1024;
+
+const MOST_THREADS: usize = 256;
+
+/// The program of the last run, with the variables that it uses.
+struct Active {
+    compiled: Arc<Compiled>,
+    variables: Vec<Arc<Variable>>,
+}
+
+/// A computation, with the memory to run it in. It compiles on the first run for each set of input shapes, and after
+/// an edit of the graph. Other runs allocate nothing, unless shapes depend on the data.
+pub struct Plan {
+    state: State,
+    source: Arc<dyn Source>,
+    options: Options,
+    /// The recipe, and the revision of the graph that it is of.
+    recipe: Option<(Arc<Recipe>, u64)>,
+    active: Option<Active>,
+    machine: Machine,
+    /// The variables that others write too often to be worth compiling in.
+    changing: Keys,
+    /// The runs since a variable that the plan only reads last changed, and the sum of their versions then.
+    quiet_runs: u64,
+    versions: u64,
+    /// The parts of one run, kept for their memory.
+    addresses: Vec<usize>,
+    snapshots: Vec<Tensor>,
+    turns: Vec<ArcMutexGuard<RawMutex, ()>>,
+    /// Copies of the inputs that are the last run's outputs.
+    stash: Buffer,
+}
+
+/// The results of a run, lent until the plan's next.
+#[derive(Clone, Copy)]
+pub struct Outputs<'a> {
+    machine: &'a Machine,
+    len: usize,
+}
+
+impl<'a> Outputs<'a> {
+    /// The count of fetches.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether nothing was fetched.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// One fetched tensor.
+    #[inline]
+    pub fn get(&self, fetch: usize) -> Result<TensorView<'a>> {
+        ensure!(fetch < self.len, InvalidArgument, "the plan has {} outputs, so none is number {fetch}", self.len);
+        self.machine.output(fetch)
+    }
+
+    /// Copies of them all.
+    pub fn to_tensors(&self) -> Result<Vec<Tensor>> {
+        (0..self.len).map(|fetch| self.get(fetch)?.to_tensor()).collect()
+    }
+}
+
+impl Plan {
+    /// A plan that computes `source`, such as a [`Request`](super::Request). Nothing is checked until it runs.
+    pub fn new(state: &State, source: impl Source + 'static) -> Self {
+        Self {
+            state: state.clone(),
+            source: Arc::new(source),
+            options: Options::default(),
+            recipe: None,
+            active: None,
+            machine: Machine::default(),
+            changing: Keys::new(),
+            quiet_runs: 0,
+            versions: 0,
+            addresses: Vec::new(),
+            snapshots: Vec::new(),
+            turns: Vec::new(),
+            stash: Buffer::default(),
+        }
+    }
+
+    /// The state that it runs against.
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    /// Computes something else from now on.
+    pub fn set_source(&mut self, source: impl Source + 'static) {
+        self.source = Arc::new(source);
+        self.recipe = None;
+    }
+
+    /// Lets large steps use up to `count` threads, the caller's among them. The plan owns the others.
+    pub fn set_threads(&mut self, count: usize) -> Result<()> {
+        ensure!(
+            (1..=MOST_THREADS).contains(&count),
+            InvalidArgument,
+            "a plan has 1 to {MOST_THREADS} threads, not {count}"
+        );
+        self.options.target.threads = count;
+        self.recipe = None;
+        Ok(())
+    }
+
+    /// Uses one of [`SimdLevel::available`] rather than the preferred one.
+    pub fn set_simd(&mut self, level: SimdLevel) -> Result<()> {
+        ensure!(SimdLevel::available().contains(&level), Unsupported, "this machine lacks {}", level.name());
+        self.options.target.level = level;
+        self.recipe = None;
+        Ok(())
+    }
+
+    /// Turns the rewrites and fusion off or on. Off, each op runs as written, which is slow but easy to follow.
+    pub fn set_optimised(&mut self, optimise: bool) {
+        self.options.optimise = optimise;
+        self.recipe = None;
+    }
+
+    /// A handle that ends this plan's run from another thread.
+    pub fn canceller(&self) -> Canceller {
+        self.machine.frame.watch.canceller.clone()
+    }
+
+    /// Runs once. Variables change only if the run succeeds.
+    pub fn run(&mut self, inputs: &[TensorView<'_>]) -> Result<Outputs<'_>> {
+        self.run_with(inputs.len(), |input| Ok(inputs[input]), |_| Ok(()))
+    }
+
+    /// Runs once on inputs that may be the last run's outputs. `accept` sees the count of outputs before anything runs.
+    #[inline]
+    pub(crate) fn run_with<'i>(
+        &mut self,
+        count: usize,
+        input: impl Fn(usize) -> Result<TensorView<'i>>,
+        accept: impl FnOnce(usize) -> Result<()>,
+    ) -> Result<Outputs<'_>> {
+        /// Lets go of the variables however the run ends.
+        struct Release<'a>(&'a mut Plan);
+
+        impl Drop for Release<'_> {
+            #[inline]
+            fn drop(&mut self) {
+                self.0.snapshots.clear();
+                self.0.turns.clear();
+            }
+        }
+
+        self.machine.frame.watch.begin()?;
+        let len = {
+            let plan = Release(self);
+            if !plan.0.is_ready(count, &input)? {
+                plan.0.get_ready(count, &input)?;
+            }
+            plan.0.execute(count, &input, accept)?
+        };
+        Ok(Outputs { machine: &self.machine, len })
+    }
+
+    /// Whether the active program fits the graph, the inputs and the variables. If so `addresses` has all its inputs.
+    #[inline]
+    fn is_ready<'i>(&mut self, count: usize, input: &impl Fn(usize) -> Result<TensorView<'i>>) -> Result<bool> {
+        let (Some((_, revision)), Some(active)) = (&self.recipe, &self.active) else { return Ok(false) };
+        if *revision != self.state.revision() || active.compiled.feeds.len() != count {
+            return Ok(false);
+        }
+        self.addresses.clear();
+        for (number, (dtype, shape)) in active.compiled.feeds.iter().enumerate() {
+            let view = input(number)?;
+            if view.dtype != *dtype
+                || view.shape.len() != shape.len()
+                || view.shape.iter().zip(shape).any(|(a, b)| a != b)
+            {
+                return Ok(false);
+            }
+            self.addresses.push(view.bytes.as_ptr().expose_provenance());
+        }
+        if active.variables.is_empty() { Ok(true) } else { self.take_variables() }
+    }
+
+    /// Takes the turn of each variable that is written and a snapshot of each that is an input, if all are as assumed.
+    fn take_variables(&mut self) -> Result<bool> {
+        let Some(Active { compiled, variables }) = &self.active else { return Ok(false) };
+        for &written in &compiled.writes {
+            self.turns.push(loop {
+                match variables[written].turn.try_lock_arc_for(Duration::from_millis(1)) {
+                    Some(turn) => break turn,
+                    None => self.machine.frame.watch.check()?,
+                }
+            });
+        }
+        let mut versions = 0u64;
+        for (used, variable) in compiled.uses.iter().zip(variables) {
+            match &used.assumes {
+                Assumption::Version(version) if *version != variable.version() => return Ok(false),
+                Assumption::Version(_) | Assumption::Nothing => {}
+                typed => {
+                    let Some(value) = variable.get().filter(|value| typed.admits(Some(value))) else {
+                        return Ok(false);
+                    };
+                    versions = versions.wrapping_add(if used.output.is_none() { value.version() } else { 0 });
+                    self.addresses.push(value.bytes().as_ptr().expose_provenance());
+                    self.snapshots.push(value);
+                }
+            }
+        }
+        self.quiet_runs =
+            if std::mem::replace(&mut self.versions, versions) == versions { self.quiet_runs + 1 } else { 0 };
+        if self.quiet_runs >= SETTLED && !self.changing.is_empty() {
+            self.changing.clear();
+            self.quiet_runs = 0;
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    /// Finds or compiles the program for this run.
+    #[cold]
+    fn get_ready<'i>(&mut self, count: usize, input: &dyn Fn(usize) -> Result<TensorView<'i>>) -> Result<()> {
+        let feeds = (0..count)
+            .map(|number| input(number).map(|view| (view.dtype, view.shape.into())))
+            .collect::<Result<Types>>()?;
+        loop {
+            self.snapshots.clear();
+            self.turns.clear();
+            let revision = self.state.revision();
+            let recipe = match self.recipe.take() {
+                Some((recipe, of)) if of == revision && recipe.inputs() == count => recipe,
+                _ => Recipe::get(&self.state.model(), &*self.source, count, self.options)?,
+            };
+            self.note_changes(&recipe);
+            self.recipe = Some((recipe.clone(), revision));
+            let compiled = recipe.program(&feeds, self.state.variables(), &self.changing, &self.machine.frame.watch)?;
+            let variables = compiled.uses.iter().map(|used| self.state.variables().entry(&used.key)).collect();
+            self.active = Some(Active { compiled, variables });
+            if self.is_ready(count, &input)? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Retires the active program, and learns from the variables that changed under it.
+    fn note_changes(&mut self, recipe: &Recipe) {
+        let Some(Active { compiled, variables }) = self.active.take() else { return };
+        let mut changed = false;
+        for (used, variable) in compiled.uses.iter().zip(&variables) {
+            if matches!(used.assumes, Assumption::Version(version) if version != 0 && version != variable.version()) {
+                if !std::mem::replace(&mut changed, true) {
+                    recipe.forget(used);
+                }
+                if self.quiet_runs < RESTLESS {
+                    self.changing.insert(used.key.clone());
+                }
+            }
+        }
+        if changed {
+            self.quiet_runs = 0;
+        }
+    }
+
+    /// Runs the active program, writes its variables, and gives the count of fetches.
+    #[inline]
+    #[allow(unsafe_code)]
+    fn execute<'i>(
+        &mut self,
+        count: usize,
+        input: &impl Fn(usize) -> Result<TensorView<'i>>,
+        accept: impl FnOnce(usize) -> Result<()>,
+    ) -> Result<usize> {
+        if self.addresses[..count].iter().any(|&address| self.machine.owns(std::ptr::without_provenance(address))) {
+            self.stash_inputs(count, input)?;
+        }
+        let Some(Active { compiled, variables }) = &self.active else {
+            crate::error::bail!(Internal, "no program is active")
+        };
+        accept(compiled.fetches)?;
+        // The inputs may lie in the constants of the program that ran last.
+        let _last = self.machine.load(&compiled.program)?;
+        {
+            let _mode = FlushDenormals::begin();
+            // SAFETY: `is_ready` checked the type behind each address; the caller lends the feeds, and `snapshots` holds
+            // the variables.
+            unsafe { self.machine.run(&self.addresses) }?;
+        }
+        if compiled.program.is_dynamic() {
+            for fetch in 0..compiled.fetches {
+                let dtype = self.machine.output(fetch)?.dtype;
+                ensure!(dtype.size() > 0, Unsupported, "a tensor of {dtype} cannot be fetched");
+            }
+        }
+        self.snapshots.clear();
+        for &written in &compiled.writes {
+            let (variable, output) = (&variables[written], compiled.uses[written].output.unwrap_or_default());
+            match self.machine.object(output) {
+                Some(Object::Unset) => {}
+                Some(Object::Tensor(text)) if text.dtype().size() == 0 => {
+                    variable.change(|held| *held = Some(text.clone()))
+                }
+                _ => variable.store(self.machine.output(output)?)?,
+            }
+        }
+        Ok(compiled.fetches)
+    }
+
+    /// Copies the inputs that the run would overwrite.
+    fn stash_inputs<'i>(&mut self, count: usize, input: &dyn Fn(usize) -> Result<TensorView<'i>>) -> Result<()> {
+        let lent =
+            |number| input(number).map(|view| Some(view.bytes).filter(|bytes| self.machine.owns(bytes.as_ptr())));
+        let room = |bytes: Option<&[u8]>| bytes.map_or(0, |bytes| bytes.len().next_multiple_of(ALIGN));
+        self.stash.reserve((0..count).map(|number| lent(number).map(room)).sum::<Result<_>>()?)?;
+        let mut free = self.stash.bytes_mut();
+        for number in 0..count {
+            if let Some(bytes) = lent(number)? {
+                free[..bytes.len()].copy_from_slice(bytes);
+                self.addresses[number] = free.as_ptr().expose_provenance();
+                free = &mut free[room(Some(bytes))..];
+            }
+        }
+        Ok(())
+    }
+}

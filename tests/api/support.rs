@@ -1,0 +1,67 @@
+//! What the tests share.
+
+use std::path::Path;
+
+use graphstate::graph::{Attrs, Node, Port};
+use graphstate::tensor::Element;
+use graphstate::{Plan, Request, Result, State, Tensor, ops};
+
+pub fn tensor<T: Element>(shape: &[usize], values: &[T]) -> Tensor {
+    Tensor::new(shape, values).unwrap()
+}
+
+/// Runs one op twice, on fed inputs and on constant ones, and gives the first result if the two agree.
+pub fn run_op(op: &str, attrs: Attrs, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    let run = |fed: bool| {
+        let state = State::new();
+        let mut request = Request::new();
+        state.edit(|model| {
+            let mut ports: Vec<Port> = Vec::new();
+            for (number, input) in inputs.iter().enumerate() {
+                let name = format!("input{number}");
+                let constant = Node::new(&*name, "Const", &[], Attrs::new().with("value", input.clone()));
+                ports.push(model.graph.add(constant)?.output(0));
+                if fed && input.dtype().size() > 0 {
+                    request = request.clone().feed(&name);
+                }
+            }
+            model.graph.add(Node::new("op", op, &ports, attrs.clone()))
+        })?;
+        let outputs = ops::signature(op).map_or(Ok(0), |signature| signature.output_count(&attrs, inputs.len()))?;
+        let request = (0..outputs).fold(request.target("op"), |request, index| request.fetch(&format!("op:{index}")));
+        let feeds: Vec<_> = inputs.iter().filter(|input| fed && input.dtype().size() > 0).map(Tensor::view).collect();
+        Plan::new(&state, request).run(&feeds)?.to_tensors()
+    };
+    let (fed, folded) = (run(true), run(false));
+    assert_eq!(fed.is_ok(), folded.is_ok(), "{op}: fed {fed:?}, constant {folded:?}");
+    fed.iter().flatten().zip(folded.iter().flatten()).for_each(|(fed, folded)| assert_close(fed, folded, 1e-3));
+    fed
+}
+
+/// Floats match within `tolerance`, absolute plus relative, and NaN matches NaN. All else matches exactly.
+#[track_caller]
+pub fn assert_close(got: &Tensor, want: &Tensor, tolerance: f64) {
+    assert_eq!((got.dtype(), got.shape()), (want.dtype(), want.shape()), "got {got:?}, want {want:?}");
+    let dtype = got.dtype().real();
+    if !dtype.is_float() {
+        return assert_eq!(got, want);
+    }
+    let numbers = |tensor: &Tensor| {
+        let shape = [tensor.bytes().len() / dtype.size()];
+        graphstate::TensorView::from_bytes(dtype, &shape, tensor.bytes()).unwrap().to_f64s().unwrap()
+    };
+    for (position, (a, b)) in numbers(got).into_iter().zip(numbers(want)).enumerate() {
+        let close =
+            a == b || (a.is_nan() && b.is_nan()) || b.is_finite() && (a - b).abs() <= tolerance * (1.0 + b.abs());
+        assert!(close, "at {position}: got {a}, want {b}\ngot {got:?}\nwant {want:?}");
+    }
+}
+
+/// Checks a generated file that is checked in. With `UPDATE_GENERATED` set, it rewrites the file.
+pub fn assert_current(path: &Path, generated: &str) {
+    if std::env::var_os("UPDATE_GENERATED").is_some() {
+        std::fs::write(path, generated).unwrap();
+    }
+    let kept = std::fs::read_to_string(path).unwrap_or_default();
+    assert!(kept.lines().eq(generated.lines()), "{} is stale; run UPDATE_GENERATED=1 cargo test", path.display());
+}
