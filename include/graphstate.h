@@ -1,0 +1,325 @@
+/*
+ * libgraphstate: stateful dataflow graphs behind a C ABI. This file is generated from src/ffi by cbindgen.
+ *
+ * These rules hold for every function; docs/c-api.md has them in full.
+ *
+ * Errors.     A call returns GS_OK or an error status, and gs_last_error() names the cause. A failed call changes
+ *             nothing. No call aborts, prints or lets an exception out.
+ * Ids.        They are positive, never reused, and checked: a stale id or one of another kind is an error.
+ * Pointers.   None may be null unless its function says so, or it points to no elements. None is kept after the call
+ *             returns. Text is UTF-8 and ends in a NUL.
+ * Threads.    Any call may come from any thread. A plan runs one call at a time; a second gets GS_ERROR_BUSY.
+ *             Destroying an id that another thread is using is safe.
+ */
+
+#ifndef GRAPHSTATE_H
+#define GRAPHSTATE_H
+
+#include <stdint.h>
+
+/**
+ * The dtypes, with TensorFlow's `DataType` numbers: a 32-bit float.
+ */
+#define GS_FLOAT32 1
+
+/**
+ * A 64-bit float.
+ */
+#define GS_FLOAT64 2
+
+/**
+ * `int32_t`.
+ */
+#define GS_INT32 3
+
+/**
+ * `uint8_t`.
+ */
+#define GS_UINT8 4
+
+/**
+ * `int16_t`.
+ */
+#define GS_INT16 5
+
+/**
+ * `int8_t`.
+ */
+#define GS_INT8 6
+
+/**
+ * Two 32-bit floats: real, imaginary.
+ */
+#define GS_COMPLEX64 8
+
+/**
+ * `int64_t`.
+ */
+#define GS_INT64 9
+
+/**
+ * One byte, true when it is not zero.
+ */
+#define GS_BOOL 10
+
+/**
+ * `uint16_t`.
+ */
+#define GS_UINT16 17
+
+/**
+ * Two 64-bit floats: real, imaginary.
+ */
+#define GS_COMPLEX128 18
+
+/**
+ * An IEEE 754 16-bit float.
+ */
+#define GS_FLOAT16 19
+
+/**
+ * `uint32_t`.
+ */
+#define GS_UINT32 22
+
+/**
+ * `uint64_t`.
+ */
+#define GS_UINT64 23
+
+/**
+ * What a call returns: `GS_OK`, or one of the `GS_ERROR_` numbers, with the cause in `gs_last_error`.
+ */
+typedef int32_t gs_status;
+
+/**
+ * The id of a state: one graph, its scopes and its variable space.
+ */
+typedef int64_t gs_state;
+
+/**
+ * The id of a plan: a computation on one state, with the memory to run it in.
+ */
+typedef int64_t gs_plan;
+
+/**
+ * A dense row-major tensor in memory that the view does not own.
+ */
+typedef struct gs_view {
+  /**
+   * The elements, aligned for their type. It may be null if there are none.
+   */
+  const void *data;
+  /**
+   * `rank` sizes. It may be null for a scalar.
+   */
+  const int64_t *shape;
+  /**
+   * The count of axes.
+   */
+  int32_t rank;
+  /**
+   * `GS_FLOAT32` or another dtype.
+   */
+  int32_t dtype;
+} gs_view;
+
+/**
+ * Success.
+ */
+#define GS_OK 0
+
+/**
+ * A pointer is null, a count is negative, or an argument or attribute makes no sense.
+ */
+#define GS_ERROR_INVALID_ARGUMENT 1
+
+/**
+ * An id is stale, of another kind, or was never given out.
+ */
+#define GS_ERROR_INVALID_ID 2
+
+/**
+ * Nothing has that name or number.
+ */
+#define GS_ERROR_NOT_FOUND 3
+
+/**
+ * The name or number is taken.
+ */
+#define GS_ERROR_ALREADY_EXISTS 4
+
+/**
+ * An op, dtype, attribute or file kind that the library does not implement.
+ */
+#define GS_ERROR_UNSUPPORTED 5
+
+/**
+ * Shapes do not fit.
+ */
+#define GS_ERROR_SHAPE 6
+
+/**
+ * Dtypes do not fit.
+ */
+#define GS_ERROR_DTYPE 7
+
+/**
+ * The graph is malformed: a cycle, a missing input, a missing feed.
+ */
+#define GS_ERROR_GRAPH 8
+
+/**
+ * A file is damaged or is no model.
+ */
+#define GS_ERROR_FORMAT 9
+
+/**
+ * The operating system refused a file operation.
+ */
+#define GS_ERROR_IO 10
+
+/**
+ * A variable is read before it has a value.
+ */
+#define GS_ERROR_UNINITIALISED 11
+
+/**
+ * The data made a run fail: an assert, an index out of range, an integer division by zero.
+ */
+#define GS_ERROR_FAILED 12
+
+/**
+ * The plan is running another call.
+ */
+#define GS_ERROR_BUSY 13
+
+/**
+ * The run was cancelled.
+ */
+#define GS_ERROR_CANCELLED 14
+
+/**
+ * A stated limit or budget was passed.
+ */
+#define GS_ERROR_LIMIT 15
+
+/**
+ * An allocation failed.
+ */
+#define GS_ERROR_OUT_OF_MEMORY 16
+
+/**
+ * A bug in the library. Please report it.
+ */
+#define GS_ERROR_INTERNAL 99
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+/**
+ * The cause of this thread's last failure, in UTF-8; empty before the first. It is never null, and stays as it is until
+ * this thread's next failure.
+ */
+const char *gs_last_error(void);
+
+/**
+ * Creates a plan on the named graph of `state`. Then name its feeds, fetches and targets.
+ */
+gs_status gs_plan_create(gs_state state, gs_plan *plan);
+
+/**
+ * Makes the names of later feeds and fetches the keys of a SavedModel's signature, such as `serving_default`.
+ */
+gs_status gs_plan_use_signature(gs_plan plan, const char *name);
+
+/**
+ * Adds an input: `node` or `node:index`. Any tensor can be fed.
+ */
+gs_status gs_plan_feed(gs_plan plan, const char *name);
+
+/**
+ * Adds an output: `node` or `node:index`.
+ */
+gs_status gs_plan_fetch(gs_plan plan, const char *name);
+
+/**
+ * Adds a node that runs for its effect, such as an assignment or a training step.
+ */
+gs_status gs_plan_target(gs_plan plan, const char *name);
+
+/**
+ * Lets large steps use up to `threads` threads, from 1 to 256, the caller's among them. It is 1 unless set. The plan
+ * owns the other threads, and ends them when it is destroyed.
+ */
+gs_status gs_plan_set_threads(gs_plan plan, int32_t threads);
+
+/**
+ * Runs a plan once: `inputs` in the order of its feeds, `outputs` in the order of its fetches. The first run for a set
+ * of shapes compiles; later ones allocate nothing, unless shapes depend on the data.
+ *
+ * The outputs are lent until the plan's next run or its end. They may be that next run's inputs, and `inputs` and
+ * `outputs` may be one array. The inputs are never written. Variables change only if the run succeeds.
+ */
+gs_status gs_plan_run(gs_plan plan,
+                      const struct gs_view *inputs,
+                      int64_t input_count,
+                      struct gs_view *outputs,
+                      int64_t output_count);
+
+/**
+ * Runs a plan once, as `gs_plan_run` does, and copies the results into the caller's buffers. Each of `outputs` gives a
+ * buffer with the dtype and the shape that its result must have. A buffer may also be an input.
+ *
+ * If a result does not fit, no buffer is written; the run has then still assigned its variables.
+ */
+gs_status gs_plan_run_into(gs_plan plan,
+                           const struct gs_view *inputs,
+                           int64_t input_count,
+                           const struct gs_view *outputs,
+                           int64_t output_count);
+
+/**
+ * Ends the plan's run or compilation in progress, if there is one, which returns `GS_ERROR_CANCELLED`. It may be called
+ * from any thread, and does not wait. The plan can run again.
+ */
+gs_status gs_plan_cancel(gs_plan plan);
+
+/**
+ * Destroys a plan, and with it the outputs that it lent. A run in progress ends with `GS_ERROR_CANCELLED`.
+ */
+gs_status gs_plan_destroy(gs_plan plan);
+
+/**
+ * Creates an empty state.
+ */
+gs_status gs_state_create(gs_state *state);
+
+/**
+ * Creates an empty state whose id is the caller's positive `state`. An id that is in use, or that the library once gave
+ * out, is an error. The library's own ids start at 2^32.
+ */
+gs_status gs_state_create_with_id(gs_state state);
+
+/**
+ * Creates a state with the same graph and the same values as `state`, and variables of its own from here on. The two
+ * share compiled programs and weights; a variable is copied when one of them first writes it.
+ */
+gs_status gs_state_fork(gs_state state, gs_state *fork);
+
+/**
+ * Destroys a state and its plans. Their runs in progress end with `GS_ERROR_CANCELLED`. Its forks are not affected.
+ */
+gs_status gs_state_destroy(gs_state state);
+
+/**
+ * Adds a model to a state: a GraphDef, binary or text, or a SavedModel's folder.
+ */
+gs_status gs_import_file(gs_state state, const char *path);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* GRAPHSTATE_H */
