@@ -6,6 +6,7 @@
 mod def;
 pub(crate) mod lower;
 
+pub(crate) mod array;
 mod image;
 pub(crate) mod math;
 mod nn;
@@ -30,6 +31,7 @@ const FAMILIES: &[(&str, &[&[OpDef]])] = &[
     ("Random numbers", &[math::random::OPS]),
     ("Control flow", &[stateful::flow::OPS]),
     ("Variables", &[stateful::variables::OPS]),
+    ("Arrays", array::TABLES),
     ("Lists", &[stateful::lists::OPS]),
     ("Neural networks", &[nn::conv::OPS, nn::pool::OPS, nn::patches::OPS, nn::norm::OPS, nn::recurrent::OPS]),
     ("Images", &[image::resize::OPS, image::boxes::OPS, image::colour::OPS]),

@@ -1,0 +1,68 @@
+//! The ops that describe, make and rearrange tensors. Nearly all are views; the rest copy rows or strided regions.
+
+pub mod blocks;
+pub mod diagonals;
+pub mod gather;
+mod indices;
+pub mod join;
+mod region;
+pub mod scatter;
+pub mod shapes;
+pub mod slices;
+pub mod sources;
+pub mod sparse;
+
+pub use indices::BadIndices;
+
+use crate::error::{Result, ensure};
+use crate::ir::{Builder, Val};
+use crate::tensor::{self, Dims, Shape};
+
+/// The family's tables.
+pub const TABLES: &[&[super::OpDef]] = &[
+    shapes::OPS,
+    sources::OPS,
+    join::OPS,
+    slices::OPS,
+    gather::OPS,
+    scatter::OPS,
+    sparse::OPS,
+    blocks::OPS,
+    diagonals::OPS,
+];
+
+/// The elements of a constant of rank 1.
+fn vector(b: &mut Builder, value: Val) -> Result<Vec<i64>> {
+    ensure!(b.rank(value) <= 1, Shape, "expected a vector of integers, not {}", Dims(b.dims(value)));
+    b.ints(value)
+}
+
+/// The shape that a constant of rank 1 spells.
+fn shape_from(b: &mut Builder, value: Val) -> Result<Shape> {
+    ensure!(b.rank(value) <= 1, Shape, "a shape is a vector, not {}", Dims(b.dims(value)));
+    b.sizes(value)
+}
+
+/// The axis that a constant names.
+fn axis_from(b: &mut Builder, value: Val, rank: usize) -> Result<usize> {
+    tensor::axis(b.int(value)?, rank)
+}
+
+/// A tensor of one element, with rank 0.
+fn scalar(b: &mut Builder, value: Val) -> Result<Val> {
+    ensure!(b.len(value) == 1, Shape, "expected a scalar, not {}", Dims(b.dims(value)));
+    b.reshape(value, &[])
+}
+
+/// The amounts before and after each of `axes` axes, from a constant of shape `[axes, 2]`.
+fn margins(b: &mut Builder, value: Val, axes: usize) -> Result<Vec<(usize, usize)>> {
+    ensure!(b.dims(value) == [axes, 2], Shape, "the margins have shape {}, not [{axes},2]", Dims(b.dims(value)));
+    let amounts = b.ints(value)?;
+    ensure!(amounts.iter().all(|&amount| amount >= 0), InvalidArgument, "a margin in {amounts:?} is negative");
+    Ok(amounts.chunks_exact(2).map(|pair| (pair[0] as usize, pair[1] as usize)).collect())
+}
+
+/// Several runs of sizes as one shape.
+pub fn joined(parts: &[&[usize]]) -> Shape {
+    parts.iter().copied().flatten().copied().collect()
+}
