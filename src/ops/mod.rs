@@ -8,6 +8,7 @@ pub(crate) mod lower;
 
 pub(crate) mod array;
 mod image;
+pub(crate) mod linalg;
 pub(crate) mod math;
 mod nn;
 mod signal;
@@ -32,6 +33,7 @@ const FAMILIES: &[(&str, &[&[OpDef]])] = &[
     ("Control flow", &[stateful::flow::OPS]),
     ("Variables", &[stateful::variables::OPS]),
     ("Arrays", array::TABLES),
+    ("Linear algebra", linalg::TABLES),
     ("Lists", &[stateful::lists::OPS]),
     ("Neural networks", &[nn::conv::OPS, nn::pool::OPS, nn::patches::OPS, nn::norm::OPS, nn::recurrent::OPS]),
     ("Images", &[image::resize::OPS, image::boxes::OPS, image::colour::OPS]),
