@@ -8,6 +8,8 @@
  * Ids.        They are positive, never reused, and checked: a stale id or one of another kind is an error.
  * Pointers.   None may be null unless its function says so, or it points to no elements. None is kept after the call
  *             returns. Text is UTF-8 and ends in a NUL.
+ * Buffers.    Text and lists come back through (buffer, capacity, length). A null buffer only asks for the length. One
+ *             that is too small is an error, which still sets the length. Text needs room for its length and a NUL.
  * Threads.    Any call may come from any thread. A plan runs one call at a time; a second gets GS_ERROR_BUSY.
  *             Destroying an id that another thread is using is safe.
  */
@@ -93,14 +95,10 @@
 typedef int32_t gs_status;
 
 /**
- * The id of a state: one graph, its scopes and its variable space.
+ * The id of a set of attributes, by name. A call that takes one copies it, and takes 0 for none. Setting a name again
+ * replaces its value. A name that the op lacks is an error when the set is used.
  */
-typedef int64_t gs_state;
-
-/**
- * The id of a plan: a computation on one state, with the memory to run it in.
- */
-typedef int64_t gs_plan;
+typedef int64_t gs_attrs;
 
 /**
  * A dense row-major tensor in memory that the view does not own.
@@ -123,6 +121,16 @@ typedef struct gs_view {
    */
   int32_t dtype;
 } gs_view;
+
+/**
+ * The id of a state: one graph, its scopes and its variable space.
+ */
+typedef int64_t gs_state;
+
+/**
+ * The id of a plan: a computation on one state, with the memory to run it in.
+ */
+typedef int64_t gs_plan;
 
 /**
  * Success.
@@ -223,6 +231,91 @@ extern "C" {
  * this thread's next failure.
  */
 const char *gs_last_error(void);
+
+/**
+ * Creates an empty set of attributes. It belongs to no state.
+ */
+gs_status gs_attrs_create(gs_attrs *attrs);
+
+/**
+ * Destroys a set of attributes. The nodes that were made with it keep their copies.
+ */
+gs_status gs_attrs_destroy(gs_attrs attrs);
+
+/**
+ * Sets an integer.
+ */
+gs_status gs_attrs_set_int(gs_attrs attrs, const char *name, int64_t value);
+
+/**
+ * Sets a float.
+ */
+gs_status gs_attrs_set_float(gs_attrs attrs, const char *name, float value);
+
+/**
+ * Sets a flag, which is true when `value` is not zero.
+ */
+gs_status gs_attrs_set_bool(gs_attrs attrs, const char *name, int32_t value);
+
+/**
+ * Sets text, such as `SAME`.
+ */
+gs_status gs_attrs_set_string(gs_attrs attrs, const char *name, const char *value);
+
+/**
+ * Sets a dtype: `GS_FLOAT32` or another of TensorFlow's `DataType` numbers.
+ */
+gs_status gs_attrs_set_type(gs_attrs attrs, const char *name, int32_t value);
+
+/**
+ * Sets a shape of `rank` sizes. A size of -1 is unknown, and so is a rank of -1.
+ */
+gs_status gs_attrs_set_shape(gs_attrs attrs, const char *name, const int64_t *sizes, int32_t rank);
+
+/**
+ * Sets a copy of a tensor, such as the `value` of a `Const`.
+ */
+gs_status gs_attrs_set_tensor(gs_attrs attrs, const char *name, const struct gs_view *value);
+
+/**
+ * Sets a list of integers, such as `strides`.
+ */
+gs_status gs_attrs_set_ints(gs_attrs attrs, const char *name, const int64_t *values, int64_t count);
+
+/**
+ * Sets a list of floats.
+ */
+gs_status gs_attrs_set_floats(gs_attrs attrs, const char *name, const float *values, int64_t count);
+
+/**
+ * Sets a list of flags, each true when it is not zero.
+ */
+gs_status gs_attrs_set_bools(gs_attrs attrs, const char *name, const int32_t *values, int64_t count);
+
+/**
+ * Sets a list of texts.
+ */
+gs_status gs_attrs_set_strings(gs_attrs attrs, const char *name, const char *const *values, int64_t count);
+
+/**
+ * Sets a list of dtypes.
+ */
+gs_status gs_attrs_set_types(gs_attrs attrs, const char *name, const int32_t *values, int64_t count);
+
+/**
+ * Sets a list of `count` shapes, each as `gs_attrs_set_shape` takes it: shape `i` has `ranks[i]` sizes, which follow those
+ * of the shapes before it in `sizes`.
+ */
+gs_status gs_attrs_set_shapes(gs_attrs attrs,
+                              const char *name,
+                              const int64_t *sizes,
+                              const int32_t *ranks,
+                              int64_t count);
+
+/**
+ * Sets a list of copies of tensors.
+ */
+gs_status gs_attrs_set_tensors(gs_attrs attrs, const char *name, const struct gs_view *values, int64_t count);
 
 /**
  * Creates a plan on the named graph of `state`. Then name its feeds, fetches and targets.

@@ -84,6 +84,12 @@ impl From<TensorView<'_>> for gs_view {
     }
 }
 
+/// The tensor that a pointer to one view shows.
+pub unsafe fn view<'a>(pointer: *const gs_view) -> Result<TensorView<'a>> {
+    // SAFETY: the caller vouches for the pointer, and for those in the view.
+    unsafe { array(pointer, 1, "the view")?[0].tensor() }
+}
+
 /// The dtype of plain data that has this number.
 #[inline]
 pub fn dtype(code: i32) -> Result<DType> {
@@ -135,4 +141,31 @@ pub unsafe fn text<'a>(pointer: *const c_char, what: &str) -> Result<&'a str> {
     check(pointer, 1, what)?;
     // SAFETY: the caller vouches that the text ends.
     unsafe { CStr::from_ptr(pointer) }.to_str().map_err(|_| error!(InvalidArgument, "{what} is not UTF-8"))
+}
+
+/// Writes `values` and then `end` to the caller's buffer, unless that is null, and the count of `values` to `length`.
+unsafe fn give<T: Copy>(values: &[T], end: &[T], buffer: *mut T, capacity: i64, length: *mut i64) -> Result<()> {
+    // SAFETY: the caller vouches for the pointer.
+    *unsafe { out(length) }? = values.len() as i64;
+    if buffer.is_null() {
+        return Ok(());
+    }
+    // SAFETY: the caller vouches for the pointer.
+    let (room, needed) = (unsafe { array_mut(buffer, capacity, "the buffer") }?, values.len() + end.len());
+    ensure!(needed <= room.len(), InvalidArgument, "the buffer has room for {capacity}, and {needed} are needed");
+    room[..values.len()].copy_from_slice(values);
+    room[values.len()..needed].copy_from_slice(end);
+    Ok(())
+}
+
+/// Hands a list to the caller. `length` gets its count, also if `buffer` is too small; a null `buffer` asks for no more.
+pub unsafe fn give_list<T: Copy>(values: &[T], buffer: *mut T, capacity: i64, length: *mut i64) -> Result<()> {
+    // SAFETY: the caller vouches for the pointers.
+    unsafe { give(values, &[], buffer, capacity, length) }
+}
+
+/// Hands text to the caller as [`give_list`] does. A NUL follows it, which needs room and which `length` leaves out.
+pub unsafe fn give_text(text: &str, buffer: *mut c_char, capacity: i64, length: *mut i64) -> Result<()> {
+    // SAFETY: the caller vouches for the pointers.
+    unsafe { give(text.as_bytes(), &[0], buffer.cast(), capacity, length) }
 }

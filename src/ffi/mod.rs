@@ -6,8 +6,9 @@ mod arguments;
 mod registry;
 mod status;
 
+mod attrs;
 mod plan;
 mod state;
 
-use arguments::{array, array_mut, count, out, text};
+use arguments::{array, array_mut, count, give_list, give_text, out, text};
 use status::{gs_status, guard};
