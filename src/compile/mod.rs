@@ -1,10 +1,13 @@
 //! From the IR to a [`Program`]: rewrite loops, drop what is unused, fuse, place buffers, choose kernels.
 
+mod bands;
 mod deferred;
 mod emit;
 mod lifetimes;
 mod place;
 mod prune;
+mod reads;
+mod scales;
 
 use std::sync::Arc;
 
@@ -39,6 +42,13 @@ pub fn compile(mut b: Builder, results: &[Val]) -> Result<Program> {
     b.ir[root].results = results.to_vec();
     own_results(&mut b, root)?;
     prune::prune(&mut b.ir, root);
+    if b.optimise {
+        let reads = reads::Reads::count(&b, root);
+        scales::fold(&mut b, &reads)?;
+        prune::prune(&mut b.ir, root);
+        let reads = reads::Reads::count(&b, root);
+        bands::band(&mut b, &reads);
+    }
     let lifetimes = lifetimes::Lifetimes::of(&b, root);
     let placement = place::place(&b, root, &lifetimes)?;
     emit::emit(&mut b, root, &lifetimes, placement)

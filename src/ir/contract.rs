@@ -73,7 +73,14 @@ impl Builder {
         self.convolve(x, filter, window, sizes, true)
     }
 
-    fn convolve(&mut self, x: Val, filter: Val, window: &Window, sizes: [usize; 3], depthwise: bool) -> Result<Val> {
+    pub(super) fn convolve(
+        &mut self,
+        x: Val,
+        filter: Val,
+        window: &Window,
+        sizes: [usize; 3],
+        depthwise: bool,
+    ) -> Result<Val> {
         let dtype = self.same_dtype(&[x, filter])?;
         let (&[batch, d, h, w, channels], &[rows, columns]) = (self.dims(x), self.dims(filter)) else {
             bail!(Shape, "a convolution takes ranks 5 and 2")
@@ -90,9 +97,10 @@ impl Builder {
         }
         let wide = if matches!(dtype, DType::F16 | DType::F32) { DType::F32 } else { DType::F64 };
         let (x, filter) = (self.cast(x, wide)?, self.cast(filter, wide)?);
+        let (x, window) = self.unpadded(x, window)?;
         let (kind, filter) = match depthwise {
-            true => (Contraction::Depthwise(window.clone()), self.dense(filter)?),
-            false => (Contraction::Conv(window.clone()), self.pack(filter)?),
+            true => (Contraction::Depthwise(window), self.dense(filter)?),
+            false => (Contraction::Conv(window), self.pack(filter)?),
         };
         let inputs = [self.dense(x)?, filter];
         let result = self.emit_prim(Prim::Contract(kind, None), &inputs, wide, &shape)?;

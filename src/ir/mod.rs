@@ -3,6 +3,7 @@
 //! Slices, transposes, reshapes and broadcasts are views, not work. Variables and lists are ordinary values that loops
 //! carry. The [`Builder`] folds, shares and hoists each instruction as it is added.
 
+mod banded;
 mod builder;
 mod complex;
 mod contract;
@@ -13,12 +14,14 @@ mod kernel;
 mod prim;
 mod reduce;
 mod views;
+mod windows;
 
 use std::ops::Index;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+pub use banded::{Banded, Part, Rows, Store};
 pub use builder::Builder;
 pub use fold::Constants;
 pub use formula::Factor;

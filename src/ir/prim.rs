@@ -1,6 +1,6 @@
 //! The primitives: pure work on tensors of known shape, each with a kernel of its own.
 
-use super::{Ir, Val};
+use super::{Banded, Ir, Val};
 use crate::error::Result;
 use crate::kernels::{self, Arg, Epilogue, Expr, Func, Operand, Reducer, Step, Target, Term, Window};
 use crate::tensor::Layout;
@@ -47,6 +47,8 @@ pub enum Prim {
     /// The contraction of the first two inputs, plus the others, then clamped.
     Contract(Contraction, Option<Clamp>),
     Pool(Reducer, Window),
+    /// Reductions of rows and the elementwise work around them, in one pass.
+    Banded(Box<Banded>),
 }
 
 impl Prim {
@@ -59,7 +61,7 @@ impl Prim {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Map(_) | Self::Fused(_) => "elementwise",
-            Self::Reduce(_) => "reduce",
+            Self::Reduce(_) | Self::Banded(_) => "reduce",
             Self::Copy | Self::Concat(_) => "copy",
             Self::Pack => "pack",
             Self::Contract(Contraction::MatMul { .. }, _) => "matmul",
@@ -79,6 +81,7 @@ impl Prim {
             }
             Self::Fused(expr) => kernels::map(target, expr, inputs, outputs)?,
             Self::Reduce(reducer) => kernels::reduce(target, *reducer, x, out)?,
+            Self::Banded(banded) => banded.step(target, inputs, outputs)?,
             Self::Copy => kernels::copy(target, x, out),
             Self::Concat(axis) => return Ok(concat(target, *axis, inputs, out)),
             Self::Pack => kernels::pack(target, x, out)?,

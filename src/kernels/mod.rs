@@ -1,6 +1,7 @@
 //! The arithmetic. Each function here turns operands of known layout into a [`Step`] with all choices made.
 #![allow(unsafe_code)]
 
+mod bands;
 mod blocks;
 mod chain;
 mod closure;
@@ -20,6 +21,7 @@ mod target;
 mod watch;
 mod workers;
 
+pub use bands::Bands;
 pub use closure::{Closure, Io, Place, closure};
 pub use copy::copy;
 pub use denormals::FlushDenormals;

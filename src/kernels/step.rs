@@ -2,6 +2,8 @@
 
 use std::any::Any;
 
+use parking_lot::Mutex;
+
 use super::{Watch, Workers};
 use crate::error::Result;
 use crate::tensor::{Buffer, DType, Layout, Object};
@@ -59,6 +61,8 @@ pub struct Frame {
     pub watch: Watch,
     /// The plan's threads. A nested frame has a clone.
     pub workers: Workers,
+    /// The frame in which each thread runs [`Bands`](super::Bands).
+    pub bands: Vec<Mutex<Frame>>,
     /// Which way steps last walked their weights, a bit each. It is a hint, and never changes a result.
     pub turns: u64,
 }
@@ -72,6 +76,7 @@ impl Default for Frame {
             scratch: Buffer::default(),
             watch: Watch::default(),
             workers: Workers::default(),
+            bands: Vec::new(),
             turns: 0,
         }
     }

@@ -39,8 +39,8 @@ pub struct Split {
     scratch: usize,
 }
 
-/// A task's number and its thread's scratch.
-type Task<'a> = dyn Fn(usize, *mut u8) + Sync + 'a;
+/// Takes the numbers of a task and of the thread that runs it.
+type Task<'a> = dyn Fn(usize, usize) + Sync + 'a;
 
 impl Split {
     /// How many threads work of about that many cycles deserves.
@@ -57,13 +57,26 @@ impl Split {
         self.threads.saturating_mul(self.scratch)
     }
 
+    /// A thread's part of the scratch that starts at the address `start`.
+    #[inline]
+    pub fn scratch_of(&self, start: usize, thread: usize) -> *mut u8 {
+        std::ptr::with_exposed_provenance_mut(start + thread * self.scratch)
+    }
+
     /// Calls `task` once with each task's number, in any order, and with a part of `scratch` that it has to itself.
     #[inline]
     pub fn run(&self, frame: &Frame, scratch: *mut u8, task: impl Fn(usize, *mut u8) + Sync) -> Result<()> {
+        let start = scratch.expose_provenance();
+        self.each(frame, |number, thread| task(number, self.scratch_of(start, thread)))
+    }
+
+    /// Calls `task` once with each task's number, in any order, and with its thread's.
+    #[inline]
+    pub fn each(&self, frame: &Frame, task: impl Fn(usize, usize) + Sync) -> Result<()> {
         if self.threads > 1 {
-            return frame.workers.run(self, scratch, &frame.watch, &task);
+            return frame.workers.run(self, &frame.watch, &task);
         }
-        (0..self.tasks).try_for_each(|number| frame.watch.check().map(|()| task(number, scratch)))
+        (0..self.tasks).try_for_each(|number| frame.watch.check().map(|()| task(number, 0)))
     }
 }
 
@@ -73,7 +86,6 @@ struct Cursor(AtomicUsize);
 
 struct Job<'a> {
     split: &'a Split,
-    scratch: usize,
     watch: &'a Watch,
     task: &'a Task<'a>,
 }
@@ -93,13 +105,12 @@ struct Board {
 impl Board {
     /// Does the thread's own share, which keeps its data in one cache from step to step, then helps with the rest.
     fn work(&self, job: &Job, thread: usize) {
-        let Split { tasks, threads, scratch } = *job.split;
-        let scratch = std::ptr::with_exposed_provenance_mut(job.scratch + thread * scratch);
+        let Split { tasks, threads, .. } = *job.split;
         let all = AssertUnwindSafe(|| {
             for owner in (thread..threads).chain(0..thread) {
                 let (cursor, end) = (&self.cursors[owner].0, share(owner, threads, tasks).end);
                 let numbers = std::iter::repeat_with(|| cursor.fetch_add(1, Relaxed));
-                numbers.take_while(|&n| n < end && job.watch.check().is_ok()).for_each(|n| (job.task)(n, scratch));
+                numbers.take_while(|&n| n < end && job.watch.check().is_ok()).for_each(|n| (job.task)(n, thread));
             }
         });
         if catch_unwind(all).is_err() {
@@ -171,12 +182,12 @@ impl Drop for Pool {
 pub struct Workers(Arc<Mutex<Option<Pool>>>);
 
 impl Workers {
-    fn run(&self, split: &Split, scratch: *mut u8, watch: &Watch, task: &Task) -> Result<()> {
+    fn run(&self, split: &Split, watch: &Watch, task: &Task) -> Result<()> {
         let mut pool = self.0.lock();
         let pool = pool.get_or_insert_with(Pool::new);
         pool.grow(split.threads - 1);
         let board = &*pool.board;
-        let job = Job { split, scratch: scratch.expose_provenance(), watch, task };
+        let job = Job { split, watch, task };
         for (owner, cursor) in board.cursors[..split.threads].iter().enumerate() {
             cursor.0.store(share(owner, split.threads, split.tasks).start, Relaxed);
         }
@@ -205,7 +216,7 @@ mod tests {
         for round in 0..200 {
             let counts: Vec<_> = (0..round % 23).map(|_| AtomicUsize::new(0)).collect();
             let count = |task: usize, _| _ = counts[task].fetch_add(1, Relaxed);
-            Split::new(counts.len(), 1 + round % 4, 0).run(&frame, std::ptr::null_mut(), count).unwrap();
+            Split::new(counts.len(), 1 + round % 4, 0).each(&frame, count).unwrap();
             assert!(counts.iter().all(|count| count.load(Relaxed) == 1));
         }
     }
@@ -213,7 +224,7 @@ mod tests {
     #[test]
     fn one_thread_starts_no_worker() {
         let frame = Frame::default();
-        Split::new(9, 1, 0).run(&frame, std::ptr::null_mut(), |_, _| ()).unwrap();
+        Split::new(9, 1, 0).each(&frame, |_, _| ()).unwrap();
         assert!(frame.workers.0.lock().is_none());
     }
 
@@ -221,7 +232,7 @@ mod tests {
     fn cancelling_ends_a_job_early() {
         let (frame, done) = (Frame::default(), AtomicUsize::new(0));
         let cancelled = &frame.watch.canceller;
-        let result = Split::new(1000, 2, 0).run(&frame, std::ptr::null_mut(), |_, _| {
+        let result = Split::new(1000, 2, 0).each(&frame, |_, _| {
             cancelled.cancel();
             done.fetch_add(1, SeqCst);
         });

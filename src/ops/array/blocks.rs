@@ -74,11 +74,16 @@ fn batch_to_space(b: &mut Builder, x: Val, block: &[usize], crops: Val) -> Resul
     let split = joined(&[block, &shape[..=axes], &[shape[axes + 1..].iter().product()]]);
     let order = [axes].into_iter().chain((0..axes).flat_map(|axis| [axes + 1 + axis, axis])).chain([2 * axes + 1]);
     shape[1..].iter_mut().zip(block).for_each(|(size, &side)| *size = size.saturating_mul(side));
-    let whole = shuffle(b, x, &split, &order.collect::<Shape>(), &shape)?;
-    crops.iter().zip(1..).try_fold(whole, |x, (&(before, after), axis)| {
+    let mut ends = Shape::new();
+    for (&(before, after), axis) in crops.iter().zip(1..) {
         ensure!(before + after <= shape[axis], Shape, "the crops are larger than axis {axis}");
-        b.slice(x, axis, before, shape[axis] - before - after)
-    })
+        ends.push(shape[axis] - after);
+    }
+    let whole = match b.dilated(x, block, &ends)? {
+        Some(convolved) => convolved,
+        None => shuffle(b, x, &split, &order.collect::<Shape>(), &shape)?,
+    };
+    crops.iter().zip(1..).try_fold(whole, |x, (&(before, _), axis)| b.slice(x, axis, before, ends[axis - 1] - before))
 }
 
 fn channels_first(c: &Call<'_>) -> Result<bool> {
