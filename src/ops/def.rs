@@ -21,6 +21,7 @@ pub enum Rule {
 pub struct OpDef {
     signature: &'static str,
     rule: Rule,
+    on_lists: Option<Rule>,
     effect: bool,
     late: bool,
 }
@@ -28,20 +29,25 @@ pub struct OpDef {
 /// An op on tensors that has one output. The rule sees known shapes only, and the right count of inputs. It is called
 /// during the run if a shape, or a value that it asks the builder for, is not known before.
 pub const fn op(signature: &'static str, rule: fn(&mut Builder, &Call<'_>) -> Result<Val>) -> OpDef {
-    OpDef { signature, rule: Rule::One(rule), effect: false, late: false }
+    OpDef { signature, rule: Rule::One(rule), on_lists: None, effect: false, late: false }
 }
 
 /// As [`op`], with any count of outputs.
 pub const fn multi(signature: &'static str, rule: fn(&mut Builder, &Call<'_>) -> Result<Vals>) -> OpDef {
-    OpDef { signature, rule: Rule::Many(rule), effect: false, late: false }
+    OpDef { signature, rule: Rule::Many(rule), on_lists: None, effect: false, late: false }
 }
 
 /// An op that handles variables, lists, scopes or tensors of unknown shape itself.
 pub const fn stateful(signature: &'static str, rule: fn(&mut Lowering<'_>, &Call<'_, Item>) -> Result<Items>) -> OpDef {
-    OpDef { signature, rule: Rule::Items(rule), effect: false, late: false }
+    OpDef { signature, rule: Rule::Items(rule), on_lists: None, effect: false, late: false }
 }
 
 impl OpDef {
+    /// It follows another rule when its first input is a list.
+    pub const fn on_lists(self, rule: fn(&mut Lowering<'_>, &Call<'_, Item>) -> Result<Items>) -> Self {
+        Self { on_lists: Some(Rule::Items(rule)), ..self }
+    }
+
     /// Its rule may add a kernel that has an effect.
     pub const fn effect(self) -> Self {
         Self { effect: true, ..self }
@@ -59,6 +65,7 @@ pub struct Op {
     pub family: &'static str,
     pub signature: OpSignature,
     pub rule: Rule,
+    pub on_lists: Option<Rule>,
     pub effect: bool,
     pub late: bool,
 }
@@ -66,7 +73,7 @@ pub struct Op {
 impl Op {
     pub(super) fn new(family: &'static str, def: &OpDef) -> Self {
         let signature = OpSignature::parse(def.signature).unwrap_or_else(|| panic!("malformed: {}", def.signature));
-        Self { family, signature, rule: def.rule, effect: def.effect, late: def.late }
+        Self { family, signature, rule: def.rule, on_lists: def.on_lists, effect: def.effect, late: def.late }
     }
 }
 

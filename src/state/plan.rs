@@ -313,7 +313,7 @@ impl Plan {
         for &written in &compiled.writes {
             let (variable, output) = (&variables[written], compiled.uses[written].output.unwrap_or_default());
             match self.machine.object(output) {
-                Some(Object::Unset) => {}
+                Some(Object::Unset) => variable.change(|held| *held = None),
                 Some(Object::Tensor(text)) if text.dtype().size() == 0 => {
                     variable.change(|held| *held = Some(text.clone()))
                 }

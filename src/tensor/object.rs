@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{DType, PartialShape, Tensor};
-use crate::error::{Result, bail};
+use super::{DType, Dims, PartialShape, Tensor};
+use crate::error::{Result, bail, ensure};
+use crate::limits;
 
 /// A value that lives outside the arena.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +23,65 @@ pub struct List {
     /// What is known about the shape of every item.
     pub item_shape: PartialShape,
     pub items: Vec<Object>,
+    /// The most items that pushing may bring it to.
+    pub most: Option<usize>,
+    /// How deep lists have nested in it. Bounding this bounds the recursion that frees them.
+    depth: usize,
+}
+
+impl List {
+    /// An empty list. One of dtype `Variant` takes items of any dtype.
+    pub fn new(dtype: DType, item_shape: PartialShape) -> Self {
+        Self { dtype, item_shape, items: Vec::new(), most: None, depth: 0 }
+    }
+
+    /// Fails unless `item` may be put in the list.
+    pub fn admit(&mut self, item: &Object) -> Result<()> {
+        let (dtype, shape) = match item {
+            Object::Unset => return Ok(()),
+            Object::Tensor(tensor) => (tensor.dtype(), tensor.shape()),
+            Object::List(inner) => {
+                ensure!(inner.depth < limits::NESTING, Limit, "lists nest more than {} deep", limits::NESTING);
+                self.depth = self.depth.max(inner.depth + 1);
+                (DType::Variant, &[][..])
+            }
+        };
+        ensure!(
+            self.dtype == dtype || self.dtype == DType::Variant,
+            DType,
+            "the list holds {}, not {dtype}",
+            self.dtype
+        );
+        ensure!(
+            self.item_shape.admits(shape),
+            Shape,
+            "the list's items have shape {}, not {}",
+            self.item_shape,
+            Dims(shape)
+        );
+        Ok(())
+    }
+
+    /// Cuts the list to `len` items, or fills it up with unset ones.
+    pub fn resize(&mut self, len: usize) -> Result<()> {
+        let most = limits::TENSOR_BYTES / size_of::<Object>();
+        ensure!(len <= most, Limit, "a list of {len} items is past the limit of {most}");
+        if self.items.try_reserve(len.saturating_sub(self.items.len())).is_err() {
+            bail!(OutOfMemory, "out of memory: could not allocate a list of {len} items");
+        }
+        self.items.resize(len, Object::Unset);
+        Ok(())
+    }
+
+    /// Appends an item.
+    pub fn push(&mut self, item: Object) -> Result<()> {
+        let len = self.items.len();
+        ensure!(self.most.is_none_or(|most| len < most), Failed, "the list is full at {len} items");
+        self.admit(&item)?;
+        self.resize(len + 1)?;
+        self.items[len] = item;
+        Ok(())
+    }
 }
 
 impl Object {

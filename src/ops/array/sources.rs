@@ -4,6 +4,7 @@ use super::{scalar, shape_from};
 use crate::error::{Result, bail, ensure};
 use crate::ir::{Builder, Kernel, Prim, Ty, Val, Vals};
 use crate::kernels::{Func, Io};
+use crate::ops::stateful::tensor_lists;
 use crate::ops::{Call, OpDef, op};
 use crate::tensor::{DType, Element, Tensor, f16};
 
@@ -12,7 +13,8 @@ pub const OPS: &[OpDef] = &[
         let (shape, value) = (shape_from(b, c[0])?, scalar(b, c[1])?);
         b.broadcast(value, &shape)
     }),
-    op("ZerosLike(x: T) -> (y: T)", |b, c| b.full(b.dtype(c[0]), &b.shape(c[0]), 0.0)),
+    op("ZerosLike(x: T) -> (y: T)", |b, c| b.full(b.dtype(c[0]), &b.shape(c[0]), 0.0))
+        .on_lists(tensor_lists::zeros_like),
     op("OnesLike(x: T) -> (y: T)", |b, c| b.full(b.dtype(c[0]), &b.shape(c[0]), 1.0)),
     // Zeros serve whether or not `init` asks for them.
     op("Empty(shape: int32) -> (output: dtype) {init=false}", |b, c| {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::item::Form;
 use super::{Item, Lowering};
 use crate::error::{Result, bail};
 use crate::ir::{BlockId, Kernel, Ty, Val};
@@ -35,7 +36,7 @@ pub struct Binding {
     pub assumed: Option<Stored>,
     /// The input that receives it, if it is [`Stored::Changing`].
     pub input: Option<Val>,
-    /// What it holds after the run, if that differs. An unset object leaves it as it is.
+    /// What it holds after the run, if that differs. An unset object leaves it uninitialised.
     pub output: Option<Val>,
 }
 
@@ -188,6 +189,7 @@ impl Lowering<'_> {
                 Some(Item::Value(value)) if !matches!(self.b.ty(value), Ty::List(_)) => {
                     Some(self.b.convert(value, &self.storable(value))?)
                 }
+                Some(Item::Unset) => self.carry(&Item::Unset, &Form::Value(Ty::Any))?,
                 None | Some(Item::Never) => None,
                 Some(_) => bail!(Unsupported, "variable \"{}\" can only hold a tensor", slot.name),
             };

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::{Cell, Lowering};
 use crate::error::{Result, bail};
 use crate::ir::{Kernel, Op, Ty, Val};
-use crate::tensor::{DType, List, Object, PartialShape, TensorView, byte_size};
+use crate::tensor::{DType, List, Object, PartialShape, Tensor, TensorView, byte_size};
 
 /// A list of known length in which no item is set.
 #[derive(Clone, Debug, PartialEq)]
@@ -15,6 +15,26 @@ pub struct Blank {
     pub dtype: DType,
     pub len: usize,
     pub item_shape: PartialShape,
+    /// The most items that pushing may bring it to.
+    pub most: Option<usize>,
+}
+
+impl Blank {
+    /// The list as an object.
+    pub fn object(&self) -> Result<Object> {
+        let mut list = List::new(self.dtype, self.item_shape.clone());
+        list.most = self.most;
+        list.resize(self.len)?;
+        Ok(Object::List(Arc::new(list)))
+    }
+}
+
+/// A list that was `empty`, and has only had one constant pushed on it. A gradient keeps shapes in such lists, and
+/// they stay known.
+#[derive(Debug, PartialEq)]
+pub struct Repeated {
+    pub empty: Blank,
+    pub item: Tensor,
 }
 
 /// The meaning of one of a node's outputs.
@@ -25,6 +45,10 @@ pub enum Item {
     /// A list whose items are the rows of a tensor; an unset one is zeros.
     Rows(Val),
     Blank(Box<Blank>),
+    /// A list that repeats a constant, and its length as an int32.
+    Repeats(Arc<Repeated>, Val),
+    /// The gradient of an array before its first use: zeros, of shapes that are yet to be learnt.
+    Zeros,
     /// A resource handle.
     Handle(Cell),
     /// A reference to a variable, which reads as what the variable holds by then. If it is fetched, it gives the value
@@ -45,12 +69,13 @@ pub(super) enum Form {
     Same(Item),
     Value(Ty),
     Rows(Ty),
+    Repeats(Arc<Repeated>, Ty),
 }
 
 impl Form {
     /// The type of the value that carries it.
     pub fn carrier(&self) -> Option<&Ty> {
-        if let Self::Value(ty) | Self::Rows(ty) = self { Some(ty) } else { None }
+        if let Self::Value(ty) | Self::Rows(ty) | Self::Repeats(_, ty) = self { Some(ty) } else { None }
     }
 
     /// The item, given a way to get its carrier.
@@ -59,6 +84,7 @@ impl Form {
             Self::Same(item) => item.clone(),
             Self::Value(ty) => Item::Value(carrier(ty)),
             Self::Rows(ty) => Item::Rows(carrier(ty)),
+            Self::Repeats(repeated, ty) => Item::Repeats(repeated.clone(), carrier(ty)),
         }
     }
 
@@ -67,7 +93,8 @@ impl Form {
         Ok(match self {
             Self::Value(ty) => ty.clone(),
             Self::Rows(Ty::Tensor(dtype, shape)) => Ty::List(Box::new(Ty::tensor(*dtype, &shape[1..]))),
-            Self::Same(Item::Blank(_)) => Ty::List(Box::new(Ty::Never)),
+            Self::Repeats(repeated, _) => Ty::List(Box::new(Ty::tensor(repeated.item.dtype(), repeated.item.shape()))),
+            Self::Same(Item::Blank(_) | Item::Zeros) => Ty::List(Box::new(Ty::Never)),
             Self::Same(Item::Unset) => Ty::Any,
             _ => bail!(Unsupported, "which variable or array is meant depends on the data"),
         })
@@ -78,6 +105,15 @@ impl Form {
         Ok(match (self, other) {
             (a, b) if a == b => a.clone(),
             (Self::Same(Item::Never), form) | (form, Self::Same(Item::Never)) => form.clone(),
+            (Self::Same(Item::Zeros), rows @ Self::Rows(_)) | (rows @ Self::Rows(_), Self::Same(Item::Zeros)) => {
+                rows.clone()
+            }
+            (Self::Same(Item::Blank(blank)), form @ Self::Repeats(repeated, _))
+            | (form @ Self::Repeats(repeated, _), Self::Same(Item::Blank(blank)))
+                if **blank == repeated.empty =>
+            {
+                form.clone()
+            }
             (Self::Same(Item::Blank(blank)), rows @ Self::Rows(Ty::Tensor(_, shape)))
             | (rows @ Self::Rows(Ty::Tensor(_, shape)), Self::Same(Item::Blank(blank)))
                 if blank.len == shape[0] =>
@@ -104,10 +140,21 @@ impl Lowering<'_> {
                 Ok(self.b.kernel(split, &[rows], &[ty])?[0])
             }
             Item::Blank(blank) => {
-                let Blank { dtype, len, item_shape } = Blank::clone(blank);
-                let make = Kernel::new(move |io| io.put(blank_list(dtype, len, &item_shape)?));
+                let blank = blank.clone();
+                let make = Kernel::new(move |io| io.put(blank.object()?));
                 Ok(self.b.kernel(make, &[], &[Ty::List(Box::new(Ty::Never))])?[0])
             }
+            Item::Repeats(repeated, len) => {
+                let (ty, repeated) = (self.form(item).plain()?, repeated.clone());
+                let make = Kernel::new(move |io| {
+                    let mut object =
+                        Blank { len: io.input::<i32>(0)?[0] as usize, ..repeated.empty.clone() }.object()?;
+                    object.list_mut()?.items.fill(Object::Tensor(repeated.item.clone()));
+                    io.put(object)
+                });
+                Ok(self.b.kernel(make, &[*len], &[ty])?[0])
+            }
+            Item::Zeros => bail!(Internal, "a gradient array is used before it has shapes"),
             Item::Handle(_) => bail!(Unsupported, "a resource handle is used as a value"),
             Item::Unset | Item::Never => bail!(Failed, "the tensor has no value: its branch did not run"),
         }
@@ -128,6 +175,7 @@ impl Lowering<'_> {
             Item::Value(value) if self.b.dtype(*value) == DType::String => Form::Value(Ty::Any),
             Item::Value(value) => Form::Value(self.b.ty(*value).clone()),
             Item::Rows(rows) => Form::Rows(self.b.ty(*rows).clone()),
+            Item::Repeats(repeated, len) => Form::Repeats(repeated.clone(), self.b.ty(*len).clone()),
             other => Form::Same(other.clone()),
         }
     }
@@ -136,9 +184,11 @@ impl Lowering<'_> {
     pub(super) fn carry(&mut self, item: &Item, form: &Form) -> Result<Option<Val>> {
         let Some(ty) = form.carrier() else { return Ok(None) };
         Ok(Some(match (item, ty) {
-            (Item::Rows(rows), Ty::Tensor(..)) => *rows,
-            (Item::Never | Item::Blank(_), Ty::Tensor(dtype, shape)) => self.b.full(*dtype, shape, 0.0)?,
-            (Item::Never | Item::Unset, _) => {
+            (Item::Rows(value) | Item::Repeats(_, value), Ty::Tensor(..)) => *value,
+            (Item::Never | Item::Blank(_) | Item::Zeros, Ty::Tensor(dtype, shape)) => {
+                self.b.full(*dtype, shape, 0.0)?
+            }
+            (Item::Never | Item::Unset | Item::Zeros, _) => {
                 let unset = Op::Kernel(Kernel::new(|io| io.put(Object::Unset)));
                 self.b.emit(unset, &[], std::slice::from_ref(ty))?[0]
             }
@@ -147,22 +197,15 @@ impl Lowering<'_> {
     }
 }
 
-/// A list of `len` unset items.
-pub fn blank_list(dtype: DType, len: usize, item_shape: &PartialShape) -> Result<Object> {
-    byte_size(DType::U8, &[len, size_of::<Object>()])?;
-    let mut items = Vec::new();
-    if items.try_reserve_exact(len).is_err() {
-        bail!(OutOfMemory, "out of memory: could not allocate a list of {len} items");
-    }
-    items.resize(len, Object::Unset);
-    Ok(Object::List(Arc::new(List { dtype, item_shape: item_shape.clone(), items })))
-}
-
 /// The rows of a tensor as a list.
 pub fn list_of_rows(table: TensorView<'_>) -> Result<List> {
     let Some((&len, shape)) = table.shape.split_first() else { bail!(Shape, "a scalar has no rows") };
     let size = byte_size(table.dtype, shape)?;
     let row = |row: usize| TensorView { dtype: table.dtype, shape, bytes: &table.bytes[row * size..][..size] };
-    let items = (0..len).map(|index| row(index).to_tensor().map(Object::Tensor)).collect::<Result<_>>()?;
-    Ok(List { dtype: table.dtype, item_shape: shape.into(), items })
+    let mut list = List::new(table.dtype, shape.into());
+    list.resize(len)?;
+    for (index, item) in list.items.iter_mut().enumerate() {
+        *item = Object::Tensor(row(index).to_tensor()?);
+    }
+    Ok(list)
 }

@@ -12,8 +12,10 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 pub use cells::{Binding, Cell, Stored, Variables};
-pub use item::{Blank, Item, Items, blank_list, list_of_rows};
+pub use item::{Blank, Item, Items, Repeated, list_of_rows};
 
+use super::stateful::arrays::Array;
+use super::stateful::lists::is_list;
 use super::{Call, Op, Rule};
 use crate::error::{Error, ErrorKind, Result, bail, ensure, error};
 use crate::graph::{Attrs, Function, Node, Port};
@@ -24,6 +26,8 @@ use crate::tensor::{DType, Dims};
 /// The state of one lowering.
 pub struct Lowering<'a> {
     pub b: &'a mut Builder,
+    /// The cells that are TensorArrays.
+    pub arrays: foldhash::HashMap<Cell, Array>,
     cells: cells::Cells<'a>,
     root: &'a Function,
     nesting: usize,
@@ -39,7 +43,14 @@ pub struct Lowered {
 
 /// Adds `function` on `args` to the builder's current block.
 pub fn lower(b: &mut Builder, function: &Function, args: &[Val], variables: &dyn Variables) -> Result<Lowered> {
-    let mut lowering = Lowering { b, cells: cells::Cells::new(variables), root: function, nesting: 0, lowered: 0 };
+    let mut lowering = Lowering {
+        b,
+        arrays: Default::default(),
+        cells: cells::Cells::new(variables),
+        root: function,
+        nesting: 0,
+        lowered: 0,
+    };
     let items = lowering.function(function, &args.iter().map(|&arg| Item::Value(arg)).collect::<Items>())?;
     let fetch = |(item, &port): (&Item, &Port)| {
         let value = lowering.fetched(item).and_then(|value| {
@@ -139,7 +150,8 @@ impl Lowering<'_> {
         let signature = &op.signature;
         signature.check_input_count(inputs.len())?;
         let outputs = signature.output_count(&node.attrs, inputs.len())?;
-        if let Rule::Items(rule) = op.rule {
+        let holds_lists = || node.attrs.get("T") == Some(&DType::Variant.into()) || is_list(self, &inputs[0]);
+        if let Rule::Items(rule) = op.on_lists.filter(|_| holds_lists()).unwrap_or(op.rule) {
             return rule(self, &Call { node, signature, inputs, outputs });
         }
         let (node, rule) = (node.clone(), op.rule);

@@ -4,6 +4,7 @@ use super::same_shape;
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Val, calc};
 use crate::kernels::Func;
+use crate::ops::stateful::tensor_lists;
 use crate::ops::{Call, OpDef, op};
 use crate::tensor::{self, DType, Dims};
 
@@ -52,7 +53,7 @@ pub const OPS: &[OpDef] = &[
         calc!(b, Less(Abs(Sub({ c[0] }, { c[1] })), { c.float("tolerance")? }))
     }),
     op("Select(condition: bool, t: T, e: T) -> (output: T)", select),
-    op("AddN(inputs: N*T) -> (sum: T)", |b, c| add_all(b, c.inputs)),
+    op("AddN(inputs: N*T) -> (sum: T)", |b, c| add_all(b, c.inputs)).on_lists(tensor_lists::add_n),
     op("AccumulateNV2(inputs: N*T) -> (sum: T) {shape}", |b, c| {
         let fits = !c.has("shape") || c.shape("shape")?.admits(b.dims(c[0]));
         ensure!(fits, Shape, "attribute \"shape\" is {}", c.shape("shape")?);

@@ -1,7 +1,11 @@
 //! The ops that handle scopes, variables and lists.
 
+pub mod arrays;
 pub mod flow;
 pub mod lists;
+mod objects;
+pub mod optimisers;
+pub mod tensor_lists;
 pub mod variables;
 
 use super::lower::{Item, Items};
