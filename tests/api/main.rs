@@ -4,3 +4,4 @@ mod support;
 
 mod header;
 mod networks;
+mod ops_math;

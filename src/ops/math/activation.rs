@@ -46,13 +46,11 @@ pub const OPS: &[OpDef] = &[
     op("SoftsignGrad(gradients: T, features: T) -> (backprops: T)", |b, c| {
         backward(b, c, |b, dy, x| calc!(b, Div(dy, Mul(Add(Abs(x), 1.0), Add(Abs(x), 1.0)))))
     }),
-    op("TanhGrad(y: T, dy: T) -> (z: T)", |b, c| from_output(b, c, |b, y, dy| calc!(b, Mul(dy, Sub(1.0, Mul(y, y)))))),
-    op("SigmoidGrad(y: T, dy: T) -> (z: T)", |b, c| {
-        from_output(b, c, |b, y, dy| calc!(b, Mul(Mul(dy, y), Sub(1.0, y))))
-    }),
-    op("SqrtGrad(y: T, dy: T) -> (z: T)", |b, c| from_output(b, c, |b, y, dy| calc!(b, Div(Mul(dy, 0.5), y)))),
+    op("TanhGrad(y: T, dy: T) -> (z: T)", |b, c| backward(b, c, |b, y, dy| calc!(b, Mul(dy, Sub(1.0, Mul(y, y)))))),
+    op("SigmoidGrad(y: T, dy: T) -> (z: T)", |b, c| backward(b, c, |b, y, dy| calc!(b, Mul(Mul(dy, y), Sub(1.0, y))))),
+    op("SqrtGrad(y: T, dy: T) -> (z: T)", |b, c| conjugating(b, c, |b, y, dy| calc!(b, Div(Mul(dy, 0.5), y)))),
     op("RsqrtGrad(y: T, dy: T) -> (z: T)", |b, c| {
-        from_output(b, c, |b, y, dy| calc!(b, Mul(Mul(Mul(dy, y), Mul(y, y)), { -0.5 })))
+        conjugating(b, c, |b, y, dy| calc!(b, Mul(Mul(Mul(dy, y), Mul(y, y)), { -0.5 })))
     }),
     op("ReciprocalGrad(y: T, dy: T) -> (z: T)", reciprocal_grad),
     op("InvGrad(y: T, dy: T) -> (z: T)", reciprocal_grad),
@@ -74,14 +72,14 @@ fn backward(b: &mut Builder, c: &Call<'_>, formula: Formula) -> Result<Val> {
 }
 
 /// A gradient op that takes the forward op's output first, and conjugates it.
-fn from_output(b: &mut Builder, c: &Call<'_>, formula: Formula) -> Result<Val> {
+fn conjugating(b: &mut Builder, c: &Call<'_>, formula: Formula) -> Result<Val> {
     same_shape(b, c.inputs)?;
     let y = b.conj(c[0])?;
     formula(b, y, c[1])
 }
 
 fn reciprocal_grad(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    from_output(b, c, |b, y, dy| calc!(b, Neg(Mul(dy, Mul(y, y)))))
+    conjugating(b, c, |b, y, dy| calc!(b, Neg(Mul(dy, Mul(y, y)))))
 }
 
 fn leak(b: &mut Builder, c: &Call<'_>, value: Val, x: Val) -> Result<Val> {

@@ -128,6 +128,9 @@ fn spread(b: &mut Builder, made: &Labelled, output: &[Label]) -> Result<Val> {
         Some((layout.shape[axis], if first(label) == position { layout.strides[axis] } else { 0 }))
     });
     let mut value = b.view(made.value, 0, axes.collect())?;
+    if b.len(value) == 0 {
+        return Ok(value);
+    }
     for (axis, label) in output.iter().enumerate().filter(|(axis, label)| first(label) != *axis) {
         let size = made.size(b, *label);
         let counts = b.array(&[size], &(0..size as i64).collect::<Vec<_>>())?;

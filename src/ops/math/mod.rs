@@ -21,7 +21,7 @@ mod unary;
 use super::OpDef;
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Val, Vals};
-use crate::tensor::DType;
+use crate::tensor::{DType, byte_size};
 
 pub const ELEMENTWISE: &[&[OpDef]] = &[unary::OPS, binary::OPS, activation::OPS, special::OPS, quantise::OPS];
 pub const REDUCTIONS: &[&[OpDef]] = &[reduce::OPS, softmax::OPS, scan::OPS, segment::OPS, matmul::OPS];
@@ -72,6 +72,11 @@ fn by_parts(b: &mut Builder, x: Val, linear: impl Fn(&mut Builder, Val) -> Resul
 fn size(b: &mut Builder, x: Val) -> Result<usize> {
     ensure!(b.len(x) == 1, Shape, "expected one size, not {}", b.len(x));
     Ok(b.sizes(x)?[0])
+}
+
+/// The bytes that a kernel declares for one request of `len` elements of scratch memory.
+fn room<T>(len: usize) -> Result<usize> {
+    Ok(byte_size(DType::U8, &[len, size_of::<T>()])? + 16)
 }
 
 fn cast_all(b: &mut Builder, values: &[Val], dtype: DType) -> Result<Vals> {

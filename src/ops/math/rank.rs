@@ -1,7 +1,7 @@
 //! Ops that rank the elements of each row.
 
 use super::number::{Number, narrow_ordered, widen_ordered, with_wide};
-use super::{indices, size};
+use super::{indices, room, size};
 use crate::error::{Result, bail, ensure};
 use crate::ir::{Builder, Kernel, Ty, Val, Vals};
 use crate::kernels::in_range;
@@ -75,9 +75,9 @@ fn top_k(b: &mut Builder, x: Val, k: Val, index_type: DType) -> Result<Vals> {
     if shape.contains(&0) {
         return [b.dtype(x), index_type].into_iter().map(|dtype| b.full(dtype, &shape, 0.0)).collect();
     }
-    let (wide, room) = (widen_ordered(b, x)?, len.min(2 * k + GROUP));
+    let (wide, most) = (widen_ordered(b, x)?, len.min(2 * k + GROUP));
     let kernel = with_wide!(b.dtype(wide), T => Kernel::new(move |io| {
-        let (rows, entries) = (io.input::<T>(0)?.chunks_exact(len), io.scratch(room)?);
+        let (rows, entries) = (io.input::<T>(0)?.chunks_exact(len), io.scratch(most)?);
         let outputs = io.output::<T>()?.chunks_exact_mut(k).zip(io.output::<i64>()?.chunks_exact_mut(k));
         for (row, (values, positions)) in rows.zip(outputs) {
             io.watch().check()?;
@@ -88,7 +88,7 @@ fn top_k(b: &mut Builder, x: Val, k: Val, index_type: DType) -> Result<Vals> {
         Ok(())
     }));
     let types = [b.dtype(wide), DType::I64].map(|dtype| Ty::tensor(dtype, &shape));
-    let made = b.kernel(kernel.scratch((room + 1) * size_of::<Entry>()), &[wide], &types)?;
+    let made = b.kernel(kernel.scratch(room::<Entry>(most)?), &[wide], &types)?;
     Ok(Vals::from_slice(&[narrow_ordered(b, made[0], b.dtype(x))?, b.cast(made[1], index_type)?]))
 }
 
@@ -104,7 +104,7 @@ fn nth_element(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
         }
         Ok(())
     }));
-    let kernel = kernel.scratch((len + 1) * size_of::<Entry>());
+    let kernel = kernel.scratch(room::<Entry>(len)?);
     let found = b.kernel1(kernel, &[wide, n], b.dtype(wide), &shape[..shape.len() - 1])?;
     narrow_ordered(b, found, b.dtype(c[0]))
 }

@@ -1,18 +1,24 @@
 //! Running sums and products along an axis.
 
+use bytemuck::Pod;
+
 use super::number::{Number, widen, with_wide};
 use super::{by_parts, widely, with_type};
 use crate::error::Result;
 use crate::ir::{Builder, Kernel, Val};
 use crate::ops::{Call, OpDef, op};
-use crate::tensor::{self, Element};
+use crate::tensor::{self, Complex32, Complex64, DType, Element};
 
 pub const OPS: &[OpDef] = &[
     op("Cumsum(x: T, axis: Tidx) -> (out: T) {exclusive=false, reverse=false, Tidx=int32}", |b, c| {
         by_parts(b, c[0], |b, x| scan(b, c, x, |b, x, walk| with_wide!(b.dtype(x), T => walk.kernel(0.0, T::plus))))
     }),
     op("Cumprod(x: T, axis: Tidx) -> (out: T) {exclusive=false, reverse=false, Tidx=int32}", |b, c| {
-        scan(b, c, c[0], |b, x, walk| with_wide!(b.dtype(x), T => walk.kernel(1.0, T::times)))
+        scan(b, c, c[0], |b, x, walk| match b.dtype(x) {
+            DType::C64 => walk.kernel(1.0, |x: Complex32, y| x * y),
+            DType::C128 => walk.kernel(1.0, |x: Complex64, y| x * y),
+            dtype => with_wide!(dtype, T => walk.kernel(1.0, T::times)),
+        })
     }),
     op("CumulativeLogsumexp(x: T, axis: Tidx) -> (out: T) {exclusive=false, reverse=false, Tidx=int32}", |b, c| {
         let kernel = |b: &Builder, x, walk: Walk| {
@@ -39,7 +45,7 @@ struct Walk {
 }
 
 impl Walk {
-    fn kernel<T: Number>(self, start: f64, combine: impl Fn(T, T) -> T + Send + Sync + 'static) -> Kernel {
+    fn kernel<T: Element + Pod>(self, start: f64, combine: impl Fn(T, T) -> T + Send + Sync + 'static) -> Kernel {
         let (Self { len, inner, exclusive, reverse }, start) = (self, T::from_f64(start));
         Kernel::new(move |io| {
             let blocks = io.input::<T>(0)?.chunks_exact(len * inner);
@@ -82,7 +88,7 @@ fn scan(b: &mut Builder, c: &Call<'_>, x: Val, kernel: fn(&Builder, Val, Walk) -
     }
     let inner = shape[axis + 1..].iter().product();
     let walk = Walk { len: shape[axis], inner, exclusive: c.flag("exclusive")?, reverse: c.flag("reverse")? };
-    let wide = widen(b, x)?;
+    let wide = if b.dtype(x).is_complex() { x } else { widen(b, x)? };
     let result = b.kernel1(kernel(b, wide, walk), &[wide], b.dtype(wide), &shape)?;
     b.cast(result, b.dtype(x))
 }

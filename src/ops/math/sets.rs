@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, Hasher};
 use foldhash::fast::RandomState;
 
 use super::number::{Number, put_indices, widen, with_wide};
+use super::room;
 use crate::error::{Result, bail, ensure};
 use crate::ir::{Builder, Kernel, Ty, Vals};
 use crate::kernels::Io;
@@ -37,8 +38,8 @@ fn slots_for(rows: usize) -> usize {
 }
 
 /// The scratch memory for a set of `members` rows and for `lists` lists of `len` positions.
-fn scratch_for(members: usize, lists: usize, len: usize) -> usize {
-    (slots_for(members) + 2 + lists * (len + 2)) * size_of::<usize>()
+fn scratch_for(members: usize, lists: usize, len: usize) -> Result<usize> {
+    Ok(lists * room::<usize>(len)? + room::<usize>(slots_for(members))?)
 }
 
 impl<'a, T: Number> RowSet<'a, T> {
@@ -121,7 +122,7 @@ fn unique(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
         if counted { put_indices(io, dtype, &[distinct], counts) } else { Ok(()) }
     }));
     let types = [Ty::Any, Ty::tensor(dtype, &[len]), Ty::Any];
-    b.kernel(kernel.scratch(scratch_for(len, 3, len)), &[c[0], rows], &types[..c.outputs])
+    b.kernel(kernel.scratch(scratch_for(len, 3, len)?), &[c[0], rows], &types[..c.outputs])
 }
 
 fn difference(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
@@ -141,5 +142,5 @@ fn difference(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
         put_chosen(io, 0, &kept[..count])?;
         put_indices(io, dtype, &[count], kept)
     }));
-    b.kernel(kernel.scratch(scratch_for(removed, 1, len)), &inputs, &[Ty::Any, Ty::Any])
+    b.kernel(kernel.scratch(scratch_for(removed, 1, len)?), &inputs, &[Ty::Any, Ty::Any])
 }

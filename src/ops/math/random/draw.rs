@@ -4,7 +4,7 @@ use super::philox::{Philox, normal_f32, normal_f64, unit_f16, unit_f32, unit_f64
 use crate::error::{Result, bail, ensure};
 use crate::ir::{Builder, Kernel, Val};
 use crate::kernels::Io;
-use crate::ops::math::{indices, size};
+use crate::ops::math::{indices, room, size};
 use crate::tensor::{DType, with_width};
 
 /// The blocks that TensorFlow sets aside for each value, which is where a seeded op's next run starts.
@@ -134,6 +134,7 @@ pub fn shuffle(b: &mut Builder, start: Start, inputs: &[Val], _: Option<DType>) 
 
 /// Classes drawn from each row of logits. One that is not finite is never drawn.
 pub fn multinomial(b: &mut Builder, start: Start, inputs: &[Val], dtype: Option<DType>) -> Result<Drawn> {
+    const WORDS_A_SAMPLE: usize = 2;
     let &[rows, classes @ (1..)] = b.dims(inputs[0]) else { bail!(Shape, "the logits must be a matrix with columns") };
     let samples = size(b, inputs[1])?;
     let kernel = Kernel::new(move |io| {
@@ -153,10 +154,12 @@ pub fn multinomial(b: &mut Builder, start: Start, inputs: &[Val], dtype: Option<
         Ok(())
     });
     let logits = b.cast(inputs[0], DType::F64)?;
-    let kernel = kernel.scratch((classes + 2) * size_of::<f64>());
+    let kernel = kernel.scratch(room::<f64>(classes)?);
     let drawn = b.kernel1(kernel, &[start[0], start[1], logits], DType::I64, &[rows, samples])?;
-    let words = if b.dtype(inputs[0]) == DType::F64 { 2 } else { 1 };
-    Ok((b.cast(drawn, dtype.unwrap_or(DType::I64))?, rows * samples.next_multiple_of(4) * words * BLOCKS_A_VALUE))
+    Ok((
+        b.cast(drawn, dtype.unwrap_or(DType::I64))?,
+        rows * samples.next_multiple_of(4) * WORDS_A_SAMPLE * BLOCKS_A_VALUE,
+    ))
 }
 
 /// The start that a stateless op's two seeds stand for. They are scrambled, so that close seeds give unrelated streams.
