@@ -4,4 +4,6 @@ mod support;
 
 mod header;
 mod networks;
+mod ops_array;
+mod ops_linalg;
 mod ops_math;

@@ -2,7 +2,6 @@
 
 use super::region::{self, Region};
 use super::sources::iota;
-use super::sparse::choose;
 use super::{joined, scalar, vector};
 use crate::error::{Result, bail, ensure};
 use crate::ir::{Builder, Val, Vals};
@@ -207,5 +206,5 @@ pub fn band_part(b: &mut Builder, x: Val, lower: Val, upper: Val) -> Result<Val>
         inside = b.less_equal(far, reach).and_then(|within| b.and(inside, within))?;
     }
     let zero = b.like(x, 0.0)?;
-    choose(b, inside, x, zero)
+    b.select(inside, x, zero)
 }

@@ -5,11 +5,11 @@ use std::ops::{Add, Div, Mul, Sub};
 use bytemuck::Pod;
 
 use super::indices::{BadIndices, Indices, Rows, copy_row, prepared};
-use super::shapes::{on_parts, parts};
 use super::{joined, shape_from};
-use crate::error::{Result, bail, ensure};
+use crate::error::{Result, ensure};
 use crate::ir::{Builder, Kernel, Val};
 use crate::kernels::{Func, Io};
+use crate::ops::math::number::{narrow_ordered, widen, widen_ordered};
 use crate::ops::{Call, OpDef, op};
 use crate::tensor::{DType, Dims};
 
@@ -105,20 +105,15 @@ pub fn scatter_nd(
     if rows.count == 0 {
         return Ok(x);
     }
-    let native = match dtype {
-        _ if combine == Combine::Replace => dtype,
-        DType::F32 | DType::F64 | DType::I32 | DType::I64 => dtype,
-        DType::C64 | DType::C128 if matches!(combine, Combine::Add | Combine::Sub) => {
-            let updates = parts(b, updates)?;
-            return on_parts(b, x, |b, x| scatter_nd(b, combine, x, indices, updates, bad));
-        }
-        DType::F16 => DType::F32,
-        DType::Bool | DType::I8 | DType::I16 | DType::U8 | DType::U16 => DType::I32,
-        DType::U32 => DType::I64,
-        DType::U64 if matches!(combine, Combine::Add | Combine::Sub | Combine::Mul) => DType::I64,
-        _ => bail!(Unsupported, "scattering {dtype} with {combine:?} is not supported"),
-    };
-    if rows.count == 1 && rows.sizes.len() == 1 && bad == BadIndices::Fail && (dtype != DType::Bool || native == dtype)
+    if dtype.is_complex() && matches!(combine, Combine::Add | Combine::Sub) {
+        let (x, updates) = (b.parts(x)?, b.parts(updates)?);
+        let [re, im] = [0, 1].map(|part| scatter_nd(b, combine, x[part], indices, updates[part], bad));
+        return b.complex(re?, im?);
+    }
+    if rows.count == 1
+        && rows.sizes.len() == 1
+        && bad == BadIndices::Fail
+        && (dtype != DType::Bool || combine == Combine::Replace)
     {
         let mut row = b.reshape(updates, &b.shape(x)[1..])?;
         if let Some(func) = combine.func() {
@@ -127,6 +122,15 @@ pub fn scatter_nd(
         }
         return b.update(x, indices, row);
     }
+    ensure!((dtype, combine) != (DType::U64, Combine::Div), Unsupported, "dividing rows of uint64 is not supported");
+    let compares = matches!(combine, Combine::Min | Combine::Max);
+    let [wide, updates] = [x, updates].map(|x| match combine {
+        Combine::Replace => Ok(x),
+        _ if compares => widen_ordered(b, x),
+        _ => widen(b, x),
+    });
+    let inputs = [wide?, indices, updates?];
+    let native = b.dtype(inputs[0]);
     let len: usize = b.dims(x)[rows.sizes.len()..].iter().product();
     let kernel = Kernel::new(move |io| {
         let indices = Indices::of(io, 0)?;
@@ -145,9 +149,8 @@ pub fn scatter_nd(
             _ => combine_rows::<i64>(io, combine, pairs, len),
         }
     });
-    let inputs = [b.cast(x, native)?, indices, b.cast(updates, native)?];
     let result = b.kernel1(kernel.in_place(), &inputs, native, &b.shape(x))?;
-    b.cast(result, dtype)
+    if compares { narrow_ordered(b, result, dtype) } else { b.cast(result, dtype) }
 }
 
 /// The arithmetic of the elementwise ops: integers wrap, and a NaN wins a comparison.

@@ -1,10 +1,11 @@
 //! Reading and changing shapes, and the order of axes.
 
-use super::{axis_from, joined, shape_from, vector};
+use super::{axis_from, shape_from, vector};
 use crate::error::{Result, bail, ensure};
 use crate::ir::{Builder, Kernel, Ty, Val, Vals};
-use crate::kernels::{Func, in_range};
+use crate::kernels::in_range;
 use crate::ops::lower::{Item, Items, Lowering};
+use crate::ops::math::number::put_indices;
 use crate::ops::stateful::one;
 use crate::ops::{Call, OpDef, multi, op, stateful};
 use crate::tensor::{self, DType, Dims, Shape};
@@ -36,7 +37,7 @@ pub const OPS: &[OpDef] = &[
     op("Transpose(x: T, perm: Tperm) -> (y: T) {Tperm=int32}", transpose),
     op("ConjugateTranspose(x: T, perm: Tperm) -> (y: T) {Tperm=int32}", |b, c| {
         let x = transpose(b, c)?;
-        conjugate(b, x)
+        b.conj(x)
     }),
     op("InvertPermutation(x: T) -> (y: T) {T=int32}", invert_permutation),
     op("Reverse(tensor: T, dims: bool) -> (output: T)", |b, c| {
@@ -100,13 +101,7 @@ fn measure(lw: &mut Lowering<'_>, input: &Item, what: Measure, dtype: DType) -> 
     }
     let kernel = Kernel::new(move |io| {
         let numbers = what.of(io.view(0)?.shape, dtype)?;
-        let shape = &[numbers.len()][..rank];
-        if dtype == DType::I32 {
-            io.sized_output(dtype, shape)?.iter_mut().zip(numbers).for_each(|(out, number)| *out = number as i32);
-        } else {
-            io.sized_output(dtype, shape)?.iter_mut().zip(numbers).for_each(|(out, number)| *out = number as i64);
-        }
-        Ok(())
+        put_indices(io, dtype, &[numbers.len()][..rank], &numbers)
     });
     let ty = if rank == 0 { Ty::tensor(dtype, &[]) } else { Ty::Any };
     Ok(Item::Value(lw.b.kernel(kernel, &[x], &[ty])?[0]))
@@ -183,30 +178,6 @@ fn transpose(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
 pub fn reverse(b: &mut Builder, x: Val, axis: usize) -> Result<Val> {
     let size = b.dims(x).get(axis).copied().unwrap_or(0);
     b.stride(x, axis, size.saturating_sub(1), size, -1)
-}
-
-/// Applies `work` to a complex tensor's parts, which lie along a new last axis, and joins the parts that it gives.
-pub fn on_parts(b: &mut Builder, x: Val, work: impl FnOnce(&mut Builder, Val) -> Result<Val>) -> Result<Val> {
-    let parts = parts(b, x)?;
-    let result = work(b, parts)?;
-    let dtype = if b.dtype(result) == DType::F32 { DType::C64 } else { DType::C128 };
-    b.bitcast(result, dtype, &b.shape(result)[..b.rank(result) - 1])
-}
-
-/// A complex tensor's real and imaginary parts, along a new last axis.
-pub(super) fn parts(b: &mut Builder, x: Val) -> Result<Val> {
-    b.bitcast(x, b.dtype(x).real(), &joined(&[b.dims(x), &[2]]))
-}
-
-/// The complex conjugate. A real tensor is its own.
-pub fn conjugate(b: &mut Builder, x: Val) -> Result<Val> {
-    if !b.dtype(x).is_complex() {
-        return Ok(x);
-    }
-    on_parts(b, x, |b, parts| {
-        let signs = b.integers(b.dtype(parts), &[2], &[1, -1])?;
-        b.map(Func::Mul, &[parts, signs])
-    })
 }
 
 fn invert_permutation(b: &mut Builder, c: &Call<'_>) -> Result<Val> {

@@ -2,12 +2,11 @@
 
 use super::indices::{BadIndices, Indices, Rows, copy_row, prepared};
 use super::scatter::{Combine, scatter_nd};
-use super::shapes::{on_parts, parts};
 use super::sources::iota;
 use super::{joined, scalar, shape_from};
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Kernel, Ty, Val, Vals};
-use crate::kernels::{Reducer, in_range};
+use crate::kernels::{Func, in_range};
 use crate::ops::{Call, OpDef, multi, op};
 use crate::tensor::{self, DType, Dims, Shape};
 
@@ -30,15 +29,6 @@ pub const OPS: &[OpDef] = &[
     op("UnravelIndex(indices: Tidx, dims: Tidx) -> (output: Tidx) {Tidx=int32}", unravel_index),
 ];
 
-/// [`Builder::select`] for any dtype, where `yes` has the result's rank or none.
-pub(super) fn choose(b: &mut Builder, condition: Val, yes: Val, no: Val) -> Result<Val> {
-    if !b.same_dtype(&[yes, no])?.is_complex() {
-        return b.select(condition, yes, no);
-    }
-    let (condition, no) = (b.expand(condition, b.rank(condition))?, parts(b, no)?);
-    on_parts(b, yes, |b, yes| b.select(condition, yes, no))
-}
-
 /// Along a new `axis` of size `depth`: the scalar `on` at each index, and `off` elsewhere.
 pub fn one_hot(b: &mut Builder, indices: Val, depth: usize, axis: usize, on: Val, off: Val) -> Result<Val> {
     let indices = prepared(b, indices)?;
@@ -52,18 +42,12 @@ pub fn one_hot(b: &mut Builder, indices: Val, depth: usize, axis: usize, on: Val
     let classes = iota(b, b.dtype(indices), depth)?;
     let classes = b.reshape(classes, &shape[axis..])?;
     let hits = b.equal(indices, classes)?;
-    choose(b, hits, on, off)
+    b.select(hits, on, off)
 }
 
 fn positions(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let shape = b.shape(c[0]);
-    let mask = if b.dtype(c[0]).is_complex() {
-        let parts = parts(b, c[0])?;
-        let parts = b.cast(parts, DType::Bool)?;
-        b.reduce(Reducer::Max, parts, &[shape.len()], false)?
-    } else {
-        b.cast(c[0], DType::Bool)?
-    };
+    let mask = if b.dtype(c[0]).is_complex() { b.with(Func::NotEqual, c[0], 0.0)? } else { b.cast(c[0], DType::Bool)? };
     let kernel = Kernel::new(move |io| {
         let (mask, rank) = (io.raw_input::<u8>(0)?, shape.len());
         let out = io.sized_output::<i64>(DType::I64, &[mask.iter().map(|&flag| usize::from(flag)).sum(), rank])?;

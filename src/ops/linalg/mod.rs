@@ -7,7 +7,6 @@ pub mod spectral;
 
 use super::array::diagonals::matrices;
 use super::array::joined;
-use super::array::shapes::{conjugate, on_parts};
 use crate::error::{Result, bail, ensure};
 use crate::ir::{Builder, Kernel, Ty, Val, Vals};
 use crate::tensor::{DType, Shape};
@@ -36,25 +35,16 @@ fn computed_as(dtype: DType) -> Result<DType> {
     }
 }
 
-/// A cast between real dtypes or between complex ones.
-fn converted(b: &mut Builder, x: Val, dtype: DType) -> Result<Val> {
-    if dtype.is_complex() && dtype != b.dtype(x) {
-        on_parts(b, x, |b, x| b.cast(x, dtype.real()))
-    } else {
-        b.cast(x, dtype)
-    }
-}
-
 /// Runs a kernel from [`field_kernel`] that asks for up to `scratch` numbers or indices, in at most four requests.
 /// Outputs that are no integers get the dtype of the inputs.
 fn run(b: &mut Builder, kernel: Kernel, scratch: usize, inputs: &[Val], outputs: &[(DType, Shape)]) -> Result<Vals> {
     let dtype = b.same_dtype(inputs)?;
     let wide = computed_as(dtype)?;
-    let inputs = inputs.iter().map(|&input| converted(b, input, wide)).collect::<Result<Vals>>()?;
+    let inputs = inputs.iter().map(|&input| b.cast(input, wide)).collect::<Result<Vals>>()?;
     let ty = |(own, shape): &(DType, Shape)| Ty::tensor(if *own == dtype { wide } else { *own }, shape);
     let kernel = kernel.scratch(scratch * wide.size().max(size_of::<usize>()) + 64);
     let results = b.kernel(kernel, &inputs, &outputs.iter().map(ty).collect::<Vec<_>>())?;
-    results.iter().zip(outputs).map(|(&result, (dtype, _))| converted(b, result, *dtype)).collect()
+    results.iter().zip(outputs).map(|(&result, (dtype, _))| b.cast(result, *dtype)).collect()
 }
 
 /// The batch axes and the side of square matrices.
@@ -67,7 +57,7 @@ fn squares(b: &Builder, x: Val) -> Result<(Shape, usize)> {
 /// The conjugate transpose of each matrix.
 pub fn adjoint(b: &mut Builder, x: Val) -> Result<Val> {
     let axis = matrices(b, x)?.0.len();
-    let x = conjugate(b, x)?;
+    let x = b.conj(x)?;
     b.move_axis(x, axis, axis + 1)
 }
 

@@ -6,7 +6,7 @@ mod bins;
 pub mod check;
 pub mod einsum;
 mod matmul;
-mod number;
+pub mod number;
 mod quantise;
 pub mod random;
 mod rank;
