@@ -5,5 +5,8 @@ mod support;
 mod header;
 mod networks;
 mod ops_array;
+mod ops_image;
 mod ops_linalg;
 mod ops_math;
+mod ops_nn;
+mod ops_signal;

@@ -3,10 +3,11 @@
 use std::cmp::Ordering;
 
 use super::resize::height_and_width;
-use super::sampling::{Between, interpolate};
+use super::sampling::{Between, mix, readable, with_small};
 use crate::error::{Result, bail, ensure};
 use crate::ir::{Builder, Kernel, Ty, Val, Vals};
 use crate::kernels::{Io, in_range};
+use crate::ops::math::with_type;
 use crate::ops::nn::{expect_shape, sizes_of};
 use crate::ops::{Call, OpDef, multi, op};
 use crate::tensor::{DType, f16};
@@ -70,29 +71,30 @@ fn crop_and_resize(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
         return b.full(DType::F32, &shape, 0.0);
     }
     expect_shape(b, call[1], "boxes", &[count, 4])?;
-    let kernel = Kernel::new(move |io| {
-        let (x, boxes, images) = (io.input::<f32>(0)?, io.input::<f32>(1)?.as_chunks().0, io.input::<i32>(2)?);
-        let line = width * channels;
+    let x = readable(b, call[0])?;
+    let kernel = with_type!(b.dtype(x), T in [u8, f32] => Kernel::new(move |io| {
+        let (x, boxes, images) = (io.input::<T>(0)?, io.input::<f32>(1)?.as_chunks().0, io.input::<i32>(2)?);
+        let (above, below) = (io.scratch::<f32>(channels)?, io.scratch::<f32>(channels)?);
         for (number, out) in io.output::<f32>()?.chunks_exact_mut(columns * channels).enumerate() {
-            let ([top, left, bottom, right], image) = (boxes[number / rows], images[number / rows]);
-            let image = &x[in_range(image.into(), batch)? * height * line..];
+            let [top, left, bottom, right] = boxes[number / rows];
+            let image = in_range(images[number / rows].into(), batch)?;
+            let pixel = |row: usize, column: usize| &x[((image * height + row) * width + column) * channels..];
             let row = locate([top, bottom], number % rows, rows, height, nearest);
-            for (at, out) in out.chunks_exact_mut(channels).enumerate() {
+            with_small!(channels in [3] => for (at, out) in out.chunks_exact_mut(channels).enumerate() {
                 match row.zip(locate([left, right], at, columns, width, nearest)) {
                     None => out.fill(outside),
-                    Some((row, column)) if nearest => {
-                        out.copy_from_slice(&image[row.low * line + column.low * channels..][..channels]);
-                    }
-                    Some((row, column)) => {
-                        interpolate(out, [row.low, row.high].map(|row| &image[row * line..]), column, row.fraction);
+                    Some((y, x)) if nearest => out.iter_mut().zip(pixel(y.low, x.low)).for_each(|(to, &x)| *to = x as _),
+                    Some((y, x)) => {
+                        mix(&mut above[..channels], pixel(y.low, x.low), pixel(y.low, x.high), x.fraction);
+                        mix(&mut below[..channels], pixel(y.high, x.low), pixel(y.high, x.high), x.fraction);
+                        mix(out, above, below, y.fraction);
                     }
                 }
-            }
+            });
         }
         Ok(())
-    });
-    let x = b.cast(call[0], DType::F32)?;
-    b.kernel1(kernel, &[x, call[1], call[2]], DType::F32, &shape)
+    }));
+    b.kernel1(kernel.scratch(2 * (4 * channels + 16)), &[x, call[1], call[2]], DType::F32, &shape)
 }
 
 /// The area that two boxes share, over the area of their union. Either corner of a box may come first.

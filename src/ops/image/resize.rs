@@ -1,11 +1,16 @@
 //! Resizing, and its gradients.
 
-use super::sampling::{Axis, Between, Method, interpolate};
+use std::ops::{AddAssign, Mul};
+
+use bytemuck::Pod;
+
+use super::sampling::{Axis, Between, Method, Tap, mix, readable, stretch, with_small};
 use crate::error::{Result, bail};
 use crate::ir::{Builder, Kernel, Val};
-use crate::ops::nn::{as_float, sizes_of, with_float};
+use crate::ops::math::with_type;
+use crate::ops::nn::{as_float, sizes_of};
 use crate::ops::{Call, OpDef, op};
-use crate::tensor::DType;
+use crate::tensor::{DType, Element, byte_size};
 
 pub const OPS: &[OpDef] = &[
     op(
@@ -43,19 +48,6 @@ pub const OPS: &[OpDef] = &[
     ),
 ];
 
-/// Evaluates `$body` with `$n` as a constant if it is a usual count of channels, so that a pixel takes no loop.
-macro_rules! with_small {
-    ($n:ident in [$($small:literal),*] => $body:expr) => {
-        match $n {
-            $($small => {
-                let $n = $small;
-                $body
-            })*
-            _ => $body,
-        }
-    };
-}
-
 /// A constant height and width.
 pub(super) fn height_and_width(b: &mut Builder, size: Val) -> Result<[usize; 2]> {
     let [height, width] = *b.sizes(size)? else { bail!(Shape, "the size must be a height and a width") };
@@ -69,23 +61,27 @@ fn axes(b: &mut Builder, call: &Call<'_>) -> Result<(Axis, Axis, [usize; 4])> {
 }
 
 fn bilinear(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
-    let ((down, across, shape @ [.., channels]), x) = (axes(b, call)?, b.cast(call[0], DType::F32)?);
+    let ((down, across, shape @ [.., channels]), x) = (axes(b, call)?, readable(b, call[0])?);
     if shape == b.dims(x) || b.len(x) == 0 {
-        return b.reshape(x, &shape);
+        let x = b.reshape(x, &shape)?;
+        return b.cast(x, DType::F32);
     }
+    let line = byte_size(DType::F32, &shape[2..])? / size_of::<f32>();
     let (rows, columns) = (down.table(Axis::between)?, across.table(Axis::between)?);
-    let kernel = Kernel::new(move |io| {
-        let (x, line) = (io.input::<f32>(0)?, across.from * channels);
-        for (number, out) in io.output::<f32>()?.chunks_exact_mut(across.to * channels).enumerate() {
+    let kernel = with_type!(b.dtype(x), T in [u8, f32] => Kernel::new(move |io| {
+        // An even and an odd row of the input are kept stretched, since neighbouring outputs share them.
+        let (x, stretched, mut kept) = (io.input::<T>(0)?, [io.scratch(line)?, io.scratch(line)?], [None; 2]);
+        for (number, out) in io.output::<f32>()?.chunks_exact_mut(line).enumerate() {
             let Between { low, high, fraction } = rows[number % down.to];
-            let rows = [low, high].map(|row| &x[(number / down.to * down.from + row) * line..][..line]);
-            with_small!(channels in [1, 3] => for (out, &column) in out.chunks_exact_mut(channels).zip(&columns) {
-                interpolate(out, rows, column, fraction);
-            });
+            let [low, high] = [low, high].map(|row| number / down.to * down.from + row);
+            for row in [low, high].into_iter().filter(|&row| kept[row % 2].replace(row) != Some(row)) {
+                stretch(stretched[row % 2], &x[row * across.from * channels..], &columns, channels);
+            }
+            mix(out, stretched[low % 2], stretched[high % 2], fraction);
         }
         Ok(())
-    });
-    b.kernel1(kernel, &[x], DType::F32, &shape)
+    }));
+    b.kernel1(kernel.scratch(2 * (line * size_of::<f32>() + 16)), &[x], DType::F32, &shape)
 }
 
 fn nearest(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
@@ -114,30 +110,43 @@ fn nearest(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     b.kernel1(kernel, &[x], b.dtype(x), &shape)
 }
 
+/// Multiplies `[outer, from, inner]` by a sparse matrix, which gives `[outer, to, inner]`.
+fn weighted_sums<T, Sum>(taps: Vec<Tap>, from: usize, to: usize, inner: usize) -> Kernel
+where
+    T: Element,
+    Sum: Pod + From<T> + From<f32> + AddAssign + Mul<Output = Sum>,
+{
+    Kernel::new(move |io| {
+        let (x, out) = (io.input::<T>(0)?, io.output::<Sum>()?);
+        for (x, out) in x.chunks_exact(from * inner).zip(out.chunks_exact_mut(to * inner)) {
+            out.fill(Sum::zeroed());
+            with_small!(inner in [1, 3] => for tap in &taps {
+                let pairs = out[tap.to * inner..][..inner].iter_mut().zip(&x[tap.from * inner..][..inner]);
+                pairs.for_each(|(sum, &x)| *sum += Sum::from(x) * Sum::from(tap.weight));
+            });
+        }
+        Ok(())
+    })
+}
+
 /// Resizes axis `number` of `x` by a weighted sum, or, `backwards`, by the transpose of that sum.
 fn resample(b: &mut Builder, x: Val, number: usize, axis: Axis, method: Method, backwards: bool) -> Result<Val> {
-    let (mut shape, dtype) = (b.shape(x), b.dtype(x));
+    let (mut shape, dtype) = (b.shape(x), if b.dtype(x) == DType::F64 { DType::F64 } else { DType::F32 });
     let (from, inner) = (shape[number], shape[number + 1..].iter().product::<usize>());
     let to = if backwards { axis.from } else { axis.to };
     shape[number] = to;
     if b.len(x) == 0 {
-        return b.reshape(x, &shape);
+        return b.full(dtype, &shape, 0.0);
     }
     let mut taps = axis.taps(method)?;
     if backwards {
         taps.iter_mut().for_each(|tap| std::mem::swap(&mut tap.from, &mut tap.to));
     }
-    let kernel = with_float!(dtype, T => Kernel::new(move |io| {
-        let (x, out) = (io.input::<T>(0)?, io.output::<T>()?);
-        for (x, out) in x.chunks_exact(from * inner).zip(out.chunks_exact_mut(to * inner)) {
-            out.fill(0.0);
-            with_small!(inner in [1, 3] => for tap in &taps {
-                let pairs = out[tap.to * inner..][..inner].iter_mut().zip(&x[tap.from * inner..][..inner]);
-                pairs.for_each(|(sum, x)| *sum += x * T::from(tap.weight));
-            });
-        }
-        Ok(())
-    }));
+    let kernel = match b.dtype(x) {
+        DType::U8 => weighted_sums::<u8, f32>(taps, from, to, inner),
+        DType::F32 => weighted_sums::<f32, f32>(taps, from, to, inner),
+        _ => weighted_sums::<f64, f64>(taps, from, to, inner),
+    };
     b.kernel1(kernel, &[x], dtype, &shape)
 }
 
@@ -148,7 +157,7 @@ fn resample_both(b: &mut Builder, x: Val, axes: [Axis; 2], method: Method, backw
 }
 
 fn separable(b: &mut Builder, call: &Call<'_>, method: Method) -> Result<Val> {
-    let ((down, across, _), x) = (axes(b, call)?, b.cast(call[0], DType::F32)?);
+    let ((down, across, _), x) = (axes(b, call)?, readable(b, call[0])?);
     resample_both(b, x, [down, across], method, false)
 }
 

@@ -2,8 +2,10 @@
 //! close to a pixel's edge fall on the same side.
 
 use crate::error::{Result, bail, ensure};
+use crate::ir::{Builder, Val};
 use crate::limits;
 use crate::ops::Call;
+use crate::tensor::DType;
 
 /// An axis of `from` pixels that becomes one of `to`.
 #[derive(Clone, Copy)]
@@ -26,8 +28,9 @@ pub struct Between {
 impl Between {
     /// The neighbours of `position` on an axis of `len` pixels.
     pub fn new(position: f32, len: usize) -> Self {
-        let [low, high] = [position.floor(), position.ceil()].map(|edge| (edge as usize).min(len - 1));
-        Self { low, high, fraction: position - position.floor() }
+        let low = (position as usize).min(len - 1);
+        let fraction = (position - low as f32).max(0.0);
+        Self { low, high: (low + usize::from(fraction > 0.0)).min(len - 1), fraction }
     }
 }
 
@@ -126,13 +129,38 @@ fn with_room<T>(len: usize) -> Result<Vec<T>> {
     Ok(table)
 }
 
-/// One pixel, interpolated between two columns of two rows. It is exact where the four pixels are equal.
+/// The values a `fraction` of the way from `low` to `high`. They are exact where the two are equal.
 #[inline(always)]
-pub fn interpolate(out: &mut [f32], rows: [&[f32]; 2], column: Between, down: f32) {
-    let channels = out.len();
-    let [top, bottom] = rows.map(|row| {
-        let [left, right] = [column.low, column.high].map(|at| &row[at * channels..][..channels]);
-        left.iter().zip(right).map(|(left, right)| left + (right - left) * column.fraction)
+pub fn mix<T: Copy + Into<f32>>(out: &mut [f32], low: &[T], high: &[T], fraction: f32) {
+    let (low, high) = (&low[..out.len()], &high[..out.len()]);
+    for ((out, &low), &high) in out.iter_mut().zip(low).zip(high) {
+        *out = low.into() + (high.into() - low.into()) * fraction;
+    }
+}
+
+/// Evaluates `$body` with `$n` as a constant if it is a usual count of channels, so that a pixel takes no loop.
+macro_rules! with_small {
+    ($n:ident in [$($small:literal),*] => $body:expr) => {
+        match $n {
+            $($small => {
+                let $n = $small;
+                $body
+            })*
+            _ => $body,
+        }
+    };
+}
+
+pub(super) use with_small;
+
+/// Fills `line` with one pixel for each of `columns`, taken from between two pixels of `row`.
+pub fn stretch<T: Copy + Into<f32>>(line: &mut [f32], row: &[T], columns: &[Between], channels: usize) {
+    with_small!(channels in [1, 3] => for (out, column) in line.chunks_exact_mut(channels).zip(columns) {
+        mix(out, &row[column.low * channels..], &row[column.high * channels..], column.fraction);
     });
-    out.iter_mut().zip(top.zip(bottom)).for_each(|(out, (top, bottom))| *out = top + (bottom - top) * down);
+}
+
+/// `x` as float32, unless it is uint8: photographs come so, and shrinking one reads little of it.
+pub fn readable(b: &mut Builder, x: Val) -> Result<Val> {
+    if b.dtype(x) == DType::U8 { Ok(x) } else { b.cast(x, DType::F32) }
 }

@@ -43,7 +43,7 @@ macro_rules! with_type {
     };
 }
 
-use with_type;
+pub(super) use with_type;
 
 /// Floats in a dtype that kernels compute in, so that a formula on float16 rounds once, at its end.
 fn wide_float(b: &mut Builder, x: Val) -> Result<Val> {

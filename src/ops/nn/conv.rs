@@ -2,12 +2,13 @@
 
 use std::array;
 
+use super::as_float;
 use super::patches::overlap_add;
 use super::sliding::{self, Format, Sliding};
-use super::{as_float, with_float};
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Kernel, Val, Vals};
 use crate::kernels::Window;
+use crate::ops::math::with_type;
 use crate::ops::{Call, OpDef, op};
 use crate::tensor::Shape;
 
@@ -121,10 +122,6 @@ impl Convolution {
         })
     }
 
-    fn is_channelwise(&self) -> bool {
-        (self.inputs, self.outputs) == (1, 1)
-    }
-
     fn apply(&self, b: &mut Builder, x: Val, filter: Val) -> Result<Val> {
         let &Self { ref sliding, groups, inputs, outputs } = self;
         let filter = b.reshape(filter, &[sliding.taps() * inputs, groups * outputs])?;
@@ -172,9 +169,13 @@ impl Convolution {
             let flipped = b.transpose(flipped, &[0, 3, 2, 1])?;
             return mirrored.apply(b, grad, flipped);
         }
-        let patches = if self.is_channelwise() {
-            let (grad, filter) = (b.reshape(grad, &[positions, 1, groups])?, b.reshape(filter, &[taps, groups])?);
-            b.mul(grad, filter)?
+        let patches = if inputs == 1 && groups > 1 {
+            let (grad, filter) = (b.reshape(grad, &[positions, 1, groups, outputs])?, b.pick(filter, 1, 0)?);
+            let term = |b: &mut Builder, output: usize| {
+                let (grad, filter) = (b.pick(grad, 3, output)?, b.pick(filter, 2, output)?);
+                b.mul(grad, filter)
+            };
+            (1..outputs).try_fold(term(b, 0)?, |sum, output| term(b, output).and_then(|term| b.add(sum, term)))?
         } else {
             let filter = b.reshape(filter, &[taps * inputs, groups, outputs])?;
             let (grad, filter) = (self.by_group(b, grad)?, b.transpose(filter, &[1, 2, 0])?);
@@ -195,8 +196,8 @@ impl Convolution {
     fn correlate(&self, b: &mut Builder, x: Val, grad: Val) -> Result<Val> {
         let (sliding, groups, inputs) = (self.sliding.clone(), self.groups, self.inputs);
         let (positions, taps, dtype) = (sliding.positions(), sliding.taps(), b.dtype(x));
-        if self.is_channelwise() {
-            let kernel = with_float!(dtype, T => Kernel::new(move |io| {
+        if (inputs, self.outputs) == (1, 1) {
+            let kernel = with_type!(dtype, T in [f32, f64] => Kernel::new(move |io| {
                 let (x, grad, sums) = (io.input::<T>(0)?, io.input::<T>(1)?, io.output::<T>()?);
                 sums.fill(0.0);
                 sliding.for_each_run(io.watch(), |run| {

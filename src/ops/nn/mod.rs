@@ -11,21 +11,6 @@ use crate::error::{Result, ensure};
 use crate::ir::{Builder, Val};
 use crate::tensor::{DType, Dims};
 
-/// Evaluates `$body` with `$T` as `f64` if `$dtype` is that, and otherwise as `f32`.
-macro_rules! with_float {
-    ($dtype:expr, $T:ident => $body:expr) => {
-        if $dtype == $crate::tensor::DType::F64 {
-            type $T = f64;
-            $body
-        } else {
-            type $T = f32;
-            $body
-        }
-    };
-}
-
-pub(super) use with_float;
-
 /// `x` as float32 if that holds its values exactly, and otherwise as float64.
 pub(super) fn as_float(b: &mut Builder, x: Val) -> Result<Val> {
     let dtype = b.dtype(x);

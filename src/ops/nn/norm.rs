@@ -5,6 +5,7 @@ use super::{as_float, expect_shape, sizes_of};
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Val, Vals};
 use crate::kernels::{Func, Reducer};
+use crate::ops::math::reduce;
 use crate::ops::{Call, OpDef, multi, op};
 use crate::tensor::Shape;
 
@@ -94,11 +95,6 @@ impl Channels {
     fn sum(&self, b: &mut Builder, x: Val) -> Result<Val> {
         b.reduce(Reducer::Sum, x, &self.others, true)
     }
-
-    fn mean(&self, b: &mut Builder, x: Val) -> Result<Val> {
-        let sum = self.sum(b, x)?;
-        b.with(Func::Div, sum, self.samples)
-    }
 }
 
 fn inverse_deviation(b: &mut Builder, variance: Val, epsilon: f64) -> Result<Val> {
@@ -117,10 +113,10 @@ fn batch_norm(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
     let (channels, x, epsilon) = (Channels::of(b, call, call[0])?, as_float(b, call[0])?, call.float("epsilon")?);
     let (scale, offset) = (channels.vector(b, call[1], "scale")?, channels.vector(b, call[2], "offset")?);
     let (y, statistics) = if call.flag("is_training")? {
-        let mean = channels.mean(b, x)?;
+        let mean = reduce::mean(b, x, &channels.others, true)?;
         let centred = b.sub(x, mean)?;
         let squares = b.mul(centred, centred)?;
-        let variance = channels.mean(b, squares)?;
+        let variance = reduce::mean(b, squares, &channels.others, true)?;
         let inverse = inverse_deviation(b, variance, epsilon)?;
         let factor = b.mul(inverse, scale)?;
         let scaled = b.mul(centred, factor)?;

@@ -1,10 +1,11 @@
 //! Taking an image's windows apart, and adding them back together.
 
 use super::sliding::{self, Format, Sliding};
-use super::{as_float, sizes_of, with_float};
+use super::{as_float, sizes_of};
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Kernel, Val};
 use crate::kernels::{Func, Reducer};
+use crate::ops::math::with_type;
 use crate::ops::{Call, OpDef, op};
 
 pub const OPS: &[OpDef] = &[
@@ -47,7 +48,7 @@ fn dilation(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
 pub(super) fn overlap_add(b: &mut Builder, sliding: &Sliding, patches: Val) -> Result<Val> {
     let (dtype, shape, sliding) = (b.dtype(patches), sliding.input_shape(), sliding.clone());
     let (taps, channels) = (sliding.taps(), sliding.channels);
-    let kernel = with_float!(dtype, T => Kernel::new(move |io| {
+    let kernel = with_type!(dtype, T in [f32, f64] => Kernel::new(move |io| {
         let (patches, image) = (io.input::<T>(0)?, io.output::<T>()?);
         image.fill(0.0);
         sliding.for_each_run(io.watch(), |run| {

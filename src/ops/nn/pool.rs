@@ -2,11 +2,14 @@
 
 use std::array;
 
+use super::as_float;
 use super::sliding::{Format, Sliding};
-use super::{as_float, with_float};
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Kernel, Ty, Val, Vals};
-use crate::kernels::{Reducer, Window, in_range};
+use crate::kernels::{Reducer, Window};
+use crate::ops::array::gather::gather;
+use crate::ops::array::scatter::{Combine, scatter};
+use crate::ops::math::with_type;
 use crate::ops::{Call, OpDef, multi, op};
 use crate::tensor::{DType, Tensor};
 
@@ -121,7 +124,7 @@ fn max<const RANK: usize>(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
 fn find_greatest(b: &mut Builder, sliding: &Sliding, x: Val) -> Result<(Val, Val)> {
     let (x, sliding, channels) = (as_float(b, x)?, sliding.clone(), sliding.channels);
     let types = [b.dtype(x), DType::I64].map(|dtype| Ty::tensor(dtype, &sliding.output_shape(channels)));
-    let kernel = with_float!(b.dtype(x), T => Kernel::new(move |io| {
+    let kernel = with_type!(b.dtype(x), T in [f32, f64] => Kernel::new(move |io| {
         let (x, greatest, places) = (io.input::<T>(0)?, io.output::<T>()?, io.output::<i64>()?);
         places.fill(-1);
         sliding.for_each_run(io.watch(), |run| {
@@ -164,18 +167,10 @@ fn max_with_argmax(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
 
 /// The image that has each of the output's gradients added at its place.
 fn route(b: &mut Builder, sliding: &Sliding, grad: Val, places: Val) -> Result<Val> {
-    let (dtype, grad) = (b.dtype(grad), sliding.per_position(b, grad, sliding.channels)?);
-    let grad = as_float(b, grad)?;
-    let kernel = with_float!(b.dtype(grad), T => Kernel::new(|io| {
-        let (grad, places, image) = (io.input::<T>(0)?, io.input::<i64>(1)?, io.output::<T>()?);
-        image.fill(0.0);
-        for (grad, &place) in grad.iter().zip(places) {
-            image[in_range(place, image.len())?] += grad;
-        }
-        Ok(())
-    }));
-    let image = b.kernel1(kernel, &[grad, places], b.dtype(grad), &sliding.input_shape())?;
-    let image = b.cast(image, dtype)?;
+    let (grad, shape) = (sliding.per_position(b, grad, sliding.channels)?, sliding.input_shape());
+    let zeros = b.full(b.dtype(grad), &[shape.iter().product()], 0.0)?;
+    let image = scatter(b, Combine::Add, zeros, places, grad)?;
+    let image = b.reshape(image, &shape)?;
     sliding.format.outward(b, image)
 }
 
@@ -197,14 +192,8 @@ fn max_second_gradient<const RANK: usize>(b: &mut Builder, call: &Call<'_>) -> R
     let (sliding, x) = over_input(b, call, RANK)?;
     super::expect_shape(b, call[2], "the gradient", &b.shape(call[0]))?;
     let ((_, places), grad) = (find_greatest(b, &sliding, x)?, sliding.format.inward(b, call[2])?);
-    let grad = as_float(b, grad)?;
-    let kernel = with_float!(b.dtype(grad), T => Kernel::new(|io| {
-        let (grad, places, picked) = (io.input::<T>(0)?, io.input::<i64>(1)?, io.output::<T>()?);
-        picked.iter_mut().zip(places).for_each(|(picked, &place)| *picked = grad[place as usize]);
-        Ok(())
-    }));
-    let picked = b.kernel1(kernel, &[grad, places], b.dtype(grad), &b.shape(places))?;
-    let picked = b.cast(picked, b.dtype(call[2]))?;
+    let grad = b.reshape(grad, &[b.len(grad)])?;
+    let picked = gather(b, grad, places, 0, 0)?;
     sliding.format.outward(b, picked)
 }
 
@@ -240,7 +229,7 @@ fn average_gradient<const RANK: usize>(b: &mut Builder, call: &Call<'_>) -> Resu
     let grad = sliding.per_position(b, call[1], channels)?;
     let grad = as_float(b, grad)?;
     let shares = per_tap(b, &sliding, grad)?;
-    let kernel = with_float!(b.dtype(shares), T => Kernel::new(move |io| {
+    let kernel = with_type!(b.dtype(shares), T in [f32, f64] => Kernel::new(move |io| {
         let (shares, image) = (io.input::<T>(0)?, io.output::<T>()?);
         image.fill(0.0);
         sliding.for_each_run(io.watch(), |run| {

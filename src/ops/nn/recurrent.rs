@@ -200,7 +200,7 @@ fn counted_loop(
     b: &mut Builder,
     trips: Val,
     starts: &[Val],
-    step: &dyn Fn(&mut Builder, Val, &[Val]) -> Result<Vec<Val>>,
+    step: impl FnOnce(&mut Builder, Val, &[Val]) -> Result<Vec<Val>>,
 ) -> Result<Vals> {
     if b.splat(trips) == Some(0.0) {
         return Ok(starts.into());
@@ -210,7 +210,7 @@ fn counted_loop(
     let test = b.new_block(BlockKind::Test, outer);
     let body = b.new_block(BlockKind::Body { certain: false }, test);
     let variables: Vec<Val> = types.iter().map(|ty| b.param(test, ty.clone())).collect();
-    let mut fill = || {
+    let fill = || {
         b.block = test;
         b.ir[test].results = vec![b.less(variables[0], trips)?];
         b.block = body;
@@ -241,7 +241,7 @@ fn lstm_sequence(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
     let (trips, projected) = (trips(b, call[0], steps)?, lstm.project(b)?);
     let mut starts = [b.full(b.dtype(lstm.x), &[steps, batch, lstm.units], 0.0)?; 9];
     (starts[7], starts[8]) = (lstm.cell, lstm.hidden);
-    let ends = counted_loop(b, trips, &starts, &|b, time, variables| {
+    let ends = counted_loop(b, trips, &starts, |b, time, variables| {
         let projected = b.row(projected, time)?;
         let outputs = lstm.step(b, call, projected, variables[7], variables[8])?;
         let tables = variables.iter().zip(outputs).map(|(&table, output)| b.update(table, time, output));
@@ -262,7 +262,7 @@ fn lstm_sequence_gradient(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
     let (cells, hiddens) = (delayed(lstm.cell, saved[1])?, delayed(lstm.hidden, saved[6])?);
     let (trips, zeros) = (trips(b, call[0], steps)?, b.full(dtype, &[batch, units], 0.0)?);
     let starts = [zeros, zeros, b.full(dtype, &[steps, batch, 4 * units], 0.0)?];
-    let ends = counted_loop(b, trips, &starts, &|b, trip, variables| {
+    let ends = counted_loop(b, trips, &starts, |b, trip, variables| {
         let last = b.with(Func::Sub, trips, 1.0)?;
         let time = b.sub(last, trip)?;
         let rows = saved.iter().chain([&cells]).map(|&table| b.row(table, time)).collect::<Result<Vals>>()?;

@@ -76,8 +76,8 @@ fn filterbank(b: &mut Builder, call: &Call<'_>, bins: usize, bands: usize) -> Re
             // Band `n` peaks at position `n + 1`.
             let position = (mel(bin as f64 * step) - bottom) / spacing;
             let rising = (position as usize).min(bands);
-            for band in rising.saturating_sub(1)..bands.min(rising + 1) {
-                weights[band] = (1.0 - (position - (band + 1) as f64).abs()).max(0.0) as f32;
+            for (band, weight) in weights.iter_mut().enumerate().take(rising + 1).skip(rising.saturating_sub(1)) {
+                *weight = (1.0 - (position - (band + 1) as f64).abs()).max(0.0) as f32;
             }
         }
         Ok(())

@@ -5,7 +5,7 @@ use rustfft::FftDirection::{self, Forward, Inverse};
 use super::transform::Transform;
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Val};
-use crate::ops::nn::with_float;
+use crate::ops::math::with_type;
 use crate::ops::{Call, OpDef, op};
 use crate::tensor::{DType, Shape};
 
@@ -60,7 +60,7 @@ fn along(b: &mut Builder, x: Val, axis: usize, len: usize, real: bool, direction
     } else {
         let transform = Transform::new(len, real, direction)?;
         let ([read, width, _], scale) = (transform.floats(), if direction == Inverse { 1.0 / len as f64 } else { 1.0 });
-        let kernel = with_float!(from.real(), T => transform.kernel::<T>(
+        let kernel = with_type!(from.real(), T in [f32, f64] => transform.kernel::<T>(
             width,
             move |x, number, row| {
                 let (row, padding) = row.split_at_mut(given.min(read));
