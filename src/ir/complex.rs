@@ -1,12 +1,29 @@
-//! Complex numbers, as work on views of their real and imaginary parts. No kernel computes with them.
+//! Complex numbers, as work on views of their real and imaginary parts.
 
-use super::{Builder, Prim, Val, calc};
+use std::ops::{Add, Mul, Sub};
+
+use bytemuck::Pod;
+
+use super::{Builder, Kernel, Prim, Val, calc};
 use crate::error::{Result, bail, ensure};
 use crate::kernels::{Func, Reducer};
-use crate::tensor::{self, DType, Layout, Shape};
+use crate::tensor::{self, Complex32, Complex64, DType, Layout, Shape};
 
 /// The real part, then the imaginary one.
 type Parts = [Val; 2];
+
+/// A sum, difference or product of pairs as they lie, where taking them apart would cost more than the arithmetic.
+fn interleaved<T: Pod + Add<Output = T> + Sub<Output = T> + Mul<Output = T>>(func: Func) -> Kernel {
+    Kernel::new(move |io| {
+        let pairs = io.raw_input::<T>(0)?.iter().zip(io.raw_input::<T>(1)?).zip(io.output::<T>()?);
+        match func {
+            Func::Add => pairs.for_each(|((&x, &y), out)| *out = x + y),
+            Func::Sub => pairs.for_each(|((&x, &y), out)| *out = x - y),
+            _ => pairs.for_each(|((&x, &y), out)| *out = x * y),
+        }
+        Ok(())
+    })
+}
 
 impl Builder {
     /// The real and the imaginary parts. Those of a real tensor are itself and zeros.
@@ -15,17 +32,20 @@ impl Builder {
         if !self.dtype(x).is_complex() {
             return Ok([x, self.full(real, &shape, 0.0)?]);
         }
-        let (base, offset) = self.source(x);
-        if let Some((&Prim::Concat(axis), &[re, im])) = self.prim(base)
-            && self.dtype(base) == real
-            && self.dims(base)[axis..] == [2]
-            && self.len(x) == self.len(re)
-            && self.is_dense(x)
-        {
+        if let Some([re, im]) = self.made_from(x) {
             return Ok([self.reshape(re, &shape)?, self.reshape(im, &shape)?]);
         }
+        let (base, offset) = self.source(x);
         let layout: Layout = self.layout(x).axes().map(|(size, stride)| (size, 2 * stride)).collect();
         Ok([self.view_as(base, 2 * offset, real, layout.clone())?, self.view_as(base, 2 * offset + 1, real, layout)?])
+    }
+
+    /// The parts that `x` was put together from, if it was.
+    fn made_from(&self, x: Val) -> Option<Parts> {
+        let base = self.base(x);
+        let (&Prim::Concat(axis), &[re, im]) = self.prim(base)? else { return None };
+        let paired = self.dtype(base) == self.dtype(x).real() && self.dims(base)[axis..] == [2];
+        (paired && self.len(x) == self.len(re) && self.is_dense(x)).then_some([re, im])
     }
 
     /// The complex tensor with these parts, which broadcast against each other.
@@ -70,6 +90,13 @@ impl Builder {
     }
 
     pub(super) fn map_complex(&mut self, func: Func, args: &[Val]) -> Result<Val> {
+        if let (Func::Add | Func::Sub | Func::Mul, &[x, y]) = (func, args)
+            && self.dims(x) == self.dims(y)
+            && args.iter().all(|&arg| self.is_dense(arg) && self.made_from(arg).is_none())
+        {
+            let kernel = if self.dtype(x) == DType::C64 { interleaved::<Complex32> } else { interleaved::<Complex64> };
+            return self.kernel1(kernel(func), args, self.dtype(x), &self.shape(x));
+        }
         let first = args[usize::from(func == Func::Select)];
         let (x, y) = (self.parts(first)?, self.parts(args[args.len() - 1])?);
         let ([a, b], [c, d]) = (x, y);

@@ -100,6 +100,8 @@ fn complex_arithmetic_agrees_with_scalar_code() {
     let x = [Complex32::new(1.0, 2.0), Complex32::new(-3.0, -0.5), Complex32::new(0.25, -1.0)];
     let y = Complex32::new(0.5, -1.5);
     gives("Mul", &[vector(&x), scalar(y)], vector(&x.map(|x| x * y)));
+    gives("Mul", &[vector(&x), vector(&x)], vector(&x.map(|x| x * x)));
+    gives("Sub", &[vector(&x), vector(&[y; 3])], vector(&x.map(|x| x - y)));
     gives("RealDiv", &[vector(&x), scalar(y)], vector(&x.map(|x| x / y)));
     gives("Exp", &[vector(&x)], vector(&x.map(Complex32::exp)));
     gives("Sqrt", &[vector(&x)], vector(&x.map(Complex32::sqrt)));
