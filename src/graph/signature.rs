@@ -142,9 +142,9 @@ impl OpSignature {
             }
             let attr = match arg.dtype {
                 ArgType::Fixed(dtype) => return Some(dtype),
-                ArgType::Attr(name) => attrs.get(name)?,
+                ArgType::Attr(name) => self.attr(attrs, name)?,
                 ArgType::List(name) => {
-                    if let Attr::List(dtypes) = attrs.get(name)? {
+                    if let Attr::List(dtypes) = self.attr(attrs, name)? {
                         &dtypes[index]
                     } else {
                         return None;

@@ -2,12 +2,18 @@
 
 use super::one;
 use crate::error::{Result, bail};
+use crate::graph::Attr;
 use crate::ops::lower::{Item, Items, Lowering};
 use crate::ops::{Call, OpDef, op, stateful};
 use crate::tensor::DType;
 
 pub const OPS: &[OpDef] = &[
-    op("Const() -> (output: dtype) {value}", |b, c| Ok(b.constant(c.tensor("value")?.clone()))),
+    op("Const() -> (output: dtype) {value}", |b, c| match c.node.attrs.get("dtype") {
+        Some(Attr::Type(dtype @ (DType::Other(_) | DType::Resource | DType::Variant))) => {
+            bail!(Unsupported, "constants of {dtype} are not supported")
+        }
+        _ => Ok(b.constant(c.tensor("value")?.clone())),
+    }),
     op("Placeholder() -> (output: dtype) {shape=?}", |_, _| bail!(Graph, "it is needed, but is not fed")),
     op("PlaceholderV2() -> (output: dtype) {shape}", |_, _| bail!(Graph, "it is needed, but is not fed")),
     op("_Arg() -> (output: T)", |_, _| bail!(Graph, "it is no parameter of its scope")),

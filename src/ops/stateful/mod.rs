@@ -2,6 +2,7 @@
 
 pub mod arrays;
 pub mod flow;
+pub mod frames;
 pub mod lists;
 mod objects;
 pub mod optimisers;
