@@ -90,6 +90,16 @@
 #define GS_UINT64 23
 
 /**
+ * A flag of an export: write text, not binary.
+ */
+#define GS_EXPORT_TEXT 1
+
+/**
+ * A flag of an export: turn each variable into a constant of the same name, and drop what writes to variables.
+ */
+#define GS_EXPORT_FROZEN 2
+
+/**
  * What a call returns: `GS_OK`, or one of the `GS_ERROR_` numbers, with the cause in `gs_last_error`.
  */
 typedef int32_t gs_status;
@@ -318,6 +328,88 @@ gs_status gs_attrs_set_shapes(gs_attrs attrs,
 gs_status gs_attrs_set_tensors(gs_attrs attrs, const char *name, const struct gs_view *values, int64_t count);
 
 /**
+ * Adds a model to a state: a GraphDef, binary or text; a `.meta` file, with the checkpoint beside it; or a SavedModel's
+ * folder or its `saved_model.pb`. Of a SavedModel it takes the only meta graph, else the one tagged `serve`, restores
+ * the variables and runs the init op. A node, variable or signature whose name the state has already is an error.
+ */
+gs_status gs_import_file(gs_state state, const char *path);
+
+/**
+ * As `gs_import_file`, for the meta graph that has exactly these tags. With none, it chooses as that does.
+ */
+gs_status gs_import_file_tagged(gs_state state, const char *path, const char *const *tags, int64_t tag_count);
+
+/**
+ * As `gs_import_file`, for a GraphDef in memory, binary or text.
+ */
+gs_status gs_import_memory(gs_state state, const void *data, int64_t bytes);
+
+/**
+ * As `gs_import_file_tagged`, for a SavedModel in memory. File `i` has the `bytes[i]` bytes at `data[i]`, and
+ * `names[i]` is its name within the folder, such as `saved_model.pb` or `variables/variables.index`.
+ */
+gs_status gs_import_memory_files(gs_state state,
+                                 const char *const *names,
+                                 const void *const *data,
+                                 const int64_t *bytes,
+                                 int64_t file_count,
+                                 const char *const *tags,
+                                 int64_t tag_count);
+
+/**
+ * Writes the graph as a GraphDef, and replaces the file in one step. `flags` is 0 or a sum of `GS_EXPORT_` flags. It
+ * keeps the nodes that `fetches` need, or every node if there are none.
+ */
+gs_status gs_export_file(gs_state state,
+                         int32_t flags,
+                         const char *const *fetches,
+                         int64_t fetch_count,
+                         const char *path);
+
+/**
+ * As `gs_export_file`, into a buffer of `capacity` bytes. `bytes` receives the GraphDef's size; text has no NUL at its
+ * end. A capacity of 0 only asks for the size. Any other that is too small is an error, which still sets `bytes`.
+ */
+gs_status gs_export_memory(gs_state state,
+                           int32_t flags,
+                           const char *const *fetches,
+                           int64_t fetch_count,
+                           void *buffer,
+                           int64_t capacity,
+                           int64_t *bytes);
+
+/**
+ * Writes the graph's variables as a TensorFlow checkpoint: `PREFIX.index` and `PREFIX.data-00000-of-00001`. A variable
+ * without a value is an error. If the call fails or is killed, the old or the new checkpoint is whole.
+ */
+gs_status gs_save_checkpoint(gs_state state, const char *prefix);
+
+/**
+ * Gives the graph's variables their values in a checkpoint. If one is missing, or has another dtype or shape, the call
+ * fails and none changes.
+ */
+gs_status gs_restore_checkpoint(gs_state state, const char *prefix);
+
+/**
+ * Writes the graph, its signatures and its variables as a SavedModel, tagged `serve`. Other files in the folder stay.
+ * If the call fails or is killed, the old or the new model is whole.
+ */
+gs_status gs_save_model(gs_state state, const char *folder);
+
+/**
+ * Names a set of inputs and outputs, for `gs_plan_use_signature` and `gs_save_model`. Each key stands for the tensor,
+ * `node` or `node:index`, at the same position. A name that is in use is an error.
+ */
+gs_status gs_signature_define(gs_state state,
+                              const char *name,
+                              const char *const *input_keys,
+                              const char *const *inputs,
+                              int64_t input_count,
+                              const char *const *output_keys,
+                              const char *const *outputs,
+                              int64_t output_count);
+
+/**
  * Creates a plan on the named graph of `state`. Then name its feeds, fetches and targets.
  */
 gs_status gs_plan_create(gs_state state, gs_plan *plan);
@@ -405,11 +497,6 @@ gs_status gs_state_fork(gs_state state, gs_state *fork);
  * Destroys a state and its plans. Their runs in progress end with `GS_ERROR_CANCELLED`. Its forks are not affected.
  */
 gs_status gs_state_destroy(gs_state state);
-
-/**
- * Adds a model to a state: a GraphDef, binary or text, or a SavedModel's folder.
- */
-gs_status gs_import_file(gs_state state, const char *path);
 
 #ifdef __cplusplus
 }  // extern "C"

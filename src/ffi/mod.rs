@@ -7,6 +7,7 @@ mod registry;
 mod status;
 
 mod attrs;
+mod files;
 mod plan;
 mod state;
 

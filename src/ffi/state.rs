@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use libc::c_char;
 use parking_lot::Mutex;
 
 use super::registry::{self, Kind};
-use super::{gs_status, guard, out, plan, text};
+use super::{gs_status, guard, out, plan};
 use crate::error::Result;
 use crate::state::State;
 
@@ -72,23 +71,5 @@ pub extern "C" fn gs_state_destroy(state: gs_state) -> gs_status {
         // Another thread may have just destroyed one of them.
         plans.into_iter().flatten().for_each(|id| _ = plan::destroy(id));
         Ok(())
-    })
-}
-
-/// Adds a model to a state: a GraphDef, binary or text, or a SavedModel's folder.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn gs_import_file(state: gs_state, path: *const c_char) -> gs_status {
-    guard(|| {
-        // SAFETY: the caller vouches for the pointer.
-        let (state, path) = (get(state)?, unsafe { text(path, "the path") }?);
-        let loaded = crate::formats::read_path(path.as_ref(), None)?;
-        let init =
-            loaded.init.iter().fold(crate::Request::new(), |request, &id| request.target(&loaded.graph[id].name));
-        state.edit(|model| {
-            (model.graph, model.signatures, model.collections) = (loaded.graph, loaded.signatures, loaded.collections);
-            Ok(())
-        })?;
-        loaded.variables.into_iter().for_each(|(key, value)| state.variables().put(&key, value));
-        crate::Plan::new(&state, init).run(&[]).map(drop)
     })
 }

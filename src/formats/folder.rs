@@ -14,6 +14,14 @@ pub fn io_error(path: &Path, cause: &io::Error) -> Error {
     error!(Io, "\"{}\": {cause}", path.display())
 }
 
+/// Room for a file or a message of `size` bytes.
+pub fn reserve(size: u64) -> Result<Vec<u8>> {
+    ensure!(size <= limits::FILE_BYTES as u64, Limit, "{size} bytes are past the limit of {}", limits::FILE_BYTES);
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(size as usize).map_err(|_| error!(OutOfMemory, "out of memory for {size} bytes"))?;
+    Ok(bytes)
+}
+
 trait Stream: Read + Seek {}
 
 impl<T: Read + Seek> Stream for T {}
@@ -50,9 +58,7 @@ impl<'a> Source<'a> {
     }
 
     pub fn read(&mut self, offset: u64, size: u64) -> Result<Bytes> {
-        ensure!(size <= limits::FILE_BYTES as u64, Limit, "{size} bytes are past the limit of {}", limits::FILE_BYTES);
-        let mut bytes = Vec::new();
-        bytes.try_reserve_exact(size as usize).map_err(|_| error!(OutOfMemory, "out of memory for {size} bytes"))?;
+        let mut bytes = reserve(size)?;
         bytes.resize(size as usize, 0);
         self.read_into(offset, &mut bytes)?;
         Ok(bytes.into())

@@ -1,14 +1,26 @@
 //! TensorFlow's files: GraphDefs, meta graphs, SavedModels and checkpoints. Nothing outside this module knows protobuf.
 
+mod atomic;
 mod checkpoint;
 mod detect;
 mod folder;
+mod freeze;
+mod names;
 mod read_graph;
 mod read_model;
 mod restore_trace;
 mod schema;
+mod snapshot;
+mod state;
+mod subgraph;
 mod text;
 mod values;
+mod variables;
 mod wiring;
+mod write_graph;
+mod write_model;
 
+pub use atomic::write_file;
 pub use read_model::{Loaded, read_bytes, read_files, read_path};
+pub use snapshot::read_checkpoint;
+pub use write_model::Export;

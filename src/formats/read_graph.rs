@@ -10,13 +10,13 @@ use super::schema::attr_value::Value;
 use super::schema::{self, decode};
 use super::values::{Constants, is_storable, read_dtype, read_shape};
 use super::wiring::{Unwired, arg_dtypes, wire_function, wire_graph};
-use crate::error::{Result, bail, ensure, error};
+use crate::error::{Error, Result, bail, ensure, error};
 use crate::graph::{Attr, Attrs, Function, Graph, Node};
 use crate::limits;
 use crate::tensor::{DType, PartialShape};
 
 /// Up to this version of the format, a placeholder's empty shape means an unknown one.
-const LAST_WITHOUT_SCALAR_PLACEHOLDERS: i32 = 21;
+pub const LAST_WITHOUT_SCALAR_PLACEHOLDERS: i32 = 21;
 
 /// The `shared_name` of a variable that shares with no other.
 const ANONYMOUS: &str = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
@@ -59,19 +59,24 @@ struct Reader {
     depth: usize,
     /// The greatest height among the callees of the function that is being converted.
     tallest: usize,
+    /// Whether the failure on its way up names its function already. The chain of callers would bury its cause.
+    is_placed: bool,
     ops: HashSet<Arc<str>>,
     constants: Constants,
 }
 
 impl Reader {
+    fn place(&self, cause: Error, what: &str, name: &str) -> Error {
+        if self.is_placed { cause } else { cause.within(format!("{what} \"{name}\"")) }
+    }
+
     fn nodes(&mut self, defs: &[Bytes], bound: &Attrs) -> Result<Vec<Unwired>> {
         let mut nodes = Vec::with_capacity(defs.len());
         for def in defs {
             let def: schema::NodeDef = decode(def)?;
             ensure!(!def.name.is_empty(), Format, "a node has no name");
             ensure!(!def.op.is_empty(), Format, "node \"{}\" has no op", def.name);
-            let (node, callee) =
-                self.node(&def, bound).map_err(|cause| cause.within(format!("node \"{}\" ({})", def.name, def.op)))?;
+            let (node, callee) = self.node(&def, bound).map_err(|cause| self.place(cause, "node", &def.name))?;
             nodes.push(Unwired { node, inputs: def.input, callee });
         }
         Ok(nodes)
@@ -127,7 +132,7 @@ impl Reader {
         let mut attrs = Attrs::new();
         for entry in entries.iter().filter(|entry| !entry.key.starts_with('_')) {
             let value = self.attr(&entry.value, bound, entries);
-            attrs.set(&entry.key, value.map_err(|cause| cause.within(format!("attribute \"{}\"", entry.key)))?);
+            attrs.set(&entry.key, value.map_err(|cause| self.place(cause, "attribute", &entry.key))?);
         }
         Ok(attrs)
     }
@@ -160,6 +165,7 @@ impl Reader {
     }
 
     /// A tensor of a dtype that nothing here holds stays encoded, so that it matters only to a plan that needs it.
+    #[inline(never)] // Its frame would be paid at every level of nesting.
     fn tensor(&mut self, bytes: &Bytes, siblings: &[schema::AttrEntry]) -> Result<Attr> {
         let tensor: schema::Tensor = decode(bytes)?;
         let declared = |key: &str| match decode::<schema::AttrValue>(&siblings.iter().find(|it| it.key == key)?.value) {
@@ -235,7 +241,8 @@ impl Reader {
             .nodes(&definition.function.node_def, &bound)
             .and_then(|nodes| wire_function(nodes, &definition.signature, &definition.function, &bound))
             .map(Arc::new)
-            .map_err(|cause| cause.within(format!("function \"{name}\"")))?;
+            .map_err(|cause| self.place(cause, "function", name))
+            .inspect_err(|_| self.is_placed = true)?;
         let height = std::mem::replace(&mut self.tallest, beside) + 1;
         self.callers.pop();
         self.depth -= 1;

@@ -10,9 +10,10 @@ use super::checkpoint::Checkpoint;
 use super::detect::{Kind, recognise};
 use super::folder::{Folder, Source};
 use super::read_graph::read_graph;
-use super::restore_trace::{Declared, Stored, read_variables, trace};
+use super::restore_trace::trace;
 use super::schema::{self, MetaGraphDef, decode};
 use super::values::{read_dtype, read_shape};
+use super::variables::{Declared, Stored, read_variables};
 use crate::error::{Result, bail, choices, ensure, error};
 use crate::graph::{Endpoint, Graph, NodeId, Port, Signature};
 use crate::tensor::Tensor;
@@ -161,7 +162,7 @@ fn read_meta_graph(meta: MetaGraphDef) -> Result<(Loaded, Vec<(Declared, Stored)
         init = ports.iter().map(|port| port.node).collect();
     }
     let sources = match meta.saver_def.filter(|saver| !saver.restore_op_name.is_empty()) {
-        Some(saver) => trace(&graph, node("restore op", &saver.restore_op_name)?)?,
+        Some(saver) => trace(&graph, &[node("restore op", &saver.restore_op_name)?])?,
         None => Vec::new(),
     };
     Ok((Loaded { graph, signatures, variables: Vec::new(), init, collections }, sources))

@@ -1,84 +1,34 @@
 //! Finds which tensor of a checkpoint belongs to which variable, by following a saver's restore op without running it.
 
-use std::sync::Arc;
-
 use foldhash::HashMap;
 
-use super::checkpoint::Checkpoint;
+use super::variables::{Declared, Stored};
 use crate::error::{Result, ensure};
 use crate::graph::{Attr, Function, Graph, Node, NodeId, Port};
 use crate::limits;
-use crate::tensor::{DType, Dims, PartialShape, Tensor};
+use crate::tensor::{DType, PartialShape, Tensor};
 
-/// A variable, as its node declares it.
-#[derive(Clone, Debug)]
-pub struct Declared {
-    /// Its key in the variable space.
-    pub key: Arc<str>,
-    pub dtype: DType,
-    pub shape: PartialShape,
-}
-
-impl Declared {
-    /// The variable that a node declares, if it does.
-    pub fn by(node: &Node) -> Option<Self> {
-        let ("Variable" | "VariableV2" | "VarHandleOp", Some(&Attr::Type(dtype))) =
-            (&*node.op, node.attrs.get("dtype"))
-        else {
-            return None;
-        };
-        let key = match node.attrs.get("shared_name") {
-            Some(Attr::Bytes(name)) if !name.is_empty() => String::from_utf8_lossy(name).into(),
-            _ => node.name.clone(),
-        };
-        let shape = match node.attrs.get("shape") {
-            // The oldest op cannot tell a scalar from an unknown shape.
-            Some(Attr::Shape(shape)) if &*node.op != "Variable" || shape.sizes() != Some(&[]) => shape.clone(),
-            _ => PartialShape::unknown(),
-        };
-        Some(Self { key, dtype, shape })
-    }
-}
-
-/// A tensor of a checkpoint.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Stored {
-    pub name: Vec<u8>,
-    /// The part of it, in a restore op's notation; empty for all of it.
-    pub slice: String,
-    /// Whether it takes its variable's shape.
-    pub reshaped: bool,
-}
-
-/// The value of each variable, checked against its declaration.
-pub fn read_variables(
-    checkpoint: &mut Checkpoint<'_>,
-    sources: &[(Declared, Stored)],
-) -> Result<Vec<(Arc<str>, Tensor)>> {
-    let mut read: HashMap<&Stored, Tensor> = HashMap::default();
-    let mut values = Vec::new();
-    for (Declared { key, dtype, shape }, stored) in sources {
-        let mut value = match read.get(stored) {
-            Some(value) => value.clone(),
-            None => checkpoint.read(&stored.name, &stored.slice)?,
-        };
-        read.insert(stored, value.clone());
-        if let Some(shape) = shape.known().filter(|_| stored.reshaped) {
-            value = value.reshaped(&shape)?;
-        }
-        let (got, sizes) = (value.dtype(), value.shape());
-        ensure!(got == *dtype, DType, "variable \"{key}\" is {dtype}, but the checkpoint has {got}");
-        ensure!(shape.admits(sizes), Shape, "variable \"{key}\" is {shape}, but the checkpoint has {}", Dims(sizes));
-        values.push((key.clone(), value));
-    }
-    Ok(values)
-}
-
-/// Each variable that the node `restore` assigns from a checkpoint, with the tensor that it gets.
-pub fn trace(graph: &Graph, restore: NodeId) -> Result<Vec<(Declared, Stored)>> {
+/// Each variable that the nodes `restores` assign from a checkpoint, with the tensor that it gets.
+pub fn trace(graph: &Graph, restores: &[NodeId]) -> Result<Vec<(Declared, Stored)>> {
     let mut tracer = Tracer::default();
-    tracer.call(&Function::extract(graph, &[], &[], &[restore])?, Vec::new())?;
+    tracer.call(&Function::extract(graph, &[], &[], restores)?, Vec::new())?;
     Ok(tracer.found)
+}
+
+/// The nodes that look like part of a saver's restore op, for a graph whose `SaverDef` is not at hand.
+pub fn restore_nodes(graph: &Graph) -> Vec<NodeId> {
+    let restores = |node: &Node| &*node.op == "RestoreV2";
+    let source = |node: &Node, input: usize| node.inputs.get(input).map(|port| &graph[port.node]);
+    let mut seen: HashMap<*const Function, bool> = HashMap::default();
+    let mut belongs = |node: &Node| match &*node.op {
+        "Assign" | "AssignVariableOp" => {
+            source(node, 1).is_some_and(|value| restores(value) || source(value, 0).is_some_and(restores))
+        }
+        _ => node.functions().any(|callee| {
+            *seen.entry(&raw const **callee).or_insert_with(|| callee.graph.iter().any(|(_, node)| restores(node)))
+        }),
+    };
+    graph.iter().filter(|(_, node)| belongs(node)).map(|(id, _)| id).collect()
 }
 
 /// What is known of a tensor.

@@ -5,6 +5,7 @@ use prost::Message;
 
 pub use generated::*;
 
+use super::folder::reserve;
 use crate::error::{Result, error};
 
 #[allow(clippy::enum_variant_names, reason = "the names are TensorFlow's")]
@@ -18,4 +19,11 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/schema.
 /// Reads a binary message. Its `Bytes` fields share the memory of `bytes`.
 pub fn decode<M: Message + Default>(bytes: &Bytes) -> Result<M> {
     M::decode(bytes.clone()).map_err(|cause| error!(Format, "it is damaged, cut short or no TensorFlow file ({cause})"))
+}
+
+/// Writes a binary message.
+pub fn encode(message: &impl Message) -> Result<Bytes> {
+    let mut bytes = reserve(message.encoded_len() as u64)?;
+    message.encode(&mut bytes).map_err(|cause| error!(Internal, "{cause}"))?;
+    Ok(bytes.into())
 }

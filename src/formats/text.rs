@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use bytes::Bytes;
 use prost::Message;
+use prost_reflect::text_format::FormatOptions;
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
 
 use super::schema;
@@ -49,6 +50,21 @@ pub fn to_binary(text: &[u8], message: &str) -> Result<Bytes> {
         parsed.encode(&mut binary).map_err(|cause| error!(OutOfMemory, "{cause}"))?;
     }
     Ok(binary.into())
+}
+
+/// The text form of a GraphDef, with one block for each node.
+pub fn from_graph(mut graph: schema::GraphDef) -> Result<Bytes> {
+    let options = FormatOptions::new().pretty(true);
+    let print = |message: &str, binary: Bytes| match DynamicMessage::decode(descriptor(message), binary) {
+        Ok(message) => Ok(message.to_text_format_with_options(&options)),
+        Err(cause) => Err(error!(Format, "{cause}")),
+    };
+    let mut text = String::new();
+    for node in std::mem::take(&mut graph.node) {
+        text.extend(["node {\n  ", &print("NodeDef", node)?.replace('\n', "\n  "), "\n}\n"]);
+    }
+    text.extend([&print("GraphDef", schema::encode(&graph)?)?, "\n"]);
+    Ok(text.into())
 }
 
 /// Walks over tokens, and copies those of known fields.

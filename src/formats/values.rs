@@ -1,6 +1,7 @@
 //! Dtypes, shapes and tensors, to and from their messages.
 
 use bytemuck::cast_slice;
+use bytes::Bytes;
 
 use super::schema;
 use crate::error::{Result, bail, ensure, error};
@@ -29,6 +30,37 @@ pub fn read_shape(shape: &schema::TensorShape) -> Result<PartialShape> {
 pub fn read_whole_shape(shape: Option<&schema::TensorShape>) -> Result<Shape> {
     let Some(shape) = shape.map(read_shape).transpose()? else { return Ok(Shape::new()) };
     shape.known().ok_or_else(|| error!(Format, "a stored tensor has the shape {shape}, which is not fully known"))
+}
+
+pub fn write_shape(shape: &PartialShape) -> schema::TensorShape {
+    let dim = shape.sizes().unwrap_or_default().iter().map(|&size| schema::tensor_shape::Dim { size }).collect();
+    schema::TensorShape { dim, unknown_rank: shape.sizes().is_none() }
+}
+
+/// A few values of a common dtype are listed, so that a text file shows them.
+pub fn write_tensor(tensor: &Tensor) -> Result<schema::Tensor> {
+    const MOST_LISTED: usize = 16;
+    let tensor_shape = Some(write_shape(&tensor.shape().into()));
+    let mut proto = schema::Tensor { dtype: tensor.dtype().code(), tensor_shape, ..Default::default() };
+    match (tensor.dtype(), tensor.len() <= MOST_LISTED) {
+        (DType::String, _) => proto.string_val = tensor.strings().iter().cloned().map(Bytes::from).collect(),
+        (DType::F32, true) => proto.float_val = tensor.values()?.to_vec(),
+        (DType::F64, true) => proto.double_val = tensor.values()?.to_vec(),
+        (DType::I32, true) => proto.int_val = tensor.values()?.to_vec(),
+        (DType::I64, true) => proto.int64_val = tensor.values()?.to_vec(),
+        (DType::Bool, true) => proto.bool_val = tensor.values()?.to_vec(),
+        _ => proto.tensor_content = Bytes::from_owner(Content(tensor.clone())),
+    }
+    Ok(proto)
+}
+
+/// Lends a tensor's bytes to a message.
+struct Content(Tensor);
+
+impl AsRef<[u8]> for Content {
+    fn as_ref(&self) -> &[u8] {
+        self.0.bytes()
+    }
 }
 
 /// Whether a [`Tensor`] can hold this dtype.
@@ -133,6 +165,11 @@ pub fn read_lengths(bytes: &mut &[u8], count: usize) -> Result<Vec<usize>> {
 /// Takes a varint from the front of `bytes`.
 pub fn read_length(bytes: &mut &[u8]) -> Result<usize> {
     prost::decode_length_delimiter(bytes).map_err(|_| error!(Format, "it is damaged: a length is cut short"))
+}
+
+/// Appends a varint.
+pub fn write_length(bytes: &mut Vec<u8>, length: usize) {
+    prost::encode_length_delimiter(length, bytes).expect("a vector grows as needed");
 }
 
 /// Cuts all of `bytes` into strings.

@@ -12,8 +12,10 @@ use crate::graph::{ArgType, Attr, Attrs, Function, Graph, Node, NodeId, Port};
 use crate::tensor::DType;
 use crate::{limits, ops};
 
-/// On a function's node whose op is unknown: the file's `name:index` for each output that is used.
+/// On a function's node whose op is unknown: the names of the output arguments that are used. Tensor `i` of the `k`th
+/// is the node's output `k * UNKNOWN_STRIDE + i`, which is its true number if the op has one such argument.
 pub const OUTPUT_NAMES: &str = "_output_names";
+pub const UNKNOWN_STRIDE: usize = 1 << 16;
 
 /// A node whose inputs are still names.
 pub struct Unwired {
@@ -35,7 +37,7 @@ pub fn wire_graph(nodes: Vec<Unwired>) -> Result<Graph> {
             if name.starts_with('^') { node.controls.push(port.node) } else { node.inputs.push(port) }
         }
     }
-    check_cycles(&graph)?;
+    forward_order(&graph)?;
     Ok(graph)
 }
 
@@ -50,19 +52,23 @@ fn may_exist(graph: &Graph, port: Port) -> bool {
     port.index == 0 || count().is_none_or(|count| (port.index as usize) < count)
 }
 
-/// Every cycle must pass through the back edge of a loop frame.
-fn check_cycles(graph: &Graph) -> Result<()> {
+/// Every node after its predecessors, the back edges of loop frames apart. Any other cycle is an error.
+pub fn forward_order(graph: &Graph) -> Result<Vec<NodeId>> {
     #[derive(Clone, Copy, PartialEq)]
     enum Visit {
         New,
         Open,
         Done,
     }
+    let mut order = Vec::with_capacity(graph.len());
     let mut visits = vec![Visit::New; graph.len()];
     let mut pending: Vec<(NodeId, bool)> = graph.iter().rev().map(|(id, _)| (id, false)).collect();
     while let Some((id, leaving)) = pending.pop() {
         match visits[id.index()] {
-            _ if leaving => visits[id.index()] = Visit::Done,
+            _ if leaving => {
+                visits[id.index()] = Visit::Done;
+                order.push(id);
+            }
             Visit::Done => {}
             Visit::Open => bail!(Graph, "{} depends on itself: the graph has a cycle outside any loop", graph[id]),
             Visit::New => {
@@ -73,7 +79,7 @@ fn check_cycles(graph: &Graph) -> Result<()> {
             }
         }
     }
-    Ok(())
+    Ok(order)
 }
 
 /// The dtype of each tensor that a function's argument stands for.
@@ -96,6 +102,7 @@ pub fn arg_dtypes(arg: &Arg, bound: &Attrs) -> Result<Vec<Attr>> {
     Ok(vec![dtype.into(); count.into()])
 }
 
+#[inline(never)] // Its frame would be paid at every level of nesting.
 pub fn wire_function(
     nodes: Vec<Unwired>,
     signature: &schema::OpDef,
@@ -136,17 +143,17 @@ pub fn wire_function(
     effects.sort_unstable();
     effects.dedup();
     function.effects = effects;
-    check_cycles(&function.graph)?;
+    forward_order(&function.graph)?;
     Ok(function)
 }
 
 /// Whether a node changes something, or may fail on purpose. For an unknown op the answer is `unknown`.
-pub fn has_effect(node: &Node, unknown: bool) -> bool {
+fn has_effect(node: &Node, unknown: bool) -> bool {
     if node.functions().next().is_some() {
         return node.functions().any(|function| !function.effects.is_empty());
     }
     let op = &*node.op;
-    let Some(signature) = ops::signature(op) else { return unknown && op != Function::PARAM };
+    let Some(signature) = ops::signature(op) else { return unknown };
     let writes_ref = signature.inputs.iter().any(|arg| arg.is_ref) && signature.outputs.iter().any(|arg| arg.is_ref);
     let takes_handle = signature.inputs.iter().any(|arg| arg.dtype == ArgType::Fixed(DType::Resource));
     (writes_ref && !op.starts_with("Ref"))
@@ -162,8 +169,6 @@ struct Scope<'a> {
     args: HashMap<&'a str, Range<usize>>,
     /// [`Unwired::callee`] for each node after the parameters.
     callees: Vec<Option<Rc<schema::OpDef>>>,
-    /// The position of each name in a node's [`OUTPUT_NAMES`].
-    unknown_outputs: HashMap<(NodeId, String), usize>,
 }
 
 impl Scope<'_> {
@@ -203,7 +208,7 @@ impl Scope<'_> {
         };
         let id = self.node(node).map_err(|_| missing())?;
         let Some(outputs) = self.outputs(id)? else {
-            return Ok(vec![self.unknown_output(id, format!("{output}:{}", index.unwrap_or(0)))]);
+            return Ok(vec![self.unknown_output(id, output, index.unwrap_or(0)).ok_or_else(missing)?]);
         };
         let mut start = 0;
         for &(known, len) in &outputs {
@@ -234,15 +239,12 @@ impl Scope<'_> {
         signature.outputs.iter().map(|arg| Ok((arg.name, len(arg)?))).collect::<Result<_>>().map(Some)
     }
 
-    fn unknown_output(&mut self, id: NodeId, name: String) -> Port {
-        let attrs = &mut self.function.graph.node_mut(id).attrs;
-        let index = self.unknown_outputs.entry((id, name)).or_insert_with_key(|(_, name)| {
-            let mut names = if let Some(Attr::List(names)) = attrs.remove(OUTPUT_NAMES) { names } else { Vec::new() };
-            names.push(name.as_str().into());
-            let index = names.len() - 1;
-            attrs.set(OUTPUT_NAMES, Attr::List(names));
-            index
-        });
-        id.output(*index)
+    fn unknown_output(&mut self, id: NodeId, name: &str, index: usize) -> Option<Port> {
+        let (attrs, name) = (&mut self.function.graph.node_mut(id).attrs, Attr::from(name));
+        let mut names = if let Some(Attr::List(names)) = attrs.remove(OUTPUT_NAMES) { names } else { Vec::new() };
+        let position = names.iter().position(|known| *known == name).unwrap_or(names.len());
+        names.resize(names.len().max(position + 1), name);
+        attrs.set(OUTPUT_NAMES, Attr::List(names));
+        (index < UNKNOWN_STRIDE && position < limits::ATTRIBUTES).then(|| id.output(position * UNKNOWN_STRIDE + index))
     }
 }

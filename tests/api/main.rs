@@ -10,3 +10,5 @@ mod ops_linalg;
 mod ops_math;
 mod ops_nn;
 mod ops_signal;
+mod reading;
+mod saving;

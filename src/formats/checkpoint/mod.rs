@@ -3,8 +3,10 @@
 mod reader;
 mod slice;
 pub mod table;
+mod writer;
 
 pub use reader::Checkpoint;
+pub use writer::write;
 
 /// A CRC-32C in the form that the files store it.
 fn mask(crc: u32) -> u32 {

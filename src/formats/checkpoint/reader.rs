@@ -33,6 +33,15 @@ impl<'a> Checkpoint<'a> {
         read().map_err(|cause: crate::Error| cause.within(format!("\"{name}\"")))
     }
 
+    /// Into how many data files it is split.
+    pub fn shards(&self) -> i32 {
+        self.shards
+    }
+
+    pub fn contains(&self, name: &[u8]) -> bool {
+        self.index.contains_key(name)
+    }
+
     /// The tensor `name`, or the part of it that `slice` gives in a restore op's notation.
     pub fn read(&mut self, name: &[u8], slice: &str) -> Result<Tensor> {
         let shown = String::from_utf8_lossy(name);

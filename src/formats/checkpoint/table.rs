@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::mask;
 use crate::error::{Error, Result, ensure, error};
-use crate::formats::values::read_length;
+use crate::formats::values::{read_length, write_length};
 
 /// The last bytes of every table.
 pub const MAGIC: [u8; 8] = 0xdb47_7524_8b80_fb57_u64.to_le_bytes();
@@ -80,4 +80,34 @@ fn entries(block: &Bytes) -> Result<Vec<(Vec<u8>, Bytes)>> {
         entries.push(([shared, own].concat(), block.slice_ref(value)));
     }
     Ok(entries)
+}
+
+/// A table of one block, in which every key is spelt out, so that a reader can bisect it.
+pub fn write(table: &Table) -> Vec<u8> {
+    let mut file = Vec::new();
+    let data = write_block(&mut file, table);
+    let mut footer = write_block(&mut file, &Table::new());
+    let last = table.keys().next_back().cloned().unwrap_or_default();
+    footer.extend(write_block(&mut file, &Table::from([(last, data.into())])));
+    footer.resize(FOOTER - MAGIC.len(), 0);
+    [&file[..], &footer, &MAGIC].concat()
+}
+
+/// Appends a block, and gives its handle.
+fn write_block(file: &mut Vec<u8>, entries: &Table) -> Vec<u8> {
+    let start = file.len();
+    let mut restarts = Vec::new();
+    for (key, value) in entries {
+        restarts.push((file.len() - start) as u32);
+        [0, key.len(), value.len()].into_iter().for_each(|length| write_length(file, length));
+        file.extend(key.iter().chain(value.iter()));
+    }
+    restarts.resize(restarts.len().max(1), 0);
+    restarts.push(restarts.len() as u32);
+    file.extend(restarts.into_iter().flat_map(u32::to_le_bytes));
+    let mut handle = Vec::new();
+    [start, file.len() - start].into_iter().for_each(|length| write_length(&mut handle, length));
+    file.push(PLAIN);
+    file.extend(mask(crc32c::crc32c(&file[start..])).to_le_bytes());
+    handle
 }

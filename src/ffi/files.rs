@@ -1,0 +1,187 @@
+//! Importing, exporting, saving and restoring.
+
+use libc::{c_char, c_void};
+
+use super::state::{self, gs_state};
+use super::{array, array_mut, gs_status, guard, out, text};
+use crate::error::{Result, ensure};
+use crate::formats::{self, Export};
+
+/// A flag of an export: write text, not binary.
+pub const GS_EXPORT_TEXT: i32 = 1;
+/// A flag of an export: turn each variable into a constant of the same name, and drop what writes to variables.
+pub const GS_EXPORT_FROZEN: i32 = 2;
+
+unsafe fn texts<'a>(pointer: *const *const c_char, count: i64, what: &str) -> Result<Vec<&'a str>> {
+    // SAFETY: the caller vouches for the array and for each pointer in it.
+    unsafe { array(pointer, count, what)?.iter().map(|&item| text(item, what)).collect() }
+}
+
+fn given<'a>(tags: &'a [&'a str]) -> Option<&'a [&'a str]> {
+    Some(tags).filter(|tags| !tags.is_empty())
+}
+
+fn options<'a>(flags: i32, fetches: &'a [&'a str]) -> Result<Export<'a>> {
+    ensure!(
+        flags & !(GS_EXPORT_TEXT | GS_EXPORT_FROZEN) == 0,
+        InvalidArgument,
+        "{flags} is no set of GS_EXPORT_ flags"
+    );
+    Ok(Export { text: flags & GS_EXPORT_TEXT != 0, frozen: flags & GS_EXPORT_FROZEN != 0, fetches })
+}
+
+/// Adds a model to a state: a GraphDef, binary or text; a `.meta` file, with the checkpoint beside it; or a SavedModel's
+/// folder or its `saved_model.pb`. Of a SavedModel it takes the only meta graph, else the one tagged `serve`, restores
+/// the variables and runs the init op. A node, variable or signature whose name the state has already is an error.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_import_file(state: gs_state, path: *const c_char) -> gs_status {
+    // SAFETY: the caller vouches for the pointer.
+    guard(|| state::get(state)?.import_file(unsafe { text(path, "the path") }?))
+}
+
+/// As `gs_import_file`, for the meta graph that has exactly these tags. With none, it chooses as that does.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_import_file_tagged(
+    state: gs_state,
+    path: *const c_char,
+    tags: *const *const c_char,
+    tag_count: i64,
+) -> gs_status {
+    guard(|| {
+        // SAFETY: the caller vouches for the pointers.
+        let (path, tags) = unsafe { (text(path, "the path")?, texts(tags, tag_count, "the tags")?) };
+        state::get(state)?.import(formats::read_path(path.as_ref(), given(&tags))?)
+    })
+}
+
+/// As `gs_import_file`, for a GraphDef in memory, binary or text.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_import_memory(state: gs_state, data: *const c_void, bytes: i64) -> gs_status {
+    // SAFETY: the caller vouches for the pointer.
+    guard(|| state::get(state)?.import(formats::read_bytes(unsafe { array(data.cast(), bytes, "the data") }?)?))
+}
+
+/// As `gs_import_file_tagged`, for a SavedModel in memory. File `i` has the `bytes[i]` bytes at `data[i]`, and
+/// `names[i]` is its name within the folder, such as `saved_model.pb` or `variables/variables.index`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_import_memory_files(
+    state: gs_state,
+    names: *const *const c_char,
+    data: *const *const c_void,
+    bytes: *const i64,
+    file_count: i64,
+    tags: *const *const c_char,
+    tag_count: i64,
+) -> gs_status {
+    guard(|| {
+        // SAFETY: the caller vouches for the arrays and for each pointer in them.
+        let (files, tags) = unsafe {
+            let contents = array(data, file_count, "the files")?.iter().zip(array(bytes, file_count, "the sizes")?);
+            let files = texts(names, file_count, "the names")?.into_iter().zip(contents);
+            let files = files.map(|(name, (data, &bytes))| Ok((name, array(data.cast(), bytes, "a file's data")?)));
+            (files.collect::<Result<Vec<_>>>()?, texts(tags, tag_count, "the tags")?)
+        };
+        state::get(state)?.import(formats::read_files(&files, given(&tags))?)
+    })
+}
+
+/// Writes the graph as a GraphDef, and replaces the file in one step. `flags` is 0 or a sum of `GS_EXPORT_` flags. It
+/// keeps the nodes that `fetches` need, or every node if there are none.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_export_file(
+    state: gs_state,
+    flags: i32,
+    fetches: *const *const c_char,
+    fetch_count: i64,
+    path: *const c_char,
+) -> gs_status {
+    guard(|| {
+        // SAFETY: the caller vouches for the pointers.
+        let (path, fetches) = unsafe { (text(path, "the path")?, texts(fetches, fetch_count, "the fetches")?) };
+        state::get(state)?.export_file(path, options(flags, &fetches)?)
+    })
+}
+
+/// As `gs_export_file`, into a buffer of `capacity` bytes. `bytes` receives the GraphDef's size; text has no NUL at its
+/// end. A capacity of 0 only asks for the size. Any other that is too small is an error, which still sets `bytes`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_export_memory(
+    state: gs_state,
+    flags: i32,
+    fetches: *const *const c_char,
+    fetch_count: i64,
+    buffer: *mut c_void,
+    capacity: i64,
+    bytes: *mut i64,
+) -> gs_status {
+    guard(|| {
+        // SAFETY: the caller vouches for the pointers.
+        let (fetches, buffer, bytes) = unsafe {
+            (
+                texts(fetches, fetch_count, "the fetches")?,
+                array_mut(buffer.cast(), capacity, "the buffer")?,
+                out(bytes)?,
+            )
+        };
+        let graph = state::get(state)?.export(options(flags, &fetches)?)?;
+        *bytes = graph.len() as i64;
+        if capacity > 0 {
+            ensure!(
+                *bytes <= capacity,
+                InvalidArgument,
+                "the graph takes {bytes} bytes, but the buffer has {capacity}"
+            );
+            buffer[..graph.len()].copy_from_slice(&graph);
+        }
+        Ok(())
+    })
+}
+
+/// Writes the graph's variables as a TensorFlow checkpoint: `PREFIX.index` and `PREFIX.data-00000-of-00001`. A variable
+/// without a value is an error. If the call fails or is killed, the old or the new checkpoint is whole.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_save_checkpoint(state: gs_state, prefix: *const c_char) -> gs_status {
+    // SAFETY: the caller vouches for the pointer.
+    guard(|| state::get(state)?.save_checkpoint(unsafe { text(prefix, "the prefix") }?))
+}
+
+/// Gives the graph's variables their values in a checkpoint. If one is missing, or has another dtype or shape, the call
+/// fails and none changes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_restore_checkpoint(state: gs_state, prefix: *const c_char) -> gs_status {
+    // SAFETY: the caller vouches for the pointer.
+    guard(|| state::get(state)?.restore_checkpoint(unsafe { text(prefix, "the prefix") }?))
+}
+
+/// Writes the graph, its signatures and its variables as a SavedModel, tagged `serve`. Other files in the folder stay.
+/// If the call fails or is killed, the old or the new model is whole.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_save_model(state: gs_state, folder: *const c_char) -> gs_status {
+    // SAFETY: the caller vouches for the pointer.
+    guard(|| state::get(state)?.save_model(unsafe { text(folder, "the folder") }?))
+}
+
+/// Names a set of inputs and outputs, for `gs_plan_use_signature` and `gs_save_model`. Each key stands for the tensor,
+/// `node` or `node:index`, at the same position. A name that is in use is an error.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_signature_define(
+    state: gs_state,
+    name: *const c_char,
+    input_keys: *const *const c_char,
+    inputs: *const *const c_char,
+    input_count: i64,
+    output_keys: *const *const c_char,
+    outputs: *const *const c_char,
+    output_count: i64,
+) -> gs_status {
+    guard(|| {
+        let pairs = |keys, tensors, count| -> Result<Vec<_>> {
+            // SAFETY: the caller vouches for the pointers.
+            let (keys, tensors) = unsafe { (texts(keys, count, "the keys")?, texts(tensors, count, "the tensors")?) };
+            Ok(keys.into_iter().zip(tensors).collect())
+        };
+        let (inputs, outputs) = (pairs(input_keys, inputs, input_count)?, pairs(output_keys, outputs, output_count)?);
+        // SAFETY: as above.
+        state::get(state)?.define_signature(unsafe { text(name, "the name") }?, &inputs, &outputs)
+    })
+}

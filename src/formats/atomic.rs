@@ -1,0 +1,145 @@
+//! Replaces files and folders so that a crash or a full disk leaves the old or the new one whole.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use super::folder::{io_error, parent};
+use crate::error::{Result, ensure};
+
+/// While it lives, no other save, in this process or another, writes to the same folder.
+pub struct Turn(Option<File>);
+
+impl Turn {
+    /// Waits for the turn. Where a folder cannot be opened or locked, saves are atomic but do not wait for each other.
+    pub fn take(folder: &Path) -> Self {
+        Self(File::open(folder).ok().filter(|folder| folder.lock().is_ok()))
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        // Closing is not enough, because a child that the host forked meanwhile shares the lock.
+        let _ = self.0.as_ref().map(File::unlock);
+    }
+}
+
+/// A file or folder that is complete under a temporary name beside its destination. Dropping it removes that name.
+///
+/// The name is always the same, so that saves which are killed do not pile up. The caller holds the folder's [`Turn`].
+pub struct Staged {
+    temporary: PathBuf,
+    destination: PathBuf,
+}
+
+impl Staged {
+    fn beside(destination: &Path, role: &str) -> Self {
+        let name = destination.file_name().unwrap_or_default().display();
+        let temporary = destination.with_file_name(format!(".{name}.{role}"));
+        let staged = Self { temporary, destination: destination.into() };
+        staged.discard();
+        staged
+    }
+
+    /// Stages the concatenation of `parts`. Two files for one destination differ in `role`.
+    pub fn file(destination: &Path, role: &str, parts: &[&[u8]]) -> Result<Self> {
+        let old = fs::metadata(destination).ok();
+        ensure!(
+            old.as_ref().is_none_or(fs::Metadata::is_file),
+            Io,
+            "\"{}\" is not a regular file",
+            destination.display()
+        );
+        let staged = Self::beside(destination, role);
+        staged.attempt(|| {
+            let file = File::create_new(&staged.temporary)?;
+            old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
+            let mut writer = BufWriter::new(&file);
+            parts.iter().try_for_each(|part| writer.write_all(part))?;
+            writer.flush()?;
+            file.sync_all()
+        })?;
+        Ok(staged)
+    }
+
+    /// Stages the same content for another destination.
+    pub fn twin(&self, destination: &Path) -> Result<Self> {
+        let twin = Self::beside(destination, "twin");
+        twin.attempt(|| share(&self.temporary, &twin.temporary))?;
+        Ok(twin)
+    }
+
+    /// Stages a folder that holds what `destination` does, apart from the entries named in `replaced`.
+    pub fn folder(destination: &Path, replaced: &[&str]) -> Result<Self> {
+        let staged = Self::beside(destination, "new");
+        let mut pending = vec![(destination.to_owned(), staged.temporary.clone(), replaced)];
+        while let Some((from, to, skipped)) = pending.pop() {
+            staged.attempt(|| {
+                fs::create_dir(&to)?;
+                for entry in fs::read_dir(&from)? {
+                    let (entry, name) = entry.map(|entry| (entry.file_type(), entry.file_name()))?;
+                    match entry?.is_dir() {
+                        _ if skipped.iter().any(|skipped| name == *skipped) => {}
+                        true => pending.push((from.join(&name), to.join(&name), &[])),
+                        false => share(&from.join(&name), &to.join(&name))?,
+                    }
+                }
+                fs::set_permissions(&to, fs::metadata(&from)?.permissions())
+            })?;
+        }
+        Ok(staged)
+    }
+
+    /// Where it is until it is committed.
+    pub fn path(&self) -> &Path {
+        &self.temporary
+    }
+
+    /// Puts it in its destination's place, in one step.
+    pub fn commit(self) -> Result<()> {
+        self.attempt(|| match self.temporary.is_dir() {
+            true => exchange(&self.temporary, &self.destination),
+            false => fs::rename(&self.temporary, &self.destination),
+        })?;
+        // Some systems cannot sync a folder. The rename has happened all the same.
+        let _ = File::open(parent(&self.destination)).and_then(|folder| folder.sync_all());
+        Ok(())
+    }
+
+    fn attempt(&self, action: impl FnOnce() -> io::Result<()>) -> Result<()> {
+        action().map_err(|cause| io_error(&self.destination, &cause))
+    }
+
+    fn discard(&self) {
+        let _ = fs::remove_file(&self.temporary).or_else(|_| fs::remove_dir_all(&self.temporary));
+    }
+}
+
+impl Drop for Staged {
+    fn drop(&mut self) {
+        self.discard();
+    }
+}
+
+/// Writes one file. If `path` is a link, the file that it leads to is replaced.
+pub fn write_file(path: &Path, content: &[u8]) -> Result<()> {
+    let path = path.canonicalize().unwrap_or_else(|_| path.into());
+    let _turn = Turn::take(parent(&path));
+    Staged::file(&path, "new", &[content])?.commit()
+}
+
+/// Gives a file a second name, or a copy on a file system that has no links.
+fn share(from: &Path, to: &Path) -> io::Result<()> {
+    fs::hard_link(from, to).or_else(|_| fs::copy(from, to).and_then(|_| File::open(to)?.sync_all()))
+}
+
+fn exchange(a: &Path, b: &Path) -> io::Result<()> {
+    #[cfg(any(target_os = "linux", target_os = "macos"))]
+    let swapped = {
+        use rustix::fs::{CWD, RenameFlags, renameat_with};
+        renameat_with(CWD, a, CWD, b, RenameFlags::EXCHANGE).map_err(io::Error::from)
+    };
+    #[cfg(not(any(target_os = "linux", target_os = "macos")))]
+    let swapped = Err(io::Error::from(io::ErrorKind::Unsupported));
+    swapped.map_err(|cause| io::Error::other(format!("cannot be replaced in one step ({cause}); save to a new folder")))
+}

@@ -1,0 +1,73 @@
+//! Saves and restores the variables of a graph that is already loaded.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::checkpoint::{self, Checkpoint};
+use super::folder::Folder;
+use super::read_model::Loaded;
+use super::restore_trace::{restore_nodes, trace};
+use super::variables::{Declared, Stored, declarations, read_variables};
+use crate::error::{Result, bail, error};
+use crate::graph::Graph;
+use crate::tensor::Tensor;
+
+/// A variable's place in a checkpoint.
+struct Member {
+    variable: Declared,
+    /// What the graph's own savers call it.
+    aliases: Vec<Stored>,
+    /// False if those savers leave it out although it is older than they are, as they do with local variables.
+    required: bool,
+}
+
+fn members(graph: &Graph) -> Result<Vec<Member>> {
+    let restores = restore_nodes(graph);
+    let mut aliases: HashMap<Arc<str>, Vec<Stored>> = HashMap::default();
+    for (variable, stored) in trace(graph, &restores)? {
+        aliases.entry(variable.key).or_default().push(stored);
+    }
+    let members = declarations(graph).into_iter().map(|(variable, _, id)| {
+        let aliases = aliases.remove(&variable.key).unwrap_or_default();
+        let older = id.zip(restores.last()).is_some_and(|(id, &saver)| id < saver);
+        Member { required: !older || !aliases.is_empty(), variable, aliases }
+    });
+    Ok(members.collect())
+}
+
+impl Loaded {
+    /// Saves the values of the graph's variables, each under its key, as the checkpoint `prefix`.
+    pub fn write_checkpoint(&self, prefix: &Path) -> Result<()> {
+        let mut unsaved: HashMap<_, _> = self.variables.iter().map(|(key, value)| (key, value)).collect();
+        let mut values = Vec::new();
+        for Member { variable, required, .. } in members(&self.graph)? {
+            match unsaved.remove(&variable.key) {
+                Some(value) => values.push((variable.key, value.clone())),
+                None if required => bail!(Uninitialised, "cannot save: variable \"{}\" has no value", variable.key),
+                None => {}
+            }
+        }
+        checkpoint::write(prefix, &values)
+    }
+}
+
+/// The value of each of a graph's variables in the checkpoint `prefix`: under its key, else under the name that the
+/// graph's own saver gives it.
+pub fn read_checkpoint(graph: &Graph, prefix: &Path) -> Result<Vec<(Arc<str>, Tensor)>> {
+    let (folder, name) = Folder::around(prefix)?;
+    let name = name.strip_suffix(".index").filter(|_| prefix.is_file()).unwrap_or(name);
+    let read = || {
+        let missing = || error!(Io, "there is no checkpoint: \"{name}.index\" is missing");
+        let mut checkpoint = Checkpoint::open(folder, name)?.ok_or_else(missing)?;
+        let mut sources = Vec::new();
+        for Member { variable, aliases, required } in members(graph)? {
+            let own = Stored { name: variable.key.as_bytes().into(), ..Stored::default() };
+            let found = [own.clone()].into_iter().chain(aliases).find(|stored| checkpoint.contains(&stored.name));
+            sources.extend(found.or(required.then_some(own)).map(|stored| (variable, stored)));
+        }
+        read_variables(&mut checkpoint, &sources)
+    };
+    read().map_err(|cause| cause.within(format!("\"{}\"", prefix.display())))
+}

@@ -1,0 +1,178 @@
+//! Files into a [`State`], and a state into files.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use foldhash::HashSet;
+
+use super::read_model::{Loaded, read_path};
+use super::snapshot::read_checkpoint;
+use super::subgraph::{copy_nodes, prune};
+use super::variables::declarations;
+use super::write_model::Export;
+use crate::error::{Result, bail, choices, ensure, error};
+use crate::graph::{Attr, Endpoint, Graph, NodeId, Signature};
+use crate::ops;
+use crate::state::{Model, Plan, Request, State};
+use crate::tensor::PartialShape;
+
+impl State {
+    /// Adds a GraphDef, a `.meta` file or a SavedModel. [`read_path`] has the details.
+    pub fn import_file(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.import(read_path(path.as_ref(), None)?)
+    }
+
+    /// Adds a model, with its variables as its init op leaves them. If anything fails, or the name of a node, a variable
+    /// or a signature is taken, the state stays as it was.
+    pub fn import(&self, mut loaded: Loaded) -> Result<()> {
+        loaded.initialise().map_err(|cause| cause.within("the model's init op"))?;
+        self.edit(|model| {
+            self.check_names(model, &loaded)?;
+            let first = model.graph.len() as u32;
+            if first == 0 {
+                model.graph = loaded.graph;
+            } else {
+                copy_nodes(&mut model.graph, &loaded.graph, |_| true)?;
+            }
+            let ends =
+                loaded.signatures.values_mut().flat_map(|it| it.inputs.values_mut().chain(it.outputs.values_mut()));
+            let ports = ends.map(|end| &mut end.port).chain(loaded.collections.values_mut().flatten());
+            ports.for_each(|port| port.node.0 += first);
+            model.signatures.extend(loaded.signatures);
+            for (name, ports) in loaded.collections {
+                model.collections.entry(name).or_default().extend(ports);
+            }
+            loaded.variables.into_iter().for_each(|(key, value)| self.variables().put(&key, value));
+            Ok(())
+        })
+    }
+
+    fn check_names(&self, model: &Model, loaded: &Loaded) -> Result<()> {
+        let keys = |graph| declarations(graph).into_iter().map(|(variable, ..)| variable.key);
+        let declared: HashSet<_> = keys(&model.graph).collect();
+        let mut valued =
+            loaded.variables.iter().map(|(key, _)| key.clone()).filter(|key| self.variables().get(key).is_some());
+        if let Some((_, node)) = loaded.graph.iter().find(|(_, node)| model.graph.find(&node.name).is_some()) {
+            bail!(AlreadyExists, "the state already has a node named \"{}\"", node.name);
+        }
+        if let Some(key) = valued.next().or_else(|| keys(&loaded.graph).find(|key| declared.contains(key))) {
+            bail!(AlreadyExists, "the state already has a variable named \"{key}\"");
+        }
+        if let Some(name) = loaded.signatures.keys().find(|name| model.signatures.contains_key(*name)) {
+            bail!(AlreadyExists, "the state already has a signature named \"{name}\"");
+        }
+        Ok(())
+    }
+
+    /// Names a set of inputs and outputs, each a key and a tensor's name, for plans and for a SavedModel.
+    pub fn define_signature(&self, name: &str, inputs: &[(&str, &str)], outputs: &[(&str, &str)]) -> Result<()> {
+        self.edit(|model| {
+            ensure!(!model.signatures.contains_key(name), AlreadyExists, "there is already a signature \"{name}\"");
+            let signature =
+                Signature { inputs: endpoints(&model.graph, inputs)?, outputs: endpoints(&model.graph, outputs)? };
+            model.signatures.insert(name.into(), signature);
+            Ok(())
+        })
+    }
+
+    /// The graph as a GraphDef.
+    pub fn export(&self, options: Export<'_>) -> Result<Vec<u8>> {
+        self.snapshot().to_graph_def(options)
+    }
+
+    /// Writes the graph as a GraphDef. The file is replaced in one step.
+    pub fn export_file(&self, path: impl AsRef<Path>, options: Export<'_>) -> Result<()> {
+        super::atomic::write_file(path.as_ref(), &self.export(options)?)
+    }
+
+    /// Writes the graph's variables as a checkpoint: `PREFIX.index` and `PREFIX.data-00000-of-00001`. If it fails or is
+    /// killed, the old or the new checkpoint is whole.
+    pub fn save_checkpoint(&self, prefix: impl AsRef<Path>) -> Result<()> {
+        self.snapshot().write_checkpoint(prefix.as_ref())
+    }
+
+    /// Gives the graph's variables their values in a checkpoint. If one is missing or does not fit, none changes.
+    pub fn restore_checkpoint(&self, prefix: impl AsRef<Path>) -> Result<()> {
+        let values = read_checkpoint(&self.model().graph, prefix.as_ref())?;
+        values.into_iter().for_each(|(key, value)| self.variables().put(&key, value));
+        Ok(())
+    }
+
+    /// Writes the graph, its signatures and its variables as a SavedModel, tagged `serve`. If it fails or is killed, the
+    /// old or the new model is whole.
+    pub fn save_model(&self, folder: impl AsRef<Path>) -> Result<()> {
+        self.snapshot().write_saved_model(folder.as_ref())
+    }
+
+    fn snapshot(&self) -> Loaded {
+        let Model { graph, signatures, collections, .. } = Model::clone(&self.model());
+        Loaded { graph, signatures, collections, variables: self.variables().all(), init: Vec::new() }
+    }
+}
+
+fn endpoints(graph: &Graph, names: &[(&str, &str)]) -> Result<BTreeMap<String, Endpoint>> {
+    let mut endpoints = BTreeMap::new();
+    for &(key, name) in names {
+        let port = graph.find_port(name).ok_or_else(|| error!(NotFound, "no tensor \"{name}\""))?;
+        let node = &graph[port.node];
+        let dtype = ops::signature(&node.op).and_then(|op| op.output_dtype(&node.attrs, port.index as usize));
+        let dtype = dtype.ok_or_else(|| error!(NotFound, "{node} has no output {} of a known dtype", port.index))?;
+        let shape = match node.attrs.get("shape") {
+            Some(Attr::Shape(shape)) if node.op.starts_with("Placeholder") => shape.clone(),
+            _ => PartialShape::unknown(),
+        };
+        let fresh = endpoints.insert(key.into(), Endpoint { port, dtype, shape }).is_none();
+        ensure!(fresh, AlreadyExists, "the key \"{key}\" is given twice");
+    }
+    Ok(endpoints)
+}
+
+impl Loaded {
+    /// Runs the init op on a state of its own, and takes over the values that it leaves.
+    fn initialise(&mut self) -> Result<()> {
+        let parts = self.runnable_init()?;
+        if parts.is_empty() {
+            return Ok(());
+        }
+        let scratch = State::new();
+        scratch.edit(|model| prune(&self.graph, &parts).map(|graph| model.graph = graph))?;
+        self.variables.drain(..).for_each(|(key, value)| scratch.variables().put(&key, value));
+        let request = parts.iter().fold(Request::new(), |request, &id| request.target(&self.graph[id].name));
+        Plan::new(&scratch, request).run(&[])?;
+        self.variables = scratch.variables().all();
+        Ok(())
+    }
+
+    /// The ops that the init op groups, without those that need an op which the library lacks. Those fill lookup
+    /// tables, and matter only to a plan that uses one, which then fails on the table's own op.
+    fn runnable_init(&self) -> Result<Vec<NodeId>> {
+        let is_group = |id: NodeId| &*self.graph[id].op == "NoOp";
+        let (mut pending, mut seen, mut parts) = (self.init.clone(), HashSet::default(), Vec::new());
+        while let Some(id) = pending.pop() {
+            match seen.insert(id) {
+                true if is_group(id) => pending.extend(&self.graph[id].controls),
+                true => parts.push(id),
+                false => {}
+            }
+        }
+        if parts.is_empty() || ops::missing(&prune(&self.graph, &parts)?).is_empty() {
+            return Ok(parts);
+        }
+        let restored: HashSet<_> = self.variables.iter().map(|(key, _)| key).collect();
+        let mut runnable = Vec::new();
+        for part in parts {
+            let needed = prune(&self.graph, &[part])?;
+            let missing = ops::missing(&needed);
+            if missing.is_empty() {
+                runnable.push(part);
+            } else if declarations(&needed).iter().any(|(variable, ..)| restored.contains(&variable.key)) {
+                bail!(
+                    Unsupported,
+                    "it works on saved variables with ops that the library lacks: {}",
+                    choices(missing.keys())
+                );
+            }
+        }
+        Ok(runnable)
+    }
+}

@@ -1,0 +1,95 @@
+//! The variables that a graph declares, and their values in a checkpoint.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::checkpoint::Checkpoint;
+use crate::error::{Result, ensure};
+use crate::graph::{Attr, Graph, Node, NodeId};
+use crate::tensor::{DType, Dims, PartialShape, Tensor};
+
+/// A variable, as its node declares it.
+#[derive(Clone, Debug)]
+pub struct Declared {
+    /// Its key in the variable space.
+    pub key: Arc<str>,
+    pub dtype: DType,
+    pub shape: PartialShape,
+}
+
+impl Declared {
+    /// The variable that a node declares, if it does.
+    pub fn by(node: &Node) -> Option<Self> {
+        let ("Variable" | "VariableV2" | "VarHandleOp", Some(&Attr::Type(dtype))) =
+            (&*node.op, node.attrs.get("dtype"))
+        else {
+            return None;
+        };
+        let key = match node.attrs.get("shared_name") {
+            Some(Attr::Bytes(name)) if !name.is_empty() => String::from_utf8_lossy(name).into(),
+            _ => node.name.clone(),
+        };
+        let shape = match node.attrs.get("shape") {
+            // The oldest op cannot tell a scalar from an unknown shape.
+            Some(Attr::Shape(shape)) if &*node.op != "Variable" || shape.sizes() != Some(&[]) => shape.clone(),
+            _ => PartialShape::unknown(),
+        };
+        Some(Self { key, dtype, shape })
+    }
+
+    /// Fails unless the variable can hold `value`.
+    pub fn check(&self, value: &Tensor) -> Result<()> {
+        let (Self { key, dtype, shape }, got, sizes) = (self, value.dtype(), value.shape());
+        ensure!(got == *dtype, DType, "variable \"{key}\" is {dtype}, but the saved value is {got}");
+        ensure!(shape.admits(sizes), Shape, "variable \"{key}\" is {shape}, but the saved value is {}", Dims(sizes));
+        Ok(())
+    }
+}
+
+/// Each variable once, with a node that declares it, and that node's id unless it lies inside a function.
+pub fn declarations(graph: &Graph) -> Vec<(Declared, &Node, Option<NodeId>)> {
+    let (mut keys, mut functions) = (HashSet::default(), HashSet::default());
+    let (mut pending, mut found) = (vec![graph], Vec::new());
+    while let Some(scope) = pending.pop() {
+        for (id, node) in scope.iter() {
+            pending.extend(node.functions().filter(|it| functions.insert(Arc::as_ptr(it))).map(|it| &it.graph));
+            if let Some(variable) = Declared::by(node).filter(|variable| keys.insert(variable.key.clone())) {
+                found.push((variable, node, std::ptr::eq(scope, graph).then_some(id)));
+            }
+        }
+    }
+    found
+}
+
+/// A tensor of a checkpoint.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Stored {
+    pub name: Vec<u8>,
+    /// The part of it, in a restore op's notation; empty for all of it.
+    pub slice: String,
+    /// Whether it takes its variable's shape.
+    pub reshaped: bool,
+}
+
+/// The value of each variable, checked against its declaration.
+pub fn read_variables(
+    checkpoint: &mut Checkpoint<'_>,
+    sources: &[(Declared, Stored)],
+) -> Result<Vec<(Arc<str>, Tensor)>> {
+    let mut read: HashMap<&Stored, Tensor> = HashMap::default();
+    let mut values = Vec::new();
+    for (variable, stored) in sources {
+        let mut value = match read.get(stored) {
+            Some(value) => value.clone(),
+            None => checkpoint.read(&stored.name, &stored.slice)?,
+        };
+        read.insert(stored, value.clone());
+        if let Some(shape) = variable.shape.known().filter(|_| stored.reshaped) {
+            value = value.reshaped(&shape)?;
+        }
+        variable.check(&value)?;
+        values.push((variable.key.clone(), value));
+    }
+    Ok(values)
+}
