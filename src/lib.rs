@@ -15,11 +15,15 @@ mod ir;
 
 pub mod ops;
 
+pub mod infer;
+
 mod exec;
 
 mod compile;
 
 pub mod state;
+
+pub mod builder;
 
 pub mod formats;
 

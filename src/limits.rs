@@ -15,6 +15,9 @@ pub const FFT_LENGTH: usize = 1 << 24;
 /// How deep loops, branches and function calls may nest.
 pub const NESTING: usize = 64;
 
+/// The most nodes that may be built into one graph.
+pub const NODES: usize = 1 << 24;
+
 /// The most instructions that compiling one plan may make, with every function inlined.
 pub const INSTRUCTIONS: usize = 1 << 24;
 

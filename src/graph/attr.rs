@@ -1,5 +1,6 @@
 //! A node's attributes.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use super::Function;
@@ -64,7 +65,7 @@ impl Attr {
 }
 
 /// Attributes by name, in the order that they were first set.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Attrs(Vec<(Box<str>, Attr)>);
 
 impl Attrs {
@@ -102,5 +103,22 @@ impl Attrs {
     /// Each name with its value.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Attr)> {
         self.0.iter().map(|(name, value)| (&**name, value))
+    }
+}
+
+impl Hash for Attr {
+    /// A tensor adds only its shape and a function nothing, so that hashing stays cheap.
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self {
+            Self::Int(value) => value.hash(state),
+            Self::Float(value) => (value + 0.0).to_bits().hash(state),
+            Self::Bool(value) => value.hash(state),
+            Self::Bytes(value) => value.hash(state),
+            Self::Type(value) => value.hash(state),
+            Self::Shape(value) => value.hash(state),
+            Self::Tensor(value) => value.shape().hash(state),
+            Self::Func(_) => {}
+            Self::List(values) => values.hash(state),
+        }
     }
 }

@@ -77,10 +77,18 @@ impl fmt::Display for Node {
 
 /// Nodes with unique names, in the order that they were added. An edge may point to a later node, and the loop frames
 /// of TensorFlow 1 form cycles. Whoever adds a node sees to it that its edges end at nodes of this graph.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default)]
 pub struct Graph {
     nodes: Vec<Arc<Node>>,
     names: HashMap<Arc<str>, NodeId>,
+    /// For a name that has clashed, a number below which every suffix is taken.
+    suffixes: HashMap<Box<str>, u32>,
+}
+
+impl PartialEq for Graph {
+    fn eq(&self, other: &Self) -> bool {
+        self.nodes == other.nodes
+    }
 }
 
 impl Graph {
@@ -106,6 +114,55 @@ impl Graph {
         self.names.insert(node.name.clone(), id);
         self.nodes.push(Arc::new(node));
         Ok(id)
+    }
+
+    /// `name` if it is free, else the first free one of `name_1`, `name_2`...
+    pub fn unique_name(&mut self, name: &str) -> Arc<str> {
+        if !self.names.contains_key(name) {
+            return name.into();
+        }
+        let suffix = match self.suffixes.get_mut(name) {
+            Some(suffix) => suffix,
+            None => self.suffixes.entry(name.into()).or_insert(1),
+        };
+        let mut candidate = String::with_capacity(name.len() + 11);
+        candidate.extend([name, "_"]);
+        loop {
+            candidate.truncate(name.len() + 1);
+            candidate.push_str(itoa::Buffer::new().format(*suffix));
+            if !self.names.contains_key(&*candidate) {
+                return candidate.into();
+            }
+            *suffix += 1;
+        }
+    }
+
+    fn free_name(&mut self, name: &str) {
+        self.names.remove(name);
+        if let Some((base, number)) = name.rsplit_once('_')
+            && let (Some(suffix), Ok(number @ 1..)) = (self.suffixes.get_mut(base), number.parse())
+        {
+            *suffix = number.min(*suffix);
+        }
+    }
+
+    /// Puts another node in a node's place, and gives the old one. The name must be the same, or free.
+    pub fn replace(&mut self, id: NodeId, node: Arc<Node>) -> Result<Arc<Node>> {
+        let taken = self.find(&node.name).is_some_and(|holder| holder != id);
+        ensure!(!taken, AlreadyExists, "two nodes are named \"{}\"", node.name);
+        let old = std::mem::replace(&mut self.nodes[id.index()], node);
+        self.free_name(&old.name);
+        self.names.insert(self[id].name.clone(), id);
+        Ok(old)
+    }
+
+    /// Drops all but the first `len` nodes, which must have no edge to the others.
+    pub fn truncate(&mut self, len: usize) {
+        while self.len() > len
+            && let Some(node) = self.nodes.pop()
+        {
+            self.free_name(&node.name);
+        }
     }
 
     /// A node to change. Its name must stay as it is.

@@ -62,6 +62,8 @@ impl OpDef {
 
 /// A row with its signature read.
 pub struct Op {
+    /// The signature's name, for nodes to share.
+    pub name: Arc<str>,
     pub family: &'static str,
     pub signature: OpSignature,
     pub rule: Rule,
@@ -73,7 +75,15 @@ pub struct Op {
 impl Op {
     pub(super) fn new(family: &'static str, def: &OpDef) -> Self {
         let signature = OpSignature::parse(def.signature).unwrap_or_else(|| panic!("malformed: {}", def.signature));
-        Self { family, signature, rule: def.rule, on_lists: def.on_lists, effect: def.effect, late: def.late }
+        Self {
+            name: signature.name.into(),
+            family,
+            signature,
+            rule: def.rule,
+            on_lists: def.on_lists,
+            effect: def.effect,
+            late: def.late,
+        }
     }
 }
 

@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::RwLock;
 
 pub use model::Model;
+pub(crate) use model::Serial;
 pub use named::Request;
 pub use plan::{Outputs, Plan};
 pub use recipe::Source;
@@ -23,7 +24,7 @@ struct Shared {
     model: RwLock<Arc<Model>>,
     /// Counts edits, so that a run sees with one load whether its program is still the graph's.
     revision: AtomicU64,
-    variables: Variables,
+    variables: Arc<Variables>,
 }
 
 /// One graph and one variable space. Clones are handles to the same state, and every call is safe from any thread.
@@ -32,7 +33,7 @@ pub struct State(Arc<Shared>);
 
 impl Default for State {
     fn default() -> Self {
-        Self::of(Arc::default(), Variables::default())
+        Self::of(Arc::default(), Arc::default())
     }
 }
 
@@ -42,14 +43,24 @@ impl State {
         Self::default()
     }
 
-    fn of(model: Arc<Model>, variables: Variables) -> Self {
+    fn of(model: Arc<Model>, variables: Arc<Variables>) -> Self {
         Self(Arc::new(Shared { model: RwLock::new(model), revision: AtomicU64::new(0), variables }))
     }
 
     /// A state with the same graph and the same values, and variables of its own from here on. The two share programs
     /// and weights; a variable is copied when one of them first writes it.
     pub fn fork(&self) -> Self {
-        Self::of(self.model(), self.0.variables.fork())
+        Self::of(self.model(), Arc::new(self.0.variables.fork()))
+    }
+
+    /// A state with these very variables and an empty graph, whose plans can run while this one is being edited.
+    pub(crate) fn detached(&self) -> Self {
+        Self::of(Arc::default(), self.0.variables.clone())
+    }
+
+    /// Reads the graph. Unlike holding [`State::model`], this never makes an edit copy it.
+    pub(crate) fn read<T>(&self, read: impl FnOnce(&Model) -> T) -> T {
+        read(&self.0.model.read())
     }
 
     /// The graph as it is now. An edit while this is held has to copy the list of nodes.

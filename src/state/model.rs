@@ -2,12 +2,14 @@
 
 use std::any::{Any, TypeId};
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 
 use super::recipe::Recipes;
-use crate::graph::{Graph, Port, Signature};
+use crate::graph::{Graph, NodeId, Port, Signature};
+use crate::infer::{SharedTypes, Type};
 use crate::ir::Constants;
 
 /// A graph, with what the ways in know about it.
@@ -20,11 +22,38 @@ pub struct Model {
     /// Named, ordered lists of tensors.
     pub collections: BTreeMap<String, Vec<Port>>,
     parts: HashMap<TypeId, Arc<dyn Any + Send + Sync>>,
+    pub(crate) types: SharedTypes,
+    pub(crate) serial: Serial,
     recipes: OnceLock<Arc<Recipes>>,
     pub(crate) constants: Arc<Constants>,
 }
 
+/// A number that tells one graph's tensors from another's. The default is a new one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Serial(pub u32);
+
+impl Serial {
+    pub const BITS: u32 = 23;
+}
+
+impl Default for Serial {
+    fn default() -> Self {
+        static DRAWN: AtomicU32 = AtomicU32::new(0);
+        Self(DRAWN.fetch_add(1, Ordering::Relaxed) % ((1 << Self::BITS) - 1) + 1)
+    }
+}
+
 impl Model {
+    /// What is known of a tensor before a run. It is worked out on first use, and kept.
+    pub fn type_of(&self, port: Port) -> Type {
+        self.types.0.lock().get(&self.graph, port)
+    }
+
+    /// The same for each output of a node.
+    pub fn output_types(&self, node: NodeId) -> Arc<[Type]> {
+        self.types.0.lock().outputs(&self.graph, node)
+    }
+
     /// What one way in keeps beside the graph, such as the scopes.
     pub(crate) fn part<T: Any>(&self) -> Option<&T> {
         self.parts.get(&TypeId::of::<T>())?.downcast_ref()

@@ -83,6 +83,17 @@ impl PartialShape {
         })
     }
 
+    /// All that both know alike.
+    pub fn join(&self, other: &Self) -> Self {
+        let both = self.sizes().zip(other.sizes()).filter(|(a, b)| a.len() == b.len());
+        Self(both.map(|(a, b)| a.iter().zip(b).map(|(&a, &b)| if a == b { a } else { -1 }).collect()))
+    }
+
+    /// The count of axes, if it is known.
+    pub fn rank(&self) -> Option<usize> {
+        self.sizes().map(<[i64]>::len)
+    }
+
     /// All that either knows, or `None` if they disagree.
     pub fn merge(&self, other: &Self) -> Option<Self> {
         let (Some(a), Some(b)) = (self.sizes(), other.sizes()) else {

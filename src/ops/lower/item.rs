@@ -166,7 +166,11 @@ impl Lowering<'_> {
     }
 
     pub(super) fn fetched(&mut self, item: &Item) -> Result<Val> {
-        if let Item::Ref(_, Some(value)) = item { Ok(*value) } else { self.value(item) }
+        match *item {
+            Item::Ref(_, Some(value)) => Ok(value),
+            Item::Handle(cell) => self.value(&Item::Ref(cell, None)),
+            _ => self.value(item),
+        }
     }
 
     /// The form of an item that differs from path to path.

@@ -1,0 +1,226 @@
+//! A loop, a branch or a function under construction.
+//!
+//! All the arms of one construct (a condition and a body, or the branches) are built in one graph, so that they share
+//! their parameters. Each is cut out as a [`Function`] at the end.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+use super::{Builder, Value};
+use crate::error::{Result, ensure};
+use crate::graph::{Attrs, Function, Graph, Node, NodeId, Port};
+use crate::infer::Type;
+use crate::limits;
+use crate::ops::Op;
+use crate::state::Serial;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Kind {
+    While,
+    If,
+    Case,
+    Function,
+}
+
+/// An arm that has ended.
+#[derive(Clone)]
+pub(super) struct Arm {
+    pub results: Vec<Port>,
+    /// The count of the block's nodes when it ended.
+    end: usize,
+}
+
+#[derive(Clone)]
+pub(super) struct Block {
+    pub kind: Kind,
+    pub serial: Serial,
+    pub graph: Graph,
+    pub types: Vec<Arc<[Type]>>,
+    /// The inputs of its node that come before the captures: a loop's first values, or a choice.
+    pub inputs: Vec<Value>,
+    /// The parameters that are no captures. They are the first nodes.
+    pub own: usize,
+    /// Each tensor of the graph just outside that it reads, with its parameter, in order of that.
+    pub captures: Vec<(Value, NodeId)>,
+    params: HashMap<Value, NodeId>,
+    /// The nodes just outside that something in it waits for.
+    pub controls: Vec<Value>,
+    pub arms: Vec<Arm>,
+    effects: Vec<NodeId>,
+    /// For each variable, the nodes that use it in order, and whether they write it.
+    uses: HashMap<Port, Vec<(NodeId, bool)>>,
+}
+
+pub(super) struct Mark {
+    nodes: usize,
+    controls: usize,
+    arms: usize,
+}
+
+impl Block {
+    pub fn mark(&self) -> Mark {
+        Mark { nodes: self.graph.len(), controls: self.controls.len(), arms: self.arms.len() }
+    }
+
+    pub fn roll_back(&mut self, mark: &Mark) {
+        let stays = |id: NodeId| id.index() < mark.nodes;
+        self.graph.truncate(mark.nodes);
+        self.types.truncate(mark.nodes);
+        self.controls.truncate(mark.controls);
+        self.arms.truncate(mark.arms);
+        self.captures.retain(|&(_, id)| stays(id));
+        self.params.retain(|_, id| stays(*id));
+        self.effects.retain(|&id| stays(id));
+        self.uses.values_mut().for_each(|uses| uses.retain(|&(id, _)| stays(id)));
+    }
+
+    fn add_param(&mut self, name: &str, ty: Type) -> Result<NodeId> {
+        let attrs = ty.dtype.map_or_else(Attrs::new, |dtype| Attrs::new().with("T", dtype));
+        let node = Node::new(self.graph.unique_name(name), Function::PARAM, &[], attrs);
+        self.types.push([ty].into());
+        self.graph.add(Node { generated: true, ..node })
+    }
+
+    /// The tensor just outside that `value` stands for, if it is one of the captures.
+    pub fn captured(&self, value: Value) -> Option<Value> {
+        let position = self.captures.binary_search_by_key(&value.port.node, |&(_, id)| id).ok();
+        position.filter(|_| value.serial == self.serial).map(|position| self.captures[position].0)
+    }
+
+    pub fn await_outer(&mut self, dependency: Value) {
+        if !self.controls.contains(&dependency) {
+            self.controls.push(dependency);
+        }
+    }
+
+    /// The variables that a node uses.
+    fn variables(&self, node: &Node) -> SmallVec<[Port; 2]> {
+        let is_variable =
+            |port: &Port| self.types[port.node.index()].get(port.index as usize).is_some_and(Type::is_variable);
+        node.inputs.iter().copied().filter(is_variable).collect()
+    }
+
+    /// The nodes of this arm that must run before `node`, for each variable to see its uses in the order written.
+    pub fn hazards(&self, op: &Op, node: &Node) -> Vec<NodeId> {
+        let (start, writes) = (self.arms.last().map_or(0, |arm| arm.end), writes(op, node));
+        let mut before = Vec::new();
+        for uses in self.variables(node).iter().filter_map(|port| self.uses.get(port)) {
+            let mut earlier = uses.iter().rev().take_while(|(id, _)| id.index() >= start);
+            if writes {
+                before.extend(earlier.clone().map_while(|&(id, wrote)| (!wrote).then_some(id)));
+            }
+            before.extend(earlier.find(|(_, wrote)| *wrote).map(|&(id, _)| id));
+        }
+        before
+    }
+
+    pub fn add(&mut self, op: &Op, node: Node, outputs: Arc<[Type]>) -> Result<NodeId> {
+        let (variables, writes) = (self.variables(&node), writes(op, &node));
+        let has_effect = op.effect
+            || outputs.is_empty() && node.functions().next().is_none()
+            || writes && (!variables.is_empty() || node.functions().next().is_some());
+        let id = self.graph.add(node)?;
+        self.types.push(outputs);
+        variables.into_iter().for_each(|port| self.uses.entry(port).or_default().push((id, writes)));
+        self.effects.extend(has_effect.then_some(id));
+        Ok(id)
+    }
+
+    /// Cuts out one arm, with `more` after its own results.
+    pub fn function(&self, name: String, number: usize, more: &[Port]) -> Result<Arc<Function>> {
+        let (arm, graph) = (&self.arms[number], &self.graph);
+        let span = number.checked_sub(1).map_or(0, |before| self.arms[before].end)..arm.end;
+        let params: Vec<NodeId> =
+            (0..self.own as u32).map(NodeId).chain(self.captures.iter().map(|&(_, id)| id)).collect();
+        let (effects, foreign): (Vec<NodeId>, Vec<NodeId>) =
+            self.effects.iter().partition(|id| span.contains(&id.index()));
+        let roots = arm.results.iter().map(|port| port.node).chain(effects.iter().chain(&params).copied());
+        let needed = graph.ancestors(roots, |_, _| false);
+        if let Some(&id) = foreign.iter().find(|id| needed[id.index()]) {
+            crate::error::bail!(Graph, "{} has an effect, so only its own branch or condition can use it", graph[id]);
+        }
+        let mut kept = 0..;
+        let ids: Vec<NodeId> =
+            needed.iter().map(|&needed| NodeId(if needed { kept.next().unwrap_or(0) } else { 0 })).collect();
+        let moved = |port: &Port| Port { node: ids[port.node.index()], ..*port };
+        let renumbered = |nodes: &[NodeId]| nodes.iter().map(|id| ids[id.index()]).collect::<Vec<_>>();
+        let mut function = Function {
+            name,
+            graph: Graph::default(),
+            params: renumbered(&params),
+            results: arm.results.iter().chain(more).map(moved).collect(),
+            effects: renumbered(&effects),
+        };
+        for (_, node) in graph.iter().filter(|(id, _)| needed[id.index()]) {
+            let (inputs, controls) = (node.inputs.iter().map(moved).collect(), renumbered(&node.controls));
+            function.graph.add(Node { inputs, controls, ..node.clone() })?;
+        }
+        Ok(Arc::new(function))
+    }
+}
+
+/// Whether a node may change the variables that it is given.
+fn writes(op: &Op, node: &Node) -> bool {
+    let mut functions = node.functions().peekable();
+    if functions.peek().is_some() { functions.any(|function| !function.effects.is_empty()) } else { op.late }
+}
+
+impl Builder<'_> {
+    /// Opens a block, and gives its parameters.
+    pub(super) fn open(&mut self, kind: Kind, inputs: Vec<Value>, params: &[Type]) -> Result<Vec<Value>> {
+        ensure!(self.depth() < limits::NESTING, Limit, "scopes nest deeper than the limit of {}", limits::NESTING);
+        let mut block = Block {
+            kind,
+            serial: Serial::default(),
+            graph: Graph::default(),
+            types: Vec::new(),
+            inputs,
+            own: params.len(),
+            captures: Vec::new(),
+            params: HashMap::default(),
+            controls: Vec::new(),
+            arms: Vec::new(),
+            effects: Vec::new(),
+            uses: HashMap::default(),
+        };
+        let serial = block.serial;
+        let param = |ty: &Type| block.add_param("arg", ty.clone()).map(|id| Value { serial, port: id.output(0) });
+        let params = params.iter().map(param).collect::<Result<_>>()?;
+        self.context.blocks.push(block);
+        Ok(params)
+    }
+
+    /// The tensor as the innermost block sees it: itself, or the parameter that brings it in. Every op does this to its
+    /// inputs.
+    pub fn capture(&mut self, mut value: Value) -> Result<Value> {
+        for position in self.look().depth(value)?..self.depth() {
+            let id = match self.context.blocks[position].params.get(&value) {
+                Some(&id) => id,
+                None => {
+                    let (name, ty) = (self.look().node(value)?.name.clone(), self.ty(value)?);
+                    let block = &mut self.context.blocks[position];
+                    let id = block.add_param(&name, ty)?;
+                    block.params.insert(value, id);
+                    block.captures.push((value, id));
+                    id
+                }
+            };
+            value = Value { serial: self.context.blocks[position].serial, port: id.output(0) };
+        }
+        Ok(value)
+    }
+
+    /// Ends the arm that is being built in the innermost block.
+    pub(super) fn close_arm(&mut self, results: &[Value]) -> Result<()> {
+        let is_open = self.context.scopes.last().is_some_and(|scope| scope.depth == self.depth());
+        ensure!(!is_open, InvalidArgument, "a scope inside the loop or the branch is still open");
+        let results = results.iter().map(|&result| self.ty(result).and_then(|_| Ok(self.capture(result)?.port)));
+        let results = results.collect::<Result<_>>()?;
+        if let Some(block) = self.context.blocks.last_mut() {
+            block.arms.push(Arm { results, end: block.graph.len() });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,332 @@
+//! Eager mode: each node is computed as it is added, by a plan of that one op which is kept for the next like it.
+
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::variables::is_variable;
+use super::{Book, Builder, Lookup, Value, variable_key};
+use crate::error::{Result, bail, ensure, error};
+use crate::graph::{Attr, Attrs, Function, Graph, Node, NodeId, Port};
+use crate::infer::Type;
+use crate::ops::Op;
+use crate::state::{Model, Plan, Serial, Source, State};
+use crate::tensor::Tensor;
+
+/// The value of each output of a node. A handle, a list and a string have none: their makers run again when needed.
+type Values = SmallVec<[Option<Tensor>; 1]>;
+
+/// The values of the nodes that have run, and the plans that ran them.
+#[derive(Default)]
+pub(super) struct Store {
+    values: Vec<Option<Values>>,
+    /// Only the holder of the graph's write lock uses it. The mutex makes it `Sync`.
+    plans: Mutex<Plans>,
+}
+
+impl Clone for Store {
+    fn clone(&self) -> Self {
+        Self { values: self.values.clone(), plans: Mutex::default() }
+    }
+}
+
+#[derive(Default)]
+struct Plans {
+    /// What they run against.
+    state: Option<State>,
+    known: HashMap<u64, Kept>,
+}
+
+/// A plan of one op, with all that it depends on.
+struct Kept {
+    op: &'static Op,
+    attrs: Attrs,
+    inputs: Vec<Type>,
+    /// The nodes of the inputs that are variables.
+    variables: Vec<Arc<Node>>,
+    outputs: Arc<[Type]>,
+    plan: Plan,
+}
+
+const MOST_PLANS: usize = 1024;
+
+/// The plans of ops on more bytes than this are not kept, since each holds memory for its outputs.
+const MOST_KEPT_BYTES: usize = 1 << 22;
+
+impl Store {
+    pub fn keep(&mut self, id: NodeId, values: Values) {
+        self.values.resize(id.index(), None);
+        self.values.push(Some(values));
+    }
+
+    pub fn truncate(&mut self, nodes: usize) {
+        self.values.truncate(nodes);
+    }
+
+    fn has_run(&self, id: NodeId) -> bool {
+        self.values.get(id.index()).is_some_and(Option::is_some)
+    }
+
+    fn get<'a>(&'a self, graph: &'a Graph, port: Port) -> Option<&'a Tensor> {
+        match self.values.get(port.node.index()) {
+            Some(Some(values)) => values.get(port.index as usize)?.as_ref(),
+            _ => constant(&graph[port.node]).filter(|value| value.dtype().size() > 0),
+        }
+    }
+}
+
+fn constant(node: &Node) -> Option<&Tensor> {
+    if let ("Const", Some(Attr::Tensor(value))) = (&*node.op, node.attrs.get("value")) { Some(value) } else { None }
+}
+
+fn is_plain(ty: &Type) -> bool {
+    !ty.is_ref && ty.dtype.is_none_or(|dtype| dtype.size() > 0)
+}
+
+/// A function that is no part of a state's graph.
+struct Loose(Function);
+
+impl Source for Loose {
+    fn identity(&self) -> String {
+        format!("{:p}", self)
+    }
+
+    fn function(&self, _: &Model, _: usize) -> Result<Function> {
+        Ok(self.0.clone())
+    }
+}
+
+/// `last` and the ancestors that it needs as a function of those that have a `known` value, which it also gives.
+fn extract<'a>(
+    graph: &'a Graph,
+    last: &Node,
+    fetches: impl Iterator<Item = usize>,
+    known: impl Fn(Port) -> Option<&'a Tensor>,
+    has_run: impl Fn(NodeId) -> bool,
+) -> Result<(Function, Vec<Tensor>)> {
+    let (mut function, mut feeds) = (Function::default(), Vec::new());
+    let (mut ids, mut order, mut pending) = (HashMap::default(), Vec::new(), vec![last]);
+    while let Some(node) = pending.pop() {
+        order.push(node);
+        let inputs = node.inputs.iter().filter(|&&port| known(port).is_none()).map(|port| port.node);
+        for id in inputs.chain(node.controls.iter().copied().filter(|&id| !has_run(id))) {
+            if let std::collections::hash_map::Entry::Vacant(slot) = ids.entry(id) {
+                let bare = Node::new(graph[id].name.clone(), graph[id].op.clone(), &[], graph[id].attrs.clone());
+                slot.insert(function.graph.add(bare)?);
+                pending.push(&graph[id]);
+            }
+        }
+    }
+    let name = function.graph.unique_name(&last.name);
+    let own = function.graph.add(Node::new(name, last.op.clone(), &[], last.attrs.clone()))?;
+    for (position, node) in order.into_iter().enumerate() {
+        let id = if position == 0 { own } else { function.graph.find(&node.name).unwrap_or(own) };
+        for &port in &node.inputs {
+            let input = match known(port) {
+                Some(value) => {
+                    feeds.push(value.clone());
+                    let name = function.graph.unique_name("input");
+                    function.add_param(&name, Attrs::new())?
+                }
+                None => Port { node: ids[&port.node], ..port },
+            };
+            function.graph.node_mut(id).inputs.push(input);
+        }
+        function.graph.node_mut(id).controls = node.controls.iter().filter_map(|id| ids.get(id).copied()).collect();
+    }
+    function.results = fetches.map(|index| own.output(index)).collect();
+    function.effects = vec![own];
+    Ok((function, feeds))
+}
+
+/// Runs a plan that fetches the plain ones of `outputs`, and gives all their values.
+fn run(plan: &mut Plan, feeds: &[&Tensor], outputs: &[Type]) -> Result<Values> {
+    let results = plan.run_with(feeds.len(), |number| Ok(feeds[number].view()), |_| Ok(()))?;
+    let mut fetches = 0..;
+    let fetched = |ty| is_plain(ty).then(|| results.get(fetches.next().unwrap_or(0))?.to_tensor()).transpose();
+    outputs.iter().map(fetched).collect()
+}
+
+/// The types that the values have, where there are values.
+fn refined(outputs: &Arc<[Type]>, values: &Values) -> Arc<[Type]> {
+    let is_exact = |(ty, value): (&Type, &Option<Tensor>)| {
+        value.as_ref().is_none_or(|value| ty.shape.sizes() == Some(bytemuck::cast_slice(value.shape())))
+    };
+    if outputs.iter().zip(values).all(is_exact) {
+        return outputs.clone();
+    }
+    outputs.iter().zip(values).map(|(ty, value)| value.as_ref().map_or_else(|| ty.clone(), Type::of)).collect()
+}
+
+impl<'a> Lookup<'a> {
+    /// Whether eager mode is on.
+    pub fn is_eager(self) -> bool {
+        self.model.part::<Book>().is_some_and(|book| book.is_eager)
+    }
+
+    /// The value of a constant, or of a tensor that was computed eagerly.
+    pub fn known_value(self, value: Value) -> Result<Option<&'a Tensor>> {
+        let book = self.model.part::<Book>().filter(|_| self.port(value).is_ok());
+        Ok(constant(self.node(value)?).or_else(|| book?.eager.get(&self.model.graph, value.port)))
+    }
+}
+
+impl Builder<'_> {
+    /// Turns eager mode on or off. While it is on, each op is computed as it is added, and a loop or a branch when it
+    /// ends. The nodes and their values stay until [`Builder::rewind`] or [`State::reset`].
+    pub fn set_eager(&mut self, is_eager: bool) {
+        self.book_mut().is_eager = is_eager;
+    }
+
+    pub(super) fn runs_at_once(&self) -> bool {
+        self.depth() == 0 && self.look().is_eager()
+    }
+
+    /// The value of a tensor that was computed eagerly, or a variable's value now. Any other tensor of the graph is
+    /// computed for the call, and must need no placeholder.
+    pub fn eval(&mut self, value: Value) -> Result<Tensor> {
+        if let Some(known) = self.look().known_value(value)? {
+            return Ok(known.clone());
+        }
+        let (port, _) = (self.look().port(value)?, self.ty(value)?);
+        let node = self.model.graph.shared(port.node).clone();
+        if is_variable(&node) {
+            return self.held(&node);
+        }
+        let (function, feeds) = self.extract(&node, [port.index as usize].into_iter())?;
+        let feeds: Vec<_> = feeds.iter().map(Tensor::view).collect();
+        Plan::new(&self.state.detached(), Loose(function)).run(&feeds)?.get(0)?.to_tensor()
+    }
+
+    fn held(&self, variable: &Node) -> Result<Tensor> {
+        let key = variable_key(variable);
+        self.values().get(key).ok_or_else(|| error!(Uninitialised, "variable \"{key}\" is uninitialised"))
+    }
+
+    fn extract(&self, node: &Node, fetches: impl Iterator<Item = usize>) -> Result<(Function, Vec<Tensor>)> {
+        let (graph, store) = (&self.model.graph, self.book().map(|book| &book.eager));
+        extract(graph, node, fetches, |port| store?.get(graph, port), |id| store.is_some_and(|store| store.has_run(id)))
+    }
+
+    /// Runs a node and all that it needs from the start, whatever has run before.
+    pub(super) fn run_again(&self, id: NodeId) -> Result<()> {
+        let graph = &self.model.graph;
+        let (function, _) = extract(graph, &graph[id], 0..0, |_| None, |_| false)?;
+        Plan::new(&self.state.detached(), Loose(function)).run(&[]).map(drop)
+    }
+
+    /// Checks and computes a node that is about to be added.
+    pub(super) fn run_new(
+        &mut self,
+        op: &'static Op,
+        node: &Node,
+        inputs: &[Type],
+    ) -> Result<(Arc<[Type]>, Option<Values>)> {
+        if let Some(done) = self.run_kept(op, node, inputs)? {
+            return Ok((done.0, Some(done.1)));
+        }
+        let is_input = matches!(&*node.op, "Placeholder" | "PlaceholderV2");
+        ensure!(!is_input, InvalidArgument, "in eager mode nothing can be fed; use a constant");
+        let outputs = self.model.types.0.get_mut().check(op, node, inputs)?;
+        let is_lazy = !outputs.is_empty() && !outputs.iter().any(is_plain) && !inputs.iter().any(Type::is_variable);
+        if is_lazy || constant(node).is_some() {
+            return Ok((outputs, None));
+        }
+        let (function, feeds) = self.extract(node, (0..outputs.len()).filter(|&index| is_plain(&outputs[index])))?;
+        let mut plan = Plan::new(&self.state.detached(), Loose(function));
+        let values = run(&mut plan, &feeds.iter().collect::<Vec<_>>(), &outputs)?;
+        Ok((refined(&outputs, &values), Some(values)))
+    }
+
+    /// Computes a node whose inputs are all values or variables, through a plan that is kept.
+    fn run_kept(&self, op: &'static Op, node: &Node, inputs: &[Type]) -> Result<Option<(Arc<[Type]>, Values)>> {
+        let (graph, Some(Book { eager: store, .. })) = (&self.model.graph, self.book()) else { return Ok(None) };
+        let is_ready = |&id: &NodeId| store.has_run(id);
+        if inputs.is_empty() || node.functions().next().is_some() || !node.controls.iter().all(is_ready) {
+            return Ok(None);
+        }
+        let (mut feeds, mut variables) = (SmallVec::<[&Tensor; 4]>::new(), SmallVec::<[&Arc<Node>; 2]>::new());
+        for &port in &node.inputs {
+            match store.get(graph, port) {
+                Some(value) => feeds.push(value),
+                None if is_variable(&graph[port.node]) => variables.push(graph.shared(port.node)),
+                None => return Ok(None),
+            }
+        }
+        if let ("ReadVariableOp", [variable]) = (&*node.op, &variables[..]) {
+            let value = self.held(variable)?;
+            return Ok(Some(([Type::of(&value).varying()].into(), [Some(value)].into())));
+        }
+
+        let plans = &mut *store.plans.lock();
+        // A fork may inherit the plans of its parent.
+        if plans.state.as_ref().is_none_or(|state| !std::ptr::eq(state.variables(), self.values())) {
+            *plans = Plans { state: Some(self.state.detached()), known: HashMap::default() };
+        }
+        let mut hasher = plans.known.hasher().build_hasher();
+        (op.signature.name, &node.attrs).hash(&mut hasher);
+        inputs.iter().for_each(|ty| ty.shape.hash(&mut hasher));
+        variables.iter().for_each(|variable| variable.name.hash(&mut hasher));
+        let key = hasher.finish();
+        let fits = |kept: &&mut Kept| {
+            std::ptr::eq(kept.op, op)
+                && kept.attrs == node.attrs
+                && kept.inputs.iter().map(|ty| (ty.dtype, &ty.shape)).eq(inputs.iter().map(|ty| (ty.dtype, &ty.shape)))
+                && kept.variables.iter().map(Arc::as_ptr).eq(variables.iter().copied().map(Arc::as_ptr))
+        };
+        if let Some(kept) = plans.known.get_mut(&key).filter(fits) {
+            let values = run(&mut kept.plan, &feeds, &kept.outputs)?;
+            return Ok(Some((refined(&kept.outputs, &values), values)));
+        }
+
+        // The plan serves any values, so its types must not rest on these.
+        let inputs: Vec<Type> = inputs.iter().map(Type::varying).collect();
+        let outputs = self.model.types.0.lock().check(op, node, &inputs)?;
+        if outputs.iter().any(|ty| !is_plain(ty) && !ty.is_ref) {
+            return Ok(None);
+        }
+        let outputs: Arc<[Type]> = outputs.iter().map(Type::read).collect();
+        let general = Node { name: node.op.clone(), ..node.clone() };
+        let (function, _) = self.extract(&general, 0..outputs.len())?;
+        let Some(state) = &plans.state else { bail!(Internal, "the plans have no state") };
+        let mut plan = Plan::new(&state.detached(), Loose(function));
+        let values = run(&mut plan, &feeds, &outputs)?;
+        let types = refined(&outputs, &values);
+        if values.iter().flatten().map(|value| value.bytes().len()).sum::<usize>() <= MOST_KEPT_BYTES {
+            if plans.known.len() >= MOST_PLANS {
+                plans.known.clear();
+            }
+            let variables = variables.into_iter().cloned().collect();
+            plans.known.insert(key, Kept { op, attrs: node.attrs.clone(), inputs, variables, outputs, plan });
+        }
+        Ok(Some((types, values)))
+    }
+
+    /// Drops all but the first `nodes` nodes, with their values, so that an eager loop runs in bounded memory. Variables
+    /// keep their values. It fails if one of those nodes is a variable, or is used by a node that stays or a signature.
+    ///
+    /// A build that fails later does not bring them back.
+    pub fn rewind(&mut self, nodes: usize) -> Result<()> {
+        let graph = &self.model.graph;
+        ensure!(self.context.is_empty(), InvalidArgument, "a scope, a loop or a branch is open");
+        ensure!(nodes <= graph.len(), InvalidArgument, "the graph has only {} nodes, not {nodes}", graph.len());
+        let goes = |id: NodeId| id.index() >= nodes;
+        let ends = self.model.signatures.values().flat_map(|own| own.inputs.values().chain(own.outputs.values()));
+        let used =
+            graph.iter().take(nodes).flat_map(|(_, node)| node.predecessors()).chain(ends.map(|end| end.port.node));
+        let variables = graph.iter().skip(nodes).filter(|(_, node)| is_variable(node)).map(|(id, _)| id);
+        if let Some(id) = used.chain(variables).find(|&id| goes(id)) {
+            bail!(InvalidArgument, "{} cannot be dropped: it is a variable, or still in use", graph[id]);
+        }
+        self.model.collections.values_mut().for_each(|members| members.retain(|port| !goes(port.node)));
+        self.undo.retain(|undo| !matches!(undo, super::Undo::Collected(_)));
+        self.truncate(nodes);
+        let eras = &mut self.book_mut().eras;
+        eras.retain(|&(first, _)| first < nodes);
+        eras.push((nodes, Serial::default()));
+        Ok(())
+    }
+}

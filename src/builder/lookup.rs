@@ -1,0 +1,203 @@
+//! Tensors, and what can be asked about them.
+
+use std::sync::Arc;
+
+use super::blocks::Block;
+use super::{Book, Builder};
+use crate::error::{Result, bail, ensure, error};
+use crate::graph::{Graph, Node, NodeId, Port};
+use crate::infer::Type;
+use crate::state::{Model, Serial};
+use crate::tensor::{DType, PartialShape};
+
+/// A tensor of a graph or of an open block. Output 0 also stands for its node, even one that has no outputs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Value {
+    pub(crate) serial: Serial,
+    pub(crate) port: Port,
+}
+
+impl Value {
+    /// Where it is in its own graph.
+    pub fn port(self) -> Port {
+        self.port
+    }
+
+    /// Another output of the same node.
+    #[must_use]
+    pub fn output(self, index: usize) -> Self {
+        Self { port: self.port.node.output(index), ..self }
+    }
+}
+
+/// Answers questions about a graph, and about the blocks that are open on it.
+#[derive(Clone, Copy)]
+pub struct Lookup<'a> {
+    pub(super) model: &'a Model,
+    pub(super) blocks: &'a [Block],
+}
+
+impl<'a> Lookup<'a> {
+    /// For a graph on which no block is open.
+    pub fn new(model: &'a Model) -> Self {
+        Self { model, blocks: &[] }
+    }
+
+    /// The graph with its signatures and collections.
+    pub fn model(self) -> &'a Model {
+        self.model
+    }
+
+    /// A tensor of the graph itself.
+    pub fn value(self, port: Port) -> Value {
+        let eras = self.model.part::<Book>().map_or(&[][..], |book| &book.eras);
+        let era = eras.partition_point(|&(first, _)| first <= port.node.index()).checked_sub(1);
+        Value { serial: era.map_or(self.model.serial, |era| eras[era].1), port }
+    }
+
+    /// How many blocks lie around a tensor: 0 for one of the graph itself.
+    pub fn depth(self, value: Value) -> Result<usize> {
+        let block = self.blocks.iter().rposition(|block| block.serial == value.serial);
+        let depth = block.map_or(0, |block| block + 1);
+        let exists =
+            value.port.node.index() < self.graph_at(depth).len() && (depth > 0 || self.value(value.port) == value);
+        ensure!(
+            exists,
+            InvalidId,
+            "the tensor is of another graph, of a loop or branch that has ended, or was dropped"
+        );
+        Ok(depth)
+    }
+
+    pub(super) fn graph_at(self, depth: usize) -> &'a Graph {
+        depth.checked_sub(1).map_or(&self.model.graph, |block| &self.blocks[block].graph)
+    }
+
+    pub(super) fn value_at(self, depth: usize, port: Port) -> Value {
+        depth.checked_sub(1).map_or_else(|| self.value(port), |block| Value { serial: self.blocks[block].serial, port })
+    }
+
+    /// The graph that a tensor is in: the state's, or a block's.
+    pub fn graph(self, value: Value) -> Result<&'a Graph> {
+        Ok(self.graph_at(self.depth(value)?))
+    }
+
+    /// The tensor at `port` in the graph that `value` is in.
+    pub fn beside(self, value: Value, port: Port) -> Result<Value> {
+        Ok(self.value_at(self.depth(value)?, port))
+    }
+
+    /// Where a tensor of the graph itself is. One of a block is an error.
+    pub fn port(self, value: Value) -> Result<Port> {
+        ensure!(self.depth(value)? == 0, InvalidArgument, "{} is inside a loop or a branch", self.node(value)?);
+        Ok(value.port)
+    }
+
+    /// A tensor's node, with its name, op and attributes.
+    pub fn node(self, value: Value) -> Result<&'a Arc<Node>> {
+        Ok(self.graph(value)?.shared(value.port.node))
+    }
+
+    /// The inputs of a tensor's node.
+    pub fn inputs(self, value: Value) -> Result<Vec<Value>> {
+        let depth = self.depth(value)?;
+        Ok(self.graph_at(depth)[value.port.node].inputs.iter().map(|&port| self.value_at(depth, port)).collect())
+    }
+
+    /// The types of all the outputs of a tensor's node.
+    pub fn output_types(self, value: Value) -> Result<Arc<[Type]>> {
+        Ok(match self.depth(value)?.checked_sub(1) {
+            Some(block) => self.blocks[block].types[value.port.node.index()].clone(),
+            None => self.model.output_types(value.port.node),
+        })
+    }
+
+    /// All the outputs of a tensor's node.
+    pub fn outputs(self, value: Value) -> Result<Vec<Value>> {
+        Ok((0..self.output_types(value)?.len()).map(|index| value.output(index)).collect())
+    }
+
+    /// What is known of a tensor. A variable is a resource handle; [`Type::read`] gives what it holds.
+    pub fn ty(self, value: Value) -> Result<Type> {
+        let (types, index) = (self.output_types(value)?, value.port.index);
+        if let Some(ty) = types.get(index as usize) {
+            return Ok(ty.clone());
+        }
+        let node = self.node(value)?;
+        let is_foreign = types.is_empty() && crate::ops::find(&node.op).is_none();
+        ensure!(is_foreign, NotFound, "{node} has {} outputs, so none is number {index}", types.len());
+        Ok(Type::default())
+    }
+
+    /// The dtype of a tensor, or of a variable's value.
+    pub fn dtype(self, value: Value) -> Result<DType> {
+        match self.ty(value)?.read().dtype {
+            Some(dtype) => Ok(dtype),
+            None => bail!(DType, "the dtype of {} is not known", self.node(value)?),
+        }
+    }
+
+    /// The shape of a tensor, or of a variable's value.
+    pub fn shape(self, value: Value) -> Result<PartialShape> {
+        Ok(self.ty(value)?.read().shape)
+    }
+
+    /// The tensor of the graph that is called `node` or `node:index`, if there is one.
+    pub fn find(self, name: &str) -> Option<Value> {
+        self.model
+            .graph
+            .find_port(name)
+            .map(|port| self.value(port))
+            .filter(|value| value.port.index == 0 || self.ty(*value).is_ok())
+    }
+
+    /// As [`Lookup::find`], with an error if there is none.
+    pub fn get(self, name: &str) -> Result<Value> {
+        self.find(name).ok_or_else(|| error!(NotFound, "no tensor or node \"{name}\""))
+    }
+
+    /// Every node of the graph, in the order that they were added.
+    pub fn nodes(self) -> impl ExactSizeIterator<Item = Value> + 'a {
+        (0..self.model.graph.len()).map(move |index| self.value(NodeId(index as u32).output(0)))
+    }
+
+    /// The members of a collection, in order; none if it was never added to.
+    pub fn collection(self, name: &str) -> Vec<Value> {
+        self.model.collections.get(name).into_iter().flatten().map(|&port| self.value(port)).collect()
+    }
+
+    /// The outer tensor that a block's parameter stands for, through any depth of blocks; else the tensor itself.
+    pub fn source(self, mut value: Value) -> Value {
+        for block in self.blocks.iter().rev() {
+            value = block.captured(value).unwrap_or(value);
+        }
+        value
+    }
+}
+
+impl Builder<'_> {
+    /// Answers questions about the graph and the open blocks.
+    pub fn look(&self) -> Lookup<'_> {
+        Lookup { model: self.model, blocks: &self.context.blocks }
+    }
+
+    /// Short for [`Lookup::ty`].
+    pub fn ty(&self, value: Value) -> Result<Type> {
+        self.look().ty(value)
+    }
+
+    /// Short for [`Lookup::dtype`].
+    pub fn dtype(&self, value: Value) -> Result<DType> {
+        self.look().dtype(value)
+    }
+
+    /// Short for [`Lookup::shape`].
+    pub fn shape(&self, value: Value) -> Result<PartialShape> {
+        self.look().shape(value)
+    }
+
+    /// How many blocks are open.
+    pub fn depth(&self) -> usize {
+        self.context.blocks.len()
+    }
+}

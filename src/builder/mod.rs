@@ -1,0 +1,195 @@
+//! Builds graphs by name: any op, checked as it is added, with variables, loops and branches.
+//!
+//! ```
+//! use graphstate::{DType, Plan, Request, State, Tensor, graph::Attrs, tensor::PartialShape};
+//!
+//! let state = State::new();
+//! state.build(|b| {
+//!     let x = b.placeholder("x", DType::F32, PartialShape::new(&[-1]))?;
+//!     let two = b.scalar(2f32)?;
+//!     b.op_named("y", "Mul", &[x, two], Attrs::new())
+//! })?;
+//! let mut plan = Plan::new(&state, Request::new().feed("x").fetch("y"));
+//! let x = Tensor::new(&[2], &[1f32, 3.0])?;
+//! assert_eq!(plan.run(&[x.view()])?.get(0)?.values::<f32>()?, [2.0, 6.0]);
+//! # Ok::<(), graphstate::Error>(())
+//! ```
+
+mod blocks;
+mod context;
+mod eager;
+mod flow;
+mod lookup;
+mod nodes;
+mod shorthand;
+mod variables;
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+pub use context::{Context, VariableScope};
+pub use lookup::{Lookup, Value};
+pub use variables::{Initialiser, TRAINABLE_VARIABLES, VARIABLES, Variable, variable_key};
+
+use crate::error::{Result, ensure};
+use crate::graph::{Node, NodeId, Signature};
+use crate::state::{Model, Serial, State};
+
+/// Adds nodes to a state's graph, or to the loop, branch or function that is open. [`State::build`] lends one.
+///
+/// A call that fails adds nothing.
+pub struct Builder<'a> {
+    state: &'a State,
+    model: &'a mut Model,
+    context: &'a mut Context,
+    undo: Vec<Undo>,
+}
+
+/// What the builder keeps beside a graph.
+#[derive(Clone, Default)]
+struct Book {
+    /// The first node after each rewind, with the serial that the tensors have from there on.
+    eras: Vec<(usize, Serial)>,
+    is_eager: bool,
+    eager: eager::Store,
+    seed: i64,
+    /// The count of random ops that have taken a seed from `seed`.
+    draws: i64,
+}
+
+/// A change other than a new node, with what it replaced.
+enum Undo {
+    Collected(String),
+    Replaced(NodeId, Arc<Node>),
+    Signature(String, Option<Signature>),
+    Initialised(Arc<str>, Option<crate::Tensor>),
+    Drew,
+}
+
+/// A point that the graph can go back to.
+struct Mark {
+    nodes: usize,
+    undo: usize,
+    context: context::Mark,
+}
+
+thread_local! {
+    /// Whether this thread is inside a build, and so holds a graph's lock.
+    static IS_BUILDING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Fails if this thread is inside a build, where waiting for a graph's lock might never end.
+fn check_not_building() -> Result<()> {
+    ensure!(!IS_BUILDING.get(), Busy, "this thread is in the middle of building a graph");
+    Ok(())
+}
+
+impl State {
+    /// Lends a builder to `code`. If that fails the graph is as it was, though eager assignments stay made.
+    ///
+    /// Builds take turns, and plans of this state wait for them: `code` must not run one.
+    pub fn build<T>(&self, code: impl FnOnce(&mut Builder<'_>) -> Result<T>) -> Result<T> {
+        self.build_in(&mut Context::default(), code)
+    }
+
+    /// As [`State::build`], with scopes and blocks that stay open in `context` from call to call.
+    pub fn build_in<T>(&self, context: &mut Context, code: impl FnOnce(&mut Builder<'_>) -> Result<T>) -> Result<T> {
+        struct Building;
+
+        impl Drop for Building {
+            fn drop(&mut self) {
+                IS_BUILDING.set(false);
+            }
+        }
+
+        check_not_building()?;
+        IS_BUILDING.set(true);
+        let _building = Building;
+        self.edit(|model| Builder { state: self, model, context, undo: Vec::new() }.atomically(code))
+    }
+
+    /// Lends a view of the graph, and of the blocks that are open in `context`. Plans do not recompile after it.
+    pub fn look_in<T>(&self, context: &Context, code: impl FnOnce(Lookup<'_>) -> Result<T>) -> Result<T> {
+        check_not_building()?;
+        self.read(|model| code(Lookup { model, blocks: &context.blocks }))
+    }
+
+    /// Clears the nodes, collections, signatures and values of the named graph. Eager mode stays as it is.
+    pub fn reset(&self) -> Result<()> {
+        check_not_building()?;
+        self.edit(|model| {
+            (model.graph, model.collections, model.signatures) = Default::default();
+            (model.types, model.serial) = Default::default();
+            let book = model.part_mut::<Book>();
+            *book = Book { is_eager: book.is_eager, ..Book::default() };
+            for (key, _) in self.variables().all() {
+                if !key.starts_with('\0') || key.starts_with("\0random") {
+                    self.variables().remove(&key);
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Builder<'_> {
+    /// Runs `code`, and takes back all that it added if it fails.
+    pub fn atomically<T>(&mut self, code: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let mark = Mark { nodes: self.model.graph.len(), undo: self.undo.len(), context: self.context.mark() };
+        code(self).inspect_err(|_| self.roll_back(&mark))
+    }
+
+    #[cold]
+    fn roll_back(&mut self, mark: &Mark) {
+        for undo in self.undo.split_off(mark.undo).into_iter().rev() {
+            match undo {
+                Undo::Collected(name) => {
+                    if self.model.collections.get_mut(&name).is_some_and(|list| list.pop().is_some() && list.is_empty())
+                    {
+                        self.model.collections.remove(&name);
+                    }
+                }
+                Undo::Replaced(id, node) if id.index() < self.model.graph.len() => {
+                    // A node that took the name since is one of those that go.
+                    if let Some(holder) = self.model.graph.find(&node.name).filter(|holder| *holder != id) {
+                        let name = self.model.graph.unique_name(&node.name);
+                        _ = self
+                            .model
+                            .graph
+                            .replace(holder, Arc::new(Node { name, ..self.model.graph[holder].clone() }));
+                    }
+                    _ = self.model.graph.replace(id, node);
+                }
+                Undo::Replaced(..) => {}
+                Undo::Signature(name, Some(old)) => _ = self.model.signatures.insert(name, old),
+                Undo::Signature(name, None) => _ = self.model.signatures.remove(&name),
+                Undo::Initialised(key, Some(old)) => self.state.variables().put(&key, old),
+                Undo::Initialised(key, None) => _ = self.state.variables().remove(&key),
+                Undo::Drew => self.book_mut().draws -= 1,
+            }
+        }
+        self.truncate(mark.nodes);
+        self.context.roll_back(&mark.context);
+    }
+
+    fn truncate(&mut self, nodes: usize) {
+        if nodes < self.model.graph.len() {
+            self.model.graph.truncate(nodes);
+            self.model.types.0.get_mut().truncate(nodes);
+            self.book_mut().eager.truncate(nodes);
+        }
+    }
+
+    fn book(&self) -> Option<&Book> {
+        self.model.part()
+    }
+
+    fn book_mut(&mut self) -> &mut Book {
+        self.model.part_mut()
+    }
+
+    /// The state's variable space.
+    pub fn values(&self) -> &crate::state::Variables {
+        self.state.variables()
+    }
+}

@@ -1,0 +1,273 @@
+//! Variables: making, sharing, reading, assigning and initialising them.
+
+use std::sync::Arc;
+
+use super::context::check_name;
+use super::{Builder, Lookup, Undo, Value};
+use crate::error::{Result, bail, ensure};
+use crate::graph::{Attr, Attrs, Node, NodeId};
+use crate::state::State;
+use crate::tensor::{DType, PartialShape, Tensor, byte_size};
+
+/// The collection that every variable joins.
+pub const VARIABLES: &str = "variables";
+/// The collection of the variables that training changes.
+pub const TRAINABLE_VARIABLES: &str = "trainable_variables";
+
+/// A variable's first value. A seed of 0 means the graph's seed, or a random one if that is unset.
+#[derive(Clone, Debug)]
+#[allow(missing_docs, reason = "the fields are their names")]
+pub enum Initialiser {
+    /// This value.
+    Value(Tensor),
+    /// What this tensor of the graph gives. It may read the variables that were made before.
+    Tensor(Value),
+    /// Every element is 0.
+    Zeros,
+    /// Every element is 1.
+    Ones,
+    /// Every element is this.
+    Fill(f64),
+    /// Uniform from `low` up to `high`.
+    Uniform { low: f64, high: f64, seed: i64 },
+    /// Normal.
+    Normal { mean: f64, stddev: f64, seed: i64 },
+    /// Normal, drawn again when further than two `stddev` from the mean.
+    TruncatedNormal { mean: f64, stddev: f64, seed: i64 },
+    /// Uniform within `sqrt(6 / (fan_in + fan_out))` of 0.
+    Glorot { seed: i64 },
+}
+
+/// What a variable is to be.
+#[derive(Clone, Debug)]
+pub struct Variable {
+    /// Its dtype.
+    pub dtype: DType,
+    /// Its shape.
+    pub shape: PartialShape,
+    /// Without one it has its variable scope's, or else Glorot's for floats and zeros for other dtypes.
+    pub initialiser: Option<Initialiser>,
+    /// Whether it joins [`TRAINABLE_VARIABLES`].
+    pub trainable: bool,
+}
+
+impl Variable {
+    /// A trainable variable.
+    pub fn new(dtype: DType, shape: &[usize]) -> Self {
+        Self { dtype, shape: shape.into(), initialiser: None, trainable: true }
+    }
+
+    /// A trainable variable that starts as `value`.
+    pub fn of(value: Tensor) -> Self {
+        Self::new(value.dtype(), value.shape()).initialiser(Initialiser::Value(value))
+    }
+
+    /// The same with this initialiser.
+    #[must_use]
+    pub fn initialiser(self, initialiser: Initialiser) -> Self {
+        Self { initialiser: Some(initialiser), ..self }
+    }
+
+    /// The same, trainable or not.
+    #[must_use]
+    pub fn trainable(self, trainable: bool) -> Self {
+        Self { trainable, ..self }
+    }
+}
+
+pub(super) fn is_variable(node: &Node) -> bool {
+    matches!(&*node.op, "VarHandleOp" | "VariableV2" | "Variable")
+}
+
+/// The key of a variable's node in [`State::variables`].
+pub fn variable_key(node: &Node) -> &str {
+    match node.attrs.get("shared_name") {
+        Some(Attr::Bytes(name)) if !name.is_empty() => str::from_utf8(name).unwrap_or(&node.name),
+        _ => &node.name,
+    }
+}
+
+impl Lookup<'_> {
+    /// Every variable of the graph, built or imported, in order.
+    pub fn variables(self) -> Vec<Value> {
+        self.model.graph.iter().filter(|(_, node)| is_variable(node)).map(|(id, _)| self.value(id.output(0))).collect()
+    }
+
+    /// The node that gives a variable its first value, which TensorFlow too calls `name/Assign`.
+    pub fn initialiser(self, variable: Value) -> Option<Value> {
+        let (graph, port) = (&self.model.graph, self.port(variable).ok()?);
+        let assigns = |id: &NodeId| {
+            matches!(&*graph[*id].op, "Assign" | "AssignVariableOp") && graph[*id].inputs.first() == Some(&port)
+        };
+        let named = |name: &str| graph.find(&format!("{name}/Assign")).filter(assigns);
+        let node = &graph[port.node];
+        let later = || (port.node.0..graph.len() as u32).map(NodeId).find(|id| graph[*id].generated && assigns(id));
+        let is_built = self.model.collections.contains_key(VARIABLES);
+        let id = named(&node.name).or_else(|| named(variable_key(node))).or_else(|| is_built.then(later)?)?;
+        Some(self.value(id.output(0)))
+    }
+}
+
+impl Builder<'_> {
+    /// Makes a variable called `name` in the open variable scopes, outside any block. If there is one of that name, it
+    /// is given back when reuse is on, and is an error otherwise.
+    ///
+    /// It can be any op's input, and is read there. It has no value until it is initialised, except in eager mode.
+    pub fn variable(&mut self, name: &str, mut variable: Variable) -> Result<Value> {
+        check_name(name)?;
+        let scope = self.context.scopes.last().cloned().unwrap_or_default();
+        let mut full = [&*scope.variable_prefix, if name.is_empty() { "Variable" } else { name }].concat();
+        if name.is_empty() {
+            full = self.model.graph.unique_name(&full).to_string();
+        }
+        if let Some(id) = self.model.graph.find(&full) {
+            let (node, known) = (&self.model.graph[id], self.look().value(id.output(0)));
+            ensure!(is_variable(node), AlreadyExists, "the name of variable \"{full}\" is taken by {node}");
+            ensure!(scope.reuse, AlreadyExists, "variable \"{full}\" exists already; turn on reuse to share it");
+            let (dtype, shape) = (self.dtype(known)?, self.shape(known)?);
+            ensure!(dtype == variable.dtype, DType, "variable \"{full}\" holds {dtype}, not {}", variable.dtype);
+            let fits = shape.merge(&variable.shape).is_some();
+            ensure!(fits, Shape, "variable \"{full}\" has shape {shape}, not {}", variable.shape);
+            return Ok(known);
+        }
+        variable.initialiser = variable.initialiser.or(scope.initialiser);
+        self.outside(|b| b.create(&full, variable)).map_err(|error| error.within(format_args!("variable \"{full}\"")))
+    }
+
+    fn create(&mut self, name: &str, variable: Variable) -> Result<Value> {
+        let Variable { dtype, shape, initialiser, trainable } = variable;
+        ensure!(dtype.size() > 0, Unsupported, "a variable cannot hold {dtype}");
+        // A variable that was renamed keeps its key.
+        let mut key = name.to_owned();
+        while self.model.graph.find(&format!("{key}/Assign")).is_some_and(|id| self.model.graph[id].generated) {
+            key.push('_');
+        }
+        let attrs = Attrs::new().with("dtype", dtype).with("shape", shape.clone()).with("shared_name", &*key);
+        let handle = self.op_named(name, "VarHandleOp", &[], attrs)?;
+        if self.runs_at_once() {
+            self.undo.push(Undo::Initialised(Arc::from(&*key), self.values().get(&key)));
+        }
+        let default = if dtype.is_float() { Initialiser::Glorot { seed: 0 } } else { Initialiser::Zeros };
+        self.generated(|b| {
+            let initialiser = initialiser.unwrap_or(default);
+            let first = b.name_scope(&format!("{key}/Initializer"), |b| b.first_value(initialiser, dtype, &shape))?;
+            b.op_named(&format!("{key}/Assign"), "AssignVariableOp", &[handle, first], Attrs::new())
+        })?;
+        self.collect(VARIABLES, handle)?;
+        if trainable {
+            self.collect(TRAINABLE_VARIABLES, handle)?;
+        }
+        Ok(handle)
+    }
+
+    fn first_value(&mut self, initialiser: Initialiser, dtype: DType, shape: &PartialShape) -> Result<Value> {
+        let sizes = || match shape.known() {
+            Some(sizes) => byte_size(dtype, &sizes).map(|_| sizes),
+            None => bail!(Shape, "its initialiser needs all of the shape, not {shape}"),
+        };
+        let (op, offset, scale, seed) = match initialiser {
+            Initialiser::Value(value) => return self.constant(value),
+            Initialiser::Tensor(value) => return Ok(value),
+            Initialiser::Zeros => return self.fill(dtype, &sizes()?, 0.0),
+            Initialiser::Ones => return self.fill(dtype, &sizes()?, 1.0),
+            Initialiser::Fill(value) => return self.fill(dtype, &sizes()?, value),
+            Initialiser::Uniform { low, high, seed } => ("RandomUniform", low, high - low, seed),
+            Initialiser::Normal { mean, stddev, seed } => ("RandomStandardNormal", mean, stddev, seed),
+            Initialiser::TruncatedNormal { mean, stddev, seed } => ("TruncatedNormal", mean, stddev, seed),
+            Initialiser::Glorot { seed } => {
+                let fans = match &sizes()?[..] {
+                    [] => 2,
+                    [size] => 2 * size,
+                    [field @ .., inputs, outputs] => field.iter().product::<usize>() * (inputs + outputs),
+                };
+                let limit = (6.0 / fans.max(2) as f64).sqrt();
+                ("RandomUniform", -limit, 2.0 * limit, seed)
+            }
+        };
+        ensure!(dtype.is_float(), DType, "a random initialiser gives floats, not {dtype}");
+        let is_sound = offset.is_finite() && scale.is_finite() && scale >= 0.0;
+        ensure!(is_sound, InvalidArgument, "the initialiser's range or deviation is negative or not finite");
+        let sizes = self.sizes(&sizes()?)?;
+        let unit = self.random(op, dtype, sizes, seed)?;
+        let (scale, offset) = (self.number(dtype, scale)?, self.number(dtype, offset)?);
+        let scaled = self.call("Mul", &[unit, scale])?;
+        self.call("AddV2", &[scaled, offset])
+    }
+
+    /// What a resource variable holds at this point. Any other tensor is given back.
+    pub fn read(&mut self, variable: Value) -> Result<Value> {
+        if self.ty(variable)?.dtype != Some(DType::Resource) {
+            return Ok(variable);
+        }
+        self.generated(|b| b.call("ReadVariableOp", &[variable]))
+    }
+
+    /// Sets a variable, and gives its new value.
+    pub fn assign(&mut self, variable: Value, value: Value) -> Result<Value> {
+        self.update("Assign", variable, value)
+    }
+
+    /// Adds to a variable, and gives its new value.
+    pub fn assign_add(&mut self, variable: Value, value: Value) -> Result<Value> {
+        self.update("AssignAdd", variable, value)
+    }
+
+    /// Subtracts from a variable, and gives its new value.
+    pub fn assign_sub(&mut self, variable: Value, value: Value) -> Result<Value> {
+        self.update("AssignSub", variable, value)
+    }
+
+    fn update(&mut self, op: &str, variable: Value, value: Value) -> Result<Value> {
+        let ty = self.ty(variable)?;
+        ensure!(ty.is_variable(), InvalidArgument, "{} is no variable", self.look().node(variable)?);
+        if ty.is_ref {
+            return self.call(op, &[variable, value]);
+        }
+        self.atomically(|b| {
+            let is_fixed = op == "Assign" && ty.read().shape.known().is_some();
+            let attrs = if is_fixed { Attrs::new().with("validate_shape", true) } else { Attrs::new() };
+            let write = b.op(&format!("{op}VariableOp"), &[variable, value], attrs)?;
+            b.after(&[write], |b| b.op_named(op, "ReadVariableOp", &[variable], Attrs::new()))
+        })
+    }
+
+    /// Runs the initialisers of these variables, in order.
+    pub fn initialise(&mut self, variables: &[Value]) -> Result<()> {
+        let initialiser = |&variable: &Value| match self.look().initialiser(variable) {
+            Some(initialiser) => Ok(initialiser.port.node),
+            None => bail!(NotFound, "{} has no initialiser", self.look().node(variable)?),
+        };
+        let initialisers = variables.iter().map(initialiser).collect::<Result<Vec<_>>>()?;
+        self.atomically(|b| {
+            for (&variable, initialiser) in variables.iter().zip(initialisers) {
+                let key = Arc::<str>::from(variable_key(b.look().node(variable)?));
+                b.undo.push(Undo::Initialised(key.clone(), b.values().get(&key)));
+                b.run_again(initialiser)?;
+            }
+            Ok(())
+        })
+    }
+}
+
+impl State {
+    /// Runs the initialiser of every variable that has one, in the order that they were made.
+    pub fn initialise_all(&self) -> Result<()> {
+        self.initialise_where(|_| true)
+    }
+
+    /// The same for the variables that have no value yet.
+    pub fn initialise_missing(&self) -> Result<()> {
+        self.initialise_where(|key| self.variables().get(key).is_none())
+    }
+
+    fn initialise_where(&self, is_due: impl Fn(&str) -> bool) -> Result<()> {
+        self.build(|b| {
+            let look = b.look();
+            let mut due = look.variables();
+            due.retain(|&variable| {
+                look.node(variable).is_ok_and(|node| is_due(variable_key(node))) && look.initialiser(variable).is_some()
+            });
+            b.initialise(&due)
+        })
+    }
+}

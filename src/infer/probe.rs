@@ -1,0 +1,250 @@
+//! Finds shapes by trying an op's own lowering rule on a scratch builder.
+//!
+//! A rule needs every size, so the unknown ones are given substitutes, in several ways. What all the tries that succeed
+//! agree on does not depend on the substitutes.
+
+use std::sync::Arc;
+
+use super::{Type, arguments};
+use crate::error::{Error, ErrorKind, Result};
+use crate::graph::{Attrs, Function, Node};
+use crate::ir::{BlockId, Builder, Constants, Ty, Val, Vals};
+use crate::kernels::{Target, Watch};
+use crate::ops::lower::{self, Stored};
+use crate::ops::{Call, Op, Rule};
+use crate::tensor::{DType, Shape};
+
+/// Ops that only move integers, so that an unknown one stays unknown and the others stay known.
+const MOVERS: &[&str] = &[
+    "Shape",
+    "ShapeN",
+    "Size",
+    "Rank",
+    "Pack",
+    "Unpack",
+    "ConcatV2",
+    "StridedSlice",
+    "Slice",
+    "Gather",
+    "GatherV2",
+    "Cast",
+    "ExpandDims",
+    "Squeeze",
+];
+
+/// Arguments that hold sizes, for which any positive substitute makes sense.
+const SIZES: &[&str] = &["shape", "dims", "multiples", "size", "input_sizes", "filter_sizes", "num_segments"];
+
+/// Beside the elementwise ops, those that only ask for a size to be 1, large, or equal to another. If no mix of such
+/// substitutes fits one of them, nothing does.
+const MATCHERS: &[&str] = &[
+    "MatMul",
+    "BatchMatMul",
+    "BatchMatMulV2",
+    "BatchMatMulV3",
+    "BiasAdd",
+    "AddN",
+    "ConcatV2",
+    "Pack",
+    "Transpose",
+    "ExpandDims",
+    "Sum",
+    "Mean",
+    "Prod",
+    "Max",
+    "Min",
+    "ArgMax",
+    "ArgMin",
+    "SoftmaxCrossEntropyWithLogits",
+    "SparseSoftmaxCrossEntropyWithLogits",
+];
+
+/// The most tries of mixed substitutes for one node.
+const MOST_MIXES: usize = 512;
+
+struct Prober<'a> {
+    op: &'static Op,
+    node: &'a Node,
+    inputs: Vec<Type>,
+    outputs: usize,
+    constants: Arc<Constants>,
+    /// What the successful tries agree on.
+    agreed: Option<Vec<Type>>,
+    failure: Option<Error>,
+    /// Whether a try stopped for a reason that says nothing about the node.
+    inconclusive: bool,
+}
+
+/// Refines `outputs`, which have their declared dtypes. It fails only if no run could succeed.
+pub fn probe(op: &'static Op, node: &Node, given: &[Type], outputs: &mut [Type]) -> Result<()> {
+    let name = op.signature.name;
+    let args = arguments(&op.signature, &node.attrs, given.len())?;
+    let gathers_ints = matches!(name, "Pack" | "ConcatV2") && given.iter().any(|input| input.ints.is_some());
+    let mut inputs = Vec::new();
+    for (arg, input) in args.iter().zip(given) {
+        let mut input = input.read();
+        if input.dtype.is_none_or(|dtype| dtype.size() == 0) || input.shape.rank().is_none() {
+            return Ok(());
+        }
+        if input.known_ints().is_none() {
+            let takes_any = SIZES.contains(&arg.name) || gathers_ints && arg.name == "values";
+            let is_moved = MOVERS.contains(&name) && inputs.is_empty();
+            input.ints = input.ints.take().filter(|_| takes_any || is_moved);
+            if takes_any && input.ints.is_none() {
+                input.ints = input.small_len().map(|len| vec![None; len].into());
+            }
+        }
+        inputs.push(input);
+    }
+    let (constants, count) = (Arc::default(), outputs.len());
+    let mut prober =
+        Prober { op, node, inputs, outputs: count, constants, agreed: None, failure: None, inconclusive: false };
+    let (is_exact, is_decisive) = prober.search();
+    match (prober.agreed, prober.failure) {
+        (Some(agreed), _) => {
+            for (output, found) in outputs.iter_mut().zip(agreed) {
+                let ints = found.ints.filter(|_| is_exact || MOVERS.contains(&name));
+                *output = Type { dtype: output.dtype.or(found.dtype), ints, ..found };
+            }
+            Ok(())
+        }
+        (None, Some(error)) if !prober.inconclusive && (is_decisive || error.kind() == ErrorKind::DType) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+impl Prober<'_> {
+    /// Makes the tries. It says whether nothing was unknown, and whether their all failing proves the node wrong.
+    fn search(&mut self) -> (bool, bool) {
+        let sizes = |input: &'_ Type| input.shape.sizes().unwrap_or_default().to_vec();
+        let open_sizes: Vec<usize> =
+            self.inputs.iter().map(|input| sizes(input).iter().filter(|&&size| size < 0).count()).collect();
+        let ints = self.inputs.iter().flat_map(|input| input.ints.iter().flat_map(|ints| ints.iter().copied()));
+        let open_ints = ints.clone().filter(Option::is_none).count();
+        let unknowns = open_sizes.iter().sum::<usize>() + open_ints;
+        if unknowns == 0 {
+            self.attempt(|_| 0);
+            return (true, true);
+        }
+
+        // The large substitutes have many divisors, lie past any bound that a slice names, and still fit in a tensor.
+        let step = if open_sizes.iter().any(|&count| count > 2) || open_ints > 2 { 24 } else { 720 };
+        let bound = ints.flatten().map(|int| int.unsigned_abs() as usize).filter(|&int| int < 1 << 20).max();
+        let large = (bound.unwrap_or(0) + 1).next_multiple_of(step);
+        let mut nearby: Vec<usize> =
+            self.inputs.iter().flat_map(sizes).filter_map(|size| size.try_into().ok()).collect();
+        nearby.push(1);
+        nearby.sort_unstable();
+        nearby.dedup();
+
+        self.attempt(|_| 1);
+        if self.attempt(|_| large) && self.attempt(|_| 2 * large) {
+            // Unknowns that are always equal would make their differences and ratios look known.
+            self.attempt(|number| large << (number % 4));
+            self.attempt(|number| large << (3 - number % 4));
+            return (false, false);
+        }
+        nearby.push(large);
+        let mixes = u32::try_from(unknowns).ok().and_then(|unknowns| nearby.len().checked_pow(unknowns));
+        let mixes = mixes.filter(|&mixes| mixes <= MOST_MIXES);
+        let is_matcher = self.op.family == "Elementwise" || MATCHERS.contains(&self.op.signature.name);
+        let mut successes = 0;
+        for mix in 0..mixes.unwrap_or(0) {
+            successes +=
+                usize::from(self.attempt(|number| nearby[mix / nearby.len().pow(number as u32) % nearby.len()]));
+        }
+        if mixes.is_none() {
+            nearby.iter().for_each(|&size| _ = self.attempt(|_| size));
+        }
+        // Too few tries agree by chance, so only their ranks stand.
+        if mixes.is_none() || open_ints > 0 || successes < 2 && !is_matcher {
+            for output in self.agreed.iter_mut().flatten() {
+                let unknown = output.shape.rank().map(|rank| vec![-1; rank]);
+                output.shape = unknown.as_deref().map(crate::tensor::PartialShape::new).unwrap_or_default();
+                output.ints = None;
+            }
+        }
+        (false, is_matcher && mixes.is_some() && open_ints == 0)
+    }
+
+    /// One try, in which unknown number `n` is `substitute(n)`.
+    fn attempt(&mut self, substitute: impl Fn(usize) -> usize) -> bool {
+        let mut b = Builder::new(Target::default(), false, self.constants.clone(), Watch::default());
+        match self.lower(&mut b, &substitute) {
+            Ok(found) => {
+                self.agreed = Some(match self.agreed.take() {
+                    Some(agreed) => agreed.iter().zip(&found).map(|(a, b)| a.join(b)).collect(),
+                    None => found,
+                });
+                true
+            }
+            Err(error) => {
+                use ErrorKind::{DType, InvalidArgument, Shape, Unsupported};
+                let is_fault = matches!(error.kind(), DType | InvalidArgument | Shape | Unsupported);
+                self.inconclusive |= !is_fault || b.wanted.is_some() || matches!(self.op.rule, Rule::Items(_));
+                self.failure.get_or_insert(error);
+                false
+            }
+        }
+    }
+
+    fn lower(&self, b: &mut Builder, substitute: &dyn Fn(usize) -> usize) -> Result<Vec<Type>> {
+        let mut numbers = 0..;
+        let mut next = || substitute(numbers.next().unwrap_or(0));
+        let mut inputs = Vals::new();
+        for input in &self.inputs {
+            let (dtype, sizes) = (input.dtype.unwrap_or(DType::Variant), input.shape.sizes().unwrap_or_default());
+            let shape: Shape = sizes.iter().map(|&size| size.try_into().unwrap_or_else(|_| next())).collect();
+            crate::tensor::byte_size(dtype, &shape)?;
+            inputs.push(match &input.ints {
+                Some(ints) => {
+                    let ints: Vec<i64> = ints.iter().map(|int| int.unwrap_or_else(|| next() as i64)).collect();
+                    b.integers(dtype, &shape, &ints)?
+                }
+                None => b.param(BlockId::INPUTS, Ty::tensor(dtype, &shape)),
+            });
+        }
+        let call = Call { node: self.node, signature: &self.op.signature, inputs: &inputs, outputs: self.outputs };
+        let results = match self.op.rule {
+            Rule::One(rule) => vec![rule(b, &call)?],
+            Rule::Many(rule) => rule(b, &call)?.into_vec(),
+            Rule::Items(_) => lower::lower(b, &self.function()?, &inputs, &NoVariables)?.results,
+        };
+        results.into_iter().map(|result| type_of(b, result)).collect()
+    }
+
+    /// The node as a function of its inputs, in which each variable is first given one of them.
+    fn function(&self) -> Result<Function> {
+        let (mut function, mut node) =
+            (Function::default(), Node::new("op", self.node.op.clone(), &[], self.node.attrs.clone()));
+        for (number, arg) in arguments(&self.op.signature, &node.attrs, self.inputs.len())?.iter().enumerate() {
+            let mut input = function.add_param(&format!("input{number}"), Attrs::new())?;
+            if arg.dtype == crate::graph::ArgType::Fixed(DType::Resource) {
+                let handle =
+                    function.graph.add(Node::new(format!("handle{number}"), "VarHandleOp", &[], Attrs::new()))?;
+                let inputs = [handle.output(0), input];
+                let assign = Node::new(format!("assign{number}"), "AssignVariableOp", &inputs, Attrs::new());
+                node.controls.push(function.graph.add(assign)?);
+                input = handle.output(0);
+            }
+            node.inputs.push(input);
+        }
+        let id = function.graph.add(node)?;
+        function.results = (0..self.outputs).map(|index| id.output(index)).collect();
+        Ok(function)
+    }
+}
+
+fn type_of(b: &mut Builder, value: Val) -> Result<Type> {
+    let Ty::Tensor(dtype, shape) = b.ty(value) else { return Ok(Type::default()) };
+    let ty = Type::new(*dtype, shape[..].into());
+    Ok(if ty.small_len().is_some() && b.is_const(value) { Type::of(&b.tensor(value)?) } else { ty })
+}
+
+struct NoVariables;
+
+impl lower::Variables for NoVariables {
+    fn get(&self, _: &str) -> Stored {
+        Stored::Unset
+    }
+}
