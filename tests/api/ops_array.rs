@@ -132,3 +132,14 @@ fn huge_sizes_are_refused() {
         assert_eq!(run_op(op, Attrs::new(), &inputs).unwrap_err().kind(), ErrorKind::Limit, "{op}");
     }
 }
+
+#[test]
+fn one_hot_leaves_out_classes_that_it_lacks() {
+    check("OneHot", mask("axis", 0), &[ints(&[1, -1, 2]), int(2), int(7), int(3)], &[2, 3], &[3, 3, 3, 7, 3, 3]);
+}
+
+#[test]
+fn a_band_keeps_a_whole_side_for_a_negative_count() {
+    check("MatrixBandPart", Attrs::new(), &[counting(&[3, 2]), int(0), int(-1)], &[3, 2], &[0, 1, 0, 3, 0, 0]);
+    check("MatrixBandPart", Attrs::new(), &[counting(&[2, 3]), int(-1), int(0)], &[2, 3], &[0, 0, 0, 3, 4, 0]);
+}

@@ -1,13 +1,12 @@
 //! The diagonals and bands of matrices. A diagonal is a strided region, so reading one is a view.
 
+use super::indices::{Indices, prepared};
 use super::region::{self, Region};
-use super::sources::iota;
 use super::{joined, scalar, vector};
 use crate::error::{Result, bail, ensure};
-use crate::ir::{Builder, Val, Vals};
-use crate::kernels::Func;
+use crate::ir::{Builder, Kernel, Val, Vals};
 use crate::ops::{Call, OpDef, op};
-use crate::tensor::{DType, Dims, Layout, Shape, byte_size};
+use crate::tensor::{Dims, Layout, Shape, byte_size};
 
 pub const OPS: &[OpDef] = &[
     op("Diag(diagonal: T) -> (output: T)", |b, c| {
@@ -190,21 +189,16 @@ fn diag_part(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
 /// `x` with zeros outside the `lower` diagonals below the main one and the `upper` above it. A negative count is all.
 pub fn band_part(b: &mut Builder, x: Val, lower: Val, upper: Val) -> Result<Val> {
     let (_, rows, columns) = matrices(b, x)?;
-    if b.len(x) == 0 {
-        return Ok(x);
-    }
-    let (row, column) = (iota(b, DType::I64, rows)?, iota(b, DType::I64, columns)?);
-    let (row, mut inside) = (b.expand(row, 1)?, b.scalar(DType::Bool, 1.0)?);
-    for (count, size, near, far) in [(lower, rows, column, row), (upper, columns, row, column)] {
-        let count = scalar(b, count).and_then(|count| b.cast(count, DType::I64))?;
-        if b.splat(count).is_some_and(|count| count < 0.0) {
-            continue;
+    let width = b.dtype(x).size();
+    let kernel = Kernel::new(move |io| {
+        let count = |input| Indices::of(io, input).map(|count| usize::try_from(count.get(0)).unwrap_or(usize::MAX));
+        let (lower, upper) = (count(0)?, count(1)?);
+        for (out, row) in io.output::<u8>()?.chunks_mut((columns * width).max(1)).zip((0..rows).cycle()) {
+            out[..row.saturating_sub(lower).min(columns) * width].fill(0);
+            out[(row + 1).saturating_add(upper).min(columns) * width..].fill(0);
         }
-        let (all, most) = (b.with(Func::Less, count, 0.0)?, b.scalar(DType::I64, size as f64)?);
-        let count = b.min(count, most).and_then(|count| b.select(all, most, count))?;
-        let reach = b.add(near, count)?;
-        inside = b.less_equal(far, reach).and_then(|within| b.and(inside, within))?;
-    }
-    let zero = b.like(x, 0.0)?;
-    b.select(inside, x, zero)
+        Ok(())
+    });
+    let [lower, upper] = [lower, upper].map(|count| scalar(b, count).and_then(|count| prepared(b, count)));
+    b.kernel1(kernel.in_place(), &[x, lower?, upper?], b.dtype(x), &b.shape(x))
 }

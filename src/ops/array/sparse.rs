@@ -2,20 +2,18 @@
 
 use super::indices::{BadIndices, Indices, Rows, copy_row, prepared};
 use super::scatter::{Combine, scatter_nd};
-use super::sources::iota;
 use super::{joined, scalar, shape_from};
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Kernel, Ty, Val, Vals};
 use crate::kernels::{Func, in_range};
 use crate::ops::{Call, OpDef, multi, op};
-use crate::tensor::{self, DType, Dims, Shape};
+use crate::tensor::{self, DType, Dims, Shape, with_width};
 
 pub const OPS: &[OpDef] = &[
     op("OneHot(indices: TI, depth: int32, on_value: T, off_value: T) -> (output: T) {axis=-1, TI=int64}", |b, c| {
         let (depth, axis) = (b.int(c[1])?, tensor::axis(c.int("axis")?, b.rank(c[0]) + 1)?);
         ensure!(depth >= 0, InvalidArgument, "the depth {depth} is negative");
-        let (on, off) = (scalar(b, c[2])?, scalar(b, c[3])?);
-        one_hot(b, c[0], depth as usize, axis, on, off)
+        one_hot(b, c[0], depth as usize, axis, c[2], c[3])
     }),
     op("Where(input: T) -> (index: int64) {T=bool}", positions),
     multi("DynamicPartition(data: T, partitions: int32) -> (outputs: num_partitions*T)", partition),
@@ -31,18 +29,28 @@ pub const OPS: &[OpDef] = &[
 
 /// Along a new `axis` of size `depth`: the scalar `on` at each index, and `off` elsewhere.
 pub fn one_hot(b: &mut Builder, indices: Val, depth: usize, axis: usize, on: Val, off: Val) -> Result<Val> {
-    let indices = prepared(b, indices)?;
-    let indices = b.expand(indices, axis)?;
-    let mut shape = b.shape(indices);
-    shape[axis] = depth;
-    if tensor::byte_size(b.dtype(on), &shape)? == 0 {
-        return b.broadcast(off, &shape);
-    }
-    shape[axis + 1..].fill(1);
-    let classes = iota(b, b.dtype(indices), depth)?;
-    let classes = b.reshape(classes, &shape[axis..])?;
-    let hits = b.equal(indices, classes)?;
-    b.select(hits, on, off)
+    let (dtype, indices, mut shape) = (b.same_dtype(&[on, off])?, prepared(b, indices)?, b.shape(indices));
+    ensure!(axis <= shape.len(), InvalidArgument, "axis {axis} is out of range for rank {}", shape.len());
+    let inner: usize = shape[axis..].iter().product();
+    shape.insert(axis, depth);
+    let kernel = Kernel::new(move |io| {
+        let (indices, on, out) = (Indices::of(io, 0)?, io.raw_input(1)?, io.output::<u8>()?);
+        if out.is_empty() {
+            return Ok(());
+        }
+        with_width!(dtype.size(), T => bytemuck::cast_slice_mut::<u8, T>(out).fill(io.raw_input(2)?[0]));
+        for outer in 0..indices.len() / inner {
+            for position in 0..inner {
+                let class = indices.get(outer * inner + position) as u64;
+                if class < depth as u64 {
+                    copy_row(out, (outer * depth + class as usize) * inner + position, on, 0, dtype.size());
+                }
+            }
+        }
+        Ok(())
+    });
+    let inputs = [indices, scalar(b, on)?, scalar(b, off)?];
+    b.kernel1(kernel, &inputs, dtype, &shape)
 }
 
 fn positions(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
