@@ -100,6 +100,21 @@
 #define GS_EXPORT_FROZEN 2
 
 /**
+ * For `gs_scope_execute`: a while, whose scopes are the condition and the body.
+ */
+#define GS_LOGIC_WHILE 0
+
+/**
+ * Only checks that the scopes exist.
+ */
+#define GS_LOGIC_SCOPE 10
+
+/**
+ * An if, whose scopes are the condition, the false branch and the true branch.
+ */
+#define GS_LOGIC_IF 20
+
+/**
  * What a call returns: `GS_OK`, or one of the `GS_ERROR_` numbers, with the cause in `gs_last_error`.
  */
 typedef int32_t gs_status;
@@ -141,6 +156,20 @@ typedef int64_t gs_state;
  * The id of a plan: a computation on one state, with the memory to run it in.
  */
 typedef int64_t gs_plan;
+
+/**
+ * What a scope's node reads, or an entry of the variable space.
+ */
+typedef struct gs_arg {
+  /**
+   * 0 for the variables of the running loop or branch, above 0 for a node, below 0 for an external variable.
+   */
+  int32_t id;
+  /**
+   * Which variable, or which of the node's outputs.
+   */
+  int32_t index;
+} gs_arg;
 
 /**
  * Success.
@@ -241,6 +270,11 @@ extern "C" {
  * this thread's next failure.
  */
 const char *gs_last_error(void);
+
+/**
+ * The library's version, as `major.minor.patch`. The text lasts as long as the library is loaded.
+ */
+const char *gs_version(void);
 
 /**
  * Creates an empty set of attributes. It belongs to no state.
@@ -477,6 +511,153 @@ gs_status gs_plan_cancel(gs_plan plan);
 gs_status gs_plan_destroy(gs_plan plan);
 
 /**
+ * Makes an empty scope, whose id is any number that is not in use in this state.
+ */
+gs_status gs_scope_register(gs_state state, int32_t scope);
+
+/**
+ * Removes a scope, its nodes and their kept values. Their ids are free again, and a plan that needs the scope fails
+ * until it is registered anew.
+ */
+gs_status gs_scope_forget(gs_state state, int32_t scope);
+
+/**
+ * Sets `has` to 1 if a scope exists, and to 0 if not.
+ */
+gs_status gs_scope_has(gs_state state, int32_t scope, int32_t *has);
+
+/**
+ * Gives the count of a scope's nodes, its return included.
+ */
+gs_status gs_scope_size(gs_state state, int32_t scope, int64_t *size);
+
+/**
+ * Lists the ids of a state's scopes, in ascending order.
+ */
+gs_status gs_scope_list(gs_state state, int32_t *scopes, int64_t capacity, int64_t *length);
+
+/**
+ * Lists the ids of a scope's nodes, in the order that they run.
+ */
+gs_status gs_scope_list_nodes(gs_state state, int32_t scope, int32_t *nodes, int64_t capacity, int64_t *length);
+
+/**
+ * Gives the name of the op that makes a node's outputs, or `while`, `if`, `scope` or `return`.
+ */
+gs_status gs_scope_node_op(gs_state state, int32_t node, char *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * Appends a node, whose id is positive and not in use in any scope of the state. `op` is one of TensorFlow's names, or
+ * libnd4j's `add`, `subtract`, `multiply`, `divide`, `matmul`, `lt_scalar` or `gt_scalar`. The arguments are checked when
+ * the scope runs. A reduction that is given no axes reduces them all.
+ */
+gs_status gs_scope_attach_op(gs_state state,
+                             int32_t scope,
+                             int32_t node,
+                             const char *op,
+                             const struct gs_arg *args,
+                             int64_t count,
+                             gs_attrs attrs);
+
+/**
+ * Appends a node as `gs_scope_attach_op` does, by libnd4j's op type and number. docs/scopes.md lists them.
+ */
+gs_status gs_scope_attach_numbered(gs_state state,
+                                   int32_t scope,
+                                   int32_t node,
+                                   int32_t op_type,
+                                   int32_t op_number,
+                                   const struct gs_arg *args,
+                                   int64_t count,
+                                   gs_attrs attrs);
+
+/**
+ * Appends a loop as a node. `args` are its variables, and its outputs are what they end as. Its scopes may also read
+ * the nodes before it.
+ */
+gs_status gs_scope_attach_while(gs_state state,
+                                int32_t scope,
+                                int32_t node,
+                                int32_t cond,
+                                int32_t body,
+                                const struct gs_arg *args,
+                                int64_t count);
+
+/**
+ * Appends a branch as a node, as `gs_scope_attach_while` does a loop.
+ */
+gs_status gs_scope_attach_if(gs_state state,
+                             int32_t scope,
+                             int32_t node,
+                             int32_t cond,
+                             int32_t then_scope,
+                             int32_t else_scope,
+                             const struct gs_arg *args,
+                             int64_t count);
+
+/**
+ * Appends one run of the scope `inner` as a node, as `gs_scope_attach_while` does a loop.
+ */
+gs_status gs_scope_attach_scope(gs_state state,
+                                int32_t scope,
+                                int32_t node,
+                                int32_t inner,
+                                const struct gs_arg *args,
+                                int64_t count);
+
+/**
+ * Ends a scope with its one return: `args[e]` becomes (0, e), all at once, and later variables keep their values.
+ */
+gs_status gs_scope_define_return(gs_state state, int32_t scope, int32_t node, const struct gs_arg *args, int64_t count);
+
+/**
+ * If `keep` is not zero, runs leave the last value of each of a node's outputs in the variable space, as (node, index).
+ * Zero stops that, and drops the values.
+ */
+gs_status gs_scope_keep(gs_state state, int32_t node, int32_t keep);
+
+/**
+ * Creates a plan that tests `cond`, runs `body`, and tests again. The predicate is output 0 of the condition's last node:
+ * one element, true when it is not zero.
+ *
+ * A run takes the variables (0, e) as its inputs, gives back the first `output_count` of them, and leaves them all in the
+ * variable space. A variable may change its shape between trips, but not its dtype.
+ */
+gs_status gs_plan_create_while(gs_state state,
+                               int32_t cond,
+                               int32_t body,
+                               gs_plan *plan);
+
+/**
+ * Creates a plan that runs the branch that `cond` chooses, with inputs and outputs as for `gs_plan_create_while`. A branch
+ * that has no return yields its last node's outputs.
+ */
+gs_status gs_plan_create_if(gs_state state,
+                            int32_t cond,
+                            int32_t then_scope,
+                            int32_t else_scope,
+                            gs_plan *plan);
+
+/**
+ * Creates a plan that runs one scope straight through, as `gs_plan_create_if` runs a branch.
+ */
+gs_status gs_plan_create_scope(gs_state state, int32_t scope, gs_plan *plan);
+
+/**
+ * Runs scopes in one call, as libnd4j does: `logic` is one of the `GS_LOGIC_` numbers. The results go into the caller's
+ * buffers as for `gs_plan_run_into`; one whose shape is not known can be left out, and read from the variable space.
+ * The state keeps the compiled plan for the next call. Destroying the state ends a call in progress.
+ */
+gs_status gs_scope_execute(gs_state state,
+                           int32_t logic,
+                           const int32_t *scopes,
+                           int64_t scope_count,
+                           const struct gs_view *inputs,
+                           int64_t input_count,
+                           const struct gs_view *outputs,
+                           int64_t output_count);
+
+/**
  * Creates an empty state.
  */
 gs_status gs_state_create(gs_state *state);
@@ -488,6 +669,11 @@ gs_status gs_state_create(gs_state *state);
 gs_status gs_state_create_with_id(gs_state state);
 
 /**
+ * Gives the id of a live state, which is `state` itself.
+ */
+gs_status gs_state_id(gs_state state, int64_t *id);
+
+/**
  * Creates a state with the same graph and the same values as `state`, and variables of its own from here on. The two
  * share compiled programs and weights; a variable is copied when one of them first writes it.
  */
@@ -497,6 +683,108 @@ gs_status gs_state_fork(gs_state state, gs_state *fork);
  * Destroys a state and its plans. Their runs in progress end with `GS_ERROR_CANCELLED`. Its forks are not affected.
  */
 gs_status gs_state_destroy(gs_state state);
+
+/**
+ * Gives an entry of the variable space a copy of `value`, of any dtype and shape. Scopes read the entries of negative id,
+ * and their ops can assign to them. It waits for a run that is updating the entry.
+ */
+gs_status gs_variable_put(gs_state state,
+                          int32_t id,
+                          int32_t index,
+                          const struct gs_view *value);
+
+/**
+ * As `gs_variable_put`, by name: that of an external variable, or of a variable of the graph (its `shared_name`, or else its
+ * node's name).
+ */
+gs_status gs_variable_put_named(gs_state state,
+                                const char *name,
+                                const struct gs_view *value);
+
+/**
+ * Copies an entry's elements to `buffer`, which has room for `bytes`. After a scope plan's run, (0, e) is variable e, and
+ * (node, index) is the last value of a node that `gs_scope_keep` named.
+ */
+gs_status gs_variable_copy(gs_state state,
+                           int32_t id,
+                           int32_t index,
+                           void *buffer,
+                           int64_t bytes);
+
+/**
+ * As `gs_variable_copy`, by name.
+ */
+gs_status gs_variable_copy_named(gs_state state, const char *name, void *buffer, int64_t bytes);
+
+/**
+ * Gives an entry's dtype, the bytes of its elements, and its shape as a list of `rank` sizes, which are at most 32.
+ */
+gs_status gs_variable_info(gs_state state,
+                           int32_t id,
+                           int32_t index,
+                           int32_t *dtype,
+                           int64_t *bytes,
+                           int64_t *shape,
+                           int64_t capacity,
+                           int64_t *rank);
+
+/**
+ * As `gs_variable_info`, by name.
+ */
+gs_status gs_variable_info_named(gs_state state,
+                                 const char *name,
+                                 int32_t *dtype,
+                                 int64_t *bytes,
+                                 int64_t *shape,
+                                 int64_t capacity,
+                                 int64_t *rank);
+
+/**
+ * Sets `has` to 1 if an entry has a value, and to 0 if not.
+ */
+gs_status gs_variable_has(gs_state state, int32_t id, int32_t index, int32_t *has);
+
+/**
+ * As `gs_variable_has`, by name.
+ */
+gs_status gs_variable_has_named(gs_state state, const char *name, int32_t *has);
+
+/**
+ * Drops an entry's value, which must exist. An external variable keeps its name.
+ */
+gs_status gs_variable_drop(gs_state state, int32_t id, int32_t index);
+
+/**
+ * As `gs_variable_drop`, by name.
+ */
+gs_status gs_variable_drop_named(gs_state state, const char *name);
+
+/**
+ * Makes an external variable and a name one entry, for good. Either may have a value, but not both. With the name of
+ * one of the graph's variables, scopes read and assign that variable.
+ */
+gs_status gs_variable_set_name(gs_state state, int32_t id, int32_t index, const char *name);
+
+/**
+ * Gives the name of an external variable, which is empty if it has none.
+ */
+gs_status gs_variable_name(gs_state state, int32_t id, int32_t index, char *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * Lists the entries that have an id and a value, in ascending order.
+ */
+gs_status gs_variable_list(gs_state state, struct gs_arg *entries, int64_t capacity, int64_t *length);
+
+/**
+ * Lists the entries that have a name and a value, in ascending order, as one text in which a NUL ends each name. An
+ * empty name follows the last.
+ */
+gs_status gs_variable_list_names(gs_state state, char *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * Gives the count of the entries that have a value, and the bytes of their elements.
+ */
+gs_status gs_variable_totals(gs_state state, int64_t *entries, int64_t *bytes);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -23,6 +23,8 @@ mod compile;
 
 pub mod state;
 
+pub mod scopes;
+
 pub mod builder;
 
 pub mod formats;

@@ -15,6 +15,9 @@ pub const FFT_LENGTH: usize = 1 << 24;
 /// How deep loops, branches and function calls may nest.
 pub const NESTING: usize = 64;
 
+/// How deep numbered scopes may nest. Each is a call inside a loop or a branch, so it takes two levels of [`NESTING`].
+pub const SCOPE_NESTING: usize = NESTING / 2 - 1;
+
 /// The most nodes that may be built into one graph.
 pub const NODES: usize = 1 << 24;
 

@@ -9,7 +9,9 @@ mod status;
 mod attrs;
 mod files;
 mod plan;
+mod scopes;
 mod state;
+mod variables;
 
 use arguments::{array, array_mut, count, give_list, give_text, out, text};
 use status::{gs_status, guard};

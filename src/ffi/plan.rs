@@ -185,8 +185,20 @@ pub unsafe extern "C" fn gs_plan_run_into(
     outputs: *const gs_view,
     output_count: i64,
 ) -> gs_status {
+    // SAFETY: the caller vouches for the pointers.
+    guard(|| unsafe { run_into(plan, inputs, input_count, outputs, output_count) })
+}
+
+#[inline]
+pub unsafe fn run_into(
+    plan: gs_plan,
+    inputs: *const gs_view,
+    input_count: i64,
+    outputs: *const gs_view,
+    output_count: i64,
+) -> Result<()> {
     // SAFETY: the caller vouches for the pointers, and that the outputs' data may be written.
-    guard(|| unsafe {
+    unsafe {
         let outputs = array(outputs, output_count, "the outputs")?;
         let buffer =
             |number: usize| outputs[number].tensor().map_err(|error| error.within(format_args!("output {number}")));
@@ -210,7 +222,7 @@ pub unsafe extern "C" fn gs_plan_run_into(
             }
             Ok(())
         })
-    })
+    }
 }
 
 /// Ends the plan's run or compilation in progress, if there is one, which returns `GS_ERROR_CANCELLED`. It may be called

@@ -3,16 +3,21 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
 
 use parking_lot::RwLock;
 
-use crate::error::{Error, Result, ensure, error};
+use crate::error::{Error, Result, error};
+use crate::state::fresh_id;
 
 /// Something that an id can stand for.
 pub trait Kind: Any + Send + Sync {
     /// What messages call it.
     const NAME: &'static str;
+
+    /// The id that it already has, which nothing else can have while it lives.
+    fn own_id(&self) -> Option<i64> {
+        None
+    }
 }
 
 type Entry = (Arc<dyn Any + Send + Sync>, &'static str);
@@ -24,37 +29,16 @@ struct Shard(RwLock<BTreeMap<i64, Entry>>);
 const SHARDS: usize = 256;
 static TABLE: [Shard; SHARDS] = [const { Shard(RwLock::new(BTreeMap::new())) }; SHARDS];
 
-/// The library's ids start here, above the small numbers that callers choose.
-const FIRST: i64 = 1 << 32;
-static NEXT: AtomicI64 = AtomicI64::new(FIRST);
-
 #[inline]
 fn shard(id: i64) -> &'static RwLock<BTreeMap<i64, Entry>> {
     &TABLE[id as usize % SHARDS].0
 }
 
-fn try_insert<T: Kind>(id: i64, object: &Arc<T>) -> bool {
-    let mut shard = shard(id).write();
-    !shard.contains_key(&id) && shard.insert(id, (object.clone(), T::NAME)).is_none()
-}
-
-/// Gives the object an id that was never used.
+/// Gives the object an id: its own, or one that was never used.
 pub fn insert<T: Kind>(object: T) -> i64 {
-    let object = Arc::new(object);
-    loop {
-        let id = NEXT.fetch_add(1, Ordering::Relaxed);
-        if try_insert(id, &object) {
-            return id;
-        }
-    }
-}
-
-/// Gives the object the caller's id.
-pub fn insert_as<T: Kind>(id: i64, object: T) -> Result<()> {
-    ensure!(id > 0, InvalidArgument, "an id is positive, and {id} is not");
-    let given_out = (FIRST..NEXT.load(Ordering::Relaxed)).contains(&id);
-    ensure!(!given_out && try_insert(id, &Arc::new(object)), AlreadyExists, "id {id} is taken");
-    Ok(())
+    let (id, object) = (object.own_id().unwrap_or_else(fresh_id), Arc::new(object));
+    shard(id).write().insert(id, (object, T::NAME));
+    id
 }
 
 #[cold]

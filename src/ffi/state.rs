@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use super::registry::{self, Kind};
 use super::{gs_status, guard, out, plan};
 use crate::error::Result;
+use crate::scopes::Logic;
 use crate::state::State;
 
 /// The id of a state: one graph, its scopes and its variable space.
@@ -16,15 +17,21 @@ pub struct StateEntry {
     pub state: State,
     /// The ids of its plans; none once it is destroyed.
     pub plans: Mutex<Option<BTreeSet<i64>>>,
+    /// The plans that `gs_scope_execute` made and that no call is running, the most lately used last.
+    pub idle: Mutex<Vec<(Logic, i64)>>,
 }
 
 impl Kind for StateEntry {
     const NAME: &'static str = "a state";
+
+    fn own_id(&self) -> Option<i64> {
+        Some(self.state.id())
+    }
 }
 
 impl From<State> for StateEntry {
     fn from(state: State) -> Self {
-        Self { state, plans: Mutex::new(Some(BTreeSet::new())) }
+        Self { state, plans: Mutex::new(Some(BTreeSet::new())), idle: Mutex::default() }
     }
 }
 
@@ -48,7 +55,17 @@ pub unsafe extern "C" fn gs_state_create(state: *mut gs_state) -> gs_status {
 /// out, is an error. The library's own ids start at 2^32.
 #[unsafe(no_mangle)]
 pub extern "C" fn gs_state_create_with_id(state: gs_state) -> gs_status {
-    guard(|| registry::insert_as(state, StateEntry::from(State::new())))
+    guard(|| State::with_id(state).map(|state| _ = registry::insert(StateEntry::from(state))))
+}
+
+/// Gives the id of a live state, which is `state` itself.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_state_id(state: gs_state, id: *mut i64) -> gs_status {
+    guard(|| {
+        // SAFETY: the caller vouches for the pointer.
+        *unsafe { out(id) }? = get(state)?.id();
+        Ok(())
+    })
 }
 
 /// Creates a state with the same graph and the same values as `state`, and variables of its own from here on. The two

@@ -94,3 +94,9 @@ pub fn guard(body: impl FnOnce() -> Result<()>) -> gs_status {
 pub extern "C" fn gs_last_error() -> *const c_char {
     MESSAGE.with(|message| message.get().cast_const().cast())
 }
+
+/// The library's version, as `major.minor.patch`. The text lasts as long as the library is loaded.
+#[unsafe(no_mangle)]
+pub extern "C" fn gs_version() -> *const c_char {
+    concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
+}

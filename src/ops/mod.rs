@@ -30,7 +30,7 @@ const FAMILIES: &[(&str, &[&[OpDef]])] = &[
     ("Searches and sets", math::SEARCHES),
     ("Checks", &[math::check::OPS]),
     ("Random numbers", &[math::random::OPS]),
-    ("Control flow", &[stateful::flow::OPS, stateful::frames::OPS]),
+    ("Control flow", &[stateful::flow::OPS, stateful::frames::OPS, stateful::scoped::OPS]),
     ("Variables", &[stateful::variables::OPS, stateful::variables::SCATTERS]),
     ("Optimisers", &[stateful::optimisers::OPS, stateful::optimisers::RESOURCE_OPS]),
     ("Lists", &[stateful::tensor_lists::OPS, stateful::arrays::OPS]),

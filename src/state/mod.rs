@@ -1,5 +1,6 @@
 //! A graph with its variables, and the plans that run it.
 
+mod id;
 mod model;
 mod named;
 mod plan;
@@ -11,6 +12,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::RwLock;
 
+use id::Id;
+pub(crate) use id::fresh_id;
 pub use model::Model;
 pub(crate) use model::Serial;
 pub use named::Request;
@@ -21,6 +24,7 @@ pub use variables::Variables;
 use crate::error::Result;
 
 struct Shared {
+    id: Id,
     model: RwLock<Arc<Model>>,
     /// Counts edits, so that a run sees with one load whether its program is still the graph's.
     revision: AtomicU64,
@@ -33,7 +37,7 @@ pub struct State(Arc<Shared>);
 
 impl Default for State {
     fn default() -> Self {
-        Self::of(Arc::default(), Arc::default())
+        Self::of(Id(fresh_id()), Arc::default(), Arc::default())
     }
 }
 
@@ -43,19 +47,29 @@ impl State {
         Self::default()
     }
 
-    fn of(model: Arc<Model>, variables: Arc<Variables>) -> Self {
-        Self(Arc::new(Shared { model: RwLock::new(model), revision: AtomicU64::new(0), variables }))
+    /// An empty state whose id is the caller's. One that is in use, or that the library once chose, is an error.
+    pub fn with_id(id: i64) -> Result<Self> {
+        Ok(Self::of(Id::chosen(id)?, Arc::default(), Arc::default()))
+    }
+
+    /// Its id, which is positive and which no other live state has. The library's own start at 2^32.
+    pub fn id(&self) -> i64 {
+        self.0.id.0
+    }
+
+    fn of(id: Id, model: Arc<Model>, variables: Arc<Variables>) -> Self {
+        Self(Arc::new(Shared { id, model: RwLock::new(model), revision: AtomicU64::new(0), variables }))
     }
 
     /// A state with the same graph and the same values, and variables of its own from here on. The two share programs
     /// and weights; a variable is copied when one of them first writes it.
     pub fn fork(&self) -> Self {
-        Self::of(self.model(), Arc::new(self.0.variables.fork()))
+        Self::of(Id(fresh_id()), self.model(), Arc::new(self.0.variables.fork()))
     }
 
     /// A state with these very variables and an empty graph, whose plans can run while this one is being edited.
     pub(crate) fn detached(&self) -> Self {
-        Self::of(Arc::default(), self.0.variables.clone())
+        Self::of(Id(fresh_id()), Arc::default(), self.0.variables.clone())
     }
 
     /// Reads the graph. Unlike holding [`State::model`], this never makes an edit copy it.

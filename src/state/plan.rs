@@ -202,7 +202,7 @@ impl Plan {
     /// Takes the turn of each variable that is written and a snapshot of each that is an input, if all are as assumed.
     fn take_variables(&mut self) -> Result<bool> {
         let Some(Active { compiled, variables }) = &self.active else { return Ok(false) };
-        for &written in &compiled.writes {
+        for &written in compiled.writes.iter().filter(|&&written| compiled.uses[written].needs_turn()) {
             self.turns.push(loop {
                 match variables[written].turn.try_lock_arc_for(Duration::from_millis(1)) {
                     Some(turn) => break turn,

@@ -210,6 +210,13 @@ impl Use {
         Self { key: binding.key, assumes, output: binding.output.map(|_| results.len() - 1) }
     }
 
+    /// Whether a run that writes it keeps other writers waiting. What the library only records there, such as a scope
+    /// plan's results, cannot lose an update, and must not make plans wait for each other.
+    #[inline]
+    pub fn needs_turn(&self) -> bool {
+        !(matches!(self.assumes, Assumption::Nothing) && self.key.starts_with('\0'))
+    }
+
     fn holds(&self, variables: &Variables) -> bool {
         self.assumes.admits(variables.get(&self.key).as_ref())
     }

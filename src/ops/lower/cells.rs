@@ -162,7 +162,7 @@ impl Lowering<'_> {
 
     /// What the cell holds; an error if that is nothing.
     pub fn read(&mut self, cell: Cell) -> Result<Item> {
-        let name = self.cell_name(cell).clone();
+        let name = self.cell_name(cell).trim_start_matches('\0').to_owned();
         let unset = move || crate::error::error!(Uninitialised, "variable \"{name}\" is uninitialised");
         match self.peek(cell) {
             Item::Unset => Err(unset()),

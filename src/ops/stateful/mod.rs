@@ -6,6 +6,7 @@ pub mod frames;
 pub mod lists;
 mod objects;
 pub mod optimisers;
+pub mod scoped;
 pub mod tensor_lists;
 pub mod variables;
 

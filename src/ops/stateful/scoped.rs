@@ -1,0 +1,23 @@
+//! The library's own ops, which only the functions made from scopes hold.
+
+use super::variables::store;
+use crate::error::{Result, bail};
+use crate::ir::Ty;
+use crate::ops::lower::{Item, Items, Lowering};
+use crate::ops::{Call, OpDef, stateful};
+
+pub const OPS: &[OpDef] = &[
+    stateful("_Invalid() -> (output: T) {message}", |_, c| bail!(InvalidArgument, "{}", c.text("message")?)),
+    stateful("_Keep(resource: resource, value: T) -> ()", keep).writes(),
+];
+
+/// An assignment that may change the variable's dtype even in a loop or a branch, where the old value may survive.
+fn keep(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
+    let mut value = lw.value(&c[1])?;
+    if let Item::Value(old) = lw.peek(lw.cell(&c[0])?)
+        && lw.b.dtype(old) != lw.b.dtype(value)
+    {
+        value = lw.b.convert(value, &Ty::Any)?;
+    }
+    store(lw, c, &Item::Value(value))
+}

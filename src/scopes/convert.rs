@@ -1,0 +1,214 @@
+//! Turns one scope into a function.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::draft::{Capture, Draft, is_handle, passed_on};
+use super::{Action, Alias, Arg, ScopeNode, Table};
+use crate::error::{ErrorKind, Result, bail, ensure, error};
+use crate::graph::{Attrs, Function, Port};
+use crate::{limits, ops};
+
+/// What a scope's function returns.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Role {
+    /// The predicate, and then these outputs of its nodes.
+    Condition(Vec<Arg>),
+    /// The variables, which only a return changes.
+    Body,
+    /// The variables and any new ones. Without a return, the first are the last node's outputs.
+    Branch,
+}
+
+/// A scope as a function of its variables and then its captures.
+pub(super) struct Unit {
+    pub function: Arc<Function>,
+    pub captures: Vec<Capture>,
+    /// Whether running it twice in a row is the same as running it once.
+    pub repeatable: bool,
+    /// Whether its arguments are wrong, so that running it only gives that error.
+    pub invalid: bool,
+    /// How deep scopes nest in it, itself included.
+    depth: usize,
+}
+
+impl Unit {
+    /// Adds a call on `variables` to `draft`, and gives its results. `lent` has captures that `draft` does not hold.
+    pub fn call(&self, draft: &mut Draft, variables: &[Port], lent: &HashMap<Arg, Port>) -> Result<Vec<Port>> {
+        let mut inputs = variables.to_vec();
+        for capture in &self.captures {
+            match lent.get(&capture.arg) {
+                Some(&port) => inputs.push(port),
+                None => inputs.extend(draft.captured(&[*capture])?),
+            }
+        }
+        let attrs = Attrs::new().with("f", self.function.clone());
+        let call = draft.part(&self.function.name, "StatefulPartitionedCall", &inputs, attrs)?.node;
+        // A loop need not carry a variable that is seen to pass through.
+        let result = |k| passed_on(&self.function, k).map_or(call.output(k), |param| inputs[param]);
+        Ok((0..self.function.results.len()).map(result).collect())
+    }
+}
+
+pub(super) struct Converter<'a> {
+    pub table: &'a Table,
+    units: HashMap<(i32, usize, Role), Rc<Unit>>,
+    /// The scopes that are being converted, outermost first, each with the greatest depth of those that it runs.
+    open: Vec<(i32, usize)>,
+}
+
+/// The name of a scope's node in its function, which is what messages call it.
+fn node_name(scope: i32, node: i32) -> String {
+    format!("{node} of scope {scope}")
+}
+
+impl<'a> Converter<'a> {
+    pub fn new(table: &'a Table) -> Self {
+        Self { table, units: HashMap::default(), open: Vec::new() }
+    }
+
+    pub fn function(&mut self, scope: i32, variables: usize) -> Result<(Function, Vec<Arg>)> {
+        let unit = self.unit(scope, variables, Role::Branch)?;
+        Ok((Function::clone(&unit.function), unit.captures.iter().map(|capture| capture.arg).collect()))
+    }
+
+    /// A scope's function, which is made once however many nodes run it.
+    pub fn unit(&mut self, scope: i32, variables: usize, role: Role) -> Result<Rc<Unit>> {
+        ensure!(self.open.iter().all(|open| open.0 != scope), Graph, "scope {scope} reaches itself");
+        let key = (scope, variables, role);
+        let (known, most) = (self.units.get(&key).cloned(), limits::SCOPE_NESTING);
+        let depth = self.open.len() + known.as_ref().map_or(1, |unit| unit.depth);
+        ensure!(depth <= most, Limit, "at scope {scope}, scopes nest deeper than the limit of {most}");
+        let unit = match known {
+            Some(unit) => unit,
+            None => {
+                self.open.push((scope, 0));
+                let unit = self.convert(scope, variables, &key.2);
+                let depth = 1 + self.open.pop().map_or(0, |open| open.1);
+                self.units.entry(key).or_insert(Rc::new(Unit { depth, ..unit? })).clone()
+            }
+        };
+        if let Some((_, deepest)) = self.open.last_mut() {
+            *deepest = unit.depth.max(*deepest);
+        }
+        Ok(unit)
+    }
+
+    fn convert(&mut self, scope: i32, variables: usize, role: &Role) -> Result<Unit> {
+        let nodes = self.table.nodes(scope)?;
+        let start = || Draft::new(format!("scope {scope}"), variables, &[]);
+        let (mut draft, mut outputs) = (start()?, Vec::new());
+        // Wrong arguments are an error of the run that reaches them, so they must not fail the conversion.
+        let invalid = |name: &str, cause: &str| {
+            let mut draft = start()?;
+            let never = draft.add(name, "_Invalid", &[], Attrs::new().with("message", cause))?.output(0);
+            let count = if let Role::Condition(lent) = role { 1 + lent.len() } else { variables.max(1) };
+            let function = Arc::new(draft.finish(vec![never; count]));
+            Ok(Unit { function, captures: Vec::new(), repeatable: true, invalid: true, depth: 0 })
+        };
+        for node in nodes {
+            let (name, captured) = (node_name(scope, node.id), draft.captures.len());
+            let added = self.add(&mut draft, &name, node);
+            match added.and_then(|ports| self.check_captures(scope, &draft.captures[captured..]).map(|()| ports)) {
+                Err(error) if error.kind() == ErrorKind::InvalidArgument => return invalid(&name, error.message()),
+                ports => outputs = ports?,
+            }
+            for (index, &port) in outputs.iter().enumerate() {
+                let arg = Arg::new(node.id, index as i32);
+                draft.values.insert(arg, port);
+                if node.kept {
+                    draft.write(&name, "_Keep", &self.table.key(arg), port)?;
+                }
+            }
+        }
+        let last = nodes.last();
+        let results = match results(&draft, role, last, outputs) {
+            Ok(results) => results,
+            Err(error) => {
+                let name = last.map_or(format!("scope {scope}"), |node| node_name(scope, node.id));
+                return invalid(&name, error.message());
+            }
+        };
+        let (captures, repeatable) = (draft.captures.clone(), nodes.iter().all(is_repeatable));
+        Ok(Unit { function: Arc::new(draft.finish(results)), captures, repeatable, invalid: false, depth: 0 })
+    }
+
+    /// Fails unless each is of another scope.
+    fn check_captures(&self, scope: i32, captures: &[Capture]) -> Result<()> {
+        for Capture { arg, .. } in captures {
+            let Some(owner) = self.table.owner(arg.id) else {
+                bail!(InvalidArgument, "it reads {arg}, but no scope has a node {}", arg.id)
+            };
+            ensure!(owner != scope, InvalidArgument, "it reads {arg}, which is no output of an earlier node");
+        }
+        Ok(())
+    }
+
+    /// Adds a node, and gives its outputs.
+    fn add(&mut self, draft: &mut Draft, name: &str, node: &ScopeNode) -> Result<Vec<Port>> {
+        let defs = if let Action::Op(alias, _) = &node.action { &alias.signature.inputs[..] } else { &[] };
+        let mut defs = defs.iter().take_while(|def| !def.is_variadic());
+        let mut inputs = Vec::new();
+        for &arg in &node.args {
+            let takes_handle = defs.next().is_some_and(is_handle);
+            inputs.push(match arg.id {
+                0 => *draft.variables.get(arg.index as usize).ok_or_else(|| {
+                    error!(InvalidArgument, "it reads {arg}, but there are {} variables", draft.variables.len())
+                })?,
+                1.. => draft.captured(&[Capture { arg, reader: node.id }])?[0],
+                _ if takes_handle => draft.handle(name, &self.table.key(arg))?,
+                _ => draft.read(name, &self.table.key(arg))?,
+            });
+        }
+        match &node.action {
+            Action::Return => Ok(inputs),
+            Action::Nested(logic) => logic.add(self, draft, name, &inputs),
+            Action::Op(alias, attrs) => {
+                add_op(draft, name, *alias, inputs, attrs).map_err(|error| error!(InvalidArgument, "{error}"))
+            }
+        }
+    }
+}
+
+fn add_op(draft: &mut Draft, name: &str, alias: Alias, inputs: Vec<Port>, attrs: &Attrs) -> Result<Vec<Port>> {
+    let count = alias.signature.output_count(attrs, inputs.len())?;
+    let id = alias.add(draft, name, inputs, attrs)?;
+    let is_ref = |index: usize| alias.signature.outputs.get(index).is_some_and(|output| output.is_ref);
+    (0..count).map(|k| if is_ref(k) { draft.snapshot(name, id.output(k)) } else { Ok(id.output(k)) }).collect()
+}
+
+fn is_repeatable(node: &ScopeNode) -> bool {
+    match &node.action {
+        _ if node.kept => false,
+        Action::Return => true,
+        Action::Nested(_) => false,
+        Action::Op(Alias { signature, .. }, _) => {
+            let is_random = signature.attrs.iter().any(|attr| attr.name == "seed");
+            let has_handles = signature.inputs.iter().chain(&signature.outputs).any(is_handle);
+            !(is_random || has_handles || ops::find(signature.name).is_some_and(|op| op.late))
+        }
+    }
+}
+
+/// What a scope returns, given its last node and that node's outputs.
+fn results(draft: &Draft, role: &Role, last: Option<&ScopeNode>, mut outputs: Vec<Port>) -> Result<Vec<Port>> {
+    let (given, held) = (outputs.len(), draft.variables.len());
+    match role {
+        Role::Condition(lent) => {
+            ensure!(given > 0, Graph, "a condition must end in a node that has an output");
+            outputs.truncate(1);
+            for arg in lent {
+                let missing = || error!(Graph, "{arg} is read, but node {} has no such output", arg.id);
+                outputs.push(*draft.values.get(arg).ok_or_else(missing)?);
+            }
+            return Ok(outputs);
+        }
+        Role::Body if !last.is_some_and(|node| matches!(node.action, Action::Return)) => outputs.clear(),
+        Role::Body => ensure!(given <= held, Graph, "it returns {given} values, but the loop has {held} variables"),
+        Role::Branch => {}
+    }
+    outputs.extend(draft.variables.iter().skip(outputs.len()));
+    Ok(outputs)
+}

@@ -1,0 +1,139 @@
+//! A function that is being written, with its effects in the order of writing.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::Arg;
+use crate::error::Result;
+use crate::graph::{ArgDef, ArgType, Attrs, Function, Node, NodeId, Port};
+use crate::ops;
+use crate::tensor::{DType, Tensor};
+
+/// An output of a node outside a function, and the first node inside that reads it.
+#[derive(Clone, Copy)]
+pub(super) struct Capture {
+    pub arg: Arg,
+    pub reader: i32,
+}
+
+#[derive(Default)]
+pub(super) struct Draft {
+    function: Function,
+    /// The first parameters.
+    pub variables: Vec<Port>,
+    /// What the other parameters are for.
+    pub captures: Vec<Capture>,
+    /// The outputs of scopes' nodes.
+    pub values: HashMap<Arg, Port>,
+    /// The latest node that reads or writes a variable.
+    last_ordered: Option<NodeId>,
+    handles: HashMap<Arc<str>, Port>,
+    /// The variables that were read since the last write.
+    reads: HashMap<Arc<str>, Port>,
+}
+
+/// Whether an op takes or gives the variable itself, rather than its value.
+pub(super) fn is_handle(arg: &ArgDef) -> bool {
+    arg.is_ref || arg.dtype == ArgType::Fixed(DType::Resource)
+}
+
+/// The parameter that a function hands back as one of its results, if it does.
+pub(super) fn passed_on(function: &Function, result: usize) -> Option<usize> {
+    function.params.binary_search(&function.results[result].node).ok()
+}
+
+impl Draft {
+    pub fn new(name: String, variables: usize, captures: &[Capture]) -> Result<Self> {
+        let mut draft = Self { function: Function { name, ..Function::default() }, ..Self::default() };
+        for index in 0..variables {
+            let param = draft.function.add_param(&Arg::variable(index as i32).to_string(), Attrs::new())?;
+            draft.variables.push(param);
+        }
+        draft.captured(captures)?;
+        Ok(draft)
+    }
+
+    /// The outputs of scopes' nodes. Those that are not here yet become parameters.
+    pub fn captured(&mut self, captures: &[Capture]) -> Result<Vec<Port>> {
+        let port = |capture: &Capture| {
+            if let Some(&known) = self.values.get(&capture.arg) {
+                return Ok(known);
+            }
+            let param = self.function.add_param(&capture.arg.to_string(), Attrs::new())?;
+            self.captures.push(*capture);
+            self.values.insert(capture.arg, param);
+            Ok(param)
+        };
+        captures.iter().map(port).collect()
+    }
+
+    pub fn add(&mut self, name: &str, op: &str, inputs: &[Port], attrs: Attrs) -> Result<NodeId> {
+        let mut node = Node::new(name, op, inputs, attrs);
+        let writes = ops::find(op).is_some_and(|op| op.late);
+        let uses_handle = ops::signature(op).is_some_and(|op| op.inputs.iter().any(is_handle));
+        if writes || uses_handle {
+            node.controls.extend(self.last_ordered.replace(NodeId(self.function.graph.len() as u32)));
+        }
+        if writes {
+            self.reads.clear();
+        }
+        self.function.graph.add(node)
+    }
+
+    /// Adds a node that serves the node `owner`, and gives its first output.
+    pub fn part(&mut self, owner: &str, op: &str, inputs: &[Port], attrs: Attrs) -> Result<Port> {
+        let id = self.add(&format!("{owner}/{}", self.function.graph.len()), op, inputs, attrs)?;
+        self.function.graph.node_mut(id).generated = true;
+        Ok(id.output(0))
+    }
+
+    pub fn constant(&mut self, owner: &str, value: Tensor) -> Result<Port> {
+        self.part(owner, "Const", &[], Attrs::new().with("value", value))
+    }
+
+    /// The handle of the state's variable of this key.
+    pub fn handle(&mut self, owner: &str, key: &Arc<str>) -> Result<Port> {
+        if let Some(&known) = self.handles.get(key) {
+            return Ok(known);
+        }
+        let handle = self.part(owner, "VarHandleOp", &[], Attrs::new().with("shared_name", &**key))?;
+        self.handles.insert(key.clone(), handle);
+        Ok(handle)
+    }
+
+    /// What that variable holds after the nodes so far.
+    pub fn read(&mut self, owner: &str, key: &Arc<str>) -> Result<Port> {
+        if let Some(&known) = self.reads.get(key) {
+            return Ok(known);
+        }
+        let handle = self.handle(owner, key)?;
+        let value = self.part(owner, "ReadVariableOp", &[handle], Attrs::new())?;
+        self.reads.insert(key.clone(), value);
+        Ok(value)
+    }
+
+    /// Gives that variable a value, with an op that takes a handle and a value.
+    pub fn write(&mut self, owner: &str, op: &str, key: &Arc<str>, value: Port) -> Result<()> {
+        let handle = self.handle(owner, key)?;
+        self.part(owner, op, &[handle, value], Attrs::new()).map(drop)
+    }
+
+    /// The value that a reference has now, before any later write.
+    pub fn snapshot(&mut self, owner: &str, reference: Port) -> Result<Port> {
+        let value = self.part(owner, "Snapshot", &[reference], Attrs::new())?;
+        self.function.graph.node_mut(value.node).controls.extend(self.last_ordered.replace(value.node));
+        Ok(value)
+    }
+
+    /// The function, in which every node runs, and so is checked, whether or not a result needs it.
+    pub fn finish(self, results: Vec<Port>) -> Function {
+        let mut function = Function { results, ..self.function };
+        let mut is_end = vec![true; function.graph.len()];
+        let read = function.graph.iter().flat_map(|(_, node)| node.predecessors());
+        let given = function.params.iter().copied().chain(function.results.iter().map(|port| port.node));
+        read.chain(given).for_each(|id| is_end[id.index()] = false);
+        function.effects = function.graph.iter().map(|(id, _)| id).filter(|id| is_end[id.index()]).collect();
+        function
+    }
+}
