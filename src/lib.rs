@@ -32,6 +32,6 @@ pub mod formats;
 mod ffi;
 
 pub use error::{Error, ErrorKind, Result};
-pub use kernels::{Canceller, SimdLevel};
+pub use kernels::{Budget, Canceller, SimdLevel};
 pub use state::{Plan, Request, State};
 pub use tensor::{DType, Tensor, TensorView};

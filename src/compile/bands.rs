@@ -14,7 +14,7 @@ const CACHED_BYTES: usize = 256 << 10;
 /// The most instructions on either side of the reduction.
 const REACH: usize = 12;
 
-pub fn band(b: &mut Builder, reads: &Reads) {
+pub fn band(b: &mut Builder, reads: &Reads) -> crate::Result<()> {
     for &block in &reads.blocks {
         let (insts, mut done) = (std::mem::take(&mut b.ir[block].insts), Vec::new());
         let mut rest = &insts[..];
@@ -34,6 +34,7 @@ pub fn band(b: &mut Builder, reads: &Reads) {
         }
         b.ir[block].insts = done;
     }
+    Ok(())
 }
 
 /// Neighbouring instructions in which a row of each output depends only on that row of the others.

@@ -154,7 +154,7 @@ impl Step for DeferredStep {
         let kept = frame.locals[self.local].take().and_then(|local| local.downcast::<Local>().ok());
         let mut local = kept.unwrap_or_else(|| {
             let mut local = Box::<Local>::default();
-            (local.machine.frame.watch, local.machine.frame.workers) = (frame.watch.clone(), frame.workers.clone());
+            local.machine.frame.workers = frame.workers.clone();
             local
         });
         // SAFETY: the inputs are this step's, and the program is the one for their types and values.
@@ -163,7 +163,10 @@ impl Step for DeferredStep {
             if local.key != local.loaded {
                 self.load(frame, &mut local)?;
             }
-            local.machine.run(&local.addresses)?;
+            std::mem::swap(&mut frame.watch, &mut local.machine.frame.watch);
+            let outcome = local.machine.run(&local.addresses);
+            std::mem::swap(&mut frame.watch, &mut local.machine.frame.watch);
+            outcome?;
         }
         for (number, &index) in self.outputs.iter().enumerate() {
             let view = local.machine.output(number)?;

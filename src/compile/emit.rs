@@ -15,7 +15,7 @@ use crate::tensor::ALIGN;
 
 pub(super) struct Emitter<'a> {
     pub b: &'a mut Builder,
-    lifetimes: &'a Lifetimes,
+    pub lifetimes: &'a Lifetimes,
     homes: HashMap<Val, Home>,
     swaps: HashMap<Val, Val>,
     objects: HashMap<Val, usize>,
@@ -55,6 +55,12 @@ impl Emitter<'_> {
     pub fn operand(&mut self, value: Val) -> Result<Operand> {
         let home = self.home(value)?;
         Ok(Operand { padded: home.alone && self.b.whole(value).is_some(), ..self.b.operand(value, home.loc) })
+    }
+
+    /// The buffer of a value that lies in the arena, or in an input.
+    #[cfg(feature = "jit")]
+    pub fn buffer(&self, value: Val) -> Option<usize> {
+        self.homes.get(&self.b.base(value)).map(|home| home.buffer)
     }
 
     fn operands(&mut self, values: &[Val]) -> Result<Vec<Operand>> {
@@ -121,7 +127,7 @@ impl Emitter<'_> {
         Ok(code)
     }
 
-    fn inst(&mut self, code: &mut Sequence, id: InstId) -> Result<()> {
+    pub fn inst(&mut self, code: &mut Sequence, id: InstId) -> Result<()> {
         let (Inst { op, inputs, outputs, origin }, now) = (self.b[id].clone(), self.lifetimes.at(id));
         if op.works_in_place() {
             self.moves(code, &inputs[..1], &outputs[..1], now)?;
@@ -180,6 +186,12 @@ impl Emitter<'_> {
                     self.objects.insert(output, index);
                 }
                 self.moves(code, &inputs, &params[..inputs.len()], now)?;
+                #[cfg(feature = "jit")]
+                if self.b.optimise
+                    && let Some(step) = super::jit::compile(self, id)?
+                {
+                    return Ok(self.add(code, step, &Origin::new()));
+                }
                 let step = self.repeat(test, body, limit, &params)?;
                 return Ok(self.add(code, step, &Origin::new()));
             }
@@ -200,15 +212,21 @@ impl Emitter<'_> {
     /// A block that ends by moving its results to `targets`.
     fn block_into(&mut self, block: BlockId, targets: &[Val]) -> Result<Sequence> {
         let (mut code, results) = (self.block(block)?, self.b[block].results.clone());
-        let pairs = results.into_iter().zip(targets.iter().copied());
-        let (swapped, copied): (Vec<_>, Vec<_>) = pairs.partition(|(from, to)| self.swaps.get(to) == Some(from));
+        self.carry(&mut code, results.into_iter().zip(targets.iter().copied()).collect(), Some(block))?;
+        Ok(code)
+    }
+
+    /// Moves each pair's first value to its second. At the end of a block, those that trade buffers do that instead.
+    pub fn carry(&mut self, code: &mut Sequence, pairs: Vec<(Val, Val)>, ending: Option<BlockId>) -> Result<()> {
+        let trades = |(from, to): &(Val, Val)| ending.is_some() && self.swaps.get(to) == Some(from);
+        let (swapped, copied): (Vec<_>, Vec<_>) = pairs.into_iter().partition(trades);
         let (from, to): (Vec<Val>, Vec<Val>) = copied.into_iter().unzip();
-        self.moves(&mut code, &from, &to, self.lifetimes.end(block))?;
+        self.moves(code, &from, &to, ending.map_or(0, |block| self.lifetimes.end(block)))?;
         for (from, to) in swapped {
             let swap = control::Swap(self.home(from)?.loc.slot, self.home(to)?.loc.slot);
-            self.add(&mut code, Box::new(swap), &Origin::new());
+            self.add(code, Box::new(swap), &Origin::new());
         }
-        Ok(code)
+        Ok(())
     }
 
     /// Moves all of `from` to `to` at once: a source that another move overwrites is set aside first.

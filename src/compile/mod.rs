@@ -3,7 +3,12 @@
 mod bands;
 mod deferred;
 mod emit;
+mod epilogue;
+mod fuse;
+#[cfg(feature = "jit")]
+mod jit;
 mod lifetimes;
+mod loops;
 mod place;
 mod prune;
 mod reads;
@@ -11,10 +16,17 @@ mod scales;
 
 use std::sync::Arc;
 
+use reads::Reads;
+
 use crate::error::Result;
 use crate::exec::Program;
 use crate::ir::{BlockId, Builder, Constants, Def, Op, Val};
 use crate::kernels::{Target, Watch};
+
+type Pass = fn(&mut Builder, &Reads) -> Result<()>;
+
+/// The rewrites that change instructions where they stand, in order.
+const PASSES: &[Pass] = &[scales::fold, epilogue::absorb, fuse::fuse, bands::band];
 
 /// How to compile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,16 +50,18 @@ impl Options {
 
 /// The program that computes `results` in the builder's current block from the parameters of [`BlockId::INPUTS`].
 pub fn compile(mut b: Builder, results: &[Val]) -> Result<Program> {
-    let root = b.block;
+    let mut root = b.block;
     b.ir[root].results = results.to_vec();
+    if b.optimise {
+        prune::prune(&mut b.ir, root);
+        root = loops::rewrite(&mut b, root)?;
+    }
     own_results(&mut b, root)?;
     prune::prune(&mut b.ir, root);
-    if b.optimise {
-        let reads = reads::Reads::count(&b, root);
-        scales::fold(&mut b, &reads)?;
+    for pass in if b.optimise { PASSES } else { &[] } {
+        let reads = Reads::count(&b, root);
+        pass(&mut b, &reads)?;
         prune::prune(&mut b.ir, root);
-        let reads = reads::Reads::count(&b, root);
-        bands::band(&mut b, &reads);
     }
     let lifetimes = lifetimes::Lifetimes::of(&b, root);
     let placement = place::place(&b, root, &lifetimes)?;

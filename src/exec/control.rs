@@ -18,6 +18,11 @@ impl Sequence {
         self.origins.push(origin);
     }
 
+    #[cfg(feature = "jit")]
+    pub fn is_empty(&self) -> bool {
+        self.steps.is_empty()
+    }
+
     /// # Safety
     /// As [`Step::run`], for each step.
     #[inline(always)]
@@ -86,7 +91,7 @@ impl Step for While {
                 if self.go_on.is_some_and(|go_on| *frame.at::<u8>(go_on) == 0) {
                     break;
                 }
-                frame.watch.trip()?;
+                frame.watch.grant(1)?;
                 self.body.run::<false>(frame)?;
             }
         }

@@ -58,11 +58,6 @@ impl Builder {
         self.emit_prim(Prim::Pack, &[matrix], dtype, &[kernels::packed_len(self.target.level, dtype, k, n)])
     }
 
-    /// The matrix that a contraction's second input was packed from, or that input itself.
-    pub fn unpacked(&self, weights: Val) -> Val {
-        if let Some((Prim::Pack, &[matrix])) = self.prim(weights) { matrix } else { weights }
-    }
-
     /// Convolves `[N, D, H, W, C]` with `[D*H*W*C, O]`, for `sizes` windows along D, H and W.
     pub fn conv(&mut self, x: Val, filter: Val, window: &Window, sizes: [usize; 3]) -> Result<Val> {
         self.convolve(x, filter, window, sizes, false)

@@ -88,7 +88,7 @@ pub enum Def {
     Const(Tensor),
     Param,
     Output(InstId),
-    /// Elements of `base`, which is no view. The offset and the strides count elements of the view's own dtype.
+    /// Elements of `base`, which is no view, or else all of another value under a new shape. The offset and the strides count elements of the view's own dtype.
     View {
         base: Val,
         offset: isize,
@@ -152,6 +152,12 @@ impl Op {
     pub fn works_in_place(&self) -> bool {
         matches!(self, Self::Update | Self::Kernel(Kernel { in_place: true, .. }))
     }
+}
+
+/// The arm of [`Op::Branch`] that a constant chooses.
+pub fn chosen_arm(choice: f64, is_bool: bool, arms: usize) -> usize {
+    let position = if is_bool { 1.0 - choice } else { choice };
+    if position < 0.0 { arms - 1 } else { (position as usize).min(arms - 1) }
 }
 
 /// The user's nodes that an instruction does the work of.
@@ -260,7 +266,11 @@ impl Ir {
 
     /// The value whose memory this one reads, and the offset of its first element there.
     pub fn source(&self, value: Val) -> (Val, isize) {
-        if let Def::View { base, offset, .. } = self[value].def { (base, offset) } else { (value, 0) }
+        let (mut source, mut start) = (value, None);
+        while let Def::View { base, offset, .. } = self[source].def {
+            (source, start) = (base, start.or(Some(offset)));
+        }
+        (source, start.unwrap_or(0))
     }
 
     pub fn base(&self, value: Val) -> Val {
@@ -294,6 +304,11 @@ impl Ir {
     pub fn prim(&self, value: Val) -> Option<(&Prim, &[Val])> {
         self.maker(value)
             .and_then(|inst| if let Op::Prim(prim) = &inst.op { Some((prim, &*inst.inputs)) } else { None })
+    }
+
+    /// The matrix that a contraction's second input was packed from, or that input itself.
+    pub fn unpacked(&self, weights: Val) -> Val {
+        if let Some((Prim::Pack, &[matrix])) = self.prim(weights) { matrix } else { weights }
     }
 
     pub fn is_const(&self, value: Val) -> bool {

@@ -1,6 +1,6 @@
 //! Moving elements about: views, which cost nothing, and the copies that cannot be views.
 
-use super::{BlockId, Builder, Def, Op, Prim, Ty, Val, Vals};
+use super::{BlockId, Builder, Def, InstId, Op, Prim, Ty, Val, Vals};
 use crate::error::{Result, ensure};
 use crate::tensor::{DType, Dims, Layout, Shape, Tensor, byte_size};
 
@@ -212,12 +212,33 @@ impl Builder {
         let backwards = self.layout(table).axes().skip(1).any(|(_, stride)| stride < 0);
         let table = if backwards { self.copy(table)? } else { table };
         let layout: Layout = self.layout(table).axes().skip(1).collect();
-        let span = Ty::tensor(self.dtype(table), &[layout.reach().1 as usize + usize::from(layout.len() > 0)]);
-        let inputs = [table, index];
-        let span = self.share(None, &inputs, span, |b, ty| Ok(b.emit(Op::Row, &inputs, &[ty])?[0]))?;
+        let span = self.span(table, index)?;
         let row = self.view(span, 0, layout)?;
         // A row that outlived an update of its table would force that update to copy the whole table.
         if self[table].block == BlockId::INPUTS || self.is_steady(table) { Ok(row) } else { self.copy(row) }
+    }
+
+    /// The memory from the start of `table[index]` to its end. The strides of a row are not negative.
+    pub fn span(&mut self, table: Val, index: Val) -> Result<Val> {
+        let layout = self.layout(table);
+        let row: Layout = layout.axes().skip(1).collect();
+        let len = row.reach().1 as usize + usize::from(row.len() > 0);
+        if let (_, Some(position)) = self.row_index(table, index)? {
+            return self.view(table, position as isize * layout.strides[0], Layout::dense(&[len]));
+        }
+        let (inputs, ty) = ([table, index], Ty::tensor(self.dtype(table), &[len]));
+        self.share(None, &inputs, ty, |b, ty| Ok(b.emit(Op::Row, &inputs, &[ty])?[0]))
+    }
+
+    /// Makes `inst` the maker of `output`'s elements, under `shape`, and gives the value that it then outputs.
+    pub fn remake(&mut self, output: Val, shape: &[usize], inst: InstId) -> Val {
+        self.ir[output].def = Def::Output(inst);
+        if self.dims(output) == shape {
+            return output;
+        }
+        let base = self.new_value(Ty::tensor(self.dtype(output), shape), Def::Output(inst), self[output].block);
+        self.ir[output].def = Def::View { base, offset: 0, strides: Layout::dense(self.dims(output)).strides };
+        base
     }
 
     /// `table` with `table[index]` replaced by `row`.

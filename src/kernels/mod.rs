@@ -31,5 +31,5 @@ pub use product::{Epilogue, Window, conv, depthwise, matmul, pack, packed_len, p
 pub use reduce::reduce;
 pub use step::{Frame, Loc, Operand, Step, in_range};
 pub use target::{SimdLevel, Target};
-pub use watch::{Canceller, Watch};
+pub use watch::{Budget, Canceller, Watch};
 pub use workers::{Split, Workers, share};

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 
-use crate::error::{Result, bail};
+use std::time::{Duration, Instant};
+
+use crate::error::{Result, bail, ensure};
 
 const CANCELLED: u8 = 1;
 const CLOSED: u8 = 2;
@@ -24,36 +26,78 @@ impl Canceller {
     }
 }
 
+/// What one run may spend. Past it, the run ends with [`ErrorKind::Limit`](crate::ErrorKind::Limit).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Budget {
+    /// The trips of all its loops together.
+    pub trips: Option<u64>,
+    /// The time from the call on, compiling included.
+    pub time: Option<Duration>,
+}
+
 /// What long work consults to learn that it must stop.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Watch {
     pub canceller: Canceller,
+    pub budget: Budget,
+    trips_left: u64,
+    deadline: Option<Instant>,
+}
+
+impl Default for Watch {
+    fn default() -> Self {
+        Self { canceller: Canceller::default(), budget: Budget::default(), trips_left: u64::MAX, deadline: None }
+    }
 }
 
 impl Watch {
     /// Starts a run, which an earlier cancel does not concern.
     #[inline]
     pub fn begin(&mut self) -> Result<()> {
+        self.trips_left = self.budget.trips.unwrap_or(u64::MAX);
+        self.deadline = self.budget.time.and_then(|time| Instant::now().checked_add(time));
         if self.canceller.0.load(Ordering::Relaxed) != 0 {
             self.canceller.0.fetch_and(CLOSED, Ordering::Relaxed);
+            return self.look();
         }
-        self.check()
+        Ok(())
     }
 
     /// Fails if the work must stop. It is cheap enough to call between tiles of a large kernel.
     #[inline]
     pub fn check(&self) -> Result<()> {
-        if self.canceller.0.load(Ordering::Relaxed) == 0 { Ok(()) } else { Self::stop() }
+        if self.canceller.0.load(Ordering::Relaxed) == 0 && self.deadline.is_none() { Ok(()) } else { self.look() }
     }
 
-    /// Counts one trip of a loop.
+    /// Takes up to `most` trips of loops from the budget, and at least one.
     #[inline]
-    pub fn trip(&mut self) -> Result<()> {
-        self.check()
+    pub fn grant(&mut self, most: u64) -> Result<u64> {
+        self.check()?;
+        if self.trips_left == 0 {
+            return Err(self.spent());
+        }
+        let granted = most.min(self.trips_left);
+        self.trips_left -= granted;
+        Ok(granted)
+    }
+
+    /// Gives back trips that were granted and not made.
+    #[cfg(feature = "jit")]
+    pub fn refund(&mut self, trips: u64) {
+        self.trips_left += trips;
     }
 
     #[cold]
-    fn stop() -> Result<()> {
-        bail!(Cancelled, "the run was cancelled")
+    fn spent(&self) -> crate::Error {
+        crate::error::error!(Limit, "the run spent its budget of {} loop trips", self.budget.trips.unwrap_or(u64::MAX))
+    }
+
+    #[cold]
+    fn look(&self) -> Result<()> {
+        ensure!(self.canceller.0.load(Ordering::Relaxed) == 0, Cancelled, "the run was cancelled");
+        if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            bail!(Limit, "the run spent its budget of {:?}", self.budget.time.unwrap_or_default());
+        }
+        Ok(())
     }
 }

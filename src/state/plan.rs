@@ -11,7 +11,7 @@ use super::{Source, State};
 use crate::compile::Options;
 use crate::error::{Result, ensure};
 use crate::exec::Machine;
-use crate::kernels::{Canceller, FlushDenormals, SimdLevel};
+use crate::kernels::{Budget, Canceller, FlushDenormals, SimdLevel};
 use crate::tensor::{ALIGN, Buffer, Object, Tensor, TensorView};
 
 /// Weights that change within this many runs of being compiled in are passed to the program from then on. After
@@ -136,6 +136,11 @@ impl Plan {
     pub fn set_optimised(&mut self, optimise: bool) {
         self.options.optimise = optimise;
         self.recipe = None;
+    }
+
+    /// Bounds each later run.
+    pub fn set_budget(&mut self, budget: Budget) {
+        self.machine.frame.watch.budget = budget;
     }
 
     /// A handle that ends this plan's run from another thread.

@@ -4,6 +4,7 @@ mod support;
 
 mod header;
 mod networks;
+mod op_table;
 mod ops_array;
 mod ops_image;
 mod ops_linalg;
@@ -12,3 +13,5 @@ mod ops_nn;
 mod ops_signal;
 mod reading;
 mod saving;
+mod optimiser;
+mod programs;

@@ -6,7 +6,7 @@ use super::item::Form;
 use super::{Cell, Item, Items, Lowering};
 use crate::error::{Result, ensure};
 use crate::graph::Function;
-use crate::ir::{BlockKind, Op, Ty, Val};
+use crate::ir::{BlockKind, Op, Ty, Val, chosen_arm};
 use crate::tensor::DType;
 
 impl Lowering<'_> {
@@ -20,9 +20,8 @@ impl Lowering<'_> {
             "the branches return different counts of values"
         );
         if let Some(known) = self.b.splat(choice) {
-            let position = if self.b.dtype(choice) == DType::Bool { 1.0 - known } else { known };
-            let chosen = branches.get(position as usize).filter(|_| position >= 0.0);
-            return self.function(chosen.unwrap_or(&branches[branches.len() - 1]), args);
+            let arm = chosen_arm(known, self.b.dtype(choice) == DType::Bool, branches.len());
+            return self.function(branches[arm], args);
         }
 
         let outer = self.b.block;

@@ -1,0 +1,72 @@
+//! The rewrites, the fusion and the compiled loops change no result.
+
+use fastrand::Rng;
+use graphstate::graph::Function;
+use graphstate::state::{Model, Source};
+use graphstate::{Plan, Result, SimdLevel, State, Tensor};
+
+use crate::programs::{Kind, Scope, noise};
+use crate::support::assert_close;
+
+struct Given(Function);
+
+impl Source for Given {
+    fn identity(&self) -> String {
+        String::new()
+    }
+
+    fn function(&self, _: &Model, _: usize) -> Result<Function> {
+        Ok(self.0.clone())
+    }
+}
+
+/// `GRAPHSTATE_SEEDS` asks for more programs than the few that a test run has time for.
+fn compare(sizes: impl Fn(&mut Rng) -> [usize; 3]) {
+    let seeds = std::env::var("GRAPHSTATE_SEEDS").map_or(150, |count| count.parse().unwrap());
+    for seed in 0..seeds {
+        let mut rng = Rng::with_seed(seed);
+        let sizes @ [a, b, c] = sizes(&mut rng);
+        let mut inputs =
+            vec![noise(&mut rng, &[a, b], 1.0), noise(&mut rng, &[a, c], 1.0), noise(&mut rng, &[1, 1], 1.0)];
+        inputs.push(Tensor::scalar(rng.i32(0..7)).unwrap());
+        let mut scope =
+            Scope::new(&mut rng, sizes, 0, &[Kind::Matrix(a, b), Kind::Matrix(a, c), Kind::Matrix(1, 1), Kind::Index]);
+        scope.grow(14);
+        let function = scope.finish();
+
+        let views: Vec<_> = inputs.iter().map(Tensor::view).collect();
+        let levels = SimdLevel::available();
+        let [plain, optimised] = [false, true].map(|optimise| {
+            let mut plan = Plan::new(&State::new(), Given(function.clone()));
+            plan.set_optimised(optimise);
+            plan.set_simd(levels[seed as usize % levels.len()]).unwrap();
+            let mut run = || {
+                plan.run(&views)
+                    .and_then(|outputs| outputs.to_tensors())
+                    .unwrap_or_else(|error| panic!("seed {seed}: {error}"))
+            };
+            let first = run();
+            assert_eq!(first, run(), "seed {seed}: a second run differs");
+            first
+        });
+        let agree = std::panic::catch_unwind(|| {
+            optimised.iter().zip(&plain).for_each(|(got, want)| assert_close(got, want, 1e-7))
+        });
+        assert!(agree.is_ok(), "seed {seed}");
+    }
+}
+
+#[test]
+fn on_scalars_and_tiny_vectors() {
+    compare(|rng| [1, rng.usize(1..3), rng.usize(1..4)]);
+}
+
+#[test]
+fn on_rows_as_recurrent_cells_have_them() {
+    compare(|rng| [1, rng.usize(2..40), rng.usize(2..40)]);
+}
+
+#[test]
+fn on_matrices_large_enough_to_swap_and_overwrite() {
+    compare(|rng| [rng.usize(8..20), rng.usize(16..36), rng.usize(1..36)]);
+}
