@@ -67,12 +67,14 @@ pub(super) fn solve(b: &mut Builder, a: Val, rhs: Val, triangle: Option<Triangle
     Ok(run(b, kernel, scratch, &inputs, &[(dtype, shape)])?[0])
 }
 
-/// Each matrix and right side, with the output for them.
+/// A matrix and a right side, with the output for them.
+type System<'a, T> = ((&'a [T], &'a [T]), &'a mut [T]);
+
 fn systems<'a, T: Field>(
     io: &mut Io<'a>,
     n: usize,
     width: usize,
-) -> Result<impl Iterator<Item = ((&'a [T], &'a [T]), &'a mut [T])> + use<'a, T>> {
+) -> Result<impl Iterator<Item = System<'a, T>> + use<'a, T>> {
     let (a, rhs) = (io.input::<T>(0)?.chunks((n * n).max(1)), io.input::<T>(1)?.chunks((n * width).max(1)));
     Ok(a.cycle().zip(rhs.cycle()).zip(each_mut(io.output()?, n * width)))
 }
