@@ -5,6 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::subgraph::copy_nodes;
+use super::values::constant;
 use super::variables::Declared;
 use super::wiring::forward_order;
 use crate::error::{Result, bail, ensure, error};
@@ -60,7 +61,11 @@ impl Freezer<'_> {
             let inputs: Vec<_> = node.inputs.iter().map(|port| scope.handles.get(port).copied()).collect();
             let stays = if let Some(variable) = Declared::by(node) {
                 let value = (self.value)(&variable.key).ok_or_else(|| {
-                    error!(Uninitialised, "cannot freeze: variable \"{}\" has no value", variable.key)
+                    error!(
+                        Uninitialised,
+                        "cannot freeze: variable \"{}\" has no value; give it one, or name fetches that do not need it",
+                        variable.key
+                    )
                 })?;
                 let handle = Handle { dtype: value.dtype(), is_resource: &*node.op == "VarHandleOp" };
                 scope.handles.insert(id.output(0), handle);
@@ -135,10 +140,6 @@ impl Freezer<'_> {
         self.functions.insert(key, frozen.clone());
         Ok(frozen)
     }
-}
-
-fn constant(value: Tensor) -> Attrs {
-    Attrs::new().with("dtype", value.dtype()).with("value", value)
 }
 
 impl Scope {

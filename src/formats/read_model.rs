@@ -12,7 +12,7 @@ use super::folder::{Folder, Source};
 use super::read_graph::read_graph;
 use super::restore_trace::trace;
 use super::schema::{self, MetaGraphDef, decode};
-use super::values::{read_dtype, read_shape};
+use super::values::{constant, read_dtype, read_shape};
 use super::variables::{Declared, Stored, read_variables};
 use crate::error::{Result, bail, choices, ensure, error};
 use crate::graph::{Endpoint, Graph, NodeId, Port, Signature};
@@ -136,7 +136,8 @@ fn choose(mut metas: Vec<MetaGraphDef>, wanted: Option<&[&str]>) -> Result<MetaG
 
 /// The model without its values, and where in a checkpoint those are.
 fn read_meta_graph(meta: MetaGraphDef) -> Result<(Loaded, Vec<(Declared, Stored)>)> {
-    let graph = read_graph(&meta.graph_def)?;
+    let mut graph = read_graph(&meta.graph_def)?;
+    name_assets(&mut graph, &meta.asset_file_def)?;
     let node = |role: &str, name: &str| {
         graph.find_port(name).map(|port| port.node).ok_or_else(|| error!(Graph, "its {role} \"{name}\" does not exist"))
     };
@@ -166,6 +167,19 @@ fn read_meta_graph(meta: MetaGraphDef) -> Result<(Loaded, Vec<(Declared, Stored)
         None => Vec::new(),
     };
     Ok((Loaded { graph, signatures, variables: Vec::new(), init, collections }, sources))
+}
+
+/// TensorFlow feeds each asset's path to the init op. Nothing here opens an asset, so its name in the folder will do.
+fn name_assets(graph: &mut Graph, assets: &[schema::AssetFileDef]) -> Result<()> {
+    for asset in assets {
+        let port = asset.tensor_info.as_ref().and_then(|info| graph.find_port(&info.name));
+        if let Some(port) = port.filter(|port| &*graph[port.node].op == "Placeholder") {
+            let path = Tensor::from_strings(&[], vec![format!("assets/{}", asset.filename).into()])?;
+            let node = graph.node_mut(port.node);
+            (node.op, node.attrs) = ("Const".into(), constant(path));
+        }
+    }
+    Ok(())
 }
 
 /// Sparse and ragged values name no one tensor, and are left out.

@@ -15,7 +15,7 @@ use super::names::Names;
 use super::read_model::{Loaded, MODEL_FILES, SERVE, VARIABLES};
 use super::schema::{self, encode, meta_graph_def, saver_def};
 use super::subgraph::prune;
-use super::values::write_shape;
+use super::values::{constant, write_shape};
 use super::variables::{Declared, declarations};
 use super::write_graph::write_graph;
 use super::{checkpoint, text};
@@ -102,6 +102,7 @@ impl Loaded {
             meta_info_def: Some(meta_graph_def::Info { tags: vec![SERVE.into()] }),
             graph_def: encode(&graph)?,
             saver_def,
+            asset_file_def: Vec::new(),
             collection_def: saver.collections(&self.collections, &name)?,
             signature_def: signatures.collect(),
         };
@@ -134,8 +135,7 @@ impl Saver {
     }
 
     fn strings(&mut self, name: &str, shape: &[usize], strings: Vec<Vec<u8>>) -> Result<Port> {
-        let attrs = Attrs::new().with("dtype", DType::String).with("value", Tensor::from_strings(shape, strings)?);
-        self.add(name, "Const", &[], attrs)
+        self.add(name, "Const", &[], constant(Tensor::from_strings(shape, strings)?))
     }
 
     /// Adds a variable's read, and an assignment that [`Self::finish`] gives its value. Without an `id`, only a

@@ -101,6 +101,18 @@ fn an_init_op_that_fails_imports_nothing_and_one_that_fills_a_table_is_left_out(
 }
 
 #[test]
+fn the_init_op_gets_the_names_of_assets() {
+    let state = from_bytes(format!(
+        "meta_graphs {{
+           graph_def {{ {} node {{ name: 'path' op: 'Placeholder' }} node {{ name: 'init' op: 'Assign' input: ['v', 'path'] }} }}
+           collection_def {{ key: 'saved_model_main_op' value {{ node_list {{ value: 'init' }} }} }}
+           asset_file_def {{ tensor_info {{ name: 'path:0' }} filename: 'words.txt' }} }}",
+        variable("v", "DT_STRING", 1).replace("dim { size: 1 }", "")
+    ));
+    assert_eq!(state.variables().get("v").unwrap().strings(), [b"assets/words.txt"]);
+}
+
+#[test]
 fn an_export_reads_back_as_the_same_graph() {
     let state = imported("sharded");
     let binary = state.export(Export::default()).unwrap();
