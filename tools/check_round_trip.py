@@ -12,83 +12,26 @@ import ctypes
 import json
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from binding import Failure, Library
 
-DTYPES = {
-    1: "float32", 2: "float64", 3: "int32", 4: "uint8", 5: "int16", 6: "int8", 8: "complex64", 9: "int64",
-    10: "bool", 17: "uint16", 18: "complex128", 19: "float16", 22: "uint32", 23: "uint64",
-}  # fmt: skip
-CODES = {name: code for code, name in DTYPES.items()}
 EXPORT_TEXT = 1
 
 # A step's status if it failed, else the dtype, shape and bytes of each fetch.
-Outcome = int | list[tuple[int, list[int], bytes]]
+Outcome = int | list[tuple[np.dtype, tuple[int, ...], bytes]]
 
 
-class View(ctypes.Structure):
-    _fields_ = [
-        ("data", ctypes.c_void_p),
-        ("shape", ctypes.POINTER(ctypes.c_int64)),
-        ("rank", ctypes.c_int32),
-        ("dtype", ctypes.c_int32),
-    ]
-
-    @classmethod
-    def of(cls, array: np.ndarray) -> "View":
-        return cls(array.ctypes.data, (ctypes.c_int64 * array.ndim)(*array.shape), array.ndim, CODES[array.dtype.name])
-
-    def content(self) -> tuple[int, list[int], bytes]:
-        shape = self.shape[: self.rank]
-        size = int(np.prod(shape)) * np.dtype(DTYPES[self.dtype]).itemsize
-        return self.dtype, shape, ctypes.string_at(self.data, size) if size else b""
-
-
-class Failure(Exception):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-
-
-class Library:
-    def __init__(self, path: Path) -> None:
-        self.c = ctypes.CDLL(str(path.resolve()))
-        self.c.gs_last_error.restype = ctypes.c_char_p
-
-    def call(self, name: str, *arguments: object) -> None:
-        converted = [str(value).encode() if isinstance(value, (str, Path)) else value for value in arguments]
-        if status := getattr(self.c, name)(*converted):
-            raise Failure(status, self.c.gs_last_error().decode())
-
-    @contextmanager
-    def imported(self, model: Path) -> Iterator[ctypes.c_int64]:
-        state = ctypes.c_int64()
-        self.call("gs_state_create", ctypes.byref(state))
-        try:
-            self.call("gs_import_file", state, model)
-            yield state
-        finally:
-            self.call("gs_state_destroy", state)
-
-    def run(self, state: ctypes.c_int64, folder: Path, step: dict[str, Any]) -> Outcome:
-        plan = ctypes.c_int64()
-        arrays = [np.require(np.load(folder / file), requirements="C") for file in step.get("feeds", {}).values()]
-        inputs, outputs = (View * len(arrays))(*map(View.of, arrays)), (View * len(step.get("fetches", {})))()
-        try:
-            self.call("gs_plan_create", state, ctypes.byref(plan))
-            if step["signature"]:
-                self.call("gs_plan_use_signature", plan, step["signature"])
-            for key, call in ("feeds", "gs_plan_feed"), ("fetches", "gs_plan_fetch"), ("targets", "gs_plan_target"):
-                for name in step.get(key, ()):
-                    self.call(call, plan, name)
-            self.call("gs_plan_run", plan, inputs, ctypes.c_int64(len(inputs)), outputs, ctypes.c_int64(len(outputs)))
-        except Failure as failure:
-            return failure.status
-        return [view.content() for view in outputs]
+def run(library: Library, state: ctypes.c_int64, folder: Path, step: dict[str, Any]) -> Outcome:
+    feeds, fetches = step.get("feeds", {}), list(step.get("fetches", {}))
+    inputs = [np.require(np.load(folder / file), requirements="C") for file in feeds.values()]
+    try:
+        outputs = library.plan(state, feeds, fetches, step.get("targets", ()), step["signature"]).run(inputs)
+    except Failure as failure:
+        return failure.status
+    return [(output.dtype, output.shape, output.tobytes()) for output in outputs]
 
 
 def check(library: Library, folder: Path, scratch: Path) -> tuple[list[str], bool]:
@@ -101,11 +44,11 @@ def check(library: Library, folder: Path, scratch: Path) -> tuple[list[str], boo
         else:
             for name, flags in ("binary", 0), ("text", EXPORT_TEXT):
                 library.call("gs_export_file", state, flags, None, ctypes.c_int64(0), scratch / name)
-        original = [library.run(state, folder, step) for step in steps]
+        original = [run(library, state, folder, step) for step in steps]
     differing = []
     for copy in sorted(scratch.iterdir()):
         with library.imported(copy) as state:
-            if [library.run(state, folder, step) for step in steps] != original:
+            if [run(library, state, folder, step) for step in steps] != original:
                 differing.append(copy.name)
     return differing, any(isinstance(outcome, list) for outcome in original)
 

@@ -2,6 +2,7 @@
 
 mod support;
 
+mod allocations;
 mod header;
 mod networks;
 mod op_table;
@@ -11,7 +12,7 @@ mod ops_linalg;
 mod ops_math;
 mod ops_nn;
 mod ops_signal;
-mod reading;
-mod saving;
 mod optimiser;
 mod programs;
+mod reading;
+mod saving;

@@ -8,7 +8,8 @@ use graphstate::{Plan, Result, SimdLevel, State, Tensor};
 use crate::programs::{Kind, Scope, noise};
 use crate::support::assert_close;
 
-struct Given(Function);
+#[derive(Clone)]
+pub struct Given(Function);
 
 impl Source for Given {
     fn identity(&self) -> String {
@@ -20,24 +21,27 @@ impl Source for Given {
     }
 }
 
+/// A program on matrices whose sides are among `sizes`, and inputs for it.
+pub fn random_program(rng: &mut Rng, sizes @ [a, b, c]: [usize; 3]) -> (Given, Vec<Tensor>) {
+    let mut inputs = vec![noise(rng, &[a, b], 1.0), noise(rng, &[a, c], 1.0), noise(rng, &[1, 1], 1.0)];
+    inputs.push(Tensor::scalar(rng.i32(0..7)).unwrap());
+    let mut scope =
+        Scope::new(rng, sizes, 0, &[Kind::Matrix(a, b), Kind::Matrix(a, c), Kind::Matrix(1, 1), Kind::Index]);
+    scope.grow(14);
+    (Given(scope.finish()), inputs)
+}
+
 /// `GRAPHSTATE_SEEDS` asks for more programs than the few that a test run has time for.
 fn compare(sizes: impl Fn(&mut Rng) -> [usize; 3]) {
     let seeds = std::env::var("GRAPHSTATE_SEEDS").map_or(150, |count| count.parse().unwrap());
     for seed in 0..seeds {
         let mut rng = Rng::with_seed(seed);
-        let sizes @ [a, b, c] = sizes(&mut rng);
-        let mut inputs =
-            vec![noise(&mut rng, &[a, b], 1.0), noise(&mut rng, &[a, c], 1.0), noise(&mut rng, &[1, 1], 1.0)];
-        inputs.push(Tensor::scalar(rng.i32(0..7)).unwrap());
-        let mut scope =
-            Scope::new(&mut rng, sizes, 0, &[Kind::Matrix(a, b), Kind::Matrix(a, c), Kind::Matrix(1, 1), Kind::Index]);
-        scope.grow(14);
-        let function = scope.finish();
-
+        let sizes = sizes(&mut rng);
+        let (source, inputs) = random_program(&mut rng, sizes);
         let views: Vec<_> = inputs.iter().map(Tensor::view).collect();
         let levels = SimdLevel::available();
         let [plain, optimised] = [false, true].map(|optimise| {
-            let mut plan = Plan::new(&State::new(), Given(function.clone()));
+            let mut plan = Plan::new(&State::new(), source.clone());
             plan.set_optimised(optimise);
             plan.set_simd(levels[seed as usize % levels.len()]).unwrap();
             let mut run = || {

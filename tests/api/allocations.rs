@@ -1,0 +1,74 @@
+//! A warm run allocates nothing.
+#![allow(unsafe_code)]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use fastrand::Rng;
+use graphstate::graph::{Attrs, Node};
+use graphstate::{Plan, Request, State, Tensor};
+
+use crate::optimiser::random_program;
+use crate::support::tensor;
+
+struct Counting;
+
+thread_local! {
+    static CALLS: Cell<usize> = const { Cell::new(0) };
+    static HELD: Cell<isize> = const { Cell::new(0) };
+}
+
+// SAFETY: it only counts, and leaves the work to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        CALLS.set(CALLS.get() + 1);
+        HELD.set(HELD.get() + layout.size() as isize);
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        CALLS.set(CALLS.get() + 1);
+        HELD.set(HELD.get() - layout.size() as isize);
+        // SAFETY: as above.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// How often `work` allocates or frees on this thread, and the bytes that it leaves allocated.
+pub fn counted(work: impl FnOnce()) -> (usize, isize) {
+    let before = (CALLS.get(), HELD.get());
+    work();
+    (CALLS.get() - before.0, HELD.get() - before.1)
+}
+
+#[test]
+fn in_loops_branches_and_lists() {
+    for seed in 0..40 {
+        let (source, inputs) = random_program(&mut Rng::with_seed(seed), [1 + seed as usize % 3, 5, 20]);
+        let (mut plan, views) = (Plan::new(&State::new(), source), inputs.iter().map(Tensor::view).collect::<Vec<_>>());
+        assert!(counted(|| _ = plan.run(&views).unwrap()).0 > 0, "the first run compiles");
+        assert_eq!(counted(|| _ = plan.run(&views).unwrap()).0, 0, "seed {seed}");
+    }
+}
+
+#[test]
+fn when_it_updates_a_variable() {
+    let state = State::new();
+    state.variables().put("total", tensor(&[3], &[0f32; 3]));
+    state
+        .edit(|model| {
+            let mut add =
+                |name: &str, op: &str, inputs: &[_]| model.graph.add(Node::new(name, op, inputs, Attrs::new()));
+            let inputs = [add("total", "VariableV2", &[])?.output(0), add("x", "Placeholder", &[])?.output(0)];
+            add("update", "AssignAdd", &inputs)
+        })
+        .unwrap();
+    let (mut plan, x) = (Plan::new(&state, Request::new().feed("x").fetch("update")), tensor(&[3], &[1f32, 2.0, 3.0]));
+    plan.run(&[x.view()]).unwrap();
+    assert_eq!(counted(|| (0..9).for_each(|_| _ = plan.run(&[x.view()]).unwrap())).0, 0);
+    assert_eq!(state.variables().get("total").unwrap(), tensor(&[3], &[10f32, 20.0, 30.0]));
+}
