@@ -133,8 +133,9 @@ fn with_room<T>(len: usize) -> Result<Vec<T>> {
 #[inline(always)]
 pub fn mix<T: Copy + Into<f32>>(out: &mut [f32], low: &[T], high: &[T], fraction: f32) {
     let (low, high) = (&low[..out.len()], &high[..out.len()]);
-    for ((out, &low), &high) in out.iter_mut().zip(low).zip(high) {
-        *out = low.into() + (high.into() - low.into()) * fraction;
+    // A zip is not always inlined, and a call costs more than a pixel.
+    for (at, out) in out.iter_mut().enumerate() {
+        *out = low[at].into() + (high[at].into() - low[at].into()) * fraction;
     }
 }
 

@@ -203,8 +203,9 @@ impl Convolution {
                 sliding.for_each_run(io.watch(), |run| {
                     let grad = &grad[run.position * groups..][..groups];
                     for tap in 0..run.len {
-                        let pairs = x[(run.pixel + tap) * groups..].iter().zip(grad);
-                        sums[(run.tap + tap) * groups..].iter_mut().zip(pairs).for_each(|(sum, (x, g))| *sum += x * g);
+                        let x = &x[(run.pixel + tap) * groups..][..groups];
+                        let sums = &mut sums[(run.tap + tap) * groups..][..groups];
+                        sums.iter_mut().enumerate().for_each(|(at, sum)| *sum += x[at] * grad[at]);
                     }
                 })
             }));
