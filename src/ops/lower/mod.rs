@@ -150,6 +150,12 @@ impl Lowering<'_> {
         let signature = &op.signature;
         signature.check_input_count(inputs.len())?;
         let outputs = signature.output_count(&node.attrs, inputs.len())?;
+        // A gradient keeps the values of both branches, and makes zeros for them, though only one branch has run.
+        if matches!(signature.name, "ZerosLike" | "TensorListSetItem" | "TensorListPushBack")
+            && inputs.last() == Some(&Item::Never)
+        {
+            return Ok([inputs[0].clone()].into());
+        }
         let holds_lists = || node.attrs.get("T") == Some(&DType::Variant.into()) || is_list(self, &inputs[0]);
         if let Rule::Items(rule) = op.on_lists.filter(|_| holds_lists()).unwrap_or(op.rule) {
             return rule(self, &Call { node, signature, inputs, outputs });
