@@ -27,6 +27,8 @@ pub mod scopes;
 
 pub mod builder;
 
+pub mod train;
+
 pub mod formats;
 
 mod ffi;

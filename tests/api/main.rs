@@ -3,6 +3,7 @@
 mod support;
 
 mod allocations;
+mod gradients;
 mod header;
 mod networks;
 mod op_table;

@@ -1,0 +1,192 @@
+//! The gradient of each op, by family.
+//!
+//! Most rules are [formulas](super::formula). `Mul(x, y) -> g * y, g * x` gives the gradient of each input, with `_`
+//! for one that has none. `Op(x) is ...` gives the op's outputs in terms of other ops, which are then differentiated.
+//! Beside its parameters a rule can use:
+//!
+//! | name | meaning |
+//! |---|---|
+//! | `z`, `z1`... | the node's outputs |
+//! | `g`, `g1`... | their gradients; zeros for one that has none |
+//! | `has_g`, `has_g1`... | whether they have one |
+//! | `so_far`, `has_so_far` | what other nodes have contributed to the first input, which the result must then include |
+//! | `source` | a name for this request's gradient TensorArrays |
+
+mod arrays;
+mod einsum;
+mod elementwise;
+mod linalg;
+mod lists;
+mod networks;
+pub mod none;
+mod reductions;
+
+use std::sync::{Arc, LazyLock};
+
+use foldhash::HashMap;
+
+use super::formula::{Clause, Frame, Scope, Term, formula, unbroadcast};
+use super::scopes;
+use super::sweep::{Gradients, Site, Tape};
+use crate::builder::{Builder, Value};
+use crate::error::{Result, bail, ensure};
+use crate::graph::Attr;
+use crate::ops;
+use crate::tensor::DType;
+
+/// How the library treats an op that lies between a result and a source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Support {
+    /// It has a gradient.
+    Differentiable,
+    /// Its outputs count as constants: they are discrete, piecewise constant, random or assigned.
+    Constant,
+    /// Asking for a gradient through it is an error.
+    Refused,
+}
+
+/// How gradients treat an op, if the library says. Any other op is refused too.
+pub fn support(op: &str) -> Option<Support> {
+    if RULES.contains_key(op) { Some(Support::Differentiable) } else { none::support(op) }
+}
+
+pub fn is_constant(op: &str) -> bool {
+    support(op) == Some(Support::Constant)
+}
+
+/// A rule that a formula cannot state.
+pub type Code = fn(&mut Builder<'_>, &mut Site<'_>) -> Result<Gradients>;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    /// The inputs broadcast, so each gradient is summed back. Complex inputs and outputs are conjugated.
+    Elementwise,
+    General,
+    /// The formula does not hold for complex numbers.
+    Real,
+}
+
+enum Rule {
+    Formula(Kind, Arc<Clause>),
+    Code(Code),
+}
+
+const FORMULAS: &[(Kind, &[&str])] = &[
+    (Kind::Elementwise, elementwise::BROADCASTING),
+    (Kind::General, elementwise::OTHERS),
+    (Kind::General, reductions::RULES),
+    (Kind::General, arrays::RULES),
+    (Kind::General, networks::RULES),
+    (Kind::General, linalg::RULES),
+    (Kind::Real, linalg::FACTORISATIONS),
+    (Kind::General, lists::RULES),
+];
+
+const CODE: &[&[(&str, Code)]] = &[arrays::VARIADIC, &[("Einsum", einsum::gradient)], scopes::RULES];
+
+static RULES: LazyLock<HashMap<&'static str, Rule>> = LazyLock::new(|| {
+    let mut rules = HashMap::default();
+    for &(kind, table) in FORMULAS {
+        for clause in table.iter().map(|row| Arc::new(Clause::of_table(row))) {
+            rules.extend(clause.names.iter().map(|&name| (name, Rule::Formula(kind, clause.clone()))));
+        }
+    }
+    for &(names, code) in CODE.iter().copied().flatten() {
+        rules.extend(names.split('|').map(|name| (name, Rule::Code(code))));
+    }
+    rules
+});
+
+/// The gradients of a node's inputs.
+pub fn apply(b: &mut Builder<'_>, site: &mut Site<'_>) -> Result<Gradients> {
+    let (Some(rule), Some(signature)) = (RULES.get(&*site.node.op), ops::signature(&site.node.op)) else {
+        bail!(Unsupported, "the op {} has no gradient", site.node.op)
+    };
+    signature.check_input_count(site.inputs.len())?;
+    let (kind, clause) = match rule {
+        Rule::Formula(kind, clause) => (*kind, clause),
+        Rule::Code(code) => return code(b, site),
+    };
+    let first = site.wanted.iter().position(|&wanted| wanted).unwrap_or(0);
+    let float = b.dtype(site.inputs[first])?;
+    ensure!(kind != Kind::Real || !float.is_complex(), Unsupported, "it is not supported for {float}");
+    if clause.is_definition {
+        return through_definition(b, site, clause, float);
+    }
+    let (inputs, wanted, value) = (site.inputs, site.wanted.clone(), site.value);
+    let mut names = Names { site, params: &clause.params, inputs, conjugates: kind == Kind::Elementwise, float };
+    let mut frame = Frame::new(&clause.body, &mut names);
+    let gradient = |(number, &input): (usize, &Value)| {
+        let found = if wanted[number] { frame.result(b, number)? } else { None };
+        match found {
+            Some(wide) if kind == Kind::Elementwise && may_broadcast(b, inputs, number) => {
+                unbroadcast(b, wide, value, input).map(Some)
+            }
+            other => Ok(other),
+        }
+    };
+    inputs.iter().enumerate().map(gradient).collect()
+}
+
+/// Whether an elementwise op's result could be larger than input `number`.
+fn may_broadcast(b: &Builder<'_>, inputs: &[Value], number: usize) -> bool {
+    inputs.iter().any(|&other| other != inputs[number] && b.shape(other).ok().and_then(|shape| shape.rank()) != Some(0))
+}
+
+fn through_definition(b: &mut Builder<'_>, site: &mut Site<'_>, clause: &Clause, float: DType) -> Result<Gradients> {
+    // Copies keep the inputs apart where two are the same tensor, or one depends on another.
+    let inputs = site.inputs.iter().map(|&input| b.call("Identity", &[input])).collect::<Result<Vec<_>>>()?;
+    let (pass, given, wanted) = (site.pass, site.seeds.clone(), site.wanted.clone());
+    let mut names = Names { site, params: &clause.params, inputs: &inputs, conjugates: false, float };
+    let (mut frame, mut seeds) = (Frame::new(&clause.body, &mut names), Vec::new());
+    for (output, seed) in given.into_iter().enumerate().filter_map(|(output, seed)| Some((output, seed?))) {
+        seeds.extend(frame.result(b, output)?.map(|result| (result, seed)));
+    }
+    let sources: Vec<Value> = inputs.iter().zip(&wanted).filter(|input| *input.1).map(|input| *input.0).collect();
+    let tape = Tape::new(b.look(), seeds.iter().map(|seed| seed.0), &inputs)?;
+    let mut found = tape.sweep(b, pass, &seeds, &sources)?.into_iter();
+    Ok(wanted.into_iter().map(|wanted| if wanted { found.next().flatten() } else { None }).collect())
+}
+
+/// The names that a rule's formula can use.
+struct Names<'a, 'b> {
+    site: &'a mut Site<'b>,
+    params: &'a [&'static str],
+    inputs: &'a [Value],
+    conjugates: bool,
+    float: DType,
+}
+
+impl Scope for Names<'_, '_> {
+    fn name(&mut self, b: &mut Builder<'_>, name: &str) -> Result<Term> {
+        let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+        let number = name[stem.len()..].parse().unwrap_or(0);
+        let input = self.params.iter().zip(self.inputs).find(|(param, _)| **param == name);
+        let forward = match (input, stem) {
+            (Some((_, &input)), _) => input,
+            (_, "z") => self.site.value.output(number),
+            (_, "g") => return self.site.seed(b, number).map(Term::Tensor),
+            (_, "has_g") => return Ok(Term::flag(self.site.seeds.get(number).is_some_and(Option::is_some))),
+            (_, "so_far") => return self.site.take_so_far(b).map(Term::Tensor),
+            (_, "has_so_far") => return Ok(Term::flag(self.site.has_so_far())),
+            (_, "source") => return Ok(Term::Known(format!("gradients_{}", self.site.pass.label).as_str().into())),
+            _ => bail!(Internal, "its rule uses the unknown name {name}"),
+        };
+        Ok(Term::Tensor(if self.conjugates { formula(b, "conj(x)", &[("x", forward)])? } else { forward }))
+    }
+
+    fn attr(&self, name: &str) -> Option<&Attr> {
+        self.site.attr(name)
+    }
+
+    fn float(&self) -> DType {
+        self.float
+    }
+}
+
+impl Site<'_> {
+    /// An attribute of the node, or its default.
+    pub fn attr(&self, name: &str) -> Option<&Attr> {
+        ops::signature(&self.node.op)?.attr(&self.node.attrs, name)
+    }
+}

@@ -1,0 +1,47 @@
+//! The ops that have no rule, and why.
+
+use super::Support;
+use crate::graph::ArgType;
+use crate::ops;
+
+/// Their outputs do not change with their inputs, or only in steps.
+const CONSTANT: &str = "StopGradient ZerosLike OnesLike Floor Ceil Round Rint FloorDiv TruncateDiv Empty \
+    Shape ShapeN Size VariableShape ConcatOffset BroadcastArgs BroadcastGradientArgs InvertPermutation UnravelIndex \
+    ArgMax ArgMin LowerBound UpperBound HistogramFixedWidth Multinomial StatelessMultinomial Bitcast \
+    BitwiseAnd BitwiseOr BitwiseXor LeftShift RightShift Invert CountUpTo ResourceCountUpTo \
+    RandomUniform RandomUniformInt RandomStandardNormal TruncatedNormal \
+    StatelessRandomUniform StatelessRandomUniformV2 StatelessRandomUniformInt StatelessRandomUniformIntV2 \
+    StatelessRandomUniformFullInt StatelessRandomUniformFullIntV2 StatelessRandomNormal StatelessRandomNormalV2 \
+    StatelessTruncatedNormal StatelessTruncatedNormalV2 \
+    EmptyTensorList TensorListReserve TensorListElementShape StackV2 \
+    TensorArrayV3 TensorArrayGradV3 TensorArrayGradWithShape";
+
+/// A gradient exists, or would be expected, but the library lacks it.
+const REFUSED: &str = "PreventGradient RandomShuffle StatelessShuffle Unique UniqueV2 UniqueWithCounts \
+    UniqueWithCountsV2 ListDiff Bincount DenseBincount Dilation2D CropAndResize ResizeArea NonMaxSuppressionV5 \
+    AudioSpectrogram Mfcc Lu MatrixSolveLs LSTMBlockCellGrad GRUBlockCellGrad BlockLSTMGrad BlockLSTMGradV2 \
+    FakeQuantWithMinMaxArgsGradient FakeQuantWithMinMaxVarsGradient FakeQuantWithMinMaxVarsPerChannelGradient \
+    TensorListConcatLists OptionalFromValue OptionalGetValue StackPush StackPushV2 StackPop StackPopV2 \
+    DestroyTemporaryVariable";
+
+/// These become loops and branches before they are differentiated.
+pub const FRAMES: &str = "Switch RefSwitch Merge RefMerge Enter RefEnter Exit RefExit NextIteration RefNextIteration";
+
+pub fn is_among(op: &str, names: &str) -> bool {
+    names.split_ascii_whitespace().any(|name| name == op)
+}
+
+/// Beside those that are listed, an op is constant if it has no inputs, or gives only references and discrete values.
+pub fn support(op: &str) -> Option<Support> {
+    let signature = ops::signature(op)?;
+    let is_discrete = |dtype| matches!(dtype, ArgType::Fixed(dtype) if dtype.size() > 0 && !dtype.real().is_float());
+    let is_text = |dtype| dtype == ArgType::Fixed(crate::DType::String);
+    if signature.inputs.is_empty() {
+        return Some(Support::Constant);
+    }
+    if is_among(op, REFUSED) || is_among(op, FRAMES) {
+        return Some(Support::Refused);
+    }
+    let is_inert = signature.outputs.iter().all(|arg| arg.is_ref || is_discrete(arg.dtype) || is_text(arg.dtype));
+    (is_inert || is_among(op, CONSTANT)).then_some(Support::Constant)
+}

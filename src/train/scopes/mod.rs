@@ -1,0 +1,155 @@
+//! Gradients through calls, branches and loops.
+//!
+//! A scope's function is copied, and differentiated in the copy ([`joint`]). That is cut into a forward and a backward
+//! half ([`halves`]). The node is replaced with one that runs the forward half, and so also gives the values that the
+//! backward half needs: nothing that has an effect, or draws random numbers, runs twice.
+
+mod branch;
+mod halves;
+mod joint;
+mod repeat;
+mod trips;
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+use self::halves::Need;
+use super::rules::Code;
+use super::sweep::Site;
+use crate::builder::{Builder, Value};
+use crate::error::{Result, bail, ensure};
+use crate::graph::{ArgType, Attr, Attrs, Function, Graph, Node, NodeId, Port};
+use crate::ops::{self, Op};
+use crate::tensor::DType;
+
+pub const RULES: &[(&str, Code)] = &[
+    ("PartitionedCall|StatefulPartitionedCall|If|StatelessIf|Case|StatelessCase", branch::gradient),
+    ("While|StatelessWhile", repeat::gradient),
+];
+
+fn function<'a>(node: &'a Node, name: &str) -> Result<&'a Arc<Function>> {
+    match node.attrs.get(name) {
+        Some(Attr::Func(function)) => Ok(function),
+        _ => bail!(InvalidArgument, "attribute \"{name}\" is no function"),
+    }
+}
+
+/// The input that a node gives unchanged as this output, if there is one.
+pub fn passed_on(node: &Node, output: usize) -> Option<usize> {
+    let is_same = match &*node.op {
+        "Identity" | "RefIdentity" | "IdentityN" => true,
+        "While" | "StatelessWhile" => function(node, "body").is_ok_and(|body| is_steady(body, output)),
+        _ => false,
+    };
+    (is_same && output < node.inputs.len()).then_some(output)
+}
+
+/// The tensor that `port` is a mere copy of.
+fn origin(graph: &Graph, mut port: Port) -> Port {
+    // The bound ends a cycle, which a malformed file may have.
+    for _ in 0..graph.len() {
+        let Some(input) = passed_on(&graph[port.node], port.index as usize) else { break };
+        port = graph[port.node].inputs[input];
+    }
+    port
+}
+
+/// Whether a loop's body hands variable `k` back as it got it.
+fn is_steady(body: &Function, k: usize) -> bool {
+    let ends = body.results.get(k).zip(body.params.get(k));
+    ends.is_some_and(|(&result, param)| origin(&body.graph, result) == param.output(0))
+}
+
+/// Whether the op of `node`, or of any node in its scopes, passes `test`. One that the library lacks does.
+fn contains(node: &Node, test: fn(&Op) -> bool) -> bool {
+    let (mut pending, mut seen) = (vec![node], HashSet::default());
+    while let Some(node) = pending.pop() {
+        if ops::find(&node.op).is_none_or(test) {
+            return true;
+        }
+        let new = node.functions().filter(|function| seen.insert(Arc::as_ptr(function)));
+        pending.extend(new.flat_map(|function| function.graph.iter().map(|(_, node)| node)));
+    }
+    false
+}
+
+fn uses_array(op: &Op) -> bool {
+    ["TensorArray", "Stack"].iter().any(|family| op.signature.name.starts_with(family))
+}
+
+fn uses_variable(op: &Op) -> bool {
+    !uses_array(op) && op.signature.inputs.iter().any(|arg| arg.is_ref || arg.dtype == ArgType::Fixed(DType::Resource))
+}
+
+fn writes_variable(op: &Op) -> bool {
+    op.late && uses_variable(op)
+}
+
+/// Whether running the op a second time could be noticed.
+fn leaves_trace(op: &Op) -> bool {
+    op.effect || writes_variable(op) || op.signature.attrs.iter().any(|attr| attr.name == "seed2")
+}
+
+/// Whether a node gives the same outputs whenever it runs on the same inputs, and does nothing else.
+fn is_pure(node: &Node) -> bool {
+    !contains(node, |op| {
+        leaves_trace(op) || uses_array(op) || uses_variable(op) && op.signature.name != "VariableShape"
+    })
+}
+
+/// Fails unless the node of a scope can be replaced from here.
+fn check_replaceable(b: &Builder<'_>, site: &Site<'_>) -> Result<()> {
+    let is_here = b.look().depth(site.value)? == b.depth();
+    ensure!(is_here, Unsupported, "it lies outside the loop or branch that is being built");
+    let has_run = b.depth() == 0 && b.look().is_eager();
+    let advice = "in eager mode it would have to run again, and it has effects or draws random numbers";
+    ensure!(!has_run || !contains(&site.node, leaves_trace), Unsupported, "{advice}");
+    Ok(())
+}
+
+/// Adds nodes that the site's node will wait for, so they must not wait for what has been added since.
+fn earlier<T>(b: &mut Builder<'_>, site: &Site<'_>, code: impl FnOnce(&mut Builder<'_>) -> Result<T>) -> Result<T> {
+    let first = b.look().graph(site.value)?.len();
+    let made = code(b)?;
+    for id in first..b.look().graph(site.value)?.len() {
+        wait_for(b, b.look().beside(site.value, NodeId(id as u32).output(0))?, &[])?;
+    }
+    Ok(made)
+}
+
+fn wait_for(b: &mut Builder<'_>, value: Value, controls: &[NodeId]) -> Result<()> {
+    let node = b.look().node(value)?;
+    if node.controls == controls {
+        Ok(())
+    } else {
+        b.replace(value, Node { controls: controls.into(), ..Node::clone(node) })
+    }
+}
+
+/// Puts `node`, which has more outputs, in the site's place. It gives `args` as the backward half sees them: a variable
+/// that `needs` read is read just before the node runs, whatever is assigned to it later.
+fn install(b: &mut Builder<'_>, site: &Site<'_>, mut node: Node, args: &[Value], needs: &[Need]) -> Result<Vec<Value>> {
+    let mut reads = args.to_vec();
+    let wanted: Vec<usize> =
+        needs.iter().filter_map(|need| if let Need::Read(k) = need { Some(*k) } else { None }).collect();
+    if !wanted.is_empty() {
+        let together =
+            earlier(b, site, |b| b.copy(&Node::new("inputs", "IdentityN", &[], Attrs::new()), site.inputs, &[]))?;
+        wait_for(b, together, &site.node.controls)?;
+        for k in wanted {
+            if reads[k] == args[k] {
+                reads[k] = earlier(b, site, |b| b.read(together.output(k + site.inputs.len() - args.len())))?;
+                node.controls.push(reads[k].port().node);
+            }
+        }
+    }
+    node.attrs.remove("_output_shapes");
+    b.replace(site.value, node).map(|()| reads)
+}
+
+/// Appends a node that the library makes to a function, and gives its first output.
+fn append(function: &mut Function, op: &str, inputs: &[Port], attrs: Attrs) -> Result<Port> {
+    let node = Node::new(function.graph.unique_name(&format!("gradients/{op}")), op, inputs, attrs);
+    Ok(function.graph.add(Node { generated: true, ..node })?.output(0))
+}
