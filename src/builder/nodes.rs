@@ -146,6 +146,10 @@ impl Builder<'_> {
         for &input in inputs {
             node.inputs.push(self.capture(input)?.port);
         }
+        if depth > 0 {
+            // A parameter that was just made for an input may have taken the name.
+            node.name = self.unique_name(&node.name);
+        }
         for position in 0..self.context.scopes.last().map_or(0, |scope| scope.dependencies.len()) {
             let dependency = self.context.scopes[self.context.scopes.len() - 1].dependencies[position];
             match self.look().depth(dependency)? {
