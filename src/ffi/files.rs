@@ -4,6 +4,7 @@ use libc::{c_char, c_void};
 
 use super::state::{self, gs_state};
 use super::{array, array_mut, gs_status, guard, out, text};
+use crate::builder::Lookup;
 use crate::error::{Result, ensure};
 use crate::formats::{self, Export};
 
@@ -162,7 +163,7 @@ pub unsafe extern "C" fn gs_save_model(state: gs_state, folder: *const c_char) -
 }
 
 /// Names a set of inputs and outputs, for `gs_plan_use_signature` and `gs_save_model`. Each key stands for the tensor,
-/// `node` or `node:index`, at the same position. A name that is in use is an error.
+/// `node` or `node:index`, at the same position. It replaces any signature of that name.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_signature_define(
     state: gs_state,
@@ -175,13 +176,16 @@ pub unsafe extern "C" fn gs_signature_define(
     output_count: i64,
 ) -> gs_status {
     guard(|| {
-        let pairs = |keys, tensors, count| -> Result<Vec<_>> {
+        let ends = |look: Lookup<'_>, keys, tensors, count| -> Result<Vec<_>> {
             // SAFETY: the caller vouches for the pointers.
             let (keys, tensors) = unsafe { (texts(keys, count, "the keys")?, texts(tensors, count, "the tensors")?) };
-            Ok(keys.into_iter().zip(tensors).collect())
+            keys.into_iter().zip(tensors).map(|(key, tensor)| Ok((key, look.get(tensor)?))).collect()
         };
-        let (inputs, outputs) = (pairs(input_keys, inputs, input_count)?, pairs(output_keys, outputs, output_count)?);
         // SAFETY: as above.
-        state::get(state)?.define_signature(unsafe { text(name, "the name") }?, &inputs, &outputs)
+        let name = unsafe { text(name, "the name") }?;
+        state::get(state)?.build(|b| {
+            let inputs = ends(b.look(), input_keys, inputs, input_count)?;
+            b.define_signature(name, &inputs, &ends(b.look(), output_keys, outputs, output_count)?)
+        })
     })
 }

@@ -129,8 +129,9 @@ impl Reader {
     fn attrs(&mut self, entries: &[schema::AttrEntry], bound: &Attrs) -> Result<Attrs> {
         let count = entries.len();
         ensure!(count <= limits::ATTRIBUTES, Limit, "{count} attributes are past the limit of {}", limits::ATTRIBUTES);
-        let mut attrs = Attrs::new();
-        for entry in entries.iter().filter(|entry| !entry.key.starts_with('_')) {
+        let kept = entries.iter().filter(|entry| !entry.key.starts_with('_'));
+        let mut attrs = Attrs::with_capacity(kept.clone().count());
+        for entry in kept {
             let value = self.attr(&entry.value, bound, entries);
             attrs.set(&entry.key, value.map_err(|cause| self.place(cause, "attribute", &entry.key))?);
         }

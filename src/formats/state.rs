@@ -1,6 +1,5 @@
 //! Files into a [`State`], and a state into files.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use foldhash::HashSet;
@@ -10,11 +9,10 @@ use super::snapshot::read_checkpoint;
 use super::subgraph::{copy_nodes, prune};
 use super::variables::declarations;
 use super::write_model::Export;
-use crate::error::{Result, bail, choices, ensure, error};
-use crate::graph::{Attr, Endpoint, Graph, NodeId, Signature};
+use crate::error::{Result, bail, choices};
+use crate::graph::NodeId;
 use crate::ops;
 use crate::state::{Model, Plan, Request, State};
-use crate::tensor::PartialShape;
 
 impl State {
     /// Adds a GraphDef, a `.meta` file or a SavedModel. [`read_path`] has the details.
@@ -64,17 +62,6 @@ impl State {
         Ok(())
     }
 
-    /// Names a set of inputs and outputs, each a key and a tensor's name, for plans and for a SavedModel.
-    pub fn define_signature(&self, name: &str, inputs: &[(&str, &str)], outputs: &[(&str, &str)]) -> Result<()> {
-        self.edit(|model| {
-            ensure!(!model.signatures.contains_key(name), AlreadyExists, "there is already a signature \"{name}\"");
-            let signature =
-                Signature { inputs: endpoints(&model.graph, inputs)?, outputs: endpoints(&model.graph, outputs)? };
-            model.signatures.insert(name.into(), signature);
-            Ok(())
-        })
-    }
-
     /// The graph as a GraphDef.
     pub fn export(&self, options: Export<'_>) -> Result<Vec<u8>> {
         self.snapshot().to_graph_def(options)
@@ -105,26 +92,11 @@ impl State {
     }
 
     fn snapshot(&self) -> Loaded {
-        let Model { graph, signatures, collections, .. } = Model::clone(&self.model());
+        let model = self.model();
+        let (graph, signatures, collections) =
+            (model.graph.clone(), model.signatures.clone(), model.collections.clone());
         Loaded { graph, signatures, collections, variables: self.variables().all(), init: Vec::new() }
     }
-}
-
-fn endpoints(graph: &Graph, names: &[(&str, &str)]) -> Result<BTreeMap<String, Endpoint>> {
-    let mut endpoints = BTreeMap::new();
-    for &(key, name) in names {
-        let port = graph.find_port(name).ok_or_else(|| error!(NotFound, "no tensor \"{name}\""))?;
-        let node = &graph[port.node];
-        let dtype = ops::signature(&node.op).and_then(|op| op.output_dtype(&node.attrs, port.index as usize));
-        let dtype = dtype.ok_or_else(|| error!(NotFound, "{node} has no output {} of a known dtype", port.index))?;
-        let shape = match node.attrs.get("shape") {
-            Some(Attr::Shape(shape)) if node.op.starts_with("Placeholder") => shape.clone(),
-            _ => PartialShape::unknown(),
-        };
-        let fresh = endpoints.insert(key.into(), Endpoint { port, dtype, shape }).is_none();
-        ensure!(fresh, AlreadyExists, "the key \"{key}\" is given twice");
-    }
-    Ok(endpoints)
 }
 
 impl Loaded {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::checkpoint::Checkpoint;
+use crate::builder::variable_key;
 use crate::error::{Result, ensure};
 use crate::graph::{Attr, Graph, Node, NodeId};
 use crate::tensor::{DType, Dims, PartialShape, Tensor};
@@ -26,16 +27,12 @@ impl Declared {
         else {
             return None;
         };
-        let key = match node.attrs.get("shared_name") {
-            Some(Attr::Bytes(name)) if !name.is_empty() => String::from_utf8_lossy(name).into(),
-            _ => node.name.clone(),
-        };
         let shape = match node.attrs.get("shape") {
             // The oldest op cannot tell a scalar from an unknown shape.
             Some(Attr::Shape(shape)) if &*node.op != "Variable" || shape.sizes() != Some(&[]) => shape.clone(),
             _ => PartialShape::unknown(),
         };
-        Some(Self { key, dtype, shape })
+        Some(Self { key: variable_key(node).into(), dtype, shape })
     }
 
     /// Fails unless the variable can hold `value`.

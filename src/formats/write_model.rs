@@ -19,6 +19,7 @@ use super::values::{constant, write_shape};
 use super::variables::{Declared, declarations};
 use super::write_graph::write_graph;
 use super::{checkpoint, text};
+use crate::builder::{self, TRAINABLE_VARIABLES};
 use crate::error::{Result, error};
 use crate::graph::{Attr, Attrs, Endpoint, Graph, Node, NodeId, Port};
 use crate::tensor::{DType, Tensor};
@@ -196,7 +197,7 @@ impl Saver {
         collections: &BTreeMap<String, Vec<Port>>,
         name: &dyn Fn(Port) -> String,
     ) -> Result<Vec<meta_graph_def::CollectionEntry>> {
-        let trainable = collections.get("trainable_variables").into_iter().flatten();
+        let trainable = collections.get(TRAINABLE_VARIABLES).into_iter().flatten();
         let trainable: foldhash::HashSet<_> =
             trainable.filter_map(|it| Some(Declared::by(&self.graph[it.node])?.key)).collect();
         let (mut all, mut trained) = (Vec::new(), Vec::new());
@@ -211,7 +212,8 @@ impl Saver {
             all.push(encode(&def)?);
             trained.extend(all.last().filter(|_| def.trainable).cloned());
         }
-        let lists = [("variables", all), ("trainable_variables", trained)].into_iter().filter(|(_, it)| !it.is_empty());
+        let lists =
+            [(builder::VARIABLES, all), (TRAINABLE_VARIABLES, trained)].into_iter().filter(|(_, it)| !it.is_empty());
         let entries = lists.map(|(key, value)| {
             let bytes_list = Some(schema::collection_def::BytesList { value });
             meta_graph_def::CollectionEntry {

@@ -74,6 +74,11 @@ impl Attrs {
         Self::default()
     }
 
+    /// No attributes, and room for exactly `count`.
+    pub fn with_capacity(count: usize) -> Self {
+        Self(Vec::with_capacity(count))
+    }
+
     /// Sets one attribute, replacing its value if it has one.
     pub fn set(&mut self, name: &str, value: impl Into<Attr>) {
         match self.0.iter_mut().find(|(known, _)| **known == *name) {

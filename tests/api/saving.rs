@@ -2,8 +2,11 @@
 
 use std::fs;
 
+use graphstate::builder::Variable;
 use graphstate::formats::{Export, read_bytes};
-use graphstate::{ErrorKind, Plan, Request, Result, State, Tensor};
+use graphstate::graph::Attrs;
+use graphstate::tensor::PartialShape;
+use graphstate::{DType, ErrorKind, Plan, Request, Result, State, Tensor};
 
 use crate::reading::{fixture, refused};
 use crate::support::tensor;
@@ -238,11 +241,42 @@ fn a_saved_model_keeps_signatures_and_values_and_replaces_only_the_old_model() {
     assert_eq!(run(&again, Request::new().signature("count").fetch("calls"), &[]).unwrap(), [2.0]);
     assert_eq!(fs::read(folder.join("assets/notes")).unwrap(), b"kept");
     assert_eq!(fs::read_dir(root.path()).unwrap().count(), 1);
+}
 
-    let state = imported("meta/model.meta");
-    state.define_signature("serving_default", &[("in", "x")], &[("out", "y:0")]).unwrap();
-    refused(state.define_signature("other", &[], &[("out", "y:1")]), ErrorKind::NotFound, "no output 1");
-    assert_eq!(run(&reload(&state), serving().feed("in").fetch("out"), &[tensor(&[], &[1f32])]).unwrap(), [2.0, 3.0]);
+#[test]
+fn a_built_graph_is_saved_and_frozen_with_its_loops_and_branches() {
+    let state = State::new();
+    let built = state.build(|b| {
+        let x = b.placeholder("x", DType::F32, PartialShape::new(&[]))?;
+        let w = b.variable("w", Variable::of(tensor(&[], &[3f32])))?;
+        let trips = b.variable("trips", Variable::of(tensor(&[], &[0i32])).trainable(false))?;
+        let limit = b.scalar(100f32)?;
+        let grown = b.while_loop(
+            &[x],
+            |b, x| b.call("Less", &[x[0], limit]),
+            |b, x| {
+                let one = b.scalar(1i32)?;
+                b.assign_add(trips, one)?;
+                Ok(vec![b.call("Mul", &[x[0], w])?])
+            },
+        )?[0];
+        let is_large = b.call("Greater", &[x, w])?;
+        let chosen = b.cond(is_large, |_| Ok(vec![grown]), |b| Ok(vec![b.call("Sub", &[grown, w])?]))?[0];
+        let index = b.cast(is_large, DType::I32)?;
+        let signed = b.case(index, 2, |b, branch| Ok(vec![b.call(["Neg", "Abs"][branch], &[chosen])?]))?;
+        let y = b.op_named("y", "Identity", &signed, Attrs::new())?;
+        b.define_signature("serving_default", &[("in", x)], &[("out", y)])
+    });
+    built.and_then(|()| state.initialise_all()).unwrap();
+    let (folder, saved) = (tempfile::tempdir().unwrap(), State::new());
+    state.save_model(folder.path()).and_then(|()| saved.import_file(folder.path())).unwrap();
+    let frozen = from_bytes(state.export(Export { frozen: true, ..Export::default() }).unwrap());
+    for (x, y) in [(2f32, -159.0), (4.0, 108.0)] {
+        let x = [tensor(&[], &[x])];
+        assert_eq!(run(&saved, serving().feed("in").fetch("out"), &x).unwrap(), [y]);
+        assert_eq!(run(&frozen, Request::new().feed("x").fetch("y"), &x).unwrap(), [y]);
+    }
+    assert_eq!(saved.variables().get("trips"), Some(tensor(&[], &[7i32])));
 }
 
 #[test]
