@@ -1,13 +1,12 @@
 //! Adds one node, names it, and files it in collections and signatures.
 
-use std::mem::discriminant;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::context::check_name;
 use super::{Builder, Undo, Value};
-use crate::error::{Error, ErrorKind, Result, bail, choices, ensure};
+use crate::error::{Error, ErrorKind, Result, bail, ensure};
 use crate::graph::{ArgType, Attr, Attrs, Endpoint, Graph, Node, NodeId, OpSignature, Signature};
 use crate::infer::{self, Type};
 use crate::limits;
@@ -60,7 +59,7 @@ impl Builder<'_> {
 
     fn checked(&mut self, name: &str, op: &'static Op, inputs: &[Value], mut attrs: Attrs) -> Result<Value> {
         let signature = &op.signature;
-        check_attrs(signature, &mut attrs)?;
+        signature.check_attrs(&mut attrs)?;
         let has_scopes = attrs.iter().any(|(_, attr)| attr.functions().next().is_some());
         let mut values = SmallVec::<[Value; 4]>::new();
         let mut types = SmallVec::<[Type; 3]>::new();
@@ -289,24 +288,4 @@ impl Builder<'_> {
         self.undo.push(Undo::Signature(name.into(), old));
         Ok(())
     }
-}
-
-/// Fails for an attribute that the op lacks, or of another kind than its default. An integer may stand for a float.
-fn check_attrs(signature: &OpSignature, attrs: &mut Attrs) -> Result<()> {
-    let mut floats = Vec::new();
-    for (name, value) in attrs.iter().filter(|(name, _)| !name.starts_with('_')) {
-        let Some(def) = signature.attrs.iter().find(|def| def.name == name) else {
-            let known = choices(signature.attrs.iter().map(|def| def.name));
-            bail!(InvalidArgument, "it has no attribute \"{name}\"; its attributes are {known}")
-        };
-        match (&def.default, value) {
-            (Some(Attr::Float(_)), &Attr::Int(value)) => floats.push((def.name, value as f32)),
-            (Some(default), _) if discriminant(default) != discriminant(value) => {
-                bail!(InvalidArgument, "attribute \"{name}\" is of another kind than its default, {default:?}")
-            }
-            _ => {}
-        }
-    }
-    floats.into_iter().for_each(|(name, value)| attrs.set(name, value));
-    Ok(())
 }

@@ -10,8 +10,10 @@
 //! the list `T`, and `&T` refers to a variable. The braces hold the other attributes, and any default: an integer, a
 //! float, `true`, `false`, a dtype, `'text'`, `?` for an unknown shape, or a list in brackets.
 
+use std::mem::discriminant;
+
 use super::{Attr, Attrs};
-use crate::error::{Result, bail, ensure};
+use crate::error::{Result, bail, choices, ensure};
 use crate::tensor::{DType, PartialShape};
 
 /// Where an argument's dtype comes from.
@@ -154,6 +156,26 @@ impl OpSignature {
             return if let Attr::Type(dtype) = attr { Some(*dtype) } else { None };
         }
         None
+    }
+
+    /// Fails for an attribute that the op lacks, or of another kind than its default. An integer may stand for a float.
+    pub(crate) fn check_attrs(&self, attrs: &mut Attrs) -> Result<()> {
+        let mut floats = Vec::new();
+        for (name, value) in attrs.iter().filter(|(name, _)| !name.starts_with('_')) {
+            let Some(def) = self.attrs.iter().find(|def| def.name == name) else {
+                let known = choices(self.attrs.iter().map(|def| def.name));
+                bail!(InvalidArgument, "it has no attribute \"{name}\"; its attributes are {known}")
+            };
+            match (&def.default, value) {
+                (Some(Attr::Float(_)), &Attr::Int(value)) => floats.push((def.name, value as f32)),
+                (Some(default), _) if discriminant(default) != discriminant(value) => {
+                    bail!(InvalidArgument, "attribute \"{name}\" is of another kind than its default, {default:?}")
+                }
+                _ => {}
+            }
+        }
+        floats.into_iter().for_each(|(name, value)| attrs.set(name, value));
+        Ok(())
     }
 
     /// Fails unless the op can take `count` inputs.

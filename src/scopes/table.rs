@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use foldhash::HashMap;
 
 use super::{Alias, Logic};
-use crate::error::{Result, bail, choices, ensure, error};
+use crate::error::{Result, bail, ensure, error};
 use crate::graph::Attrs;
 use crate::limits;
 use crate::state::Model;
@@ -53,11 +53,8 @@ pub(super) enum Action {
 }
 
 impl Action {
-    pub fn op(alias: Alias, attrs: Attrs) -> Result<Self> {
-        let (op, known) = (alias.signature.name, || alias.signature.attrs.iter().map(|attr| attr.name));
-        if let Some((name, _)) = attrs.iter().find(|(name, _)| known().all(|known| known != *name)) {
-            bail!(InvalidArgument, "{op} has no attribute \"{name}\"; it has {}", choices(known()));
-        }
+    pub fn op(alias: Alias, mut attrs: Attrs) -> Result<Self> {
+        alias.signature.check_attrs(&mut attrs).map_err(|error| error.within(alias.signature.name))?;
         Ok(Self::Op(alias, attrs))
     }
 }
