@@ -17,3 +17,4 @@ mod optimiser;
 mod programs;
 mod reading;
 mod saving;
+mod scopes;

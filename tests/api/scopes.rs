@@ -1,0 +1,64 @@
+//! What only the Rust API of scopes has. c_tests covers their behaviour.
+
+use graphstate::graph::Attrs;
+use graphstate::scopes::{Arg, Logic, Totals};
+use graphstate::{DType, ErrorKind, Plan, State};
+
+use crate::support::tensor;
+
+#[test]
+fn a_chosen_id_is_taken_while_its_state_lives() {
+    let state = State::with_id(41).unwrap();
+    assert_eq!(state.id(), 41);
+    assert_ne!(state.fork().id(), 41);
+    for taken in [41, State::new().id()] {
+        assert_eq!(State::with_id(taken).err().map(|error| error.kind()), Some(ErrorKind::AlreadyExists));
+    }
+    drop(state);
+    assert!(State::with_id(41).is_ok());
+}
+
+#[test]
+fn a_scope_becomes_a_function_of_its_variables_and_of_what_it_reads() {
+    let state = State::new();
+    let scopes = state.scopes();
+    scopes.register(1).unwrap();
+    scopes.attach(1, 10, "Neg", &[Arg::variable(0)], Attrs::new()).unwrap();
+    scopes.register(2).unwrap();
+    scopes.attach(2, 20, "add", &[Arg::variable(0), Arg::new(10, 0)], Attrs::new()).unwrap();
+
+    let (function, read) = scopes.function(2, 2).unwrap();
+    assert_eq!(read, [Arg::new(10, 0)]);
+    let [x, y, negated] = function.params[..] else { panic!("{:?}", function.params) };
+    let sum = &function.graph[function.results[0].node];
+    assert_eq!((&*sum.op, &sum.inputs[..]), ("Add", &[x.output(0), negated.output(0)][..]));
+    assert_eq!(function.results[1], y.output(0));
+}
+
+#[test]
+fn the_librarys_own_variables_are_not_listed() {
+    let state = State::new();
+    let (scopes, space) = (state.scopes(), state.space());
+    scopes.register(1).unwrap();
+    scopes.attach(1, 1, "RandomUniform", &[Arg::variable(0)], Attrs::new().with("dtype", DType::F32)).unwrap();
+    Plan::new(&state, Logic::Once { scope: 1 }).run(&[tensor(&[1], &[3]).view()]).unwrap();
+
+    assert_eq!(state.variables().all().len(), 2);
+    assert_eq!((space.ids(), space.names()), (vec![Arg::variable(0)], vec![]));
+    assert_eq!(space.totals(), Totals { entries: 1, bytes: 12 });
+    assert_eq!(space.get("\0(0,0)").unwrap_err().kind(), ErrorKind::InvalidArgument);
+}
+
+#[test]
+fn a_long_scope_needs_no_deep_stack() {
+    const NODES: i32 = 20_000;
+    let state = State::new();
+    let scopes = state.scopes();
+    scopes.register(1).unwrap();
+    for node in 1..=NODES {
+        scopes.attach(1, node, "Add", &[Arg::new(node - 1, 0), Arg::variable(0)], Attrs::new()).unwrap();
+    }
+    let mut plan = Plan::new(&state, Logic::Once { scope: 1 });
+    let outputs = plan.run(&[tensor(&[], &[1]).view()]).unwrap();
+    assert_eq!(outputs.get(0).unwrap().values::<i32>().unwrap(), [NODES + 1]);
+}
