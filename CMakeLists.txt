@@ -1,14 +1,24 @@
-# Builds the library with cargo, and the C tests and examples against it. docs/c.md lists the options.
+# Builds the library with cargo, installs it, and tests it from C and C++. docs/c.md lists the options.
 cmake_minimum_required(VERSION 3.20)
 
 file(STRINGS Cargo.toml version REGEX "^version = " LIMIT_COUNT 1)
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
-project(graphstate VERSION ${version} LANGUAGES C)
+project(graphstate VERSION ${version} DESCRIPTION "Stateful dataflow graphs behind a C ABI" LANGUAGES C)
 
 string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" top_level)
+option(GRAPHSTATE_JIT "Compile scalar loops to machine code" ON)
+option(GRAPHSTATE_TOOL "Build and install the graphstate command" ${top_level})
+option(GRAPHSTATE_INSTALL "Install the libraries, the headers and the package files" ${top_level})
 option(GRAPHSTATE_TESTS "Build the tests and the examples" ${top_level})
+set(GRAPHSTATE_PROFILE release CACHE STRING "The cargo profile")
+set(GRAPHSTATE_TARGET_DIR "${PROJECT_BINARY_DIR}/cargo" CACHE PATH "Where cargo builds")
+set(GRAPHSTATE_RUST_TARGET "" CACHE STRING "The Rust target to cross-compile for, such as aarch64-unknown-linux-gnu")
+set(GRAPHSTATE_PREBUILT "" CACHE PATH "A folder that cargo has built into, such as target/release; cargo is then not run")
 
 include(cmake/Library.cmake)
+if(GRAPHSTATE_INSTALL)
+  include(cmake/Install.cmake)
+endif()
 if(GRAPHSTATE_TESTS)
   enable_testing()
   include(cmake/Tests.cmake)

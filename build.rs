@@ -1,4 +1,4 @@
-//! Generates the C header, and the code that reads and writes TensorFlow's messages.
+//! Generates the C header and the code that reads and writes TensorFlow's messages, and names the shared library.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -10,6 +10,10 @@ use protox::prost_reflect::prost_types::{DescriptorProto, field_descriptor_proto
 fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     generate_header(&out)?;
+    // Cargo would also give the name to the shared library of a crate that depends on this one.
+    if option_env!("CARGO_PRIMARY_PACKAGE").is_some() {
+        name_shared_library(&out)?;
+    }
     generate_schema(&out)
 }
 
@@ -19,6 +23,29 @@ fn generate_header(out: &Path) -> Result<(), Box<dyn Error>> {
     let config = cbindgen::Config::from_file("src/ffi/cbindgen.toml")?;
     let header = cbindgen::Builder::new().with_config(config).with_src("src/ffi/mod.rs").generate()?;
     header.write_to_file(out.join("graphstate.h"));
+    Ok(())
+}
+
+/// Programs load the library by a name that holds its major version. A link of that name lets them run from cargo's folders.
+fn name_shared_library(out: &Path) -> Result<(), Box<dyn Error>> {
+    let major = env::var("CARGO_PKG_VERSION_MAJOR")?;
+    let (flag, name, file) = if env::var("CARGO_CFG_TARGET_VENDOR")? == "apple" {
+        ("-install_name,@rpath/", format!("libgraphstate.{major}.dylib"), "libgraphstate.dylib")
+    } else if env::var_os("CARGO_CFG_UNIX").is_some() {
+        ("-soname,", format!("libgraphstate.so.{major}"), "libgraphstate.so")
+    } else {
+        return Ok(());
+    };
+    println!("cargo::rustc-link-arg-cdylib=-Wl,{flag}{name}");
+    #[cfg(unix)]
+    for folder in out.ancestors().nth(3).into_iter().flat_map(|profile| [profile.into(), profile.join("deps")]) {
+        match std::os::unix::fs::symlink(file, folder.join(&name)) {
+            Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => {
+                println!("cargo::warning={name}: {error}")
+            }
+            _ => {}
+        }
+    }
     Ok(())
 }
 
