@@ -1,9 +1,11 @@
 //! Tests through the public Rust API.
 
+mod sketch;
 mod support;
 
 mod allocations;
 mod gradients;
+mod flow;
 mod header;
 mod networks;
 mod op_table;

@@ -63,6 +63,8 @@ struct Analysis<'a> {
     origins: Vec<Port>,
     /// The `Merge` nodes whose `value_index` is read.
     indexed: HashSet<NodeId>,
+    /// The nodes that a control edge leaves.
+    awaited: HashSet<NodeId>,
 }
 
 pub(super) fn analyse(function: &Function) -> Result<Guarded> {
@@ -76,6 +78,7 @@ pub(super) fn analyse(function: &Function) -> Result<Guarded> {
         images: vec![Image { done: Guarded::NO_VALUE.node, guard: None, outputs: None }; graph.len()],
         origins: Vec::new(),
         indexed: read.filter(|port| port.index == 1).map(|port| port.node).collect(),
+        awaited: order.iter().flat_map(|&id| graph[id].controls.iter().copied()).collect(),
     };
     analysis.leaf(generated("no_value", "FakeParam", &[], Attrs::new()));
     let params: HashSet<NodeId> = function.params.iter().copied().collect();
@@ -155,6 +158,13 @@ impl Analysis<'_> {
         let outputs = match flow {
             Some(Flow::Switch) => {
                 let predicate = self.origin(inputs[1]);
+                // The readers of the data are ordered by their own edges, and one more would fix when a variable is read.
+                if waits[0] == inputs[0].node && !self.awaited.contains(&id) {
+                    waits.remove(0);
+                }
+                if self.items[inputs[1].node.index()].role != Role::Leaf {
+                    waits.push(inputs[1].node);
+                }
                 let mut output = |holds| -> Result<Value> {
                     Ok(self.guards.with(alive, Test { predicate, holds })?.map(|guard| (inputs[0], guard)))
                 };

@@ -196,6 +196,7 @@ impl Loop<'_> {
         let (by_head, by_tail, mut by_body) = (read_by(&head), read_by(&tail), read_by(&body));
         let read: HashSet<Port> = by_head.iter().chain(&by_tail).chain(&by_body).copied().collect();
         let captures = enters.iter().map(|id| id.output(0)).filter(|port| read.contains(port));
+        let started = variables.len();
         variables.extend(captures.map(|port| Carried { port, first: port, next: port }));
 
         let in_head: HashSet<NodeId> = head.iter().copied().collect();
@@ -218,6 +219,10 @@ impl Loop<'_> {
         let firsts: Vec<Port> = variables.iter().map(|variable| variable.first).collect();
         let node = Node::new(name, "While", &firsts, Attrs::new().with("cond", cond).with("body", body));
         let node = add(self.graph, Node { controls, ..node })?;
+
+        // What a loop captures shares a variable's memory in TensorFlow, so the body sees its own assignments.
+        let captured = variables[started..].iter().filter(|variable| variable.first == variable.port);
+        captured.for_each(|variable| self.graph.node_mut(variable.port.node).op = "RefEnter".into());
 
         let lasts: HashMap<Port, Port> = variables.iter().enumerate().map(|(k, v)| (v.port, node.output(k))).collect();
         let in_tail: HashSet<NodeId> = tail.iter().copied().collect();

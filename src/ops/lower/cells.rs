@@ -56,6 +56,8 @@ pub(super) struct Cells<'a> {
     keyed: HashMap<(Option<Cell>, Arc<str>), Cell>,
     /// Each write with what it replaced, so that a branch or a trial of a loop can be undone.
     log: Vec<(Cell, Option<Item>)>,
+    /// How many cells there were when the function that is being lowered began.
+    scope: usize,
 }
 
 /// A point to undo writes back to.
@@ -67,7 +69,7 @@ pub(super) struct Mark {
 
 impl<'a> Cells<'a> {
     pub fn new(variables: &'a dyn Variables) -> Self {
-        Self { variables, slots: Vec::new(), keyed: HashMap::default(), log: Vec::new() }
+        Self { variables, slots: Vec::new(), keyed: HashMap::default(), log: Vec::new(), scope: 0 }
     }
 
     fn add(&mut self, name: Arc<str>, born: Option<Cell>, first: Option<Item>) -> Cell {
@@ -82,6 +84,15 @@ impl<'a> Cells<'a> {
             self.keyed.insert(key, cell);
             cell
         })
+    }
+
+    /// Starts a function, and gives what [`Cells::end_scope`] takes.
+    pub fn begin_scope(&mut self) -> usize {
+        std::mem::replace(&mut self.scope, self.slots.len())
+    }
+
+    pub fn end_scope(&mut self, outer: usize) {
+        self.scope = outer;
     }
 
     pub fn mark(&self) -> Mark {
@@ -138,6 +149,11 @@ impl Lowering<'_> {
             Item::Handle(cell) | Item::Ref(cell, _) => Ok(*cell),
             _ => bail!(Unsupported, "expected a variable or a resource, not a value"),
         }
+    }
+
+    /// Whether the function that is being lowered made the cell.
+    pub fn is_own(&self, cell: Cell) -> bool {
+        !self.cells.is_older(cell, Mark { log: 0, cells: self.cells.scope })
     }
 
     pub fn cell_name(&self, cell: Cell) -> &Arc<str> {

@@ -14,8 +14,8 @@ use std::sync::Arc;
 pub use cells::{Binding, Cell, Stored, Variables};
 pub use item::{Blank, Item, Items, Repeated, list_of_rows};
 
-use super::stateful::arrays::Array;
-use super::stateful::lists::is_list;
+use super::stateful::arrays::push_arrays;
+use super::stateful::lists::{Lists, is_list};
 use super::{Call, Op, Rule};
 use crate::error::{Error, ErrorKind, Result, bail, ensure, error};
 use crate::graph::{Attrs, Function, Node, Port};
@@ -26,9 +26,9 @@ use crate::tensor::{DType, Dims};
 /// The state of one lowering.
 pub struct Lowering<'a> {
     pub b: &'a mut Builder,
-    /// The cells that are TensorArrays.
-    pub arrays: foldhash::HashMap<Cell, Array>,
+    pub lists: Lists,
     cells: cells::Cells<'a>,
+    loops: repeat::Assigned,
     root: &'a Function,
     nesting: usize,
     lowered: usize,
@@ -45,7 +45,8 @@ pub struct Lowered {
 pub fn lower(b: &mut Builder, function: &Function, args: &[Val], variables: &dyn Variables) -> Result<Lowered> {
     let mut lowering = Lowering {
         b,
-        arrays: Default::default(),
+        lists: Lists::default(),
+        loops: Default::default(),
         cells: cells::Cells::new(variables),
         root: function,
         nesting: 0,
@@ -73,10 +74,15 @@ impl Lowering<'_> {
         ensure!(self.nesting <= limits::NESTING, Limit, "scopes nest deeper than the limit of {}", limits::NESTING);
         let origin = self.b.origin.clone();
         self.nesting += 1;
+        let outer = (std::mem::take(&mut self.lists.scope), self.cells.begin_scope());
         let results = self.body(function, args);
+        self.cells.end_scope(outer.1);
+        let stacked = std::mem::replace(&mut self.lists.scope, outer.0);
         self.nesting -= 1;
         self.b.origin = origin;
-        results
+        let results = results?;
+        push_arrays(self, stacked)?;
+        Ok(results)
     }
 
     fn body(&mut self, function: &Function, args: &[Item]) -> Result<Items> {

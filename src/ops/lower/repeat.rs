@@ -8,6 +8,10 @@ use crate::graph::Function;
 use crate::ir::{BlockId, BlockKind, Op, Ty};
 use crate::tensor::DType;
 
+/// The cells that each body assigned when it was last given these handles. Starting from them saves a trial, which in
+/// nested loops would double the work with each level.
+pub(super) type Assigned = foldhash::HashMap<(*const Function, Vec<Cell>), Vec<Cell>>;
+
 struct Loop<'f> {
     cond: &'f Function,
     body: &'f Function,
@@ -45,6 +49,9 @@ impl Lowering<'_> {
             state.forms.push(if steady { Form::Same(start.clone()) } else { self.form(&start) });
             state.starts.push(start);
         }
+        let key = (std::ptr::from_ref(body), inputs.iter().filter_map(|input| self.cell(input).ok()).collect());
+        let assigned = self.loops.get(&key).cloned().unwrap_or_default();
+        self.carry_cells(&mut state, &assigned);
         let outer = self.b.block;
         let (test, body) = loop {
             let mark = self.cells.mark();
@@ -65,12 +72,22 @@ impl Lowering<'_> {
                 }
             }
         };
+        self.loops.insert(key, state.cells.clone());
         let starts = self.carry_all(&state.starts, &state.forms)?;
         let types: Vec<Ty> = state.forms.iter().filter_map(Form::carrier).cloned().collect();
         let outputs = self.b.push(outer, Op::While { test, body, limit: None }, &starts, &types)?;
         let mut items = self.resume(&state.forms, &outputs, &state.cells);
         items.truncate(count);
         Ok(items)
+    }
+
+    fn carry_cells(&mut self, state: &mut Loop<'_>, cells: &[Cell]) {
+        for &cell in cells {
+            let start = self.peek(cell);
+            state.forms.push(self.form(&start));
+            state.starts.push(start);
+            state.cells.push(cell);
+        }
     }
 
     fn condition(&mut self, cond: &Function, variables: &[Item]) -> Result<Item> {
@@ -116,14 +133,9 @@ impl Lowering<'_> {
         let known: foldhash::HashSet<Cell> = state.cells.iter().copied().collect();
         let is_new = |cell: &Cell| self.cells.is_older(*cell, mark) && !known.contains(cell);
         let new: Vec<Cell> = self.cells.written(mark).into_iter().filter(is_new).collect();
-        state.cells.extend(&new);
-        ends.extend(state.cells.iter().map(|&cell| self.peek(cell)));
+        ends.extend(state.cells.iter().chain(&new).map(|&cell| self.peek(cell)));
         self.cells.undo(mark);
-        for &cell in &new {
-            let start = self.peek(cell);
-            state.forms.push(self.form(&start));
-            state.starts.push(start);
-        }
+        self.carry_cells(state, &new);
         let mut widened = !new.is_empty();
         for (form, end) in state.forms.iter_mut().zip(&ends) {
             if !matches!(form, Form::Same(same) if same == end) {

@@ -2,11 +2,14 @@
 //!
 //! The edges of an array's `flow` order its ops, so the value of a flow is always zero.
 
+use std::collections::BTreeMap;
+
 use super::objects::{self, Old, Write};
 use super::{lists, one};
 use crate::error::{Result, bail, ensure};
 use crate::ir::{Kernel, Ty, Val};
-use crate::ops::lower::{Cell, Item, Items, Lowering};
+use crate::limits;
+use crate::ops::lower::{Blank, Cell, Item, Items, Lowering};
 use crate::ops::{Call, OpDef, stateful};
 use crate::tensor::{DType, Object, PartialShape, Shape};
 
@@ -44,7 +47,7 @@ pub const OPS: &[OpDef] = table![
     stateful("StackCloseV2(handle: resource) -> ()", close),
 ];
 
-/// What an array was made as.
+/// What a cell was made as.
 #[derive(Clone)]
 pub enum Array {
     Plain {
@@ -55,6 +58,19 @@ pub enum Array {
         of: Cell,
         leading: Shape,
     },
+    /// A stack of arrays, as the gradient of nested loops keeps, which was last given `of`.
+    Stack {
+        of: Cell,
+    },
+}
+
+/// The arrays that one scope has pushed on stacks and popped from them.
+#[derive(Default)]
+pub struct Stacked {
+    /// The array that each stack is yet to get.
+    pushes: BTreeMap<Cell, Cell>,
+    /// For an array that was pushed: the stack that gave it back, its new cell, and the length of the stack then.
+    pops: BTreeMap<Cell, (Cell, Cell, Val)>,
 }
 
 fn flow(lw: &mut Lowering<'_>) -> Result<Item> {
@@ -62,7 +78,7 @@ fn flow(lw: &mut Lowering<'_>) -> Result<Item> {
 }
 
 fn handle(lw: &mut Lowering<'_>, c: &Call<'_, Item>, cell: Cell, array: Array) -> Result<Items> {
-    lw.arrays.insert(cell, array);
+    lw.lists.arrays.insert(cell, array);
     Ok([Item::Handle(cell), flow(lw)?].into_iter().take(c.outputs).collect())
 }
 
@@ -82,42 +98,55 @@ fn gradient(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
 
 /// The list that an array holds, and how it is written. A gradient takes its shapes when it is first used.
 fn open(lw: &mut Lowering<'_>, cell: Cell, depth: usize) -> Result<(Item, Write)> {
-    ensure!(depth <= crate::limits::NESTING, Limit, "gradient arrays nest deeper than {}", crate::limits::NESTING);
-    let (of, leading) = match lw.arrays.get(&cell).cloned() {
+    ensure!(depth <= limits::NESTING, Limit, "gradient arrays nest deeper than {}", limits::NESTING);
+    let (of, leading) = match lw.lists.arrays.get(&cell).cloned() {
         Some(Array::Plain { grows }) => return Ok((lw.peek(cell), Write { old: Old::Refused, grows })),
         Some(Array::Gradient { of, leading }) => (of, leading),
-        None => bail!(InvalidArgument, "\"{}\" is no TensorArray", lw.cell_name(cell)),
+        _ => bail!(InvalidArgument, "\"{}\" is no TensorArray", lw.cell_name(cell)),
     };
-    let widened = |shape: &[usize]| [&*leading, shape].concat();
-    let list = match (lw.peek(cell), open(lw, of, depth + 1)?.0) {
-        (rows @ Item::Rows(_), _) => rows,
-        (Item::Zeros, Item::Rows(rows)) => {
-            let shape = lw.b.shape(rows);
-            Item::Rows(lw.b.full(lw.b.dtype(rows), &[&shape[..1], &widened(&shape[1..])].concat(), 0.0)?)
-        }
-        (held, forward) => {
-            let forward = lw.value(&forward)?;
-            let mut ty = match lw.b.ty(forward) {
-                Ty::List(item) if let Ty::Tensor(dtype, shape) = &**item => {
-                    Ty::List(Box::new(Ty::tensor(*dtype, &widened(shape))))
-                }
-                other => other.clone(),
-            };
-            let held = (held != Item::Zeros).then(|| lw.value(&held)).transpose()?;
-            ty = held.map_or(ty.clone(), |held| ty.join(lw.b.ty(held)));
-            let kernel = Kernel::new(move |io| match (io.input_count() > 1).then(|| io.object(1)).transpose()? {
-                None | Some(Object::Unset) => {
-                    objects::zeros_like(&io.object(0)?, &leading).and_then(|list| io.put(list))
-                }
-                Some(list) => io.put(list),
-            });
-            Item::Value(lw.b.kernel(kernel, &[&[forward], held.as_slice()].concat(), &[ty])?[0])
-        }
-    };
-    if list != lw.peek(cell) {
+    let (held, (forward, _)) = (lw.peek(cell), open(lw, of, depth + 1)?);
+    let list = shaped_gradient(lw, &held, &forward, leading)?;
+    if list != held {
         lw.write(cell, list.clone());
     }
     Ok((list, Write { old: Old::Added, grows: false }))
+}
+
+/// The gradient that is `held`, or zeros like the `forward` list if nothing has been added to it yet.
+fn shaped_gradient(lw: &mut Lowering<'_>, held: &Item, forward: &Item, leading: Shape) -> Result<Item> {
+    let widened = |shape: &[usize]| [&*leading, shape].concat();
+    let mut blank = None;
+    let (mut inputs, item) = match (held, forward) {
+        (Item::Rows(_), _) => return Ok(held.clone()),
+        (_, &Item::Rows(rows)) => {
+            let (dtype, len, shape) = (lw.b.dtype(rows), lw.b.dims(rows)[0], widened(&lw.b.dims(rows)[1..]));
+            if *held == Item::Zeros {
+                return lw.b.full(dtype, &[&[len], &*shape].concat(), 0.0).map(Item::Rows);
+            }
+            blank = Some(Blank { dtype, len, item_shape: shape[..].into(), most: None });
+            (Vec::new(), Ty::tensor(dtype, &shape))
+        }
+        _ => match lists::object(lw, forward)? {
+            (list, Ty::Tensor(dtype, shape)) => (vec![list], Ty::tensor(dtype, &widened(&shape))),
+            (list, item) => (vec![list], item),
+        },
+    };
+    let (held, added) = if *held == Item::Zeros {
+        (None, Ty::Never)
+    } else {
+        lists::object(lw, held).map(|(list, item)| (Some(list), item))?
+    };
+    let position = held.map(|_| inputs.len());
+    inputs.extend(held);
+    let kernel = Kernel::new(move |io| {
+        let list = match (position.map_or(Ok(Object::Unset), |position| io.object(position))?, &blank) {
+            (Object::Unset, Some(blank)) => blank.object()?,
+            (Object::Unset, None) => objects::zeros_like(&io.object(0)?, &leading)?,
+            (list, _) => list,
+        };
+        io.put(list)
+    });
+    Ok(Item::Value(lw.b.kernel(kernel, &inputs, &[Ty::List(Box::new(item.join(&added)))])?[0]))
 }
 
 fn held(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Item> {
@@ -190,22 +219,64 @@ fn stack(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
         None => lw.b.scalar(DType::I32, -1.0)?,
     };
     let (shape, len) = (any_shape(lw)?, lw.b.scalar(DType::I32, 0.0)?);
-    let list = lists::blank(lw, c.dtype("elem_type")?, shape, len, most)?;
+    let of_arrays = c.dtype("elem_type")? == DType::Resource;
+    let list = lists::blank(lw, if of_arrays { DType::Variant } else { c.dtype("elem_type")? }, shape, len, most)?;
     one(Item::Handle(lw.local(&c.node.name, list)))
 }
 
-fn push(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
-    let (cell, item) = (lw.cell(&c[0])?, lw.value(&c[1])?);
-    let list = lw.peek(cell);
+/// Ends a scope: each stack gets what its array holds by now.
+pub fn push_arrays(lw: &mut Lowering<'_>, scope: Stacked) -> Result<()> {
+    for (stack, array) in scope.pushes {
+        let (list, _) = open(lw, array, 0)?;
+        let list = lw.value(&list)?;
+        push_value(lw, stack, list)?;
+        lw.lists.arrays.insert(stack, Array::Stack { of: array });
+    }
+    Ok(())
+}
+
+fn push_value(lw: &mut Lowering<'_>, stack: Cell, item: Val) -> Result<()> {
+    let list = lw.peek(stack);
     let list = lists::push(lw, &list, item)?;
-    lw.write(cell, list);
+    lw.write(stack, list);
+    Ok(())
+}
+
+fn push(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
+    let stack = lw.cell(&c[0])?;
+    if let Item::Handle(array) = c[1] {
+        // The stack gets what the array holds at the end of the scope that made it, when no write can follow.
+        let new = lw.is_own(array) && lw.lists.scope.pushes.insert(stack, array).is_none();
+        ensure!(new, Unsupported, "of resources, a stack can take only one TensorArray that the same scope made");
+        return one(c[1].clone());
+    }
+    let item = lw.value(&c[1])?;
+    push_value(lw, stack, item)?;
     one(Item::Value(item))
 }
 
 fn pop(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
-    let (cell, asked) = (lw.cell(&c[0])?, any_shape(lw)?);
-    let list = lw.peek(cell);
+    let (stack, asked) = (lw.cell(&c[0])?, any_shape(lw)?);
+    let awaited = lw.lists.scope.pushes.contains_key(&stack);
+    ensure!(!awaited, Unsupported, "a TensorArray cannot be popped in the scope that pushes it");
+    let list = lw.peek(stack);
     let [list, item] = lists::pop(lw, &list, asked)?;
-    lw.write(cell, list);
-    one(item)
+    lw.write(stack, list.clone());
+    let Some(&Array::Stack { of }) = lw.lists.arrays.get(&stack) else { return one(item) };
+    // Stacks that took the same array give back the same array, as long as they are popped in step.
+    let left = lists::len(lw, &list)?;
+    if let Some(&(first, array, len)) = lw.lists.scope.pops.get(&of)
+        && first != stack
+    {
+        let check = Kernel::new(|io| {
+            let in_step = io.input::<i32>(0)? == io.input::<i32>(1)?;
+            ensure!(in_step, Unsupported, "stacks that hold one TensorArray must be popped in step");
+            Ok(())
+        });
+        lw.b.kernel(check.effect(), &[left, len], &[])?;
+        return one(Item::Handle(array));
+    }
+    let array = lw.local(&c.node.name, item);
+    lw.lists.scope.pops.insert(of, (stack, array, left));
+    handle(lw, c, array, Array::Plain { grows: false })
 }

@@ -5,16 +5,29 @@
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
+use super::arrays::{Array, Stacked};
 use super::objects::{self, Old, Write, count, partial};
 use crate::error::{Result, ensure};
 use crate::graph::Attrs;
 use crate::ir::{Kernel, Op, Ty, Val};
 use crate::kernels::in_range;
-use crate::ops::lower::{Blank, Item, Items, Lowering, Repeated, list_of_rows};
+use crate::ops::lower::{Blank, Cell, Item, Items, Lowering, Repeated, list_of_rows};
 use crate::tensor::{DType, Object, PartialShape, byte_size};
 
 /// The most elements of a constant that a list may repeat in place of storing: enough for any shape.
 const REPEATED_ELEMENTS: usize = crate::limits::RANK;
+
+/// What one lowering knows of lists beyond their items.
+#[derive(Default)]
+pub struct Lists {
+    /// The cells that are arrays.
+    pub(super) arrays: HashMap<Cell, Array>,
+    pub scope: Stacked,
+    /// The list objects in which at most one item is set, with its index and its value.
+    sparse: HashMap<Val, Option<(Val, Val)>>,
+}
 
 fn list_of(item: Ty) -> Ty {
     Ty::List(Box::new(item))
@@ -29,7 +42,7 @@ pub fn is_list(lw: &Lowering<'_>, item: &Item) -> bool {
 }
 
 /// The list as an object, and the type of its items.
-fn object(lw: &mut Lowering<'_>, list: &Item) -> Result<(Val, Ty)> {
+pub fn object(lw: &mut Lowering<'_>, list: &Item) -> Result<(Val, Ty)> {
     let list = lw.value(list)?;
     ensure!(!lw.b.is_fixed(list), DType, "expected a list, not a tensor");
     Ok((list, if let Ty::List(item) = lw.b.ty(list) { Ty::clone(item) } else { Ty::Any }))
@@ -70,7 +83,10 @@ pub fn blank(lw: &mut Lowering<'_>, dtype: DType, shape: Val, len: Val, most: Va
     let [len, most] = [lw.b.cast(len, DType::I64)?, lw.b.cast(most, DType::I64)?];
     let kernel =
         Kernel::new(move |io| io.put(describe(partial(io.view(0)?)?, io.input(1)?[0], io.input(2)?[0])?.object()?));
-    make(lw, kernel, &[shape, len, most], list_of(item.map_or(Ty::Never, |shape| Ty::Tensor(dtype, shape))))
+    let ty = list_of(item.map_or(Ty::Never, |shape| Ty::Tensor(dtype, shape)));
+    let list = lw.b.kernel(kernel, &[shape, len, most], &[ty])?[0];
+    lw.lists.sparse.insert(list, None);
+    Ok(Item::Value(list))
 }
 
 /// A list of `len` unset items that may grow without bound.
@@ -200,6 +216,7 @@ pub fn set(lw: &mut Lowering<'_>, list: &Item, index: Val, mut item: Val, how: W
         }
         return lw.b.update(rows, index, item).map(Item::Rows);
     }
+    let blank = matches!(list, Item::Blank(_));
     let (list, items) = object(lw, list)?;
     let kernel = Kernel::new(move |io| {
         let (mut list, item) = (io.object(0)?, io.object(2)?);
@@ -207,7 +224,11 @@ pub fn set(lw: &mut Lowering<'_>, list: &Item, index: Val, mut item: Val, how: W
         io.put(list)
     });
     let ty = list_of(items.join(lw.b.ty(item)));
-    make(lw, kernel, &[list, index, item], ty)
+    let written = lw.b.kernel(kernel, &[list, index, item], &[ty])?[0];
+    if !how.grows && (blank || lw.lists.sparse.get(&list) == Some(&None)) {
+        lw.lists.sparse.insert(written, Some((index, item)));
+    }
+    Ok(Item::Value(written))
 }
 
 /// The items at `indices`, or all of them, along a new first axis.
@@ -419,14 +440,26 @@ pub fn zeros_like(lw: &mut Lowering<'_>, list: &Item) -> Result<Item> {
     }
 }
 
-/// The index and the row of a table that is zeros apart from that row.
-fn lone_row(lw: &Lowering<'_>, table: Val) -> Option<(Val, Val)> {
-    let inst = lw.b.maker(table).filter(|inst| matches!(inst.op, Op::Update))?;
-    (lw.b.splat(inst.inputs[0]) == Some(0.0)).then(|| (inst.inputs[1], inst.inputs[2]))
+/// The index and the value of the one item of a list that is not zeros, if it is known to be such a list.
+fn lone_item(lw: &Lowering<'_>, list: &Item) -> Option<(Val, Val)> {
+    match list {
+        Item::Value(list) => *lw.lists.sparse.get(list)?,
+        &Item::Rows(table) => {
+            let inst = lw.b.maker(table).filter(|inst| matches!(inst.op, Op::Update))?;
+            (lw.b.splat(inst.inputs[0]) == Some(0.0)).then(|| (inst.inputs[1], inst.inputs[2]))
+        }
+        _ => None,
+    }
 }
 
 /// The sums of two lists' items.
 pub fn add(lw: &mut Lowering<'_>, first: &Item, second: &Item) -> Result<Item> {
+    // The gradient of reading an item is a list with just that item, and a loop adds one such on each trip.
+    for (sum, term) in [(first, second), (second, first)] {
+        if let Some((index, item)) = lone_item(lw, term) {
+            return set(lw, sum, index, item, Write { old: Old::Added, grows: false });
+        }
+    }
     match (first, second) {
         (Item::Blank(blank), Item::Blank(other)) if blank.len == other.len => return Ok(first.clone()),
         (Item::Blank(blank), &Item::Rows(rows)) | (&Item::Rows(rows), Item::Blank(blank))
@@ -434,12 +467,7 @@ pub fn add(lw: &mut Lowering<'_>, first: &Item, second: &Item) -> Result<Item> {
         {
             return Ok(Item::Rows(rows));
         }
-        (&Item::Rows(a), &Item::Rows(b)) if lw.b.ty(a) == lw.b.ty(b) => {
-            // The gradient of reading an item is a list with just that item, and a loop adds one such on each trip.
-            let lone = lone_row(lw, b).map(|lone| (first, lone)).or_else(|| lone_row(lw, a).map(|lone| (second, lone)));
-            let Some((sum, (index, row))) = lone else { return lw.b.add(a, b).map(Item::Rows) };
-            return set(lw, sum, index, row, Write { old: Old::Added, grows: false });
-        }
+        (&Item::Rows(a), &Item::Rows(b)) if lw.b.ty(a) == lw.b.ty(b) => return lw.b.add(a, b).map(Item::Rows),
         _ => {}
     }
     let ((first, a), (second, b)) = (object(lw, first)?, object(lw, second)?);
