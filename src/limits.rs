@@ -18,6 +18,9 @@ pub const NESTING: usize = 64;
 /// How deep numbered scopes may nest. Each is a call inside a loop or a branch, so it takes two levels of [`NESTING`].
 pub const SCOPE_NESTING: usize = NESTING / 2 - 1;
 
+/// The most inputs of a custom op, and the most outputs.
+pub const CUSTOM_ARGUMENTS: usize = 64;
+
 /// The most nodes that may be built into one graph.
 pub const NODES: usize = 1 << 24;
 

@@ -86,17 +86,35 @@ fn is_plain(ty: &Type) -> bool {
     !ty.is_ref && ty.dtype.is_none_or(|dtype| dtype.size() > 0)
 }
 
-/// A function that is no part of a state's graph.
+/// A function that is no part of a state's graph. Each has a detached state to itself, so it needs no identity.
 struct Loose(Function);
 
 impl Source for Loose {
     fn identity(&self) -> String {
-        format!("{:p}", self)
+        String::new()
     }
 
     fn function(&self, _: &Model, _: usize) -> Result<Function> {
         Ok(self.0.clone())
     }
+}
+
+/// Whether running a node a second time changes nothing, and gives what the first time gave.
+fn is_repeatable(node: &Node) -> bool {
+    let (mut pending, mut seen) = (vec![node], foldhash::HashSet::default());
+    while let Some(inner) = pending.pop() {
+        let changes = |op: &Op| {
+            op.late && matches!(op.family, "Variables" | "Optimisers")
+                || op.signature.attrs.iter().any(|attr| attr.name == "seed2")
+        };
+        if crate::ops::find(&inner.op).is_some_and(changes) {
+            return false;
+        }
+        let functions = inner.functions().filter(|function| seen.insert(Arc::as_ptr(function)));
+        pending.extend(functions.flat_map(|function| function.graph.iter().map(|(_, node)| node)));
+    }
+    // An array or a stack would be made anew, without what was written to it.
+    !node.op.starts_with("TensorArray") && !node.op.starts_with("Stack")
 }
 
 /// `last` and the ancestors that it needs as a function of those that have a `known` value, which it also gives.
@@ -114,6 +132,13 @@ fn extract<'a>(
         let inputs = node.inputs.iter().filter(|&&port| known(port).is_none()).map(|port| port.node);
         for id in inputs.chain(node.controls.iter().copied().filter(|&id| !has_run(id))) {
             if let std::collections::hash_map::Entry::Vacant(slot) = ids.entry(id) {
+                let is_sound = !has_run(id) || is_repeatable(&graph[id]);
+                ensure!(
+                    is_sound,
+                    Unsupported,
+                    "{} cannot run again for a list or an array, as eager mode needs",
+                    graph[id]
+                );
                 let bare = Node::new(graph[id].name.clone(), graph[id].op.clone(), &[], graph[id].attrs.clone());
                 slot.insert(function.graph.add(bare)?);
                 pending.push(&graph[id]);
@@ -172,6 +197,39 @@ impl<'a> Lookup<'a> {
         let book = self.model.part::<Book>().filter(|_| self.port(value).is_ok());
         Ok(constant(self.node(value)?).or_else(|| book?.eager.get(&self.model.graph, value.port)))
     }
+
+    /// That value, or a variable's value now in `state`. Any other tensor of the graph is computed for the call, and must
+    /// need no placeholder.
+    pub fn eval(self, state: &State, value: Value) -> Result<Tensor> {
+        if let Some(known) = self.known_value(value)? {
+            return Ok(known.clone());
+        }
+        let (port, _) = (self.port(value)?, self.ty(value)?);
+        let node = &self.model.graph[port.node];
+        if is_variable(node) {
+            return held(state, node);
+        }
+        let (function, feeds) = self.extract(node, &mut std::iter::once(port.index as usize))?;
+        let feeds: Vec<_> = feeds.iter().map(Tensor::view).collect();
+        Plan::new(&state.detached(), Loose(function)).run(&feeds)?.get(0)?.to_tensor()
+    }
+
+    fn extract(self, node: &Node, fetches: &mut dyn Iterator<Item = usize>) -> Result<(Function, Vec<Tensor>)> {
+        let (graph, store) = (&self.model.graph, self.model.part::<Book>().map(|book| &book.eager));
+        extract(graph, node, fetches, |port| store?.get(graph, port), |id| store.is_some_and(|store| store.has_run(id)))
+    }
+
+    /// Runs a node and all that it needs from the start, whatever has run before.
+    pub(super) fn run_again(self, state: &State, id: NodeId) -> Result<()> {
+        let graph = &self.model.graph;
+        let (function, _) = extract(graph, &graph[id], 0..0, |_| None, |_| false)?;
+        Plan::new(&state.detached(), Loose(function)).run(&[]).map(drop)
+    }
+}
+
+fn held(state: &State, variable: &Node) -> Result<Tensor> {
+    let key = variable_key(variable);
+    state.variables().get(key).ok_or_else(|| error!(Uninitialised, "variable \"{key}\" is uninitialised"))
 }
 
 impl Builder<'_> {
@@ -185,37 +243,9 @@ impl Builder<'_> {
         self.depth() == 0 && self.look().is_eager()
     }
 
-    /// The value of a tensor that was computed eagerly, or a variable's value now. Any other tensor of the graph is
-    /// computed for the call, and must need no placeholder.
-    pub fn eval(&mut self, value: Value) -> Result<Tensor> {
-        if let Some(known) = self.look().known_value(value)? {
-            return Ok(known.clone());
-        }
-        let (port, _) = (self.look().port(value)?, self.ty(value)?);
-        let node = self.model.graph.shared(port.node).clone();
-        if is_variable(&node) {
-            return self.held(&node);
-        }
-        let (function, feeds) = self.extract(&node, [port.index as usize].into_iter())?;
-        let feeds: Vec<_> = feeds.iter().map(Tensor::view).collect();
-        Plan::new(&self.state.detached(), Loose(function)).run(&feeds)?.get(0)?.to_tensor()
-    }
-
-    fn held(&self, variable: &Node) -> Result<Tensor> {
-        let key = variable_key(variable);
-        self.values().get(key).ok_or_else(|| error!(Uninitialised, "variable \"{key}\" is uninitialised"))
-    }
-
-    fn extract(&self, node: &Node, fetches: impl Iterator<Item = usize>) -> Result<(Function, Vec<Tensor>)> {
-        let (graph, store) = (&self.model.graph, self.book().map(|book| &book.eager));
-        extract(graph, node, fetches, |port| store?.get(graph, port), |id| store.is_some_and(|store| store.has_run(id)))
-    }
-
-    /// Runs a node and all that it needs from the start, whatever has run before.
-    pub(super) fn run_again(&self, id: NodeId) -> Result<()> {
-        let graph = &self.model.graph;
-        let (function, _) = extract(graph, &graph[id], 0..0, |_| None, |_| false)?;
-        Plan::new(&self.state.detached(), Loose(function)).run(&[]).map(drop)
+    /// Short for [`Lookup::eval`].
+    pub fn eval(&self, value: Value) -> Result<Tensor> {
+        self.look().eval(self.state, value)
     }
 
     /// Checks and computes a node that is about to be added.
@@ -235,7 +265,8 @@ impl Builder<'_> {
         if is_lazy || constant(node).is_some() {
             return Ok((outputs, None));
         }
-        let (function, feeds) = self.extract(node, (0..outputs.len()).filter(|&index| is_plain(&outputs[index])))?;
+        let (function, feeds) =
+            self.look().extract(node, &mut (0..outputs.len()).filter(|&index| is_plain(&outputs[index])))?;
         let mut plan = Plan::new(&self.state.detached(), Loose(function));
         let values = run(&mut plan, &feeds.iter().collect::<Vec<_>>(), &outputs)?;
         Ok((refined(&outputs, &values), Some(values)))
@@ -257,7 +288,7 @@ impl Builder<'_> {
             }
         }
         if let ("ReadVariableOp", [variable]) = (&*node.op, &variables[..]) {
-            let value = self.held(variable)?;
+            let value = held(self.state, variable)?;
             return Ok(Some(([Type::of(&value).varying()].into(), [Some(value)].into())));
         }
 
@@ -290,7 +321,7 @@ impl Builder<'_> {
         }
         let outputs: Arc<[Type]> = outputs.iter().map(Type::read).collect();
         let general = Node { name: node.op.clone(), ..node.clone() };
-        let (function, _) = self.extract(&general, 0..outputs.len())?;
+        let (function, _) = self.look().extract(&general, &mut (0..outputs.len()))?;
         let Some(state) = &plans.state else { bail!(Internal, "the plans have no state") };
         let mut plan = Plan::new(&state.detached(), Loose(function));
         let values = run(&mut plan, &feeds, &outputs)?;

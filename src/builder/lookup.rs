@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::blocks::Block;
 use super::{Book, Builder};
 use crate::error::{Result, bail, ensure, error};
-use crate::graph::{Graph, Node, NodeId, Port};
+use crate::graph::{Attr, Graph, Node, NodeId, Port};
 use crate::infer::Type;
 use crate::state::{Model, Serial};
 use crate::tensor::{DType, PartialShape};
@@ -104,6 +104,23 @@ impl<'a> Lookup<'a> {
         Ok(self.graph_at(depth)[value.port.node].inputs.iter().map(|&port| self.value_at(depth, port)).collect())
     }
 
+    /// The nodes that a tensor's node waits for.
+    pub fn controls(self, value: Value) -> Result<Vec<Value>> {
+        self.node(value)?.controls.iter().map(|id| self.beside(value, id.output(0))).collect()
+    }
+
+    /// A tensor's name, as `node:index`.
+    pub fn name(self, value: Value) -> Result<String> {
+        Ok(self.graph(value)?.port_name(value.port))
+    }
+
+    /// An attribute of a tensor's node, or its op's default.
+    pub fn attr(self, value: Value, name: &str) -> Result<&'a Attr> {
+        let node = self.node(value)?;
+        let attr = node.attrs.get(name).or_else(|| crate::ops::signature(&node.op)?.attr(&node.attrs, name));
+        attr.ok_or_else(|| error!(NotFound, "{node} has no attribute \"{name}\""))
+    }
+
     /// The types of all the outputs of a tensor's node.
     pub fn output_types(self, value: Value) -> Result<Arc<[Type]>> {
         Ok(match self.depth(value)?.checked_sub(1) {
@@ -159,6 +176,25 @@ impl<'a> Lookup<'a> {
     /// Every node of the graph, in the order that they were added.
     pub fn nodes(self) -> impl ExactSizeIterator<Item = Value> + 'a {
         (0..self.model.graph.len()).map(move |index| self.value(NodeId(index as u32).output(0)))
+    }
+
+    /// The graph's placeholders.
+    pub fn graph_inputs(self) -> Vec<Value> {
+        self.nodes().filter(|value| self.model.graph[value.port.node].op.starts_with("Placeholder")).collect()
+    }
+
+    /// The tensors that the graph ends in: the outputs of the nodes that have inputs and that no node reads, apart from
+    /// those that only refer to a variable.
+    pub fn graph_outputs(self) -> Vec<Value> {
+        let graph = &self.model.graph;
+        let mut is_read = vec![false; graph.len()];
+        graph.iter().flat_map(|(_, node)| node.predecessors()).for_each(|id| is_read[id.index()] = true);
+        let ends = graph.iter().filter(|(id, node)| !is_read[id.index()] && !node.inputs.is_empty());
+        let outputs = ends.flat_map(|(id, node)| {
+            let count = crate::ops::find(&node.op).map_or(1, |_| self.model.output_types(id).len());
+            (0..count).map(move |index| id.output(index))
+        });
+        outputs.filter(|&port| !self.model.type_of(port).is_variable()).map(|port| self.value(port)).collect()
     }
 
     /// The members of a collection, in order; none if it was never added to.

@@ -17,6 +17,7 @@
 
 mod blocks;
 mod context;
+mod default;
 mod eager;
 mod flow;
 mod lookup;
@@ -28,11 +29,12 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 pub use context::{Context, VariableScope};
+pub(crate) use default::Defaults;
 pub use lookup::{Lookup, Value};
 pub use variables::{Initialiser, TRAINABLE_VARIABLES, VARIABLES, Variable, variable_key};
 
 use crate::error::{Result, ensure};
-use crate::graph::{Node, NodeId, Signature};
+use crate::graph::{Node, NodeId};
 use crate::state::{Model, Serial, State};
 
 /// Adds nodes to a state's graph, or to the loop, branch or function that is open. [`State::build`] lends one.
@@ -61,7 +63,7 @@ struct Book {
 enum Undo {
     Collected(String),
     Replaced(NodeId, Arc<Node>),
-    Signature(String, Option<Signature>),
+    Signature(String),
     Initialised(Arc<str>, Option<crate::Tensor>),
     Drew,
 }
@@ -74,14 +76,24 @@ struct Mark {
 }
 
 thread_local! {
-    /// Whether this thread is inside a build, and so holds a graph's lock.
-    static IS_BUILDING: Cell<bool> = const { Cell::new(false) };
+    /// Whether this thread holds a graph's lock, in a build or a look.
+    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Fails if this thread is inside a build, where waiting for a graph's lock might never end.
-fn check_not_building() -> Result<()> {
-    ensure!(!IS_BUILDING.get(), Busy, "this thread is in the middle of building a graph");
-    Ok(())
+/// Marks the thread as holding a graph's lock. Waiting for another then might never end, so that is an error.
+struct Inside;
+
+impl Inside {
+    fn enter() -> Result<Self> {
+        ensure!(!IS_INSIDE.replace(true), Busy, "this thread is in the middle of building or reading a graph");
+        Ok(Self)
+    }
+}
+
+impl Drop for Inside {
+    fn drop(&mut self) {
+        IS_INSIDE.set(false);
+    }
 }
 
 impl State {
@@ -94,29 +106,24 @@ impl State {
 
     /// As [`State::build`], with scopes and blocks that stay open in `context` from call to call.
     pub fn build_in<T>(&self, context: &mut Context, code: impl FnOnce(&mut Builder<'_>) -> Result<T>) -> Result<T> {
-        struct Building;
-
-        impl Drop for Building {
-            fn drop(&mut self) {
-                IS_BUILDING.set(false);
-            }
-        }
-
-        check_not_building()?;
-        IS_BUILDING.set(true);
-        let _building = Building;
+        let _inside = Inside::enter()?;
         self.edit(|model| Builder { state: self, model, context, undo: Vec::new() }.atomically(code))
     }
 
-    /// Lends a view of the graph, and of the blocks that are open in `context`. Plans do not recompile after it.
+    /// Lends a view of the graph. Unlike a build, it does not make plans recompile.
+    pub fn look<T>(&self, code: impl FnOnce(Lookup<'_>) -> Result<T>) -> Result<T> {
+        self.look_in(&Context::default(), code)
+    }
+
+    /// As [`State::look`], with the blocks that are open in `context`.
     pub fn look_in<T>(&self, context: &Context, code: impl FnOnce(Lookup<'_>) -> Result<T>) -> Result<T> {
-        check_not_building()?;
+        let _inside = Inside::enter()?;
         self.read(|model| code(Lookup { model, blocks: &context.blocks }))
     }
 
     /// Clears the nodes, collections, signatures and values of the named graph. Eager mode stays as it is.
     pub fn reset(&self) -> Result<()> {
-        check_not_building()?;
+        let _inside = Inside::enter()?;
         self.edit(|model| {
             (model.graph, model.collections, model.signatures) = Default::default();
             (model.types, model.serial) = Default::default();
@@ -161,10 +168,8 @@ impl Builder<'_> {
                     _ = self.model.graph.replace(id, node);
                 }
                 Undo::Replaced(..) => {}
-                Undo::Signature(name, Some(old)) => _ = self.model.signatures.insert(name, old),
-                Undo::Signature(name, None) => _ = self.model.signatures.remove(&name),
-                Undo::Initialised(key, Some(old)) => self.state.variables().put(&key, old),
-                Undo::Initialised(key, None) => _ = self.state.variables().remove(&key),
+                Undo::Signature(name) => _ = self.model.signatures.remove(&name),
+                Undo::Initialised(key, old) => variables::restore(self.state, &key, old),
                 Undo::Drew => self.book_mut().draws -= 1,
             }
         }

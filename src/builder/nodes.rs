@@ -263,8 +263,9 @@ impl Builder<'_> {
         Ok(())
     }
 
-    /// Names a way to call the graph, in place of any signature of that name. A variable among the outputs is read.
+    /// Names a way to call the graph. A variable among the outputs is read.
     pub fn define_signature(&mut self, name: &str, inputs: &[(&str, Value)], outputs: &[(&str, Value)]) -> Result<()> {
+        ensure!(!self.model.signatures.contains_key(name), AlreadyExists, "there is already a signature \"{name}\"");
         let signature = self.outside(|b| {
             let mut signature = Signature::default();
             for (given, ends, is_fed) in
@@ -284,8 +285,8 @@ impl Builder<'_> {
             }
             Ok(signature)
         })?;
-        let old = self.model.signatures.insert(name.into(), signature);
-        self.undo.push(Undo::Signature(name.into(), old));
+        self.model.signatures.insert(name.into(), signature);
+        self.undo.push(Undo::Signature(name.into()));
         Ok(())
     }
 }

@@ -99,11 +99,11 @@ impl Lookup<'_> {
         let assigns = |id: &NodeId| {
             matches!(&*graph[*id].op, "Assign" | "AssignVariableOp") && graph[*id].inputs.first() == Some(&port)
         };
-        let named = |name: &str| graph.find(&format!("{name}/Assign")).filter(assigns);
-        let node = &graph[port.node];
-        let later = || (port.node.0..graph.len() as u32).map(NodeId).find(|id| graph[*id].generated && assigns(id));
-        let is_built = self.model.collections.contains_key(VARIABLES);
-        let id = named(&node.name).or_else(|| named(variable_key(node))).or_else(|| is_built.then(later)?)?;
+        let named = |name: &str| {
+            let suffixes = std::iter::once(String::new()).chain((1..).map(|suffix| format!("_{suffix}")));
+            suffixes.map_while(|suffix| graph.find(&format!("{name}/Assign{suffix}"))).find(assigns)
+        };
+        let id = named(variable_key(&graph[port.node])).or_else(|| named(&graph[port.node].name))?;
         Some(self.value(id.output(0)))
     }
 }
@@ -231,26 +231,34 @@ impl Builder<'_> {
         })
     }
 
-    /// Runs the initialisers of these variables, in order.
+    /// As [`State::initialise`].
     pub fn initialise(&mut self, variables: &[Value]) -> Result<()> {
-        let initialiser = |&variable: &Value| match self.look().initialiser(variable) {
-            Some(initialiser) => Ok(initialiser.port.node),
-            None => bail!(NotFound, "{} has no initialiser", self.look().node(variable)?),
-        };
-        let initialisers = variables.iter().map(initialiser).collect::<Result<Vec<_>>>()?;
-        self.atomically(|b| {
-            for (&variable, initialiser) in variables.iter().zip(initialisers) {
-                let key = Arc::<str>::from(variable_key(b.look().node(variable)?));
-                b.undo.push(Undo::Initialised(key.clone(), b.values().get(&key)));
-                b.run_again(initialiser)?;
-            }
-            Ok(())
-        })
+        let before = initialise(self.state, self.look(), variables)?;
+        self.undo.extend(before.into_iter().map(|(key, old)| Undo::Initialised(key, old)));
+        Ok(())
     }
 }
 
+/// Runs initialisers, and gives each variable's key with the value that it had.
+fn initialise(state: &State, look: Lookup<'_>, variables: &[Value]) -> Result<Vec<(Arc<str>, Option<Tensor>)>> {
+    let mut before = Vec::<(Arc<str>, _)>::new();
+    let result = variables.iter().try_for_each(|&variable| {
+        let node = look.node(variable)?;
+        let Some(initialiser) = look.initialiser(variable) else { bail!(NotFound, "{node} has no initialiser") };
+        before.push((variable_key(node).into(), state.variables().get(variable_key(node))));
+        look.run_again(state, initialiser.port.node)
+    });
+    result.inspect_err(|_| before.drain(..).rev().for_each(|(key, old)| restore(state, &key, old)))?;
+    Ok(before)
+}
+
 impl State {
-    /// Runs the initialiser of every variable that has one, in the order that they were made.
+    /// Runs the initialisers of these variables, in order. If one fails, the variables have their old values again.
+    pub fn initialise(&self, variables: &[Value]) -> Result<()> {
+        self.look(|look| initialise(self, look, variables)).map(drop)
+    }
+
+    /// Runs the initialiser of every variable that has one, imported ones too, in the order that they were made.
     pub fn initialise_all(&self) -> Result<()> {
         self.initialise_where(|_| true)
     }
@@ -261,13 +269,20 @@ impl State {
     }
 
     fn initialise_where(&self, is_due: impl Fn(&str) -> bool) -> Result<()> {
-        self.build(|b| {
-            let look = b.look();
-            let mut due = look.variables();
-            due.retain(|&variable| {
+        let due = self.look(|look| {
+            let is_due = |&variable: &Value| {
                 look.node(variable).is_ok_and(|node| is_due(variable_key(node))) && look.initialiser(variable).is_some()
-            });
-            b.initialise(&due)
-        })
+            };
+            Ok(look.variables().into_iter().filter(is_due).collect::<Vec<_>>())
+        })?;
+        self.initialise(&due)
+    }
+}
+
+/// Gives a variable the value that it had, or none.
+pub(super) fn restore(state: &State, key: &str, old: Option<Tensor>) {
+    match old {
+        Some(old) => state.variables().put(key, old),
+        None => _ = state.variables().remove(key),
     }
 }

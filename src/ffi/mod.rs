@@ -7,10 +7,18 @@ mod registry;
 mod status;
 
 mod attrs;
+mod build;
+mod build_blocks;
+mod build_variables;
+mod custom;
+mod default;
 mod files;
+mod graph;
+mod node;
 mod plan;
 mod scopes;
 mod state;
+mod tensor;
 mod variables;
 
 use arguments::{array, array_mut, count, give_list, give_text, out, text};

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use super::arguments::gs_view;
 use super::registry::{self, Kind};
 use super::state::{StateEntry, gs_state};
+use super::tensor::{gs_tensor, value};
 use super::{array, array_mut, count, gs_status, guard, out, text};
 use crate::error::{Result, bail, ensure, error};
 use crate::kernels::Canceller;
@@ -63,17 +64,18 @@ pub fn with<T>(plan: gs_plan, body: impl FnOnce(&mut Slot) -> Result<T>) -> Resu
 }
 
 unsafe fn extend(plan: gs_plan, name: *const c_char, add: fn(Request, &str) -> Request) -> gs_status {
-    guard(|| {
-        // SAFETY: the caller vouches for the pointer.
-        let name = unsafe { text(name, "the name") }?;
-        with(plan, |slot| {
-            let Some(request) = &mut slot.request else { bail!(InvalidArgument, "plan {plan} takes no names") };
-            let longer = add(request.clone(), name);
-            longer.check_latest(&slot.plan.state().model())?;
-            slot.plan.set_source(longer.clone());
-            *request = longer;
-            Ok(())
-        })
+    // SAFETY: the caller vouches for the pointer.
+    guard(|| extend_by_name(plan, unsafe { text(name, "the name") }?, add))
+}
+
+fn extend_by_name(plan: gs_plan, name: &str, add: fn(Request, &str) -> Request) -> Result<()> {
+    with(plan, |slot| {
+        let Some(request) = &mut slot.request else { bail!(InvalidArgument, "plan {plan} takes no names") };
+        let longer = add(request.clone(), name);
+        longer.check_latest(&slot.plan.state().model())?;
+        slot.plan.set_source(longer.clone());
+        *request = longer;
+        Ok(())
     })
 }
 
@@ -100,6 +102,33 @@ pub unsafe extern "C" fn gs_plan_use_signature(plan: gs_plan, name: *const c_cha
 pub unsafe extern "C" fn gs_plan_feed(plan: gs_plan, name: *const c_char) -> gs_status {
     // SAFETY: the caller vouches for the pointer.
     unsafe { extend(plan, name, Request::feed) }
+}
+
+/// As [`extend`], with a tensor's id for its name.
+fn extend_by_id(plan: gs_plan, tensor: gs_tensor, add: fn(Request, &str) -> Request) -> gs_status {
+    guard(|| {
+        let state = with(plan, |slot| Ok(slot.plan.state().clone()))?;
+        let name = state.look(|look| look.port(value(tensor)).and_then(|_| look.name(value(tensor))))?;
+        extend_by_name(plan, &name, add)
+    })
+}
+
+/// As `gs_plan_feed`, for a tensor's id.
+#[unsafe(no_mangle)]
+pub extern "C" fn gs_plan_feed_tensor(plan: gs_plan, tensor: gs_tensor) -> gs_status {
+    extend_by_id(plan, tensor, Request::feed)
+}
+
+/// As `gs_plan_fetch`, for a tensor's id. A variable gives its value at the end of the run.
+#[unsafe(no_mangle)]
+pub extern "C" fn gs_plan_fetch_tensor(plan: gs_plan, tensor: gs_tensor) -> gs_status {
+    extend_by_id(plan, tensor, Request::fetch)
+}
+
+/// As `gs_plan_target`, for a node's id.
+#[unsafe(no_mangle)]
+pub extern "C" fn gs_plan_target_node(plan: gs_plan, node: gs_tensor) -> gs_status {
+    extend_by_id(plan, node, Request::target)
 }
 
 /// Adds an output: `node` or `node:index`.

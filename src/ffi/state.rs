@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use parking_lot::Mutex;
 
 use super::registry::{self, Kind};
+use super::tensor::Contexts;
 use super::{gs_status, guard, out, plan};
 use crate::error::Result;
 use crate::scopes::Logic;
@@ -15,6 +16,7 @@ pub type gs_state = i64;
 
 pub struct StateEntry {
     pub state: State,
+    pub contexts: Contexts,
     /// The ids of its plans; none once it is destroyed.
     pub plans: Mutex<Option<BTreeSet<i64>>>,
     /// The plans that `gs_scope_execute` made and that no call is running, the most lately used last.
@@ -31,7 +33,7 @@ impl Kind for StateEntry {
 
 impl From<State> for StateEntry {
     fn from(state: State) -> Self {
-        Self { state, plans: Mutex::new(Some(BTreeSet::new())), idle: Mutex::default() }
+        Self { state, contexts: Contexts::default(), plans: Mutex::new(Some(BTreeSet::new())), idle: Mutex::default() }
     }
 }
 

@@ -60,7 +60,7 @@ const MATCHERS: &[&str] = &[
 ];
 
 /// The most tries of mixed substitutes for one node.
-const MOST_MIXES: usize = 512;
+const MOST_MIXES: usize = 1024;
 
 struct Prober<'a> {
     op: &'static Op,
@@ -133,7 +133,7 @@ impl Prober<'_> {
         let large = (bound.unwrap_or(0) + 1).next_multiple_of(step);
         let mut nearby: Vec<usize> =
             self.inputs.iter().flat_map(sizes).filter_map(|size| size.try_into().ok()).collect();
-        nearby.push(1);
+        nearby.extend([1, 2]);
         nearby.sort_unstable();
         nearby.dedup();
 
@@ -156,8 +156,9 @@ impl Prober<'_> {
         if mixes.is_none() {
             nearby.iter().for_each(|&size| _ = self.attempt(|_| size));
         }
-        // Too few tries agree by chance, so only their ranks stand.
-        if mixes.is_none() || open_ints > 0 || successes < 2 && !is_matcher {
+        // Where an op may ask for more than equal sizes, such as a multiple, the few tries that fit agree by chance.
+        let is_trusted = is_matcher || self.op.family == "Neural networks" && successes > 1;
+        if mixes.is_none() || open_ints > 0 || !is_trusted {
             for output in self.agreed.iter_mut().flatten() {
                 let unknown = output.shape.rank().map(|rank| vec![-1; rank]);
                 output.shape = unknown.as_deref().map(crate::tensor::PartialShape::new).unwrap_or_default();

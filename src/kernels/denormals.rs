@@ -1,23 +1,41 @@
 //! Treats subnormal floats as zero for the length of a run, as TensorFlow does. On many processors arithmetic on
 //! them is a hundred times slower, and decaying state ends up there.
 
+use std::cell::Cell;
+
+thread_local! {
+    /// The host's own mode, while the library has replaced it.
+    static HOST: Cell<Option<Mode>> = const { Cell::new(None) };
+}
+
 /// While it lives, this thread flushes subnormals. Dropping it gives the host its own mode back.
-pub struct FlushDenormals(Mode);
+pub struct FlushDenormals {
+    mode: Mode,
+    host: Option<Mode>,
+}
 
 impl FlushDenormals {
     #[inline]
     pub fn begin() -> Self {
-        let host = read();
-        write(host | FLUSH);
-        Self(host)
+        let mode = read();
+        write(mode | FLUSH);
+        Self { mode, host: HOST.with(|host| host.replace(host.get().or(Some(mode)))) }
     }
 }
 
 impl Drop for FlushDenormals {
     #[inline]
     fn drop(&mut self) {
-        write(self.0);
+        write(self.mode);
+        HOST.set(self.host);
     }
+}
+
+/// Calls the host's code in the host's own mode.
+pub fn in_host_mode<T>(code: impl FnOnce() -> T) -> T {
+    let library = FlushDenormals { mode: read(), host: HOST.take() };
+    write(library.host.unwrap_or(library.mode));
+    code()
 }
 
 cfg_select! {

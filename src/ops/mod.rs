@@ -3,6 +3,7 @@
 //! An op is one row of its family's table: its signature, and a rule that adds instructions for inputs whose shapes
 //! are known. Nearly all rules only combine primitives, so that fusion sees through them.
 
+mod custom;
 mod def;
 pub(crate) mod lower;
 
@@ -19,6 +20,7 @@ use std::sync::LazyLock;
 
 use foldhash::HashMap;
 
+pub use custom::{Output, register};
 pub(crate) use def::{Call, Op, OpDef, Rule, multi, op, stateful};
 
 use crate::graph::{Graph, OpSignature};
@@ -48,7 +50,7 @@ static OPS: LazyLock<HashMap<&'static str, Op>> = LazyLock::new(|| {
 });
 
 pub(crate) fn find(op: &str) -> Option<&'static Op> {
-    OPS.get(op)
+    OPS.get(op).or_else(|| custom::find(op))
 }
 
 /// The signature of an op that the library knows.

@@ -53,19 +53,20 @@ impl Request {
 
     /// Fails if `model` lacks the signature, or the last of the feeds, the fetches or the targets.
     pub(crate) fn check_latest(&self, model: &Model) -> Result<()> {
-        self.signature.iter().try_for_each(|name| signature(model, name).map(drop))?;
+        self.signature.iter().try_for_each(|name| model.signature(name).map(drop))?;
         self.feeds.last().map(|name| resolve(model, name, true)).transpose()?;
         self.fetches.last().map(|name| resolve(model, name, false)).transpose()?;
         self.targets.last().map(|name| tensor(&model.graph, name, false)).transpose().map(drop)
     }
 }
 
-fn signature<'a>(model: &'a Model, name: &str) -> Result<&'a Signature> {
-    let known = || choices(model.signatures.keys());
-    model
-        .signatures
-        .get(name)
-        .ok_or_else(|| error!(NotFound, "no signature \"{name}\"; the signatures are {}", known()))
+impl Model {
+    /// The signature of this name.
+    pub fn signature(&self, name: &str) -> Result<&Signature> {
+        let missing =
+            || error!(NotFound, "no signature \"{name}\"; the signatures are {}", choices(self.signatures.keys()));
+        self.signatures.get(name).ok_or_else(missing)
+    }
 }
 
 fn tensor(graph: &Graph, name: &str, fed: bool) -> Result<Port> {
@@ -88,7 +89,7 @@ fn tensor(graph: &Graph, name: &str, fed: bool) -> Result<Port> {
 
 fn resolve(model: &Model, (name, of): &Name, fed: bool) -> Result<Port> {
     let Some(of) = of else { return tensor(&model.graph, name, fed) };
-    let signature = signature(model, of)?;
+    let signature = model.signature(of)?;
     let (ends, side) = if fed { (&signature.inputs, "input") } else { (&signature.outputs, "output") };
     let missing =
         || error!(NotFound, "signature \"{of}\" has no {side} \"{name}\"; its {side}s are {}", choices(ends.keys()));

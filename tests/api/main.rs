@@ -4,9 +4,12 @@ mod sketch;
 mod support;
 
 mod allocations;
+mod building;
+mod building_flow;
 mod gradients;
 mod flow;
 mod header;
+mod inference;
 mod networks;
 mod op_table;
 mod ops_array;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use graphstate::graph::{Attrs, Node, Port};
 use graphstate::tensor::Element;
-use graphstate::{Plan, Request, Result, State, Tensor, ops};
+use graphstate::{ErrorKind, Plan, Request, Result, State, Tensor, ops};
 
 pub fn tensor<T: Element>(shape: &[usize], values: &[T]) -> Tensor {
     Tensor::new(shape, values).unwrap()
@@ -64,4 +64,17 @@ pub fn assert_current(path: &Path, generated: &str) {
     }
     let kept = std::fs::read_to_string(path).unwrap_or_default();
     assert!(kept.lines().eq(generated.lines()), "{} is stale; run UPDATE_GENERATED=1 cargo test", path.display());
+}
+
+/// The call failed with this kind of error, whose message has these words.
+#[track_caller]
+pub fn assert_fails<T>(result: Result<T>, kind: ErrorKind, words: &str) {
+    let Err(error) = result else { panic!("it succeeded, and should have failed with {words:?}") };
+    assert!(error.kind() == kind && error.message().contains(words), "{:?}: {error}", error.kind());
+}
+
+/// The elements of a tensor that needs no feed.
+#[track_caller]
+pub fn fetch(state: &State, name: &str) -> Vec<f64> {
+    Plan::new(state, Request::new().fetch(name)).run(&[]).and_then(|outputs| outputs.get(0)?.to_f64s()).unwrap()
 }

@@ -1,0 +1,110 @@
+//! Tensors as ids, and the builder as each thread sees it.
+
+use std::thread::{self, ThreadId};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use super::registry;
+use super::state::{StateEntry, gs_state};
+use super::{array, give_list, gs_status, guard, out};
+use crate::builder::{Builder, Context, Lookup, Value};
+use crate::error::{Result, ensure};
+use crate::graph::NodeId;
+use crate::limits;
+use crate::state::{Serial, State};
+
+/// The id of a tensor of a state's named graph. It needs no destroying, and equal ids mean the same tensor. The id of a
+/// node's first output also stands for the node, even for one that has no outputs.
+pub type gs_tensor = i64;
+
+const OUTPUT_BITS: u32 = 16;
+const NODE_BITS: u32 = limits::NODES.ilog2();
+const _: () = assert!(Serial::BITS + NODE_BITS + OUTPUT_BITS < i64::BITS, "an id is positive");
+
+pub fn id(value: Value) -> Result<gs_tensor> {
+    let (node, index) = (i64::from(value.port.node.0), i64::from(value.port.index));
+    ensure!(node >> NODE_BITS == 0, Limit, "only the first {} nodes of a graph have ids", limits::NODES);
+    ensure!(index >> OUTPUT_BITS == 0, Limit, "only the first {} outputs of a node have ids", 1 << OUTPUT_BITS);
+    Ok((i64::from(value.serial.0) << NODE_BITS | node) << OUTPUT_BITS | index)
+}
+
+/// The tensor that an id would mean. Whoever uses it checks that it exists.
+pub fn value(tensor: gs_tensor) -> Value {
+    let node = NodeId((tensor >> OUTPUT_BITS & ((1 << NODE_BITS) - 1)) as u32);
+    Value {
+        serial: Serial((tensor >> (OUTPUT_BITS + NODE_BITS)) as u32),
+        port: node.output(usize::from(tensor as u16)),
+    }
+}
+
+pub unsafe fn values(tensors: *const gs_tensor, count: i64) -> Result<smallvec::SmallVec<[Value; 4]>> {
+    ensure!(count <= limits::EDGES as i64, Limit, "a call takes at most {} tensors", limits::EDGES);
+    // SAFETY: the caller vouches for the pointer.
+    Ok(unsafe { array(tensors, count, "the tensors") }?.iter().copied().map(value).collect())
+}
+
+pub unsafe fn give_tensors(
+    values: impl IntoIterator<Item = Value>,
+    buffer: *mut gs_tensor,
+    capacity: i64,
+    length: *mut i64,
+) -> Result<()> {
+    let ids = values.into_iter().map(id).collect::<Result<Vec<_>>>()?;
+    // SAFETY: the caller vouches for the pointers.
+    unsafe { give_list(&ids, buffer, capacity, length) }
+}
+
+/// The scopes and blocks that each thread has open on one state.
+#[derive(Default)]
+pub struct Contexts(Mutex<HashMap<ThreadId, Context>>);
+
+impl Contexts {
+    pub fn clear(&self) {
+        self.0.lock().clear();
+    }
+}
+
+/// Calls `body` with what this thread has open on a state.
+pub fn with_context<T>(state: gs_state, body: impl FnOnce(&State, &mut Context) -> Result<T>) -> Result<T> {
+    let entry = registry::get::<StateEntry>(state)?;
+    let mut context = {
+        let mut contexts = entry.contexts.0.lock();
+        if contexts.is_empty() {
+            Context::default()
+        } else {
+            contexts.remove(&thread::current().id()).unwrap_or_default()
+        }
+    };
+    let result = body(&entry.state, &mut context);
+    if !context.is_empty() {
+        entry.contexts.0.lock().insert(thread::current().id(), context);
+    }
+    result
+}
+
+/// The body of an export that changes the graph.
+pub fn build(state: gs_state, body: &mut dyn FnMut(&mut Builder<'_>) -> Result<()>) -> gs_status {
+    guard(|| with_context(state, |state, context| state.build_in(context, body)))
+}
+
+/// The body of an export that adds a tensor.
+pub unsafe fn add(
+    state: gs_state,
+    tensor: *mut gs_tensor,
+    body: &dyn Fn(&mut Builder<'_>) -> Result<Value>,
+) -> gs_status {
+    build(state, &mut |b| {
+        // SAFETY: the caller vouches for the pointer.
+        unsafe { out(tensor) }?;
+        let made = id(body(b)?)?;
+        // SAFETY: it was checked above. No reference is held meanwhile, since it may be one of the inputs.
+        unsafe { tensor.write(made) };
+        Ok(())
+    })
+}
+
+/// The body of an export that only asks.
+pub fn look(state: gs_state, body: &dyn Fn(Lookup<'_>) -> Result<()>) -> gs_status {
+    guard(|| with_context(state, |state, context| state.look_in(context, body)))
+}
