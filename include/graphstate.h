@@ -90,6 +90,46 @@
 #define GS_UINT64 23
 
 /**
+ * A kind of initialiser: uniform within `sqrt(6 / (fan_in + fan_out))` of 0.
+ */
+#define GS_INIT_GLOROT 0
+
+/**
+ * Every element is 0.
+ */
+#define GS_INIT_ZEROS 1
+
+/**
+ * Every element is 1.
+ */
+#define GS_INIT_ONES 2
+
+/**
+ * Every element is `a`.
+ */
+#define GS_INIT_FILL 3
+
+/**
+ * Uniform from `a` up to `b`.
+ */
+#define GS_INIT_UNIFORM 4
+
+/**
+ * Normal, with mean `a` and standard deviation `b`.
+ */
+#define GS_INIT_NORMAL 5
+
+/**
+ * The same, drawn again when further than `2 b` from `a`.
+ */
+#define GS_INIT_TRUNCATED_NORMAL 6
+
+/**
+ * What `tensor` gives.
+ */
+#define GS_INIT_TENSOR 7
+
+/**
  * A flag of an export: write text, not binary.
  */
 #define GS_EXPORT_TEXT 1
@@ -98,6 +138,66 @@
  * A flag of an export: turn each variable into a constant of the same name, and drop what writes to variables.
  */
 #define GS_EXPORT_FROZEN 2
+
+/**
+ * A side of a signature: what the caller feeds.
+ */
+#define GS_INPUTS 0
+
+/**
+ * What the caller may fetch.
+ */
+#define GS_OUTPUTS 1
+
+/**
+ * The most axes that a tensor may have.
+ */
+#define GS_MAX_RANK 32
+
+/**
+ * A kind of attribute: an integer.
+ */
+#define GS_ATTR_INT 1
+
+/**
+ * A float.
+ */
+#define GS_ATTR_FLOAT 2
+
+/**
+ * A flag.
+ */
+#define GS_ATTR_BOOL 3
+
+/**
+ * Text.
+ */
+#define GS_ATTR_STRING 4
+
+/**
+ * A dtype.
+ */
+#define GS_ATTR_TYPE 5
+
+/**
+ * A shape.
+ */
+#define GS_ATTR_SHAPE 6
+
+/**
+ * A tensor. `gs_tensor_copy` reads a constant's.
+ */
+#define GS_ATTR_TENSOR 7
+
+/**
+ * The function of a loop, a branch or a call.
+ */
+#define GS_ATTR_FUNCTION 8
+
+/**
+ * It is added to the kind of a list's items, and stands alone for an empty list.
+ */
+#define GS_ATTR_LIST 16
 
 /**
  * For `gs_scope_execute`: a while, whose scopes are the condition and the body.
@@ -151,6 +251,59 @@ typedef struct gs_view {
  * The id of a state: one graph, its scopes and its variable space.
  */
 typedef int64_t gs_state;
+
+/**
+ * The id of a tensor of a state's named graph. It needs no destroying, and equal ids mean the same tensor. The id of a
+ * node's first output also stands for the node, even for one that has no outputs.
+ */
+typedef int64_t gs_tensor;
+
+/**
+ * How a variable gets its first value. The fields that its kind does not name are not read.
+ */
+typedef struct gs_initialiser {
+  /**
+   * One of the `GS_INIT_` numbers.
+   */
+  int32_t kind;
+  /**
+   * The value, the lower bound or the mean.
+   */
+  double a;
+  /**
+   * The upper bound or the standard deviation.
+   */
+  double b;
+  /**
+   * The seed of a random kind. 0 means the graph's, or a random one if that is unset.
+   */
+  int64_t seed;
+  /**
+   * A tensor, which may read the variables that were made before.
+   */
+  gs_tensor tensor;
+} gs_initialiser;
+
+/**
+ * Gives the type of output number `output` for inputs of these types, whose `data` is null. `sizes` has room for
+ * `GS_MAX_RANK` sizes. It returns 0, or any other number if the inputs do not fit. While a graph is built it is also
+ * tried on made-up sizes in place of unknown ones.
+ */
+typedef int32_t (*gs_shape_rule)(void *user,
+                                 const struct gs_view *inputs,
+                                 int64_t output,
+                                 int32_t *dtype,
+                                 int64_t *sizes,
+                                 int32_t *rank);
+
+/**
+ * Computes the op: it fills `buffers[i]`, which `outputs[i]` describes and which starts as zeros. It returns 0, or any
+ * other number to make the run fail. No pointer outlasts the call.
+ */
+typedef int32_t (*gs_compute)(void *user,
+                              const struct gs_view *inputs,
+                              const struct gs_view *outputs,
+                              void *const *buffers);
 
 /**
  * The id of a plan: a computation on one state, with the memory to run it in.
@@ -362,6 +515,276 @@ gs_status gs_attrs_set_shapes(gs_attrs attrs,
 gs_status gs_attrs_set_tensors(gs_attrs attrs, const char *name, const struct gs_view *values, int64_t count);
 
 /**
+ * Adds any op, and gives its first output; `gs_node_outputs` gives the others. Dtypes and shapes are checked now.
+ * Attributes that the inputs imply, such as `T` and `N`, need not be set. A variable among the inputs is read here,
+ * unless the op takes the variable itself.
+ */
+gs_status gs_op(gs_state state,
+                const char *op,
+                const gs_tensor *inputs,
+                int64_t input_count,
+                gs_attrs attrs,
+                gs_tensor *tensor);
+
+/**
+ * As `gs_op`, under `name` in the open name scopes. A name that is taken gets the first free `_1`, `_2`..., and an
+ * empty one is the op's.
+ */
+gs_status gs_op_named(gs_state state,
+                      const char *name,
+                      const char *op,
+                      const gs_tensor *inputs,
+                      int64_t input_count,
+                      gs_attrs attrs,
+                      gs_tensor *tensor);
+
+/**
+ * As `gs_op`, for one input and no attributes.
+ */
+gs_status gs_op1(gs_state state, const char *op, gs_tensor x, gs_tensor *tensor);
+
+/**
+ * As `gs_op`, for two inputs and no attributes.
+ */
+gs_status gs_op2(gs_state state, const char *op, gs_tensor x, gs_tensor y, gs_tensor *tensor);
+
+/**
+ * Adds a constant that holds a copy of `value`, named as by `gs_op_named`.
+ */
+gs_status gs_constant(gs_state state, const char *name, const struct gs_view *value, gs_tensor *tensor);
+
+/**
+ * Adds a constant of rank 0: the value of `dtype` that is nearest to `value`.
+ */
+gs_status gs_scalar(gs_state state, int32_t dtype, double value, gs_tensor *tensor);
+
+/**
+ * Adds an input. A size of -1 is unknown, and so is a rank of -1. In eager mode it is an error.
+ */
+gs_status gs_placeholder(gs_state state,
+                         const char *name,
+                         int32_t dtype,
+                         const int64_t *sizes,
+                         int32_t rank,
+                         gs_tensor *tensor);
+
+/**
+ * Adds a tensor of zeros.
+ */
+gs_status gs_zeros(gs_state state, int32_t dtype, const int64_t *sizes, int32_t rank, gs_tensor *tensor);
+
+/**
+ * Adds a tensor of ones.
+ */
+gs_status gs_ones(gs_state state, int32_t dtype, const int64_t *sizes, int32_t rank, gs_tensor *tensor);
+
+/**
+ * Adds a matrix with ones on its diagonal and zeros elsewhere.
+ */
+gs_status gs_eye(gs_state state, int32_t dtype, int64_t rows, int64_t columns, gs_tensor *tensor);
+
+/**
+ * Gives `x` in another dtype.
+ */
+gs_status gs_cast(gs_state state, gs_tensor x, int32_t dtype, gs_tensor *tensor);
+
+/**
+ * Adds a node that only waits for others, to be the target of a plan.
+ */
+gs_status gs_group(gs_state state, const gs_tensor *nodes, int64_t node_count, gs_tensor *tensor);
+
+/**
+ * Sets each element of `x` to 0 with probability `rate`, a scalar from 0 up to 1, and scales the others by `1 / (1 -
+ * rate)`. A seed of 0 means the graph's.
+ */
+gs_status gs_dropout(gs_state state, gs_tensor x, gs_tensor rate, int64_t seed, gs_tensor *tensor);
+
+/**
+ * Gives the rows of `table` that `ids` name.
+ */
+gs_status gs_embedding_lookup(gs_state state, gs_tensor table, gs_tensor ids, gs_tensor *tensor);
+
+/**
+ * Makes the random ops and initialisers that are added from now on repeatable. 0 turns that off.
+ */
+gs_status gs_set_seed(gs_state state, int64_t seed);
+
+/**
+ * Turns eager mode on, if `on` is not zero, or off. While it is on, each op is computed as it is added, and a loop or
+ * a branch when it ends. Nodes and values stay until `gs_graph_rewind` or `gs_graph_reset`.
+ */
+gs_status gs_eager_set(gs_state state, int32_t on);
+
+/**
+ * Sets `on` to 1 in eager mode, else to 0.
+ */
+gs_status gs_eager_get(gs_state state, int32_t *on);
+
+/**
+ * Copies out the value of a tensor that was computed eagerly, of a constant, or of a variable. Any other tensor is
+ * computed for the call, and must need no placeholder. `bytes` must be the value's size.
+ */
+gs_status gs_tensor_copy(gs_state state, gs_tensor tensor, void *buffer, int64_t bytes);
+
+/**
+ * Opens a scope, until `gs_pop_scope`, whose nodes are called `name/...`. Scopes, loops and branches nest, and belong
+ * to the thread that opened them: another thread adds to the graph as if they were not there.
+ */
+gs_status gs_push_name_scope(gs_state state, const char *name);
+
+/**
+ * Opens a scope, until `gs_pop_scope`, whose nodes run after these nodes, and after those of the scopes around it.
+ */
+gs_status gs_push_dependencies(gs_state state, const gs_tensor *nodes, int64_t node_count);
+
+/**
+ * Ends the innermost name scope, variable scope or scope of dependencies.
+ */
+gs_status gs_pop_scope(gs_state state);
+
+/**
+ * Opens a loop whose `count` variables start as `initial`, and writes the variables to `variables`. Build the
+ * condition, call `gs_while_condition`, build the body, and call `gs_block_end`. Both simply use outer tensors.
+ * Whatever has an effect in them runs, and a variable sees its reads and writes in the order that they were added.
+ */
+gs_status gs_while_begin(gs_state state, const gs_tensor *initial, int64_t count, gs_tensor *variables);
+
+/**
+ * Ends the open loop's condition, a bool of one element, and begins its body.
+ */
+gs_status gs_while_condition(gs_state state, gs_tensor condition);
+
+/**
+ * Opens the branch that runs if `condition`, a bool of one element, holds. `gs_branch_next` begins the other.
+ */
+gs_status gs_cond_begin(gs_state state, gs_tensor condition);
+
+/**
+ * Opens branch 0 of those that the int32 `index` chooses between. An index that is out of range chooses the last.
+ */
+gs_status gs_case_begin(gs_state state, gs_tensor index);
+
+/**
+ * Ends the open branch with these results, and begins the next.
+ */
+gs_status gs_branch_next(gs_state state, const gs_tensor *results, int64_t result_count);
+
+/**
+ * Ends the open loop with its variables' next values, or the last branch with its results, and adds the node, named as
+ * by `gs_op_named`. It writes `result_count` tensors to `outputs`, and the node to `node` unless that is null. If it
+ * fails, the loop or branch is still open.
+ */
+gs_status gs_block_end(gs_state state,
+                       const char *name,
+                       const gs_tensor *results,
+                       int64_t result_count,
+                       gs_tensor *outputs,
+                       gs_tensor *node);
+
+/**
+ * Drops the innermost open loop or branch, with all that was added to it.
+ */
+gs_status gs_block_abandon(gs_state state);
+
+/**
+ * Adds a variable called `name` in the open variable scopes. If there is one of that name, it is given back when reuse
+ * is on, and is an error otherwise. A null `initialiser` means the variable scope's, or else Glorot's for floats and
+ * zeros for other dtypes. The variable can be any op's input. It has no value until it is initialised, except in eager
+ * mode.
+ */
+gs_status gs_variable_create(gs_state state,
+                             const char *name,
+                             int32_t dtype,
+                             const int64_t *sizes,
+                             int32_t rank,
+                             const struct gs_initialiser *initialiser,
+                             int32_t trainable,
+                             gs_tensor *tensor);
+
+/**
+ * As `gs_variable_create`, with a copy of `value` as the initialiser.
+ */
+gs_status gs_variable_create_from(gs_state state,
+                                  const char *name,
+                                  const struct gs_view *value,
+                                  int32_t trainable,
+                                  gs_tensor *tensor);
+
+/**
+ * Opens a scope, until `gs_pop_scope`, in which variables and other nodes are called `name/...`; an empty name adds
+ * nothing. Reuse is on if `reuse` is not zero, or if it is on outside. A null `initialiser` keeps the outer scope's.
+ */
+gs_status gs_push_variable_scope(gs_state state,
+                                 const char *name,
+                                 int32_t reuse,
+                                 const struct gs_initialiser *initialiser);
+
+/**
+ * Adds a node that writes `x` to a variable, and gives the new value.
+ */
+gs_status gs_assign(gs_state state, gs_tensor variable, gs_tensor x, gs_tensor *tensor);
+
+/**
+ * Adds a node that adds `x` to a variable, and gives the new value.
+ */
+gs_status gs_assign_add(gs_state state, gs_tensor variable, gs_tensor x, gs_tensor *tensor);
+
+/**
+ * Adds a node that subtracts `x` from a variable, and gives the new value.
+ */
+gs_status gs_assign_sub(gs_state state, gs_tensor variable, gs_tensor x, gs_tensor *tensor);
+
+/**
+ * Runs the initialisers of these variables, in order.
+ */
+gs_status gs_initialise(gs_state state, const gs_tensor *variables, int64_t variable_count);
+
+/**
+ * Runs the initialiser of every variable that has one, in the order that they were made. That includes imported ones.
+ */
+gs_status gs_initialise_all(gs_state state);
+
+/**
+ * The same for the variables that have no value yet.
+ */
+gs_status gs_initialise_missing(gs_state state);
+
+/**
+ * Adds an op that every graph and scope of the process can use by `name`, from now until the process ends. The name is
+ * a capital, then letters, digits or `_`. The op has no attributes: pass parameters as inputs.
+ *
+ * The functions and `user` are kept. They are called on the threads that build graphs and run plans, perhaps several at
+ * once, in that thread's own floating-point mode. They must return normally, and must not use the state that they are
+ * called for.
+ */
+gs_status gs_op_register(const char *name,
+                         int64_t input_count,
+                         int64_t output_count,
+                         gs_shape_rule shape_rule,
+                         gs_compute compute,
+                         void *user);
+
+/**
+ * Gives this thread's default state. Unless one was set, it is made on first use, and destroyed when the thread ends.
+ */
+gs_status gs_default_get(gs_state *state);
+
+/**
+ * Makes `state` this thread's default, in place of the one that is. It stays the caller's to destroy.
+ */
+gs_status gs_default_replace(gs_state state);
+
+/**
+ * Makes `state` this thread's default until `gs_default_pop`.
+ */
+gs_status gs_default_push(gs_state state);
+
+/**
+ * Takes back this thread's last `gs_default_push`.
+ */
+gs_status gs_default_pop(void);
+
+/**
  * Adds a model to a state: a GraphDef, binary or text; a `.meta` file, with the checkpoint beside it; or a SavedModel's
  * folder or its `saved_model.pb`. Of a SavedModel it takes the only meta graph, else the one tagged `serve`, restores
  * the variables and runs the init op. A node, variable or signature whose name the state has already is an error.
@@ -444,6 +867,227 @@ gs_status gs_signature_define(gs_state state,
                               int64_t output_count);
 
 /**
+ * Sets `has` to 1 if the graph has a tensor called `node` or `node:index`, else to 0.
+ */
+gs_status gs_graph_has(gs_state state, const char *name, int32_t *has);
+
+/**
+ * Gives the tensor that is called `node` or `node:index`, in a built graph or an imported one.
+ */
+gs_status gs_graph_find(gs_state state, const char *name, gs_tensor *tensor);
+
+/**
+ * Gives a node exactly this name. A node that has it moves to the first free `name_1`, `name_2`...
+ */
+gs_status gs_graph_put(gs_state state, const char *name, gs_tensor node);
+
+/**
+ * Gives the count of nodes.
+ */
+gs_status gs_graph_size(gs_state state, int64_t *size);
+
+/**
+ * Lists every node, in the order that they were added.
+ */
+gs_status gs_graph_nodes(gs_state state, gs_tensor *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * Lists the placeholders.
+ */
+gs_status gs_graph_inputs(gs_state state, gs_tensor *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * Lists the tensors that the graph ends in: the outputs of the nodes that have inputs and that no node reads.
+ */
+gs_status gs_graph_outputs(gs_state state, gs_tensor *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * Lists the variables, built or imported.
+ */
+gs_status gs_graph_variables(gs_state state, gs_tensor *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * Clears the named graph's nodes, collections, signatures and values, and every thread's open scopes and blocks. Its
+ * tensors' ids become stale. Eager mode stays as it is.
+ */
+gs_status gs_graph_reset(gs_state state);
+
+/**
+ * Drops all but the first `size` nodes, with their values, so that an eager loop runs in bounded memory. Their ids
+ * become stale, and variables keep their values. It fails if one of them is a variable, or is still in use.
+ */
+gs_status gs_graph_rewind(gs_state state, int64_t size);
+
+/**
+ * Appends a tensor to a collection, which is made if there is none.
+ */
+gs_status gs_collection_add(gs_state state, const char *name, gs_tensor tensor);
+
+/**
+ * Lists the members of a collection, such as `variables` or `trainable_variables`; none if there is no such
+ * collection.
+ */
+gs_status gs_collection_get(gs_state state, const char *name, gs_tensor *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * Gives the count of collections.
+ */
+gs_status gs_collection_count(gs_state state, int64_t *count);
+
+/**
+ * Gives the name of a collection. They are numbered in order of name.
+ */
+gs_status gs_collection_name(gs_state state, int64_t index, char *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * Gives the count of signatures.
+ */
+gs_status gs_signature_count(gs_state state, int64_t *count);
+
+/**
+ * Gives the name of a signature. They are numbered in order of name.
+ */
+gs_status gs_signature_name(gs_state state, int64_t index, char *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * Lists the tensors on one side of a signature, `GS_INPUTS` or `GS_OUTPUTS`, in order of key.
+ */
+gs_status gs_signature_tensors(gs_state state,
+                               const char *name,
+                               int32_t side,
+                               gs_tensor *buffer,
+                               int64_t capacity,
+                               int64_t *length);
+
+/**
+ * Gives the key of one of those tensors.
+ */
+gs_status gs_signature_key(gs_state state,
+                           const char *name,
+                           int32_t side,
+                           int64_t index,
+                           char *buffer,
+                           int64_t capacity,
+                           int64_t *length);
+
+/**
+ * Gives the type that the signature declares for one of those tensors, as `gs_tensor_type` does.
+ */
+gs_status gs_signature_type(gs_state state,
+                            const char *name,
+                            int32_t side,
+                            int64_t index,
+                            int32_t *dtype,
+                            int64_t *sizes,
+                            int64_t capacity,
+                            int64_t *rank);
+
+/**
+ * Gives what is known of a tensor, or of a variable's value, before a run. The shape comes back as a list whose length
+ * is the rank. A size that is unknown is -1, and so is an unknown rank. The dtype is 0 if it depends on an op that the
+ * library lacks.
+ */
+gs_status gs_tensor_type(gs_state state,
+                         gs_tensor tensor,
+                         int32_t *dtype,
+                         int64_t *sizes,
+                         int64_t capacity,
+                         int64_t *rank);
+
+/**
+ * Gives a tensor's name, as `node:index`.
+ */
+gs_status gs_tensor_name(gs_state state, gs_tensor tensor, char *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * Gives the name of a tensor's node.
+ */
+gs_status gs_node_name(gs_state state, gs_tensor node, char *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * Gives the name of a node's op.
+ */
+gs_status gs_node_op(gs_state state, gs_tensor node, char *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * Lists a node's inputs.
+ */
+gs_status gs_node_inputs(gs_state state, gs_tensor node, gs_tensor *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * Lists the nodes that a node waits for.
+ */
+gs_status gs_node_controls(gs_state state, gs_tensor node, gs_tensor *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * Lists a node's outputs.
+ */
+gs_status gs_node_outputs(gs_state state, gs_tensor node, gs_tensor *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * Gives the count of the attributes that are set on a node.
+ */
+gs_status gs_node_attr_count(gs_state state, gs_tensor node, int64_t *count);
+
+/**
+ * Gives the name of one of them.
+ */
+gs_status gs_node_attr_name(gs_state state,
+                            gs_tensor node,
+                            int64_t index,
+                            char *buffer,
+                            int64_t capacity,
+                            int64_t *length);
+
+/**
+ * Gives the kind of an attribute, as a `GS_ATTR_` number, and its count of values. Here and below, one that is not set
+ * has its op's default.
+ */
+gs_status gs_node_attr_kind(gs_state state, gs_tensor node, const char *name, int32_t *kind, int64_t *count);
+
+/**
+ * Lists the values of an attribute that holds one or more integers, flags or dtypes.
+ */
+gs_status gs_node_attr_ints(gs_state state,
+                            gs_tensor node,
+                            const char *name,
+                            int64_t *buffer,
+                            int64_t capacity,
+                            int64_t *length);
+
+/**
+ * Lists the values of an attribute that holds one or more floats.
+ */
+gs_status gs_node_attr_floats(gs_state state,
+                              gs_tensor node,
+                              const char *name,
+                              float *buffer,
+                              int64_t capacity,
+                              int64_t *length);
+
+/**
+ * Gives the text of an attribute, or a function's name. `index` chooses in a list, and is 0 otherwise.
+ */
+gs_status gs_node_attr_string(gs_state state,
+                              gs_tensor node,
+                              const char *name,
+                              int64_t index,
+                              char *buffer,
+                              int64_t capacity,
+                              int64_t *length);
+
+/**
+ * Gives the shape that an attribute holds, as `gs_tensor_type` does. `index` chooses in a list, and is 0 otherwise.
+ */
+gs_status gs_node_attr_shape(gs_state state,
+                             gs_tensor node,
+                             const char *name,
+                             int64_t index,
+                             int64_t *sizes,
+                             int64_t capacity,
+                             int64_t *rank);
+
+/**
  * Creates a plan on the named graph of `state`. Then name its feeds, fetches and targets.
  */
 gs_status gs_plan_create(gs_state state, gs_plan *plan);
@@ -457,6 +1101,21 @@ gs_status gs_plan_use_signature(gs_plan plan, const char *name);
  * Adds an input: `node` or `node:index`. Any tensor can be fed.
  */
 gs_status gs_plan_feed(gs_plan plan, const char *name);
+
+/**
+ * As `gs_plan_feed`, for a tensor's id.
+ */
+gs_status gs_plan_feed_tensor(gs_plan plan, gs_tensor tensor);
+
+/**
+ * As `gs_plan_fetch`, for a tensor's id. A variable gives its value at the end of the run.
+ */
+gs_status gs_plan_fetch_tensor(gs_plan plan, gs_tensor tensor);
+
+/**
+ * As `gs_plan_target`, for a node's id.
+ */
+gs_status gs_plan_target_node(gs_plan plan, gs_tensor node);
 
 /**
  * Adds an output: `node` or `node:index`.
