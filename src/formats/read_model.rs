@@ -159,6 +159,9 @@ fn read_meta_graph(meta: MetaGraphDef) -> Result<(Loaded, Vec<(Declared, Stored)
             collections.insert(entry.key, ports);
         }
     }
+    if let Some(objects) = meta.object_graph_def.filter(|_| !collections.contains_key("variables")) {
+        collections.extend(sort_variables(&graph, objects));
+    }
     if let Some(ports) = INIT_COLLECTIONS.iter().find_map(|name| collections.get(*name)).filter(|_| init.is_empty()) {
         init = ports.iter().map(|port| port.node).collect();
     }
@@ -167,6 +170,19 @@ fn read_meta_graph(meta: MetaGraphDef) -> Result<(Loaded, Vec<(Declared, Stored)
         None => Vec::new(),
     };
     Ok((Loaded { graph, signatures, variables: Vec::new(), init, collections }, sources))
+}
+
+/// The collections of variables, from the flags that TensorFlow 2 keeps in their place.
+fn sort_variables(graph: &Graph, objects: schema::ObjectGraph) -> impl Iterator<Item = (String, Vec<Port>)> {
+    let mut flags = BTreeMap::<String, bool>::new();
+    for variable in objects.nodes.into_iter().filter_map(|object| object.variable) {
+        *flags.entry(variable.name).or_default() |= variable.trainable;
+    }
+    // Variables that share a name get numbered nodes.
+    let is_trainable = |name: &str| *flags.get(name).or_else(|| flags.get(name.rsplit_once('_')?.0)).unwrap_or(&true);
+    let all: Vec<Port> = graph.iter().filter(|(_, node)| &*node.op == "VarHandleOp").map(|(id, _)| id.output(0)).collect();
+    let trainable = all.iter().copied().filter(|port| is_trainable(&graph[port.node].name)).collect();
+    [("variables".into(), all), ("trainable_variables".into(), trainable)].into_iter().filter(|(_, it)| !it.is_empty())
 }
 
 /// TensorFlow feeds each asset's path to the init op. Nothing here opens an asset, so its name in the folder will do.

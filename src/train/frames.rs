@@ -1,9 +1,11 @@
 //! TensorFlow 1's loops and branches, which become `While` and `If` before they are differentiated.
 
+use foldhash::HashSet;
+
 use super::rules::none::{FRAMES, is_among};
 use crate::builder::{Builder, Value};
 use crate::error::{Result, bail};
-use crate::graph::{Attrs, Function, Node, NodeId, Port, structure};
+use crate::graph::{Attrs, Function, Graph, Node, NodeId, Port, structure};
 
 /// Gives `ys` and `xs` as tensors between which no frame lies. What reads the frames is rewired to the new loops and
 /// branches, so that fetching it beside the gradients runs them once.
@@ -15,13 +17,13 @@ pub fn restructure(b: &mut Builder<'_>, ys: &[Value], xs: &[Value]) -> Result<(V
     if !graph.iter().any(|(id, node)| needed[id.index()] && is_among(&node.op, FRAMES)) {
         return unchanged;
     }
-    let function = structure(Function::extract(graph, &[], &fetches, &[])?)?;
+    let function = structured(graph, &fetches)?;
     let prefix = b.scoped_name("");
     b.outside(|b| {
         b.name_scope(&prefix, |b| {
             let places = graft(b, &function)?;
             let place = |port: Port| places[port.node.index()].map(|node| node.output(port.index as usize));
-            let new_ys: Vec<Value> = function.results.iter().filter_map(|&port| place(port)).collect();
+            let new_ys: Vec<Value> = function.results[..ys.len()].iter().filter_map(|&port| place(port)).collect();
             for (&old, &new) in ys.iter().zip(&new_ys) {
                 redirect(b, old, new)?;
             }
@@ -51,13 +53,13 @@ fn graft(b: &mut Builder<'_>, function: &Function) -> Result<Vec<Option<Value>>>
         let (inputs, controls): (Vec<Value>, Vec<Value>) =
             (inputs.collect(), node.controls.iter().filter_map(place).collect());
         let graph = &b.look().model().graph;
-        let same = graph.find(&node.name).filter(|&old| old.index() < known && graph[old].op == node.op);
+        let same = graph.find(&node.name).filter(|&old| old.index() < known && (graph[old].op == node.op || is_exit(&graph[old])));
         places[id.index()] = Some(match same.map(|old| (b.look().value(old.output(0)), &graph[old])) {
             Some((value, old)) => {
                 let inputs = inputs.iter().map(|input| input.port()).collect();
                 let controls = controls.iter().map(|control| control.port().node).collect();
                 let new = Node { inputs, controls, ..node.clone() };
-                if new.inputs != old.inputs || new.controls != old.controls {
+                if new != *old {
                     b.replace(value, new)?;
                 }
                 value
@@ -68,10 +70,26 @@ fn graft(b: &mut Builder<'_>, function: &Function) -> Result<Vec<Option<Value>>>
     Ok(places)
 }
 
-/// Makes a result that leaves a loop directly a copy of its new form.
+/// The graph that computes `fetches`, without frames. Its loops give all their outputs, also those that are not needed.
+fn structured(graph: &Graph, fetches: &[Port]) -> Result<Function> {
+    let least = structure(Function::extract(graph, &[], fetches, &[])?)?;
+    // The exits of one loop read switches on one condition.
+    let condition = |node: &Node| graph[node.inputs.first()?.node].inputs.get(1).filter(|_| is_exit(node)).copied();
+    let outermost = graph.iter().filter(|(_, node)| least.graph.find(&node.name).is_some());
+    let loops: HashSet<Port> = outermost.filter_map(|(_, node)| condition(node)).collect();
+    let exits = graph.iter().filter(|(_, node)| condition(node).is_some_and(|port| loops.contains(&port)));
+    let all: Vec<Port> = fetches.iter().copied().chain(exits.map(|(id, _)| id.output(0))).collect();
+    structure(Function::extract(graph, &[], &all, &[])?)
+}
+
+fn is_exit(node: &Node) -> bool {
+    matches!(&*node.op, "Exit" | "RefExit")
+}
+
+/// Makes a result that leaves a branch directly a copy of its new form, unless something reads which branch ran.
 fn redirect(b: &mut Builder<'_>, old: Value, new: Value) -> Result<()> {
-    let node = b.look().node(old)?;
-    if &*node.op != "Exit" || old == new {
+    let (node, graph) = (b.look().node(old)?, &b.look().model().graph);
+    if &*node.op != "Merge" || graph.iter().any(|(_, reader)| reader.inputs.contains(&old.output(1).port())) {
         return Ok(());
     }
     b.replace(old, Node::new(node.name.clone(), "Identity", &[new.port()], Attrs::new()))

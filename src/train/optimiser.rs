@@ -47,6 +47,18 @@ impl Method {
     /// RMSProp with its usual numbers.
     pub const RMS_PROP: Self = Self::RmsProp { decay: 0.9, momentum: 0.0, epsilon: 1e-10, centred: false };
 
+    /// The same method with its usual numbers. Momentum, for which TensorFlow has none, is 0.9.
+    pub(crate) fn with_defaults(self) -> Self {
+        match self {
+            Self::GradientDescent => self,
+            Self::Momentum { nesterov, .. } => Self::Momentum { momentum: 0.9, nesterov },
+            Self::Adam { .. } => Self::ADAM,
+            Self::Adagrad { .. } => Self::ADAGRAD,
+            Self::Adadelta { .. } => Self::ADADELTA,
+            Self::RmsProp { .. } => Self::RMS_PROP,
+        }
+    }
+
     /// What its op is called after `Apply`, and the op's inputs.
     fn op(self) -> (&'static str, Vec<Input>) {
         use Input::{Gradient, Number, Power, Rate, Slot};

@@ -23,3 +23,4 @@ mod programs;
 mod reading;
 mod saving;
 mod scopes;
+mod training;
