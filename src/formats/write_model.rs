@@ -100,6 +100,7 @@ impl Loaded {
             meta_graph_def::SignatureEntry { key: key.clone(), value: Some(value) }
         });
         let meta = schema::MetaGraphDef {
+            object_graph_def: None,
             meta_info_def: Some(meta_graph_def::Info { tags: vec![SERVE.into()] }),
             graph_def: encode(&graph)?,
             saver_def,
