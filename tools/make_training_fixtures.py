@@ -24,8 +24,8 @@ def optimisers() -> Numbers:
         "descent": train.GradientDescentOptimizer,
         "momentum": lambda rate: train.MomentumOptimizer(rate, 0.75),
         "nesterov": lambda rate: train.MomentumOptimizer(rate, 0.75, use_nesterov=True),
-        # TensorFlow rounds these numbers to float32 first, so they are ones that it holds exactly.
-        "adam": lambda rate: train.AdamOptimizer(rate, 0.875, 0.9375, 2.0**-20),
+        # TensorFlow keeps the numbers and their powers in float32, so they are ones that it holds exactly.
+        "adam": lambda rate: train.AdamOptimizer(rate, 0.5, 0.75, 2.0**-20),
         "adagrad": lambda rate: train.AdagradOptimizer(rate, 0.125),
         "adadelta": lambda rate: train.AdadeltaOptimizer(rate, 0.9375, 2.0**-10),
         "rms_prop": lambda rate: train.RMSPropOptimizer(rate, 0.875, 0.5, 2.0**-10),

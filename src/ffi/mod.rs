@@ -19,6 +19,7 @@ mod plan;
 mod scopes;
 mod state;
 mod tensor;
+mod train;
 mod variables;
 
 use arguments::{array, array_mut, count, give_list, give_text, out, text};

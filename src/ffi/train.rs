@@ -81,7 +81,9 @@ impl gs_optimiser {
             GS_ADAM => Method::Adam { beta1, beta2, epsilon },
             GS_ADAGRAD => Method::Adagrad { initial_accumulator },
             GS_ADADELTA => Method::Adadelta { rho: decay, epsilon },
-            GS_RMS_PROP | GS_CENTRED_RMS_PROP => Method::RmsProp { decay, momentum, epsilon, centred: kind != GS_RMS_PROP },
+            GS_RMS_PROP | GS_CENTRED_RMS_PROP => {
+                Method::RmsProp { decay, momentum, epsilon, centred: kind != GS_RMS_PROP }
+            }
             _ => bail!(InvalidArgument, "{kind} is no kind of optimiser"),
         })
     }
@@ -154,7 +156,9 @@ pub unsafe extern "C" fn gs_minimize(
     node: *mut gs_tensor,
 ) -> gs_status {
     // SAFETY: the caller vouches for the pointers.
-    unsafe { add(state, node, &|b| gs_optimiser::read(optimiser)?.minimize(b, value(loss), &values(variables, count)?)) }
+    unsafe {
+        add(state, node, &|b| gs_optimiser::read(optimiser)?.minimize(b, value(loss), &values(variables, count)?))
+    }
 }
 
 /// Adds a node that applies each of `gradients` to its variable. All are computed before any variable changes.

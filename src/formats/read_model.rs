@@ -180,7 +180,8 @@ fn sort_variables(graph: &Graph, objects: schema::ObjectGraph) -> impl Iterator<
     }
     // Variables that share a name get numbered nodes.
     let is_trainable = |name: &str| *flags.get(name).or_else(|| flags.get(name.rsplit_once('_')?.0)).unwrap_or(&true);
-    let all: Vec<Port> = graph.iter().filter(|(_, node)| &*node.op == "VarHandleOp").map(|(id, _)| id.output(0)).collect();
+    let all: Vec<Port> =
+        graph.iter().filter(|(_, node)| &*node.op == "VarHandleOp").map(|(id, _)| id.output(0)).collect();
     let trainable = all.iter().copied().filter(|port| is_trainable(&graph[port.node].name)).collect();
     [("variables".into(), all), ("trainable_variables".into(), trainable)].into_iter().filter(|(_, it)| !it.is_empty())
 }

@@ -53,7 +53,9 @@ fn graft(b: &mut Builder<'_>, function: &Function) -> Result<Vec<Option<Value>>>
         let (inputs, controls): (Vec<Value>, Vec<Value>) =
             (inputs.collect(), node.controls.iter().filter_map(place).collect());
         let graph = &b.look().model().graph;
-        let same = graph.find(&node.name).filter(|&old| old.index() < known && (graph[old].op == node.op || is_exit(&graph[old])));
+        let same = graph
+            .find(&node.name)
+            .filter(|&old| old.index() < known && (graph[old].op == node.op || is_exit(&graph[old])));
         places[id.index()] = Some(match same.map(|old| (b.look().value(old.output(0)), &graph[old])) {
             Some((value, old)) => {
                 let inputs = inputs.iter().map(|input| input.port()).collect();

@@ -27,14 +27,24 @@ fn assert_tensorflows(got: &Tensor, name: &str) {
 }
 
 /// Builds some tensors, initialises the variables that have no value, and computes the tensors.
-fn compute(state: &State, feeds: &[(&str, Tensor)], code: impl FnOnce(&mut Builder<'_>) -> Result<Vec<Value>>) -> Vec<Tensor> {
+fn compute(
+    state: &State,
+    feeds: &[(&str, Tensor)],
+    code: impl FnOnce(&mut Builder<'_>) -> Result<Vec<Value>>,
+) -> Vec<Tensor> {
     let request = state.build(|b| {
         let values = code(b)?;
-        Ok(values.iter().fold(Request::new(), |request, value| request.fetch(&b.look().model().graph.port_name(value.port()))))
+        Ok(values
+            .iter()
+            .fold(Request::new(), |request, value| request.fetch(&b.look().model().graph.port_name(value.port()))))
     });
     state.initialise_missing().unwrap();
     let request = feeds.iter().fold(request.unwrap(), |request, feed| request.feed(feed.0));
-    Plan::new(state, request).run(&Vec::from_iter(feeds.iter().map(|feed| feed.1.view()))).unwrap().to_tensors().unwrap()
+    Plan::new(state, request)
+        .run(&Vec::from_iter(feeds.iter().map(|feed| feed.1.view())))
+        .unwrap()
+        .to_tensors()
+        .unwrap()
 }
 
 fn train(state: &State, steps: usize) {
@@ -46,9 +56,15 @@ fn held(state: &State, name: &str) -> Tensor {
     state.variables().get(name).unwrap()
 }
 
-fn counted(b: &mut Builder<'_>, trips: Value, first: Value, body: impl FnOnce(&mut Builder<'_>, Value, Value) -> Result<Value>) -> Result<Value> {
+fn counted(
+    b: &mut Builder<'_>,
+    trips: Value,
+    first: Value,
+    body: impl FnOnce(&mut Builder<'_>, Value, Value) -> Result<Value>,
+) -> Result<Value> {
     let starts = [b.scalar(0i32)?, first];
-    let next = |b: &mut Builder<'_>, now: &[Value]| Ok(vec![formula(b, "i + 1", &[("i", now[0])])?, body(b, now[0], now[1])?]);
+    let next =
+        |b: &mut Builder<'_>, now: &[Value]| Ok(vec![formula(b, "i + 1", &[("i", now[0])])?, body(b, now[0], now[1])?]);
     Ok(b.while_loop(&starts, |b, now| b.call("Less", &[now[0], trips]), next)?[1])
 }
 
@@ -76,12 +92,18 @@ fn problem(method: Method, decay: Option<Decay>, is_ref: bool) -> State {
     let state = State::new();
     let built = state.build(|b| {
         let variable = if is_ref {
-            b.op_named("w", "VariableV2", &[], Attrs::new().with("dtype", DType::F64).with("shape", PartialShape::new(&[2, 2])))?
+            b.op_named(
+                "w",
+                "VariableV2",
+                &[],
+                Attrs::new().with("dtype", DType::F64).with("shape", PartialShape::new(&[2, 2])),
+            )?
         } else {
             b.variable("w", Variable::of(w()))?
         };
         let names = [("x", b.constant(x())?), ("w", variable)];
-        let (loss, rate, step) = (formula(b, "Square(Sin(MatMul(x, w)))", &names)?, b.scalar(0.125f64)?, global_step(b)?);
+        let (loss, rate, step) =
+            (formula(b, "Square(Sin(MatMul(x, w)))", &names)?, b.scalar(0.125f64)?, global_step(b)?);
         let rate = decay.map_or(Ok(rate), |decay| decay.apply(b, rate, step))?;
         Optimiser { step: Some(step), ..Optimiser::new(method, rate) }.minimize(b, loss, &[])
     });
@@ -96,7 +118,7 @@ fn methods() -> Vec<(&'static str, Method, Option<Decay>)> {
         ("descent", Method::GradientDescent, None),
         ("momentum", Method::Momentum { momentum: 0.75, nesterov: false }, None),
         ("nesterov", Method::Momentum { momentum: 0.75, nesterov: true }, None),
-        ("adam", Method::Adam { beta1: 0.875, beta2: 0.9375, epsilon: 2f64.powi(-20) }, None),
+        ("adam", Method::Adam { beta1: 0.5, beta2: 0.75, epsilon: 2f64.powi(-20) }, None),
         ("adagrad", Method::Adagrad { initial_accumulator: 0.125 }, None),
         ("adadelta", Method::Adadelta { rho: 0.9375, epsilon }, None),
         ("rms_prop", Method::RmsProp { decay: 0.875, momentum: 0.5, epsilon, centred: false }, None),
@@ -123,7 +145,8 @@ fn training_that_is_saved_and_restored_goes_on_as_if_it_never_stopped() {
     let folder = tempfile::tempdir().unwrap();
     let (checkpoint, model) = (folder.path().join("checkpoint"), folder.path().join("model"));
     for (name, method, decay) in methods() {
-        let (unbroken, rebuilt, imported) = (problem(method, decay, false), problem(method, decay, false), State::new());
+        let (unbroken, rebuilt, imported) =
+            (problem(method, decay, false), problem(method, decay, false), State::new());
         train(&unbroken, 4);
         unbroken.save_checkpoint(&checkpoint).and_then(|()| unbroken.save_model(&model)).unwrap();
         rebuilt.restore_checkpoint(&checkpoint).and_then(|()| imported.import_file(&model)).unwrap();
@@ -136,11 +159,13 @@ fn training_that_is_saved_and_restored_goes_on_as_if_it_never_stopped() {
 #[test]
 fn nested_loops_match_tensorflows_to_the_second_order() {
     let found = compute(&State::new(), &[("x", x())], |b| {
-        let (x, w) = (b.placeholder("x", DType::F64, PartialShape::new(&[-1, 2]))?, b.variable("w", Variable::of(w()))?);
+        let (x, w) =
+            (b.placeholder("x", DType::F64, PartialShape::new(&[-1, 2]))?, b.variable("w", Variable::of(w()))?);
         let three = b.scalar(3i32)?;
         let y = counted(b, three, x, |b, i, h| {
             let trips = formula(b, "i + 1", &[("i", i)])?;
-            let h = counted(b, trips, h, |b, _, h| formula(b, "Tanh(MatMul(h, w)) + x", &[("h", h), ("w", w), ("x", x)]))?;
+            let h =
+                counted(b, trips, h, |b, _, h| formula(b, "Tanh(MatMul(h, w)) + x", &[("h", h), ("w", w), ("x", x)]))?;
             b.call("Sin", &[h])
         })?;
         let first = gradients(b, &[y], &[x, w], &[])?;
@@ -156,7 +181,8 @@ fn a_saved_model_has_gradients_and_trains_only_what_is_trainable() {
     state.import_file(format!("{DATA}/recurrence")).unwrap();
     let found = compute(&state, &[("serving_default_x", x())], |b| {
         let (look, signature) = (b.look(), &b.look().model().signatures["serving_default"]);
-        let (x, y, w) = (look.value(signature.inputs["x"].port), look.value(signature.outputs["y"].port), look.get("w")?);
+        let (x, y, w) =
+            (look.value(signature.inputs["x"].port), look.value(signature.outputs["y"].port), look.get("w")?);
         let rate = b.scalar(0.5f32)?;
         Optimiser::new(Method::ADAM, rate).minimize(b, y, &[])?;
         gradients(b, &[y], &[x, w], &[])
@@ -220,7 +246,10 @@ fn products_with_zeros_have_exact_gradients() {
     let found = compute(&State::new(), &[], |b| {
         let x = b.vector(&[2f64, 0.0, 3.0])?;
         let texts = ["Prod(x, 0)", "Cumprod(x, 0)", "SegmentProd(x, [0, 0, 0])"];
-        texts.into_iter().map(|text| formula(b, text, &[("x", x)]).and_then(|y| Ok(gradients(b, &[y], &[x], &[])?[0]))).collect()
+        texts
+            .into_iter()
+            .map(|text| formula(b, text, &[("x", x)]).and_then(|y| Ok(gradients(b, &[y], &[x], &[])?[0])))
+            .collect()
     });
     assert_eq!(found, [[0.0, 6.0, 0.0], [1.0, 8.0, 0.0], [0.0, 6.0, 0.0]].map(|want| tensor::<f64>(&[3], &want)));
 }
@@ -243,7 +272,10 @@ fn stacked_diamonds_add_nodes_in_proportion() {
 fn every_gradient_is_computed_before_any_update() {
     let state = State::new();
     let built = state.build(|b| {
-        let (p, q) = (b.variable("p", Variable::of(Tensor::scalar(2f32)?))?, b.variable("q", Variable::of(Tensor::scalar(3f32)?))?);
+        let (p, q) = (
+            b.variable("p", Variable::of(Tensor::scalar(2f32)?))?,
+            b.variable("q", Variable::of(Tensor::scalar(3f32)?))?,
+        );
         let (loss, rate) = (b.call("Mul", &[p, q])?, b.scalar(1f32)?);
         Optimiser::new(Method::GradientDescent, rate).minimize(b, loss, &[])
     });
