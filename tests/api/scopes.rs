@@ -4,6 +4,7 @@ use graphstate::graph::Attrs;
 use graphstate::scopes::{Arg, Logic, Totals};
 use graphstate::{DType, ErrorKind, Plan, State};
 
+use crate::allocations::counted;
 use crate::support::tensor;
 
 #[test]
@@ -61,4 +62,23 @@ fn a_long_scope_needs_no_deep_stack() {
     let mut plan = Plan::new(&state, Logic::Once { scope: 1 });
     let outputs = plan.run(&[tensor(&[], &[1]).view()]).unwrap();
     assert_eq!(outputs.get(0).unwrap().values::<i32>().unwrap(), [NODES + 1]);
+}
+
+#[test]
+fn a_warm_loop_allocates_nothing() {
+    let state = State::new();
+    let (scopes, total) = (state.scopes(), Arg::new(-1, 0));
+    state.space().put(total, tensor(&[], &[0])).unwrap();
+    scopes.register(1).unwrap();
+    scopes.attach(1, 10, "Less", &[Arg::variable(0), Arg::variable(1)], Attrs::new()).unwrap();
+    scopes.register(2).unwrap();
+    scopes.attach(2, 20, "Add", &[Arg::variable(0), Arg::variable(0)], Attrs::new()).unwrap();
+    scopes.attach(2, 21, "AssignAdd", &[total, Arg::new(20, 0)], Attrs::new()).unwrap();
+    scopes.define_return(2, 22, &[Arg::new(20, 0)]).unwrap();
+
+    let (mut plan, inputs) = (Plan::new(&state, Logic::While { cond: 1, body: 2 }), [1, 8].map(|x| tensor(&[], &[x])));
+    let mut run = || _ = plan.run(&[inputs[0].view(), inputs[1].view()]).unwrap();
+    run();
+    assert_eq!(counted(|| (0..9).for_each(|_| run())).0, 0);
+    assert_eq!(state.space().get(total).unwrap(), tensor(&[], &[10 * (2 + 4 + 8)]));
 }

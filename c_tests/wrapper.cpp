@@ -1,0 +1,135 @@
+// The C++ layer: ownership, exceptions, views, and graphs from operators.
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+
+#include "graphstate.hpp"
+
+#define CHECK(condition) check_that(condition, #condition, __LINE__)
+#define THROWS(want, ...) CHECK(status_of([&] { __VA_ARGS__; }) == want)
+
+using Floats = std::vector<float>;
+
+static void check_that(bool holds, const char *what, int line) {
+    if (holds) return;
+    std::fprintf(stderr, "line %d: failed: %s\n", line, what);
+    std::exit(EXIT_FAILURE);
+}
+
+static gs_status status_of(const std::function<void()> &call) try {
+    return call(), GS_OK;
+} catch (const gs::Error &error) {
+    return error.status();
+}
+
+static Floats floats(const gs::Plan &plan, std::size_t index = 0) {
+    gs::View<const float> output = plan.output<float>(index);
+    return Floats(output.begin(), output.end());
+}
+
+static_assert(gs::dtype_of<const long long>() == GS_INT64 && gs::dtype_of<uint16_t>() == GS_UINT16);
+static_assert(gs::dtype_of<int8_t>() == GS_INT8 && gs::dtype_of<unsigned>() == GS_UINT32);
+static_assert(!std::is_copy_constructible_v<gs::State> && !std::is_copy_assignable_v<gs::Plan>);
+static_assert(std::is_nothrow_move_constructible_v<gs::Plan> && std::is_move_assignable_v<gs::State>);
+
+static void handles_own_their_ids() {
+    int64_t id;
+    gs::State kept;
+    gs_state replaced = kept.id(), moved;
+    gs::Plan orphan = kept.plan();
+    {
+        gs::State state;
+        moved = state.id();
+        kept = std::move(state);
+    }
+    CHECK(gs_state_id(replaced, &id) == GS_ERROR_INVALID_ID);
+    CHECK(gs_state_id(moved, &id) == GS_OK && kept.id() == moved);
+    THROWS(GS_ERROR_INVALID_ID, orphan.run());
+    gs_plan ended = kept.plan().id();
+    CHECK(gs_plan_cancel(ended) == GS_ERROR_INVALID_ID);
+}
+
+static void operators_build_a_graph() {
+    gs::State state;
+    gs::Tensor x = state.placeholder<float>("x", {-1}), n = state.placeholder<int>("n");
+    gs::Tensors results = {(x + 1) * x - 6 / x,
+                           -pow(x, 2),
+                           maximum(x, 2.5),
+                           (x > 2 || !(x != 1)).cast(GS_FLOAT32),
+                           (x >= 2 && x <= 2).cast(GS_FLOAT32),
+                           n / 2,
+                           n % 4 == -3};
+    CHECK(results[0].shape() == gs::Shape{-1} && results[6].dtype() == GS_BOOL);
+    gs::Plan plan = state.plan({x, n}, results);
+    plan.run({gs::view(Floats{1, 2, 3}), gs::scalar(-7)});
+    CHECK((floats(plan, 0) == Floats{-4, 3, 10} && floats(plan, 1) == Floats{-1, -4, -9}));
+    CHECK((floats(plan, 2) == Floats{2.5, 2.5, 3} && floats(plan, 3) == Floats{1, 0, 1}));
+    CHECK((floats(plan, 4) == Floats{0, 1, 0} && plan.output<int>(5)[0] == -3 && plan.output<bool>(6)[0]));
+    THROWS(GS_ERROR_DTYPE, plan.output<double>());
+    THROWS(GS_ERROR_DTYPE, n * 0.5);
+    THROWS(GS_ERROR_DTYPE, n * x);
+    THROWS(GS_ERROR_DTYPE, plan.run({gs::scalar(1.0), gs::scalar(1)}));
+    THROWS(GS_ERROR_INVALID_ARGUMENT, plan.output<float>());
+    THROWS(GS_ERROR_SHAPE, gs::view(Floats{1, 2, 3}, {2, 2}));
+}
+
+static void ops_take_attributes_and_names() {
+    gs::State state;
+    const float values[] = {1, 2, 3, 4};
+    gs::Tensor x = state.constant(gs::view(values, {2, 2}), "x");
+    {
+        gs::NameScope scope(state, "layer");
+        state.op("MatMul", {x, x}, gs::Attrs().set("transpose_b", true), "gram");
+    }
+    gs::Tensor rows = state.op("Unpack", {state.find("layer/gram")}, gs::Attrs().set("num", 2), "rows");
+    CHECK(rows.output(1).name() == "rows:1");
+    gs::Tensor leaky = state.op("LeakyRelu", {-x}, gs::Attrs().set("alpha", 0.5));
+    gs::Plan plan = state.plan({}, {rows.output(1), leaky});
+    CHECK((floats(plan.run()) == Floats{11, 25} && floats(plan, 1) == Floats{-0.5, -1, -1.5, -2}));
+}
+
+static void a_block_that_throws_is_dropped() {
+    gs::State state;
+    gs::Tensor x = state.placeholder<float>("x");
+    auto small = [](const gs::Tensors &v) { return v[0] < 100; };
+    THROWS(GS_ERROR_UNSUPPORTED, state.while_loop({x}, small, [](auto &v) { return gs::Tensors{v[0].apply("Frob")}; }));
+    gs::Tensor grown = state.while_loop({x}, small, [&](auto &v) {
+        return state.cond(v[0] < 10, [&] { return gs::Tensors{v[0] * x}; }, [&] { return gs::Tensors{v[0] + 50}; });
+    })[0];
+    gs::Plan plan = state.plan({x}, {grown});
+    CHECK(floats(plan.run({gs::scalar(3.0f)})) == Floats{127});
+}
+
+static void forks_have_their_own_variables() {
+    gs::State state;
+    gs::Tensor total = state.variable("total", gs::scalar(1.0f));
+    std::string doubling = total.assign_add(total).name();
+    state.initialise();
+    gs::State fork = state.fork();
+    fork.plan().target(doubling).run().run();
+    CHECK(fork.get<float>("total") == Floats{4} && state.get<float>("total") == Floats{1});
+    THROWS(GS_ERROR_DTYPE, state.get<int>("total"));
+    state.put(gs_arg{-1, 0}, gs::view(std::array{true, false}));
+    CHECK((state.get<bool>(gs_arg{-1, 0}) == std::vector{true, false}));
+}
+
+static void outputs_are_lent_or_copied() {
+    gs::State state;
+    gs::Scope step = state.scope(1);
+    step.define_return(2, {{0, 1}, step.attach(1, "Add", {{0, 0}, {0, 1}})});
+    gs::Plan plan = state.plan_scope(step, 2);
+    plan.run({gs::scalar(0), gs::scalar(1)});
+    for (int trip = 1; trip < 9; trip++) plan.run(plan.outputs().data(), 2);
+    int a = 0, b = 0;
+    plan.run_into({plan.output<int>(0), plan.output<int>(1)}, {gs::scalar(a), gs::scalar(b)});
+    CHECK(a == 55 && b == 89 && step.size() == 2);
+}
+
+int main() {
+    handles_own_their_ids();
+    operators_build_a_graph();
+    ops_take_attributes_and_names();
+    a_block_that_throws_is_dropped();
+    forks_have_their_own_variables();
+    outputs_are_lent_or_copied();
+}
