@@ -169,7 +169,7 @@ fn extract<'a>(
 
 /// Runs a plan that fetches the plain ones of `outputs`, and gives all their values.
 fn run(plan: &mut Plan, feeds: &[&Tensor], outputs: &[Type]) -> Result<Values> {
-    let results = plan.run_with(feeds.len(), |number| Ok(feeds[number].view()), |_| Ok(()))?;
+    let results = plan.run_with(feeds, |_| Ok(()))?;
     let mut fetches = 0..;
     let fetched = |ty| is_plain(ty).then(|| results.get(fetches.next().unwrap_or(0))?.to_tensor()).transpose();
     outputs.iter().map(fetched).collect()

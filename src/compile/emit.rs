@@ -11,13 +11,14 @@ use crate::exec::Program;
 use crate::exec::control::{self, Sequence};
 use crate::ir::{BlockId, Builder, Inst, InstId, Op, Origin, Val};
 use crate::kernels::{self, Loc, Operand, Place, Step};
-use crate::tensor::ALIGN;
+use crate::tensor::{ALIGN, Strides};
 
 pub(super) struct Emitter<'a> {
     pub b: &'a mut Builder,
     pub lifetimes: &'a Lifetimes,
     homes: HashMap<Val, Home>,
     swaps: HashMap<Val, Val>,
+    gapped: HashMap<Val, Strides>,
     objects: HashMap<Val, usize>,
     program: Program,
 }
@@ -26,14 +27,14 @@ pub(super) struct Emitter<'a> {
 const OUTSIDE: usize = usize::MAX;
 
 pub fn emit(b: &mut Builder, root: BlockId, lifetimes: &Lifetimes, placement: Placement) -> Result<Program> {
-    let Placement { mut homes, swaps, program } = placement;
+    let Placement { mut homes, swaps, gapped, program } = placement;
     for (number, &input) in b[BlockId::INPUTS].params.iter().enumerate() {
         homes.insert(
             input,
             Home { loc: Loc { slot: Program::INPUTS + number, offset: 0 }, buffer: OUTSIDE, alone: false },
         );
     }
-    let mut emitter = Emitter { b, lifetimes, homes, swaps, objects: HashMap::default(), program };
+    let mut emitter = Emitter { b, lifetimes, homes, swaps, gapped, objects: HashMap::default(), program };
     let code = emitter.block(root)?;
     let outputs = emitter.places(&emitter.b[root].results.clone(), None)?;
     Ok(Program { code, outputs, ..emitter.program })
@@ -54,7 +55,12 @@ impl Emitter<'_> {
 
     pub fn operand(&mut self, value: Val) -> Result<Operand> {
         let home = self.home(value)?;
-        Ok(Operand { padded: home.alone && self.b.whole(value).is_some(), ..self.b.operand(value, home.loc) })
+        let mut operand = self.b.operand(value, home.loc);
+        operand.padded = home.alone && self.b.whole(value).is_some();
+        if let Some(strides) = self.gapped.get(&value) {
+            operand.layout.strides.clone_from(strides);
+        }
+        Ok(operand)
     }
 
     /// The buffer of a value that lies in the arena, or in an input.

@@ -8,12 +8,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 
 use super::lifetimes::{Lifetimes, Spans, Time, may_overwrite};
+use super::reads::Reads;
 use crate::error::{Result, ensure};
 use crate::exec::Program;
 use crate::ir::{BlockId, Inst, Ir, Op, Prim, Val};
-use crate::kernels::Loc;
+use crate::kernels::{Func, Loc, chain_dtype};
 use crate::limits;
-use crate::tensor::ALIGN;
+use crate::tensor::{ALIGN, DType, Layout, Strides};
 
 /// From this size on, a pointer is swapped rather than a buffer copied, and elementwise work is done in place.
 const LARGE: usize = 2048;
@@ -32,6 +33,8 @@ pub struct Placement {
     pub homes: HashMap<Val, Home>,
     /// For a loop variable, the next value whose buffer it trades with after each trip.
     pub swaps: HashMap<Val, Val>,
+    /// The strides of the pieces whose rows lie apart in their whole. Only their makers and that whole see them.
+    pub gapped: HashMap<Val, Strides>,
     /// Sized so far.
     pub program: Program,
 }
@@ -50,15 +53,18 @@ struct Placer<'a> {
     buffers: Vec<Buffer>,
     /// Each tensor's buffer before merging, and its offset there if it is a piece of another tensor.
     members: HashMap<Val, (usize, Option<usize>)>,
+    gapped: HashMap<Val, Strides>,
     /// Every instruction, each after those that it holds.
     insts: Vec<&'a Inst>,
 }
 
 pub fn place(ir: &Ir, root: BlockId, lifetimes: &Lifetimes) -> Result<Placement> {
-    let mut placer = Placer { ir, buffers: Vec::new(), members: HashMap::default(), insts: Vec::new() };
+    let mut placer =
+        Placer { ir, buffers: Vec::new(), members: HashMap::default(), gapped: HashMap::default(), insts: Vec::new() };
     placer.collect(root, lifetimes);
     let insts = std::mem::take(&mut placer.insts);
-    insts.iter().for_each(|inst| placer.nest_pieces(inst));
+    let reads = Reads::count(ir, root);
+    insts.iter().rev().for_each(|inst| placer.nest_pieces(inst, &reads));
     insts.iter().for_each(|inst| placer.share_carried(inst));
     let swaps = insts.iter().flat_map(|inst| placer.pair_carried(inst)).collect();
     insts.iter().for_each(|inst| placer.share_elementwise(inst));
@@ -77,7 +83,19 @@ pub fn place(ir: &Ir, root: BlockId, lifetimes: &Lifetimes) -> Result<Placement>
         (value, Home { loc: starts[buffer].plus(piece.unwrap_or(0) as isize), buffer, alone: piece.is_none() })
     };
     let homes = placer.members.iter().map(|(value, member)| home((*value, *member))).collect();
-    Ok(Placement { homes, swaps, program })
+    Ok(Placement { homes, swaps, gapped: placer.gapped, program })
+}
+
+/// Whether a primitive can write its output to rows that lie apart, and the rows are long enough to gain by it.
+fn can_leave_gaps(ir: &Ir, prim: &Prim, inst: &Inst, region: &Layout) -> bool {
+    const LEAST_ROW: usize = 32;
+    let is_chain = |func| {
+        func != Func::Cast
+            && chain_dtype(func, ir.dtype(inst.inputs[0]), ir.dtype(inst.outputs[0])).is_some_and(DType::is_float)
+    };
+    let writes_rows = matches!(prim, Prim::Fused(_) | Prim::Copy | Prim::Concat(_))
+        || matches!(prim, Prim::Map(func) if is_chain(*func));
+    writes_rows && region.axes().next_back().is_some_and(|(size, stride)| size >= LEAST_ROW && stride == 1)
 }
 
 impl<'a> Placer<'a> {
@@ -144,29 +162,32 @@ impl<'a> Placer<'a> {
         fits
     }
 
-    /// Has the pieces of a concatenation made where they belong, if they lie one after the other.
-    fn nest_pieces(&mut self, inst: &Inst) {
+    /// Has the pieces of a concatenation made where they belong. The whole may itself be a piece.
+    fn nest_pieces(&mut self, inst: &Inst, reads: &Reads) {
         let ir = self.ir;
-        let (Op::Prim(Prim::Concat(axis)), &[whole]) = (&inst.op, &inst.outputs[..]) else { return };
-        let Some(outer) = self.buffer(whole).filter(|_| ir.dims(whole)[..*axis].iter().all(|&size| size == 1)) else {
-            return;
-        };
-        let mut offset = 0;
+        let (&Op::Prim(Prim::Concat(axis)), &[whole]) = (&inst.op, &inst.outputs[..]) else { return };
+        let (outer, start) = self.members[&whole];
+        let strides = self.gapped.get(&whole).cloned().unwrap_or_else(|| ir.layout(whole).strides);
+        let mut offset = start.unwrap_or(0);
         for &piece in &inst.inputs {
-            let base = ir.base(piece);
-            let simple =
-                |maker: &Inst| matches!(&maker.op, Op::Prim(prim) if !matches!(prim, Prim::Concat(_) | Prim::Pack));
+            let (base, region) = (ir.base(piece), Layout { shape: ir.shape(piece), strides: strides.clone() });
+            let fits = |maker: &Inst| match &maker.op {
+                Op::Prim(prim) if region.is_dense() => *prim != Prim::Pack,
+                Op::Prim(prim) => base == piece && reads.of(base) == 1 && can_leave_gaps(ir, prim, maker, &region),
+                _ => false,
+            };
             if let Some(inner) = self.buffer(piece)
                 && ir[base].block == ir[whole].block
-                && ir.maker(base).is_some_and(simple)
+                && ir.maker(base).is_some_and(fits)
             {
                 // A piece is born early and dies late, since it cannot overwrite, or be overwritten by, other values.
                 for (from, to) in std::mem::take(&mut self.buffers[inner].spans).iter() {
                     self.buffers[outer].spans.add(from & !1, to.next_multiple_of(2));
                 }
                 self.members.insert(base, (outer, Some(offset)));
+                self.gapped.extend((!region.is_dense()).then(|| (base, strides.clone())));
             }
-            offset += ir.bytes(piece);
+            offset += ir.dims(piece)[axis] * strides[axis] as usize * ir.dtype(piece).size();
         }
     }
 

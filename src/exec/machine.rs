@@ -47,7 +47,7 @@ pub struct Machine {
 impl Machine {
     /// Makes `program` the one that runs. If that replaces another, the last run's outputs are gone, except those that
     /// are constants of the old program, which is given back.
-    #[inline]
+    #[inline(always)]
     pub fn load(&mut self, program: &Arc<Program>) -> Result<Option<Arc<Program>>> {
         if self.program.as_ref().is_some_and(|loaded| Arc::ptr_eq(loaded, program)) {
             Ok(None)
@@ -84,7 +84,7 @@ impl Machine {
     }
 
     /// Whether `address` is in memory that the next run may overwrite or free.
-    #[inline]
+    #[inline(always)]
     pub fn owns(&self, address: *const u8) -> bool {
         let inside = |bytes: &[u8]| bytes.as_ptr_range().contains(&address);
         let in_object = |place: &Place| match place {
@@ -105,18 +105,19 @@ impl Machine {
     /// # Safety
     /// `inputs` gives the address of each of its inputs: dense, of the type that it was compiled for, and unchanged
     /// until the run ends.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn run(&mut self, inputs: &[usize]) -> Result<()> {
         let Some(program) = &self.program else { crate::error::bail!(Internal, "no program is loaded") };
-        for (slot, &input) in self.frame.slots[Program::INPUTS..].iter_mut().zip(inputs) {
-            *slot = input;
+        match (&mut self.frame.slots[Program::INPUTS..][..inputs.len()], inputs) {
+            ([slot], [input]) => *slot = *input,
+            (slots, _) => slots.copy_from_slice(inputs),
         }
         // SAFETY: `switch` gave the frame all that the program asks for, and the caller vouches for the inputs.
         unsafe { program.code.run::<true>(&mut self.frame) }
     }
 
     /// An output of the last run, which must have succeeded.
-    #[inline]
+    #[inline(always)]
     pub fn output(&self, output: usize) -> Result<TensorView<'_>> {
         let Some(program) = &self.program else { crate::error::bail!(Internal, "no program is loaded") };
         // SAFETY: outputs lie in the arena, in a constant or in an object, all of which `self` holds.

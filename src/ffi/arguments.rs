@@ -76,8 +76,41 @@ impl gs_view {
     }
 }
 
+/// A view whose pointers the caller of an export vouches for.
+/// cbindgen:ignore
+#[repr(transparent)]
+pub struct Vouched(gs_view);
+
+impl crate::state::Input for Vouched {
+    #[inline(never)]
+    fn view(&self) -> Result<TensorView<'_>> {
+        // SAFETY: that is what the type stands for.
+        unsafe { self.0.tensor() }
+    }
+
+    /// A type that a program was compiled for is valid, so only the pointers are left to check.
+    #[inline(always)]
+    fn address_if(&self, dtype: DType, shape: &[usize]) -> Option<*const u8> {
+        let gs_view { data, shape: sizes, rank, dtype: code } = self.0;
+        if code != dtype.code() || rank as usize != shape.len() {
+            return None;
+        }
+        if !shape.is_empty() && (sizes.is_null() || !sizes.is_aligned()) {
+            return None;
+        }
+        // SAFETY: the view has `rank` sizes.
+        if (0..shape.len()).any(|axis| unsafe { *sizes.add(axis) } != shape[axis] as i64) {
+            return None;
+        }
+        if data.is_null() || data.addr() & (dtype.size() - 1) != 0 {
+            return self.view().ok().map(|view| view.bytes.as_ptr());
+        }
+        Some(data.cast())
+    }
+}
+
 impl From<TensorView<'_>> for gs_view {
-    #[inline]
+    #[inline(always)]
     fn from(view: TensorView<'_>) -> Self {
         let (data, shape) = (view.bytes.as_ptr().cast(), view.shape.as_ptr().cast());
         Self { data, shape, rank: view.shape.len() as i32, dtype: view.dtype.code() }
@@ -97,21 +130,30 @@ pub fn dtype(code: i32) -> Result<DType> {
     plain.ok_or_else(|| error!(DType, "dtype number {code} is not one that a view can have"))
 }
 
-#[inline]
+#[inline(always)]
 pub fn count(count: i64, what: &str) -> Result<usize> {
-    usize::try_from(count).map_err(|_| error!(InvalidArgument, "the count of {what} is negative"))
+    usize::try_from(count).map_err(|_| invalid("the count of ", what, " is negative"))
 }
 
-#[inline]
+/// Out of line, so that a warm run does not prepare the parts of a message.
+#[cold]
+#[inline(never)]
+fn invalid(before: &str, what: &str, after: &str) -> crate::Error {
+    error!(InvalidArgument, "{before}{what}{after}")
+}
+
+#[inline(always)]
 fn check<T>(pointer: *const T, len: usize, what: &str) -> Result<()> {
-    ensure!(!pointer.is_null(), InvalidArgument, "{what} is a null pointer");
-    ensure!(pointer.is_aligned(), InvalidArgument, "{what} is not aligned");
-    ensure!(len <= isize::MAX as usize / size_of::<T>(), InvalidArgument, "the count of {what} is too large");
-    Ok(())
+    match () {
+        _ if pointer.is_null() => Err(invalid("", what, " is a null pointer")),
+        _ if !pointer.is_aligned() => Err(invalid("", what, " is not aligned")),
+        _ if len > isize::MAX as usize / size_of::<T>() => Err(invalid("the count of ", what, " is too large")),
+        _ => Ok(()),
+    }
 }
 
 /// `len` values, whose pointer may be null if there are none.
-#[inline]
+#[inline(always)]
 pub unsafe fn array<'a, T>(pointer: *const T, len: i64, what: &str) -> Result<&'a [T]> {
     match count(len, what)? {
         0 => Ok(&[]),

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use libc::c_char;
 use parking_lot::Mutex;
 
-use super::arguments::gs_view;
+use super::arguments::{Vouched, gs_view};
 use super::registry::{self, Kind};
 use super::state::{StateEntry, gs_state};
 use super::tensor::{gs_tensor, value};
@@ -56,7 +56,7 @@ pub fn destroy(plan: gs_plan) -> Result<()> {
 }
 
 /// Calls `body` on a plan that no other call is using.
-#[inline]
+#[inline(always)]
 pub fn with<T>(plan: gs_plan, body: impl FnOnce(&mut Slot) -> Result<T>) -> Result<T> {
     let entry = registry::get::<PlanEntry>(plan)?;
     let mut slot = entry.slot.try_lock().ok_or_else(|| error!(Busy, "plan {plan} is in another call"))?;
@@ -153,7 +153,7 @@ pub extern "C" fn gs_plan_set_threads(plan: gs_plan, threads: i32) -> gs_status 
 }
 
 /// Runs a plan and hands its outputs to `deliver`.
-#[inline]
+#[inline(always)]
 unsafe fn run(
     plan: gs_plan,
     inputs: *const gs_view,
@@ -162,14 +162,10 @@ unsafe fn run(
     deliver: impl FnOnce(Outputs<'_>) -> Result<()>,
 ) -> Result<()> {
     // SAFETY: the caller vouches for the pointer.
-    let inputs = unsafe { array(inputs, input_count, "the inputs") }?;
+    let inputs = unsafe { array(inputs.cast::<Vouched>(), input_count, "the inputs") }?;
     with(plan, |slot| {
         let exact = slot.request.is_some();
-        // SAFETY: the caller vouches for the pointers in each view.
-        let input = |number: usize| {
-            unsafe { inputs[number].tensor() }.map_err(|error| error.within(format_args!("input {number}")))
-        };
-        deliver(slot.plan.run_with(inputs.len(), input, |given| {
+        deliver(slot.plan.run_with(inputs, |given| {
             ensure!(
                 wanted == given || !exact && wanted < given,
                 InvalidArgument,

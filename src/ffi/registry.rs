@@ -1,7 +1,7 @@
 //! The objects behind ids. A look-up locks one shard for a few instructions, and nothing is dropped under a lock.
 
 use std::any::Any;
-use std::collections::BTreeMap;
+
 use std::sync::Arc;
 
 use parking_lot::RwLock;
@@ -24,20 +24,28 @@ type Entry = (Arc<dyn Any + Send + Sync>, &'static str);
 
 /// Each has a cache line of its own, and neighbouring ids lie in different ones.
 #[repr(align(128))]
-struct Shard(RwLock<BTreeMap<i64, Entry>>);
+struct Shard(RwLock<Vec<(i64, Entry)>>);
 
 const SHARDS: usize = 256;
-static TABLE: [Shard; SHARDS] = [const { Shard(RwLock::new(BTreeMap::new())) }; SHARDS];
+static TABLE: [Shard; SHARDS] = [const { Shard(RwLock::new(Vec::new())) }; SHARDS];
 
-#[inline]
-fn shard(id: i64) -> &'static RwLock<BTreeMap<i64, Entry>> {
+#[inline(always)]
+fn shard(id: i64) -> &'static RwLock<Vec<(i64, Entry)>> {
     &TABLE[id as usize % SHARDS].0
+}
+
+/// Where the id is in its shard, which is in order of id, or where it would be.
+#[inline(always)]
+fn position(shard: &[(i64, Entry)], id: i64) -> Result<usize, usize> {
+    shard.binary_search_by_key(&id, |entry| entry.0)
 }
 
 /// Gives the object an id: its own, or one that was never used.
 pub fn insert<T: Kind>(object: T) -> i64 {
     let (id, object) = (object.own_id().unwrap_or_else(fresh_id), Arc::new(object));
-    shard(id).write().insert(id, (object, T::NAME));
+    let mut shard = shard(id).write();
+    let (Ok(place) | Err(place)) = position(&shard, id);
+    shard.insert(place, (id, (object, T::NAME)));
     id
 }
 
@@ -49,16 +57,18 @@ fn wrong<T: Kind>(id: i64, found: Option<&str>) -> Error {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn get<T: Kind>(id: i64) -> Result<Arc<T>> {
-    let entry = shard(id).read().get(&id).cloned();
-    let (object, name) = entry.ok_or_else(|| wrong::<T>(id, None))?;
-    object.downcast().map_err(|_| wrong::<T>(id, Some(name)))
+    let shard = shard(id).read();
+    let (_, (object, name)) = &shard[position(&shard, id).map_err(|_| wrong::<T>(id, None))?];
+    object.clone().downcast().map_err(|_| wrong::<T>(id, Some(name)))
 }
 
 /// Ends an id. The object lasts until the calls that are using it return.
 pub fn remove<T: Kind>(id: i64) -> Result<Arc<T>> {
     let object = get::<T>(id)?;
-    let removed = shard(id).write().remove(&id);
-    removed.map(|_| object).ok_or_else(|| wrong::<T>(id, None))
+    let mut shard = shard(id).write();
+    let place = position(&shard, id).map_err(|_| wrong::<T>(id, None))?;
+    shard.remove(place);
+    Ok(object)
 }

@@ -149,8 +149,9 @@ impl Builder {
     }
 
     fn run_step(&self, step: &dyn Step, frame: &mut Frame) -> Result<()> {
-        let _mode = FlushDenormals::begin();
+        let mode = FlushDenormals::begin();
         frame.watch = self.watch.clone();
+        frame.watch.host_mode.get_or_insert(mode.replaced());
         frame.scratch.reserve(step.scratch())?;
         // SAFETY: every operand of a folding step is the address of a live tensor, and its outputs are fresh.
         unsafe { step.run(frame) }

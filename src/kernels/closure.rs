@@ -20,6 +20,7 @@ pub enum Place {
 impl Place {
     /// # Safety
     /// The place is valid in `frame`, and is neither written nor freed during `'a`.
+    #[inline(always)]
     pub unsafe fn view<'a>(&'a self, frame: &Frame) -> Result<TensorView<'a>> {
         match self {
             Self::Fixed { loc, dtype, shape } => {

@@ -1,40 +1,39 @@
 //! Treats subnormal floats as zero for the length of a run, as TensorFlow does. On many processors arithmetic on
 //! them is a hundred times slower, and decaying state ends up there.
 
-use std::cell::Cell;
+/// A thread's floating-point control settings.
+#[derive(Clone, Copy, Debug)]
+pub struct FloatMode(Mode);
 
-thread_local! {
-    /// The host's own mode, while the library has replaced it.
-    static HOST: Cell<Option<Mode>> = const { Cell::new(None) };
-}
-
-/// While it lives, this thread flushes subnormals. Dropping it gives the host its own mode back.
-pub struct FlushDenormals {
-    mode: Mode,
-    host: Option<Mode>,
-}
+/// While it lives, this thread flushes subnormals. Dropping it gives the thread its old mode back.
+pub struct FlushDenormals(FloatMode);
 
 impl FlushDenormals {
     #[inline]
     pub fn begin() -> Self {
         let mode = read();
         write(mode | FLUSH);
-        Self { mode, host: HOST.with(|host| host.replace(host.get().or(Some(mode)))) }
+        Self(FloatMode(mode))
+    }
+
+    /// The mode that it replaced.
+    #[inline]
+    pub fn replaced(&self) -> FloatMode {
+        self.0
     }
 }
 
 impl Drop for FlushDenormals {
     #[inline]
     fn drop(&mut self) {
-        write(self.mode);
-        HOST.set(self.host);
+        write(self.0.0);
     }
 }
 
-/// Calls the host's code in the host's own mode.
-pub fn in_host_mode<T>(code: impl FnOnce() -> T) -> T {
-    let library = FlushDenormals { mode: read(), host: HOST.take() };
-    write(library.host.unwrap_or(library.mode));
+/// Calls the host's code in `host`, its own mode, if the library has replaced that.
+pub fn in_host_mode<T>(host: Option<FloatMode>, code: impl FnOnce() -> T) -> T {
+    let library = FlushDenormals(FloatMode(read()));
+    write(host.unwrap_or(library.0).0);
     code()
 }
 

@@ -30,7 +30,8 @@ pub fn overwrites(expr: &Expr, output: usize, input: usize) -> bool {
     expr.terms[expr.outputs[output] + 1..].iter().all(|term| !term.args.contains(&Arg::Input(input)))
 }
 
-/// Computes `expr`. The inputs have the outputs' shape, which is not empty, and any strides. The outputs are dense.
+/// Computes `expr`. The inputs have the outputs' shape, which is not empty, and any strides. The outputs are dense,
+/// except that those of a float chain may have gaps between their rows.
 pub fn map(target: Target, expr: &Expr, inputs: &[Operand], outputs: &[Operand]) -> Result<Box<dyn Step>> {
     let fits = (1..=MOST_TERMS).contains(&expr.terms.len()) && inputs.len() + outputs.len() <= MOST_OPERANDS;
     ensure!(fits, Internal, "an elementwise step has {} terms on {} inputs", expr.terms.len(), inputs.len());

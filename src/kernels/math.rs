@@ -2,7 +2,7 @@
 //!
 //! The coefficients are Taylor's or Padé's, except where a comment calls them fitted.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_2_SQRT_PI, LN_2, LOG2_E};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_2_SQRT_PI, FRAC_PI_2, FRAC_PI_6, LN_2, LOG2_E, PI};
 
 use fearless_simd::prelude::*;
 
@@ -219,7 +219,17 @@ pub fn erf<S: Simd, V: Real<S>>(x: V) -> V {
         let below = [1.0, 0.500972032, 0.113610122, 0.0148710515, 0.00115206067, 3.82844184e-5];
         return saturating_fraction(x, 3.9, &above, &below);
     }
-    /// Fitted to e^(x²) erfc(x) from 1 to 6, as a polynomial in (x - 3) / (x + 3).
+    let size = x.abs().lowered_to(x.of(6.0));
+    let square = size * size;
+    let near = square.polynomial(&const { over_odd_numbers(over_factorials(0, 1, -1.0), 1) }) * x.of(FRAC_2_SQRT_PI);
+    let far = x.of(1.0) - exp(-square) * scaled_erfc(size);
+    size.simd_lt(x.of(1.0)).select(near * size, far).copysign(x)
+}
+
+/// e^(x²) erfc(x), from 1 to 6.
+#[inline(always)]
+fn scaled_erfc<S: Simd, V: Real<S>>(x: V) -> V {
+    /// Fitted, as a polynomial in (x - 3) / (x + 3).
     const TAIL: [f64; 15] = [
         0.17900115118138996,
         -0.32623356004303716,
@@ -237,11 +247,54 @@ pub fn erf<S: Simd, V: Real<S>>(x: V) -> V {
         2.0235712408845873e-6,
         1.2801701305429182e-6,
     ];
-    let size = x.abs().lowered_to(x.of(6.0));
-    let square = size * size;
-    let near = square.polynomial(&const { over_odd_numbers(over_factorials(0, 1, -1.0), 1) }) * x.of(FRAC_2_SQRT_PI);
-    let far = x.of(1.0) - exp(-square) * ((size - x.of(3.0)) / (size + x.of(3.0))).polynomial(&TAIL);
-    size.simd_lt(x.of(1.0)).select(near * size, far).copysign(x)
+    ((x - x.of(3.0)) / (x + x.of(3.0))).polynomial(&TAIL)
+}
+
+#[inline(always)]
+pub fn erfc<S: Simd, V: Real<S>>(x: V) -> V {
+    // The square of a short head is exact, so the exponent loses nothing to rounding.
+    let rounder = x.of(V::WHOLE / 256.0);
+    let head = (x + rounder) - rounder;
+    let tail = exp(-head * head) * exp((head - x) * (head + x)) * scaled_erfc(x);
+    patched(x.simd_lt(x.of(1.0)).select(x.of(1.0) - erf(x), tail), x, x, 6.0, libm::erfc)
+}
+
+/// `result`, with `exact` of x in the lanes where `size` is past `limit`.
+#[inline(always)]
+fn patched<S: Simd, V: Real<S>>(mut result: V, x: V, size: V, limit: f64, exact: fn(f64) -> f64) -> V {
+    if size.simd_gt(x.of(limit)).any_true() {
+        for lane in (0..V::LEN).filter(|&lane| size[lane].to_f64() > limit) {
+            result[lane] = Element::from_f64(exact(x[lane].to_f64()));
+        }
+    }
+    result
+}
+
+/// The angle of the point (x, y).
+#[inline(always)]
+pub fn atan2<S: Simd, V: Real<S>>(y: V, x: V) -> V {
+    const TAN_PI_6: f64 = 0.577_350_269_189_625_8;
+    const TAN_PI_12: f64 = 0.267_949_192_431_122_7;
+    let (zero, one, steep) = (x.of(0.0), x.of(1.0), y.abs().simd_gt(x.abs()));
+    let (less, more) = (steep.select(x, y).abs(), steep.select(y, x).abs());
+    let slope = less.simd_eq(more).select(more.simd_eq(zero).select(zero, one), less / more);
+    let turned = slope.simd_gt(x.of(TAN_PI_12));
+    let r = turned.select((slope - x.of(TAN_PI_6)) / slope.mul_add(x.of(TAN_PI_6), one), slope);
+    let rest = (-r * r).series(&const { over_odd_numbers([1.0; 18], 3) }, 5, 13).mul_add(-r * r * r, r);
+    let eighth = turned.select(rest + x.of(FRAC_PI_6), rest);
+    let quarter = steep.select(x.of(FRAC_PI_2) - eighth, eighth);
+    one.copysign(x).simd_lt(zero).select(x.of(PI) - quarter, quarter).copysign(y)
+}
+
+/// The square root of 1 - x².
+#[inline(always)]
+pub fn cosine_of_sine<S: Simd, V: Real<S>>(x: V) -> V {
+    ((x.of(1.0) - x) * (x.of(1.0) + x)).sqrt()
+}
+
+#[inline(always)]
+pub fn atanh<S: Simd, V: Real<S>>(x: V) -> V {
+    (log1p((x + x).abs() / (x.of(1.0) - x.abs())) * x.of(0.5)).copysign(x)
 }
 
 #[inline(always)]
@@ -289,14 +342,8 @@ fn turned_sine<S: Simd, V: Real<S>>(x: V, quarters: f64, far: fn(f64) -> f64) ->
     let (quadrant, sign) = ((rounded + x.of(quarters)).bits(), x.of(-0.0).bits());
     let top = 8 * size_of::<V::Element>() as u32 - 1;
     let size = (quadrant << top).simd_eq(sign).select(cosine, sine);
-    let mut result = V::of_bits(size.bits() ^ ((quadrant << (top - 1)) & sign));
-    let limit = x.either(4096.0, 1e6);
-    if x.abs().simd_gt(limit).any_true() {
-        for lane in (0..V::LEN).filter(|&lane| x[lane].to_f64().abs() > limit[0].to_f64()) {
-            result[lane] = Element::from_f64(far(x[lane].to_f64()));
-        }
-    }
-    result
+    let result = V::of_bits(size.bits() ^ ((quadrant << (top - 1)) & sign));
+    patched(result, x, x.abs(), if V::SINGLE { 4096.0 } else { 1e6 }, far)
 }
 
 #[inline(always)]

@@ -40,13 +40,21 @@ pub struct Budget {
 pub struct Watch {
     pub canceller: Canceller,
     pub budget: Budget,
+    /// The host's floating-point mode, while a run has replaced it. A thread-local would be allocated on first use.
+    pub host_mode: Option<super::denormals::FloatMode>,
     trips_left: u64,
     deadline: Option<Instant>,
 }
 
 impl Default for Watch {
     fn default() -> Self {
-        Self { canceller: Canceller::default(), budget: Budget::default(), trips_left: u64::MAX, deadline: None }
+        Self {
+            canceller: Canceller::default(),
+            budget: Budget::default(),
+            host_mode: None,
+            trips_left: u64::MAX,
+            deadline: None,
+        }
     }
 }
 
@@ -54,6 +62,7 @@ impl Watch {
     /// Starts a run, which an earlier cancel does not concern.
     #[inline]
     pub fn begin(&mut self) -> Result<()> {
+        self.host_mode = None;
         self.trips_left = self.budget.trips.unwrap_or(u64::MAX);
         self.deadline = self.budget.time.and_then(|time| Instant::now().checked_add(time));
         if self.canceller.0.load(Ordering::Relaxed) != 0 {

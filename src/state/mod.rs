@@ -1,6 +1,7 @@
 //! A graph with its variables, and the plans that run it.
 
 mod id;
+mod input;
 mod model;
 mod named;
 mod plan;
@@ -14,6 +15,7 @@ use parking_lot::RwLock;
 
 use id::Id;
 pub(crate) use id::fresh_id;
+pub(crate) use input::Input;
 pub use model::Model;
 pub(crate) use model::Serial;
 pub use named::Request;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use parking_lot::{ArcMutexGuard, RawMutex};
 
+use super::input::{Input, views};
 use super::recipe::{Assumption, Compiled, Keys, Recipe, Types};
 use super::variables::Variable;
 use super::{Source, State};
@@ -69,7 +70,7 @@ impl<'a> Outputs<'a> {
     }
 
     /// One fetched tensor.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, fetch: usize) -> Result<TensorView<'a>> {
         ensure!(fetch < self.len, InvalidArgument, "the plan has {} outputs, so none is number {fetch}", self.len);
         self.machine.output(fetch)
@@ -150,56 +151,55 @@ impl Plan {
 
     /// Runs once. Variables change only if the run succeeds.
     pub fn run(&mut self, inputs: &[TensorView<'_>]) -> Result<Outputs<'_>> {
-        self.run_with(inputs.len(), |input| Ok(inputs[input]), |_| Ok(()))
+        self.run_with(inputs, |_| Ok(()))
     }
 
     /// Runs once on inputs that may be the last run's outputs. `accept` sees the count of outputs before anything runs.
-    #[inline]
-    pub(crate) fn run_with<'i>(
+    #[inline(always)]
+    pub(crate) fn run_with(
         &mut self,
-        count: usize,
-        input: impl Fn(usize) -> Result<TensorView<'i>>,
+        inputs: &[impl Input],
         accept: impl FnOnce(usize) -> Result<()>,
     ) -> Result<Outputs<'_>> {
         /// Lets go of the variables however the run ends.
         struct Release<'a>(&'a mut Plan);
 
         impl Drop for Release<'_> {
-            #[inline]
+            #[inline(always)]
             fn drop(&mut self) {
-                self.0.snapshots.clear();
-                self.0.turns.clear();
+                if !(self.0.snapshots.is_empty() && self.0.turns.is_empty()) {
+                    self.0.release();
+                }
             }
         }
 
         self.machine.frame.watch.begin()?;
         let len = {
             let plan = Release(self);
-            if !plan.0.is_ready(count, &input)? {
-                plan.0.get_ready(count, &input)?;
+            if !plan.0.is_ready(inputs)? {
+                plan.0.get_ready(inputs)?;
             }
-            plan.0.execute(count, &input, accept)?
+            plan.0.execute(inputs, accept)?
         };
         Ok(Outputs { machine: &self.machine, len })
     }
 
+    #[inline(never)]
+    fn release(&mut self) {
+        self.snapshots.clear();
+        self.turns.clear();
+    }
+
     /// Whether the active program fits the graph, the inputs and the variables. If so `addresses` has all its inputs.
-    #[inline]
-    fn is_ready<'i>(&mut self, count: usize, input: &impl Fn(usize) -> Result<TensorView<'i>>) -> Result<bool> {
+    #[inline(always)]
+    fn is_ready(&mut self, inputs: &[impl Input]) -> Result<bool> {
         let (Some((_, revision)), Some(active)) = (&self.recipe, &self.active) else { return Ok(false) };
-        if *revision != self.state.revision() || active.compiled.feeds.len() != count {
+        if *revision != self.state.revision() || active.compiled.feeds.len() != inputs.len() {
             return Ok(false);
         }
-        self.addresses.clear();
         for (number, (dtype, shape)) in active.compiled.feeds.iter().enumerate() {
-            let view = input(number)?;
-            if view.dtype != *dtype
-                || view.shape.len() != shape.len()
-                || view.shape.iter().zip(shape).any(|(a, b)| a != b)
-            {
-                return Ok(false);
-            }
-            self.addresses.push(view.bytes.as_ptr().expose_provenance());
+            let Some(address) = inputs[number].address_if(*dtype, shape) else { return Ok(false) };
+            self.addresses[number] = address.expose_provenance();
         }
         if active.variables.is_empty() { Ok(true) } else { self.take_variables() }
     }
@@ -215,6 +215,7 @@ impl Plan {
                 }
             });
         }
+        self.addresses.truncate(compiled.feeds.len());
         let mut versions = 0u64;
         for (used, variable) in compiled.uses.iter().zip(variables) {
             match &used.assumes {
@@ -242,13 +243,12 @@ impl Plan {
 
     /// Finds or compiles the program for this run.
     #[cold]
-    fn get_ready<'i>(&mut self, count: usize, input: &dyn Fn(usize) -> Result<TensorView<'i>>) -> Result<()> {
-        let feeds = (0..count)
-            .map(|number| input(number).map(|view| (view.dtype, view.shape.into())))
-            .collect::<Result<Types>>()?;
+    fn get_ready(&mut self, inputs: &[impl Input]) -> Result<()> {
+        let feeds =
+            views(inputs).map(|view| view.map(|view| (view.dtype, view.shape.into()))).collect::<Result<Types>>()?;
+        let count = inputs.len();
         loop {
-            self.snapshots.clear();
-            self.turns.clear();
+            self.release();
             let revision = self.state.revision();
             let recipe = match self.recipe.take() {
                 Some((recipe, of)) if of == revision && recipe.inputs() == count => recipe,
@@ -259,7 +259,8 @@ impl Plan {
             let compiled = recipe.program(&feeds, self.state.variables(), &self.changing, &self.machine.frame.watch)?;
             let variables = compiled.uses.iter().map(|used| self.state.variables().entry(&used.key)).collect();
             self.active = Some(Active { compiled, variables });
-            if self.is_ready(count, &input)? {
+            self.addresses.resize(count, 0);
+            if self.is_ready(inputs)? {
                 return Ok(());
             }
         }
@@ -285,16 +286,11 @@ impl Plan {
     }
 
     /// Runs the active program, writes its variables, and gives the count of fetches.
-    #[inline]
+    #[inline(always)]
     #[allow(unsafe_code)]
-    fn execute<'i>(
-        &mut self,
-        count: usize,
-        input: &impl Fn(usize) -> Result<TensorView<'i>>,
-        accept: impl FnOnce(usize) -> Result<()>,
-    ) -> Result<usize> {
-        if self.addresses[..count].iter().any(|&address| self.machine.owns(std::ptr::without_provenance(address))) {
-            self.stash_inputs(count, input)?;
+    fn execute(&mut self, inputs: &[impl Input], accept: impl FnOnce(usize) -> Result<()>) -> Result<usize> {
+        if self.addresses.iter().any(|&address| self.machine.owns(std::ptr::without_provenance(address))) {
+            self.stash_inputs(inputs)?;
         }
         let Some(Active { compiled, variables }) = &self.active else {
             crate::error::bail!(Internal, "no program is active")
@@ -303,11 +299,22 @@ impl Plan {
         // The inputs may lie in the constants of the program that ran last.
         let _last = self.machine.load(&compiled.program)?;
         {
-            let _mode = FlushDenormals::begin();
+            let mode = FlushDenormals::begin();
+            self.machine.frame.watch.host_mode = Some(mode.replaced());
             // SAFETY: `is_ready` checked the type behind each address; the caller lends the feeds, and `snapshots` holds
             // the variables.
             unsafe { self.machine.run(&self.addresses) }?;
         }
+        let fetches = compiled.fetches;
+        if compiled.program.is_dynamic() || !variables.is_empty() {
+            self.finish()?;
+        }
+        Ok(fetches)
+    }
+
+    /// Checks the fetches whose type the run decided, and writes the variables.
+    fn finish(&mut self) -> Result<()> {
+        let Some(Active { compiled, variables }) = &self.active else { return Ok(()) };
         if compiled.program.is_dynamic() {
             for fetch in 0..compiled.fetches {
                 let dtype = self.machine.output(fetch)?.dtype;
@@ -325,18 +332,19 @@ impl Plan {
                 _ => variable.store(self.machine.output(output)?)?,
             }
         }
-        Ok(compiled.fetches)
+        Ok(())
     }
 
     /// Copies the inputs that the run would overwrite.
-    fn stash_inputs<'i>(&mut self, count: usize, input: &dyn Fn(usize) -> Result<TensorView<'i>>) -> Result<()> {
-        let lent =
-            |number| input(number).map(|view| Some(view.bytes).filter(|bytes| self.machine.owns(bytes.as_ptr())));
+    #[inline(never)]
+    fn stash_inputs(&mut self, inputs: &[impl Input]) -> Result<()> {
+        let lent = views(inputs)
+            .map(|view| view.map(|view| Some(view.bytes).filter(|bytes| self.machine.owns(bytes.as_ptr()))));
         let room = |bytes: Option<&[u8]>| bytes.map_or(0, |bytes| bytes.len().next_multiple_of(ALIGN));
-        self.stash.reserve((0..count).map(|number| lent(number).map(room)).sum::<Result<_>>()?)?;
+        self.stash.reserve(lent.clone().map(|bytes| bytes.map(room)).sum::<Result<_>>()?)?;
         let mut free = self.stash.bytes_mut();
-        for number in 0..count {
-            if let Some(bytes) = lent(number)? {
+        for (number, bytes) in lent.enumerate() {
+            if let Some(bytes) = bytes? {
                 free[..bytes.len()].copy_from_slice(bytes);
                 self.addresses[number] = free.as_ptr().expose_provenance();
                 free = &mut free[room(Some(bytes))..];

@@ -18,6 +18,7 @@ macro_rules! dtypes {
 
         impl DType {
             /// The dtype that has TensorFlow's `DataType` number `code`.
+            #[inline]
             pub fn from_code(code: i32) -> Option<Self> {
                 match code {
                     $($code => Some(Self::$variant),)*
@@ -34,7 +35,7 @@ macro_rules! dtypes {
             }
 
             /// TensorFlow's `DataType` number.
-            #[inline]
+            #[inline(always)]
             pub fn code(self) -> i32 {
                 match self {
                     $(Self::$variant => $code,)*

@@ -98,6 +98,12 @@ pub fn function(func: Func, level: SimdLevel, dtype: DType) -> Option<Callee> {
         Func::Erf => vectors!(|x| math::erf(x)),
         Func::Sin => vectors!(|x| math::sin(x)),
         Func::Cos => vectors!(|x| math::cos(x)),
+        Func::Erfc if dtype == DType::F32 => vectors!(|x| math::erfc(x)),
+        Func::Asin => vectors!(|x| math::atan2(x, math::cosine_of_sine(x))),
+        Func::Acos => vectors!(|x| math::atan2(math::cosine_of_sine(x), x)),
+        Func::Atan => vectors!(|x| math::atan2(x, x.of(1.0))),
+        Func::Atanh => vectors!(|x| math::atanh(x)),
+        Func::Atan2 => routine::<Atan2>(level, dtype),
         Func::Pow => routine::<Pow>(level, dtype),
         _ if dtype == DType::F64 => scalar_function::<f64>(func)?,
         _ => scalar_function::<f32>(func)?,
@@ -117,16 +123,11 @@ fn scalar_function<T: Float>(func: Func) -> Option<Callee> {
     Some(match func {
         Func::Erfc => lanes!(|x, _| libm::erfc(x)),
         Func::Tan => lanes!(|x, _| x.tan()),
-        Func::Asin => lanes!(|x, _| x.asin()),
-        Func::Acos => lanes!(|x, _| x.acos()),
-        Func::Atan => lanes!(|x, _| x.atan()),
         Func::Sinh => lanes!(|x, _| x.sinh()),
         Func::Cosh => lanes!(|x, _| x.cosh()),
         Func::Asinh => lanes!(|x, _| libm::asinh(x)),
         Func::Acosh => lanes!(|x, _| if x < 1.0 { f64::NAN } else { libm::acosh(x) }),
-        Func::Atanh => lanes!(|x, _| libm::atanh(x)),
         Func::Lgamma => lanes!(|x, _| libm::lgamma_r(x).0),
-        Func::Atan2 => lanes!(f64::atan2),
         Func::TruncateMod => lanes!(|a, b| a % b),
         Func::FloorMod => lanes!(floor_mod),
         _ => return None,
@@ -136,6 +137,28 @@ fn scalar_function<T: Float>(func: Func) -> Option<Callee> {
 fn floor_mod(a: f64, b: f64) -> f64 {
     let rest = a % b;
     if rest != 0.0 && (rest < 0.0) != (b < 0.0) { rest + b } else { rest }
+}
+
+struct Atan2;
+
+impl Routine for Atan2 {
+    type Args = Call;
+
+    #[inline(always)]
+    unsafe fn run<S: Isa, T: Float>(simd: S, call: &Call) {
+        for (tile, other) in call.rows::<T, T>() {
+            for first in (0..call.len).step_by(lanes::<S, T>()) {
+                let mut x = simd.splat(T::default());
+                // SAFETY: the operand's row has `len` elements, and the tile's is whole vectors.
+                unsafe {
+                    for lane in 0..lanes::<S, T>() {
+                        x[lane] = *other.byte_offset((first + lane).min(call.len - 1) as isize * call.column);
+                    }
+                    simd.store(tile.add(first), math::atan2(simd.load(tile.add(first)), x));
+                }
+            }
+        }
+    }
 }
 
 /// Squares and cubes, which most powers in networks are, are products.

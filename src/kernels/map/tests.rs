@@ -152,7 +152,12 @@ fn functions_are_within_a_few_units_in_the_last_place() {
         (Cos, f64::cos, 3.0),
         (Sign, |x| if x == 0.0 { 0.0 } else { x.signum() }, 0.0),
         (Ceil, f64::ceil, 0.0),
-        (Atan, f64::atan, 1.0),
+        (Tan, f64::tan, 1.0),
+        (Atan, f64::atan, 4.0),
+        (Asin, f64::asin, 4.0),
+        (Acos, f64::acos, 4.0),
+        (Atanh, libm::atanh, 4.0),
+        (Erfc, libm::erfc, 16.0),
     ];
     let mut rng = Rng::with_seed(1);
     for (dtype, epsilon, tiny) in

@@ -50,12 +50,16 @@ fn digamma(mut x: f64) -> f64 {
         sum = if x == x.round() { f64::NAN } else { -PI / (PI * (x - x.round())).tan() };
         x = 1.0 - x;
     }
+    // The reciprocals on the way up are summed as one fraction, since dividing is slow.
+    let (mut above, mut below) = (0.0, 1.0);
     while x < FAR {
-        sum -= x.recip();
+        (above, below) = (above * x + below, below * x);
         x += 1.0;
     }
-    let series = BERNOULLI.iter().enumerate().rfold(0.0, |sum, (k, b)| (sum + b / (2 * k + 2) as f64) / (x * x));
-    sum + x.ln() - 0.5 / x - series
+    let inverse = x.recip();
+    let series =
+        (0..BERNOULLI.len()).rfold(0.0, |sum, k| (sum + BERNOULLI[k] / (2 * k + 2) as f64) * (inverse * inverse));
+    sum - above / below + x.ln() - 0.5 * inverse - series
 }
 
 /// Hurwitz's function, by Euler and Maclaurin's summation.
