@@ -93,7 +93,7 @@ template <class T> class View {
 public:
     View(T *data, const Shape &shape) noexcept : data_(data), shape_(shape) {}
     /// Throws unless the dtype is T's.
-    explicit View(const gs_view &view) : View(static_cast<T *>(view.data), Shape(view.shape, view.rank)) {
+    explicit View(const gs_view &view) : data_(static_cast<T *>(view.data)), shape_(view.shape, view.rank) {
         if (view.dtype != dtype_of<T>()) {
             throw Error(GS_ERROR_DTYPE, "the tensor has dtype number " + std::to_string(view.dtype) + ", not " +
                                             std::to_string(dtype_of<T>()));
