@@ -2,8 +2,10 @@
 #![allow(unsafe_code, non_camel_case_types)]
 #![allow(clippy::missing_safety_doc, reason = "the header states the rules for pointers once")]
 
+#[allow(dead_code, reason = "its constants are for the header")]
 mod arguments;
 mod registry;
+#[allow(dead_code, reason = "its constants are for the header")]
 mod status;
 
 mod attrs;
@@ -16,6 +18,7 @@ mod files;
 mod graph;
 mod node;
 mod plan;
+#[allow(dead_code, reason = "its constants are for the header")]
 mod scopes;
 mod state;
 mod tensor;
