@@ -1,11 +1,16 @@
 //! TensorFlow 1's loops and branches, which become `While` and `If` before they are differentiated.
 
+use std::sync::Arc;
+
 use foldhash::HashSet;
 
 use super::rules::none::{FRAMES, is_among};
 use crate::builder::{Builder, Value};
 use crate::error::{Result, bail};
-use crate::graph::{Attrs, Function, Graph, Node, NodeId, Port, structure};
+use crate::graph::{Attr, Attrs, Function, Graph, Node, NodeId, Port, structure};
+use crate::infer::{Type, Types, complete_inputs, complete_outputs};
+use crate::ops;
+use crate::tensor::PartialShape;
 
 /// Gives `ys` and `xs` as tensors between which no frame lies. What reads the frames is rewired to the new loops and
 /// branches, so that fetching it beside the gradients runs them once.
@@ -66,10 +71,45 @@ fn graft(b: &mut Builder<'_>, function: &Function) -> Result<Vec<Option<Value>>>
                 }
                 value
             }
-            None => b.copy(node, &inputs, &controls)?,
+            None => {
+                let types = inputs.iter().map(|&input| b.ty(input)).collect::<Result<Vec<_>>>()?;
+                b.copy(&typed(node, &types), &inputs, &controls)?
+            }
         });
     }
     Ok(places)
+}
+
+/// The node with the dtypes written into its new scopes, and with no reference where a value is passed, as a file must be.
+fn typed(node: &Node, inputs: &[Type]) -> Node {
+    let mut new = node.clone();
+    if &*node.op == "RefIdentity" && inputs.iter().all(|input| !input.is_ref) {
+        new.op = "Identity".into();
+    }
+    for (name, attr) in node.attrs.iter() {
+        let Attr::Func(function) = attr else { continue };
+        if function.params.iter().all(|&param| function.graph[param].attrs.get("T").is_some()) {
+            continue;
+        }
+        let args = &inputs[inputs.len().saturating_sub(function.params.len())..];
+        let args: Vec<Type> = args.iter().map(|arg| Type { shape: PartialShape::unknown(), ..arg.varying() }).collect();
+        let (graph, mut types, mut copy) =
+            (&function.graph, Types::of_function(function, &args), Function::clone(function));
+        for (&param, dtype) in function.params.iter().zip(&args).filter_map(|(param, arg)| Some((param, arg.dtype?))) {
+            copy.graph.node_mut(param).attrs.set("T", dtype);
+        }
+        for (id, inner) in graph.iter() {
+            let Some(signature) = ops::signature(&inner.op).filter(|_| !inner.inputs.is_empty()) else { continue };
+            let inputs: Vec<Type> = inner.inputs.iter().map(|&port| types.get(graph, port)).collect();
+            let mut inner = typed(inner, &inputs);
+            // A node that contradicts its inputs stays as it is, for the compiler to name.
+            _ = complete_inputs(signature, &mut inner.attrs, &inputs);
+            _ = complete_outputs(signature, &mut inner.attrs, &types.outputs(graph, id));
+            *copy.graph.node_mut(id) = inner;
+        }
+        new.attrs.set(name, Arc::new(copy));
+    }
+    new
 }
 
 /// The graph that computes `fetches`, without frames. Its loops give all their outputs, also those that are not needed.

@@ -205,6 +205,15 @@ fn the_frames_of_tensorflow_1_have_gradients_and_run_once() {
     assert_tensorflows(&found[0], "frames_dx");
     assert_tensorflows(&found[1], "frames_dw");
     assert_eq!(held(&state, "trips"), tensor(&[], &[3i32]));
+
+    let (folder, again) = (tempfile::tempdir().unwrap(), State::new());
+    let slope = state.build(|b| {
+        gradients(b, &[b.look().get("loss")?], &[b.look().get("w")?], &[])
+            .and_then(|found| b.op_named("slope", "Identity", &found, Attrs::new()).map(drop))
+    });
+    slope.and_then(|()| state.save_model(folder.path().join("model"))).unwrap();
+    again.import_file(folder.path().join("model")).unwrap();
+    assert_tensorflows(&compute(&again, &[("x", x())], |b| Ok(vec![b.look().get("slope")?]))[0], "frames_dw");
 }
 
 #[test]
@@ -341,11 +350,14 @@ fn a_refusal_names_its_cause_and_changes_nothing() {
         let (x, two) = (b.variable("x", Variable::new(DType::F32, &[3]))?, b.scalar(2i32)?);
         let (unique, rate) = (b.op_named("distinct", "Unique", &[x], Attrs::new())?, b.scalar(1f32)?);
         let y = counted(b, two, unique, |b, _, h| b.call("Exp", &[h]))?;
+        let alias = b.copy(&b.look().node(x)?.clone(), &[], &[])?;
+        let shared = b.call("Mul", &[x, alias])?;
         let (before, descent) = (b.look().model().graph.clone(), Optimiser::new(Method::GradientDescent, rate));
         let wild = Optimiser::new(Method::Adam { beta1: 1.5, beta2: 0.9, epsilon: 0.0 }, rate);
         for (outcome, kind, words) in [
-            (descent.minimize(b, y, &[]).map(drop), ErrorKind::Unsupported, "node \"distinct\" (Unique)"),
-            (descent.minimize(b, rate, &[]).map(drop), ErrorKind::InvalidArgument, "depends on no variable"),
+            (descent.minimize(b, y, &[x]).map(drop), ErrorKind::Unsupported, "node \"distinct\" (Unique)"),
+            (descent.minimize(b, rate, &[x]).map(drop), ErrorKind::InvalidArgument, "depends on no variable"),
+            (gradients(b, &[shared], &[x], &[]).map(drop), ErrorKind::Unsupported, "names the same variable"),
             (descent.apply(b, &[(rate, x)]).map(drop), ErrorKind::Shape, "its gradient is float32 []"),
             (descent.apply(b, &[(x, x), (x, x)]).map(drop), ErrorKind::InvalidArgument, "given twice"),
             (descent.apply(b, &[(rate, rate)]).map(drop), ErrorKind::InvalidArgument, "is no variable"),
