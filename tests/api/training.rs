@@ -49,7 +49,7 @@ fn compute(
 
 fn train(state: &State, steps: usize) {
     let mut plan = Plan::new(state, Request::new().target("train"));
-    (0..steps).for_each(|_| drop(plan.run(&[]).unwrap()));
+    (0..steps).for_each(|_| _ = plan.run(&[]).unwrap());
 }
 
 fn held(state: &State, name: &str) -> Tensor {
