@@ -45,7 +45,12 @@ function(graphstate_program prefix source label)
     endif()
     return()
   endif()
-  graphstate_test(${name} ${label} ${name})
+  if(name STREQUAL echo)
+    # It takes arguments and reads its input, so a script drives it.
+    graphstate_test(echo ${label} "${CMAKE_COMMAND}" -DECHO=$<TARGET_FILE:echo> -P cmake/CheckEcho.cmake)
+  else()
+    graphstate_test(${name} ${label} ${name})
+  endif()
   set(program ${name} PARENT_SCOPE)
   if(GRAPHSTATE_VALGRIND AND label STREQUAL c)
     graphstate_test(valgrind_${name} valgrind "${GRAPHSTATE_VALGRIND_PROGRAM}" --quiet --error-exitcode=1

@@ -306,6 +306,40 @@ typedef int32_t (*gs_compute)(void *user,
                               void *const *buffers);
 
 /**
+ * The id of a layer, which belongs to no state. Every call that gives one gives a new id, for the caller to destroy.
+ * Whatever was made with a layer keeps it alive.
+ */
+typedef int64_t gs_layer;
+
+/**
+ * The id of a repository: layers by their own ids, which are text.
+ */
+typedef int64_t gs_repository;
+
+/**
+ * An edge between two ports, each `id[n]`, `<input>[n]` or `<output>[n]`, where `n` counts from 1.
+ */
+typedef struct gs_connection {
+  /**
+   * An output of a layer, or an input of the graph.
+   */
+  const char *from;
+  /**
+   * An input of a layer, or an output of the graph.
+   */
+  const char *to;
+  /**
+   * At step `t` the target gets the source's value of step `t - time`.
+   */
+  int64_t time;
+} gs_connection;
+
+/**
+ * The id of a parameter, which layers can share. In a state it is the variable of its name.
+ */
+typedef int64_t gs_parameter;
+
+/**
  * The id of a plan: a computation on one state, with the memory to run it in.
  */
 typedef int64_t gs_plan;
@@ -1088,6 +1122,170 @@ gs_status gs_node_attr_shape(gs_state state,
                              int64_t *rank);
 
 /**
+ * Creates a layer with ports of these widths. `id` is made of letters, digits, `_` and `.`. `kind` is `affine`, `bias`,
+ * `window`, `sigmoid`, `tanh`, `relu`, `softmax`, `identity`, `duplicate`, `combiner`, `product`, `concat`, `split`,
+ * `dropout`, `softmax_cross_entropy`, `mean_squared_error`, `rnn`, `lstm` or `gru`. `attrs` may have a combiner's floats
+ * `weights`, or an LSTM's flag `peepholes`.
+ */
+gs_status gs_layer_create(const char *id,
+                          const char *kind,
+                          const int64_t *inputs,
+                          int64_t input_count,
+                          const int64_t *outputs,
+                          int64_t output_count,
+                          gs_attrs attrs,
+                          gs_layer *layer);
+
+/**
+ * Creates a layer that runs a scope of `state`, as it is now, at each step. Input `e + 1` is the scope's variable (0, e),
+ * and the outputs are what the first variables end as.
+ */
+gs_status gs_layer_create_scope(const char *id,
+                                gs_state state,
+                                int32_t scope,
+                                const int64_t *inputs,
+                                int64_t input_count,
+                                const int64_t *outputs,
+                                int64_t output_count,
+                                gs_layer *layer);
+
+/**
+ * Creates a graph layer from those layers of `repository` that the connections name. Every port must have exactly one
+ * connection. If `prefix` is not 0 the repository is a template: the graph has copies called `id.name`, with parameters
+ * of their own apart from those made by `gs_parameter_create`.
+ */
+gs_status gs_layer_create_graph(const char *id,
+                                gs_repository repository,
+                                const int64_t *inputs,
+                                int64_t input_count,
+                                const int64_t *outputs,
+                                int64_t output_count,
+                                const struct gs_connection *connections,
+                                int64_t connection_count,
+                                int32_t prefix,
+                                gs_layer *layer);
+
+/**
+ * Creates a copy of a graph layer, with the same parameters, whose own connections have their times negated.
+ */
+gs_status gs_layer_reversed(gs_layer layer, gs_layer *copy);
+
+/**
+ * Creates a copy that is called `prefix.id`, like every layer under it. It has new parameters, named likewise, apart
+ * from those made by `gs_parameter_create`.
+ */
+gs_status gs_layer_prefixed(gs_layer layer, const char *prefix, gs_layer *copy);
+
+/**
+ * Creates a copy in which `parameter` takes the place of the one called `id`.
+ */
+gs_status gs_layer_sharing(gs_layer layer, const char *id, gs_parameter parameter, gs_layer *copy);
+
+/**
+ * Destroys a layer's id.
+ */
+gs_status gs_layer_destroy(gs_layer layer);
+
+/**
+ * Gives the text by which connections know a layer.
+ */
+gs_status gs_layer_id(gs_layer layer, char *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * Lists the widths of a layer's inputs.
+ */
+gs_status gs_layer_inputs(gs_layer layer, int64_t *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * Lists the widths of a layer's outputs.
+ */
+gs_status gs_layer_outputs(gs_layer layer, int64_t *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * Gives the direct child of a graph layer that is called `id`: the layer itself, not a copy.
+ */
+gs_status gs_layer_sublayer(gs_layer layer, const char *id, gs_layer *sublayer);
+
+/**
+ * Lists the ids of a layer's direct children, as `gs_variable_list_names` does.
+ */
+gs_status gs_layer_list_sublayers(gs_layer layer, char *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * Sets each of `attrs` on a layer and on every layer under it. Dropout layers read the float `dropout_rate`.
+ */
+gs_status gs_layer_set_attributes(gs_layer layer, gs_attrs attrs);
+
+/**
+ * Gives an attribute of a layer that is a float, an integer or a flag.
+ */
+gs_status gs_layer_attribute(gs_layer layer, const char *name, double *value);
+
+/**
+ * Lists the ids of the parameters of a layer and of all under it, as `gs_variable_list_names` does. Two different ones
+ * of one id are an error.
+ */
+gs_status gs_layer_list_parameters(gs_layer layer, char *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * Gives the one of those parameters that is called `id`, for the caller to destroy.
+ */
+gs_status gs_layer_parameter(gs_layer layer, const char *id, gs_parameter *parameter);
+
+/**
+ * Creates a parameter that starts as `value`, for `gs_layer_sharing`. It keeps its id under every prefix.
+ */
+gs_status gs_parameter_create(const char *id, const struct gs_view *value, gs_parameter *parameter);
+
+/**
+ * Destroys a parameter's id. The layers that have the parameter keep it.
+ */
+gs_status gs_parameter_destroy(gs_parameter parameter);
+
+/**
+ * Creates an empty repository.
+ */
+gs_status gs_repository_create(gs_repository *repository);
+
+/**
+ * Destroys a repository. The graph layers that were made from it keep their layers.
+ */
+gs_status gs_repository_destroy(gs_repository repository);
+
+/**
+ * Adds a layer to a repository, which must have none of its id.
+ */
+gs_status gs_repository_add(gs_repository repository, gs_layer layer);
+
+/**
+ * Gives the layer of a repository that is called `id`.
+ */
+gs_status gs_repository_get(gs_repository repository, const char *id, gs_layer *layer);
+
+/**
+ * Lists the ids of a repository's layers, as `gs_variable_list_names` does.
+ */
+gs_status gs_repository_list(gs_repository repository, char *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * Adds the nodes that run a layer to a state's graph, and initialises those of its variables that have no value.
+ *
+ * It reads `inputs`, or with a count of 0 the new placeholders `name/input1`, `name/input2`..., and gives `name/output1`
+ * and so on. Each is `[steps, rows, width]`, where a row is a sequence. These inputs need not be fed: `name/lengths`,
+ * int32 `[rows]`, the valid steps of each row; `name/restarts`, bool `[rows]`, the rows of a stream that start anew; and
+ * `name/training`, a bool that turns dropout on.
+ *
+ * `options` may have a type `dtype`, a float `default_activation`, and a flag `stream`, with which each chunk continues
+ * the one before. A negative shift cannot stream.
+ */
+gs_status gs_network_add(gs_state state,
+                         const char *name,
+                         gs_layer layer,
+                         const gs_tensor *inputs,
+                         int64_t input_count,
+                         gs_attrs options);
+
+/**
  * Creates a plan on the named graph of `state`. Then name its feeds, fetches and targets.
  */
 gs_status gs_plan_create(gs_state state, gs_plan *plan);
@@ -1342,6 +1540,65 @@ gs_status gs_state_fork(gs_state state, gs_state *fork);
  * Destroys a state and its plans. Their runs in progress end with `GS_ERROR_CANCELLED`. Its forks are not affected.
  */
 gs_status gs_state_destroy(gs_state state);
+
+/**
+ * Does all the compiling and allocating for inputs of the dtypes and shapes in `inputs`, whose `data` is ignored, and
+ * changes no value. `bytes` gets the memory that the plan and its stream have for themselves.
+ *
+ * `allocation_free` gets 1 if runs on these shapes will not allocate, not even the first; on one thread they then make
+ * no system call and do not wait. It gets 0 if a shape depends on the data, or a variable grows.
+ *
+ * Call it once for each set of shapes. It lasts until the graph or the plan is changed, the state is forked, or a
+ * variable that the plan uses is put or trained. The outputs that the plan has lent are gone.
+ */
+gs_status gs_plan_prepare(gs_plan plan,
+                          const struct gs_view *inputs,
+                          int64_t input_count,
+                          int64_t *bytes,
+                          int32_t *allocation_free);
+
+/**
+ * Makes each run's `output` the next run's `input`, for a model that passes its state explicitly. Neither counts among
+ * the feeds or the fetches. The first run gets `start`, or zeros of the input's shape if that is null. The value belongs
+ * to the state, so each fork has its own.
+ */
+gs_status gs_plan_feed_back(gs_plan plan,
+                            const char *output,
+                            const char *input,
+                            const struct gs_view *start);
+
+/**
+ * Takes a stream back to its start. A plan's stream state is the variables that it both reads and writes, and the inputs
+ * that are fed back. Each gets the value that it had when the state was forked, or when it was last imported, restored
+ * or put. A plan that trains carries its weights too. A prepared plan does this without allocating.
+ */
+gs_status gs_stream_reset(gs_plan plan);
+
+/**
+ * Lists the names in the stream state of a plan that was prepared or has run, as `gs_variable_list_names` does.
+ */
+gs_status gs_stream_list_names(gs_plan plan, char *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * As `gs_variable_info`, for a value of a plan's stream state.
+ */
+gs_status gs_stream_info(gs_plan plan,
+                         const char *name,
+                         int32_t *dtype,
+                         int64_t *bytes,
+                         int64_t *shape,
+                         int64_t capacity,
+                         int64_t *rank);
+
+/**
+ * Copies a value of a plan's stream state to `buffer`, which has room for `bytes`.
+ */
+gs_status gs_stream_copy(gs_plan plan, const char *name, void *buffer, int64_t bytes);
+
+/**
+ * Overwrites a value of a plan's stream state, in place. The stream's start stays as it is.
+ */
+gs_status gs_stream_put(gs_plan plan, const char *name, const struct gs_view *value);
 
 /**
  * Gives an entry of the variable space a copy of `value`, of any dtype and shape. Scopes read the entries of negative id,

@@ -29,6 +29,8 @@ pub mod builder;
 
 pub mod train;
 
+pub mod layers;
+
 pub mod formats;
 
 mod ffi;

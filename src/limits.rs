@@ -41,3 +41,18 @@ pub const ATTRIBUTES: usize = 256;
 
 /// The most parameters of a function in a file, and the most inputs of one of its nodes.
 pub const EDGES: usize = 1 << 20;
+
+/// The most characters in the id of a layer or a parameter.
+pub const LAYER_ID: usize = 1024;
+
+/// The greatest width of a layer's port.
+pub const LAYER_WIDTH: usize = 1 << 28;
+
+/// The most ports of a layer, with those of all the layers under it.
+pub const LAYER_PORTS: usize = 1 << 16;
+
+/// The most layers in a cycle that has both positive and negative time shifts.
+pub const MIXED_CYCLE: usize = 1 << 10;
+
+/// The most steps that a connection may shift by, either way, with the shifts at nested boundaries added up.
+pub const TIME_SHIFT: i64 = 1 << 24;

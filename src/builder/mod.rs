@@ -35,7 +35,7 @@ pub use variables::{Initialiser, TRAINABLE_VARIABLES, VARIABLES, Variable, varia
 
 use crate::error::{Result, ensure};
 use crate::graph::{Node, NodeId};
-use crate::state::{Model, Serial, State};
+use crate::state::{Model, Serial, State, feedback};
 
 /// Adds nodes to a state's graph, or to the loop, branch or function that is open. [`State::build`] lends one.
 ///
@@ -130,7 +130,7 @@ impl State {
             let book = model.part_mut::<Book>();
             *book = Book { is_eager: book.is_eager, ..Book::default() };
             for (key, _) in self.variables().all() {
-                if !key.starts_with('\0') || key.starts_with("\0random") {
+                if !key.starts_with('\0') || ["\0random", feedback::KEY_PREFIX].iter().any(|own| key.starts_with(own)) {
                     self.variables().remove(&key);
                 }
             }
@@ -190,6 +190,11 @@ impl Builder<'_> {
     }
 
     fn book_mut(&mut self) -> &mut Book {
+        self.model.part_mut()
+    }
+
+    /// What a way in that builds on this one keeps beside the graph. A failed build does not undo changes to it.
+    pub(crate) fn part_mut<T: std::any::Any + Clone + Default + Send + Sync>(&mut self) -> &mut T {
         self.model.part_mut()
     }
 

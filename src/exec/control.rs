@@ -23,6 +23,10 @@ impl Sequence {
         self.steps.is_empty()
     }
 
+    pub fn prepare(&self, frame: &mut Frame) -> Result<()> {
+        self.steps.iter().try_for_each(|step| step.prepare(frame))
+    }
+
     /// # Safety
     /// As [`Step::run`], for each step.
     #[inline(always)]
@@ -80,6 +84,10 @@ pub struct While {
 }
 
 impl Step for While {
+    fn prepare(&self, frame: &mut Frame) -> Result<()> {
+        self.test.prepare(frame).and_then(|()| self.body.prepare(frame))
+    }
+
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
         // SAFETY: the nested steps and both scalars belong to the same program as this step.
         unsafe {
@@ -105,6 +113,10 @@ pub struct Branch {
 }
 
 impl Step for Branch {
+    fn prepare(&self, frame: &mut Frame) -> Result<()> {
+        self.arms.iter().try_for_each(|arm| arm.prepare(frame))
+    }
+
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
         // SAFETY: the nested steps and the scalar belong to the same program as this step.
         unsafe { self.arms[(self.choice.read(frame) as usize).min(self.arms.len() - 1)].run::<false>(frame) }

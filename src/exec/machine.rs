@@ -72,15 +72,24 @@ impl Machine {
         Ok(old)
     }
 
+    /// Loads `program`, and makes what its steps would otherwise make in their first run.
+    pub fn prepare(&mut self, program: &Arc<Program>) -> Result<()> {
+        self.load(program)?;
+        program.code.prepare(&mut self.frame)
+    }
+
     /// Writes to every page, so that the first run does not stop for the system to supply them.
     pub fn touch(&mut self) {
-        self.arena.bytes_mut().fill(0);
-        self.frame.scratch.bytes_mut().fill(0);
+        self.arena.touch();
+        self.frame.scratch.touch();
+        self.frame.bands.iter_mut().for_each(|band| band.get_mut().scratch.touch());
     }
 
     /// The bytes of the arena and the scratch.
     pub fn bytes(&self) -> usize {
-        self.arena.len() + self.frame.scratch.len()
+        self.arena.len()
+            + self.frame.scratch.len()
+            + self.frame.bands.iter().map(|band| band.lock().scratch.len()).sum::<usize>()
     }
 
     /// Whether `address` is in memory that the next run may overwrite or free.

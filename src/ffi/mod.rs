@@ -16,11 +16,13 @@ mod custom;
 mod default;
 mod files;
 mod graph;
+mod layers;
 mod node;
 mod plan;
 #[allow(dead_code, reason = "its constants are for the header")]
 mod scopes;
 mod state;
+mod stream;
 mod tensor;
 mod train;
 mod variables;

@@ -69,9 +69,14 @@ unsafe fn extend(plan: gs_plan, name: *const c_char, add: fn(Request, &str) -> R
 }
 
 fn extend_by_name(plan: gs_plan, name: &str, add: fn(Request, &str) -> Request) -> Result<()> {
+    amend(plan, &|request| add(request, name))
+}
+
+/// Adds to what a plan on the named graph computes, if the graph has what is named.
+pub fn amend(plan: gs_plan, add: &dyn Fn(Request) -> Request) -> Result<()> {
     with(plan, |slot| {
         let Some(request) = &mut slot.request else { bail!(InvalidArgument, "plan {plan} takes no names") };
-        let longer = add(request.clone(), name);
+        let longer = add(request.clone());
         longer.check_latest(&slot.plan.state().model())?;
         slot.plan.set_source(longer.clone());
         *request = longer;

@@ -8,6 +8,7 @@ use super::state::{self, gs_state};
 use super::{array_mut, give_list, give_text, gs_status, guard, out, text};
 use crate::error::{Result, ensure};
 use crate::scopes::{Arg, Key, VariableSpace};
+use crate::tensor::Tensor;
 
 fn by_id(state: gs_state, id: i32, index: i32, body: &dyn Fn(VariableSpace<'_>, Key<'_>) -> Result<()>) -> gs_status {
     guard(|| body(state::get(state)?.space(), Arg::new(id, index).into()))
@@ -24,7 +25,12 @@ unsafe fn by_name(
 
 unsafe fn copy(space: VariableSpace<'_>, key: Key<'_>, buffer: *mut c_void, bytes: i64) -> Result<()> {
     // SAFETY: the caller vouches for the pointer.
-    let (value, room) = (space.get(key)?, unsafe { array_mut(buffer.cast::<u8>(), bytes, "the buffer") }?);
+    unsafe { copy_value(&space.get(key)?, key, buffer, bytes) }
+}
+
+pub unsafe fn copy_value(value: &Tensor, key: Key<'_>, buffer: *mut c_void, bytes: i64) -> Result<()> {
+    // SAFETY: the caller vouches for the pointer.
+    let room = unsafe { array_mut(buffer.cast::<u8>(), bytes, "the buffer") }?;
     let (dtype, needed) = (value.dtype(), value.bytes().len());
     ensure!(dtype.size() > 0, Unsupported, "{key} holds {dtype}, which cannot be copied out");
     ensure!(needed <= room.len(), InvalidArgument, "{key} has {needed} bytes, and the buffer has room for {bytes}");
@@ -32,16 +38,25 @@ unsafe fn copy(space: VariableSpace<'_>, key: Key<'_>, buffer: *mut c_void, byte
     Ok(())
 }
 
-unsafe fn info(
-    space: VariableSpace<'_>,
-    key: Key<'_>,
+/// Hands names to the caller as one text, in which a NUL ends each.
+pub unsafe fn give_names<'a>(
+    names: impl Iterator<Item = &'a str>,
+    buffer: *mut c_char,
+    capacity: i64,
+    length: *mut i64,
+) -> Result<()> {
+    // SAFETY: the caller vouches for the pointers.
+    unsafe { give_text(&names.flat_map(|name| [name, "\0"]).collect::<String>(), buffer, capacity, length) }
+}
+
+pub unsafe fn give_type(
+    value: &Tensor,
     dtype: *mut i32,
     bytes: *mut i64,
     shape: *mut i64,
     capacity: i64,
     rank: *mut i64,
 ) -> Result<()> {
-    let value = space.get(key)?;
     // SAFETY: the caller vouches for the pointers.
     unsafe {
         let (dtype, bytes) = (out(dtype)?, out(bytes)?);
@@ -110,7 +125,7 @@ pub unsafe extern "C" fn gs_variable_info(
     rank: *mut i64,
 ) -> gs_status {
     // SAFETY: the caller vouches for the pointers.
-    by_id(state, id, index, &|space, key| unsafe { info(space, key, dtype, bytes, shape, capacity, rank) })
+    by_id(state, id, index, &|space, key| unsafe { give_type(&space.get(key)?, dtype, bytes, shape, capacity, rank) })
 }
 
 /// As `gs_variable_info`, by name.
@@ -125,7 +140,7 @@ pub unsafe extern "C" fn gs_variable_info_named(
     rank: *mut i64,
 ) -> gs_status {
     // SAFETY: the caller vouches for the pointers.
-    unsafe { by_name(state, name, &|space, key| info(space, key, dtype, bytes, shape, capacity, rank)) }
+    unsafe { by_name(state, name, &|space, key| give_type(&space.get(key)?, dtype, bytes, shape, capacity, rank)) }
 }
 
 /// Sets `has` to 1 if an entry has a value, and to 0 if not.
@@ -206,9 +221,9 @@ pub unsafe extern "C" fn gs_variable_list_names(
     length: *mut i64,
 ) -> gs_status {
     guard(|| {
-        let names: String = state::get(state)?.space().names().iter().flat_map(|name| [name, "\0"]).collect();
+        let names = state::get(state)?.space().names();
         // SAFETY: the caller vouches for the pointers.
-        unsafe { give_text(&names, buffer, capacity, length) }
+        unsafe { give_names(names.iter().map(|name| &**name), buffer, capacity, length) }
     })
 }
 

@@ -25,7 +25,9 @@ impl Bands {
     pub fn operand(index: usize) -> Loc {
         Loc { slot: Self::TEMPORARIES.slot + 1 + index, offset: 0 }
     }
+}
 
+impl Step for Bands {
     /// Gives each thread a frame that suits the steps. Only the first run allocates.
     fn prepare(&self, frame: &mut Frame) -> Result<()> {
         // Spare slots keep the frames of two threads off one cache line.
@@ -37,9 +39,7 @@ impl Bands {
             inner.scratch.reserve(scratch)
         })
     }
-}
 
-impl Step for Bands {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
         self.prepare(frame)?;
         let (slots, frames, failure) = (&frame.slots, &frame.bands, Mutex::new(Ok(())));

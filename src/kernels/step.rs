@@ -100,6 +100,11 @@ pub trait Step: Send + Sync {
     /// Outputs do not overlap inputs, except where the function that made the step allows it.
     unsafe fn run(&self, frame: &mut Frame) -> Result<()>;
 
+    /// Makes what it would otherwise add to `frame` in its first run.
+    fn prepare(&self, _frame: &mut Frame) -> Result<()> {
+        Ok(())
+    }
+
     /// The bytes of [`Frame::scratch`] that it needs.
     fn scratch(&self) -> usize {
         0

@@ -182,6 +182,13 @@ impl Drop for Pool {
 pub struct Workers(Arc<Mutex<Option<Pool>>>);
 
 impl Workers {
+    /// Starts now the workers that steps on up to `threads` threads would start.
+    pub fn start(&self, threads: usize) {
+        if threads > 1 {
+            self.0.lock().get_or_insert_with(Pool::new).grow(threads.min(MOST_THREADS) - 1);
+        }
+    }
+
     fn run(&self, split: &Split, watch: &Watch, task: &Task) -> Result<()> {
         let mut pool = self.0.lock();
         let pool = pool.get_or_insert_with(Pool::new);

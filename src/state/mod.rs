@@ -1,11 +1,14 @@
 //! A graph with its variables, and the plans that run it.
 
+pub(crate) mod feedback;
 mod id;
 mod input;
 mod model;
 mod named;
 mod plan;
+mod prepare;
 mod recipe;
+mod stream;
 mod variables;
 
 use std::sync::Arc;
@@ -20,6 +23,7 @@ pub use model::Model;
 pub(crate) use model::Serial;
 pub use named::Request;
 pub use plan::{Outputs, Plan};
+pub use prepare::Prepared;
 pub use recipe::Source;
 pub use variables::Variables;
 

@@ -1,9 +1,10 @@
 //! What a plan on the named graph feeds, fetches and runs.
 
-use super::{Model, Source};
+use super::{Model, Source, feedback};
 use crate::error::{Result, bail, choices, error};
 use crate::graph::{Attr, Function, Graph, Port, Signature};
 use crate::ops;
+use crate::tensor::Tensor;
 
 /// Tensors and nodes by name: `node` or `node:index`, or the keys of a signature.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -12,6 +13,24 @@ pub struct Request {
     feeds: Vec<Name>,
     fetches: Vec<Name>,
     targets: Vec<String>,
+    fed_back: Vec<FedBack>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct FedBack {
+    output: Name,
+    input: Name,
+    start: Option<Tensor>,
+}
+
+impl FedBack {
+    /// The output, the input and its first value.
+    fn resolve(&self, model: &Model) -> Result<(Port, Port, Tensor)> {
+        let (output, input) = (resolve(model, &self.output, false)?, resolve(model, &self.input, true)?);
+        let start = feedback::start(&model.type_of(input).read(), &model.type_of(output).read(), self.start.as_ref());
+        let place = format_args!("feeding \"{}\" back to \"{}\"", self.output.0, self.input.0);
+        Ok((output, input, start.map_err(|error| error.within(place))?))
+    }
 }
 
 /// A name, and the signature that it is a key of.
@@ -51,9 +70,21 @@ impl Request {
         self
     }
 
+    /// Makes each run's `output` the next run's `input`, for a model that passes its state explicitly. Neither counts
+    /// among the feeds or the fetches. The first run gets `start`, or else zeros of the input's shape.
+    ///
+    /// The value belongs to the state, so each fork has its own, and it is part of the plan's stream state.
+    #[must_use]
+    pub fn feed_back(mut self, output: &str, input: &str, start: Option<Tensor>) -> Self {
+        let [output, input] = [output, input].map(|name| (name.into(), self.signature.clone()));
+        self.fed_back.push(FedBack { output, input, start });
+        self
+    }
+
     /// Fails if `model` lacks the signature, or the last of the feeds, the fetches or the targets.
     pub(crate) fn check_latest(&self, model: &Model) -> Result<()> {
         self.signature.iter().try_for_each(|name| model.signature(name).map(drop))?;
+        self.fed_back.last().map(|pair| pair.resolve(model)).transpose()?;
         self.feeds.last().map(|name| resolve(model, name, true)).transpose()?;
         self.fetches.last().map(|name| resolve(model, name, false)).transpose()?;
         self.targets.last().map(|name| tensor(&model.graph, name, false)).transpose().map(drop)
@@ -98,7 +129,8 @@ fn resolve(model: &Model, (name, of): &Name, fed: bool) -> Result<Port> {
 
 impl Source for Request {
     fn identity(&self) -> String {
-        format!("{:?}", (&self.feeds, &self.fetches, &self.targets))
+        let fed_back = self.fed_back.iter().map(|it| (&it.output, &it.input, it.start.as_ref().map(feedback::digest)));
+        format!("{:?}", (&self.feeds, &self.fetches, &self.targets, fed_back.collect::<Vec<_>>()))
     }
 
     fn function(&self, model: &Model, _inputs: usize) -> Result<Function> {
@@ -107,8 +139,12 @@ impl Source for Request {
             |names: &[Name], fed| names.iter().map(|name| resolve(model, name, fed)).collect::<Result<Vec<_>>>();
         let targets =
             self.targets.iter().map(|name| Ok(tensor(graph, name, false)?.node)).collect::<Result<Vec<_>>>()?;
-        let feeds = ports(&self.feeds, true)?;
-        let mut function = Function::extract(graph, &feeds, &ports(&self.fetches, false)?, &targets)?;
+        let (mut feeds, mut fetches) = (ports(&self.feeds, true)?, ports(&self.fetches, false)?);
+        let fed_back = self.fed_back.iter().map(|pair| pair.resolve(model)).collect::<Result<Vec<_>>>()?;
+        fetches.extend(fed_back.iter().map(|pair| pair.0));
+        feeds.extend(fed_back.iter().map(|pair| pair.1));
+        let mut function = Function::extract(graph, &feeds, &fetches, &targets)?;
+        fed_back.into_iter().rev().try_for_each(|(.., start)| feedback::close_loop(&mut function, start))?;
         for (port, &param) in feeds.iter().zip(&function.params) {
             let (node, declared) = (&graph[port.node], &mut function.graph.node_mut(param).attrs);
             if let Some(dtype) =

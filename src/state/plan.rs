@@ -23,32 +23,41 @@ const SETTLED: u64 = 1024;
 const MOST_THREADS: usize = 256;
 
 /// The program of the last run, with the variables that it uses.
-struct Active {
-    compiled: Arc<Compiled>,
-    variables: Vec<Arc<Variable>>,
+#[derive(Clone)]
+pub(super) struct Active {
+    pub compiled: Arc<Compiled>,
+    pub variables: Arc<[Arc<Variable>]>,
+}
+
+impl Active {
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.compiled, &other.compiled)
+    }
 }
 
 /// A computation, with the memory to run it in. It compiles on the first run for each set of input shapes, and after
 /// an edit of the graph. Other runs allocate nothing, unless shapes depend on the data.
 pub struct Plan {
-    state: State,
+    pub(super) state: State,
     source: Arc<dyn Source>,
-    options: Options,
+    pub(super) options: Options,
     /// The recipe, and the revision of the graph that it is of.
-    recipe: Option<(Arc<Recipe>, u64)>,
-    active: Option<Active>,
-    machine: Machine,
+    pub(super) recipe: Option<(Arc<Recipe>, u64)>,
+    pub(super) active: Option<Active>,
+    /// The programs of the recipe that were made ahead, and that a run turns to without allocating.
+    pub(super) prepared: Vec<Active>,
+    pub(super) machine: Machine,
     /// The variables that others write too often to be worth compiling in.
-    changing: Keys,
+    pub(super) changing: Keys,
     /// The runs since a variable that the plan only reads last changed, and the sum of their versions then.
     quiet_runs: u64,
     versions: u64,
     /// The parts of one run, kept for their memory.
-    addresses: Vec<usize>,
-    snapshots: Vec<Tensor>,
-    turns: Vec<ArcMutexGuard<RawMutex, ()>>,
+    pub(super) addresses: Vec<usize>,
+    pub(super) snapshots: Vec<Tensor>,
+    pub(super) turns: Vec<ArcMutexGuard<RawMutex, ()>>,
     /// Copies of the inputs that are the last run's outputs.
-    stash: Buffer,
+    pub(super) stash: Buffer,
 }
 
 /// The results of a run, lent until the plan's next.
@@ -91,6 +100,7 @@ impl Plan {
             options: Options::default(),
             recipe: None,
             active: None,
+            prepared: Vec::new(),
             machine: Machine::default(),
             changing: Keys::new(),
             quiet_runs: 0,
@@ -185,14 +195,14 @@ impl Plan {
     }
 
     #[inline(never)]
-    fn release(&mut self) {
+    pub(super) fn release(&mut self) {
         self.snapshots.clear();
         self.turns.clear();
     }
 
     /// Whether the active program fits the graph, the inputs and the variables. If so `addresses` has all its inputs.
     #[inline(always)]
-    fn is_ready(&mut self, inputs: &[impl Input]) -> Result<bool> {
+    pub(super) fn is_ready(&mut self, inputs: &[impl Input]) -> Result<bool> {
         let (Some((_, revision)), Some(active)) = (&self.recipe, &self.active) else { return Ok(false) };
         if *revision != self.state.revision() || active.compiled.feeds.len() != inputs.len() {
             return Ok(false);
@@ -217,7 +227,7 @@ impl Plan {
         }
         self.addresses.truncate(compiled.feeds.len());
         let mut versions = 0u64;
-        for (used, variable) in compiled.uses.iter().zip(variables) {
+        for (used, variable) in compiled.uses.iter().zip(&**variables) {
             match &used.assumes {
                 Assumption::Version(version) if *version != variable.version() => return Ok(false),
                 Assumption::Version(_) | Assumption::Nothing => {}
@@ -233,7 +243,7 @@ impl Plan {
         }
         self.quiet_runs =
             if std::mem::replace(&mut self.versions, versions) == versions { self.quiet_runs + 1 } else { 0 };
-        if self.quiet_runs >= SETTLED && !self.changing.is_empty() {
+        if self.quiet_runs >= SETTLED && !self.changing.is_empty() && self.prepared.is_empty() {
             self.changing.clear();
             self.quiet_runs = 0;
             return Ok(false);
@@ -244,21 +254,17 @@ impl Plan {
     /// Finds or compiles the program for this run.
     #[cold]
     fn get_ready(&mut self, inputs: &[impl Input]) -> Result<()> {
+        if self.switch(inputs)? {
+            return Ok(());
+        }
         let feeds =
             views(inputs).map(|view| view.map(|view| (view.dtype, view.shape.into()))).collect::<Result<Types>>()?;
         let count = inputs.len();
         loop {
             self.release();
-            let revision = self.state.revision();
-            let recipe = match self.recipe.take() {
-                Some((recipe, of)) if of == revision && recipe.inputs() == count => recipe,
-                _ => Recipe::get(&self.state.model(), &*self.source, count, self.options)?,
-            };
-            self.note_changes(&recipe);
-            self.recipe = Some((recipe.clone(), revision));
+            let recipe = self.current_recipe(count)?;
             let compiled = recipe.program(&feeds, self.state.variables(), &self.changing, &self.machine.frame.watch)?;
-            let variables = compiled.uses.iter().map(|used| self.state.variables().entry(&used.key)).collect();
-            self.active = Some(Active { compiled, variables });
+            self.active = Some(self.activate(compiled));
             self.addresses.resize(count, 0);
             if self.is_ready(inputs)? {
                 return Ok(());
@@ -266,11 +272,32 @@ impl Plan {
         }
     }
 
+    /// The recipe of the graph as it is now. It leaves no program active.
+    pub(super) fn current_recipe(&mut self, inputs: usize) -> Result<Arc<Recipe>> {
+        let revision = self.state.revision();
+        let recipe = match &self.recipe {
+            Some((recipe, of)) if *of == revision && recipe.inputs() == inputs => recipe.clone(),
+            _ => {
+                let recipe = Recipe::get(&self.state.model(), &*self.source, inputs, self.options)?;
+                self.prepared.clear();
+                recipe
+            }
+        };
+        self.note_changes(&recipe);
+        self.recipe = Some((recipe.clone(), revision));
+        Ok(recipe)
+    }
+
+    pub(super) fn activate(&self, compiled: Arc<Compiled>) -> Active {
+        let variables = compiled.uses.iter().map(|used| self.state.variables().entry(&used.key)).collect();
+        Active { compiled, variables }
+    }
+
     /// Retires the active program, and learns from the variables that changed under it.
     fn note_changes(&mut self, recipe: &Recipe) {
         let Some(Active { compiled, variables }) = self.active.take() else { return };
         let mut changed = false;
-        for (used, variable) in compiled.uses.iter().zip(&variables) {
+        for (used, variable) in compiled.uses.iter().zip(&*variables) {
             if matches!(used.assumes, Assumption::Version(version) if version != 0 && version != variable.version()) {
                 if !std::mem::replace(&mut changed, true) {
                     recipe.forget(used);
@@ -329,7 +356,7 @@ impl Plan {
                 Some(Object::Tensor(text)) if text.dtype().size() == 0 => {
                     variable.change(|held| *held = Some(text.clone()))
                 }
-                _ => variable.store(self.machine.output(output)?)?,
+                _ => variable.store(self.machine.output(output)?, compiled.uses[written].carried_key())?,
             }
         }
         Ok(())

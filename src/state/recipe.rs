@@ -217,6 +217,12 @@ impl Use {
         !(matches!(self.assumes, Assumption::Nothing) && self.key.starts_with('\0'))
     }
 
+    /// Its key, if the program reads it as well as writes it.
+    #[inline]
+    pub fn carried_key(&self) -> Option<&str> {
+        (self.output.is_some() && !matches!(self.assumes, Assumption::Nothing)).then_some(&self.key)
+    }
+
     fn holds(&self, variables: &Variables) -> bool {
         self.assumes.admits(variables.get(&self.key).as_ref())
     }

@@ -51,6 +51,11 @@ impl Buffer {
         Ok(())
     }
 
+    /// Zeroes it, so that no later write stops for the system to supply a page.
+    pub fn touch(&mut self) {
+        std::hint::black_box(self.bytes_mut()).fill(0);
+    }
+
     pub fn len(&self) -> usize {
         self.len
     }

@@ -146,6 +146,13 @@ impl Tensor {
         Ok(self.own_bytes())
     }
 
+    /// A tensor of zeros in `bytes` of memory that the system has already supplied.
+    pub(crate) fn with_room(bytes: usize, dtype: DType, shape: &[usize]) -> Result<Self> {
+        let mut buffer = Buffer::zeroed(bytes.max(byte_size(dtype, shape)?))?;
+        buffer.touch();
+        Ok(Self::of(dtype, shape, buffer, Vec::new()))
+    }
+
     /// Tensors of equal version hold the same bytes.
     pub(crate) fn version(&self) -> u64 {
         self.storage.version

@@ -80,6 +80,10 @@ impl CompiledLoop {
 }
 
 impl Step for CompiledLoop {
+    fn prepare(&self, frame: &mut Frame) -> Result<()> {
+        self.parts.iter().try_for_each(|part| part.prepare(frame))
+    }
+
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
         let slots = frame.slots.as_mut_ptr();
         let mut context = Context { unspent: 0, frame, parts: &self.parts, outcome: Ok(()) };

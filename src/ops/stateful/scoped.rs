@@ -1,4 +1,4 @@
-//! The library's own ops, which only the functions made from scopes hold.
+//! The library's own ops, which only the functions made from scopes and by plans hold.
 
 use super::variables::store;
 use crate::error::{Result, bail};
@@ -9,7 +9,14 @@ use crate::ops::{Call, OpDef, stateful};
 pub const OPS: &[OpDef] = &[
     stateful("_Invalid() -> (output: T) {message}", |_, c| bail!(InvalidArgument, "{}", c.text("message")?)),
     stateful("_Keep(resource: resource, value: T) -> ()", keep).writes(),
+    stateful("_ReadOr(resource: resource, start: T) -> (value: T)", read_or),
 ];
+
+/// What a variable holds, or `start` while it is unset.
+fn read_or(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
+    let held = lw.peek(lw.cell(&c[0])?);
+    super::one(if held == Item::Unset { c[1].clone() } else { held })
+}
 
 /// An assignment that may change the variable's dtype even in a loop or a branch, where the old value may survive.
 fn keep(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {

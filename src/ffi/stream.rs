@@ -1,0 +1,121 @@
+//! Preparing a plan, feeding its outputs back, and its stream state.
+
+use libc::{c_char, c_void};
+
+use super::arguments::{dtype, gs_view, view};
+use super::plan::{self, gs_plan};
+use super::variables::{copy_value, give_names, give_type};
+use super::{array, gs_status, guard, out, text};
+use crate::error::Result;
+
+/// Does all the compiling and allocating for inputs of the dtypes and shapes in `inputs`, whose `data` is ignored, and
+/// changes no value. `bytes` gets the memory that the plan and its stream have for themselves.
+///
+/// `allocation_free` gets 1 if runs on these shapes will not allocate, not even the first; on one thread they then make
+/// no system call and do not wait. It gets 0 if a shape depends on the data, or a variable grows.
+///
+/// Call it once for each set of shapes. It lasts until the graph or the plan is changed, the state is forked, or a
+/// variable that the plan uses is put or trained. The outputs that the plan has lent are gone.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_plan_prepare(
+    plan: gs_plan,
+    inputs: *const gs_view,
+    input_count: i64,
+    bytes: *mut i64,
+    allocation_free: *mut i32,
+) -> gs_status {
+    // SAFETY: the caller vouches for the pointers.
+    guard(|| unsafe {
+        let (bytes, allocation_free) = (out(bytes)?, out(allocation_free)?);
+        let types = array(inputs, input_count, "the inputs")?.iter().map(|it| Ok((dtype(it.dtype)?, it.sizes()?)));
+        let types = types.collect::<Result<Vec<_>>>()?;
+        let prepared = plan::with(plan, |slot| slot.plan.prepare(&types))?;
+        (*bytes, *allocation_free) = (prepared.bytes as i64, prepared.is_allocation_free.into());
+        Ok(())
+    })
+}
+
+/// Makes each run's `output` the next run's `input`, for a model that passes its state explicitly. Neither counts among
+/// the feeds or the fetches. The first run gets `start`, or zeros of the input's shape if that is null. The value belongs
+/// to the state, so each fork has its own.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_plan_feed_back(
+    plan: gs_plan,
+    output: *const c_char,
+    input: *const c_char,
+    start: *const gs_view,
+) -> gs_status {
+    // SAFETY: the caller vouches for the pointers.
+    guard(|| unsafe {
+        let (output, input) = (text(output, "the output")?, text(input, "the input")?);
+        let start = (!start.is_null()).then(|| view(start)?.to_tensor()).transpose()?;
+        plan::amend(plan, &|request| request.feed_back(output, input, start.clone()))
+    })
+}
+
+/// Takes a stream back to its start. A plan's stream state is the variables that it both reads and writes, and the inputs
+/// that are fed back. Each gets the value that it had when the state was forked, or when it was last imported, restored
+/// or put. A plan that trains carries its weights too. A prepared plan does this without allocating.
+#[unsafe(no_mangle)]
+pub extern "C" fn gs_stream_reset(plan: gs_plan) -> gs_status {
+    guard(|| plan::with(plan, |slot| slot.plan.reset_stream()))
+}
+
+/// Lists the names in the stream state of a plan that was prepared or has run, as `gs_variable_list_names` does.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_stream_list_names(
+    plan: gs_plan,
+    buffer: *mut c_char,
+    capacity: i64,
+    length: *mut i64,
+) -> gs_status {
+    // SAFETY: the caller vouches for the pointers.
+    guard(|| unsafe {
+        give_names(
+            plan::with(plan, |slot| slot.plan.stream_state())?.keys().map(String::as_str),
+            buffer,
+            capacity,
+            length,
+        )
+    })
+}
+
+/// As `gs_variable_info`, for a value of a plan's stream state.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_stream_info(
+    plan: gs_plan,
+    name: *const c_char,
+    dtype: *mut i32,
+    bytes: *mut i64,
+    shape: *mut i64,
+    capacity: i64,
+    rank: *mut i64,
+) -> gs_status {
+    // SAFETY: the caller vouches for the pointers.
+    guard(|| unsafe {
+        let name = text(name, "the name")?;
+        plan::with(plan, |slot| give_type(&slot.plan.stream_value(name)?, dtype, bytes, shape, capacity, rank))
+    })
+}
+
+/// Copies a value of a plan's stream state to `buffer`, which has room for `bytes`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_stream_copy(
+    plan: gs_plan,
+    name: *const c_char,
+    buffer: *mut c_void,
+    bytes: i64,
+) -> gs_status {
+    // SAFETY: the caller vouches for the pointers.
+    guard(|| unsafe {
+        let name = text(name, "the name")?;
+        plan::with(plan, |slot| copy_value(&slot.plan.stream_value(name)?, name.into(), buffer, bytes))
+    })
+}
+
+/// Overwrites a value of a plan's stream state, in place. The stream's start stays as it is.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_stream_put(plan: gs_plan, name: *const c_char, value: *const gs_view) -> gs_status {
+    // SAFETY: the caller vouches for the pointers.
+    guard(|| unsafe { plan::with(plan, |slot| slot.plan.set_stream_value(text(name, "the name")?, view(value)?)) })
+}
