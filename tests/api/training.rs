@@ -372,3 +372,30 @@ fn a_refusal_names_its_cause_and_changes_nothing() {
     });
     assert!(built.unwrap());
 }
+
+#[test]
+fn a_warm_step_through_a_counted_loop_allocates_nothing() {
+    let (built, imported) = (State::new(), State::new());
+    let gated = built.build(|b| {
+        let x = b.placeholder("serving_default_x", DType::F64, PartialShape::new(&[-1, 2]))?;
+        let (w, rate) = (b.variable("w", Variable::new(DType::F64, &[5, 9]))?, b.scalar(0.1f64)?);
+        let (trips, first) = (formula(b, "size(x, 0)", &[("x", x)])?, b.zeros(DType::F64, &[1, 3])?);
+        let text = "gates = Split(1, MatMul(ConcatV2(row(Gather(x, i)), h, 1), w), num_split=3);
+            Sigmoid(gates) * h + Sigmoid(gates.1) * Tanh(gates.2)";
+        let y = counted(b, trips, first, |b, i, h| formula(b, text, &[("x", x), ("w", w), ("i", i), ("h", h)]))?;
+        Optimiser::new(Method::ADAM, rate).minimize(b, y, &[])
+    });
+    gated.and_then(|_| built.initialise_all()).unwrap();
+    imported.import_file(format!("{DATA}/recurrence")).unwrap();
+    let scan = imported.build(|b| {
+        let y = b.look().value(b.look().model().signatures["serving_default"].outputs["y"].port);
+        b.scalar(0.1f64).and_then(|rate| Optimiser::new(Method::ADAM, rate).minimize(b, y, &[]))
+    });
+    scan.unwrap();
+    for (name, state) in [("built", built), ("imported", imported)] {
+        let (mut plan, x) = (Plan::new(&state, Request::new().feed("serving_default_x").target("train")), x());
+        let mut step = || crate::allocations::counted(|| _ = plan.run(&[x.view()]).unwrap()).0;
+        assert!(step() > 0, "the first run compiles");
+        assert_eq!([step(), step()][1], 0, "{name}");
+    }
+}
