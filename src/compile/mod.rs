@@ -12,6 +12,7 @@ mod loops;
 mod place;
 mod prune;
 mod reads;
+mod regions;
 mod scales;
 
 use std::sync::Arc;
@@ -26,7 +27,7 @@ use crate::kernels::{Target, Watch};
 type Pass = fn(&mut Builder, &Reads) -> Result<()>;
 
 /// The rewrites that change instructions where they stand, in order.
-const PASSES: &[Pass] = &[scales::fold, epilogue::absorb, fuse::fuse, bands::band];
+const PASSES: &[Pass] = &[regions::join, scales::fold, epilogue::absorb, fuse::fuse, bands::band];
 
 /// How to compile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -24,6 +24,7 @@ mod ops_signal;
 mod optimiser;
 mod programs;
 mod reading;
+mod recurrent;
 mod saving;
 mod scopes;
 mod training;

@@ -129,7 +129,7 @@ impl Lowering<'_> {
         let Some(op) = super::find(&node.op) else { return Err(self.lacking(node)) };
         self.b.origin = [node.clone()].into();
         self.dispatch(op, node, inputs).map_err(|error| match node.functions().next() {
-            Some(_) if error.message().starts_with("node \"") || error.kind() == ErrorKind::Unsupported => error,
+            Some(_) if is_located(&error) || error.kind() == ErrorKind::Unsupported => error,
             _ => {
                 let values =
                     inputs.iter().filter_map(|item| if let Item::Value(value) = item { Some(*value) } else { None });
@@ -216,10 +216,15 @@ impl Lowering<'_> {
     }
 }
 
+/// Whether the error already names its node.
+fn is_located(error: &Error) -> bool {
+    error.message().starts_with("node \"")
+}
+
 /// Puts the shapes of the inputs in front of an error about shapes.
 pub fn describe(error: Error, ir: &ir::Ir, inputs: &[Val]) -> Error {
     const SHOWN: usize = 6;
-    if error.kind() != ErrorKind::Shape || inputs.is_empty() {
+    if error.kind() != ErrorKind::Shape || inputs.is_empty() || is_located(&error) {
         return error;
     }
     let mut shapes = String::new();
