@@ -4,8 +4,8 @@ use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use prost::Message;
-use protox::prost_reflect::prost_types::{DescriptorProto, field_descriptor_proto::Type};
+use protox::prost_reflect::prost_types::field_descriptor_proto::{Label, Type};
+use protox::prost_reflect::prost_types::{DescriptorProto, EnumDescriptorProto};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
@@ -53,9 +53,42 @@ fn generate_schema(out: &Path) -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=src/formats/schema.proto");
     let mut schema = protox::compile(["schema.proto"], ["src/formats"])?;
     schema.file.iter_mut().for_each(|file| file.source_code_info = None);
-    fs::write(out.join("schema.bin"), schema.encode_to_vec())?;
+    let table: String = schema.file.iter().map(|file| text_table("", &file.message_type, &file.enum_type)).collect();
+    fs::write(out.join("text_table.rs"), table)?;
     schema.file.iter_mut().flat_map(|file| &mut file.message_type).for_each(keep_lazy_fields_encoded);
     Ok(prost_build::Config::new().bytes(["."]).compile_fds(schema)?)
+}
+
+/// The statics that describe these types, and those nested in them, to `formats::text`.
+fn text_table(outer: &str, messages: &[DescriptorProto], enums: &[EnumDescriptorProto]) -> String {
+    let mut code = String::new();
+    for item in enums {
+        let values: Vec<_> = item.value.iter().map(|value| (value.name(), value.number())).collect();
+        code += &format!("static {outer}{}: &[(&str, i32)] = &{values:?};\n", item.name());
+    }
+    for message in messages {
+        let path = format!("{outer}{}", message.name());
+        code += &format!("pub static {path}: Message = Message(&[\n");
+        for field in &message.field {
+            let target = field.type_name().trim_start_matches(".schema.").replace('.', "_");
+            let kind = match field.r#type() {
+                Type::Message => format!("Message(&{target})"),
+                Type::Enum => format!("Enum({target})"),
+                Type::Int32 => "Integer(i32::MIN as i64, i32::MAX as u64)".into(),
+                Type::Int64 => "Integer(i64::MIN, i64::MAX as u64)".into(),
+                Type::Uint32 | Type::Fixed32 => "Integer(0, u32::MAX as u64)".into(),
+                Type::Uint64 => "Integer(0, u64::MAX)".into(),
+                Type::String => "Bytes".into(),
+                same_name => format!("{same_name:?}"),
+            };
+            let (name, number, repeated) = (field.name(), field.number(), field.label() == Label::Repeated);
+            code +=
+                &format!("Field {{ name: {name:?}, number: {number}, repeated: {repeated}, kind: Kind::{kind} }},\n");
+        }
+        code += "]);\n";
+        code += &text_table(&format!("{path}_"), &message.nested_type, &message.enum_type);
+    }
+    code
 }
 
 /// On the wire, a nested message and its bytes are the same.

@@ -27,10 +27,10 @@ pub fn recognise(file: Bytes) -> Result<(Kind, Bytes)> {
         return Ok((binary_kind(&file)?, file));
     }
     let text = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&file);
-    let names = ["GraphDef", "MetaGraphDef", "SavedModel"];
-    match text::identify(text, &names) {
+    let messages = [&text::table::GraphDef, &text::table::MetaGraphDef, &text::table::SavedModel];
+    match text::identify(text, &messages) {
         Ok(Some(found)) => {
-            Ok(([Kind::Graph, Kind::MetaGraph, Kind::SavedModel][found], text::to_binary(text, names[found])?))
+            Ok(([Kind::Graph, Kind::MetaGraph, Kind::SavedModel][found], text::to_binary(text, messages[found])?))
         }
         Ok(None) => bail!(Format, "it is text, but has none of the fields of a GraphDef or a SavedModel"),
         Err(cause) => Err(cause.within("it is text, but no GraphDef")),

@@ -13,9 +13,6 @@ mod generated {
     include!(concat!(env!("OUT_DIR"), "/schema.rs"));
 }
 
-/// The schema itself, which the text format needs.
-pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/schema.bin"));
-
 /// Reads a binary message. Its `Bytes` fields share the memory of `bytes`.
 pub fn decode<M: Message + Default>(bytes: &Bytes) -> Result<M> {
     M::decode(bytes.clone()).map_err(|cause| error!(Format, "it is damaged, cut short or no TensorFlow file ({cause})"))

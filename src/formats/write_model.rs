@@ -51,13 +51,14 @@ impl Loaded {
             let values: HashMap<&str, &Tensor> = self.variables.iter().map(|(key, value)| (&**key, value)).collect();
             graph = pruned(freeze(&graph, &roots(&graph)?, &|key| values.get(key).copied().cloned())?)?;
         }
-        let (def, _) = write_graph(&graph)?;
-        Ok(if options.text { text::from_graph(def)? } else { encode(&def)? }.into())
+        let binary = encode(&write_graph(&graph)?.0)?;
+        Ok(if options.text { text::from_binary(&binary, &text::table::GraphDef)?.into() } else { binary.into() })
     }
 
     /// Writes a SavedModel, tagged `serve`, that has the graph, its signatures and the values of its variables.
     pub fn write_saved_model(&self, folder: &Path) -> Result<()> {
-        let (model, variables) = self.to_saved_model()?;
+        let (model, saved) = self.to_saved_model()?;
+        let variables: Vec<_> = saved.into_iter().map(|saved| (saved.key, saved.value)).collect();
         let write = |folder: &Path| {
             // The model's file comes last, so until all is there the folder is no SavedModel.
             let file = Staged::file(&folder.join(MODEL_FILES[0]), "new", &[&model])?;
@@ -75,7 +76,7 @@ impl Loaded {
         staged.commit()
     }
 
-    fn to_saved_model(&self) -> Result<(Bytes, Vec<(Arc<str>, Tensor)>)> {
+    fn to_saved_model(&self) -> Result<(Bytes, Vec<Saved>)> {
         let values: HashMap<&str, &Tensor> = self.variables.iter().map(|(key, value)| (&**key, value)).collect();
         let mut saver = Saver { names: Names::for_nodes(&self.graph).1, graph: self.graph.clone(), saved: Vec::new() };
         for (variable, node, id) in declarations(&self.graph) {
@@ -109,7 +110,7 @@ impl Loaded {
             signature_def: signatures.collect(),
         };
         let model = encode(&schema::SavedModel { saved_model_schema_version: 1, meta_graphs: vec![meta] })?;
-        Ok((model, saver.saved.into_iter().map(|saved| (saved.key, saved.value)).collect()))
+        Ok((model, saver.saved))
     }
 }
 

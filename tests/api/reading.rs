@@ -86,7 +86,10 @@ fn text_as_people_save_it_reads_like_the_clean_file() {
 #[test]
 fn malformed_text_is_refused_with_its_line() {
     refused(read(&CLEAN.replace("\"^x\"", "\"^x")), ErrorKind::Format, "line 6: a string has no closing quote");
-    refused(read(&CLEAN.replace("DT_FLOAT", "DT_FLAOT")), ErrorKind::Format, "line 8");
+    refused(read(&CLEAN.replace("DT_FLOAT", "DT_FLAOT")), ErrorKind::Format, "line 11: expected a value for \"type\"");
+    refused(read(&CLEAN.replace("op:", "name:")), ErrorKind::Format, "line 3: \"name\" is given twice");
+    refused(constant("dtype: DT_INT32 int_val: 2147483648"), ErrorKind::Format, "a value for \"int_val\"");
+    refused(constant(r"dtype: DT_STRING string_val: '\400'"), ErrorKind::Format, "bad escape");
     refused(read(CLEAN.trim_end().trim_end_matches('}')), ErrorKind::Format, "the end of the file");
     let deep = format!("node {{ {}", "attr { value { func { ".repeat(10_000));
     refused(read(&deep), ErrorKind::Limit, "nest past the limit");
@@ -121,6 +124,35 @@ fn short_value_lists_repeat_their_last_value() {
     refused(constant("dtype: DT_FLOAT float_val: [1, 2]"), ErrorKind::Format, "do not fit");
     refused(constant("dtype: DT_FLOAT int_val: 3"), ErrorKind::Format, "not of type float32");
     refused(constant("dtype: DT_FLOAT tensor_content: 'abc'"), ErrorKind::Format, "takes 4 bytes");
+}
+
+#[test]
+fn every_spelling_of_a_value_is_read_and_survives_a_text_export() {
+    let six = "tensor_shape { dim { size: 6 } }";
+    let floats = [1.5, f32::NEG_INFINITY, 1e-40, 0.5, -0.0, f32::INFINITY];
+    for (fields, want) in [
+        (format!("DT_FLOAT {six} float_val: [1.5f, - inf, 1e-40, .5, -0, Infinity]"), Tensor::new(&[6], &floats)),
+        (
+            format!("9 {six} int64_val: [0x1F, 017, 0, -9223372036854775808, -1]"),
+            Tensor::new(&[6], &[31, 15, 0, i64::MIN, -1, -1]),
+        ),
+        (
+            format!("DT_BOOL {six} bool_val: [true, False, t, 0, 1]"),
+            Tensor::new(&[6], &[true, false, true, false, true, true]),
+        ),
+        (
+            r#"DT_STRING string_val: "\x41\1018\n\t\"\\\u00e9\377""#.into(),
+            Tensor::from_strings(&[], vec![b"AA8\n\t\"\\\xc3\xa9\xff".into()]),
+        ),
+    ] {
+        let text = format!(
+            "node {{ name: 'c' op: 'Const' attr {{ key: 'value' value {{ tensor {{ dtype: {fields} }} }} }} }}"
+        );
+        let exported = read(&text).unwrap().to_graph_def(Export { text: true, ..Export::default() }).unwrap();
+        for text in [&text, str::from_utf8(&exported).unwrap()] {
+            assert_eq!(attr(text, "value").unwrap(), want.clone().unwrap().into(), "{text}");
+        }
+    }
 }
 
 #[test]
