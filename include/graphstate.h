@@ -215,6 +215,66 @@
 #define GS_LOGIC_IF 20
 
 /**
+ * A kind of optimiser: plain gradient descent.
+ */
+#define GS_GRADIENT_DESCENT 0
+
+/**
+ * Descent with `momentum`.
+ */
+#define GS_MOMENTUM 1
+
+/**
+ * Descent with Nesterov's `momentum`.
+ */
+#define GS_NESTEROV 2
+
+/**
+ * Adam, with `beta1`, `beta2` and `epsilon`.
+ */
+#define GS_ADAM 3
+
+/**
+ * Adagrad, with `initial_accumulator`.
+ */
+#define GS_ADAGRAD 4
+
+/**
+ * Adadelta, with `decay` (its rho) and `epsilon`.
+ */
+#define GS_ADADELTA 5
+
+/**
+ * RMSProp, with `decay`, `momentum` and `epsilon`.
+ */
+#define GS_RMS_PROP 6
+
+/**
+ * The same, dividing by the gradients' deviation.
+ */
+#define GS_CENTRED_RMS_PROP 7
+
+/**
+ * A kind of clipping: none.
+ */
+#define GS_CLIP_NONE 0
+
+/**
+ * Each element is brought within the limit of zero.
+ */
+#define GS_CLIP_VALUE 1
+
+/**
+ * Each tensor is scaled down until its Euclidean norm is at most the limit.
+ */
+#define GS_CLIP_NORM 2
+
+/**
+ * All the tensors are scaled down alike, until the norm of all their elements is at most the limit.
+ */
+#define GS_CLIP_GLOBAL_NORM 3
+
+/**
  * What a call returns: `GS_OK`, or one of the `GS_ERROR_` numbers, with the cause in `gs_last_error`.
  */
 typedef int32_t gs_status;
@@ -357,6 +417,57 @@ typedef struct gs_arg {
    */
   int32_t index;
 } gs_arg;
+
+/**
+ * How a training step changes variables. `gs_optimiser_init` fills one. The numbers that its kind does not name are
+ * not read.
+ */
+typedef struct gs_optimiser {
+  /**
+   * `GS_GRADIENT_DESCENT`, `GS_ADAM` or another kind.
+   */
+  int32_t kind;
+  /**
+   * How the gradients are limited first: one of the `GS_CLIP_` numbers.
+   */
+  int32_t clip;
+  /**
+   * The limit of that.
+   */
+  double clip_limit;
+  /**
+   * The learning rate: a scalar of any float dtype.
+   */
+  gs_tensor rate;
+  /**
+   * An integer variable to which each step adds one, or 0 for none.
+   */
+  gs_tensor step;
+  /**
+   * How much of the last step is taken again.
+   */
+  double momentum;
+  /**
+   * The decay of the gradients' running mean.
+   */
+  double beta1;
+  /**
+   * The decay of their running mean square.
+   */
+  double beta2;
+  /**
+   * The decay of the running means of Adadelta and RMSProp.
+   */
+  double decay;
+  /**
+   * What keeps a divisor above zero.
+   */
+  double epsilon;
+  /**
+   * The first value of the sum of squared gradients.
+   */
+  double initial_accumulator;
+} gs_optimiser;
 
 /**
  * Success.
@@ -1017,111 +1128,6 @@ gs_status gs_signature_type(gs_state state,
                             int64_t *rank);
 
 /**
- * Gives what is known of a tensor, or of a variable's value, before a run. The shape comes back as a list whose length
- * is the rank. A size that is unknown is -1, and so is an unknown rank. The dtype is 0 if it depends on an op that the
- * library lacks.
- */
-gs_status gs_tensor_type(gs_state state,
-                         gs_tensor tensor,
-                         int32_t *dtype,
-                         int64_t *sizes,
-                         int64_t capacity,
-                         int64_t *rank);
-
-/**
- * Gives a tensor's name, as `node:index`.
- */
-gs_status gs_tensor_name(gs_state state, gs_tensor tensor, char *buffer, int64_t capacity, int64_t *length);
-
-/**
- * Gives the name of a tensor's node.
- */
-gs_status gs_node_name(gs_state state, gs_tensor node, char *buffer, int64_t capacity, int64_t *length);
-
-/**
- * Gives the name of a node's op.
- */
-gs_status gs_node_op(gs_state state, gs_tensor node, char *buffer, int64_t capacity, int64_t *length);
-
-/**
- * Lists a node's inputs.
- */
-gs_status gs_node_inputs(gs_state state, gs_tensor node, gs_tensor *buffer, int64_t capacity, int64_t *length);
-
-/**
- * Lists the nodes that a node waits for.
- */
-gs_status gs_node_controls(gs_state state, gs_tensor node, gs_tensor *buffer, int64_t capacity, int64_t *length);
-
-/**
- * Lists a node's outputs.
- */
-gs_status gs_node_outputs(gs_state state, gs_tensor node, gs_tensor *buffer, int64_t capacity, int64_t *length);
-
-/**
- * Gives the count of the attributes that are set on a node.
- */
-gs_status gs_node_attr_count(gs_state state, gs_tensor node, int64_t *count);
-
-/**
- * Gives the name of one of them.
- */
-gs_status gs_node_attr_name(gs_state state,
-                            gs_tensor node,
-                            int64_t index,
-                            char *buffer,
-                            int64_t capacity,
-                            int64_t *length);
-
-/**
- * Gives the kind of an attribute, as a `GS_ATTR_` number, and its count of values. Here and below, one that is not set
- * has its op's default.
- */
-gs_status gs_node_attr_kind(gs_state state, gs_tensor node, const char *name, int32_t *kind, int64_t *count);
-
-/**
- * Lists the values of an attribute that holds one or more integers, flags or dtypes.
- */
-gs_status gs_node_attr_ints(gs_state state,
-                            gs_tensor node,
-                            const char *name,
-                            int64_t *buffer,
-                            int64_t capacity,
-                            int64_t *length);
-
-/**
- * Lists the values of an attribute that holds one or more floats.
- */
-gs_status gs_node_attr_floats(gs_state state,
-                              gs_tensor node,
-                              const char *name,
-                              float *buffer,
-                              int64_t capacity,
-                              int64_t *length);
-
-/**
- * Gives the text of an attribute, or a function's name. `index` chooses in a list, and is 0 otherwise.
- */
-gs_status gs_node_attr_string(gs_state state,
-                              gs_tensor node,
-                              const char *name,
-                              int64_t index,
-                              char *buffer,
-                              int64_t capacity,
-                              int64_t *length);
-
-/**
- * Gives the shape that an attribute holds, as `gs_tensor_type` does. `index` chooses in a list, and is 0 otherwise.
- */
-gs_status gs_node_attr_shape(gs_state state,
-                             gs_tensor node,
-                             const char *name,
-                             int64_t index,
-                             int64_t *sizes,
-                             int64_t capacity,
-                             int64_t *rank);
-
-/**
  * Creates a layer with ports of these widths. `id` is made of letters, digits, `_` and `.`. `kind` is `affine`, `bias`,
  * `window`, `sigmoid`, `tanh`, `relu`, `softmax`, `identity`, `duplicate`, `combiner`, `product`, `concat`, `split`,
  * `dropout`, `softmax_cross_entropy`, `mean_squared_error`, `rnn`, `lstm` or `gru`. `attrs` may have a combiner's floats
@@ -1284,6 +1290,111 @@ gs_status gs_network_add(gs_state state,
                          const gs_tensor *inputs,
                          int64_t input_count,
                          gs_attrs options);
+
+/**
+ * Gives what is known of a tensor, or of a variable's value, before a run. The shape comes back as a list whose length
+ * is the rank. A size that is unknown is -1, and so is an unknown rank. The dtype is 0 if it depends on an op that the
+ * library lacks.
+ */
+gs_status gs_tensor_type(gs_state state,
+                         gs_tensor tensor,
+                         int32_t *dtype,
+                         int64_t *sizes,
+                         int64_t capacity,
+                         int64_t *rank);
+
+/**
+ * Gives a tensor's name, as `node:index`.
+ */
+gs_status gs_tensor_name(gs_state state, gs_tensor tensor, char *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * Gives the name of a tensor's node.
+ */
+gs_status gs_node_name(gs_state state, gs_tensor node, char *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * Gives the name of a node's op.
+ */
+gs_status gs_node_op(gs_state state, gs_tensor node, char *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * Lists a node's inputs.
+ */
+gs_status gs_node_inputs(gs_state state, gs_tensor node, gs_tensor *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * Lists the nodes that a node waits for.
+ */
+gs_status gs_node_controls(gs_state state, gs_tensor node, gs_tensor *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * Lists a node's outputs.
+ */
+gs_status gs_node_outputs(gs_state state, gs_tensor node, gs_tensor *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * Gives the count of the attributes that are set on a node.
+ */
+gs_status gs_node_attr_count(gs_state state, gs_tensor node, int64_t *count);
+
+/**
+ * Gives the name of one of them.
+ */
+gs_status gs_node_attr_name(gs_state state,
+                            gs_tensor node,
+                            int64_t index,
+                            char *buffer,
+                            int64_t capacity,
+                            int64_t *length);
+
+/**
+ * Gives the kind of an attribute, as a `GS_ATTR_` number, and its count of values. Here and below, one that is not set
+ * has its op's default.
+ */
+gs_status gs_node_attr_kind(gs_state state, gs_tensor node, const char *name, int32_t *kind, int64_t *count);
+
+/**
+ * Lists the values of an attribute that holds one or more integers, flags or dtypes.
+ */
+gs_status gs_node_attr_ints(gs_state state,
+                            gs_tensor node,
+                            const char *name,
+                            int64_t *buffer,
+                            int64_t capacity,
+                            int64_t *length);
+
+/**
+ * Lists the values of an attribute that holds one or more floats.
+ */
+gs_status gs_node_attr_floats(gs_state state,
+                              gs_tensor node,
+                              const char *name,
+                              float *buffer,
+                              int64_t capacity,
+                              int64_t *length);
+
+/**
+ * Gives the text of an attribute, or a function's name. `index` chooses in a list, and is 0 otherwise.
+ */
+gs_status gs_node_attr_string(gs_state state,
+                              gs_tensor node,
+                              const char *name,
+                              int64_t index,
+                              char *buffer,
+                              int64_t capacity,
+                              int64_t *length);
+
+/**
+ * Gives the shape that an attribute holds, as `gs_tensor_type` does. `index` chooses in a list, and is 0 otherwise.
+ */
+gs_status gs_node_attr_shape(gs_state state,
+                             gs_tensor node,
+                             const char *name,
+                             int64_t index,
+                             int64_t *sizes,
+                             int64_t capacity,
+                             int64_t *rank);
 
 /**
  * Creates a plan on the named graph of `state`. Then name its feeds, fetches and targets.
@@ -1599,6 +1710,72 @@ gs_status gs_stream_copy(gs_plan plan, const char *name, void *buffer, int64_t b
  * Overwrites a value of a plan's stream state, in place. The stream's start stays as it is.
  */
 gs_status gs_stream_put(gs_plan plan, const char *name, const struct gs_view *value);
+
+/**
+ * Adds the gradient of the sum of all the elements of `ys` with respect to each of `xs`, which are tensors or
+ * variables, and writes `x_count` tensors to `gradients`. One that `ys` do not depend on gets zeros. `weights` is null,
+ * or has a tensor for each of `ys`, of its shape, by which its elements count in the sum.
+ */
+gs_status gs_gradients(gs_state state,
+                       const gs_tensor *ys,
+                       const gs_tensor *weights,
+                       int64_t y_count,
+                       const gs_tensor *xs,
+                       int64_t x_count,
+                       gs_tensor *gradients);
+
+/**
+ * Fills `optimiser` with a kind, a learning rate and TensorFlow's defaults. The momentum of `GS_MOMENTUM` and
+ * `GS_NESTEROV` is 0.9.
+ */
+gs_status gs_optimiser_init(int32_t kind, gs_tensor rate, struct gs_optimiser *optimiser);
+
+/**
+ * Adds a node that moves `variables` one step towards a lower sum of `loss`. With a count of 0 they are the trainable
+ * variables. What the optimiser remembers is kept in new variables, which are initialised here.
+ */
+gs_status gs_minimize(gs_state state,
+                      const struct gs_optimiser *optimiser,
+                      gs_tensor loss,
+                      const gs_tensor *variables,
+                      int64_t count,
+                      gs_tensor *node);
+
+/**
+ * Adds a node that applies each of `gradients` to its variable. All are computed before any variable changes.
+ */
+gs_status gs_apply_gradients(gs_state state,
+                             const struct gs_optimiser *optimiser,
+                             const gs_tensor *gradients,
+                             const gs_tensor *variables,
+                             int64_t count,
+                             gs_tensor *node);
+
+/**
+ * Brings `count` tensors within a limit, in the way of one of the `GS_CLIP_` numbers, and writes them to `clipped`.
+ */
+gs_status gs_clip(gs_state state,
+                  int32_t kind,
+                  double limit,
+                  const gs_tensor *tensors,
+                  int64_t count,
+                  gs_tensor *clipped);
+
+/**
+ * Adds `rate * factor ^ (step / steps)`. If `staircase` is not zero, the exponent is rounded down.
+ */
+gs_status gs_exponential_decay(gs_state state,
+                               gs_tensor rate,
+                               gs_tensor step,
+                               int64_t steps,
+                               double factor,
+                               int32_t staircase,
+                               gs_tensor *tensor);
+
+/**
+ * Gives the variable `global_step`. If there is none, it is made: an int64 scalar that is 0 from now on.
+ */
+gs_status gs_global_step(gs_state state, gs_tensor *tensor);
 
 /**
  * Gives an entry of the variable space a copy of `value`, of any dtype and shape. Scopes read the entries of negative id,
