@@ -107,8 +107,22 @@ static void no_update_is_lost(void) {
     CHECK_FLOATS(entry(-1, 0), 400);
 }
 
+static void a_budget_ends_a_run_that_would_not(void) {
+    counting_scopes();
+    plan = while_plan(1, 2);
+    OK(gs_plan_set_budget(plan, 3, 0));
+    check_counts(plan);
+    FAILS(gs_plan_run(plan, VIEWS(FLOAT(0), FLOAT(7), FLOAT(2)), NULL, 0), GS_ERROR_LIMIT, "3 loop trips");
+    check_counts(plan);
+    OK(gs_plan_set_budget(plan, 0, 1000));
+    FAILS(gs_plan_run(plan, VIEWS(FLOAT(0), FLOAT(1), FLOAT(0)), NULL, 0), GS_ERROR_LIMIT, "budget of 1ms");
+    FAILS(gs_plan_set_budget(plan, -1, 0), GS_ERROR_INVALID_ARGUMENT, "negative");
+    OK(gs_plan_set_budget(plan, 0, 0));
+    check_counts(plan);
+}
+
 int main(void) {
-    RUN(a_cancelled_plan_runs_again, the_state_stays_usable, destroying_the_plan_ends_its_run,
+    RUN(a_cancelled_plan_runs_again, a_budget_ends_a_run_that_would_not, the_state_stays_usable, destroying_the_plan_ends_its_run,
         destroying_the_state_ends_its_runs, no_update_is_lost);
     return 0;
 }

@@ -31,8 +31,8 @@ impl Sequence {
     /// As [`Step::run`], for each step.
     #[inline(always)]
     pub unsafe fn run<const WATCHED: bool>(&self, frame: &mut Frame) -> Result<()> {
-        for step in &self.steps {
-            if WATCHED {
+        for (position, step) in self.steps.iter().enumerate() {
+            if WATCHED && position > 0 {
                 frame.watch.check()?;
             }
             // SAFETY: the caller vouches for the frame.

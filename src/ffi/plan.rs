@@ -1,6 +1,7 @@
 //! Plans.
 
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use libc::c_char;
 use parking_lot::Mutex;
@@ -11,7 +12,7 @@ use super::state::{StateEntry, gs_state};
 use super::tensor::{gs_tensor, value};
 use super::{array, array_mut, count, gs_status, guard, out, text};
 use crate::error::{Result, bail, ensure, error};
-use crate::kernels::Canceller;
+use crate::kernels::{Budget, Canceller};
 use crate::state::{Outputs, Plan, Request, Source};
 use crate::tensor::Dims;
 
@@ -155,6 +156,23 @@ pub unsafe extern "C" fn gs_plan_target(plan: gs_plan, name: *const c_char) -> g
 #[unsafe(no_mangle)]
 pub extern "C" fn gs_plan_set_threads(plan: gs_plan, threads: i32) -> gs_status {
     guard(|| with(plan, |slot| slot.plan.set_threads(count(threads.into(), "threads")?)))
+}
+
+/// Bounds each later run of a plan: the trips of all its loops together, and the microseconds from the call on, compiling
+/// included. 0 means no bound. A run that passes one ends with `GS_ERROR_LIMIT`, and the plan can run again.
+#[unsafe(no_mangle)]
+pub extern "C" fn gs_plan_set_budget(plan: gs_plan, trips: i64, microseconds: i64) -> gs_status {
+    guard(|| {
+        let bound = |number, what| count(number, what).map(|number| Some(number as u64).filter(|&number| number > 0));
+        let budget = Budget {
+            trips: bound(trips, "trips")?,
+            time: bound(microseconds, "microseconds")?.map(Duration::from_micros),
+        };
+        with(plan, |slot| {
+            slot.plan.set_budget(budget);
+            Ok(())
+        })
+    })
 }
 
 /// Runs a plan and hands its outputs to `deliver`.

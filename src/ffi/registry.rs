@@ -1,6 +1,6 @@
 //! The objects behind ids. A look-up locks one shard for a few instructions, and nothing is dropped under a lock.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 
 use std::sync::Arc;
 
@@ -20,7 +20,8 @@ pub trait Kind: Any + Send + Sync {
     }
 }
 
-type Entry = (Arc<dyn Any + Send + Sync>, &'static str);
+/// An object, its type, which spares a look-up a virtual call, and its kind's name.
+type Entry = (Arc<dyn Any + Send + Sync>, TypeId, &'static str);
 
 /// Each has a cache line of its own, and neighbouring ids lie in different ones.
 #[repr(align(128))]
@@ -45,7 +46,7 @@ pub fn insert<T: Kind>(object: T) -> i64 {
     let (id, object) = (object.own_id().unwrap_or_else(fresh_id), Arc::new(object));
     let mut shard = shard(id).write();
     let (Ok(place) | Err(place)) = position(&shard, id);
-    shard.insert(place, (id, (object, T::NAME)));
+    shard.insert(place, (id, (object, TypeId::of::<T>(), T::NAME)));
     id
 }
 
@@ -60,8 +61,12 @@ fn wrong<T: Kind>(id: i64, found: Option<&str>) -> Error {
 #[inline(always)]
 pub fn get<T: Kind>(id: i64) -> Result<Arc<T>> {
     let shard = shard(id).read();
-    let (_, (object, name)) = &shard[position(&shard, id).map_err(|_| wrong::<T>(id, None))?];
-    object.clone().downcast().map_err(|_| wrong::<T>(id, Some(name)))
+    let (_, (object, kind, name)) = &shard[position(&shard, id).map_err(|_| wrong::<T>(id, None))?];
+    if *kind != TypeId::of::<T>() {
+        return Err(wrong::<T>(id, Some(name)));
+    }
+    // SAFETY: `insert` filed the object with its type.
+    Ok(unsafe { Arc::from_raw(Arc::into_raw(object.clone()).cast::<T>()) })
 }
 
 /// Ends an id. The object lasts until the calls that are using it return.

@@ -39,7 +39,8 @@ pub struct Budget {
 #[derive(Clone, Debug)]
 pub struct Watch {
     pub canceller: Canceller,
-    pub budget: Budget,
+    budget: Budget,
+    is_bounded: bool,
     /// The host's floating-point mode, while a run has replaced it. A thread-local would be allocated on first use.
     pub host_mode: Option<super::denormals::FloatMode>,
     trips_left: u64,
@@ -51,6 +52,7 @@ impl Default for Watch {
         Self {
             canceller: Canceller::default(),
             budget: Budget::default(),
+            is_bounded: false,
             host_mode: None,
             trips_left: u64::MAX,
             deadline: None,
@@ -63,13 +65,24 @@ impl Watch {
     #[inline]
     pub fn begin(&mut self) -> Result<()> {
         self.host_mode = None;
+        if self.is_bounded || self.canceller.0.load(Ordering::Relaxed) != 0 { self.renew() } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn renew(&mut self) -> Result<()> {
         self.trips_left = self.budget.trips.unwrap_or(u64::MAX);
         self.deadline = self.budget.time.and_then(|time| Instant::now().checked_add(time));
-        if self.canceller.0.load(Ordering::Relaxed) != 0 {
-            self.canceller.0.fetch_and(CLOSED, Ordering::Relaxed);
-            return self.look();
-        }
-        Ok(())
+        self.canceller.0.fetch_and(CLOSED, Ordering::Relaxed);
+        self.check()
+    }
+
+    pub fn set_budget(&mut self, budget: Budget) {
+        *self = Self {
+            canceller: self.canceller.clone(),
+            budget,
+            is_bounded: budget != Budget::default(),
+            ..Self::default()
+        };
     }
 
     /// Fails if the work must stop. It is cheap enough to call between tiles of a large kernel.

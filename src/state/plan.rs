@@ -151,7 +151,7 @@ impl Plan {
 
     /// Bounds each later run.
     pub fn set_budget(&mut self, budget: Budget) {
-        self.machine.frame.watch.budget = budget;
+        self.machine.frame.watch.set_budget(budget);
     }
 
     /// A handle that ends this plan's run from another thread.

@@ -10,10 +10,11 @@ macro_rules! dtypes {
     ($($variant:ident = $code:literal, $name:literal, $size:literal;)*) => {
         /// The type of a tensor's elements.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[repr(u8)]
         pub enum DType {
-            $(#[doc = concat!("TensorFlow's `", $name, "`.")] $variant,)*
+            $(#[doc = concat!("TensorFlow's `", $name, "`.")] $variant = $code,)*
             /// One of TensorFlow's types that a graph may mention but that nothing here computes with.
-            Other(u8),
+            Other(u8) = 0,
         }
 
         impl DType {

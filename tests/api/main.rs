@@ -27,5 +27,5 @@ mod reading;
 mod recurrent;
 mod saving;
 mod scopes;
-mod training;
 mod streams;
+mod training;
