@@ -19,12 +19,13 @@ os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 sys.path.append(str(Path(__file__).parent.parent / "tools"))
 
 import numpy as np
-import ops
 import tensorflow as tf
 from binding import Library
 from models import MODELS, Built
 from tensorflow.core.protobuf.config_pb2 import CallableOptions
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+import ops
 
 ROUNDS, ROUND_SECONDS = 6, 0.003
 SIDES = 8, 512

@@ -10,8 +10,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from compare import Frozen, microseconds  # It comes first, because it sets up the path and Keras.
 from binding import Library, View
+from compare import Frozen, microseconds  # It comes first, because it sets up the path and Keras.
 from models import keras
 
 # Steps, rows, inputs and units.

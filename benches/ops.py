@@ -8,8 +8,8 @@ import tensorflow as tf
 from models import RANDOM, Built, noise
 
 R = tf.raw_ops
-UNARY = """Abs Neg Sign Square Sqrt Rsqrt Reciprocal Exp Expm1 Log Log1p Tanh Sigmoid Erf Erfc Sin Cos Tan Asin Acos Atan
-Sinh Cosh Asinh Atanh Floor Round Lgamma Digamma IsNan IsFinite ZerosLike""".split()
+UNARY = """Abs Neg Sign Square Sqrt Rsqrt Reciprocal Exp Expm1 Log Log1p Tanh Sigmoid Erf Erfc Sin Cos Tan Asin Acos
+Atan Sinh Cosh Asinh Atanh Floor Round Lgamma Digamma IsNan IsFinite ZerosLike""".split()
 BINARY = """AddV2 Sub Mul RealDiv FloorDiv FloorMod Pow Maximum SquaredDifference Atan2 Less Equal DivNoNan
 Xlogy""".split()
 INTEGER = "AddV2 Mul FloorDiv FloorMod Maximum Less BitwiseAnd LeftShift".split()
@@ -44,7 +44,7 @@ def cases(n: int) -> Iterator[tuple[str, Built]]:
         yield name, (lambda v, name=name: getattr(R, name)(features=v), [x])
     for name in ("Sum", "Mean", "Max", "Prod"):
         for axis in (0, 1):
-            yield f"{name} axis {axis}", (lambda v, op=getattr(R, name), axis=axis: op(input=v, axis=axis), [x])
+            yield f"{name} axis {axis}", (lambda v, name=name, axis=axis: getattr(R, name)(input=v, axis=axis), [x])
 
     others: dict[str, tuple] = {
         "AddV2 float16": (tf.add, x.astype(np.float16), y.astype(np.float16)),

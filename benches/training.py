@@ -103,7 +103,9 @@ class Problem:
         @tf.function(jit_compile=xla)
         def step(x: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
             with tf.GradientTape() as tape:
-                loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, self.theirs(x, *variables)))
+                loss = tf.reduce_mean(
+                    tf.nn.sparse_softmax_cross_entropy_with_logits(labels, self.theirs(x, *variables))
+                )
             adam.apply_gradients(zip(tape.gradient(loss, variables), variables, strict=True))
             return loss
 
@@ -152,7 +154,10 @@ def lstm(steps: int, batch: int, units: int) -> Problem:
             c = tf.sigmoid(f) * c + tf.sigmoid(i) * tf.tanh(new)
             return t + 1, tf.sigmoid(o) * tf.tanh(c), c
 
-        return tf.while_loop(lambda t, *_: t < steps, cell, (0, zeros, zeros), maximum_iterations=steps)[1] @ last[0] + last[1]
+        return (
+            tf.while_loop(lambda t, *_: t < steps, cell, (0, zeros, zeros), maximum_iterations=steps)[1] @ last[0]
+            + last[1]
+        )
 
     weights = layer(units // 2 + units, 4 * units) + layer(units, 10)
     return Problem(noise(steps, batch, units // 2), RANDOM.integers(0, 10, batch), weights, ours, theirs)
@@ -167,7 +172,10 @@ def time_steps(library: Library, problems: dict[str, Problem]) -> None:
     one = tf.constant(1.0)
     floors = [microseconds(partial(tf.function(lambda x: x + 1, jit_compile=xla), one)) for xla in (False, True)]
     for name, problem in problems.items():
-        (step, checked_step), peers = problem.in_graphstate(library), [problem.in_tensorflow(xla) for xla in (False, True)]
+        (step, checked_step), peers = (
+            problem.in_graphstate(library),
+            [problem.in_tensorflow(xla) for xla in (False, True)],
+        )
         losses = [[float(call()) for _ in range(3)] for call in (checked_step, *peers)]
         np.testing.assert_allclose(losses[1:], [losses[0]] * 2, rtol=1e-4)
         theirs = [max(t - floor, t / 10) for t, floor in zip(map(microseconds, peers), floors, strict=True)]

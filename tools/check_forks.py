@@ -1,6 +1,6 @@
 """Checks that forks of a stateful model are small, and that each gives a case's results while all run interleaved.
 
-A case is a folder with a model, .npy files and a case.json, whose "steps" name the "feeds" and the "fetches" of each run.
+A case is a folder with a model, .npy files and a case.json, whose "steps" name each run's "feeds" and "fetches".
 Memory is the growth of the resident set, so this needs Linux.
 """
 
@@ -14,7 +14,6 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-
 from binding import Library, Plan
 
 Step = tuple[list[np.ndarray], list[np.ndarray]]
@@ -73,7 +72,9 @@ def main() -> int:
             wrong += sum(pool.map(lambda share: run_interleaved(share, steps, options.tolerance), shares))
         kib = (resident_bytes() - before) / options.forks / 1024
 
-    print(f"{options.forks} forks of {len(steps)} steps on {THREADS} threads: {kib:.1f} KiB each, {wrong} wrong results")
+    print(
+        f"{options.forks} forks of {len(steps)} steps on {THREADS} threads: {kib:.1f} KiB each, {wrong} wrong results"
+    )
     return int(wrong > 0 or kib >= options.most_kib)
 
 

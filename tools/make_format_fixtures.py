@@ -25,7 +25,7 @@ def sharded(folder: Path) -> None:
         bias = v1.Variable(1000.0, name="bias", collections=[v1.GraphKeys.LOCAL_VARIABLES], use_resource=False)
         y = tf.identity((x @ table)[:, ::139] + offset + bias, name="y")
         session.run(v1.global_variables_initializer())
-        for part, values in zip(table, np.hsplit(np.arange(280).reshape(2, 140), 2)):
+        for part, values in zip(table, np.hsplit(np.arange(280).reshape(2, 140), 2), strict=True):
             part.load(values, session)
         builder = v1.saved_model.Builder(str(folder))
         signature = v1.saved_model.predict_signature_def({"x": x}, {"y": y})

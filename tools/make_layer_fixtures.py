@@ -28,7 +28,7 @@ def arrays(random: np.random.Generator) -> Iterator[tuple[str, np.ndarray]]:
         both.build(x.shape)
         weights = [draw(weight.shape) for weight in both.forward_layer.get_weights()]
         both.set_weights(weights * 2)
-        yield from zip((f"{name} {role}" for role in ("kernel", "recurrent", "bias")), weights)
+        yield from zip((f"{name} {role}" for role in ("kernel", "recurrent", "bias")), weights, strict=True)
         yield f"{name} forward", np.swapaxes(both.forward_layer(x), 0, 1)
         yield f"{name} bidirectional", np.swapaxes(both(x, mask=keras.ops.convert_to_tensor(mask)), 0, 1)
 

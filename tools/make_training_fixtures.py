@@ -20,7 +20,7 @@ Numbers = Iterator[tuple[str, np.ndarray]]
 def optimisers() -> Numbers:
     """Ten steps from W on the sum of sin(X w) ** 2."""
     train = v1.train
-    makers: dict[str, Callable[[tf.Tensor], v1.train.Optimizer]] = {
+    makers: dict[str, Callable[[tf.Tensor], tf.compat.v1.train.Optimizer]] = {
         "descent": train.GradientDescentOptimizer,
         "momentum": lambda rate: train.MomentumOptimizer(rate, 0.75),
         "nesterov": lambda rate: train.MomentumOptimizer(rate, 0.75, use_nesterov=True),
@@ -81,7 +81,7 @@ def frames() -> Numbers:
         tf.identity(last, name="last")
         (FOLDER / "frames.pb").write_bytes(graph.as_graph_def().SerializeToString())
         session.run(v1.global_variables_initializer())
-        yield from zip(["frames_dx", "frames_dw"], session.run(tf.gradients(loss, [x, w]), {x: X}))
+        yield from zip(["frames_dx", "frames_dw"], session.run(tf.gradients(loss, [x, w]), {x: X}), strict=True)
     v1.enable_control_flow_v2()
 
 
@@ -109,7 +109,9 @@ def saved_model() -> Numbers:
     with tf.GradientTape() as tape:
         tape.watch(x)
         y = model.run(x)["y"]
-    yield from zip(["model_dx", "model_dw"], (gradient.numpy() for gradient in tape.gradient(y, [x, model.w])))
+    yield from zip(
+        ["model_dx", "model_dw"], (gradient.numpy() for gradient in tape.gradient(y, [x, model.w])), strict=True
+    )
 
 
 def main() -> None:

@@ -59,7 +59,9 @@ def main(folder: Path) -> None:
     def train(bits: tf.Tensor, sums: tf.Tensor) -> None:
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(sums, model.logits(bits)))
-        optimiser.apply_gradients(zip(tape.gradient(loss, model.trainable_variables), model.trainable_variables))
+        optimiser.apply_gradients(
+            zip(tape.gradient(loss, model.trainable_variables), model.trainable_variables, strict=True)
+        )
 
     for _ in range(600):
         train(*examples(random, 8, 64))
