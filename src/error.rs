@@ -106,7 +106,7 @@ macro_rules! ensure {
 pub(crate) use {bail, ensure, error};
 
 /// The valid choices for a message: the first few, quoted, then a count of the rest.
-pub(crate) fn choices<T: Display>(names: impl IntoIterator<Item = T>) -> String {
+pub fn choices<T: Display>(names: impl IntoIterator<Item = T>) -> String {
     const SHOWN: usize = 12;
     let mut names = names.into_iter();
     let shown: Vec<String> = names.by_ref().take(SHOWN).map(|name| format!("\"{name}\"")).collect();

@@ -33,9 +33,12 @@ pub mod layers;
 
 pub mod formats;
 
+pub mod draw;
+
 mod ffi;
 
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Result, choices};
+pub use exec::profile::{Profile, ProfileEntry};
 pub use kernels::{Budget, Canceller, SimdLevel};
 pub use state::{Plan, Request, State};
 pub use tensor::{DType, Tensor, TensorView};

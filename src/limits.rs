@@ -24,6 +24,9 @@ pub const CUSTOM_ARGUMENTS: usize = 64;
 /// The most nodes that may be built into one graph.
 pub const NODES: usize = 1 << 24;
 
+/// The most nodes in one picture, where a function counts once for each call.
+pub const PICTURE_NODES: usize = 1 << 20;
+
 /// The most instructions that compiling one plan may make, with every function inlined.
 pub const INSTRUCTIONS: usize = 1 << 24;
 

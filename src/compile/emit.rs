@@ -7,8 +7,8 @@ use super::deferred::DeferredStep;
 use super::lifetimes::{Lifetimes, Time};
 use super::place::{Home, Placement};
 use crate::error::Result;
-use crate::exec::Program;
 use crate::exec::control::{self, Sequence};
+use crate::exec::{Program, profile};
 use crate::ir::{BlockId, Builder, Inst, InstId, Op, Origin, Val};
 use crate::kernels::{self, Loc, Operand, Place, Step};
 use crate::tensor::{ALIGN, Strides};
@@ -121,7 +121,7 @@ impl Emitter<'_> {
 
     fn add(&mut self, code: &mut Sequence, step: Box<dyn Step>, origin: &Origin) {
         self.program.scratch = self.program.scratch.max(step.scratch());
-        code.push(step, origin.clone());
+        code.push(if self.b.profile { profile::timed(step, origin) } else { step }, origin.clone());
     }
 
     fn block(&mut self, block: BlockId) -> Result<Sequence> {
@@ -135,6 +135,8 @@ impl Emitter<'_> {
 
     pub fn inst(&mut self, code: &mut Sequence, id: InstId) -> Result<()> {
         let (Inst { op, inputs, outputs, origin }, now) = (self.b[id].clone(), self.lifetimes.at(id));
+        // Errors name the nodes inside a loop or a branch, so only a profile asks whose it is.
+        let owner = if self.b.profile { origin.clone() } else { Origin::new() };
         if op.works_in_place() {
             self.moves(code, &inputs[..1], &outputs[..1], now)?;
         }
@@ -165,7 +167,7 @@ impl Emitter<'_> {
             Op::Deferred(deferred) => {
                 let (inputs, outputs) =
                     (self.places(&inputs, None)?, outputs.iter().map(|&x| self.object(x)).collect());
-                let options = Options { target: self.b.target, optimise: self.b.optimise };
+                let options = Options { target: self.b.target, optimise: self.b.optimise, profile: false };
                 self.program.locals += 1;
                 Box::new(DeferredStep::new(
                     deferred,
@@ -181,7 +183,7 @@ impl Emitter<'_> {
             Op::Branch(blocks) => {
                 let choice = self.index(inputs[0])?;
                 let arms = blocks.iter().map(|&arm| self.block_into(arm, &outputs)).collect::<Result<_>>()?;
-                return Ok(self.add(code, Box::new(control::Branch { choice, arms }), &Origin::new()));
+                return Ok(self.add(code, Box::new(control::Branch { choice, arms }), &owner));
             }
             Op::While { test, body, limit } => {
                 let params = self.b[test].params.clone();
@@ -196,10 +198,10 @@ impl Emitter<'_> {
                 if self.b.optimise
                     && let Some(step) = super::jit::compile(self, id)?
                 {
-                    return Ok(self.add(code, step, &Origin::new()));
+                    return Ok(self.add(code, step, &owner));
                 }
                 let step = self.repeat(test, body, limit, &params)?;
-                return Ok(self.add(code, step, &Origin::new()));
+                return Ok(self.add(code, step, &owner));
             }
         };
         self.add(code, step, &origin);

@@ -35,17 +35,21 @@ pub struct Options {
     pub target: Target,
     /// Without it every op runs as written, which is what tests compare the rewrites with.
     pub optimise: bool,
+    /// With it each step is timed.
+    pub profile: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { target: Target::default(), optimise: true }
+        Self { target: Target::default(), optimise: true, profile: false }
     }
 }
 
 impl Options {
     pub fn builder(self, constants: &Arc<Constants>, watch: &Watch) -> Builder {
-        Builder::new(self.target, self.optimise, constants.clone(), watch.clone())
+        let mut b = Builder::new(self.target, self.optimise, constants.clone(), watch.clone());
+        b.profile = self.profile;
+        b
     }
 }
 

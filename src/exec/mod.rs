@@ -3,5 +3,6 @@
 
 pub mod control;
 mod machine;
+pub mod profile;
 
 pub use machine::{Machine, Program};

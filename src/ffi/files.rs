@@ -13,7 +13,7 @@ pub const GS_EXPORT_TEXT: i32 = 1;
 /// A flag of an export: turn each variable into a constant of the same name, and drop what writes to variables.
 pub const GS_EXPORT_FROZEN: i32 = 2;
 
-unsafe fn texts<'a>(pointer: *const *const c_char, count: i64, what: &str) -> Result<Vec<&'a str>> {
+pub(super) unsafe fn texts<'a>(pointer: *const *const c_char, count: i64, what: &str) -> Result<Vec<&'a str>> {
     // SAFETY: the caller vouches for the array and for each pointer in it.
     unsafe { array(pointer, count, what)?.iter().map(|&item| text(item, what)).collect() }
 }

@@ -18,8 +18,10 @@ mod files;
 mod graph;
 mod layers;
 mod node;
+mod picture;
 mod plan;
 #[allow(dead_code, reason = "its constants are for the header")]
+mod profile;
 mod scopes;
 mod state;
 mod stream;

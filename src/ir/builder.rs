@@ -17,6 +17,8 @@ pub struct Builder {
     pub target: Target,
     /// Whether to simplify, share and hoist. Constants are folded either way, since shapes depend on them.
     pub optimise: bool,
+    /// Whether each step is to be timed.
+    pub profile: bool,
     /// The block that instructions are added to.
     pub block: BlockId,
     /// The nodes that new instructions are charged to.
@@ -48,6 +50,7 @@ impl Builder {
             ir: Ir::default(),
             target,
             optimise,
+            profile: false,
             block: BlockId::CONSTANTS,
             origin: Origin::new(),
             wanted: None,

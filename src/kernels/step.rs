@@ -65,6 +65,8 @@ pub struct Frame {
     pub bands: Vec<Mutex<Frame>>,
     /// Which way steps last walked their weights, a bit each. It is a hint, and never changes a result.
     pub turns: u64,
+    /// The times of a profiled plan's steps.
+    pub tally: Option<Box<dyn Any + Send>>,
 }
 
 impl Default for Frame {
@@ -78,6 +80,7 @@ impl Default for Frame {
             workers: Workers::default(),
             bands: Vec::new(),
             turns: 0,
+            tally: None,
         }
     }
 }

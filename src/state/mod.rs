@@ -22,6 +22,7 @@ pub(crate) use input::Input;
 pub use model::Model;
 pub(crate) use model::Serial;
 pub use named::Request;
+pub(crate) use named::tensor as find_tensor;
 pub use plan::{Outputs, Plan};
 pub use prepare::Prepared;
 pub use recipe::Source;

@@ -100,7 +100,8 @@ impl Model {
     }
 }
 
-fn tensor(graph: &Graph, name: &str, fed: bool) -> Result<Port> {
+/// The tensor of this name, or an error that lists the inputs if it is to be `fed`, and else the graph's ends.
+pub(crate) fn tensor(graph: &Graph, name: &str, fed: bool) -> Result<Port> {
     if let Some(port) = graph.find_port(name) {
         return Ok(port);
     }

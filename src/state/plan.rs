@@ -12,6 +12,7 @@ use super::{Source, State};
 use crate::compile::Options;
 use crate::error::{Result, ensure};
 use crate::exec::Machine;
+use crate::exec::profile::Profile;
 use crate::kernels::{Budget, Canceller, FlushDenormals, SimdLevel};
 use crate::tensor::{ALIGN, Buffer, Object, Tensor, TensorView};
 
@@ -117,6 +118,11 @@ impl Plan {
         &self.state
     }
 
+    /// What it computes.
+    pub fn source(&self) -> &dyn Source {
+        &*self.source
+    }
+
     /// Computes something else from now on.
     pub fn set_source(&mut self, source: impl Source + 'static) {
         self.source = Arc::new(source);
@@ -147,6 +153,24 @@ impl Plan {
     pub fn set_optimised(&mut self, optimise: bool) {
         self.options.optimise = optimise;
         self.recipe = None;
+    }
+
+    /// Starts timing each step of later runs, from zero, or stops that. A plan that is not timed pays nothing.
+    pub fn set_profiled(&mut self, profiled: bool) {
+        self.machine.frame.tally = None;
+        if std::mem::replace(&mut self.options.profile, profiled) != profiled {
+            self.recipe = None;
+        }
+    }
+
+    /// The time by node of the runs since [`Plan::set_profiled`].
+    pub fn profile(&self) -> Profile {
+        Profile::of(&self.machine.frame)
+    }
+
+    /// The bytes that it holds for the tensors of its runs, apart from those whose size depends on the data.
+    pub fn working_bytes(&self) -> usize {
+        self.machine.bytes()
     }
 
     /// Bounds each later run.

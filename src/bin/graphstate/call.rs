@@ -1,0 +1,209 @@
+//! Works out what to feed and fetch, from the command line and from what the model makes evident.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use graphstate::builder::Lookup;
+use graphstate::graph::{Endpoint, NodeId, Port, Signature};
+use graphstate::infer::Type;
+use graphstate::state::Model;
+use graphstate::{Request, Tensor, TensorView, choices};
+
+use crate::{Result, literal, npy};
+
+const DEFAULT_SIGNATURE: &str = "serving_default";
+
+#[derive(clap::Args)]
+pub struct FetchOptions {
+    /// The signature whose keys name the tensors [default: the only one, else serving_default]
+    #[arg(long, value_name = "NAME")]
+    pub signature: Option<String>,
+    /// An output: a key of the signature, NODE or NODE:INDEX
+    #[arg(long, value_name = "NAME")]
+    pub fetch: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct CallOptions {
+    #[command(flatten)]
+    pub outputs: FetchOptions,
+    /// An input: a .npy file, or a literal such as 3 or [[1,2],[3,4]]. Those without names go to the inputs in order
+    #[arg(long, value_name = "[NAME=]VALUE", allow_hyphen_values = true)]
+    pub feed: Vec<String>,
+    /// A node to run for its effect
+    #[arg(long, value_name = "NODE")]
+    pub target: Vec<String>,
+}
+
+/// A tensor, under the name that the user knows it by.
+#[derive(Clone)]
+pub struct End {
+    pub name: String,
+    pub port: Port,
+    pub ty: Type,
+}
+
+impl End {
+    pub fn of(model: &Model, port: Port) -> Self {
+        let graph = &model.graph;
+        let name = if port.index == 0 { graph[port.node].name.to_string() } else { graph.port_name(port) };
+        Self { name, port, ty: model.type_of(port).read() }
+    }
+
+    pub fn keyed(ends: &BTreeMap<String, Endpoint>) -> Vec<Self> {
+        let end = |(key, end): (&String, &Endpoint)| Self {
+            name: key.clone(),
+            port: end.port,
+            ty: Type::new(end.dtype, end.shape.clone()),
+        };
+        ends.iter().map(end).collect()
+    }
+
+    /// The name that the library knows it by.
+    pub fn tensor_name(&self, model: &Model) -> String {
+        Self::of(model, self.port).name
+    }
+}
+
+/// The tensors of numbers that the graph ends in.
+pub fn evident_outputs(model: &Model) -> Vec<End> {
+    let ends = Lookup::new(model).graph_outputs().into_iter().map(|value| End::of(model, value.port()));
+    ends.filter(|end| end.ty.dtype.is_none_or(|dtype| dtype.size() > 0)).collect()
+}
+
+/// The tensor that `name` means: one of `known`, or else any of the graph.
+pub fn find(model: &Model, known: &[End], name: &str, side: &str) -> Result<End> {
+    let named = known.iter().find(|end| end.name == name).cloned();
+    let any = || model.graph.find_port(name).map(|port| End { name: name.into(), ..End::of(model, port) });
+    let missing = || format!("no tensor \"{name}\"; the {side}s are {}", names(known)).into();
+    named.or_else(any).ok_or_else(missing)
+}
+
+pub fn names(ends: &[End]) -> String {
+    choices(ends.iter().map(|end| &end.name))
+}
+
+/// The two sides of `[NAME=]VALUE`. A file's own name may have an equals sign.
+pub fn split(argument: &str) -> (Option<&str>, &str) {
+    let pair = argument.split_once('=').filter(|_| !Path::new(argument).exists());
+    pair.map_or((None, argument), |(name, value)| (Some(name), value))
+}
+
+impl FetchOptions {
+    fn signature<'a>(&self, model: &'a Model) -> Result<Option<&'a Signature>> {
+        let all = &model.signatures;
+        let Some(name) = &self.signature else {
+            return Ok(all.get(DEFAULT_SIGNATURE).or(all.values().next().filter(|_| all.len() == 1)));
+        };
+        let missing = || format!("no signature \"{name}\"; the signatures are {}", choices(all.keys())).into();
+        all.get(name).map(Some).ok_or_else(missing)
+    }
+
+    /// The outputs that were asked for, or else the model's own.
+    pub fn ends(&self, model: &Model) -> Result<Vec<End>> {
+        let signature = self.signature(model)?;
+        if signature.is_none() && self.fetch.is_empty() && !model.signatures.is_empty() {
+            return Err(format!("choose a --signature among {}", choices(model.signatures.keys())).into());
+        }
+        let own = signature.map_or_else(|| evident_outputs(model), |signature| End::keyed(&signature.outputs));
+        if self.fetch.is_empty() {
+            Ok(own)
+        } else {
+            self.fetch.iter().map(|name| find(model, &own, name, "output")).collect()
+        }
+    }
+
+    /// The tensors to keep of the graph. There are none, which means all, unless any were chosen or `always` is set.
+    pub fn kept(&self, model: &Model, always: bool) -> Result<Vec<String>> {
+        let is_chosen = always || self.signature.is_some() || !self.fetch.is_empty();
+        Ok(if is_chosen { self.ends(model)?.iter().map(|end| end.tensor_name(model)).collect() } else { Vec::new() })
+    }
+}
+
+/// One run, with its inputs.
+pub struct Call {
+    pub request: Request,
+    pub inputs: Vec<(End, Tensor)>,
+    pub outputs: Vec<End>,
+}
+
+impl Call {
+    pub fn views(&self) -> Vec<TensorView<'_>> {
+        self.inputs.iter().map(|(_, value)| value.view()).collect()
+    }
+}
+
+/// Fails for an input that was not fed.
+pub fn refuse(input: &End) -> Result<Tensor> {
+    Err(format!("input \"{0}\" ({1}) has no value; give it --feed {0}=VALUE", input.name, input.ty).into())
+}
+
+fn read(input: &End, value: &str) -> Result<Tensor> {
+    let is_file = value.to_lowercase().ends_with(".npy") || Path::new(value).is_file();
+    let tensor = match input.ty.dtype {
+        _ if is_file => npy::read(Path::new(value)),
+        Some(dtype) => literal::parse(value, dtype),
+        None => Err("its dtype is not known, so feed it a .npy file".into()),
+    };
+    let fits = |tensor: Tensor| match input.ty.dtype {
+        Some(dtype) if dtype != tensor.dtype() => {
+            Err(format!("it takes {dtype}, but \"{value}\" holds {}; save it with astype('{dtype}')", tensor.dtype())
+                .into())
+        }
+        _ => Ok(tensor),
+    };
+    tensor.and_then(fits).map_err(|cause| format!("input \"{}\": {cause}", input.name).into())
+}
+
+/// The placeholders that `roots` need and that are not fed: those of `keyed` in its order, then the others.
+fn unfed(model: &Model, keyed: &[End], roots: &[NodeId], fed: &[(End, Tensor)]) -> Vec<End> {
+    let is_fed = |port: Port| fed.iter().any(|(end, _)| end.port == port);
+    let needed = model.graph.ancestors(roots.iter().copied(), |port, control| !control && is_fed(port));
+    let lacks_value = |port: Port| {
+        needed[port.node.index()]
+            && !is_fed(port)
+            && matches!(&*model.graph[port.node].op, "Placeholder" | "PlaceholderV2")
+    };
+    let mut ends: Vec<End> = keyed.iter().filter(|end| lacks_value(end.port)).cloned().collect();
+    let others = model.graph.iter().map(|(id, _)| id.output(0));
+    let others = others.filter(|&port| lacks_value(port) && keyed.iter().all(|end| end.port != port));
+    ends.extend(others.map(|port| End::of(model, port)));
+    ends
+}
+
+impl CallOptions {
+    /// `supply` gives the value of each input that is needed and was not fed.
+    pub fn call(&self, model: &Model, supply: &mut dyn FnMut(&End) -> Result<Tensor>) -> Result<Call> {
+        let only_targets = !self.target.is_empty() && self.outputs.fetch.is_empty() && self.outputs.signature.is_none();
+        let outputs = if only_targets { Vec::new() } else { self.outputs.ends(model)? };
+        if outputs.is_empty() && self.target.is_empty() {
+            return Err("the model has no evident output; name one with --fetch, or a node with --target".into());
+        }
+        let targets = self.target.iter().filter_map(|name| model.graph.find_port(name.trim_start_matches('^')));
+        let roots: Vec<NodeId> = outputs.iter().map(|end| end.port).chain(targets).map(|port| port.node).collect();
+        let keyed = self.outputs.signature(model)?.map(|signature| End::keyed(&signature.inputs)).unwrap_or_default();
+        let placeholders =
+            || Lookup::new(model).graph_inputs().iter().map(|value| End::of(model, value.port())).collect();
+        let known: Vec<End> = if keyed.is_empty() { placeholders() } else { keyed.clone() };
+
+        let (mut inputs, mut unnamed) = (Vec::new(), Vec::new());
+        for (name, value) in self.feed.iter().map(|feed| split(feed)) {
+            match name.map(|name| find(model, &known, name, "input")).transpose()? {
+                Some(input) => inputs.push((input.clone(), read(&input, value)?)),
+                None => unnamed.push(value),
+            }
+        }
+        let open = unfed(model, &keyed, &roots, &inputs);
+        if !unnamed.is_empty() && unnamed.len() != open.len() {
+            let (count, open) = (unnamed.len(), names(&open));
+            return Err(format!("{count} of the feeds lack a name, and the inputs that lack a value are {open}").into());
+        }
+        for (position, input) in open.into_iter().enumerate() {
+            let value = unnamed.get(position).map_or_else(|| supply(&input), |value| read(&input, value))?;
+            inputs.push((input, value));
+        }
+        let request = inputs.iter().fold(Request::new(), |request, (end, _)| request.feed(&end.tensor_name(model)));
+        let request = outputs.iter().fold(request, |request, end| request.fetch(&end.tensor_name(model)));
+        Ok(Call { request: self.target.iter().fold(request, |request, node| request.target(node)), inputs, outputs })
+    }
+}

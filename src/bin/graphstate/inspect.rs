@@ -1,0 +1,151 @@
+//! `graphstate inspect`.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt::Write;
+use std::sync::Arc;
+
+use graphstate::builder::{Lookup, variable_key};
+use graphstate::graph::{Function, Graph};
+use graphstate::infer::Type;
+use graphstate::state::Model;
+use graphstate::{State, ops};
+use serde_json::{Value, json};
+
+use crate::call::{self, End};
+use crate::model::ModelOptions;
+use crate::{Result, terminal};
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    model: ModelOptions,
+    /// Prints JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// One way to call the model.
+#[derive(Default)]
+struct Interface {
+    inputs: Vec<End>,
+    outputs: Vec<End>,
+    /// The ops that its outputs need and that the library lacks.
+    lacks: Vec<String>,
+}
+
+struct Facts<'a> {
+    signatures: Vec<(&'a str, Interface)>,
+    /// What the graph starts and ends in. It is empty for a model that has signatures.
+    graph: Interface,
+    /// Each with whether it has a value.
+    variables: Vec<(End, bool)>,
+    ops: BTreeMap<&'a str, usize>,
+    missing: BTreeMap<&'a str, &'a str>,
+}
+
+pub fn inspect(options: &Options) -> Result {
+    let state = options.model.load()?;
+    let model = state.model();
+    let facts = terminal::busy("inspecting", || Facts::of(&state, &model))?;
+    terminal::print(&if options.json { format!("{:#}\n", facts.to_json(&model)) } else { facts.to_text()? })
+}
+
+/// How many nodes have each op. A function counts once, however many nodes call it.
+fn count_ops(graph: &Graph) -> BTreeMap<&str, usize> {
+    let (mut counts, mut seen, mut pending) = (BTreeMap::new(), HashSet::new(), vec![graph]);
+    while let Some(graph) = pending.pop() {
+        for (_, node) in graph.iter().filter(|(_, node)| &*node.op != Function::PARAM) {
+            *counts.entry(&*node.op).or_default() += 1;
+            pending.extend(node.functions().filter(|it| seen.insert(Arc::as_ptr(it))).map(|it| &it.graph));
+        }
+    }
+    counts
+}
+
+impl Interface {
+    fn new(model: &Model, inputs: Vec<End>, outputs: Vec<End>) -> Result<Self> {
+        let needed = Function::extract(&model.graph, &[], &Vec::from_iter(outputs.iter().map(|end| end.port)), &[])?;
+        Ok(Self { inputs, outputs, lacks: ops::missing(&needed.graph).into_keys().map(Into::into).collect() })
+    }
+
+    fn write(&self, text: &mut String, title: &str) -> Result {
+        writeln!(text, "{title}")?;
+        for (side, ends) in [("input ", &self.inputs), ("output", &self.outputs)] {
+            ends.iter().try_for_each(|end| writeln!(text, "  {side}  {}: {}", end.name, end.ty))?;
+        }
+        if !self.lacks.is_empty() {
+            writeln!(text, "  needs ops that cannot run: {}", self.lacks.join(", "))?;
+        }
+        Ok(())
+    }
+
+    fn to_json(&self, model: &Model) -> Value {
+        let list = |ends: &[End]| Value::from_iter(ends.iter().map(|end| describe(model, end)));
+        json!({"inputs": list(&self.inputs), "outputs": list(&self.outputs), "needs_unsupported_ops": self.lacks})
+    }
+}
+
+fn describe(model: &Model, End { name, port, ty }: &End) -> Value {
+    let shape = ty.shape.sizes().map(|sizes| Vec::from_iter(sizes.iter().map(|&size| u64::try_from(size).ok())));
+    let dtype = ty.dtype.map(|dtype| dtype.to_string());
+    json!({"name": name, "tensor": model.graph.port_name(*port), "dtype": dtype, "shape": shape})
+}
+
+impl<'a> Facts<'a> {
+    fn of(state: &State, model: &'a Model) -> Result<Self> {
+        let (mut signatures, mut graph) = (Vec::new(), Interface::default());
+        for (name, it) in &model.signatures {
+            signatures.push((&**name, Interface::new(model, End::keyed(&it.inputs), End::keyed(&it.outputs))?));
+        }
+        if signatures.is_empty() {
+            let inputs = Lookup::new(model).graph_inputs().iter().map(|value| End::of(model, value.port())).collect();
+            graph = Interface::new(model, inputs, call::evident_outputs(model))?;
+        }
+        let (mut variables, mut keys) = (Vec::new(), HashSet::new());
+        for (id, node) in model.graph.iter() {
+            if matches!(&*node.op, "Variable" | "VariableV2" | "VarHandleOp") && keys.insert(variable_key(node)) {
+                let (declared, value) = (End::of(model, id.output(0)), state.variables().get(variable_key(node)));
+                let ty = value.as_ref().map_or(declared.ty, Type::of);
+                variables.push((End { name: variable_key(node).into(), ty, ..declared }, value.is_some()));
+            }
+        }
+        Ok(Self { signatures, graph, variables, ops: count_ops(&model.graph), missing: ops::missing(&model.graph) })
+    }
+
+    fn to_text(&self) -> Result<String> {
+        let mut text = String::new();
+        self.signatures.iter().try_for_each(|(name, it)| it.write(&mut text, &format!("signature {name}")))?;
+        if self.signatures.is_empty() {
+            self.graph.write(&mut text, "graph")?;
+        }
+        writeln!(text, "variables: {}", self.variables.len())?;
+        for (End { name, ty, .. }, has_value) in &self.variables {
+            writeln!(text, "  {name}: {ty}{}", if *has_value { "" } else { ", no value" })?;
+        }
+        writeln!(text, "nodes: {}", self.ops.values().sum::<usize>())?;
+        let mut counts = Vec::from_iter(&self.ops);
+        counts.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+        counts.iter().try_for_each(|(op, count)| writeln!(text, "  {count:6}  {op}"))?;
+        writeln!(text, "ops that cannot run: {}", self.missing.len())?;
+        for (op, node) in &self.missing {
+            let is_needed = self.signatures.iter().any(|(_, it)| it.lacks.iter().any(|lacked| lacked == op));
+            let remark = if is_needed || self.signatures.is_empty() { "" } else { ", which no signature needs" };
+            writeln!(text, "  {op}, as in node \"{node}\"{remark}")?;
+        }
+        Ok(text)
+    }
+
+    fn to_json(&self, model: &Model) -> Value {
+        let variable = |(end, has_value): &(End, bool)| {
+            let mut variable = describe(model, end);
+            variable["has_value"] = (*has_value).into();
+            variable
+        };
+        let mut all = self.graph.to_json(model);
+        all["signatures"] = self.signatures.iter().map(|(name, it)| (*name, it.to_json(model))).collect();
+        all["variables"] = self.variables.iter().map(variable).collect();
+        all["ops"] = json!(self.ops);
+        all["unsupported_ops"] = json!(self.missing);
+        all
+    }
+}

@@ -1,0 +1,50 @@
+//! The `graphstate` tool: looks into a model, runs it, times it, draws it and converts it.
+
+mod bench;
+mod call;
+mod convert;
+mod draw;
+mod inspect;
+mod literal;
+mod model;
+mod npy;
+mod run;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+type Result<T = (), E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
+
+/// Looks into, runs, times, draws and converts TensorFlow models.
+#[derive(Parser)]
+#[command(name = "graphstate", version)]
+enum Command {
+    /// Lists a model's signatures, inputs, outputs, variables and ops, and the ops that cannot run
+    Inspect(inspect::Options),
+    /// Runs a model once, and prints, saves or checks the results
+    Run(run::Options),
+    /// Times a model
+    Bench(bench::Options),
+    /// Draws a model as GraphML, DOT, SVG or PNG
+    Draw(draw::Options),
+    /// Writes a model as a binary or text GraphDef
+    Convert(convert::Options),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Inspect(options) => inspect::inspect(&options),
+        Command::Run(options) => run::run(&options),
+        Command::Bench(options) => bench::bench(&options),
+        Command::Draw(options) => draw::draw(&options),
+        Command::Convert(options) => convert::convert(&options),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    terminal::say(&format!("error: {error}"));
+    if error.downcast_ref::<graphstate::Error>().is_some_and(|it| it.kind() == graphstate::ErrorKind::Uninitialised) {
+        terminal::say("Give variables their values with --init NODE or --checkpoint PREFIX.");
+    }
+    ExitCode::from(if error.is::<run::Mismatch>() { 3 } else { 1 })
+}

@@ -1,0 +1,40 @@
+//! The model that a command works on.
+
+use std::path::PathBuf;
+
+use graphstate::{Plan, Request, State, formats};
+
+use crate::{Result, terminal};
+
+#[derive(clap::Args)]
+pub struct ModelOptions {
+    /// A GraphDef (binary or text), a .meta file, or a SavedModel's folder
+    model: PathBuf,
+    /// The tags of the SavedModel's meta graph [default: the only one, else serve]
+    #[arg(long, value_delimiter = ',', value_name = "TAG,...")]
+    tags: Vec<String>,
+    /// Runs this node first, such as the one that initialises the variables
+    #[arg(long, value_name = "NODE")]
+    init: Vec<String>,
+    /// Then gives the variables their values in this checkpoint
+    #[arg(long, value_name = "PREFIX")]
+    checkpoint: Option<PathBuf>,
+}
+
+impl ModelOptions {
+    pub fn load(&self) -> Result<State> {
+        terminal::busy("loading", || {
+            let (state, tags) = (State::new(), strs(&self.tags));
+            state.import(formats::read_path(&self.model, Some(&tags[..]).filter(|tags| !tags.is_empty()))?)?;
+            for node in &self.init {
+                Plan::new(&state, Request::new().target(node)).run(&[])?;
+            }
+            self.checkpoint.iter().try_for_each(|prefix| state.restore_checkpoint(prefix))?;
+            Ok(state)
+        })
+    }
+}
+
+pub fn strs(names: &[String]) -> Vec<&str> {
+    names.iter().map(String::as_str).collect()
+}

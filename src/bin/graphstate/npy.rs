@@ -1,0 +1,73 @@
+//! NumPy's `.npy` files.
+
+use std::path::Path;
+
+use graphstate::{DType, Tensor, TensorView, formats};
+use npyz::{Endianness, NpyHeader, Order, WriterBuilder};
+
+use crate::Result;
+
+/// Each dtype, with NumPy's letter for its kind.
+const KINDS: [(&str, &[DType]); 5] = [
+    ("b", &[DType::Bool]),
+    ("i", &[DType::I8, DType::I16, DType::I32, DType::I64]),
+    ("u", &[DType::U8, DType::U16, DType::U32, DType::U64]),
+    ("f", &[DType::F16, DType::F32, DType::F64]),
+    ("c", &[DType::C64, DType::C128]),
+];
+
+/// Reads an array in either order of axes and of bytes.
+pub fn read(path: &Path) -> Result<Tensor> {
+    let tensor = std::fs::read(path).map_err(Into::into).and_then(|file| decode(&file));
+    tensor.map_err(|cause| format!("\"{}\": {cause}", path.display()).into())
+}
+
+fn decode(mut file: &[u8]) -> Result<Tensor> {
+    if file.starts_with(b"PK") {
+        return Err("it is a .npz archive; save the one array with numpy.save".into());
+    }
+    let header = NpyHeader::from_reader(&mut file).map_err(|cause| format!("it is not a .npy file ({cause})"))?;
+    let unsupported = || format!("its dtype, {}, is neither a number nor bool", header.dtype().descr());
+    let npyz::DType::Plain(kind) = header.dtype() else { return Err(unsupported().into()) };
+    let dtypes =
+        KINDS.iter().filter(|(letter, _)| *letter == kind.type_char().to_str()).flat_map(|(_, dtypes)| *dtypes);
+    let dtype = dtypes.copied().find(|dtype| dtype.size() as u64 == kind.size_field()).ok_or_else(unsupported)?;
+
+    let (shape, size) = (Vec::from_iter(header.shape().iter().map(|&size| size as usize)), dtype.size());
+    if shape.iter().try_fold(size, |bytes, &size| bytes.checked_mul(size)) != Some(file.len()) {
+        return Err(
+            format!("its {} bytes of data do not make {dtype} {shape:?}; it may be cut short", file.len()).into()
+        );
+    }
+    // Words give the bytes the alignment of any dtype.
+    let mut words = vec![0u64; file.len().div_ceil(size_of::<u64>())];
+    let bytes = &mut bytemuck::cast_slice_mut::<_, u8>(&mut words)[..file.len()];
+    if header.order() == Order::C || file.is_empty() {
+        bytes.copy_from_slice(file);
+    } else {
+        for (position, element) in bytes.chunks_exact_mut(size).enumerate() {
+            let step =
+                |(rest, from), (size, &stride): (&usize, &u64)| (rest / size, from + rest % size * stride as usize);
+            let (_, from) = shape.iter().zip(header.strides()).rev().fold((position, 0), step);
+            element.copy_from_slice(&file[from * size..][..size]);
+        }
+    }
+    if ![Endianness::of_machine(), Endianness::Irrelevant].contains(&kind.endianness()) {
+        bytes.chunks_exact_mut(dtype.real().size()).for_each(<[u8]>::reverse);
+    }
+    Ok(TensorView::from_bytes(dtype, &shape, bytes)?.to_tensor()?)
+}
+
+/// Writes a file, which is replaced in one step.
+pub fn write(path: &Path, view: TensorView<'_>) -> Result {
+    let dtype = view.dtype();
+    let (letter, _) =
+        KINDS.iter().find(|(_, dtypes)| dtypes.contains(&dtype)).ok_or(format!("NumPy has no {dtype}"))?;
+    let order = if dtype.size() == 1 { Endianness::Irrelevant } else { Endianness::of_machine() };
+    let kind = npyz::DType::Plain(format!("{order}{letter}{}", dtype.size()).parse()?);
+    let shape: Vec<u64> = view.shape().iter().map(|&size| size as u64).collect();
+    let mut file =
+        npyz::WriteOptions::new_header_only().dtype(kind).shape(&shape).writer(Vec::new()).write_header_only()?;
+    file.extend_from_slice(view.bytes());
+    Ok(formats::write_file(path, &file)?)
+}

@@ -1,0 +1,73 @@
+//! Runs a function once, to learn the values of its tensors.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::sketch::{check_size, is_call};
+use super::words;
+use crate::error::Result;
+use crate::graph::{Function, NodeId, Port};
+use crate::infer::{Type, Types};
+use crate::state::{Model, Plan, Source, State, fresh_id};
+use crate::tensor::TensorView;
+
+/// A tensor, and the calls that it lies in, outermost first.
+pub type Place = (Vec<NodeId>, Port);
+
+/// A function that shares its programs with no other.
+struct Unique(Function);
+
+impl Source for Unique {
+    fn identity(&self) -> String {
+        format!("picture {}", fresh_id())
+    }
+
+    fn function(&self, _: &Model, _: usize) -> Result<Function> {
+        Ok(self.0.clone())
+    }
+}
+
+/// The value, in words, of each tensor of numbers that the function computes outside loops and branches.
+pub fn record(
+    state: &State,
+    function: &Function,
+    args: &[Type],
+    inputs: &[TensorView<'_>],
+) -> Result<HashMap<Place, String>> {
+    let (exposed, places) = expose(function, args, &[], &mut 0)?;
+    let mut plan = Plan::new(&state.fork(), Unique(exposed));
+    let outputs = plan.run(inputs)?;
+    let mut values = HashMap::default();
+    for (number, place) in places.into_iter().enumerate() {
+        values.insert(place, words::of_value(outputs.get(function.results.len() + number)?));
+    }
+    Ok(values)
+}
+
+/// The function with more results after its own, and the tensor that each of those is.
+fn expose(function: &Function, args: &[Type], calls: &[NodeId], seen: &mut usize) -> Result<(Function, Vec<Place>)> {
+    let (graph, needed, mut types) = (&function.graph, function.needed(), Types::of_function(function, args));
+    *seen += graph.len();
+    check_size(*seen, calls.len())?;
+    let (mut exposed, mut places) = (function.clone(), Vec::new());
+    for (id, node) in graph.iter().filter(|(id, _)| needed[id.index()]) {
+        let outputs = types.outputs(graph, id);
+        // A branch that stands for TensorFlow 1's Switch and Merge has outputs that only one side sets.
+        let may_be_unset = node.functions().flat_map(|arm| arm.graph.iter()).any(|(_, node)| &*node.op == "FakeParam");
+        for (index, ty) in outputs.iter().enumerate() {
+            if ty.dtype.is_some_and(|dtype| dtype.size() > 0) && !ty.is_ref && !may_be_unset {
+                exposed.results.push(id.output(index));
+                places.push((calls.into(), id.output(index)));
+            }
+        }
+        if let Some(callee) = node.functions().next().filter(|_| is_call(node)) {
+            let args: Vec<Type> = node.inputs.iter().map(|&port| types.get(graph, port)).collect();
+            let (wider, inner) = expose(callee, &args, &[calls, &[id]].concat(), seen)?;
+            exposed.results.extend((callee.results.len()..wider.results.len()).map(|index| id.output(index)));
+            exposed.graph.node_mut(id).attrs.set("f", Arc::new(wider));
+            places.extend(inner);
+        }
+    }
+    Ok((exposed, places))
+}

@@ -1,0 +1,108 @@
+//! The text on boxes and edges.
+
+use crate::graph::{Attr, Node};
+use crate::infer::Type;
+use crate::tensor::{DType, Dims, TensorView};
+
+/// The most elements of a value, and the most operands of a formula, that are spelt out.
+const MOST_ELEMENTS: usize = 4;
+const MOST_OPERANDS: usize = 8;
+
+/// The longest value that stands for its constant in a formula.
+pub const SHORT_VALUE: usize = 12;
+
+/// `text`, or its end if it has more than `most` characters.
+pub fn shortened(text: &str, most: usize) -> String {
+    match text.char_indices().rev().nth(most) {
+        Some((at, character)) => format!("…{}", &text[at + character.len_utf8()..]),
+        None => text.into(),
+    }
+}
+
+/// A name without its scopes.
+pub fn last_part(name: &str) -> &str {
+    name.rsplit('/').find(|part| !part.is_empty()).unwrap_or(name)
+}
+
+/// Such as `float32 [2,4]`. A variable shows the type that it holds.
+pub fn of_type(ty: &Type) -> String {
+    let ty = ty.read();
+    match (ty.dtype, ty.shape.rank()) {
+        (Some(DType::Variant), _) => "list".into(),
+        (Some(dtype), Some(0)) => format!("{dtype} scalar"),
+        (None, None) => "?".into(),
+        _ => ty.to_string(),
+    }
+}
+
+/// A scalar, or the first elements of a tensor with its shape if they do not show it.
+pub fn of_value(view: TensorView<'_>) -> String {
+    let (len, size) = (view.shape.iter().product::<usize>(), view.dtype.size());
+    let shown = len.min(MOST_ELEMENTS);
+    let head = format!("{:?}", TensorView { shape: &[shown], bytes: &view.bytes[..shown * size], ..view });
+    let elements = head.rsplit_once('[').map_or("", |(_, list)| list.trim_end_matches(']'));
+    match view.shape {
+        [] => elements.into(),
+        [_] if shown == len => format!("[{elements}]"),
+        shape => format!("[{elements}{}] of {}", if shown < len { ", …" } else { "" }, Dims(shape)),
+    }
+}
+
+/// The value of a constant of numbers.
+pub fn of_constant(node: &Node) -> Option<String> {
+    match (&*node.op, node.attrs.get("value")) {
+        ("Const", Some(Attr::Tensor(value))) if value.dtype().size() > 0 => Some(of_value(value.view())),
+        _ => None,
+    }
+}
+
+/// A loop variable's name, without the name of its loop, which TensorFlow puts in front.
+pub fn variable_name<'a>(param: &'a str, owner: &str) -> &'a str {
+    let prefix = owner.to_lowercase().replace('/', "_") + "_";
+    Some(param.trim_start_matches(&prefix)).filter(|rest| !rest.is_empty()).unwrap_or(param)
+}
+
+/// Whether a node only hands on its input, under a name that says nothing.
+pub fn is_plain_read(node: &Node) -> bool {
+    &*node.op == "ReadVariableOp" && last_part(&node.name).starts_with("ReadVariableOp")
+        || &*node.op == "Identity" && last_part(&node.name) == "read"
+}
+
+/// What formulas call one of a node's outputs: a short constant's value, or else the node's name.
+pub fn operand(node: &Node, output: u32) -> String {
+    of_constant(node).filter(|value| value.len() <= SHORT_VALUE).unwrap_or_else(|| {
+        let name = shortened(last_part(&node.name).trim_end_matches(":0"), 24);
+        if output == 0 { name } else { format!("{name}:{output}") }
+    })
+}
+
+/// Such as `(a + b)` or `Tanh(x)`.
+pub fn formula(node: &Node, operands: &[&str]) -> String {
+    let sign = match &*node.op {
+        "Add" | "AddV2" | "BiasAdd" => "+",
+        "Sub" => "-",
+        "Mul" => "*",
+        "Div" | "RealDiv" => "/",
+        "FloorDiv" => "//",
+        "FloorMod" => "%",
+        "Pow" => "^",
+        "MatMul" => "@",
+        "Less" => "<",
+        "LessEqual" => "<=",
+        "Greater" => ">",
+        "GreaterEqual" => ">=",
+        "Equal" => "==",
+        "NotEqual" => "!=",
+        "LogicalAnd" => "&&",
+        "LogicalOr" => "||",
+        _ => "",
+    };
+    let transposed = |flag| if node.attrs.get(flag) == Some(&Attr::Bool(true)) { ".T" } else { "" };
+    match operands {
+        [a, b] if !sign.is_empty() => {
+            format!("({a}{} {sign} {b}{})", transposed("transpose_a"), transposed("transpose_b"))
+        }
+        _ if operands.len() > MOST_OPERANDS => format!("{}({}, …)", node.op, operands[..MOST_OPERANDS].join(", ")),
+        _ => format!("{}({})", node.op, operands.join(", ")),
+    }
+}

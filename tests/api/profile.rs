@@ -1,0 +1,62 @@
+//! The time by node.
+
+use graphstate::graph::Attrs;
+use graphstate::tensor::PartialShape;
+use graphstate::{DType, Plan, Request, State};
+
+use crate::support::tensor;
+
+/// Each entry's names, with its count of calls.
+fn calls(plan: &Plan) -> Vec<(String, u64)> {
+    let names = |entry: &graphstate::ProfileEntry| Vec::from_iter(entry.nodes.iter().map(|node| &*node.name)).join("+");
+    plan.profile().entries.iter().map(|entry| (names(entry), entry.calls)).collect()
+}
+
+#[test]
+fn fused_nodes_share_an_entry_across_shapes_and_plans_do_not_mix() {
+    let state = State::new();
+    let built = state.build(|b| {
+        let x = b.placeholder("x", DType::F32, PartialShape::new(&[-1]))?;
+        let square = b.op_named("square", "Mul", &[x, x], Attrs::new())?;
+        b.op_named("y", "Sub", &[square, x], Attrs::new())
+    });
+    built.unwrap();
+    let [mut plan, mut other] = [(); 2].map(|()| Plan::new(&state, Request::new().feed("x").fetch("y")));
+    let (short, long) = (tensor(&[2], &[2f32; 2]), tensor(&[64], &[3f32; 64]));
+    plan.run(&[short.view()]).unwrap();
+    assert_eq!(calls(&plan), []);
+
+    plan.set_profiled(true);
+    other.set_profiled(true);
+    other.run(&[short.view()]).unwrap();
+    plan.run(&[long.view()]).unwrap();
+    assert_eq!(plan.run(&[short.view()]).unwrap().get(0).unwrap().values::<f32>().unwrap(), [2.0; 2]);
+    assert_eq!(calls(&plan), [("square+y".into(), 2)]);
+    assert!(plan.profile().to_string().contains("+ y (Sub)"));
+
+    plan.set_profiled(false);
+    plan.run(&[short.view()]).unwrap();
+    assert_eq!(calls(&plan), []);
+}
+
+#[test]
+fn a_loop_and_the_steps_in_it_are_each_counted_once() {
+    let state = State::new();
+    let built = state.build(|b| {
+        let x = b.placeholder("x", DType::I32, PartialShape::new(&[]))?;
+        let (variables, limit) = (b.begin_while(&[x])?, b.scalar(100)?);
+        let go_on = b.call("Less", &[variables[0], limit])?;
+        b.while_condition(go_on)?;
+        let next = b.op_named("double", "Add", &[variables[0], variables[0]], Attrs::new())?;
+        b.end_block("loop", &[next])
+    });
+    built.unwrap();
+    let mut plan = Plan::new(&state, Request::new().feed("x").fetch("loop"));
+    plan.set_optimised(false);
+    plan.set_profiled(true);
+    let start = std::time::Instant::now();
+    plan.run(&[tensor(&[], &[3]).view()]).unwrap();
+    assert!(plan.profile().time() <= start.elapsed());
+    let calls = calls(&plan);
+    assert!(calls.contains(&("double".into(), 6)) && calls.contains(&("loop".into(), 1)), "{calls:?}");
+}

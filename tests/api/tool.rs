@@ -1,0 +1,221 @@
+//! The `graphstate` tool, run as a user runs it.
+
+use std::fs;
+use std::process::Command;
+
+use graphstate::State;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+const AFFINE: &str = include_str!("../data/tool/affine.pbtxt");
+const RESULT: &str = "y: float32 [2,2]\n[[31.5, 0.0],\n [64.5, 0.0]]\n";
+
+/// A folder that holds `affine.pbtxt`, and the same model with a signature as the SavedModel `saved`.
+struct Folder(TempDir);
+
+impl Folder {
+    fn new() -> Self {
+        let folder = Self(TempDir::new().unwrap());
+        folder.write("affine.pbtxt", AFFINE);
+        let state = State::new();
+        state.import_file(folder.0.path().join("affine.pbtxt")).unwrap();
+        state.variables().put("b", crate::support::tensor(&[], &[0.5f32]));
+        let defined = state.build(|b| {
+            b.define_signature("predict", &[("features", b.look().get("x")?)], &[("y", b.look().get("y")?)])
+        });
+        defined.unwrap();
+        state.save_model(folder.0.path().join("saved")).unwrap();
+        folder
+    }
+
+    fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::write(self.0.path().join(name), content).unwrap();
+    }
+
+    fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.0.path().join(name)).unwrap()
+    }
+
+    fn write_npy(&self, name: &str, dtype: &str, fortran: &str, shape: &str, data: &[u8]) {
+        let header = format!("{{'descr': '{dtype}', 'fortran_order': {fortran}, 'shape': {shape}, }}\n");
+        self.write(
+            name,
+            [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data].concat(),
+        );
+    }
+
+    /// A model whose output is its input.
+    fn write_identity(&self, dtype: &str) {
+        let input =
+            format!(r#"node {{ name: "x" op: "Placeholder" attr {{ key: "dtype" value {{ type: {dtype} }} }} }}"#);
+        self.write("same.pbtxt", input + r#"node { name: "y" op: "Identity" input: "x" }"#);
+    }
+
+    fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_graphstate"));
+        command.current_dir(&self.0).args(arguments.split(' '));
+        command
+    }
+
+    /// The standard output of a command that succeeds.
+    #[track_caller]
+    fn ok(&self, arguments: &str) -> String {
+        let output = self.command(arguments).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    #[track_caller]
+    fn fails(&self, arguments: &str, code: i32, words: &str) {
+        let output = self.command(arguments).output().unwrap();
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(code) && message.contains(words), "{}: {message}", output.status);
+    }
+}
+
+#[test]
+fn inspect_lists_what_a_model_takes_gives_and_lacks() {
+    let folder = Folder::new();
+    let text = folder.ok("inspect affine.pbtxt");
+    for line in ["input   x: float32 [?,3]", "output  y: float32 [?,2]", "b: float32 [], no value", "2  Const"] {
+        assert!(text.contains(line), "{text}");
+    }
+    let facts: Value = serde_json::from_str(&folder.ok("inspect saved --json")).unwrap();
+    let input = json!([{"name": "features", "tensor": "x:0", "dtype": "float32", "shape": [null, 3]}]);
+    assert_eq!(facts["signatures"]["predict"]["inputs"], input);
+    assert_eq!((&facts["variables"][0]["has_value"], &facts["ops"]["MatMul"]), (&json!(true), &json!(1)));
+
+    folder.write("odd.pbtxt", AFFINE.replace("\"Relu\"", "\"Frobnicate\"").replace("\"y\"", "\"\\033[2J\""));
+    assert!(folder.ok("inspect odd.pbtxt").contains("Frobnicate, as in node \"\\u001b[2J\""));
+    let facts: Value = serde_json::from_str(&folder.ok("inspect odd.pbtxt --json")).unwrap();
+    assert_eq!(facts["unsupported_ops"], json!({"Frobnicate": "\u{1b}[2J"}));
+    folder.fails("inspect absent.pb", 1, "absent.pb");
+}
+
+#[test]
+fn run_needs_no_names() {
+    let folder = Folder::new();
+    assert_eq!(folder.ok("run saved --feed [[1,2,3],[4,5,6]]"), RESULT);
+    assert_eq!(folder.ok("run saved --feed features=[[1.,2,3],[4,5,6e0],] --fetch y"), RESULT);
+    assert_eq!(folder.ok("run affine.pbtxt --init init --feed x:0=[1,2,3],[4,5,6]"), RESULT);
+    assert_eq!(folder.ok("run saved --feed layer/sum=[[-1,2]]"), "y: float32 [1,2]\n[[0.0, 2.0]]\n");
+}
+
+#[test]
+fn run_names_the_cause_and_the_choices() {
+    let folder = Folder::new();
+    folder.fails("run saved", 1, "give it --feed features=VALUE");
+    folder.fails("run saved --feed z=1", 1, "the inputs are \"features\"");
+    folder.fails("run saved --fetch z", 1, "the outputs are \"y\"");
+    folder.fails("run saved --signature z", 1, "the signatures are \"predict\"");
+    folder.fails("run saved --feed 1 --feed 2", 1, "2 of the feeds lack a name");
+    folder.fails("run saved --feed [[1,2]]", 1, "takes shape [?,3], not [1,2]");
+    folder.fails("run saved --feed [[1,2,3],[4]]", 1, "shapes [3] and [1]");
+    folder.fails("run saved --feed [[1,2,3]", 1, "closing bracket");
+    folder.fails("run affine.pbtxt --feed [[1,2,3]]", 1, "--init NODE");
+    folder.fails("run", 2, "MODEL");
+}
+
+#[test]
+fn literals_and_files_keep_every_dtype_exact() {
+    let folder = Folder::new();
+    for (dtype, typed, printed) in [
+        ("DT_INT64", "-9007199254740993", "-9007199254740993"),
+        ("DT_UINT64", "[18446744073709551615]", "[18446744073709551615]"),
+        ("DT_BOOL", "True,false", "[true, false]"),
+        ("DT_HALF", "[nan,-inf,.5]", "[NaN, -inf, 0.5]"),
+        ("DT_COMPLEX64", "[1-2j]", "[1.0-2.0j]"),
+        ("DT_DOUBLE", "[]", "[]"),
+    ] {
+        folder.write_identity(dtype);
+        folder.ok(&format!("run same.pbtxt --feed {typed} -o y.npy"));
+        assert_eq!(folder.ok("run same.pbtxt --feed y.npy").lines().nth(1), Some(printed));
+        folder.ok(&format!("run same.pbtxt --feed {typed} --expect y.npy"));
+    }
+    folder.write_identity("DT_UINT8");
+    folder.fails("run same.pbtxt --feed 256", 1, "\"256\" is no uint8");
+}
+
+#[test]
+fn npy_files_come_in_either_order_of_axes_and_bytes() {
+    let folder = Folder::new();
+    let columns = [1f32, 4.0, 2.0, 5.0, 3.0, 6.0].map(f32::to_be_bytes).concat();
+    folder.write_npy("x.npy", ">f4", "True", "(2, 3)", &columns);
+    assert_eq!(folder.ok("run saved --feed x.npy"), RESULT);
+    folder.write_npy("short.npy", ">f4", "False", "(3, 3)", &columns);
+    folder.fails("run saved --feed short.npy", 1, "cut short");
+    folder.write_npy("wide.npy", "<f8", "False", "(1, 3)", &columns);
+    folder.fails("run saved --feed wide.npy", 1, "astype('float32')");
+    folder.write_npy("text.npy", "<U2", "False", "(3,)", &columns);
+    folder.fails("run saved --feed text.npy", 1, "neither a number nor bool");
+    folder.fails("run saved --feed affine.pbtxt", 1, "not a .npy file");
+}
+
+#[test]
+fn expect_compares_with_saved_results() {
+    let folder = Folder::new();
+    let run = "run saved --fetch y --fetch layer/sum --feed";
+    folder.ok(&format!("{run} [[1,2,3]] -o results"));
+    assert!(folder.ok(&format!("{run} [[1,2,3.00001]] --expect results")).contains("layer/sum is as expected"));
+    let difference = "output \"layer/sum\" differs in 1 of 2 elements; at [0, 1] it is -26.5, not -27.5";
+    folder.fails(&format!("{run} [[1,3,3]] --expect results"), 3, difference);
+    folder.ok(&format!("{run} [[1,3,3]] --expect results --atol 2"));
+    folder.ok(&format!("{run} [[1,3,3]] --expect y=results/y.npy"));
+    folder.fails(&format!("{run} [[1,2,3],[1,2,3]] --expect results"), 3, "float32 [1,2] is expected");
+    folder.fails(&format!("{run} [[1,2,3]] -o one.npy"), 1, "holds one array");
+}
+
+#[test]
+fn bench_makes_up_inputs_and_profiles() {
+    let folder = Folder::new();
+    let text = folder.ok("bench saved --runs 7 --shape 4,3 --profile");
+    let lines = ["features: float32 [4,3], random", "load", "first run", "median", "99th percentile", "worst"];
+    for line in [&lines[..], &["plan memory", "profile of 7 runs", "7  layer/product (MatMul)", "+ y (Relu)"]].concat()
+    {
+        assert!(text.contains(line), "{text}");
+    }
+    assert!(folder.ok("bench saved --runs 1").contains("float32 [1,3], random"));
+    folder.fails("bench saved --shape z=1,3", 1, "those are \"features\"");
+    folder.write_identity("DT_FLOAT");
+    folder.fails("bench same.pbtxt", 1, "--shape x=SIZE");
+}
+
+#[test]
+fn draw_follows_the_extension() {
+    let folder = Folder::new();
+    folder.ok("draw affine.pbtxt -o all.graphml");
+    assert!(
+        roxmltree::Document::parse(&folder.read("all.graphml"))
+            .unwrap()
+            .descendants()
+            .any(|it| it.text() == Some("init"))
+    );
+    folder.ok("draw affine.pbtxt -o part.dot --fetch y --depth 0");
+    assert!(folder.read("part.dot").contains("layer\\n3 nodes") && !folder.read("part.dot").contains("init"));
+    folder.ok("draw saved -o run.dot --feed [[1,2,3]]");
+    assert!(folder.read("run.dot").contains("[31.5, -27.5]"));
+    folder.fails("draw saved -o picture.jpg", 1, ".graphml");
+
+    folder.write("picture.svg", "old");
+    let output = folder.command("draw saved -o picture.svg").env("PATH", folder.0.path()).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("needs Graphviz") && folder.read("picture.svg") == "old");
+    if Command::new("dot").arg("-V").output().is_ok() {
+        folder.ok("draw saved -o picture.svg --fetch y");
+        assert!(folder.read("picture.svg").contains(">product = (x @ w)</text>"));
+    }
+}
+
+#[test]
+fn convert_keeps_the_results() {
+    let folder = Folder::new();
+    folder.ok("convert saved -o frozen.pb --freeze");
+    folder.ok("convert frozen.pb -o frozen.pbtxt");
+    assert_eq!(folder.ok("run frozen.pbtxt --feed [[1,2,3],[4,5,6]]"), RESULT);
+    folder.ok("convert affine.pbtxt -o part.pbtxt --fetch layer/product");
+    assert_eq!(folder.read("part.pbtxt").matches("op:").count(), 3);
+
+    let before = folder.read("part.pbtxt");
+    folder.fails("convert affine.pbtxt -o part.pbtxt --freeze --prune", 1, "\"b\"");
+    assert_eq!(folder.read("part.pbtxt"), before);
+    folder.fails("convert saved -o model.onnx", 1, ".pb, .pbtxt or .txt");
+}
