@@ -62,6 +62,9 @@ const MATCHERS: &[&str] = &[
 /// The most tries of mixed substitutes for one node.
 const MOST_MIXES: usize = 1024;
 
+/// The most unknowns of one node that are each tried larger than all the others.
+const MOST_ALONE: usize = 16;
+
 struct Prober<'a> {
     op: &'static Op,
     node: &'a Node,
@@ -142,12 +145,18 @@ impl Prober<'_> {
             // Unknowns that are always equal would make their differences and ratios look known.
             self.attempt(|number| large << (number % 4));
             self.attempt(|number| large << (3 - number % 4));
+            for alone in 0..unknowns.min(MOST_ALONE) {
+                self.attempt(|number| if number == alone { large } else { 1 });
+                self.attempt(|number| if number == alone { 2 * large } else { large });
+            }
             return (false, false);
         }
         nearby.push(large);
         let mixes = u32::try_from(unknowns).ok().and_then(|unknowns| nearby.len().checked_pow(unknowns));
         let mixes = mixes.filter(|&mixes| mixes <= MOST_MIXES);
-        let is_matcher = self.op.family == "Elementwise" || MATCHERS.contains(&self.op.signature.name);
+        let names_sizes = self.node.attrs.iter().any(|(_, attr)| matches!(attr, crate::graph::Attr::Shape(_)));
+        let is_matcher =
+            !names_sizes && (self.op.family == "Elementwise" || MATCHERS.contains(&self.op.signature.name));
         let mut successes = 0;
         for mix in 0..mixes.unwrap_or(0) {
             successes +=

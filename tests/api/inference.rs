@@ -37,6 +37,10 @@ fn unknown_sizes_stay_unknown_and_the_rest_is_found() {
     assert_eq!(with("Slice", &[&[-1, 5]], &[(&[2], &[2000, 1]), (&[2], &[-1, 2])]), "[?,2]");
     assert_eq!(with("StridedSlice", &[&[-1]], &[(&[1], &[2000]), (&[1], &[2005]), (&[1], &[1])]), "[?]");
     assert_eq!(with("SpaceToBatchND", &[&[4, -1, 2]], &[(&[1], &[2]), (&[1, 2], &[0, 1])]), "[?,?,?]");
+    let plain_conv = Attrs::new().with("strides", vec![1i64; 4]).with("padding", "VALID");
+    assert_eq!(infer("Conv2D", plain_conv, &[&[-1, -1, 2, 4], &[-1, 1, 4, -1]], &[]).unwrap(), "[?,?,2,?]");
+    let volume = Attrs::new().with("strides", vec![1i64; 5]).with("padding", "VALID");
+    assert_eq!(infer("Conv3D", volume, &[&[-1; 5], &[-1, -1, 2, 2, -1]], &[]).unwrap(), "[?,?,?,?,?]");
     let conv = Attrs::new().with("strides", vec![1i64, 2, 2, 1]).with("padding", "VALID");
     assert_eq!(infer("Conv2D", conv, &[&[-1, -1, 9, 3], &[3, 3, 3, 8]], &[]).unwrap(), "[?,?,4,8]");
 }
@@ -46,6 +50,8 @@ fn an_error_means_that_no_sizes_fit() {
     assert_fails(infer("MatMul", Attrs::new(), &[&[-1, 3], &[4, 5]], &[]), ErrorKind::Shape, "[?,3] x [4,5]");
     assert_fails(infer("Mul", Attrs::new(), &[&[-1, 3], &[-1, 4]], &[]), ErrorKind::Shape, "broadcast");
     assert_fails(infer("Sum", Attrs::new(), &[&[-1, 3]], &[(&[], &[2])]), ErrorKind::InvalidArgument, "axis 2");
+    let declared = Attrs::new().with("shape", PartialShape::new(&[3]));
+    assert!(infer("AccumulateNV2", declared, &[&[-1], &[-1]], &[]).is_ok());
     let split = Attrs::new().with("num_split", 2i64);
     assert!(infer("SplitV", split, &[&[-1]], &[(&[2], &[6, 7]), (&[], &[0])]).is_ok());
 }
