@@ -7,7 +7,7 @@ static gs_plan plan;
 static gs_view out[4];
 
 static void null_pointers(void) {
-    int64_t number;
+    int64_t number = 0;
     gs_view no_data = view_of(NULL, SHAPE(2), GS_FLOAT32), no_shape = view_of(&number, NULL, 1, GS_FLOAT32);
     NULL_POINTER(gs_state_create(NULL));
     NULL_POINTER(gs_state_fork(state, NULL));

@@ -75,7 +75,10 @@ static inline const char *scratch_path(const char *name) {
 static inline const char *scratch_file(const char *name, const char *text) {
     const char *path = scratch_path(name);
     FILE *file = fopen(path, "wb");
-    CHECK(file != NULL && fputs(text, file) >= 0 && fclose(file) == 0);
+    CHECK(file != NULL);
+    CHECK(fputs(text, file) >= 0);
+    int closed = fclose(file);
+    CHECK(closed == 0);
     return path;
 }
 

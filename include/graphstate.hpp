@@ -50,13 +50,16 @@ template <class T> constexpr int32_t dtype_of() {
     else if constexpr (std::is_same_v<U, std::complex<double>>) return GS_COMPLEX128;
     else {
         static_assert(std::is_integral_v<U> && sizeof(U) <= 8, "no dtype holds this type");
-        return (std::is_signed_v<U> ? of_signed : of_unsigned)[sizeof(U) == 8 ? 3 : sizeof(U) / 2];
+        constexpr int width = sizeof(U) == 8 ? 3 : sizeof(U) / 2;
+        return std::is_signed<U>::value ? of_signed[width] : of_unsigned[width];
     }
 }
 
 /// The size of each axis, held without allocating. In a graph's types, -1 is a size that is not known.
 class Shape {
 public:
+    // Only the first `rank_` sizes are ever read.
+    // cppcheck-suppress uninitMemberVar
     Shape() noexcept : rank_(0) {}
     Shape(std::initializer_list<int64_t> sizes) : Shape(sizes.begin(), static_cast<int64_t>(sizes.size())) {}
     explicit Shape(const int64_t *sizes, int64_t rank) : rank_(static_cast<int32_t>(rank)) {
