@@ -200,6 +200,16 @@
 #define GS_ATTR_LIST 16
 
 /**
+ * A picture's format: GraphML with yEd's styling.
+ */
+#define GS_PICTURE_GRAPHML 1
+
+/**
+ * A picture's format: Graphviz's language.
+ */
+#define GS_PICTURE_DOT 2
+
+/**
  * For `gs_scope_execute`: a while, whose scopes are the condition and the body.
  */
 #define GS_LOGIC_WHILE 0
@@ -400,9 +410,19 @@ typedef struct gs_connection {
 typedef int64_t gs_parameter;
 
 /**
+ * The id of a picture: a graph as it was drawn, which later edits do not change.
+ */
+typedef int64_t gs_picture;
+
+/**
  * The id of a plan: a computation on one state, with the memory to run it in.
  */
 typedef int64_t gs_plan;
+
+/**
+ * The id of a profile: the time that a plan's runs had spent on each node when it was taken.
+ */
+typedef int64_t gs_profile;
 
 /**
  * What a scope's node reads, or an entry of the variable space.
@@ -1397,6 +1417,42 @@ gs_status gs_node_attr_shape(gs_state state,
                              int64_t *rank);
 
 /**
+ * Draws the tensors or nodes named in `fetches` and all that they need. With none, it draws the whole named graph.
+ */
+gs_status gs_picture_of_graph(gs_state state, const char *const *fetches, int64_t fetch_count, gs_picture *picture);
+
+/**
+ * Draws what a plan of any kind computes from `input_count` inputs.
+ */
+gs_status gs_picture_of_plan(gs_plan plan, int64_t input_count, gs_picture *picture);
+
+/**
+ * As `gs_picture_of_plan`, with the values that a run on `inputs` gives the tensors outside loops and branches. That
+ * run is not the plan's own: it changes no variable and no lent output, and neither a budget nor a cancel ends it.
+ */
+gs_status gs_picture_of_run(gs_plan plan, const struct gs_view *inputs, int64_t input_count, gs_picture *picture);
+
+/**
+ * Makes another picture, in which `depth` levels of groups are open and each group below them is one box.
+ */
+gs_status gs_picture_cut(gs_picture picture, int64_t depth, gs_picture *cut);
+
+/**
+ * Writes a picture in a `GS_PICTURE_` format, and replaces the file in one step.
+ */
+gs_status gs_picture_write_file(gs_picture picture, int32_t format, const char *path);
+
+/**
+ * A picture as text in a `GS_PICTURE_` format.
+ */
+gs_status gs_picture_text(gs_picture picture, int32_t format, char *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * Destroys a picture.
+ */
+gs_status gs_picture_destroy(gs_picture picture);
+
+/**
  * Creates a plan on the named graph of `state`. Then name its feeds, fetches and targets.
  */
 gs_status gs_plan_create(gs_state state, gs_plan *plan);
@@ -1443,6 +1499,14 @@ gs_status gs_plan_target(gs_plan plan, const char *name);
 gs_status gs_plan_set_threads(gs_plan plan, int32_t threads);
 
 /**
+ * Bounds each later run of a plan: the trips of all its loops together, and the microseconds from the call on, compiling
+ * included. 0 means no bound. A run that passes one ends with `GS_ERROR_LIMIT`, and the plan can run again.
+ */
+gs_status gs_plan_set_budget(gs_plan plan,
+                             int64_t trips,
+                             int64_t microseconds);
+
+/**
  * Runs a plan once: `inputs` in the order of its feeds, `outputs` in the order of its fetches. The first run for a set
  * of shapes compiles; later ones allocate nothing, unless shapes depend on the data.
  *
@@ -1477,6 +1541,43 @@ gs_status gs_plan_cancel(gs_plan plan);
  * Destroys a plan, and with it the outputs that it lent. A run in progress ends with `GS_ERROR_CANCELLED`.
  */
 gs_status gs_plan_destroy(gs_plan plan);
+
+/**
+ * Starts timing each step of the plan's runs, from zero, or with 0 stops that. The next run compiles anew. Timed runs
+ * are slower; a plan that is not timed pays nothing.
+ */
+gs_status gs_plan_set_profiled(gs_plan plan, int32_t profiled);
+
+/**
+ * Takes a copy of the plan's times so far, and gives its count of entries. Destroy it with `gs_profile_destroy`.
+ */
+gs_status gs_profile_create(gs_plan plan, gs_profile *profile, int64_t *entries);
+
+/**
+ * One entry, the slowest first: its time, how often its steps ran, and its count of nodes. Several nodes were fused;
+ * none means copies that the library adds. The time of a loop or a branch leaves out the steps inside it.
+ */
+gs_status gs_profile_entry(gs_profile profile, int64_t entry, int64_t *nanoseconds, int64_t *calls, int64_t *nodes);
+
+/**
+ * The name of one of an entry's nodes.
+ */
+gs_status gs_profile_node(gs_profile profile,
+                          int64_t entry,
+                          int64_t node,
+                          char *buffer,
+                          int64_t capacity,
+                          int64_t *length);
+
+/**
+ * The profile as a table for people.
+ */
+gs_status gs_profile_text(gs_profile profile, char *buffer, int64_t capacity, int64_t *length);
+
+/**
+ * Destroys a profile.
+ */
+gs_status gs_profile_destroy(gs_profile profile);
 
 /**
  * Makes an empty scope, whose id is any number that is not in use in this state.

@@ -156,14 +156,10 @@ impl Picture {
     #[must_use]
     pub fn cut(self, depth: usize) -> Self {
         let Self { boxes: all, edges: links, groups } = self;
-        let mut closed: Vec<Option<usize>> = Vec::new();
-        for (number, group) in groups.iter().enumerate() {
-            let outer = closed.get(group.parent).copied().flatten();
-            closed.push(outer.or((group.depth > depth && !group.is_default).then_some(number)));
-        }
+        let homes = closed_groups(&groups, &all, depth);
         let (mut boxes, mut moved, mut stand_ins) = (Vec::new(), Vec::new(), HashMap::default());
-        for item in all {
-            let Some(group) = closed[item.group] else {
+        for (item, closed) in all.into_iter().zip(homes) {
+            let Some(group) = closed else {
                 moved.push(boxes.len());
                 boxes.push(item);
                 continue;
@@ -242,6 +238,22 @@ impl Picture {
         }
         parts
     }
+}
+
+/// For each box, the closed group that hides it. TensorFlow names an op's helpers `op/helper`, so an op also joins the
+/// closed group of its own name beside it.
+fn closed_groups(groups: &[Group], boxes: &[Item], depth: usize) -> Vec<Option<usize>> {
+    let (mut closed, mut titled) = (Vec::<Option<usize>>::new(), HashMap::default());
+    for (number, group) in groups.iter().enumerate() {
+        let is_outermost = group.depth == depth.saturating_add(1) && !group.is_default;
+        closed.push(if is_outermost { Some(number) } else { closed.get(group.parent).copied().flatten() });
+        titled.extend(is_outermost.then_some(((group.parent, &*group.title), number)));
+    }
+    let namesake = |item: &Item| {
+        let parent = if groups[item.group].is_default { 0 } else { item.group };
+        titled.get(&(parent, words::last_part(&item.name))).copied().filter(|_| matches!(item.role, Role::Op { .. }))
+    };
+    boxes.iter().map(|item| closed[item.group].or_else(|| namesake(item))).collect()
 }
 
 impl Item {

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use graphstate::draw::{Format, Picture};
 use graphstate::graph::{Attrs, Node};
+use graphstate::layers::{Connection, Kind, Layer, Options, Repository};
 use graphstate::scopes::{Arg, Logic};
 use graphstate::tensor::PartialShape;
 use graphstate::{DType, ErrorKind, Request, State};
@@ -115,6 +116,20 @@ fn a_cut_closes_the_deeper_groups() {
     cut(0).assert_edge("a unneeded float32 [?]");
     assert_eq!(cut(1).node("b", ["groups"]), ["a"]);
     assert_eq!(cut(2).node("a/b/sum", ["groups"]), ["a > b"]);
+
+    let helped = Picture::of_graph(&chain(&["op/helper".into(), "op".into()]), &["op"]).unwrap();
+    assert_eq!(Drawn::of(&helped.cut(0)).node("op", ["d1"]), ["2 nodes"]);
+}
+
+#[test]
+fn wired_layers_are_drawn_under_their_network() {
+    let layers = Repository::of([Layer::new("scale", Kind::Combiner(vec![2.0]), &[1], &[1]).unwrap()]).unwrap();
+    let wires = [Connection::new("<input>[1]", "scale[1]", 0), Connection::new("scale[1]", "<output>[1]", 0)];
+    let (state, layer) = (State::new(), Layer::graph("doubler", &[1], &[1], &layers, &wires).unwrap());
+    state.add_network("net", &layer, Options::default()).unwrap();
+    let (request, x) = (Request::new().feed("net/input1").fetch("net/output1"), tensor(&[1, 1, 1], &[4f32]));
+    let drawn = Drawn::of(&Picture::of_run(&state, &request, &[x.view()]).unwrap());
+    assert_eq!(drawn.node("net/output1", ["groups", "d3"]), ["net", "[8.0] of [1,1,1]"]);
 }
 
 #[test]
