@@ -88,7 +88,8 @@ pub fn write(picture: &Picture, out: &mut String) -> Result {
                 let [name, formula, value] = [&item.name, &item.formula, &item.value].map(|it| text(it, TOOLTIP));
                 let shape = if is_dot(item) { ", shape=point, width=0.08, height=0.08" } else { "" };
                 write!(out, "n{number} [label=\"{}{gap}{}\", ", text(&first, LINE), text(&second, LINE))?;
-                let tooltip = format!("{name} {formula} {value}");
+                // Graphviz reads a tooltip's backslashes twice.
+                let tooltip = format!("{name} {formula} {value}").replace(r"\\", r"\\\\");
                 writeln!(out, "fillcolor=\"{fill}\", tooltip=\"{}\"{shape}];", tooltip.trim_end())?;
             }
         }

@@ -192,6 +192,7 @@ fn any_name_stays_text() {
     assert_eq!(drawn.node("bell[U+0007][U+000A][U+0000][U+FFFF]", ["d0"]), ["Neg"]);
     assert!(picture.to_text(Format::GraphMl).contains(">\u{200B}&lt;html&gt;&lt;b&gt;&amp;amp;</y:NodeLabel>"));
 
+    assert!(picture.to_text(Format::Dot).contains(r"'\\\\N\\\\ Neg("), "a tooltip's backslashes are escaped twice");
     let dot = picture.to_text(Format::Dot).replace("\\\\", "").replace("\\\"", "");
     let syntax: String = dot.split('"').step_by(2).collect();
     assert_eq!(syntax.matches("->").count(), drawn.edges.len());
