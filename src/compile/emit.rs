@@ -134,7 +134,7 @@ impl Emitter<'_> {
     }
 
     pub fn inst(&mut self, code: &mut Sequence, id: InstId) -> Result<()> {
-        let (Inst { op, inputs, outputs, origin }, now) = (self.b[id].clone(), self.lifetimes.at(id));
+        let (Inst { op, inputs, outputs, mut origin }, now) = (self.b[id].clone(), self.lifetimes.at(id));
         // Errors name the nodes inside a loop or a branch, so only a profile asks whose it is.
         let owner = if self.b.profile { origin.clone() } else { Origin::new() };
         if op.works_in_place() {
@@ -178,12 +178,17 @@ impl Emitter<'_> {
                     self.program.locals - 1,
                 ))
             }
-            Op::Fail(error) => return Ok(self.add(code, Box::new(control::Fail(error)), &Origin::new())),
+            Op::Fail(error) => {
+                // Its message already names its node.
+                origin.clear();
+                Box::new(control::Fail(error))
+            }
             Op::Keep => return Ok(()),
             Op::Branch(blocks) => {
                 let choice = self.index(inputs[0])?;
                 let arms = blocks.iter().map(|&arm| self.block_into(arm, &outputs)).collect::<Result<_>>()?;
-                return Ok(self.add(code, Box::new(control::Branch { choice, arms }), &owner));
+                origin = owner;
+                Box::new(control::Branch { choice, arms })
             }
             Op::While { test, body, limit } => {
                 let params = self.b[test].params.clone();
@@ -194,22 +199,22 @@ impl Emitter<'_> {
                     self.objects.insert(output, index);
                 }
                 self.moves(code, &inputs, &params[..inputs.len()], now)?;
-                #[cfg(feature = "jit")]
-                if self.b.optimise
-                    && let Some(step) = super::jit::compile(self, id)?
-                {
-                    return Ok(self.add(code, step, &owner));
-                }
-                let step = self.repeat(test, body, limit, &params)?;
-                return Ok(self.add(code, step, &owner));
+                origin = owner;
+                self.repeat(id, test, body, limit)?
             }
         };
         self.add(code, step, &origin);
         Ok(())
     }
 
-    fn repeat(&mut self, test: BlockId, body: BlockId, limit: Option<usize>, params: &[Val]) -> Result<Box<dyn Step>> {
-        let count = self.b[body].results.len();
+    fn repeat(&mut self, id: InstId, test: BlockId, body: BlockId, limit: Option<usize>) -> Result<Box<dyn Step>> {
+        #[cfg(feature = "jit")]
+        if self.b.optimise
+            && let Some(step) = super::jit::compile(self, id)?
+        {
+            return Ok(step);
+        }
+        let (params, count) = (self.b[test].params.clone(), self.b[id].outputs.len());
         let test_code = self.block(test)?;
         let go_on = self.b[test].results.first().copied().map(|go_on| self.operand(go_on)).transpose()?;
         let limit = limit.map(|limit| self.operand(params[count]).map(|number| (limit, number.loc))).transpose()?;

@@ -92,8 +92,14 @@ impl Machine {
             + self.frame.bands.iter().map(|band| band.lock().scratch.len()).sum::<usize>()
     }
 
-    /// Whether `address` is in memory that the next run may overwrite or free.
+    /// Whether the machine may own any of these addresses. It is quick, and says no only if it owns none.
     #[inline(always)]
+    pub fn may_own(&self, addresses: &[usize]) -> bool {
+        let (start, len) = (self.arena.as_ptr().addr(), self.arena.len());
+        !self.frame.objects.is_empty() || addresses.iter().any(|address| address.wrapping_sub(start) < len)
+    }
+
+    /// Whether `address` is in memory that the next run may overwrite or free.
     pub fn owns(&self, address: *const u8) -> bool {
         let inside = |bytes: &[u8]| bytes.as_ptr_range().contains(&address);
         let in_object = |place: &Place| match place {

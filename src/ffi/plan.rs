@@ -60,7 +60,7 @@ pub fn destroy(plan: gs_plan) -> Result<()> {
 #[inline(always)]
 pub fn with<T>(plan: gs_plan, body: impl FnOnce(&mut Slot) -> Result<T>) -> Result<T> {
     let entry = registry::get::<PlanEntry>(plan)?;
-    let mut slot = entry.slot.try_lock().ok_or_else(|| error!(Busy, "plan {plan} is in another call"))?;
+    let mut slot = entry.slot.try_lock().ok_or_else(|| error!(Busy, "the plan is in another call"))?;
     body(&mut slot)
 }
 
@@ -175,6 +175,12 @@ pub extern "C" fn gs_plan_set_budget(plan: gs_plan, trips: i64, microseconds: i6
     })
 }
 
+#[cold]
+#[inline(never)]
+fn miscounted(given: usize, wanted: usize) -> crate::Error {
+    error!(InvalidArgument, "the plan gives {given} outputs, not {wanted}")
+}
+
 /// Runs a plan and hands its outputs to `deliver`.
 #[inline(always)]
 unsafe fn run(
@@ -189,12 +195,7 @@ unsafe fn run(
     with(plan, |slot| {
         let exact = slot.request.is_some();
         deliver(slot.plan.run_with(inputs, |given| {
-            ensure!(
-                wanted == given || !exact && wanted < given,
-                InvalidArgument,
-                "the plan gives {given} outputs, not {wanted}"
-            );
-            Ok(())
+            if wanted == given || !exact && wanted < given { Ok(()) } else { Err(miscounted(given, wanted)) }
         })?)
     })
 }

@@ -25,7 +25,7 @@ pub(super) fn widened(dtype: DType) -> DType {
 
 impl Builder {
     shorthands!(add = Add, sub = Sub, mul = Mul, div = Div, max = Maximum, min = Minimum);
-    shorthands!(less = Less, less_equal = LessEqual, equal = Equal, and = And, or = Or);
+    shorthands!(less = Less, less_equal = LessEqual, equal = Equal, and = And);
 
     pub fn select(&mut self, condition: Val, yes: Val, no: Val) -> Result<Val> {
         self.map(Func::Select, &[condition, yes, no])

@@ -26,7 +26,7 @@ pub use builder::Builder;
 pub use fold::Constants;
 pub use formula::Factor;
 pub(crate) use formula::calc;
-pub use kernel::{Deferred, Kernel, Rule};
+pub use kernel::{Deferred, Kernel};
 pub use prim::{Clamp, Contraction, Prim};
 
 use crate::error::Error;

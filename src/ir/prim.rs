@@ -57,20 +57,6 @@ impl Prim {
         matches!(self, Self::Map(func) if func.can_fail(ir.dtype(inputs[0])))
     }
 
-    /// A word for profiles.
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Map(_) | Self::Fused(_) => "elementwise",
-            Self::Reduce(_) | Self::Banded(_) => "reduce",
-            Self::Copy | Self::Concat(_) => "copy",
-            Self::Pack => "pack",
-            Self::Contract(Contraction::MatMul { .. }, _) => "matmul",
-            Self::Contract(Contraction::Conv(_), _) => "convolution",
-            Self::Contract(Contraction::Depthwise(_), _) => "depthwise convolution",
-            Self::Pool(..) => "pool",
-        }
-    }
-
     /// The steps that do the work, for plans and for constant folding alike.
     pub fn steps(&self, target: Target, inputs: &[Operand], outputs: &[Operand]) -> Result<Vec<Box<dyn Step>>> {
         let (x, out) = (&inputs[0], &outputs[0]);

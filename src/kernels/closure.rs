@@ -30,8 +30,15 @@ impl Place {
                 Ok(TensorView { dtype: *dtype, shape, bytes })
             }
             // SAFETY: the caller vouches that the object outlives `'a`.
-            Self::Object { index, .. } => Ok(unsafe { &*(&raw const frame.objects[*index]) }.tensor()?.view()),
+            Self::Object { index, .. } => unsafe { Self::object_view(frame, *index) },
         }
+    }
+
+    /// Apart from [`Place::view`], which is on the path of every warm run.
+    #[inline(never)]
+    unsafe fn object_view<'a>(frame: &Frame, index: usize) -> Result<TensorView<'a>> {
+        // SAFETY: the caller vouches that the object outlives `'a`.
+        Ok(unsafe { &*std::ptr::from_ref(&frame.objects[index]) }.tensor()?.view())
     }
 }
 

@@ -340,7 +340,7 @@ impl Plan {
     #[inline(always)]
     #[allow(unsafe_code)]
     fn execute(&mut self, inputs: &[impl Input], accept: impl FnOnce(usize) -> Result<()>) -> Result<usize> {
-        if self.addresses.iter().any(|&address| self.machine.owns(std::ptr::without_provenance(address))) {
+        if self.machine.may_own(&self.addresses) {
             self.stash_inputs(inputs)?;
         }
         let Some(Active { compiled, variables }) = &self.active else {

@@ -9,16 +9,24 @@ mod runtime;
 mod survey;
 mod translate;
 
+use cranelift_codegen::Context;
 use cranelift_codegen::ir::{AbiParam, types};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_jit::{JITBuilder, JITModule};
-use cranelift_module::{Module, default_libcall_names};
+use cranelift_module::{Module, ModuleError, default_libcall_names};
 
 use super::emit::Emitter;
 use crate::error::Result;
 use crate::ir::InstId;
 use crate::kernels::Step;
 use runtime::{Code, CompiledLoop};
+
+fn define(module: &mut JITModule, context: &mut Context) -> Result<*const u8, Box<ModuleError>> {
+    let function = module.declare_anonymous_function(&context.func.signature)?;
+    module.define_function(function, context)?;
+    module.finalize_definitions()?;
+    Ok(module.get_finalized_function(function))
+}
 
 /// The loop as one step, if that is worth it and the system lets code be made.
 pub(super) fn compile(emitter: &mut Emitter<'_>, id: InstId) -> Result<Option<Box<dyn Step>>> {
@@ -38,15 +46,11 @@ pub(super) fn compile(emitter: &mut Emitter<'_>, id: InstId) -> Result<Option<Bo
     let parts = translate::translate(emitter, &survey, &mut function, id)?;
     function.finalize(module.target_config());
 
-    let made = module.declare_anonymous_function(&context.func.signature).and_then(|function| {
-        module.define_function(function, &mut context)?;
-        module.finalize_definitions()?;
-        Ok(module.get_finalized_function(function))
-    });
-    match made {
+    let made = define(module, &mut context);
+    match made.map_err(|error| *error) {
         // SAFETY: `translate` gave the function the signature and the behaviour that the step expects.
         Ok(entry) => Ok(Some(Box::new(unsafe { CompiledLoop::new(code, entry, parts) }))),
-        Err(cranelift_module::ModuleError::Compilation(cause)) => {
+        Err(ModuleError::Compilation(cause)) => {
             crate::error::bail!(Internal, "a loop did not compile: {cause:?}")
         }
         Err(_) => Ok(None),

@@ -375,21 +375,19 @@ impl Translator<'_, '_, '_> {
         if prim.can_fail(self.e.b, inputs) {
             x[1].iter().try_for_each(|&divisor| self.require(divisor, id))?;
         }
-        let f = &mut *self.f;
+        let (f, across) = (&mut *self.f, |i: usize| x.iter().map(|x| x[i]).collect::<Vec<_>>());
         let fold = |f: &mut FunctionBuilder<'_>, func, terms: Vec<Value>| {
             terms[1..].iter().fold(terms[0], |a, &b| apply(f, func, &[a, b], dtype))
         };
         Ok(vec![match prim {
-            Prim::Map(func) => {
-                (0..len).map(|i| apply(f, *func, &x.iter().map(|x| x[i]).collect::<Vec<_>>(), dtype)).collect()
-            }
+            Prim::Map(func) => (0..len).map(|i| apply(f, *func, &across(i), dtype)).collect(),
             Prim::Fused(expr) => {
                 let mut outputs = vec![Vec::new(); expr.outputs.len()];
-                for i in 0..len {
+                for inputs in (0..len).map(across) {
                     let mut terms: Vec<Value> = Vec::new();
                     for term in &expr.terms {
                         let arg = |arg: &Arg| match *arg {
-                            Arg::Input(input) => x[input][i],
+                            Arg::Input(input) => inputs[input],
                             Arg::Term(earlier) => terms[earlier],
                         };
                         terms.push(apply(f, term.func, &term.args.iter().map(arg).collect::<Vec<_>>(), term.dtype));

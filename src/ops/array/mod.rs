@@ -12,8 +12,6 @@ pub mod slices;
 pub mod sources;
 pub mod sparse;
 
-pub use indices::BadIndices;
-
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Val};
 use crate::tensor::{self, Dims, Shape};
