@@ -14,6 +14,7 @@ mod prune;
 mod reads;
 mod regions;
 mod scales;
+mod winograd;
 
 use std::sync::Arc;
 
@@ -27,7 +28,7 @@ use crate::kernels::{Target, Watch};
 type Pass = fn(&mut Builder, &Reads) -> Result<()>;
 
 /// The rewrites that change instructions where they stand, in order.
-const PASSES: &[Pass] = &[regions::join, scales::fold, epilogue::absorb, fuse::fuse, bands::band];
+const PASSES: &[Pass] = &[regions::join, scales::fold, epilogue::absorb, winograd::choose, fuse::fuse, bands::band];
 
 /// How to compile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -2,7 +2,7 @@
 
 use super::{Banded, Ir, Val};
 use crate::error::Result;
-use crate::kernels::{self, Arg, Epilogue, Expr, Func, Operand, Reducer, Step, Target, Term, Window};
+use crate::kernels::{self, Arg, Epilogue, Expr, Func, Operand, Reducer, Step, Target, Term, Window, Winograd};
 use crate::tensor::Layout;
 
 /// Bounds on a contraction's result, kept as bits so that primitives can be compared and hashed.
@@ -26,6 +26,8 @@ pub enum Contraction {
     MatMul { packed: bool },
     /// `[N, D, H, W, C]` by a packed filter.
     Conv(Window),
+    /// The same, by the filters that [`Winograd::step`] takes.
+    Winograd(Window),
     /// `[N, D, H, W, C]` by `[D*H*W, C]`.
     Depthwise(Window),
 }
@@ -78,6 +80,10 @@ impl Prim {
                 match contraction {
                     Contraction::MatMul { packed } => kernels::matmul(target, x, w, *packed, &epilogue, out)?,
                     Contraction::Conv(window) => kernels::conv(target, x, w, window, &epilogue, out)?,
+                    Contraction::Winograd(window) => match Winograd::new(&x.layout.shape, window, &out.layout.shape) {
+                        Some(tiling) => tiling.step(target, x, w, window, &epilogue, out)?,
+                        None => kernels::conv(target, x, w, window, &epilogue, out)?,
+                    },
                     Contraction::Depthwise(window) => kernels::depthwise(target, x, w, window, &epilogue, out)?,
                 }
             }

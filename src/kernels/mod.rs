@@ -27,7 +27,7 @@ pub use copy::copy;
 pub use denormals::{FlushDenormals, in_host_mode};
 pub use func::{Arg, Expr, Func, Reducer, Term};
 pub use map::{MOST_OPERANDS, MOST_TERMS, chain_dtype, map, overwrites, supports};
-pub use product::{Epilogue, Window, conv, depthwise, matmul, pack, packed_len, pool};
+pub use product::{Epilogue, Window, Winograd, conv, depthwise, matmul, pack, packed_len, pool};
 pub use reduce::reduce;
 pub use step::{Frame, Loc, Operand, Step, in_range};
 pub use target::{SimdLevel, Target};

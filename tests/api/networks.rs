@@ -145,3 +145,25 @@ fn large_reductions_of_rows_join_the_work_around_them() {
         net.check(y);
     }
 }
+
+#[test]
+fn winograd_matches_the_direct_convolution() {
+    for seed in 0..60 {
+        let rng = &mut Rng::with_seed(!seed);
+        let (size, channels) = ([[3, 3], [3, 3], [5, 5], [4, 3], [1, 3], [3, 1]][rng.usize(..6)], rng.usize(50..70));
+        let (mut net, x) = Net::new(seed, &[rng.usize(1..3), rng.usize(18..24), rng.usize(18..24), channels]);
+        if seed % 5 == 0 {
+            let mut values = net.input.view().to_f64s().unwrap();
+            values[1000] = f64::INFINITY;
+            net.input = tensor(net.input.shape(), &Vec::from_iter(values.into_iter().map(|value| value as f32)));
+        }
+        let (dilation, padding) = ([1, 1, 2][rng.usize(..3)], ["SAME", "VALID"][rng.usize(..2)]);
+        let attrs = Attrs::new().with("strides", vec![1i64; 4]).with("dilations", vec![1i64, dilation, dilation, 1]);
+        let y = net.apply("Conv2D", x, &[size[0], size[1], channels, channels], attrs.with("padding", padding));
+        let y = net.apply("Mul", y, &[], Attrs::new());
+        let y = net.apply("AddV2", y, &[channels], Attrs::new());
+        let y = if padding == "SAME" { net.op("AddV2", &[y, x]) } else { y };
+        let y = net.op("Relu", &[y]);
+        net.check(y);
+    }
+}

@@ -70,6 +70,7 @@ pub struct Blocked {
     /// How each panel is copied into scratch before use, if it is.
     fill: Option<unsafe fn(&Fill)>,
     skipper: Option<Skipper>,
+    prefetches: bool,
     rows: usize,
     block_rows: usize,
     blocks: usize,
@@ -110,7 +111,23 @@ impl Blocked {
             if copies { k.min(DEPTH) * widest * size } else { masks.filter(|_| skipper.is_some()).unwrap_or(0) };
         let split = Split::new(matrices * blocks * groups, threads, scratch);
         let fill = copies.then(|| simd::routine::<Fill>(target.level, dtype));
-        Self { product, strips, passes, fill, skipper, rows, block_rows, blocks, group_panels, groups, split }
+        let weights =
+            product.outer.iter().map(|axis| axis.size * axis.strides[B].unsigned_abs()).fold(k * n * size, usize::max);
+        let prefetches = product.b.is_none() && weights > FAR_BYTES;
+        Self {
+            prefetches,
+            product,
+            strips,
+            passes,
+            fill,
+            skipper,
+            rows,
+            block_rows,
+            blocks,
+            group_panels,
+            groups,
+            split,
+        }
     }
 
     /// # Safety
@@ -127,6 +144,18 @@ impl Blocked {
         self.split.run(frame, scratch, |task, scratch| unsafe {
             self.walk(task, bases, scratch, |routine, call| routine(call))
         })
+    }
+
+    /// Computes every task on this thread, for a product that needs no scratch.
+    ///
+    /// # Safety
+    /// The operands are at `bases`.
+    pub unsafe fn compute_here(&self, bases: Bases) {
+        debug_assert_eq!(self.split.scratch(), 0);
+        for task in 0..self.split.tasks {
+            // SAFETY: the caller vouches for the operands.
+            unsafe { self.walk(task, bases, std::ptr::null_mut(), |routine, call| routine(call)) }
+        }
     }
 
     /// Computes a task, by passing each column of tiles to `visit` unless skipping zeros is faster.
@@ -191,7 +220,7 @@ impl Blocked {
                         };
                         (bases.0[B], tiles.starts[B], tiles.strides[B]) = (scratch, 0, strip.pitch as isize * size);
                     }
-                    if product.b.is_none() && product.k() * product.n * size as usize > FAR_BYTES {
+                    if self.prefetches {
                         tiles.ahead = down as usize;
                     }
                     match skipper.and_then(|skipper| mine.next().map(|_| skipper.pair).or(strip.skip)) {

@@ -13,6 +13,7 @@ mod tests;
 mod tile;
 mod vector;
 mod window;
+mod winograd;
 
 pub use channelwise::{depthwise, pool};
 pub use conv::conv;
@@ -20,6 +21,7 @@ pub use epilogue::Epilogue;
 pub use matmul::matmul;
 pub use pack::{pack, packed_len};
 pub use window::Window;
+pub use winograd::Winograd;
 
 use super::{Frame, Loc, Operand, Step};
 use crate::error::Result;

@@ -62,7 +62,8 @@ impl Skipper {
         let (dtype, panels) = (product.dtype, Panels::new(level, product.dtype, product.n));
         let vectors = product.n.div_ceil(panels.lanes);
         let large = product.run >= WORD / 2 && vectors >= 2 && rows.saturating_mul(product.k() * vectors) >= 1 << 13;
-        (large && product.b.is_none() && product.step == 1).then(|| Self {
+        let one_matrix = product.b.is_none() && product.outer.iter().all(|axis| axis.strides[B] == 0);
+        (large && one_matrix && product.step == 1).then(|| Self {
             scan: simd::routine::<Scan>(level, dtype),
             pair: pair_routine(level, dtype),
             dtype,

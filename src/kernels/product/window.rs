@@ -28,6 +28,18 @@ pub(super) struct Span {
 }
 
 impl Span {
+    /// One of the three spatial axes between images of the shapes `from` and `to`.
+    pub fn new(from: &[usize], window: &Window, to: &[usize], axis: usize) -> Self {
+        Self {
+            input: from[axis + 1],
+            output: to[axis + 1],
+            size: window.size[axis],
+            stride: if to[axis + 1] > 1 { window.strides[axis] } else { 1 },
+            dilation: if window.size[axis] > 1 { window.dilations[axis] } else { 1 },
+            before: window.before[axis],
+        }
+    }
+
     /// Where the window of an output position starts in the input.
     #[inline(always)]
     pub fn start(&self, position: usize) -> isize {
@@ -54,7 +66,7 @@ impl Span {
         self.before > 0 || self.covered() > self.input
     }
 
-    fn is_trivial(&self) -> bool {
+    pub fn is_trivial(&self) -> bool {
         (self.input, self.output, self.size, self.before) == (1, 1, 1, 0)
     }
 }
@@ -72,14 +84,7 @@ impl Geometry {
     pub fn new(x: &Operand, window: &Window, out: &Operand) -> Result<Self> {
         let (from, to) = (&x.layout.shape, &out.layout.shape);
         ensure!(from.len() == 5 && to.len() == 5 && x.layout.is_dense(), Internal, "an image is not dense and 5-D");
-        let span = |axis: usize| Span {
-            input: from[axis + 1],
-            output: to[axis + 1],
-            size: window.size[axis],
-            stride: if to[axis + 1] > 1 { window.strides[axis] } else { 1 },
-            dilation: if window.size[axis] > 1 { window.dilations[axis] } else { 1 },
-            before: window.before[axis],
-        };
+        let span = |axis: usize| Span::new(from, window, to, axis);
         let mut order = [0, 1, 2];
         order.sort_by_key(|&axis| !span(axis).is_trivial());
         Ok(Self { batch: from[0], spans: order.map(span), channels: from[4], order })
