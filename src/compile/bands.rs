@@ -24,13 +24,22 @@ pub fn band(b: &mut Builder, reads: &Reads) -> crate::Result<()> {
                 done.push(*id);
                 continue;
             };
+            let mut markers = Vec::new();
             for _ in 0..REACH {
                 done.pop_if(|&mut id| group.admits(b, id, true));
+                // A marker does no work, so it can as well follow the group.
+                if let [id, after @ ..] = rest
+                    && matches!(b[*id].op, Op::Keep)
+                {
+                    markers.push(*id);
+                    rest = after;
+                }
                 if rest.first().is_some_and(|&id| group.admits(b, id, false)) {
                     rest = &rest[1..];
                 }
             }
             group.finish(b, reads, &mut done);
+            done.extend(markers);
         }
         b.ir[block].insts = done;
     }

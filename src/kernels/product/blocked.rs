@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use super::pack::{Fill, Panels};
-use super::sparse::{self, Masked, Skipper};
+use super::sparse::{self, Masked, Skipper, Skipping};
 use super::tile::{self, Call, HEIGHTS, Routines, Tiles};
 use super::{A, Axis, B, Bases, FIRST, OUT, Product, SECOND};
 use crate::error::Result;
@@ -32,26 +32,24 @@ struct Strip {
     pitch: usize,
     tail: usize,
     routines: Routines,
-    skip: Option<unsafe fn(&Masked)>,
+    skip_row: Option<unsafe fn(&Masked)>,
+    skip_tile: Option<(usize, unsafe fn(&Call))>,
 }
 
 impl Strip {
     /// Covers `tiles.count` rows with the tallest tiles that fit.
     #[inline]
-    fn columns_of(&self, mut tiles: Tiles, mut visit: impl FnMut(unsafe fn(&Call), &Tiles)) {
-        let (mut remaining, mut onwards) = (tiles.count, tiles.strides);
-        let mut ahead = tiles.ahead;
-        onwards[B] = 0;
+    fn columns_of(&self, mut tiles: Tiles, skipping: Skipping, mut visit: impl FnMut(unsafe fn(&Call), &Tiles)) {
+        let (mut remaining, mut ahead) = (tiles.count, tiles.ahead);
         for (rows, routine) in HEIGHTS.into_iter().zip(self.routines) {
             let Some(routine) = routine.filter(|_| remaining >= rows) else { continue };
+            let skips = self.skip_tile.filter(|&(height, _)| height == rows && skipping == Skipping::ByTile);
             tiles.count = remaining / rows;
-            tiles.ahead = ahead.div_ceil(tiles.count).min(64);
-            visit(routine, &tiles);
-            ahead = 0;
-            let done = tiles.count * rows;
-            advance(&mut tiles.starts, &onwards, done);
-            tiles.rows = tiles.rows.wrapping_add(if tiles.rows.is_null() { 0 } else { done });
-            remaining -= done;
+            // A tile that skips makes about half as many steps, and has as much to prefetch.
+            tiles.ahead = (std::mem::take(&mut ahead) << usize::from(skips.is_some())).div_ceil(tiles.count).min(64);
+            visit(skips.map_or(routine, |(_, routine)| routine), &tiles);
+            tiles = tiles.below(tiles.count * rows);
+            remaining %= rows;
         }
     }
 }
@@ -185,9 +183,11 @@ impl Blocked {
         };
         if product.rows.len() > 1 {
             list_rows(&product.rows, top, &mut table[..block.count]);
-            (block.rows, block.strides[A]) = (table.as_ptr().cast(), 0);
+            block.strides[A] = 0;
+            block = Tiles { rows: table.as_ptr().cast(), ..block.below(top) };
+        } else {
+            block = block.below(top);
         }
-        advance(&mut block.starts, &block.strides, top);
         for (number, pass) in self.passes.iter().enumerate() {
             let (mut part, mut bases) =
                 (Tiles { runs: &product.runs[pass.runs.clone()], run: pass.within.len(), ..block }, bases);
@@ -199,7 +199,11 @@ impl Blocked {
                     (bases.0[OUT], part.starts[OUT], part.strides[OUT]);
             }
             // SAFETY: the caller vouches for the operands and the scratch.
-            let skipper = self.skipper.as_ref().filter(|skipper| unsafe { skipper.scan(part, bases, scratch) });
+            let skipping = self
+                .skipper
+                .as_ref()
+                .map_or(Skipping::Nothing, |skipper| unsafe { skipper.choose(part, bases, scratch) });
+            let skipper = self.skipper.as_ref().filter(|_| skipping == Skipping::ByRow);
             let inner = (pass.runs.start * product.run + pass.within.start) as isize;
             for strip in &self.strips {
                 let mut mine = strip.panels.start.max(panels.start)..strip.panels.end.min(panels.end);
@@ -223,10 +227,10 @@ impl Blocked {
                     if self.prefetches {
                         tiles.ahead = down as usize;
                     }
-                    match skipper.and_then(|skipper| mine.next().map(|_| skipper.pair).or(strip.skip)) {
+                    match skipper.and_then(|skipper| mine.next().map(|_| skipper.pair).or(strip.skip_row)) {
                         // SAFETY: the scan has left the masks in the scratch.
                         Some(skip) => unsafe { skip(&Masked::new(&tiles, bases, scratch, strip.pitch * product.k())) },
-                        None => strip.columns_of(tiles, |routine, tiles| visit(routine, &Call(tiles, bases))),
+                        None => strip.columns_of(tiles, skipping, |routine, tiles| visit(routine, &Call(tiles, bases))),
                     }
                 }
             }
@@ -287,10 +291,6 @@ impl Step for Resolved {
     }
 }
 
-fn advance(offsets: &mut [isize; 5], strides: &[isize; 5], rows: usize) {
-    offsets.iter_mut().zip(strides).for_each(|(offset, stride)| *offset += rows as isize * stride);
-}
-
 /// Fills `table` with where the rows of `a` start, from the row `top` on.
 fn list_rows(axes: &[Axis], mut top: usize, mut table: &mut [MaybeUninit<isize>]) {
     let Axis { size, strides } = axes[axes.len() - 1];
@@ -322,7 +322,8 @@ fn strips(target: Target, product: &Product, in_place: bool) -> Vec<Strip> {
             columns,
             pitch: panels.pitch(columns),
             tail: (columns - 1) % panels.lanes + 1,
-            skip: sparse::routine(target.level, product.dtype, columns.div_ceil(panels.lanes)),
+            skip_tile: tile::skipping(target.level, product.dtype, columns.div_ceil(panels.lanes)),
+            skip_row: sparse::routine(target.level, product.dtype, columns.div_ceil(panels.lanes)),
             routines: tile::routines(target.level, product.dtype, columns.div_ceil(panels.lanes)),
         };
         (next, left) = (next + count, left + count * columns);

@@ -1,5 +1,7 @@
 //! Convolution as a matrix product whose rows are the input's windows, read where they lie.
 
+use std::ops::Range;
+
 use super::blocked::Blocked;
 use super::window::{Geometry, Span, Window};
 use super::{A, Bases, Epilogue, Nothing, Product, matmul};
@@ -60,7 +62,7 @@ pub fn conv(
     }
     let lines = geometry.batch * image.shape[1] * image.shape[2];
     let threads = Split::threads_for(target, bytes / 16);
-    let split = Split::new(lines.min(4 * threads), threads, 0);
+    let split = Split::new(lines.min(4 * threads - 3), threads, 0);
     let pixel = geometry.channels * x.dtype.size();
     Ok(Box::new(Padded { blocked, spans, image, pixel, lines, split, bytes: bytes.next_multiple_of(ALIGN) }))
 }
@@ -82,21 +84,39 @@ struct Padded {
 impl Padded {
     /// # Safety
     /// `from` has the input, and `to` room for the copy.
-    unsafe fn copy_line(&self, line: usize, from: &Bases, to: &Bases) {
-        let ([depth, height, width], shape) = (&self.spans, &self.image.shape);
-        let (h, d, n) = (line % shape[2], line / shape[2] % shape[1], line / shape[2] / shape[1]);
-        let (d, h) = (d.wrapping_sub(depth.before), h.wrapping_sub(height.before));
-        let left = width.before.min(shape[3]);
-        let kept = if d < depth.input && h < height.input { width.input.min(shape[3] - left) } else { 0 };
-        // SAFETY: the three parts make up one line of the copy, and the middle one lies in the input.
+    unsafe fn copy(&self, lines: Range<usize>, from: &Bases, to: &Bases) {
+        const SHORT_BYTES: usize = 512;
+        let ([depth, height, width], shape) = (&self.spans, &self.image.shape[..]);
+        let (line_bytes, left) = (shape[3] * self.pixel, width.before.min(shape[3]) * self.pixel);
+        let kept = (width.input * self.pixel).min(line_bytes - left);
+        // Short lines are cleared all at once, and long ones only where nothing is copied.
+        let (short, end) = (line_bytes <= SHORT_BYTES, lines.end * line_bytes);
+        let (mut written, mut line) = (lines.start * line_bytes, lines.start);
+        // SAFETY: every write is within the lines, and every read within a line of the input.
         unsafe {
-            let to = to.0[A].add(line * shape[3] * self.pixel);
-            to.write_bytes(0, left * self.pixel);
-            if kept > 0 {
-                let from = from.0[A].add(((n * depth.input + d) * height.input + h) * width.input * self.pixel);
-                to.add(left * self.pixel).copy_from_nonoverlapping(from, kept * self.pixel);
+            let clear = |bytes: Range<usize>| to.0[A].add(bytes.start).write_bytes(0, bytes.len());
+            if short {
+                clear(written..end);
             }
-            to.add((left + kept) * self.pixel).write_bytes(0, (shape[3] - left - kept) * self.pixel);
+            while line < lines.end {
+                let (plane, top) = (line / shape[2], line % shape[2]);
+                let (n, d) = (plane / shape[1], (plane % shape[1]).wrapping_sub(depth.before));
+                let bottom = shape[2].min(top + lines.end - line);
+                for h in (top.max(height.before)..bottom.min(height.before + height.input)).filter(|_| d < depth.input)
+                {
+                    let source = ((n * depth.input + d) * height.input + h - height.before) * width.input * self.pixel;
+                    let start = (plane * shape[2] + h) * line_bytes + left;
+                    if !short {
+                        clear(written..start);
+                    }
+                    to.0[A].add(start).copy_from_nonoverlapping(from.0[A].add(source), kept);
+                    written = start + kept;
+                }
+                line += bottom - top;
+            }
+            if !short {
+                clear(written..end);
+            }
         }
     }
 }
@@ -109,7 +129,7 @@ impl Step for Padded {
             let mut to = from;
             to.0[A] = frame.scratch.as_ptr();
             self.split.run(frame, frame.scratch.as_ptr(), |task, _| {
-                share(task, self.split.tasks, self.lines).for_each(|line| self.copy_line(line, &from, &to));
+                self.copy(share(task, self.split.tasks, self.lines), &from, &to);
             })?;
             self.blocked.compute(frame, to, frame.scratch.as_ptr().add(self.bytes))
         }

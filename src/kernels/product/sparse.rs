@@ -1,28 +1,26 @@
 //! Skips the zeros in a product's left operand. After a ReLU, about half of it is zero.
 //!
-//! A row is computed on its own, from the weights of its other elements. That takes a load for each multiplication, so
-//! the weights are walked in slabs that stay in the first-level cache. They must be finite, since zero times infinity
-//! is not zero.
-
-use std::cell::Cell;
+//! Either a tile passes over the zeros that its rows share, or each row is computed on its own. The latter takes a load
+//! for each multiplication, so the weights are walked in slabs that stay in the first-level cache. They must be finite,
+//! since zero times infinity is not zero.
 
 use fearless_simd::prelude::*;
 
 use super::epilogue::clamped;
 use super::pack::{Panels, is_finite, packed_len};
-use super::tile::{Call, Tiles, load_row, store_row, widths};
+use super::tile::{self, Call, HEIGHTS, Tiles, load_row, store_row, widths};
 use super::{A, B, Bases, FIRST, OUT, Product, SECOND};
 use crate::kernels::SimdLevel;
 use crate::kernels::simd::{self, Float, Isa, Routine, Vector, lanes, prefetch, with_simd};
 use crate::tensor::DType;
 
 /// The elements that one mask covers.
-const WORD: usize = u64::BITS as usize;
+pub const WORD: usize = u64::BITS as usize;
 
 const SLAB_BYTES: usize = 32 << 10;
 
-/// The rows that are looked at to learn whether the rest are worth scanning.
-const SAMPLE: usize = 4;
+/// The rows that are looked at to choose how to treat the rest: as many as the tallest tile has.
+const SAMPLE: usize = HEIGHTS[0];
 
 /// Tiles of one row each, with a mask of the elements that are not zero for each word of each run of each row.
 pub struct Masked {
@@ -30,13 +28,11 @@ pub struct Masked {
     masks: *mut u64,
     /// The elements from a panel to the next.
     apart: usize,
-    /// Receives the count of those elements.
-    found: Cell<usize>,
 }
 
 impl Masked {
     pub fn new(tiles: &Tiles, bases: Bases, masks: *mut u8, apart: usize) -> Self {
-        Self { call: Call(tiles, bases), masks: masks.cast(), apart, found: Cell::new(0) }
+        Self { call: Call(tiles, bases), masks: masks.cast(), apart }
     }
 }
 
@@ -54,12 +50,17 @@ pub struct Skipper {
     packed_len: usize,
     vectors: usize,
     panels: usize,
+    /// The panels when they go in pairs.
+    passes: usize,
+    /// That of the first panel's tiles.
+    height: usize,
 }
 
 impl Skipper {
     /// None for a product that cannot gain.
     pub fn new(level: SimdLevel, product: &Product, rows: usize) -> Option<Self> {
         let (dtype, panels) = (product.dtype, Panels::new(level, product.dtype, product.n));
+        let widest = if panels.usual > 0 { panels.columns } else { panels.rest };
         let vectors = product.n.div_ceil(panels.lanes);
         let large = product.run >= WORD / 2 && vectors >= 2 && rows.saturating_mul(product.k() * vectors) >= 1 << 13;
         let one_matrix = product.b.is_none() && product.outer.iter().all(|axis| axis.strides[B] == 0);
@@ -69,7 +70,9 @@ impl Skipper {
             dtype,
             packed_len: packed_len(level, dtype, product.k(), product.n),
             vectors,
-            panels: if panels.rest == panels.columns {
+            panels: panels.usual + 1,
+            height: tile::skipping(level, dtype, widest.div_ceil(panels.lanes)).map_or(1, |(height, _)| height),
+            passes: if panels.rest == panels.columns {
                 (panels.usual + 1).div_ceil(2)
             } else {
                 panels.usual.div_ceil(2) + 1
@@ -77,25 +80,91 @@ impl Skipper {
         })
     }
 
-    /// Whether skipping is faster for the `tiles.count` rows. If so, their masks are now at `masks`.
+    /// The fastest way for the `tiles.count` rows, judged by a few from their middle.
     ///
     /// # Safety
-    /// The tiles describe elements of the operands at `bases`, and there is room for the masks.
-    pub unsafe fn scan(&self, tiles: Tiles, bases: Bases, masks: *mut u8) -> bool {
-        let pays = |count: usize| {
-            let tiles = Tiles { count, ..tiles };
-            let masked = Masked::new(&tiles, bases, masks, 0);
-            // SAFETY: the caller vouches for the rows.
-            unsafe { (self.scan)(&masked) };
-            // In half cycles: a load for each factor and weight, against a multiplication for each weight.
-            let (runs, loads) = (count * tiles.runs.len(), masked.found.get() * (self.vectors + self.panels));
-            loads * 9 / 8 + runs * tiles.run.div_ceil(WORD) * (16 * self.panels + 12) < runs * tiles.run * self.vectors
+    /// The tiles describe elements of the operands at `bases`, and there is room for their masks at `masks`.
+    pub unsafe fn choose(&self, tiles: Tiles, bases: Bases, masks: *mut u8) -> Skipping {
+        let (elements, words) = (tiles.runs.len() * tiles.run, tiles.runs.len() * tiles.run.div_ceil(WORD));
+        let scan = |top: usize, count: usize| {
+            let tiles = Tiles { count, ..tiles.below(top) };
+            // SAFETY: the caller vouches for the rows and the masks, which the scan writes.
+            unsafe {
+                (self.scan)(&Masked::new(&tiles, bases, masks, 0));
+                std::slice::from_raw_parts(masks.cast::<u64>(), count * words)
+            }
         };
+        let found = |masks: &[u64]| masks.iter().map(|mask| mask.count_ones() as usize).sum::<usize>();
+        let (count, middle) = (tiles.count.min(SAMPLE), tiles.count.saturating_sub(SAMPLE) / 2);
         // SAFETY: the weights are packed.
-        (tiles.count <= 2 * SAMPLE || pays(SAMPLE))
-            && pays(tiles.count)
-            && unsafe { is_finite(bases.0[B], self.dtype, self.packed_len) }
+        if 5 * found(scan(middle, 1)) > 4 * elements || !unsafe { is_finite(bases.0[B], self.dtype, self.packed_len) } {
+            return Skipping::Nothing;
+        }
+        let sample = scan(middle, count);
+        let union =
+            |word: usize| sample[word..].iter().step_by(words).take(self.height).fold(0, |any, mask| any | mask);
+        let shared: usize = (0..words).map(|word| union(word).count_ones() as usize).sum();
+        // Half cycles for a row. The end of a word is a mispredicted branch, and a lone row is bound by its loads.
+        let dense = elements * self.vectors;
+        let by_tile =
+            if count < SAMPLE { dense } else { shared * self.vectors + words * self.panels * (6 + 60 / self.height) };
+        let by_row = found(sample) / count * (self.vectors + self.passes) * 17 / 16 + words * (28 + 52 * self.passes);
+        if by_row < by_tile.min(dense) {
+            scan(0, tiles.count);
+            Skipping::ByRow
+        } else if by_tile < dense {
+            Skipping::ByTile
+        } else {
+            Skipping::Nothing
+        }
     }
+}
+
+/// Which zeros a product skips.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Skipping {
+    Nothing,
+    /// Those that all the rows of a tile have, as neighbouring pixels often do.
+    ByTile,
+    /// All. The masks have been written.
+    ByRow,
+}
+
+type Bits<S, T> = <Vector<S, T> as SimdFloat<S>>::Bits;
+
+/// A bit for each of up to `len` elements, from `offset` bytes into the rows, that is not zero in some row.
+///
+/// # Safety
+/// The rows have that many elements there, or a word of them.
+#[inline(always)]
+pub unsafe fn nonzeros<S: Isa, T: Float, const ROWS: usize>(
+    simd: S,
+    rows: &[*mut T; ROWS],
+    offset: isize,
+    len: usize,
+) -> u64 {
+    let (lanes, zero, mut zeros) = (lanes::<S, T>(), simd.splat(T::default()), 0);
+    macro_rules! add_vector {
+        ($at:expr, $load:ident $(, $part:ident)?) => {{
+            let mut any: Bits<S, T> = zero.bitcast();
+            for row in rows {
+                // SAFETY: the caller vouches for the elements.
+                any |= unsafe { simd.$load(row.byte_offset(offset).add($at) $(, $part)?) }.bitcast::<Bits<S, T>>();
+            }
+            zeros |= any.bitcast::<Vector<S, T>>().simd_eq(zero).to_bitmask() << $at;
+        }};
+    }
+    if len >= WORD {
+        for vector in 0..WORD / lanes {
+            add_vector!(vector * lanes, load);
+        }
+        return !zeros;
+    }
+    for at in (0..len.div_ceil(lanes)).map(|vector| vector * lanes) {
+        let part = simd.part::<T>(lanes.min(len - at));
+        add_vector!(at, load_part, part);
+    }
+    !(zeros | u64::MAX << len)
 }
 
 /// Where a row of `a` starts.
@@ -103,7 +172,7 @@ impl Skipper {
 /// # Safety
 /// The tiles have the row.
 #[inline(always)]
-unsafe fn row_of<T>(tiles: &Tiles, a: *const T, row: usize) -> *const T {
+unsafe fn row_of<T>(tiles: &Tiles, a: *mut T, row: usize) -> *mut T {
     // SAFETY: a table has an entry for each row.
     a.wrapping_byte_offset(if tiles.rows.is_null() {
         row as isize * tiles.strides[A]
@@ -119,36 +188,20 @@ impl Routine for Scan {
     type Args = Masked;
 
     #[inline(always)]
-    unsafe fn run<S: Isa, T: Float>(simd: S, Masked { call: Call(tiles, bases), masks, found, .. }: &Masked) {
+    unsafe fn run<S: Isa, T: Float>(simd: S, Masked { call: Call(tiles, bases), masks, .. }: &Masked) {
         // SAFETY: the tiles describe elements of `a`, whose runs have no gaps, and there is room for the masks.
         unsafe {
-            let (tiles, lanes, zero) = (**tiles, lanes::<S, T>(), simd.splat(T::default()));
-            let (mut masks, mut count) = (*masks, 0);
+            let (tiles, mut masks) = (**tiles, *masks);
             for row in 0..tiles.count {
-                let row = row_of(&tiles, bases.at::<T>(A, tiles.starts[A]), row);
+                let row = [row_of(&tiles, bases.at::<T>(A, tiles.starts[A]), row)];
                 for &run in &*tiles.runs {
-                    let (mut from, mut left) = (row.wrapping_byte_offset(run), tiles.run);
-                    while left > 0 {
-                        let (mut zeros, len) = (0, left.min(WORD));
-                        if len == WORD {
-                            for vector in 0..WORD / lanes {
-                                zeros |=
-                                    simd.load(from.add(vector * lanes)).simd_eq(zero).to_bitmask() << (vector * lanes);
-                            }
-                        } else {
-                            for at in (0..len.div_ceil(lanes)).map(|vector| vector * lanes) {
-                                let values = simd.load_part(from.add(at), simd.part::<T>(lanes.min(len - at)));
-                                zeros |= values.simd_eq(zero).to_bitmask() << at;
-                            }
-                            zeros |= u64::MAX << len;
-                        }
-                        *masks = !zeros;
-                        (masks, from, left) = (masks.add(1), from.add(len), left - len);
-                        count += zeros.count_zeros() as usize;
+                    for first in (0..tiles.run.div_ceil(WORD)).map(|word| word * WORD) {
+                        *masks =
+                            nonzeros::<S, T, 1>(simd, &row, run + (first * size_of::<T>()) as isize, tiles.run - first);
+                        masks = masks.add(1);
                     }
                 }
             }
-            found.set(count);
         }
     }
 }
@@ -185,8 +238,8 @@ impl<const WIDTH: usize, const PANEL: usize> Routine for Skip<WIDTH, PANEL> {
             for first in (0..words).step_by(slab) {
                 let count = slab.min(words - first);
                 let mut places = [(0, start(B)); 16];
-                for (entry, word) in places.iter_mut().zip(first..first + count) {
-                    *entry = (
+                for word in first..first + count {
+                    places[word - first] = (
                         (*tiles.runs)[word / in_run] + (word % in_run * WORD * size_of::<T>()) as isize,
                         weights(word),
                     );

@@ -62,6 +62,14 @@ impl Array {
         with_number!(self.operand.dtype, T => bytes.copy_from_slice(bytemuck::bytes_of(&T::from_f64(value))), _ => ());
     }
 
+    /// Sometimes zeroes most elements, or most columns.
+    fn thin(&mut self, rng: &mut Rng) {
+        let (len, columns) = (self.operand.layout.len(), *self.operand.layout.shape.last().unwrap());
+        let period = [0, len, columns][rng.usize(..3)];
+        let zeroed = Vec::from_iter((0..period).map(|_| rng.u8(..if period == len { 8 } else { 2 }) > 0));
+        (0..len).filter(|at| period > 0 && zeroed[at % period]).for_each(|at| self.set(at, 0.0));
+    }
+
     fn values(&self) -> Vec<f64> {
         let value = |position| {
             let bytes = &self.buffer.bytes()[self.bytes(position)];
@@ -141,9 +149,7 @@ fn cases(count: u64, test: impl Fn(&mut Rng, Target, DType, &str)) {
 fn check_matmul(rng: &mut Rng, target: Target, dtype: DType, batch: &[usize], [m, k, n]: [usize; 3], case: &str) {
     let packed = batch.is_empty() && dtype.is_float() && rng.bool();
     let [mut a, mut b] = [[m, k], [k, n]].map(|shape| Array::strided(rng, dtype, &[batch, &shape].concat()));
-    if rng.bool() {
-        (0..a.operand.layout.len()).filter(|_| rng.u8(..5) > 0).for_each(|at| a.set(at, 0.0));
-    }
+    a.thin(rng);
     if dtype.is_float() && b.operand.layout.len() > 0 && rng.u8(..8) == 0 {
         b.set(0, f64::INFINITY);
     }
@@ -174,7 +180,7 @@ fn small_products_match_plain_loops() {
 fn products_of_several_blocks_match_plain_loops() {
     let sizes =
         [[251, 33, 70], [7, 2100, 35], [1, 150, 300], [30, 90, 210], [300, 70, 1], [1, 9000, 20], [20, 1100, 85]];
-    cases(60, |rng, target, dtype, case| {
+    cases(90, |rng, target, dtype, case| {
         let sizes = sizes[rng.usize(..sizes.len())];
         check_matmul(rng, target, dtype, &[], sizes, case);
     });
@@ -209,9 +215,7 @@ impl Image {
             positions[axis + 1] = (shape[axis + 1] + padded - extent - 1) / window.strides[axis] + 1;
         }
         let mut x = Array::random(rng, dtype, Layout::dense(&shape));
-        if rng.bool() {
-            (0..x.operand.layout.len()).filter(|_| rng.u8(..5) > 0).for_each(|at| x.set(at, 0.0));
-        }
+        x.thin(rng);
         if channels > 0 && rng.u8(..6) == 0 {
             x.set(rng.usize(..x.operand.layout.len()), f64::NAN);
         }

@@ -3,6 +3,7 @@
 use fearless_simd::prelude::*;
 
 use super::epilogue::clamped;
+use super::sparse::{WORD, nonzeros};
 use super::{A, B, Bases, FIRST, OUT, SECOND};
 use crate::kernels::SimdLevel;
 use crate::kernels::simd::{Float, Isa, Routine, Vector, lanes, prefetch, with_simd};
@@ -36,6 +37,18 @@ pub struct Tiles {
     pub clamp: Option<(f64, f64)>,
 }
 
+impl Tiles {
+    /// The same from the row `top` on.
+    #[inline]
+    pub fn below(mut self, top: usize) -> Self {
+        for operand in [A, FIRST, SECOND, OUT] {
+            self.starts[operand] += top as isize * self.strides[operand];
+        }
+        self.rows = self.rows.wrapping_add(if self.rows.is_null() { 0 } else { top });
+        self
+    }
+}
+
 /// Tiles with the addresses that they count from.
 pub struct Call(pub *const Tiles, pub Bases);
 
@@ -43,9 +56,10 @@ pub struct Call(pub *const Tiles, pub Bases);
 pub type Routines = [Option<unsafe fn(&Call)>; HEIGHTS.len()];
 
 /// Tiles of one vector read only the columns that `b` has. Wider ones read whole vectors.
-struct Tile<const ROWS: usize, const WIDTH: usize>;
+/// One that `SKIPS` passes over the elements of the inner axis that are zero in all its rows.
+struct Tile<const ROWS: usize, const WIDTH: usize, const SKIPS: bool>;
 
-impl<const ROWS: usize, const WIDTH: usize> Routine for Tile<ROWS, WIDTH> {
+impl<const ROWS: usize, const WIDTH: usize, const SKIPS: bool> Routine for Tile<ROWS, WIDTH, SKIPS> {
     type Args = Call;
 
     #[inline(always)]
@@ -75,13 +89,11 @@ impl<const ROWS: usize, const WIDTH: usize> Routine for Tile<ROWS, WIDTH> {
                     let offset = if tiles.rows.is_null() { at as isize * strides[A] } else { *tiles.rows.add(at) };
                     a[r] = a[r].wrapping_byte_offset(offset);
                 }
-                let mut b = start(B);
-                for &run in &*tiles.runs {
-                    let mut along = run;
-                    for _ in 0..tiles.run {
-                        let weights = load_weights::<S, T, WIDTH>(simd, b, part);
+                macro_rules! multiply {
+                    ($along:expr, $b:expr) => {{
+                        let weights = load_weights::<S, T, WIDTH>(simd, $b, part);
                         for r in 0..ROWS {
-                            let factor = simd.splat(*a[r].wrapping_byte_offset(along));
+                            let factor = simd.splat(*a[r].wrapping_byte_offset($along));
                             for v in 0..WIDTH {
                                 sums[r][v] = factor.mul_add(weights[v], sums[r][v]);
                             }
@@ -90,7 +102,37 @@ impl<const ROWS: usize, const WIDTH: usize> Routine for Tile<ROWS, WIDTH> {
                             prefetch(next);
                             next = next.wrapping_add(tiles.ahead);
                         }
-                        (along, b) = (along + tiles.step, b.wrapping_byte_offset(strides[B]));
+                    }};
+                }
+                let mut b = start(B);
+                for &run in &*tiles.runs {
+                    if SKIPS {
+                        // Each mask is made a word early, so that the end of a word's loop waits for no load.
+                        let mut following = nonzeros::<S, T, ROWS>(simd, &a, run, tiles.run);
+                        for first in (0..tiles.run.div_ceil(WORD)).map(|word| word * WORD) {
+                            let (mut mask, word) = (following, run + (first * size_of::<T>()) as isize);
+                            if first + WORD < tiles.run {
+                                following = nonzeros::<S, T, ROWS>(
+                                    simd,
+                                    &a,
+                                    word + (WORD * size_of::<T>()) as isize,
+                                    tiles.run - first - WORD,
+                                );
+                            }
+                            let b = b.add(first * WIDTH * lanes::<S, T>());
+                            while mask != 0 {
+                                let at = mask.trailing_zeros() as usize;
+                                mask &= mask - 1;
+                                multiply!(word + (at * size_of::<T>()) as isize, b.add(at * WIDTH * lanes::<S, T>()));
+                            }
+                        }
+                        b = b.add(tiles.run * WIDTH * lanes::<S, T>());
+                    } else {
+                        let mut along = run;
+                        for _ in 0..tiles.run {
+                            multiply!(along, b);
+                            (along, b) = (along + tiles.step, b.wrapping_byte_offset(strides[B]));
+                        }
                     }
                 }
                 if tiles.adds[1] {
@@ -182,13 +224,13 @@ pub const fn widths(registers: usize) -> (usize, usize) {
     if registers >= 32 { (4, 6) } else { (3, 3) }
 }
 
+const fn fits(registers: usize, rows: usize, width: usize) -> bool {
+    width <= widths(registers).1 && rows * width <= registers * 3 / 4
+}
+
 fn fitting<S: Isa, T: Float, const ROWS: usize, const WIDTH: usize>() -> Option<unsafe fn(&Call)> {
     // The condition is constant so that tiles which do not fit are never compiled.
-    if const { WIDTH <= widths(S::REGISTERS).1 && ROWS * WIDTH <= S::REGISTERS * 3 / 4 } {
-        Some(S::call::<Tile<ROWS, WIDTH>, T>)
-    } else {
-        None
-    }
+    if const { fits(S::REGISTERS, ROWS, WIDTH) } { Some(S::call::<Tile<ROWS, WIDTH, false>, T>) } else { None }
 }
 
 /// The routines for tiles of `width` vectors.
@@ -205,5 +247,23 @@ pub fn routines(level: SimdLevel, dtype: DType, width: usize) -> Routines {
     }
     with_simd!(level, dtype, S, T => {
         [of::<S, T, 1>, of::<S, T, 2>, of::<S, T, 3>, of::<S, T, 4>, of::<S, T, 5>, of::<S, T, 6>][width - 1]()
+    })
+}
+
+/// The height of the tallest tile of `width` vectors, and its routine that skips zeros. `b` is packed.
+pub fn skipping(level: SimdLevel, dtype: DType, width: usize) -> Option<(usize, unsafe fn(&Call))> {
+    fn of<S: Isa, T: Float, const WIDTH: usize>() -> Option<(usize, unsafe fn(&Call))> {
+        if const { WIDTH > widths(S::REGISTERS).1 } {
+            None
+        } else if const { fits(S::REGISTERS, 8, WIDTH) } {
+            Some((8, S::call::<Tile<8, WIDTH, true>, T>))
+        } else if const { fits(S::REGISTERS, 6, WIDTH) } {
+            Some((6, S::call::<Tile<6, WIDTH, true>, T>))
+        } else {
+            Some((4, S::call::<Tile<4, WIDTH, true>, T>))
+        }
+    }
+    with_simd!(level, dtype, S, T => {
+        [of::<S, T, 2>, of::<S, T, 3>, of::<S, T, 4>, of::<S, T, 5>, of::<S, T, 6>].get(width.wrapping_sub(2))?()
     })
 }
