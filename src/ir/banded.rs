@@ -6,7 +6,7 @@ use crate::kernels::{Bands, Operand, Split, Step, Target};
 use crate::tensor::{ALIGN, DType, Layout};
 
 /// The bytes of a band, over all the tensors that it touches: few enough to stay near the first-level cache.
-const BAND_BYTES: usize = 64 << 10;
+const BAND_BYTES: usize = 48 << 10;
 
 /// The memory that a part reads or writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

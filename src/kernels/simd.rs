@@ -32,7 +32,7 @@ pub fn lanes_of(level: SimdLevel, dtype: DType) -> usize {
     level.vector_bytes() / dtype.size().max(1)
 }
 
-/// Asks for the cache line at `address`, which need not be valid, to be brought to the second-level cache.
+/// Asks for the cache line at `address`, which need not be valid, to be brought into cache.
 #[inline(always)]
 pub fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]

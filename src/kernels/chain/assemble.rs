@@ -241,7 +241,7 @@ impl Assembler<'_> {
 
     fn spill_address(&self, tile: usize) -> Address {
         let loc = Loc { slot: Loc::ABSOLUTE, offset: tile * TILE_BYTES };
-        Address { access: Access::Spilled, loc, row: 0, column: self.dtype.size() as isize }
+        Address { access: Access::Spilled, streams: false, loc, row: 0, column: self.dtype.size() as isize }
     }
 
     /// One or zero.
@@ -250,7 +250,7 @@ impl Assembler<'_> {
         static DOUBLE: [f64; 2] = [0.0, 1.0];
         let index = usize::from(one);
         let loc = if self.dtype == DType::F64 { Loc::absolute(&DOUBLE[index]) } else { Loc::absolute(&SINGLE[index]) };
-        Address { access: Access::Splat, loc, row: 0, column: 0 }
+        Address { access: Access::Splat, streams: false, loc, row: 0, column: 0 }
     }
 
     fn emit(&mut self, op: Op, operand: Address) {

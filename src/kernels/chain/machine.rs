@@ -11,7 +11,7 @@ use super::assemble::Code;
 use super::calls::{Call, Callee};
 use crate::error::Result;
 use crate::kernels::math::{self, Real};
-use crate::kernels::simd::{Float, Isa, Kernel, Routine, Vector, lanes};
+use crate::kernels::simd::{Float, Isa, Kernel, Routine, Vector, lanes, prefetch};
 use crate::kernels::{Frame, Loc};
 
 /// The bytes that the largest tile takes in scratch. The first such tile is where calls find the accumulator.
@@ -71,6 +71,8 @@ pub enum Access {
 #[derive(Clone, Copy, Debug)]
 pub struct Address {
     pub access: Access,
+    /// Whether it is long enough to be worth prefetching.
+    pub streams: bool,
     pub loc: Loc,
     pub row: isize,
     pub column: isize,
@@ -160,6 +162,16 @@ impl<S: Isa, const N: usize, const TALL: bool> Tile<S, N, TALL> {
         operand.access as u8 <= self.whole as u8
     }
 
+    /// A tile touches memory in bursts, with which the processor's own prefetching falls behind.
+    #[inline(always)]
+    fn look_ahead(operand: &Address, first: *mut u8) {
+        if size_of::<[Vector<S, f32>; N]>() >= 256 && operand.streams {
+            for line in 0..size_of::<[Vector<S, f32>; N]>() / 64 {
+                prefetch(first.wrapping_add(4 * TILE_BYTES + line * 64));
+            }
+        }
+    }
+
     #[inline(always)]
     unsafe fn load<T: Float>(&self, operand: &Address) -> [Vector<S, T>; N] {
         let simd = self.simd;
@@ -169,6 +181,7 @@ impl<S: Isa, const N: usize, const TALL: bool> Tile<S, N, TALL> {
             let first = self.first(operand);
             if self.is_whole(operand) {
                 each!(j => tile[j] = simd.load(first.cast::<T>().add(j * lanes::<S, T>())));
+                Self::look_ahead(operand, first);
             } else if operand.access == Access::Splat {
                 each!(j => tile[j] = simd.splat(*self.vector::<T>(first, operand, if TALL { j } else { 0 })));
             } else {
@@ -187,6 +200,7 @@ impl<S: Isa, const N: usize, const TALL: bool> Tile<S, N, TALL> {
         unsafe {
             let first = self.first(operand);
             if self.is_whole(operand) {
+                Self::look_ahead(operand, first);
                 return each!(j => self.simd.store(first.cast::<T>().add(j * lanes::<S, T>()), tile[j]));
             }
             each!(order => {

@@ -19,6 +19,9 @@ use super::{Expr, Frame, Func, Loc, MOST_OPERANDS, Operand, SimdLevel, Step, Tar
 use crate::error::Result;
 use crate::tensor::DType;
 
+/// An operand that reaches further than this is prefetched. A band of a large tensor must count.
+const STREAM_BYTES: isize = 6 << 10;
+
 /// Whether a chain can apply `func` to arguments of `dtype`.
 pub fn has(func: Func, dtype: DType) -> bool {
     matches!(dtype, DType::F32 | DType::F64 | DType::Bool)
@@ -45,7 +48,8 @@ pub fn step(
             _ => Access::Exact,
         };
         let loc = if blocks.is_single() && !is_periodic { place.loc } else { Loc { slot: index + 1, offset: 0 } };
-        let address = Address { access, loc, row: place.row, column: place.column };
+        let streams = operand.layout.reach().1 * operand.dtype.size() as isize > STREAM_BYTES;
+        let address = Address { access, streams, loc, row: place.row, column: place.column };
         if is_periodic { Periodic::regroup(address) } else { address }
     };
     let mut addresses: SmallVec<[Address; 8]> = operands.enumerate().map(address).collect();
