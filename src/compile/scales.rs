@@ -29,10 +29,10 @@ pub fn fold(b: &mut Builder, reads: &Reads) -> Result<()> {
         b.block = block;
         for id in b[block].insts.clone() {
             match (&b[id].op, &b[id].inputs[..], &b[id].outputs[..]) {
-                (Op::Prim(Prim::Contract(_, None)), &[_, weights], &[out]) => {
-                    if b.is_const(weights) && b.rank(b.unpacked(weights)) == 2 && b.dtype(out).is_float() {
-                        known.insert(out, Affine { contraction: id, shift: None });
-                    }
+                (Op::Prim(Prim::Contract(_, None)), &[_, weights], &[out])
+                    if b.is_const(weights) && b.rank(b.unpacked(weights)) == 2 && b.dtype(out).is_float() =>
+                {
+                    known.insert(out, Affine { contraction: id, shift: None });
                 }
                 (&Op::Prim(Prim::Map(func @ (Func::Add | Func::Sub | Func::Mul))), &[x, y], &[out]) => {
                     let (x, constant) = if func != Func::Sub && b.is_const(x) { (y, x) } else { (x, y) };

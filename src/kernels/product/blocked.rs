@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::pack::{Fill, Panels};
 use super::sparse::{self, Masked, Skipper, Skipping};
-use super::tile::{self, Call, HEIGHTS, Routines, Tiles};
+use super::tile::{self, Call, HEIGHTS, Routines, TileFn, Tiles};
 use super::{A, Axis, B, Bases, FIRST, OUT, Product, SECOND};
 use crate::error::Result;
 use crate::kernels::simd;
@@ -33,13 +33,13 @@ struct Strip {
     tail: usize,
     routines: Routines,
     skip_row: Option<unsafe fn(&Masked)>,
-    skip_tile: Option<(usize, unsafe fn(&Call))>,
+    skip_tile: Option<(usize, TileFn)>,
 }
 
 impl Strip {
     /// Covers `tiles.count` rows with the tallest tiles that fit.
     #[inline]
-    fn columns_of(&self, mut tiles: Tiles, skipping: Skipping, mut visit: impl FnMut(unsafe fn(&Call), &Tiles)) {
+    fn columns_of(&self, mut tiles: Tiles, skipping: Skipping, mut visit: impl FnMut(TileFn, &Tiles)) {
         let (mut remaining, mut ahead) = (tiles.count, tiles.ahead);
         for (rows, routine) in HEIGHTS.into_iter().zip(self.routines) {
             let Some(routine) = routine.filter(|_| remaining >= rows) else { continue };
@@ -161,7 +161,7 @@ impl Blocked {
     /// # Safety
     /// If panels are copied or zeros skipped, as for [`Self::compute`].
     #[inline]
-    unsafe fn walk(&self, task: usize, bases: Bases, scratch: *mut u8, mut visit: impl FnMut(unsafe fn(&Call), &Call)) {
+    unsafe fn walk(&self, task: usize, bases: Bases, scratch: *mut u8, mut visit: impl FnMut(TileFn, &Call)) {
         let product = &self.product;
         let (group, rest) = (task % self.groups, task / self.groups);
         let panels = group * self.group_panels..(group + 1) * self.group_panels;
@@ -266,7 +266,7 @@ impl Step for Blocked {
 }
 
 struct Resolved {
-    calls: Vec<(unsafe fn(&Call), Tiles)>,
+    calls: Vec<(TileFn, Tiles)>,
     locs: [Loc; 5],
     /// What the tiles point to.
     _runs: Vec<isize>,

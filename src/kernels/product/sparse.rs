@@ -173,10 +173,10 @@ pub unsafe fn nonzeros<S: Isa, T: Float, const ROWS: usize>(
 /// The tiles have the row.
 #[inline(always)]
 unsafe fn row_of<T>(tiles: &Tiles, a: *mut T, row: usize) -> *mut T {
-    // SAFETY: a table has an entry for each row.
     a.wrapping_byte_offset(if tiles.rows.is_null() {
         row as isize * tiles.strides[A]
     } else {
+        // SAFETY: a table has an entry for each row.
         unsafe { *tiles.rows.add(row) }
     })
 }

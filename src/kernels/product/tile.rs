@@ -52,8 +52,10 @@ impl Tiles {
 /// Tiles with the addresses that they count from.
 pub struct Call(pub *const Tiles, pub Bases);
 
+pub type TileFn = unsafe fn(&Call);
+
 /// The routines for tiles of one width, one for each of [`HEIGHTS`] that fits in the registers.
-pub type Routines = [Option<unsafe fn(&Call)>; HEIGHTS.len()];
+pub type Routines = [Option<TileFn>; HEIGHTS.len()];
 
 /// Tiles of one vector read only the columns that `b` has. Wider ones read whole vectors.
 /// One that `SKIPS` passes over the elements of the inner axis that are zero in all its rows.
@@ -228,7 +230,7 @@ const fn fits(registers: usize, rows: usize, width: usize) -> bool {
     width <= widths(registers).1 && rows * width <= registers * 3 / 4
 }
 
-fn fitting<S: Isa, T: Float, const ROWS: usize, const WIDTH: usize>() -> Option<unsafe fn(&Call)> {
+fn fitting<S: Isa, T: Float, const ROWS: usize, const WIDTH: usize>() -> Option<TileFn> {
     // The condition is constant so that tiles which do not fit are never compiled.
     if const { fits(S::REGISTERS, ROWS, WIDTH) } { Some(S::call::<Tile<ROWS, WIDTH, false>, T>) } else { None }
 }
@@ -251,8 +253,8 @@ pub fn routines(level: SimdLevel, dtype: DType, width: usize) -> Routines {
 }
 
 /// The height of the tallest tile of `width` vectors, and its routine that skips zeros. `b` is packed.
-pub fn skipping(level: SimdLevel, dtype: DType, width: usize) -> Option<(usize, unsafe fn(&Call))> {
-    fn of<S: Isa, T: Float, const WIDTH: usize>() -> Option<(usize, unsafe fn(&Call))> {
+pub fn skipping(level: SimdLevel, dtype: DType, width: usize) -> Option<(usize, TileFn)> {
+    fn of<S: Isa, T: Float, const WIDTH: usize>() -> Option<(usize, TileFn)> {
         if const { WIDTH > widths(S::REGISTERS).1 } {
             None
         } else if const { fits(S::REGISTERS, 8, WIDTH) } {

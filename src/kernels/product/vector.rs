@@ -133,7 +133,8 @@ impl Row {
             for half in [4, 2, 1] {
                 for set in 0..if half < sets { half } else { 0 } {
                     for v in 0..WIDTH {
-                        sums[set][v] = sums[set][v] + sums[set + half][v];
+                        let other = sums[set + half][v];
+                        sums[set][v] += other;
                     }
                 }
             }
