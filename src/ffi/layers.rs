@@ -347,8 +347,8 @@ pub unsafe extern "C" fn gs_repository_list(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
     guard(|| {
+        // SAFETY: the caller vouches for the pointers.
         with_repository(repository, |it| unsafe { give_names(it.layers().map(Layer::id), buffer, capacity, length) })
     })
 }

@@ -1,5 +1,7 @@
 //! Turns a cycle into a counted loop, in the form that the compiler batches: what enters and leaves does so by lists.
 
+use std::collections::hash_map::Entry;
+
 use foldhash::HashMap;
 
 use super::chunk::Size::{self, Known};
@@ -193,12 +195,12 @@ impl Lowering<'_> {
         let (mut valid, mut made) = (Valid::default(), HashMap::<Origin, Value>::default());
         for (&leaf, supplies) in plan.cycle.leaves.iter().zip(&plan.supplies) {
             let lag = plan.cycle.lags[&leaf];
-            if !valid.contains_key(&lag) {
+            if let Entry::Vacant(entry) = valid.entry(lag) {
                 let mut mask = plan.masks[&lag].get(b, trip)?;
                 if plan.greatest_lag == 0 {
                     mask = b.scalar(true).and_then(|yes| b.call("SelectV2", &[chunk.is_full, yes, mask]))?;
                 }
-                valid.insert(lag, mask);
+                entry.insert(mask);
             }
             let input = |supply: &Supply| match *supply {
                 Supply::Outer(list) => list.get(b, trip),

@@ -125,7 +125,7 @@ fn a_cycle_needs_an_order_of_steps() {
 #[test]
 fn attributes_reach_every_layer_below() {
     let inner = chain("inner", &[layer("t", Kind::Tanh, &[1], &[1])], &[0, 3]).unwrap();
-    let outer = chain("outer", &[inner.clone()], &[1, 0]).unwrap();
+    let outer = chain("outer", std::slice::from_ref(&inner), &[1, 0]).unwrap();
     let reversed = outer.reversed().unwrap();
     outer.set_attribute("colour", 7i64);
     for layer in [outer.clone(), inner.sublayer("t").unwrap(), outer.sublayer("inner").unwrap()] {

@@ -127,7 +127,8 @@ fn a_bad_chunk_is_refused() {
 fn each_kind_of_layer_computes_its_formula() {
     let row = |values: &[f32]| tensor(&[1, 1, values.len()], values);
     let (x, y, class) = (&[0f32, -1.0][..], &[0.25f32, 0.75][..], &[1f32][..]);
-    let cases: [(Kind, &[&[f32]], &[f32]); 13] = [
+    type Row<'a> = &'a [f32];
+    let cases: [(Kind, &[Row<'_>], Row<'_>); 13] = [
         (Kind::Affine, &[x, class], &[0.0, 0.0]),
         (Kind::Bias, &[x], &[0.5, -0.5]),
         (Kind::Window, &[x], &[0.0, -0.5]),
