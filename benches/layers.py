@@ -9,9 +9,11 @@ import ctypes
 import sys
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).parent.parent / "tools"))
+
 import numpy as np
 from binding import Library, View
-from compare import Frozen, microseconds  # It comes first, because it sets up the path and Keras.
+from compare import Frozen, microseconds
 from models import keras
 
 # Steps, rows, inputs and units.
