@@ -1,0 +1,56 @@
+package org.graphstate;
+
+import org.graphstate.c.CApi;
+
+/** An op's attributes. A node copies them, so they can be changed, reused or closed afterwards. */
+public final class Attrs extends Handle {
+    /** An empty set. */
+    public Attrs() {
+        super(CApi::gs_attrs_create, CApi::gs_attrs_destroy);
+    }
+
+    /** Sets an integer. */
+    public Attrs set(String name, long value) {
+        return checked(CApi.gs_attrs_set_int(id, Native.text(name), value));
+    }
+
+    /** Sets a float. */
+    public Attrs set(String name, float value) {
+        return checked(CApi.gs_attrs_set_float(id, Native.text(name), value));
+    }
+
+    /** Sets a flag. */
+    public Attrs set(String name, boolean value) {
+        return checked(CApi.gs_attrs_set_bool(id, Native.text(name), value ? 1 : 0));
+    }
+
+    /** Sets text, such as {@code SAME}. */
+    public Attrs set(String name, String value) {
+        return checked(CApi.gs_attrs_set_string(id, Native.text(name), Native.text(value)));
+    }
+
+    /** Sets a dtype. */
+    public Attrs set(String name, DataType value) {
+        return checked(CApi.gs_attrs_set_type(id, Native.text(name), value.code));
+    }
+
+    /** Sets a copy of a tensor, such as the {@code value} of a {@code Const}. */
+    public Attrs set(String name, Tensor value) {
+        return checked(Views.lend(value, view -> CApi.gs_attrs_set_tensor(id, Native.text(name), view)));
+    }
+
+    /** Sets a list of integers, such as {@code strides}. */
+    public Attrs setInts(String name, long... values) {
+        return checked(CApi.gs_attrs_set_ints(id, Native.text(name), values, values.length));
+    }
+
+    /** Sets a shape. A size of -1 is unknown. */
+    public Attrs setShape(String name, long... sizes) {
+        return checked(CApi.gs_attrs_set_shape(id, Native.text(name), sizes, sizes.length));
+    }
+
+    private Attrs checked(int status) {
+        check(status);
+        return this;
+    }
+}

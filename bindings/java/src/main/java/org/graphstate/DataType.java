@@ -1,0 +1,36 @@
+package org.graphstate;
+
+import org.graphstate.c.CApi;
+
+/** The type of a tensor's elements. */
+public enum DataType {
+    FLOAT16(CApi.GS_FLOAT16, 2),
+    FLOAT32(CApi.GS_FLOAT32, 4),
+    FLOAT64(CApi.GS_FLOAT64, 8),
+    INT8(CApi.GS_INT8, 1),
+    INT16(CApi.GS_INT16, 2),
+    INT32(CApi.GS_INT32, 4),
+    INT64(CApi.GS_INT64, 8),
+    UINT8(CApi.GS_UINT8, 1),
+    UINT16(CApi.GS_UINT16, 2),
+    UINT32(CApi.GS_UINT32, 4),
+    UINT64(CApi.GS_UINT64, 8),
+    BOOL(CApi.GS_BOOL, 1),
+    COMPLEX64(CApi.GS_COMPLEX64, 8),
+    COMPLEX128(CApi.GS_COMPLEX128, 16);
+
+    final int code;
+    final int bytes;
+
+    DataType(int code, int bytes) {
+        this.code = code;
+        this.bytes = bytes;
+    }
+
+    static DataType of(int code) {
+        for (DataType type : values()) {
+            if (type.code == code) return type;
+        }
+        throw new GraphStateException(CApi.GS_ERROR_UNSUPPORTED, "dtype " + code + " has no Java tensor");
+    }
+}

@@ -1,0 +1,208 @@
+package org.graphstate;
+
+import java.lang.ref.Reference;
+import java.nio.file.Path;
+import java.util.Arrays;
+import java.util.Collections;
+import java.util.Set;
+import java.util.WeakHashMap;
+import java.util.function.ToIntFunction;
+import org.graphstate.c.CApi;
+
+/** A graph, its scopes and its variables. Any thread may call any method. Closing it closes its plans. */
+public final class State extends Handle {
+    private final Set<Plan> plans = Collections.newSetFromMap(new WeakHashMap<>());
+
+    /** An empty state. */
+    public State() {
+        this(CApi::gs_state_create);
+    }
+
+    private State(ToIntFunction<long[]> create) {
+        super(create, CApi::gs_state_destroy);
+    }
+
+    /** The native library's version, as {@code major.minor.patch}. */
+    public static String version() {
+        return CApi.gs_version();
+    }
+
+    /** Adds a GraphDef, a {@code .meta} file or a SavedModel. Tags, if there are any, choose the meta graph. */
+    public void importFile(Path path, String... tags) {
+        try (Scratch scratch = new Scratch()) {
+            check(CApi.gs_import_file_tagged(id, path.toString(), scratch.texts(tags), tags.length));
+        }
+    }
+
+    /** Adds a GraphDef or a SavedModel from the class path, as {@link ModelFiles#fromResource(String)} finds it. */
+    public void importResource(String name, String... tags) {
+        importModel(ModelFiles.fromResource(name), tags);
+    }
+
+    /** Adds a GraphDef or a SavedModel from memory. */
+    public void importModel(ModelFiles model, String... tags) {
+        check(model.importInto(id, tags));
+    }
+
+    /** Runs the initialiser of every variable that has one. */
+    public void initialise() {
+        check(CApi.gs_initialise_all(id));
+    }
+
+    /** Writes the graph's variables as a TensorFlow checkpoint. */
+    public void saveCheckpoint(Path prefix) {
+        check(CApi.gs_save_checkpoint(id, prefix.toString()));
+    }
+
+    /** Gives the graph's variables their values in a checkpoint. */
+    public void restoreCheckpoint(Path prefix) {
+        check(CApi.gs_restore_checkpoint(id, prefix.toString()));
+    }
+
+    /** Writes the graph, its signatures and its variables as a SavedModel. */
+    public void saveModel(Path folder) {
+        check(CApi.gs_save_model(id, folder.toString()));
+    }
+
+    /**
+     * A state for an independent stream: the same graph and values, and variables of its own from here on. It shares
+     * this one's programs and weights, and may outlive it.
+     */
+    public State fork() {
+        State fork = new State(created -> CApi.gs_state_fork(id, created));
+        Reference.reachabilityFence(this);
+        return fork;
+    }
+
+    /** A plan on the named graph. Name its feeds, fetches and targets next. */
+    public Plan plan() {
+        return adopt(false, created -> CApi.gs_plan_create(id, created));
+    }
+
+    /** Makes an empty scope, with any number that is not in use. */
+    public Scope newScope(int number) {
+        check(CApi.gs_scope_register(id, number));
+        return new Scope(this, number);
+    }
+
+    /** A scope that exists, such as one that a fork has inherited. */
+    public Scope scope(int number) {
+        check(CApi.gs_scope_size(id, number, new long[1]));
+        return new Scope(this, number);
+    }
+
+    /** A plan that runs {@code body} for as long as the last node of {@code cond} is true. */
+    public Plan planWhile(Scope cond, Scope body) {
+        return adopt(true, created -> CApi.gs_plan_create_while(id, cond.in(this), body.in(this), created));
+    }
+
+    /** A plan that runs the branch that the last node of {@code cond} chooses. */
+    public Plan planIf(Scope cond, Scope then, Scope otherwise) {
+        return adopt(true, created ->
+                CApi.gs_plan_create_if(id, cond.in(this), then.in(this), otherwise.in(this), created));
+    }
+
+    /** A plan that runs one scope straight through. */
+    public Plan planScope(Scope scope) {
+        return adopt(true, created -> CApi.gs_plan_create_scope(id, scope.in(this), created));
+    }
+
+    /** Sets whether runs leave the last values of a scope's node in the variable space, for {@link #get(Arg)}. */
+    public void keep(Arg node, boolean keep) {
+        check(CApi.gs_scope_keep(id, node.id, keep ? 1 : 0));
+    }
+
+    /** Gives a variable a copy of {@code value}. */
+    public void put(String name, Tensor value) {
+        check(Views.lend(value, view -> CApi.gs_variable_put_named(id, Native.text(name), view)));
+    }
+
+    /** Gives an entry of the variable space a copy of {@code value}. */
+    public void put(Arg entry, Tensor value) {
+        check(Views.lend(value, view -> CApi.gs_variable_put(id, entry.id, entry.index, view)));
+    }
+
+    /** A copy of a variable's value. */
+    public Tensor get(String name) {
+        Native.text(name);
+        return read(
+                it -> CApi.gs_variable_info_named(id, name, it.dtype, it.bytes, it.sizes, it.sizes.length, it.rank),
+                value -> CApi.gs_variable_copy_named(id, name, value.data, value.byteCount));
+    }
+
+    /** A copy of an entry of the variable space. */
+    public Tensor get(Arg entry) {
+        return read(
+                it -> CApi.gs_variable_info(
+                        id, entry.id, entry.index, it.dtype, it.bytes, it.sizes, it.sizes.length, it.rank),
+                value -> CApi.gs_variable_copy(id, entry.id, entry.index, value.data, value.byteCount));
+    }
+
+    /** Whether a variable has a value. */
+    public boolean has(String name) {
+        int[] has = new int[1];
+        check(CApi.gs_variable_has_named(id, Native.text(name), has));
+        return has[0] != 0;
+    }
+
+    /** Whether an entry of the variable space has a value. */
+    public boolean has(Arg entry) {
+        int[] has = new int[1];
+        check(CApi.gs_variable_has(id, entry.id, entry.index, has));
+        return has[0] != 0;
+    }
+
+    /** Drops a variable's value. */
+    public void drop(String name) {
+        check(CApi.gs_variable_drop_named(id, Native.text(name)));
+    }
+
+    /** Drops the value of an entry of the variable space. */
+    public void drop(Arg entry) {
+        check(CApi.gs_variable_drop(id, entry.id, entry.index));
+    }
+
+    /** Closes the state's plans, which cancels their runs, and frees it. Its forks live on. */
+    @Override
+    public void close() {
+        synchronized (plans) {
+            plans.forEach(Plan::close);
+            super.close();
+        }
+    }
+
+    private Plan adopt(boolean runsScopes, ToIntFunction<long[]> create) {
+        synchronized (plans) {
+            Plan plan = new Plan(this, runsScopes, create);
+            plans.add(plan);
+            return plan;
+        }
+    }
+
+    /** Another thread can give the variable a new type between the calls, and then the read starts again. */
+    private Tensor read(ToIntFunction<VariableType> describe, ToIntFunction<Tensor> copy) {
+        VariableType type = new VariableType();
+        check(describe.applyAsInt(type));
+        while (true) {
+            Tensor value = Tensor.zeros(DataType.of(type.dtype[0]), type.shape());
+            int status = copy.applyAsInt(value);
+            check(describe.applyAsInt(type));
+            if (type.dtype[0] == value.type().code && Arrays.equals(type.shape(), value.shape())) {
+                check(status);
+                return value;
+            }
+        }
+    }
+
+    /** The results of {@code gs_variable_info}. */
+    private static final class VariableType {
+        final int[] dtype = new int[1];
+        final long[] bytes = new long[1];
+        final long[] sizes = new long[CApi.GS_MAX_RANK];
+        final long[] rank = new long[1];
+
+        long[] shape() {
+            return Arrays.copyOf(sizes, (int) rank[0]);
+        }
+    }
+}
