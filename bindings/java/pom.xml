@@ -125,6 +125,9 @@
           <!-- A fixed heap keeps resident memory steady. The quick compiler hides no allocation by escape analysis, and
                an ASCII default shows any text that does not cross as UTF-8. -->
           <argLine>-Xms64m -Xmx64m -XX:+AlwaysPreTouch -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -Dfile.encoding=US-ASCII</argLine>
+          <systemPropertyVariables>
+            <org.bytedeco.javacpp.cachedir>${project.build.directory}/javacpp</org.bytedeco.javacpp.cachedir>
+          </systemPropertyVariables>
         </configuration>
       </plugin>
 
