@@ -94,6 +94,10 @@ static void template_with_a_shared_parameter(gs_state state) {
     OK(gs_layer_attribute(child, "colour", &value));
     OK(gs_layer_inputs(child, &width, 1, &count));
     CHECK(value == 3 && width == 2 && count == 1);
+    FAILS(gs_repository_get(layers, "b", &child), GS_ERROR_NOT_FOUND, "\"b\"");
+    OK(gs_repository_get(layers, "a", &child));
+    OK(gs_layer_outputs(child, &width, 1, &count));
+    CHECK(width == 1 && count == 1);
     FAILS(gs_network_add(state, "net", graph, NULL, 0, attrs), GS_ERROR_INVALID_ARGUMENT, "colour");
 
     gs_tensor x, doubled;

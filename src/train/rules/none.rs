@@ -22,7 +22,7 @@ const REFUSED: &str = "PreventGradient RandomShuffle StatelessShuffle Unique Uni
     AudioSpectrogram Mfcc Lu MatrixSolveLs LSTMBlockCellGrad GRUBlockCellGrad BlockLSTMGrad BlockLSTMGradV2 \
     FakeQuantWithMinMaxArgsGradient FakeQuantWithMinMaxVarsGradient FakeQuantWithMinMaxVarsPerChannelGradient \
     TensorListConcatLists OptionalFromValue OptionalGetValue StackPush StackPushV2 StackPop StackPopV2 \
-    DestroyTemporaryVariable";
+    DestroyTemporaryVariable _ReadOr";
 
 /// These become loops and branches before they are differentiated.
 pub const FRAMES: &str = "Switch RefSwitch Merge RefMerge Enter RefEnter Exit RefExit NextIteration RefNextIteration";
