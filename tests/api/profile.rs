@@ -57,6 +57,11 @@ fn a_loop_and_the_steps_in_it_are_each_counted_once() {
     let start = std::time::Instant::now();
     plan.run(&[tensor(&[], &[3]).view()]).unwrap();
     assert!(plan.profile().time() <= start.elapsed());
-    let calls = calls(&plan);
-    assert!(calls.contains(&("double".into(), 6)) && calls.contains(&("loop".into(), 1)), "{calls:?}");
+    let plain = calls(&plan);
+    assert!(plain.contains(&("double".into(), 6)) && plain.contains(&("loop".into(), 1)), "{plain:?}");
+
+    let mut optimised = Plan::new(&state, Request::new().feed("x").fetch("loop"));
+    optimised.set_profiled(true);
+    optimised.run(&[tensor(&[], &[3]).view()]).unwrap();
+    assert!(calls(&optimised).contains(&("loop".into(), 1)), "{:?}", calls(&optimised));
 }

@@ -59,11 +59,13 @@ impl Rewriter<'_> {
 
     /// Adds the instructions of `old` to the current block, and gives its results.
     fn inline(&mut self, old: BlockId) -> Result<Vals> {
+        let owner = self.b.origin.clone();
         for id in self.b[old].insts.clone() {
             self.b.watch.check()?;
             let outputs = self.inst(id)?;
             self.rename(&self.b[id].outputs.clone(), &outputs);
         }
+        self.b.origin = owner;
         self.get_all(&self.b[old].results.clone())
     }
 
