@@ -37,7 +37,7 @@ def cases(n: int) -> Iterator[tuple[str, Built]]:
     for name in BINARY:
         yield name, (partial(raw, name), [unit, unit.T.copy()])
     for name in INTEGER:
-        yield f"{name} int32", (partial(raw, name), [whole, whole.T % 9 + 1])
+        yield f"{name} int32", (partial(raw, name), [whole, whole.T.copy() % 9 + 1])
     for name in ("Exp", "Tanh", "Log", "Sin"):
         yield f"{name} float64", (partial(raw, name), [unit.astype(np.float64)])
     for name in ("Relu", "Relu6", "Elu", "Selu", "Softplus", "Softsign", "LeakyRelu"):

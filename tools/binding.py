@@ -26,6 +26,8 @@ class View(ctypes.Structure):
 
     @classmethod
     def of(cls, array: np.ndarray) -> "View":
+        if not array.flags.c_contiguous:
+            raise ValueError("a view is row-major")
         return cls(array.ctypes.data, (ctypes.c_int64 * array.ndim)(*array.shape), array.ndim, CODES[array.dtype.name])
 
     def copy(self) -> np.ndarray:
