@@ -1,10 +1,11 @@
 //! The C API. Each export checks its arguments, calls the Rust API and writes the results, inside [`guard`].
 #![allow(unsafe_code, non_camel_case_types)]
 #![allow(clippy::missing_safety_doc, reason = "the header states the rules for pointers once")]
-#![allow(dead_code, reason = "constants are for the header")]
 
+#[allow(dead_code, reason = "its constants are for the header")]
 mod arguments;
 mod registry;
+#[allow(dead_code, reason = "its constants are for the header")]
 mod status;
 
 mod attrs;
@@ -20,6 +21,7 @@ mod node;
 mod picture;
 mod plan;
 mod profile;
+#[allow(dead_code, reason = "its constants are for the header")]
 mod scopes;
 mod state;
 mod stream;
