@@ -23,7 +23,7 @@ import tensorflow as tf
 from binding import CODES, Library, View
 
 RANDOM = np.random.default_rng(0)
-RATE, GS_ADAM = 1e-3, 3
+RATE, GS_OPTIMISER_ADAM = 1e-3, 3
 
 
 def ids(values: Sequence[int]) -> tuple[ctypes.Array[c_int64], c_int64]:
@@ -91,8 +91,8 @@ class Problem:
         logits = self.ours(g, g.placeholder("x", self.x), *variables)
         losses = g.op("SparseSoftmaxCrossEntropyWithLogits", logits, g.placeholder("labels", self.labels))
         loss, adam = g.op("Mean", losses, g.constant(np.int32(0)), name="loss"), (c_double * 10)()
-        library.call("gs_optimiser_init", GS_ADAM, c_int64(g.constant(np.float32(RATE))), adam)
-        g.add("gs_minimize", adam, c_int64(loss), *ids([]))
+        library.call("gs_optimiser_init", GS_OPTIMISER_ADAM, c_int64(g.constant(np.float32(RATE))), adam)
+        g.add("gs_minimise", adam, c_int64(loss), *ids([]))
         g.call("gs_initialise_all")
         plan, inputs = library.plan(g.state, ["x", "labels"], ["loss"], ["train"]), [self.x, self.labels]
         return plan.bound(inputs), lambda: float(plan.run(inputs)[0])
@@ -185,7 +185,7 @@ def time_steps(library: Library, problems: dict[str, Problem]) -> None:
 def time_eager(library: Library) -> None:
     """Both sides are called from Python, and neither has its call taken off."""
     g, value, result = Graph(library), noise(4, 4), c_int64()
-    g.call("gs_eager_set", 1)
+    g.call("gs_graph_set_eager", 1)
     x, constant = c_int64(g.constant(value)), tf.constant(value)
     g.add("gs_op2", "AddV2", x, x)
     ours = microseconds(partial(library.c.gs_op2, g.state, b"AddV2", x, x, byref(result)))

@@ -56,7 +56,7 @@ static void a_read_under_a_dependency_sees_the_write(void) {
 static void variable_scopes_share_and_initialise(void) {
     gs_initialiser threes = {GS_INIT_FILL, 3, 0, 0, 0}, uniform = {GS_INIT_UNIFORM, 1, 2, 0, 0};
     gs_tensor first, again, drawn;
-    OK(gs_set_seed(state, 7));
+    OK(gs_graph_set_seed(state, 7));
     OK(gs_push_variable_scope(state, "layer", 0, &threes));
     OK(gs_variable_create(state, "w", GS_FLOAT32, SHAPE(2, 2), NULL, 1, &first));
     OK(gs_variable_create(state, "u", GS_FLOAT32, NULL, 0, &uniform, 0, &drawn));
@@ -119,9 +119,9 @@ static void eager_ops_run_as_they_are_added(void) {
     gs_view start = FLOAT(1);
     int32_t on;
     int64_t size;
-    OK(gs_eager_set(state, 1));
+    OK(gs_graph_set_eager(state, 1));
     OK(gs_graph_reset(state));
-    OK(gs_eager_get(state, &on));
+    OK(gs_graph_is_eager(state, &on));
     CHECK(on == 1);
     FAILS(gs_placeholder(state, "x", GS_FLOAT32, NULL, -1, &x), GS_ERROR_INVALID_ARGUMENT, "eager");
     OK(gs_variable_create_from(state, "v", &start, 1, &v));
@@ -133,7 +133,7 @@ static void eager_ops_run_as_they_are_added(void) {
     }
     CHECK(value_of(v) == 14);
     FAILS(gs_tensor_copy(state, x, &on, sizeof on), GS_ERROR_INVALID_ID, "dropped");
-    FAILS(gs_tensor_copy(state, v, &size, sizeof size), GS_ERROR_INVALID_ARGUMENT, "4 bytes");
+    FAILS(gs_tensor_copy(state, v, &size, 3), GS_ERROR_INVALID_ARGUMENT, "4 bytes");
     loops_and_branches_use_outer_tensors();
 }
 

@@ -12,7 +12,7 @@ static int64_t length, sizes[GS_MAX_RANK];
 #define TEXT text, sizeof text, &length
 #define TENSORS found, 16, &length
 #define SIZES sizes, GS_MAX_RANK, &length
-#define GIVES_TEXT(call, want) (OK(call), CHECK(strcmp(text, want) == 0))
+#define GIVES_TEXT(call, want) (OK(call), CHECK(length + 1 == sizeof want && memcmp(text, want, sizeof want) == 0))
 #define GIVES_ONE(call, want) (OK(call), CHECK(length == 1 && found[0] == (want)))
 
 static void nodes_are_found_and_described(void) {
@@ -51,9 +51,7 @@ static void nodes_are_found_and_described(void) {
     OK(gs_tensor_type(state, y, &dtype, SIZES));
     CHECK(dtype == GS_FLOAT32 && length == 2 && sizes[0] == -1 && sizes[1] == 2);
 
-    OK(gs_node_attr_count(state, y, &length));
-    CHECK(length == 2);
-    GIVES_TEXT(gs_node_attr_name(state, y, 0, TEXT), "alpha");
+    GIVES_TEXT(gs_node_attr_list(state, y, TEXT), "alpha\0T\0");
     OK(gs_node_attr_kind(state, y, "alpha", &kind, &length));
     OK(gs_node_attr_floats(state, y, "alpha", &alpha, 1, &length));
     OK(gs_node_attr_ints(state, y, "T", SIZES));
@@ -64,22 +62,18 @@ static void nodes_are_found_and_described(void) {
     FAILS(gs_node_attr_ints(state, y, "alpha", SIZES), GS_ERROR_INVALID_ARGUMENT, "no integers");
 
     OK(gs_collection_add(state, "losses", y));
-    GIVES_ONE(gs_collection_get(state, "losses", TENSORS), y);
-    GIVES_ONE(gs_collection_get(state, "trainable_variables", TENSORS), w);
-    GIVES_TEXT(gs_collection_name(state, 0, TEXT), "losses");
-    OK(gs_collection_count(state, &length));
-    CHECK(length == 3);
+    GIVES_ONE(gs_collection_tensors(state, "losses", TENSORS), y);
+    GIVES_ONE(gs_collection_tensors(state, "trainable_variables", TENSORS), w);
+    GIVES_TEXT(gs_collection_list(state, TEXT), "losses\0trainable_variables\0variables\0");
 
     OK(gs_signature_define(state, "serve", (const char *[]){"features"}, LIST(char *, "x"), (const char *[]){"scores"},
                            LIST(char *, "y")));
-    OK(gs_signature_count(state, &length));
-    CHECK(length == 1);
-    GIVES_TEXT(gs_signature_name(state, 0, TEXT), "serve");
-    GIVES_ONE(gs_signature_tensors(state, "serve", GS_INPUTS, TENSORS), x);
-    GIVES_TEXT(gs_signature_key(state, "serve", GS_OUTPUTS, 0, TEXT), "scores");
-    OK(gs_signature_type(state, "serve", GS_OUTPUTS, 0, &dtype, SIZES));
+    GIVES_TEXT(gs_signature_list(state, TEXT), "serve\0");
+    GIVES_ONE(gs_signature_tensors(state, "serve", GS_SIGNATURE_INPUTS, TENSORS), x);
+    GIVES_TEXT(gs_signature_keys(state, "serve", GS_SIGNATURE_OUTPUTS, TEXT), "scores\0");
+    OK(gs_signature_type(state, "serve", GS_SIGNATURE_OUTPUTS, 0, &dtype, SIZES));
     CHECK(dtype == GS_FLOAT32 && length == 2 && sizes[1] == 2);
-    FAILS(gs_signature_key(state, "other", GS_INPUTS, 0, TEXT), GS_ERROR_NOT_FOUND, "\"serve\"");
+    FAILS(gs_signature_keys(state, "other", GS_SIGNATURE_INPUTS, TEXT), GS_ERROR_NOT_FOUND, "\"serve\"");
 }
 
 static void *on_another_thread(void *own) {

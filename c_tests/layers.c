@@ -33,7 +33,7 @@ static void adder(gs_state state) {
     FAILS(gs_repository_add(layers, add), GS_ERROR_ALREADY_EXISTS, "\"add\"");
     FAILS(gs_repository_add(add, layers), GS_ERROR_INVALID_ID, "a repository");
     OK(gs_layer_destroy(add));
-    GIVES("add\0", gs_repository_list, layers);
+    GIVES("add\0", gs_repository_layers, layers);
 
     const gs_connection wires[] = {{"<input>[1]", "add[1]", 0}, {"add[1]", "<output>[1]", 0}, {"add[2]", "add[2]", 1}};
     FAILS(gs_layer_create_graph("sum", layers, WIDTHS(2), WIDTHS(1), wires, 3, 0, &unused), GS_ERROR_SHAPE,
@@ -78,8 +78,8 @@ static void template_with_a_shared_parameter(gs_state state) {
     OK(gs_repository_add(layers, shared));
     OK(gs_layer_create_graph("g", layers, WIDTHS(2), WIDTHS(1),
                              WIRES({"<input>[1]", "a[1]", 0}, {"a[1]", "<output>[1]", 0}), 1, &graph));
-    GIVES("g.a\0", gs_layer_list_sublayers, graph);
-    GIVES("g.a.bias\0w\0", gs_layer_list_parameters, graph);
+    GIVES("g.a\0", gs_layer_sublayers, graph);
+    GIVES("g.a.bias\0w\0", gs_layer_parameters, graph);
     OK(gs_layer_parameter(graph, "w", &found));
     OK(gs_layer_prefixed(graph, "p", &copy));
     GIVES("p.g", gs_layer_id, copy);
@@ -88,10 +88,10 @@ static void template_with_a_shared_parameter(gs_state state) {
     int64_t width, count;
     OK(gs_attrs_create(&attrs));
     OK(gs_attrs_set_int(attrs, "colour", 3));
-    OK(gs_layer_set_attributes(graph, attrs));
+    OK(gs_layer_set_attrs(graph, attrs));
     FAILS(gs_layer_sublayer(graph, "<input>", &child), GS_ERROR_NOT_FOUND, "\"g.a\"");
     OK(gs_layer_sublayer(graph, "g.a", &child));
-    OK(gs_layer_attribute(child, "colour", &value));
+    OK(gs_layer_attr(child, "colour", &value));
     OK(gs_layer_inputs(child, &width, 1, &count));
     CHECK(value == 3 && width == 2 && count == 1);
     FAILS(gs_repository_get(layers, "b", &child), GS_ERROR_NOT_FOUND, "\"b\"");

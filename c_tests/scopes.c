@@ -50,7 +50,7 @@ static void scopes_are_listed_and_forgotten(void) {
 
     OK(gs_scope_size(state, -5, &size));
     CHECK(size == 3);
-    OK(gs_scope_list_nodes(state, -5, ids, 3, &size));
+    OK(gs_scope_nodes(state, -5, ids, 3, &size));
     CHECK(size == 3 && ids[0] == 9 && ids[1] == 4 && ids[2] == 6);
     OK(gs_scope_list(state, ids, 3, &size));
     CHECK(size == 2 && ids[0] == -5 && ids[1] == 7);

@@ -31,7 +31,7 @@ int main(void) {
     char names[16];
     int32_t allocation_free, dtype;
     int64_t bytes, length, size, rank;
-    FAILS(gs_stream_list_names(first, names, sizeof names, &length), GS_ERROR_INVALID_ARGUMENT, "prepared or run");
+    FAILS(gs_stream_list(first, names, sizeof names, &length), GS_ERROR_INVALID_ARGUMENT, "prepared or run");
     gs_view type = {NULL, (int64_t[]){2}, 1, GS_FLOAT32};
     FAILS(gs_plan_prepare(first, &type, 1, NULL, &allocation_free), GS_ERROR_INVALID_ARGUMENT, "null");
     FAILS(gs_plan_prepare(first, NULL, 0, &bytes, &allocation_free), GS_ERROR_INVALID_ARGUMENT, "takes 1 inputs");
@@ -42,7 +42,7 @@ int main(void) {
     CHECK_FLOATS(step(first), 2, 4);
 
     float saved[2];
-    OK(gs_stream_list_names(first, names, sizeof names, &length));
+    OK(gs_stream_list(first, names, sizeof names, &length));
     CHECK(length == 4 && strcmp(names, "h:0") == 0);
     OK(gs_stream_info(first, names, &dtype, &bytes, &size, 1, &rank));
     CHECK(dtype == GS_FLOAT32 && bytes == 8 && rank == 1 && size == 2);

@@ -40,7 +40,7 @@ static void gradients_of_two_orders(gs_state state) {
     OK(gs_op1(state, "Unique", x, &distinct));
     FAILS(gs_gradients(state, &distinct, NULL, 1, &x, 1, &untouched), GS_ERROR_UNSUPPORTED, "Unique has no gradient");
     FAILS(gs_gradients(state, &y, NULL, 1, &untouched, 1, &untouched), GS_ERROR_INVALID_ID, "");
-    FAILS(gs_gradients(state, &y, NULL, 1, &x, 1, NULL), GS_ERROR_INVALID_ARGUMENT, "the results");
+    FAILS(gs_gradients(state, &y, NULL, 1, &x, 1, NULL), GS_ERROR_INVALID_ARGUMENT, "null pointer");
     CHECK(untouched == 7);
 }
 
@@ -55,7 +55,7 @@ static void first_step(int32_t kind, float want) {
     OK(gs_initialise_all(state));
     OK(gs_op1(state, "Square", w, &loss));
     OK(gs_optimiser_init(kind, constant(state, FLOAT(0.5f)), &optimiser));
-    OK(gs_minimize(state, &optimiser, loss, NULL, 0, &node));
+    OK(gs_minimise(state, &optimiser, loss, NULL, 0, &node));
     train(state);
     CHECK_FLOATS(compute(state, w), want);
     OK(gs_state_destroy(state));
@@ -78,7 +78,7 @@ static void clipped_and_decaying_steps(gs_state state) {
     FAILS(gs_exponential_decay(state, gradient, step, 0, 0.5, 0, &rate), GS_ERROR_INVALID_ARGUMENT, "positive");
     OK(gs_exponential_decay(state, constant(state, FLOAT(1)), step, 1, 0.5, 0, &rate));
     FAILS(gs_optimiser_init(8, rate, &optimiser), GS_ERROR_INVALID_ARGUMENT, "no kind of optimiser");
-    OK(gs_optimiser_init(GS_GRADIENT_DESCENT, rate, &optimiser));
+    OK(gs_optimiser_init(GS_OPTIMISER_GRADIENT_DESCENT, rate, &optimiser));
     optimiser.step = step;
     optimiser.clip = GS_CLIP_GLOBAL_NORM;
     optimiser.clip_limit = 2.5;
@@ -96,13 +96,13 @@ int main(void) {
     gradients_of_two_orders(state);
     clipped_and_decaying_steps(state);
     OK(gs_state_destroy(state));
-    first_step(GS_GRADIENT_DESCENT, 0);
-    first_step(GS_MOMENTUM, 0);
-    first_step(GS_NESTEROV, -2.7f);
-    first_step(GS_ADAM, 2.5f);
-    first_step(GS_ADAGRAD, 3 - 3 / sqrtf(36.1f));
-    first_step(GS_ADADELTA, 3 - 3 * sqrtf(1e-8f / 1.8f));
-    first_step(GS_RMS_PROP, 3 - 3 / sqrtf(4.5f));
-    first_step(GS_CENTRED_RMS_PROP, 3 - 3 / sqrtf(4.5f - 0.36f));
+    first_step(GS_OPTIMISER_GRADIENT_DESCENT, 0);
+    first_step(GS_OPTIMISER_MOMENTUM, 0);
+    first_step(GS_OPTIMISER_NESTEROV, -2.7f);
+    first_step(GS_OPTIMISER_ADAM, 2.5f);
+    first_step(GS_OPTIMISER_ADAGRAD, 3 - 3 / sqrtf(36.1f));
+    first_step(GS_OPTIMISER_ADADELTA, 3 - 3 * sqrtf(1e-8f / 1.8f));
+    first_step(GS_OPTIMISER_RMS_PROP, 3 - 3 / sqrtf(4.5f));
+    first_step(GS_OPTIMISER_CENTRED_RMS_PROP, 3 - 3 / sqrtf(4.5f - 0.36f));
     return EXIT_SUCCESS;
 }

@@ -28,7 +28,7 @@ static void entries_by_id(void) {
     FAILS(gs_variable_list(state, ids, 1, &length), GS_ERROR_INVALID_ARGUMENT, "2 are needed");
     OK(gs_variable_list(state, ids, 2, &length));
     CHECK(ids[0].id == -2 && ids[1].id == -1 && ids[1].index == 3);
-    OK(gs_variable_list_names(state, NULL, 0, &length));
+    OK(gs_variable_list_named(state, NULL, 0, &length));
     CHECK(length == 0);
 
     FAILS(gs_variable_copy(state, -1, 3, x, 15), GS_ERROR_INVALID_ARGUMENT, "(-1,3) has 16 bytes");
@@ -59,7 +59,7 @@ static void entries_by_name(void) {
     check_totals(1, 4);
 
     OK(gs_variable_put_named(state, "gain", &two));
-    OK(gs_variable_list_names(state, text, sizeof text, &length));
+    OK(gs_variable_list_named(state, text, sizeof text, &length));
     CHECK(length == 10 && memcmp(text, "gain\0rate\0", 11) == 0);
     put(-2, FLOAT(3));
     FAILS(gs_variable_set_name(state, -2, 0, "gain"), GS_ERROR_ALREADY_EXISTS, "both have values");

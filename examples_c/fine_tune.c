@@ -31,7 +31,7 @@ static void add_training(gs_state state) {
     /* The cross entropy: 1 - |p - wanted| is the probability given to the right bit. The margin keeps it above 0. */
     gs_tensor one;
     check(gs_scalar(state, GS_FLOAT32, 1.00001, &one));
-    check(gs_op2(state, "Sub", endpoint(state, GS_OUTPUTS), wanted, &loss));
+    check(gs_op2(state, "Sub", endpoint(state, GS_SIGNATURE_OUTPUTS), wanted, &loss));
     check(gs_op1(state, "Abs", loss, &loss));
     check(gs_op2(state, "Sub", one, loss, &loss));
     check(gs_op1(state, "Log", loss, &loss));
@@ -41,13 +41,13 @@ static void add_training(gs_state state) {
     check(gs_global_step(state, &step));
     check(gs_scalar(state, GS_FLOAT32, 0.05, &rate));
     check(gs_exponential_decay(state, rate, step, STEPS, 0.2, 0, &rate));
-    check(gs_optimiser_init(GS_ADAM, rate, &adam));
+    check(gs_optimiser_init(GS_OPTIMISER_ADAM, rate, &adam));
     adam.step = step;
     adam.clip = GS_CLIP_GLOBAL_NORM;
     adam.clip_limit = 1;
-    check(gs_minimize(state, &adam, loss, NULL, 0, &train));
-    check(gs_graph_put(state, "bits", endpoint(state, GS_INPUTS)));
-    check(gs_graph_put(state, "answer", endpoint(state, GS_OUTPUTS)));
+    check(gs_minimise(state, &adam, loss, NULL, 0, &train));
+    check(gs_graph_put(state, "bits", endpoint(state, GS_SIGNATURE_INPUTS)));
+    check(gs_graph_put(state, "answer", endpoint(state, GS_SIGNATURE_OUTPUTS)));
 }
 
 /* Runs the plan on a - b, and gives the model's answer. */

@@ -76,8 +76,8 @@ static void build(gs_state state) {
 
     gs_optimiser descent;
     check(gs_scalar(state, GS_FLOAT64, 0.25, &rate));
-    check(gs_optimiser_init(GS_GRADIENT_DESCENT, rate, &descent));
-    check(gs_minimize(state, &descent, loss, NULL, 0, &train));
+    check(gs_optimiser_init(GS_OPTIMISER_GRADIENT_DESCENT, rate, &descent));
+    check(gs_minimise(state, &descent, loss, NULL, 0, &train));
     check(gs_initialise_all(state));
 }
 

@@ -54,7 +54,7 @@ static void add_networks(gs_state state) {
     gs_attrs options;
     check(gs_attrs_create(&options));
     check(gs_attrs_set_bool(options, "stream", 1));
-    check(gs_set_seed(state, 1));
+    check(gs_graph_set_seed(state, 1));
     check(gs_network_add(state, "serve", model, NULL, 0, options));
     check(gs_network_add(state, "learn", trainer, NULL, 0, options));
     check(gs_attrs_destroy(options));
@@ -69,8 +69,8 @@ static void train(gs_state state) {
     gs_optimiser adam;
     check(gs_graph_find(state, "learn/output1", &loss));
     check(gs_scalar(state, GS_FLOAT32, 0.02, &rate));
-    check(gs_optimiser_init(GS_ADAM, rate, &adam));
-    check(gs_minimize(state, &adam, loss, NULL, 0, &step));
+    check(gs_optimiser_init(GS_OPTIMISER_ADAM, rate, &adam));
+    check(gs_minimise(state, &adam, loss, NULL, 0, &step));
 
     gs_plan plan;
     check(gs_plan_create(state, &plan));

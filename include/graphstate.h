@@ -10,6 +10,7 @@
  *             returns. Text is UTF-8 and ends in a NUL.
  * Buffers.    Text and lists come back through (buffer, capacity, length). A null buffer only asks for the length. One
  *             that is too small is an error, which still sets the length. Text needs room for its length and a NUL.
+ *             A list of names is one text, in which a NUL ends each name.
  * Threads.    Any call may come from any thread. A plan runs one call at a time; a second gets GS_ERROR_BUSY.
  *             Destroying an id that another thread is using is safe.
  */
@@ -142,12 +143,12 @@
 /**
  * A side of a signature: what the caller feeds.
  */
-#define GS_INPUTS 0
+#define GS_SIGNATURE_INPUTS 0
 
 /**
  * What the caller may fetch.
  */
-#define GS_OUTPUTS 1
+#define GS_SIGNATURE_OUTPUTS 1
 
 /**
  * The most axes that a tensor may have.
@@ -227,42 +228,42 @@
 /**
  * A kind of optimiser: plain gradient descent.
  */
-#define GS_GRADIENT_DESCENT 0
+#define GS_OPTIMISER_GRADIENT_DESCENT 0
 
 /**
  * Descent with `momentum`.
  */
-#define GS_MOMENTUM 1
+#define GS_OPTIMISER_MOMENTUM 1
 
 /**
  * Descent with Nesterov's `momentum`.
  */
-#define GS_NESTEROV 2
+#define GS_OPTIMISER_NESTEROV 2
 
 /**
  * Adam, with `beta1`, `beta2` and `epsilon`.
  */
-#define GS_ADAM 3
+#define GS_OPTIMISER_ADAM 3
 
 /**
  * Adagrad, with `initial_accumulator`.
  */
-#define GS_ADAGRAD 4
+#define GS_OPTIMISER_ADAGRAD 4
 
 /**
  * Adadelta, with `decay` (its rho) and `epsilon`.
  */
-#define GS_ADADELTA 5
+#define GS_OPTIMISER_ADADELTA 5
 
 /**
  * RMSProp, with `decay`, `momentum` and `epsilon`.
  */
-#define GS_RMS_PROP 6
+#define GS_OPTIMISER_RMS_PROP 6
 
 /**
  * The same, dividing by the gradients' deviation.
  */
-#define GS_CENTRED_RMS_PROP 7
+#define GS_OPTIMISER_CENTRED_RMS_PROP 7
 
 /**
  * A kind of clipping: none.
@@ -444,7 +445,7 @@ typedef struct gs_arg {
  */
 typedef struct gs_optimiser {
   /**
-   * `GS_GRADIENT_DESCENT`, `GS_ADAM` or another kind.
+   * One of the `GS_OPTIMISER_` numbers.
    */
   int32_t kind;
   /**
@@ -772,22 +773,22 @@ gs_status gs_embedding_lookup(gs_state state, gs_tensor table, gs_tensor ids, gs
 /**
  * Makes the random ops and initialisers that are added from now on repeatable. 0 turns that off.
  */
-gs_status gs_set_seed(gs_state state, int64_t seed);
+gs_status gs_graph_set_seed(gs_state state, int64_t seed);
 
 /**
  * Turns eager mode on, if `on` is not zero, or off. While it is on, each op is computed as it is added, and a loop or
  * a branch when it ends. Nodes and values stay until `gs_graph_rewind` or `gs_graph_reset`.
  */
-gs_status gs_eager_set(gs_state state, int32_t on);
+gs_status gs_graph_set_eager(gs_state state, int32_t on);
 
 /**
  * Sets `on` to 1 in eager mode, else to 0.
  */
-gs_status gs_eager_get(gs_state state, int32_t *on);
+gs_status gs_graph_is_eager(gs_state state, int32_t *on);
 
 /**
  * Copies out the value of a tensor that was computed eagerly, of a constant, or of a variable. Any other tensor is
- * computed for the call, and must need no placeholder. `bytes` must be the value's size.
+ * computed for the call, and must need no placeholder. `buffer` has room for `bytes`.
  */
 gs_status gs_tensor_copy(gs_state state, gs_tensor tensor, void *buffer, int64_t bytes);
 
@@ -989,8 +990,7 @@ gs_status gs_export_file(gs_state state,
                          const char *path);
 
 /**
- * As `gs_export_file`, into a buffer of `capacity` bytes. `bytes` receives the GraphDef's size; text has no NUL at its
- * end. A capacity of 0 only asks for the size. Any other that is too small is an error, which still sets `bytes`.
+ * As `gs_export_file`, as a list of bytes. Text has no NUL at its end.
  */
 gs_status gs_export_memory(gs_state state,
                            int32_t flags,
@@ -998,7 +998,7 @@ gs_status gs_export_memory(gs_state state,
                            int64_t fetch_count,
                            void *buffer,
                            int64_t capacity,
-                           int64_t *bytes);
+                           int64_t *length);
 
 /**
  * Writes the graph's variables as a TensorFlow checkpoint: `PREFIX.index` and `PREFIX.data-00000-of-00001`. A variable
@@ -1092,30 +1092,20 @@ gs_status gs_collection_add(gs_state state, const char *name, gs_tensor tensor);
  * Lists the members of a collection, such as `variables` or `trainable_variables`; none if there is no such
  * collection.
  */
-gs_status gs_collection_get(gs_state state, const char *name, gs_tensor *buffer, int64_t capacity, int64_t *length);
+gs_status gs_collection_tensors(gs_state state, const char *name, gs_tensor *buffer, int64_t capacity, int64_t *length);
 
 /**
- * Gives the count of collections.
+ * Lists the names of the collections, in ascending order.
  */
-gs_status gs_collection_count(gs_state state, int64_t *count);
+gs_status gs_collection_list(gs_state state, char *buffer, int64_t capacity, int64_t *length);
 
 /**
- * Gives the name of a collection. They are numbered in order of name.
+ * Lists the names of the signatures, in ascending order.
  */
-gs_status gs_collection_name(gs_state state, int64_t index, char *buffer, int64_t capacity, int64_t *length);
+gs_status gs_signature_list(gs_state state, char *buffer, int64_t capacity, int64_t *length);
 
 /**
- * Gives the count of signatures.
- */
-gs_status gs_signature_count(gs_state state, int64_t *count);
-
-/**
- * Gives the name of a signature. They are numbered in order of name.
- */
-gs_status gs_signature_name(gs_state state, int64_t index, char *buffer, int64_t capacity, int64_t *length);
-
-/**
- * Lists the tensors on one side of a signature, `GS_INPUTS` or `GS_OUTPUTS`, in order of key.
+ * Lists the tensors on one `GS_SIGNATURE_` side of a signature, in order of key.
  */
 gs_status gs_signature_tensors(gs_state state,
                                const char *name,
@@ -1125,15 +1115,14 @@ gs_status gs_signature_tensors(gs_state state,
                                int64_t *length);
 
 /**
- * Gives the key of one of those tensors.
+ * Lists the keys of those tensors.
  */
-gs_status gs_signature_key(gs_state state,
-                           const char *name,
-                           int32_t side,
-                           int64_t index,
-                           char *buffer,
-                           int64_t capacity,
-                           int64_t *length);
+gs_status gs_signature_keys(gs_state state,
+                            const char *name,
+                            int32_t side,
+                            char *buffer,
+                            int64_t capacity,
+                            int64_t *length);
 
 /**
  * Gives the type that the signature declares for one of those tensors, as `gs_tensor_type` does.
@@ -1155,9 +1144,9 @@ gs_status gs_signature_type(gs_state state,
  */
 gs_status gs_layer_create(const char *id,
                           const char *kind,
-                          const int64_t *inputs,
+                          const int64_t *input_widths,
                           int64_t input_count,
-                          const int64_t *outputs,
+                          const int64_t *output_widths,
                           int64_t output_count,
                           gs_attrs attrs,
                           gs_layer *layer);
@@ -1169,26 +1158,26 @@ gs_status gs_layer_create(const char *id,
 gs_status gs_layer_create_scope(const char *id,
                                 gs_state state,
                                 int32_t scope,
-                                const int64_t *inputs,
+                                const int64_t *input_widths,
                                 int64_t input_count,
-                                const int64_t *outputs,
+                                const int64_t *output_widths,
                                 int64_t output_count,
                                 gs_layer *layer);
 
 /**
  * Creates a graph layer from those layers of `repository` that the connections name. Every port must have exactly one
- * connection. If `prefix` is not 0 the repository is a template: the graph has copies called `id.name`, with parameters
+ * connection. If `prefixed` is not 0 the repository is a template: the graph has copies called `id.name`, with parameters
  * of their own apart from those made by `gs_parameter_create`.
  */
 gs_status gs_layer_create_graph(const char *id,
                                 gs_repository repository,
-                                const int64_t *inputs,
+                                const int64_t *input_widths,
                                 int64_t input_count,
-                                const int64_t *outputs,
+                                const int64_t *output_widths,
                                 int64_t output_count,
                                 const struct gs_connection *connections,
                                 int64_t connection_count,
-                                int32_t prefix,
+                                int32_t prefixed,
                                 gs_layer *layer);
 
 /**
@@ -1233,25 +1222,24 @@ gs_status gs_layer_outputs(gs_layer layer, int64_t *buffer, int64_t capacity, in
 gs_status gs_layer_sublayer(gs_layer layer, const char *id, gs_layer *sublayer);
 
 /**
- * Lists the ids of a layer's direct children, as `gs_variable_list_names` does.
+ * Lists the ids of a layer's direct children.
  */
-gs_status gs_layer_list_sublayers(gs_layer layer, char *buffer, int64_t capacity, int64_t *length);
+gs_status gs_layer_sublayers(gs_layer layer, char *buffer, int64_t capacity, int64_t *length);
 
 /**
  * Sets each of `attrs` on a layer and on every layer under it. Dropout layers read the float `dropout_rate`.
  */
-gs_status gs_layer_set_attributes(gs_layer layer, gs_attrs attrs);
+gs_status gs_layer_set_attrs(gs_layer layer, gs_attrs attrs);
 
 /**
  * Gives an attribute of a layer that is a float, an integer or a flag.
  */
-gs_status gs_layer_attribute(gs_layer layer, const char *name, double *value);
+gs_status gs_layer_attr(gs_layer layer, const char *name, double *value);
 
 /**
- * Lists the ids of the parameters of a layer and of all under it, as `gs_variable_list_names` does. Two different ones
- * of one id are an error.
+ * Lists the ids of the parameters of a layer and of all under it. Two different ones of one id are an error.
  */
-gs_status gs_layer_list_parameters(gs_layer layer, char *buffer, int64_t capacity, int64_t *length);
+gs_status gs_layer_parameters(gs_layer layer, char *buffer, int64_t capacity, int64_t *length);
 
 /**
  * Gives the one of those parameters that is called `id`, for the caller to destroy.
@@ -1289,9 +1277,9 @@ gs_status gs_repository_add(gs_repository repository, gs_layer layer);
 gs_status gs_repository_get(gs_repository repository, const char *id, gs_layer *layer);
 
 /**
- * Lists the ids of a repository's layers, as `gs_variable_list_names` does.
+ * Lists the ids of a repository's layers.
  */
-gs_status gs_repository_list(gs_repository repository, char *buffer, int64_t capacity, int64_t *length);
+gs_status gs_repository_layers(gs_repository repository, char *buffer, int64_t capacity, int64_t *length);
 
 /**
  * Adds the nodes that run a layer to a state's graph, and initialises those of its variables that have no value.
@@ -1301,7 +1289,7 @@ gs_status gs_repository_list(gs_repository repository, char *buffer, int64_t cap
  * int32 `[rows]`, the valid steps of each row; `name/restarts`, bool `[rows]`, the rows of a stream that start anew; and
  * `name/training`, a bool that turns dropout on.
  *
- * `options` may have a type `dtype`, a float `default_activation`, and a flag `stream`, with which each chunk continues
+ * `attrs` may have a type `dtype`, a float `default_activation`, and a flag `stream`, with which each chunk continues
  * the one before. A negative shift cannot stream.
  */
 gs_status gs_network_add(gs_state state,
@@ -1309,7 +1297,7 @@ gs_status gs_network_add(gs_state state,
                          gs_layer layer,
                          const gs_tensor *inputs,
                          int64_t input_count,
-                         gs_attrs options);
+                         gs_attrs attrs);
 
 /**
  * Gives what is known of a tensor, or of a variable's value, before a run. The shape comes back as a list whose length
@@ -1354,19 +1342,9 @@ gs_status gs_node_controls(gs_state state, gs_tensor node, gs_tensor *buffer, in
 gs_status gs_node_outputs(gs_state state, gs_tensor node, gs_tensor *buffer, int64_t capacity, int64_t *length);
 
 /**
- * Gives the count of the attributes that are set on a node.
+ * Lists the names of the attributes that are set on a node.
  */
-gs_status gs_node_attr_count(gs_state state, gs_tensor node, int64_t *count);
-
-/**
- * Gives the name of one of them.
- */
-gs_status gs_node_attr_name(gs_state state,
-                            gs_tensor node,
-                            int64_t index,
-                            char *buffer,
-                            int64_t capacity,
-                            int64_t *length);
+gs_status gs_node_attr_list(gs_state state, gs_tensor node, char *buffer, int64_t capacity, int64_t *length);
 
 /**
  * Gives the kind of an attribute, as a `GS_ATTR_` number, and its count of values. Here and below, one that is not set
@@ -1493,10 +1471,10 @@ gs_status gs_plan_fetch(gs_plan plan, const char *name);
 gs_status gs_plan_target(gs_plan plan, const char *name);
 
 /**
- * Lets large steps use up to `threads` threads, from 1 to 256, the caller's among them. It is 1 unless set. The plan
+ * Lets large steps use up to `count` threads, from 1 to 256, the caller's among them. It is 1 unless set. The plan
  * owns the other threads, and ends them when it is destroyed.
  */
-gs_status gs_plan_set_threads(gs_plan plan, int32_t threads);
+gs_status gs_plan_set_threads(gs_plan plan, int32_t count);
 
 /**
  * Bounds each later run of a plan: the trips of all its loops together, and the microseconds from the call on, compiling
@@ -1549,25 +1527,25 @@ gs_status gs_plan_destroy(gs_plan plan);
 gs_status gs_plan_set_profiled(gs_plan plan, int32_t profiled);
 
 /**
- * Takes a copy of the plan's times so far, and gives its count of entries. Destroy it with `gs_profile_destroy`.
+ * Takes a copy of the plan's times so far. Destroy it with `gs_profile_destroy`.
  */
-gs_status gs_profile_create(gs_plan plan, gs_profile *profile, int64_t *entries);
+gs_status gs_profile_create(gs_plan plan, gs_profile *profile);
 
 /**
- * One entry, the slowest first: its time, how often its steps ran, and its count of nodes. Several nodes were fused;
- * none means copies that the library adds. The time of a loop or a branch leaves out the steps inside it.
+ * Gives the count of a profile's entries.
  */
-gs_status gs_profile_entry(gs_profile profile, int64_t entry, int64_t *nanoseconds, int64_t *calls, int64_t *nodes);
+gs_status gs_profile_size(gs_profile profile, int64_t *size);
 
 /**
- * The name of one of an entry's nodes.
+ * Gives one entry's time, and how often its steps ran. The slowest is first. The time of a loop or a branch leaves out
+ * the steps inside it.
  */
-gs_status gs_profile_node(gs_profile profile,
-                          int64_t entry,
-                          int64_t node,
-                          char *buffer,
-                          int64_t capacity,
-                          int64_t *length);
+gs_status gs_profile_entry(gs_profile profile, int64_t index, int64_t *nanoseconds, int64_t *calls);
+
+/**
+ * Lists the names of an entry's nodes. Several were fused; none means copies that the library adds.
+ */
+gs_status gs_profile_nodes(gs_profile profile, int64_t index, char *buffer, int64_t capacity, int64_t *length);
 
 /**
  * The profile as a table for people.
@@ -1603,12 +1581,12 @@ gs_status gs_scope_size(gs_state state, int32_t scope, int64_t *size);
 /**
  * Lists the ids of a state's scopes, in ascending order.
  */
-gs_status gs_scope_list(gs_state state, int32_t *scopes, int64_t capacity, int64_t *length);
+gs_status gs_scope_list(gs_state state, int32_t *buffer, int64_t capacity, int64_t *length);
 
 /**
  * Lists the ids of a scope's nodes, in the order that they run.
  */
-gs_status gs_scope_list_nodes(gs_state state, int32_t scope, int32_t *nodes, int64_t capacity, int64_t *length);
+gs_status gs_scope_nodes(gs_state state, int32_t scope, int32_t *buffer, int64_t capacity, int64_t *length);
 
 /**
  * Gives the name of the op that makes a node's outputs, or `while`, `if`, `scope` or `return`.
@@ -1787,9 +1765,9 @@ gs_status gs_plan_feed_back(gs_plan plan,
 gs_status gs_stream_reset(gs_plan plan);
 
 /**
- * Lists the names in the stream state of a plan that was prepared or has run, as `gs_variable_list_names` does.
+ * Lists the names in the stream state of a plan that was prepared or has run.
  */
-gs_status gs_stream_list_names(gs_plan plan, char *buffer, int64_t capacity, int64_t *length);
+gs_status gs_stream_list(gs_plan plan, char *buffer, int64_t capacity, int64_t *length);
 
 /**
  * As `gs_variable_info`, for a value of a plan's stream state.
@@ -1798,7 +1776,7 @@ gs_status gs_stream_info(gs_plan plan,
                          const char *name,
                          int32_t *dtype,
                          int64_t *bytes,
-                         int64_t *shape,
+                         int64_t *sizes,
                          int64_t capacity,
                          int64_t *rank);
 
@@ -1826,8 +1804,8 @@ gs_status gs_gradients(gs_state state,
                        gs_tensor *gradients);
 
 /**
- * Fills `optimiser` with a kind, a learning rate and TensorFlow's defaults. The momentum of `GS_MOMENTUM` and
- * `GS_NESTEROV` is 0.9.
+ * Fills `optimiser` with a kind, a learning rate and TensorFlow's defaults. The momentum of descent with momentum,
+ * Nesterov's too, is 0.9.
  */
 gs_status gs_optimiser_init(int32_t kind, gs_tensor rate, struct gs_optimiser *optimiser);
 
@@ -1835,7 +1813,7 @@ gs_status gs_optimiser_init(int32_t kind, gs_tensor rate, struct gs_optimiser *o
  * Adds a node that moves `variables` one step towards a lower sum of `loss`. With a count of 0 they are the trainable
  * variables. What the optimiser remembers is kept in new variables, which are initialised here.
  */
-gs_status gs_minimize(gs_state state,
+gs_status gs_minimise(gs_state state,
                       const struct gs_optimiser *optimiser,
                       gs_tensor loss,
                       const gs_tensor *variables,
@@ -1918,7 +1896,7 @@ gs_status gs_variable_info(gs_state state,
                            int32_t index,
                            int32_t *dtype,
                            int64_t *bytes,
-                           int64_t *shape,
+                           int64_t *sizes,
                            int64_t capacity,
                            int64_t *rank);
 
@@ -1929,7 +1907,7 @@ gs_status gs_variable_info_named(gs_state state,
                                  const char *name,
                                  int32_t *dtype,
                                  int64_t *bytes,
-                                 int64_t *shape,
+                                 int64_t *sizes,
                                  int64_t capacity,
                                  int64_t *rank);
 
@@ -1967,13 +1945,12 @@ gs_status gs_variable_name(gs_state state, int32_t id, int32_t index, char *buff
 /**
  * Lists the entries that have an id and a value, in ascending order.
  */
-gs_status gs_variable_list(gs_state state, struct gs_arg *entries, int64_t capacity, int64_t *length);
+gs_status gs_variable_list(gs_state state, struct gs_arg *buffer, int64_t capacity, int64_t *length);
 
 /**
- * Lists the entries that have a name and a value, in ascending order, as one text in which a NUL ends each name. An
- * empty name follows the last.
+ * Lists the names of the entries that have a name and a value, in ascending order.
  */
-gs_status gs_variable_list_names(gs_state state, char *buffer, int64_t capacity, int64_t *length);
+gs_status gs_variable_list_named(gs_state state, char *buffer, int64_t capacity, int64_t *length);
 
 /**
  * Gives the count of the entries that have a value, and the bytes of their elements.

@@ -3,13 +3,15 @@
 use libc::c_char;
 use parking_lot::Mutex;
 
-use super::arguments::{gs_view, view};
+use super::arguments::shape;
 use super::registry::{self, Kind};
-use super::{array, gs_status, guard, out, text};
+use super::results::create;
+use super::view::{gs_view, view};
+use super::{array, gs_status, guard, text};
 use crate::error::{Result, ensure, error};
 use crate::graph::{Attr, Attrs};
 use crate::limits;
-use crate::tensor::{DType, PartialShape};
+use crate::tensor::DType;
 
 /// The id of a set of attributes, by name. A call that takes one copies it, and takes 0 for none. Setting a name again
 /// replaces its value. A name that the op lacks is an error when the set is used.
@@ -27,7 +29,7 @@ pub fn get(attrs: gs_attrs) -> Result<Attrs> {
 }
 
 /// The body of every setter.
-pub unsafe fn set(attrs: gs_attrs, name: *const c_char, value: &dyn Fn() -> Result<Attr>) -> gs_status {
+unsafe fn set(attrs: gs_attrs, name: *const c_char, value: &dyn Fn() -> Result<Attr>) -> gs_status {
     guard(|| {
         // SAFETY: the caller vouches for the pointer.
         let (entry, name) = (registry::get::<AttrsEntry>(attrs)?, unsafe { text(name, "the attribute's name") }?);
@@ -41,7 +43,6 @@ pub unsafe fn set(attrs: gs_attrs, name: *const c_char, value: &dyn Fn() -> Resu
 }
 
 unsafe fn list<T>(values: *const T, count: i64, each: impl FnMut(&T) -> Result<Attr>) -> Result<Attr> {
-    ensure!(count <= limits::EDGES as i64, Limit, "a list holds at most {} values", limits::EDGES);
     // SAFETY: the caller vouches for the pointer.
     unsafe { array(values, count, "the values") }?.iter().map(each).collect::<Result<_>>().map(Attr::List)
 }
@@ -51,25 +52,11 @@ fn dtype(code: i32) -> Result<Attr> {
     known.map(Attr::Type).ok_or_else(|| error!(DType, "dtype number {code} is not supported"))
 }
 
-/// A shape in which a negative size is unknown, as is all of it if `rank` is -1.
-pub unsafe fn shape(sizes: *const i64, rank: i32) -> Result<PartialShape> {
-    if rank == -1 {
-        return Ok(PartialShape::unknown());
-    }
-    ensure!(rank <= limits::RANK as i32, Limit, "rank {rank} is past the limit of {}", limits::RANK);
-    // SAFETY: the caller vouches for the pointer.
-    unsafe { array(sizes, rank.into(), "the sizes") }.map(PartialShape::new)
-}
-
 /// Creates an empty set of attributes. It belongs to no state.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_attrs_create(attrs: *mut gs_attrs) -> gs_status {
-    guard(|| {
-        // SAFETY: the caller vouches for the pointer.
-        let attrs = unsafe { out(attrs) }?;
-        *attrs = registry::insert(AttrsEntry(Mutex::default()));
-        Ok(())
-    })
+    // SAFETY: the caller vouches for the pointer.
+    unsafe { create(attrs, &|| Ok(AttrsEntry(Mutex::default()))) }
 }
 
 /// Destroys a set of attributes. The nodes that were made with it keep their copies.

@@ -2,12 +2,14 @@
 
 use libc::{c_char, c_void};
 
-use super::arguments::{self, gs_view, view};
-use super::attrs::{self, gs_attrs, shape};
+use super::arguments::shape;
+use super::attrs::{self, gs_attrs};
+use super::results::give_elements;
 use super::state::gs_state;
 use super::tensor::{add, build, gs_tensor, look, value, values, with_context};
-use super::{array_mut, count, gs_status, guard, out, text};
-use crate::error::{Result, ensure, error};
+use super::view::{self, gs_view, view};
+use super::{count, gs_status, guard, out, text};
+use crate::error::{Result, error};
 use crate::tensor::Shape;
 
 unsafe fn whole_shape(sizes: *const i64, rank: i32) -> Result<Shape> {
@@ -88,7 +90,7 @@ pub unsafe extern "C" fn gs_constant(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_scalar(state: gs_state, dtype: i32, value: f64, tensor: *mut gs_tensor) -> gs_status {
     // SAFETY: the caller vouches for the pointers.
-    unsafe { add(state, tensor, &|b| b.number(arguments::dtype(dtype)?, value)) }
+    unsafe { add(state, tensor, &|b| b.number(view::dtype(dtype)?, value)) }
 }
 
 /// Adds an input. A size of -1 is unknown, and so is a rank of -1. In eager mode it is an error.
@@ -102,9 +104,7 @@ pub unsafe extern "C" fn gs_placeholder(
     tensor: *mut gs_tensor,
 ) -> gs_status {
     // SAFETY: the caller vouches for the pointers.
-    unsafe {
-        add(state, tensor, &|b| b.placeholder(text(name, "the name")?, arguments::dtype(dtype)?, shape(sizes, rank)?))
-    }
+    unsafe { add(state, tensor, &|b| b.placeholder(text(name, "the name")?, view::dtype(dtype)?, shape(sizes, rank)?)) }
 }
 
 /// Adds a tensor of zeros.
@@ -117,7 +117,7 @@ pub unsafe extern "C" fn gs_zeros(
     tensor: *mut gs_tensor,
 ) -> gs_status {
     // SAFETY: the caller vouches for the pointers.
-    unsafe { add(state, tensor, &|b| b.zeros(arguments::dtype(dtype)?, &whole_shape(sizes, rank)?)) }
+    unsafe { add(state, tensor, &|b| b.zeros(view::dtype(dtype)?, &whole_shape(sizes, rank)?)) }
 }
 
 /// Adds a tensor of ones.
@@ -130,7 +130,7 @@ pub unsafe extern "C" fn gs_ones(
     tensor: *mut gs_tensor,
 ) -> gs_status {
     // SAFETY: the caller vouches for the pointers.
-    unsafe { add(state, tensor, &|b| b.ones(arguments::dtype(dtype)?, &whole_shape(sizes, rank)?)) }
+    unsafe { add(state, tensor, &|b| b.ones(view::dtype(dtype)?, &whole_shape(sizes, rank)?)) }
 }
 
 /// Adds a matrix with ones on its diagonal and zeros elsewhere.
@@ -143,16 +143,14 @@ pub unsafe extern "C" fn gs_eye(
     tensor: *mut gs_tensor,
 ) -> gs_status {
     // SAFETY: the caller vouches for the pointers.
-    unsafe {
-        add(state, tensor, &|b| b.eye(arguments::dtype(dtype)?, count(rows, "rows")?, count(columns, "columns")?))
-    }
+    unsafe { add(state, tensor, &|b| b.eye(view::dtype(dtype)?, count(rows, "rows")?, count(columns, "columns")?)) }
 }
 
 /// Gives `x` in another dtype.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_cast(state: gs_state, x: gs_tensor, dtype: i32, tensor: *mut gs_tensor) -> gs_status {
     // SAFETY: the caller vouches for the pointers.
-    unsafe { add(state, tensor, &|b| b.cast(value(x), arguments::dtype(dtype)?)) }
+    unsafe { add(state, tensor, &|b| b.cast(value(x), view::dtype(dtype)?)) }
 }
 
 /// Adds a node that only waits for others, to be the target of a plan.
@@ -195,7 +193,7 @@ pub unsafe extern "C" fn gs_embedding_lookup(
 
 /// Makes the random ops and initialisers that are added from now on repeatable. 0 turns that off.
 #[unsafe(no_mangle)]
-pub extern "C" fn gs_set_seed(state: gs_state, seed: i64) -> gs_status {
+pub extern "C" fn gs_graph_set_seed(state: gs_state, seed: i64) -> gs_status {
     build(state, &mut |b| {
         b.set_seed(seed);
         Ok(())
@@ -205,7 +203,7 @@ pub extern "C" fn gs_set_seed(state: gs_state, seed: i64) -> gs_status {
 /// Turns eager mode on, if `on` is not zero, or off. While it is on, each op is computed as it is added, and a loop or
 /// a branch when it ends. Nodes and values stay until `gs_graph_rewind` or `gs_graph_reset`.
 #[unsafe(no_mangle)]
-pub extern "C" fn gs_eager_set(state: gs_state, on: i32) -> gs_status {
+pub extern "C" fn gs_graph_set_eager(state: gs_state, on: i32) -> gs_status {
     build(state, &mut |b| {
         b.set_eager(on != 0);
         Ok(())
@@ -214,13 +212,13 @@ pub extern "C" fn gs_eager_set(state: gs_state, on: i32) -> gs_status {
 
 /// Sets `on` to 1 in eager mode, else to 0.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gs_eager_get(state: gs_state, on: *mut i32) -> gs_status {
+pub unsafe extern "C" fn gs_graph_is_eager(state: gs_state, on: *mut i32) -> gs_status {
     // SAFETY: the caller vouches for the pointers.
     unsafe { look(state, &|look| out(on).map(|on| *on = look.is_eager().into())) }
 }
 
 /// Copies out the value of a tensor that was computed eagerly, of a constant, or of a variable. Any other tensor is
-/// computed for the call, and must need no placeholder. `bytes` must be the value's size.
+/// computed for the call, and must need no placeholder. `buffer` has room for `bytes`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_tensor_copy(
     state: gs_state,
@@ -229,14 +227,9 @@ pub unsafe extern "C" fn gs_tensor_copy(
     bytes: i64,
 ) -> gs_status {
     guard(|| {
-        // SAFETY: the caller vouches for the pointer.
-        let buffer = unsafe { array_mut(buffer.cast::<u8>(), bytes, "the buffer") }?;
         let held =
             with_context(state, |state, context| state.look_in(context, |look| look.eval(state, value(tensor))))?;
-        let size = held.bytes().len();
-        ensure!(held.dtype().size() > 0, Unsupported, "a tensor of {} cannot be copied out", held.dtype());
-        ensure!(size == buffer.len(), InvalidArgument, "the tensor takes {size} bytes, but the buffer has {bytes}");
-        buffer.copy_from_slice(held.bytes());
-        Ok(())
+        // SAFETY: the caller vouches for the pointer.
+        unsafe { give_elements(&held, "the tensor", buffer, bytes) }
     })
 }

@@ -3,14 +3,9 @@
 use libc::c_char;
 
 use super::state::gs_state;
-use super::tensor::{build, gs_tensor, id, value, values, with_context};
-use super::{array_mut, gs_status, guard, out, text};
-use crate::builder::Value;
+use super::tensor::{build, gs_tensor, id, value, values, with_context, write_ids};
+use super::{array, gs_status, guard, out, text};
 use crate::error::Result;
-
-fn write_ids(values: &[Value], ids: &mut [gs_tensor]) -> Result<()> {
-    ids.iter_mut().zip(values).try_for_each(|(slot, &value)| id(value).map(|id| *slot = id))
-}
 
 /// Fails before anything changes if the last of `count` outputs would have no id.
 fn check_outputs(count: usize) -> Result<()> {
@@ -61,7 +56,7 @@ pub unsafe extern "C" fn gs_while_begin(
     unsafe {
         build(state, &mut |b| {
             let initial = values(initial, count)?;
-            let variables = array_mut(variables, count, "the variables")?;
+            array(variables, count, "the variables")?;
             write_ids(&b.begin_while(&initial)?, variables)
         })
     }
@@ -109,7 +104,7 @@ pub unsafe extern "C" fn gs_block_end(
         build(state, &mut |b| {
             let results = values(results, result_count)?;
             check_outputs(results.len())?;
-            let outputs = array_mut(outputs, result_count, "the outputs")?;
+            array(outputs, result_count, "the outputs")?;
             let node = if node.is_null() { &mut 0 } else { out(node)? };
             let made = b.end_block(text(name, "the name")?, &results)?;
             *node = id(made.0)?;

@@ -2,10 +2,10 @@
 
 use libc::c_char;
 
-use super::arguments::{self, gs_view, view};
-use super::attrs::shape;
+use super::arguments::shape;
 use super::state::{self, gs_state};
 use super::tensor::{add, gs_tensor, value, values, with_context};
+use super::view::{self, gs_view, view};
 use super::{array, gs_status, guard, text};
 use crate::builder::{Initialiser, Variable, VariableScope};
 use crate::error::{Result, bail};
@@ -78,7 +78,7 @@ pub unsafe extern "C" fn gs_variable_create(
     // SAFETY: the caller vouches for the pointers.
     unsafe {
         add(state, tensor, &|b| {
-            let (dtype, shape) = (arguments::dtype(dtype)?, shape(sizes, rank)?);
+            let (dtype, shape) = (view::dtype(dtype)?, shape(sizes, rank)?);
             b.variable(
                 text(name, "the name")?,
                 Variable { dtype, shape, initialiser: optional(initialiser)?, trainable: trainable != 0 },

@@ -5,7 +5,7 @@ use std::ptr;
 use libc::{c_char, c_void};
 use smallvec::SmallVec;
 
-use super::arguments::{dtype, gs_view};
+use super::view::{dtype, gs_view};
 use super::{count, gs_status, guard, text};
 use crate::error::{Result, bail, ensure};
 use crate::limits;
@@ -37,10 +37,6 @@ pub type gs_compute = Option<
     ) -> i32,
 >;
 
-fn describe(dtype: DType, shape: &[usize], data: *const c_void) -> gs_view {
-    gs_view { data, shape: shape.as_ptr().cast(), rank: shape.len() as i32, dtype: dtype.code() }
-}
-
 /// Adds an op that every graph and scope of the process can use by `name`, from now until the process ends. The name is
 /// a capital, then letters, digits or `_`. The op has no attributes: pass parameters as inputs.
 ///
@@ -62,7 +58,7 @@ pub unsafe extern "C" fn gs_op_register(
         };
         let (user, outputs) = (user.expose_provenance(), count(output_count, "outputs")?);
         let shapes = move |inputs: &[(DType, Shape)]| {
-            let views: Vec<_> = inputs.iter().map(|(dtype, shape)| describe(*dtype, shape, ptr::null())).collect();
+            let views: Vec<_> = inputs.iter().map(|(dtype, shape)| gs_view::new(*dtype, shape, ptr::null())).collect();
             let output_type = |output| {
                 let (user, mut code, mut sizes, mut rank) =
                     (ptr::with_exposed_provenance_mut(user), 0, [0; limits::RANK], 0);
@@ -84,7 +80,7 @@ pub unsafe extern "C" fn gs_op_register(
             let views: SmallVec<[gs_view; 8]> = outputs
                 .iter()
                 .zip(&buffers)
-                .map(|(output, &data)| describe(output.dtype, output.shape, data))
+                .map(|(output, &data)| gs_view::new(output.dtype, output.shape, data))
                 .collect();
             // SAFETY: the host vouches for its function, and each pointer is valid for the call.
             let status = unsafe {

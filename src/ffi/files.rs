@@ -2,8 +2,10 @@
 
 use libc::{c_char, c_void};
 
+use super::arguments::{self, texts};
+use super::results::give_list;
 use super::state::{self, gs_state};
-use super::{array, array_mut, gs_status, guard, out, text};
+use super::{array, gs_status, guard, text};
 use crate::builder::Lookup;
 use crate::error::{Result, ensure};
 use crate::formats::{self, Export};
@@ -12,11 +14,6 @@ use crate::formats::{self, Export};
 pub const GS_EXPORT_TEXT: i32 = 1;
 /// A flag of an export: turn each variable into a constant of the same name, and drop what writes to variables.
 pub const GS_EXPORT_FROZEN: i32 = 2;
-
-pub(super) unsafe fn texts<'a>(pointer: *const *const c_char, count: i64, what: &str) -> Result<Vec<&'a str>> {
-    // SAFETY: the caller vouches for the array and for each pointer in it.
-    unsafe { array(pointer, count, what)?.iter().map(|&item| text(item, what)).collect() }
-}
 
 fn given<'a>(tags: &'a [&'a str]) -> Option<&'a [&'a str]> {
     Some(tags).filter(|tags| !tags.is_empty())
@@ -59,7 +56,7 @@ pub unsafe extern "C" fn gs_import_file_tagged(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_import_memory(state: gs_state, data: *const c_void, bytes: i64) -> gs_status {
     // SAFETY: the caller vouches for the pointer.
-    guard(|| state::get(state)?.import(formats::read_bytes(unsafe { array(data.cast(), bytes, "the data") }?)?))
+    guard(|| state::get(state)?.import(formats::read_bytes(unsafe { arguments::bytes(data, bytes, "the data") }?)?))
 }
 
 /// As `gs_import_file_tagged`, for a SavedModel in memory. File `i` has the `bytes[i]` bytes at `data[i]`, and
@@ -79,7 +76,8 @@ pub unsafe extern "C" fn gs_import_memory_files(
         let (files, tags) = unsafe {
             let contents = array(data, file_count, "the files")?.iter().zip(array(bytes, file_count, "the sizes")?);
             let files = texts(names, file_count, "the names")?.into_iter().zip(contents);
-            let files = files.map(|(name, (data, &bytes))| Ok((name, array(data.cast(), bytes, "a file's data")?)));
+            let files =
+                files.map(|(name, (&data, &bytes))| Ok((name, arguments::bytes(data, bytes, "a file's data")?)));
             (files.collect::<Result<Vec<_>>>()?, texts(tags, tag_count, "the tags")?)
         };
         state::get(state)?.import(formats::read_files(&files, given(&tags))?)
@@ -103,8 +101,7 @@ pub unsafe extern "C" fn gs_export_file(
     })
 }
 
-/// As `gs_export_file`, into a buffer of `capacity` bytes. `bytes` receives the GraphDef's size; text has no NUL at its
-/// end. A capacity of 0 only asks for the size. Any other that is too small is an error, which still sets `bytes`.
+/// As `gs_export_file`, as a list of bytes. Text has no NUL at its end.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_export_memory(
     state: gs_state,
@@ -113,28 +110,12 @@ pub unsafe extern "C" fn gs_export_memory(
     fetch_count: i64,
     buffer: *mut c_void,
     capacity: i64,
-    bytes: *mut i64,
+    length: *mut i64,
 ) -> gs_status {
-    guard(|| {
-        // SAFETY: the caller vouches for the pointers.
-        let (fetches, buffer, bytes) = unsafe {
-            (
-                texts(fetches, fetch_count, "the fetches")?,
-                array_mut(buffer.cast(), capacity, "the buffer")?,
-                out(bytes)?,
-            )
-        };
-        let graph = state::get(state)?.export(options(flags, &fetches)?)?;
-        *bytes = graph.len() as i64;
-        if capacity > 0 {
-            ensure!(
-                *bytes <= capacity,
-                InvalidArgument,
-                "the graph takes {bytes} bytes, but the buffer has {capacity}"
-            );
-            buffer[..graph.len()].copy_from_slice(&graph);
-        }
-        Ok(())
+    // SAFETY: the caller vouches for the pointers.
+    guard(|| unsafe {
+        let fetches = texts(fetches, fetch_count, "the fetches")?;
+        give_list(&state::get(state)?.export(options(flags, &fetches)?)?, buffer.cast(), capacity, length)
     })
 }
 

@@ -4,32 +4,28 @@ use std::collections::BTreeMap;
 
 use libc::c_char;
 
-use super::node::give_type;
+use super::arguments::nth;
 use super::registry;
+use super::results::{give_names, give_type};
 use super::state::{StateEntry, gs_state};
 use super::tensor::{build, give_tensors, gs_tensor, id, look, value};
-use super::{count, give_text, gs_status, guard, out, text};
+use super::{count, gs_status, guard, out, text};
 use crate::builder::Lookup;
-use crate::error::{Result, bail, error};
+use crate::error::{Result, bail};
 use crate::graph::Endpoint;
 
 /// A side of a signature: what the caller feeds.
-pub const GS_INPUTS: i32 = 0;
+pub const GS_SIGNATURE_INPUTS: i32 = 0;
 /// What the caller may fetch.
-pub const GS_OUTPUTS: i32 = 1;
-
-fn nth<'a, T>(map: &'a BTreeMap<String, T>, index: i64, what: &str) -> Result<(&'a String, &'a T)> {
-    let entry = usize::try_from(index).ok().and_then(|index| map.iter().nth(index));
-    entry.ok_or_else(|| error!(NotFound, "there are {} {what}, so none is number {index}", map.len()))
-}
+pub const GS_SIGNATURE_OUTPUTS: i32 = 1;
 
 unsafe fn ends(look: Lookup<'_>, name: *const c_char, side: i32) -> Result<&BTreeMap<String, Endpoint>> {
     // SAFETY: the caller vouches for the pointer.
     let signature = look.model().signature(unsafe { text(name, "the signature") }?)?;
     match side {
-        GS_INPUTS => Ok(&signature.inputs),
-        GS_OUTPUTS => Ok(&signature.outputs),
-        _ => bail!(InvalidArgument, "{side} is neither GS_INPUTS nor GS_OUTPUTS"),
+        GS_SIGNATURE_INPUTS => Ok(&signature.inputs),
+        GS_SIGNATURE_OUTPUTS => Ok(&signature.outputs),
+        _ => bail!(InvalidArgument, "{side} is neither GS_SIGNATURE_INPUTS nor GS_SIGNATURE_OUTPUTS"),
     }
 }
 
@@ -146,7 +142,7 @@ pub unsafe extern "C" fn gs_collection_add(state: gs_state, name: *const c_char,
 /// Lists the members of a collection, such as `variables` or `trainable_variables`; none if there is no such
 /// collection.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gs_collection_get(
+pub unsafe extern "C" fn gs_collection_tensors(
     state: gs_state,
     name: *const c_char,
     buffer: *mut gs_tensor,
@@ -157,53 +153,31 @@ pub unsafe extern "C" fn gs_collection_get(
     unsafe { look(state, &|look| give_tensors(look.collection(text(name, "the name")?), buffer, capacity, length)) }
 }
 
-/// Gives the count of collections.
+/// Lists the names of the collections, in ascending order.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gs_collection_count(state: gs_state, count: *mut i64) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
-    unsafe { look(state, &|look| out(count).map(|count| *count = look.model().collections.len() as i64)) }
-}
-
-/// Gives the name of a collection. They are numbered in order of name.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn gs_collection_name(
+pub unsafe extern "C" fn gs_collection_list(
     state: gs_state,
-    index: i64,
     buffer: *mut c_char,
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
     // SAFETY: the caller vouches for the pointers.
-    unsafe {
-        look(state, &|look| {
-            give_text(nth(&look.model().collections, index, "collections")?.0, buffer, capacity, length)
-        })
-    }
+    unsafe { look(state, &|look| give_names(look.model().collections.keys(), buffer, capacity, length)) }
 }
 
-/// Gives the count of signatures.
+/// Lists the names of the signatures, in ascending order.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gs_signature_count(state: gs_state, count: *mut i64) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
-    unsafe { look(state, &|look| out(count).map(|count| *count = look.model().signatures.len() as i64)) }
-}
-
-/// Gives the name of a signature. They are numbered in order of name.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn gs_signature_name(
+pub unsafe extern "C" fn gs_signature_list(
     state: gs_state,
-    index: i64,
     buffer: *mut c_char,
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
     // SAFETY: the caller vouches for the pointers.
-    unsafe {
-        look(state, &|look| give_text(nth(&look.model().signatures, index, "signatures")?.0, buffer, capacity, length))
-    }
+    unsafe { look(state, &|look| give_names(look.model().signatures.keys(), buffer, capacity, length)) }
 }
 
-/// Lists the tensors on one side of a signature, `GS_INPUTS` or `GS_OUTPUTS`, in order of key.
+/// Lists the tensors on one `GS_SIGNATURE_` side of a signature, in order of key.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_signature_tensors(
     state: gs_state,
@@ -221,19 +195,18 @@ pub unsafe extern "C" fn gs_signature_tensors(
     }
 }
 
-/// Gives the key of one of those tensors.
+/// Lists the keys of those tensors.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gs_signature_key(
+pub unsafe extern "C" fn gs_signature_keys(
     state: gs_state,
     name: *const c_char,
     side: i32,
-    index: i64,
     buffer: *mut c_char,
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
     // SAFETY: the caller vouches for the pointers.
-    unsafe { look(state, &|look| give_text(nth(ends(look, name, side)?, index, "keys")?.0, buffer, capacity, length)) }
+    unsafe { look(state, &|look| give_names(ends(look, name, side)?.keys(), buffer, capacity, length)) }
 }
 
 /// Gives the type that the signature declares for one of those tensors, as `gs_tensor_type` does.
@@ -251,7 +224,7 @@ pub unsafe extern "C" fn gs_signature_type(
     // SAFETY: the caller vouches for the pointers.
     unsafe {
         look(state, &|look| {
-            let (_, end) = nth(ends(look, name, side)?, index, "keys")?;
+            let end = nth(ends(look, name, side)?.values(), index, "keys")?;
             give_type(Some(end.dtype), &end.shape, dtype, sizes, capacity, rank)
         })
     }

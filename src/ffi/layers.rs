@@ -3,15 +3,16 @@
 use libc::c_char;
 use parking_lot::Mutex;
 
-use super::arguments::{gs_view, view};
+use super::arguments::bounded;
 use super::attrs::{self, gs_attrs};
 use super::registry::{self, Kind};
+use super::results::{create, give_list, give_names, give_text};
 use super::state::{self, gs_state};
 use super::tensor::{gs_tensor, values, with_context};
-use super::variables::give_names;
-use super::{array, count, give_list, give_text, gs_status, guard, out, text};
+use super::view::{gs_view, view};
+use super::{count, gs_status, guard, out, text};
 use crate::builder::Initialiser;
-use crate::error::{Result, bail, ensure};
+use crate::error::{Result, bail};
 use crate::graph::Attr;
 use crate::layers::{self, Connection, Layer, Options, Parameter, Repository};
 use crate::limits;
@@ -47,12 +48,6 @@ impl Kind for Mutex<Repository> {
     const NAME: &'static str = "a repository";
 }
 
-/// The body of an export that gives a new id.
-unsafe fn create<T: Kind>(id: *mut i64, make: &dyn Fn() -> Result<T>) -> gs_status {
-    // SAFETY: the caller vouches for the pointer.
-    guard(|| unsafe { out(id) }.and_then(|id| make().map(|made| *id = registry::insert(made))))
-}
-
 fn get(layer: gs_layer) -> Result<Layer> {
     registry::get::<Layer>(layer).map(|layer| Layer::clone(&layer))
 }
@@ -62,9 +57,9 @@ fn with_repository<T>(repository: gs_repository, body: impl FnOnce(&mut Reposito
 }
 
 unsafe fn widths(widths: *const i64, len: i64) -> Result<Vec<usize>> {
-    ensure!(len <= limits::LAYER_PORTS as i64, Limit, "a layer has at most {} ports", limits::LAYER_PORTS);
     // SAFETY: the caller vouches for the pointer.
-    unsafe { array(widths, len, "the widths") }?.iter().map(|&width| count(width, "a port's columns")).collect()
+    let widths = unsafe { bounded(widths, len, limits::LAYER_PORTS, "the ports") }?;
+    widths.iter().map(|&width| count(width, "a port's columns")).collect()
 }
 
 /// Creates a layer with ports of these widths. `id` is made of letters, digits, `_` and `.`. `kind` is `affine`, `bias`,
@@ -75,9 +70,9 @@ unsafe fn widths(widths: *const i64, len: i64) -> Result<Vec<usize>> {
 pub unsafe extern "C" fn gs_layer_create(
     id: *const c_char,
     kind: *const c_char,
-    inputs: *const i64,
+    input_widths: *const i64,
     input_count: i64,
-    outputs: *const i64,
+    output_widths: *const i64,
     output_count: i64,
     attrs: gs_attrs,
     layer: *mut gs_layer,
@@ -85,7 +80,7 @@ pub unsafe extern "C" fn gs_layer_create(
     // SAFETY: the caller vouches for the pointers.
     unsafe {
         create(layer, &|| {
-            let (inputs, outputs) = (widths(inputs, input_count)?, widths(outputs, output_count)?);
+            let (inputs, outputs) = (widths(input_widths, input_count)?, widths(output_widths, output_count)?);
             let kind = layers::Kind::named(text(kind, "the kind")?, inputs.len(), &attrs::get(attrs)?)?;
             Layer::new(text(id, "the id")?, kind, &inputs, &outputs)
         })
@@ -99,43 +94,42 @@ pub unsafe extern "C" fn gs_layer_create_scope(
     id: *const c_char,
     state: gs_state,
     scope: i32,
-    inputs: *const i64,
+    input_widths: *const i64,
     input_count: i64,
-    outputs: *const i64,
+    output_widths: *const i64,
     output_count: i64,
     layer: *mut gs_layer,
 ) -> gs_status {
     // SAFETY: the caller vouches for the pointers.
     unsafe {
         create(layer, &|| {
-            let (inputs, outputs) = (widths(inputs, input_count)?, widths(outputs, output_count)?);
+            let (inputs, outputs) = (widths(input_widths, input_count)?, widths(output_widths, output_count)?);
             Layer::scope(text(id, "the id")?, &state::get(state)?, scope, &inputs, &outputs)
         })
     }
 }
 
 /// Creates a graph layer from those layers of `repository` that the connections name. Every port must have exactly one
-/// connection. If `prefix` is not 0 the repository is a template: the graph has copies called `id.name`, with parameters
+/// connection. If `prefixed` is not 0 the repository is a template: the graph has copies called `id.name`, with parameters
 /// of their own apart from those made by `gs_parameter_create`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_layer_create_graph(
     id: *const c_char,
     repository: gs_repository,
-    inputs: *const i64,
+    input_widths: *const i64,
     input_count: i64,
-    outputs: *const i64,
+    output_widths: *const i64,
     output_count: i64,
     connections: *const gs_connection,
     connection_count: i64,
-    prefix: i32,
+    prefixed: i32,
     layer: *mut gs_layer,
 ) -> gs_status {
     // SAFETY: the caller vouches for the pointers.
     unsafe {
         create(layer, &|| {
-            let most = limits::LAYER_PORTS;
-            ensure!(connection_count <= most as i64, Limit, "a layer has at most {most} connections");
-            let connections = array(connections, connection_count, "the connections")?.iter().map(|it| {
+            let connections = bounded(connections, connection_count, limits::LAYER_PORTS, "the connections")?;
+            let connections = connections.iter().map(|it| {
                 Ok(Connection::new(
                     text(it.from, "a connection's source")?,
                     text(it.to, "a connection's target")?,
@@ -144,8 +138,8 @@ pub unsafe extern "C" fn gs_layer_create_graph(
             });
             let connections = connections.collect::<Result<Vec<_>>>()?;
             let (id, inputs, outputs) =
-                (text(id, "the id")?, widths(inputs, input_count)?, widths(outputs, output_count)?);
-            let make = if prefix == 0 { Layer::graph } else { Layer::from_template };
+                (text(id, "the id")?, widths(input_widths, input_count)?, widths(output_widths, output_count)?);
+            let make = if prefixed == 0 { Layer::graph } else { Layer::from_template };
             with_repository(repository, |layers| make(id, &inputs, &outputs, layers, &connections))
         })
     }
@@ -227,9 +221,9 @@ pub unsafe extern "C" fn gs_layer_sublayer(layer: gs_layer, id: *const c_char, s
     unsafe { create(sublayer, &|| get(layer)?.sublayer(text(id, "the id")?)) }
 }
 
-/// Lists the ids of a layer's direct children, as `gs_variable_list_names` does.
+/// Lists the ids of a layer's direct children.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gs_layer_list_sublayers(
+pub unsafe extern "C" fn gs_layer_sublayers(
     layer: gs_layer,
     buffer: *mut c_char,
     capacity: i64,
@@ -241,7 +235,7 @@ pub unsafe extern "C" fn gs_layer_list_sublayers(
 
 /// Sets each of `attrs` on a layer and on every layer under it. Dropout layers read the float `dropout_rate`.
 #[unsafe(no_mangle)]
-pub extern "C" fn gs_layer_set_attributes(layer: gs_layer, attrs: gs_attrs) -> gs_status {
+pub extern "C" fn gs_layer_set_attrs(layer: gs_layer, attrs: gs_attrs) -> gs_status {
     guard(|| {
         let layer = get(layer)?;
         attrs::get(attrs).map(|attrs| attrs.iter().for_each(|(name, value)| layer.set_attribute(name, value.clone())))
@@ -250,7 +244,7 @@ pub extern "C" fn gs_layer_set_attributes(layer: gs_layer, attrs: gs_attrs) -> g
 
 /// Gives an attribute of a layer that is a float, an integer or a flag.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gs_layer_attribute(layer: gs_layer, name: *const c_char, value: *mut f64) -> gs_status {
+pub unsafe extern "C" fn gs_layer_attr(layer: gs_layer, name: *const c_char, value: *mut f64) -> gs_status {
     guard(|| {
         // SAFETY: the caller vouches for the pointers.
         let (layer, name, value) = unsafe { (get(layer)?, text(name, "the name")?, out(value)?) };
@@ -263,10 +257,9 @@ pub unsafe extern "C" fn gs_layer_attribute(layer: gs_layer, name: *const c_char
     })
 }
 
-/// Lists the ids of the parameters of a layer and of all under it, as `gs_variable_list_names` does. Two different ones
-/// of one id are an error.
+/// Lists the ids of the parameters of a layer and of all under it. Two different ones of one id are an error.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gs_layer_list_parameters(
+pub unsafe extern "C" fn gs_layer_parameters(
     layer: gs_layer,
     buffer: *mut c_char,
     capacity: i64,
@@ -339,9 +332,9 @@ pub unsafe extern "C" fn gs_repository_get(
     unsafe { create(layer, &|| with_repository(repository, |layers| layers.get(text(id, "the id")?).cloned())) }
 }
 
-/// Lists the ids of a repository's layers, as `gs_variable_list_names` does.
+/// Lists the ids of a repository's layers.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gs_repository_list(
+pub unsafe extern "C" fn gs_repository_layers(
     repository: gs_repository,
     buffer: *mut c_char,
     capacity: i64,
@@ -360,7 +353,7 @@ pub unsafe extern "C" fn gs_repository_list(
 /// int32 `[rows]`, the valid steps of each row; `name/restarts`, bool `[rows]`, the rows of a stream that start anew; and
 /// `name/training`, a bool that turns dropout on.
 ///
-/// `options` may have a type `dtype`, a float `default_activation`, and a flag `stream`, with which each chunk continues
+/// `attrs` may have a type `dtype`, a float `default_activation`, and a flag `stream`, with which each chunk continues
 /// the one before. A negative shift cannot stream.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_network_add(
@@ -369,12 +362,12 @@ pub unsafe extern "C" fn gs_network_add(
     layer: gs_layer,
     inputs: *const gs_tensor,
     input_count: i64,
-    options: gs_attrs,
+    attrs: gs_attrs,
 ) -> gs_status {
     guard(|| {
         // SAFETY: the caller vouches for the pointers.
         let (name, inputs) = unsafe { (text(name, "the name")?, values(inputs, input_count)?) };
-        let (layer, options) = (get(layer)?, Options::from_attrs(&attrs::get(options)?)?);
+        let (layer, options) = (get(layer)?, Options::from_attrs(&attrs::get(attrs)?)?);
         let inputs = Some(&inputs[..]).filter(|inputs| !inputs.is_empty());
         with_context(state, |state, context| {
             state.initialise_network(&state.build_in(context, |b| b.network(name, &layer, inputs, options))?)

@@ -2,11 +2,13 @@
 #![allow(unsafe_code, non_camel_case_types)]
 #![allow(clippy::missing_safety_doc, reason = "the header states the rules for pointers once")]
 
-#[allow(dead_code, reason = "its constants are for the header")]
 mod arguments;
 mod registry;
+mod results;
 #[allow(dead_code, reason = "its constants are for the header")]
 mod status;
+#[allow(dead_code, reason = "its constants are for the header")]
+mod view;
 
 mod attrs;
 mod build;
@@ -29,5 +31,5 @@ mod tensor;
 mod train;
 mod variables;
 
-use arguments::{array, array_mut, count, give_list, give_text, out, text};
+use arguments::{array, count, out, text};
 use status::{gs_status, guard};

@@ -2,13 +2,14 @@
 
 use libc::c_char;
 
+use super::arguments::nth;
+use super::results::{give_list, give_names, give_shape, give_text, give_type};
 use super::state::gs_state;
 use super::tensor::{give_tensors, gs_tensor, look, value};
-use super::{give_list, give_text, gs_status, out, text};
+use super::{gs_status, out, text};
 use crate::builder::Lookup;
-use crate::error::{Result, bail, error};
+use crate::error::{Result, bail};
 use crate::graph::Attr;
-use crate::tensor::{DType, PartialShape};
 
 /// The most axes that a tensor may have.
 pub const GS_MAX_RANK: i32 = 32;
@@ -58,8 +59,7 @@ fn items(attr: &Attr) -> &[Attr] {
 }
 
 fn item(attr: &Attr, index: i64) -> Result<&Attr> {
-    let item = usize::try_from(index).ok().and_then(|index| items(attr).get(index));
-    item.ok_or_else(|| error!(NotFound, "the attribute has {} values, so none is number {index}", items(attr).len()))
+    nth(items(attr).iter(), index, "values")
 }
 
 fn integer(attr: &Attr) -> Result<i64> {
@@ -73,28 +73,6 @@ fn integer(attr: &Attr) -> Result<i64> {
 
 fn float(attr: &Attr) -> Result<f32> {
     if let Attr::Float(value) = *attr { Ok(value) } else { bail!(InvalidArgument, "the attribute holds no floats") }
-}
-
-unsafe fn give_shape(shape: &PartialShape, sizes: *mut i64, capacity: i64, rank: *mut i64) -> Result<()> {
-    // SAFETY: the caller vouches for the pointers.
-    unsafe {
-        shape.sizes().map_or_else(|| out(rank).map(|rank| *rank = -1), |own| give_list(own, sizes, capacity, rank))
-    }
-}
-
-pub unsafe fn give_type(
-    own: Option<DType>,
-    shape: &PartialShape,
-    dtype: *mut i32,
-    sizes: *mut i64,
-    capacity: i64,
-    rank: *mut i64,
-) -> Result<()> {
-    // SAFETY: the caller vouches for the pointers.
-    unsafe {
-        *out(dtype)? = own.map_or(0, DType::code);
-        give_shape(shape, sizes, capacity, rank)
-    }
 }
 
 /// Gives what is known of a tensor, or of a variable's value, before a run. The shape comes back as a list whose length
@@ -196,24 +174,11 @@ pub unsafe extern "C" fn gs_node_outputs(
     unsafe { look(state, &|look| give_tensors(look.outputs(value(node))?, buffer, capacity, length)) }
 }
 
-/// Gives the count of the attributes that are set on a node.
+/// Lists the names of the attributes that are set on a node.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gs_node_attr_count(state: gs_state, node: gs_tensor, count: *mut i64) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
-    unsafe {
-        look(state, &|look| {
-            *out(count)? = look.node(value(node))?.attrs.iter().count() as i64;
-            Ok(())
-        })
-    }
-}
-
-/// Gives the name of one of them.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn gs_node_attr_name(
+pub unsafe extern "C" fn gs_node_attr_list(
     state: gs_state,
     node: gs_tensor,
-    index: i64,
     buffer: *mut c_char,
     capacity: i64,
     length: *mut i64,
@@ -221,11 +186,7 @@ pub unsafe extern "C" fn gs_node_attr_name(
     // SAFETY: the caller vouches for the pointers.
     unsafe {
         look(state, &|look| {
-            let node = look.node(value(node))?;
-            let Some((name, _)) = usize::try_from(index).ok().and_then(|index| node.attrs.iter().nth(index)) else {
-                bail!(NotFound, "{node} has no attribute number {index}")
-            };
-            give_text(name, buffer, capacity, length)
+            give_names(look.node(value(node))?.attrs.iter().map(|(name, _)| name), buffer, capacity, length)
         })
     }
 }

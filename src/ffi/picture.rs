@@ -2,12 +2,13 @@
 
 use libc::c_char;
 
-use super::arguments::gs_view;
-use super::files::texts;
+use super::arguments::texts;
 use super::plan::{self, gs_plan};
 use super::registry::{self, Kind};
+use super::results::{create, give_text};
 use super::state::{self, gs_state};
-use super::{array, count, give_text, gs_status, guard, out, text};
+use super::view::gs_view;
+use super::{array, count, gs_status, guard, text};
 use crate::draw::{Format, Picture};
 use crate::error::{Result, bail, ensure};
 use crate::limits;
@@ -30,15 +31,6 @@ fn format_of(code: i32) -> Result<Format> {
         GS_PICTURE_DOT => Ok(Format::Dot),
         _ => bail!(InvalidArgument, "{code} is neither GS_PICTURE_GRAPHML nor GS_PICTURE_DOT"),
     }
-}
-
-unsafe fn create(picture: *mut gs_picture, draw: &dyn Fn() -> Result<Picture>) -> gs_status {
-    guard(|| {
-        // SAFETY: the caller vouches for the pointer.
-        let picture = unsafe { out(picture) }?;
-        *picture = registry::insert(draw()?);
-        Ok(())
-    })
 }
 
 /// Draws the tensors or nodes named in `fetches` and all that they need. With none, it draws the whole named graph.

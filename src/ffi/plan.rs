@@ -6,11 +6,12 @@ use std::time::Duration;
 use libc::c_char;
 use parking_lot::Mutex;
 
-use super::arguments::{Vouched, gs_view};
 use super::registry::{self, Kind};
+use super::results::fill;
 use super::state::{StateEntry, gs_state};
 use super::tensor::{gs_tensor, value};
-use super::{array, array_mut, count, gs_status, guard, out, text};
+use super::view::{Vouched, gs_view};
+use super::{array, count, gs_status, guard, out, text};
 use crate::error::{Result, bail, ensure, error};
 use crate::kernels::{Budget, Canceller};
 use crate::state::{Outputs, Plan, Request, Source};
@@ -151,11 +152,11 @@ pub unsafe extern "C" fn gs_plan_target(plan: gs_plan, name: *const c_char) -> g
     unsafe { extend(plan, name, Request::target) }
 }
 
-/// Lets large steps use up to `threads` threads, from 1 to 256, the caller's among them. It is 1 unless set. The plan
+/// Lets large steps use up to `count` threads, from 1 to 256, the caller's among them. It is 1 unless set. The plan
 /// owns the other threads, and ends them when it is destroyed.
 #[unsafe(no_mangle)]
-pub extern "C" fn gs_plan_set_threads(plan: gs_plan, threads: i32) -> gs_status {
-    guard(|| with(plan, |slot| slot.plan.set_threads(count(threads.into(), "threads")?)))
+pub extern "C" fn gs_plan_set_threads(plan: gs_plan, count: i32) -> gs_status {
+    guard(|| with(plan, |slot| slot.plan.set_threads(super::count(count.into(), "threads")?)))
 }
 
 /// Bounds each later run of a plan: the trips of all its loops together, and the microseconds from the call on, compiling
@@ -266,8 +267,7 @@ pub unsafe fn run_into(
             }
             for (number, output) in outputs.iter().enumerate() {
                 let bytes = results.get(number)?.bytes;
-                let room = array_mut(output.data.cast::<u8>().cast_mut(), bytes.len() as i64, "an output's data")?;
-                room.as_mut_ptr().copy_from(bytes.as_ptr(), bytes.len());
+                fill(bytes, output.data.cast_mut().cast(), bytes.len() as i64)?;
             }
             Ok(())
         })

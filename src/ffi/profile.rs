@@ -2,22 +2,18 @@
 
 use libc::c_char;
 
+use super::arguments::nth;
 use super::plan::{self, gs_plan};
 use super::registry::{self, Kind};
-use super::{give_text, gs_status, guard, out};
-use crate::error::{Result, error};
-use crate::exec::profile::{Profile, ProfileEntry};
+use super::results::{create, give_names, give_text};
+use super::{gs_status, guard, out};
+use crate::exec::profile::Profile;
 
 /// The id of a profile: the time that a plan's runs had spent on each node when it was taken.
 pub type gs_profile = i64;
 
 impl Kind for Profile {
     const NAME: &'static str = "a profile";
-}
-
-fn at<'a, T>(items: &'a [T], position: i64, what: &str) -> Result<&'a T> {
-    let item = usize::try_from(position).ok().and_then(|position| items.get(position));
-    item.ok_or_else(|| error!(InvalidArgument, "there are {} {what}, so none is number {position}", items.len()))
 }
 
 /// Starts timing each step of the plan's runs, from zero, or with 0 stops that. The next run compiles anew. Timed runs
@@ -32,54 +28,56 @@ pub extern "C" fn gs_plan_set_profiled(plan: gs_plan, profiled: i32) -> gs_statu
     })
 }
 
-/// Takes a copy of the plan's times so far, and gives its count of entries. Destroy it with `gs_profile_destroy`.
+/// Takes a copy of the plan's times so far. Destroy it with `gs_profile_destroy`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gs_profile_create(plan: gs_plan, profile: *mut gs_profile, entries: *mut i64) -> gs_status {
+pub unsafe extern "C" fn gs_profile_create(plan: gs_plan, profile: *mut gs_profile) -> gs_status {
+    // SAFETY: the caller vouches for the pointer.
+    unsafe { create(profile, &|| plan::with(plan, |slot| Ok(slot.plan.profile()))) }
+}
+
+/// Gives the count of a profile's entries.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_profile_size(profile: gs_profile, size: *mut i64) -> gs_status {
     guard(|| {
-        // SAFETY: the caller vouches for the pointers.
-        let (profile, entries) = unsafe { (out(profile)?, out(entries)?) };
-        let taken = plan::with(plan, |slot| Ok(slot.plan.profile()))?;
-        *entries = taken.entries.len() as i64;
-        *profile = registry::insert(taken);
+        // SAFETY: the caller vouches for the pointer.
+        *unsafe { out(size) }? = registry::get::<Profile>(profile)?.entries.len() as i64;
         Ok(())
     })
 }
 
-/// One entry, the slowest first: its time, how often its steps ran, and its count of nodes. Several nodes were fused;
-/// none means copies that the library adds. The time of a loop or a branch leaves out the steps inside it.
+/// Gives one entry's time, and how often its steps ran. The slowest is first. The time of a loop or a branch leaves out
+/// the steps inside it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_profile_entry(
     profile: gs_profile,
-    entry: i64,
+    index: i64,
     nanoseconds: *mut i64,
     calls: *mut i64,
-    nodes: *mut i64,
 ) -> gs_status {
     guard(|| {
         // SAFETY: the caller vouches for the pointers.
-        let results = unsafe { (out(nanoseconds)?, out(calls)?, out(nodes)?) };
+        let (nanoseconds, calls) = unsafe { (out(nanoseconds)?, out(calls)?) };
         let profile = registry::get::<Profile>(profile)?;
-        let ProfileEntry { nodes, calls, time } = at(&profile.entries, entry, "entries")?;
-        (*results.0, *results.1, *results.2) = (time.as_nanos() as i64, *calls as i64, nodes.len() as i64);
+        let entry = nth(profile.entries.iter(), index, "entries")?;
+        (*nanoseconds, *calls) = (entry.time.as_nanos() as i64, entry.calls as i64);
         Ok(())
     })
 }
 
-/// The name of one of an entry's nodes.
+/// Lists the names of an entry's nodes. Several were fused; none means copies that the library adds.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gs_profile_node(
+pub unsafe extern "C" fn gs_profile_nodes(
     profile: gs_profile,
-    entry: i64,
-    node: i64,
+    index: i64,
     buffer: *mut c_char,
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    guard(|| {
+    // SAFETY: the caller vouches for the pointers.
+    guard(|| unsafe {
         let profile = registry::get::<Profile>(profile)?;
-        let node = at(&at(&profile.entries, entry, "entries")?.nodes, node, "nodes")?;
-        // SAFETY: the caller vouches for the pointers.
-        unsafe { give_text(&node.name, buffer, capacity, length) }
+        let entry = nth(profile.entries.iter(), index, "entries")?;
+        give_names(entry.nodes.iter().map(|node| &node.name), buffer, capacity, length)
     })
 }
 

@@ -2,13 +2,13 @@
 
 use libc::c_char;
 
-use super::arguments::gs_view;
 use super::attrs::{self, gs_attrs};
 use super::plan::{self, gs_plan};
+use super::results::{give_list, give_text};
 use super::state::{self, StateEntry, gs_state};
-use super::{array, give_list, give_text, gs_status, guard, out, registry, text};
-use crate::error::{Result, ensure};
-use crate::limits;
+use super::view::gs_view;
+use super::{array, gs_status, guard, out, registry, text};
+use crate::error::Result;
 use crate::scopes::{Arg, Logic, Scopes};
 
 /// For `gs_scope_execute`: a while, whose scopes are the condition and the body.
@@ -39,7 +39,6 @@ unsafe fn append(
     add: &dyn Fn(Scopes<'_>, &[Arg]) -> Result<()>,
 ) -> gs_status {
     guard(|| {
-        ensure!(count <= limits::EDGES as i64, Limit, "a node has at most {} arguments", limits::EDGES);
         // SAFETY: the caller vouches for the pointer.
         let args = unsafe { array(args, count, "the arguments") }?;
         add(state::get(state)?.scopes(), &args.iter().map(|arg| Arg::new(arg.id, arg.index)).collect::<Vec<_>>())
@@ -97,27 +96,27 @@ pub unsafe extern "C" fn gs_scope_size(state: gs_state, scope: i32, size: *mut i
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_scope_list(
     state: gs_state,
-    scopes: *mut i32,
+    buffer: *mut i32,
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
     // SAFETY: the caller vouches for the pointers.
-    guard(|| unsafe { give_list(&state::get(state)?.scopes().ids(), scopes, capacity, length) })
+    guard(|| unsafe { give_list(&state::get(state)?.scopes().ids(), buffer, capacity, length) })
 }
 
 /// Lists the ids of a scope's nodes, in the order that they run.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gs_scope_list_nodes(
+pub unsafe extern "C" fn gs_scope_nodes(
     state: gs_state,
     scope: i32,
-    nodes: *mut i32,
+    buffer: *mut i32,
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
     guard(|| {
         let ids: Vec<i32> = state::get(state)?.scopes().nodes(scope)?.iter().map(|node| node.id).collect();
         // SAFETY: the caller vouches for the pointers.
-        unsafe { give_list(&ids, nodes, capacity, length) }
+        unsafe { give_list(&ids, buffer, capacity, length) }
     })
 }
 

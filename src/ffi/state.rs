@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use parking_lot::Mutex;
 
 use super::registry::{self, Kind};
+use super::results::create;
 use super::tensor::Contexts;
 use super::{gs_status, guard, out, plan};
 use crate::error::Result;
@@ -45,12 +46,8 @@ pub fn get(state: gs_state) -> Result<State> {
 /// Creates an empty state.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_state_create(state: *mut gs_state) -> gs_status {
-    guard(|| {
-        // SAFETY: the caller vouches for the pointer.
-        let state = unsafe { out(state) }?;
-        *state = registry::insert(StateEntry::from(State::new()));
-        Ok(())
-    })
+    // SAFETY: the caller vouches for the pointer.
+    unsafe { create(state, &|| Ok(StateEntry::from(State::new()))) }
 }
 
 /// Creates an empty state whose id is the caller's positive `state`. An id that is in use, or that the library once gave
@@ -74,12 +71,8 @@ pub unsafe extern "C" fn gs_state_id(state: gs_state, id: *mut i64) -> gs_status
 /// share compiled programs and weights; a variable is copied when one of them first writes it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_state_fork(state: gs_state, fork: *mut gs_state) -> gs_status {
-    guard(|| {
-        // SAFETY: the caller vouches for the pointer.
-        let fork = unsafe { out(fork) }?;
-        *fork = registry::insert(StateEntry::from(get(state)?.fork()));
-        Ok(())
-    })
+    // SAFETY: the caller vouches for the pointer.
+    unsafe { create(fork, &|| Ok(StateEntry::from(get(state)?.fork()))) }
 }
 
 /// Destroys a state and its plans. Their runs in progress end with `GS_ERROR_CANCELLED`. Its forks are not affected.

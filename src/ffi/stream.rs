@@ -2,11 +2,12 @@
 
 use libc::{c_char, c_void};
 
-use super::arguments::{dtype, gs_view, view};
 use super::plan::{self, gs_plan};
-use super::variables::{copy_value, give_names, give_type};
+use super::results::{give_elements, give_info, give_names};
+use super::view::{dtype, gs_view, view};
 use super::{array, gs_status, guard, out, text};
 use crate::error::Result;
+use crate::scopes::Key;
 
 /// Does all the compiling and allocating for inputs of the dtypes and shapes in `inputs`, whose `data` is ignored, and
 /// changes no value. `bytes` gets the memory that the plan and its stream have for themselves.
@@ -61,23 +62,16 @@ pub extern "C" fn gs_stream_reset(plan: gs_plan) -> gs_status {
     guard(|| plan::with(plan, |slot| slot.plan.reset_stream()))
 }
 
-/// Lists the names in the stream state of a plan that was prepared or has run, as `gs_variable_list_names` does.
+/// Lists the names in the stream state of a plan that was prepared or has run.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gs_stream_list_names(
+pub unsafe extern "C" fn gs_stream_list(
     plan: gs_plan,
     buffer: *mut c_char,
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
     // SAFETY: the caller vouches for the pointers.
-    guard(|| unsafe {
-        give_names(
-            plan::with(plan, |slot| slot.plan.stream_state())?.keys().map(String::as_str),
-            buffer,
-            capacity,
-            length,
-        )
-    })
+    guard(|| unsafe { give_names(plan::with(plan, |slot| slot.plan.stream_state())?.keys(), buffer, capacity, length) })
 }
 
 /// As `gs_variable_info`, for a value of a plan's stream state.
@@ -87,14 +81,14 @@ pub unsafe extern "C" fn gs_stream_info(
     name: *const c_char,
     dtype: *mut i32,
     bytes: *mut i64,
-    shape: *mut i64,
+    sizes: *mut i64,
     capacity: i64,
     rank: *mut i64,
 ) -> gs_status {
     // SAFETY: the caller vouches for the pointers.
     guard(|| unsafe {
         let name = text(name, "the name")?;
-        plan::with(plan, |slot| give_type(&slot.plan.stream_value(name)?, dtype, bytes, shape, capacity, rank))
+        plan::with(plan, |slot| give_info(&slot.plan.stream_value(name)?, dtype, bytes, sizes, capacity, rank))
     })
 }
 
@@ -109,7 +103,7 @@ pub unsafe extern "C" fn gs_stream_copy(
     // SAFETY: the caller vouches for the pointers.
     guard(|| unsafe {
         let name = text(name, "the name")?;
-        plan::with(plan, |slot| copy_value(&slot.plan.stream_value(name)?, name.into(), buffer, bytes))
+        plan::with(plan, |slot| give_elements(&slot.plan.stream_value(name)?, Key::from(name), buffer, bytes))
     })
 }
 

@@ -6,8 +6,9 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::registry;
+use super::results::{fill, give_list};
 use super::state::{StateEntry, gs_state};
-use super::{array, give_list, gs_status, guard, out};
+use super::{array, gs_status, guard, out};
 use crate::builder::{Builder, Context, Lookup, Value};
 use crate::error::{Result, ensure};
 use crate::graph::NodeId;
@@ -29,6 +30,10 @@ pub fn id(value: Value) -> Result<gs_tensor> {
     Ok((i64::from(value.serial.0) << NODE_BITS | node) << OUTPUT_BITS | index)
 }
 
+fn ids(values: impl IntoIterator<Item = Value>) -> Result<Vec<gs_tensor>> {
+    values.into_iter().map(id).collect()
+}
+
 /// The tensor that an id would mean. Whoever uses it checks that it exists.
 pub fn value(tensor: gs_tensor) -> Value {
     let node = NodeId((tensor >> OUTPUT_BITS & ((1 << NODE_BITS) - 1)) as u32);
@@ -39,7 +44,6 @@ pub fn value(tensor: gs_tensor) -> Value {
 }
 
 pub unsafe fn values(tensors: *const gs_tensor, count: i64) -> Result<smallvec::SmallVec<[Value; 4]>> {
-    ensure!(count <= limits::EDGES as i64, Limit, "a call takes at most {} tensors", limits::EDGES);
     // SAFETY: the caller vouches for the pointer.
     Ok(unsafe { array(tensors, count, "the tensors") }?.iter().copied().map(value).collect())
 }
@@ -50,9 +54,14 @@ pub unsafe fn give_tensors(
     capacity: i64,
     length: *mut i64,
 ) -> Result<()> {
-    let ids = values.into_iter().map(id).collect::<Result<Vec<_>>>()?;
     // SAFETY: the caller vouches for the pointers.
-    unsafe { give_list(&ids, buffer, capacity, length) }
+    unsafe { give_list(&ids(values)?, buffer, capacity, length) }
+}
+
+/// Writes the id of each of `values`, or nothing if that fails.
+pub unsafe fn write_ids(values: &[Value], buffer: *mut gs_tensor) -> Result<()> {
+    // SAFETY: the caller vouches for the pointer.
+    unsafe { fill(&ids(values.iter().copied())?, buffer, values.len() as i64) }
 }
 
 /// The scopes and blocks that each thread has open on one state.

@@ -1,28 +1,27 @@
 //! Gradients and optimisers.
 
 use super::state::gs_state;
-use super::tensor::{add, build, gs_tensor, id, value, values};
-use super::{array, array_mut, gs_status, guard, out};
-use crate::builder::Value;
+use super::tensor::{add, build, gs_tensor, value, values, write_ids};
+use super::{array, gs_status, guard, out};
 use crate::error::{Result, bail};
 use crate::train::{self, Clip, Decay, Method, Optimiser};
 
 /// A kind of optimiser: plain gradient descent.
-pub const GS_GRADIENT_DESCENT: i32 = 0;
+pub const GS_OPTIMISER_GRADIENT_DESCENT: i32 = 0;
 /// Descent with `momentum`.
-pub const GS_MOMENTUM: i32 = 1;
+pub const GS_OPTIMISER_MOMENTUM: i32 = 1;
 /// Descent with Nesterov's `momentum`.
-pub const GS_NESTEROV: i32 = 2;
+pub const GS_OPTIMISER_NESTEROV: i32 = 2;
 /// Adam, with `beta1`, `beta2` and `epsilon`.
-pub const GS_ADAM: i32 = 3;
+pub const GS_OPTIMISER_ADAM: i32 = 3;
 /// Adagrad, with `initial_accumulator`.
-pub const GS_ADAGRAD: i32 = 4;
+pub const GS_OPTIMISER_ADAGRAD: i32 = 4;
 /// Adadelta, with `decay` (its rho) and `epsilon`.
-pub const GS_ADADELTA: i32 = 5;
+pub const GS_OPTIMISER_ADADELTA: i32 = 5;
 /// RMSProp, with `decay`, `momentum` and `epsilon`.
-pub const GS_RMS_PROP: i32 = 6;
+pub const GS_OPTIMISER_RMS_PROP: i32 = 6;
 /// The same, dividing by the gradients' deviation.
-pub const GS_CENTRED_RMS_PROP: i32 = 7;
+pub const GS_OPTIMISER_CENTRED_RMS_PROP: i32 = 7;
 
 /// A kind of clipping: none.
 pub const GS_CLIP_NONE: i32 = 0;
@@ -38,7 +37,7 @@ pub const GS_CLIP_GLOBAL_NORM: i32 = 3;
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct gs_optimiser {
-    /// `GS_GRADIENT_DESCENT`, `GS_ADAM` or another kind.
+    /// One of the `GS_OPTIMISER_` numbers.
     pub kind: i32,
     /// How the gradients are limited first: one of the `GS_CLIP_` numbers.
     pub clip: i32,
@@ -76,13 +75,15 @@ impl gs_optimiser {
     fn method(&self) -> Result<Method> {
         let Self { kind, momentum, beta1, beta2, decay, epsilon, initial_accumulator, .. } = *self;
         Ok(match kind {
-            GS_GRADIENT_DESCENT => Method::GradientDescent,
-            GS_MOMENTUM | GS_NESTEROV => Method::Momentum { momentum, nesterov: kind == GS_NESTEROV },
-            GS_ADAM => Method::Adam { beta1, beta2, epsilon },
-            GS_ADAGRAD => Method::Adagrad { initial_accumulator },
-            GS_ADADELTA => Method::Adadelta { rho: decay, epsilon },
-            GS_RMS_PROP | GS_CENTRED_RMS_PROP => {
-                Method::RmsProp { decay, momentum, epsilon, centred: kind != GS_RMS_PROP }
+            GS_OPTIMISER_GRADIENT_DESCENT => Method::GradientDescent,
+            GS_OPTIMISER_MOMENTUM | GS_OPTIMISER_NESTEROV => {
+                Method::Momentum { momentum, nesterov: kind == GS_OPTIMISER_NESTEROV }
+            }
+            GS_OPTIMISER_ADAM => Method::Adam { beta1, beta2, epsilon },
+            GS_OPTIMISER_ADAGRAD => Method::Adagrad { initial_accumulator },
+            GS_OPTIMISER_ADADELTA => Method::Adadelta { rho: decay, epsilon },
+            GS_OPTIMISER_RMS_PROP | GS_OPTIMISER_CENTRED_RMS_PROP => {
+                Method::RmsProp { decay, momentum, epsilon, centred: kind != GS_OPTIMISER_RMS_PROP }
             }
             _ => bail!(InvalidArgument, "{kind} is no kind of optimiser"),
         })
@@ -94,13 +95,6 @@ impl gs_optimiser {
         let (clip, step) = (clip(given.clip, given.clip_limit)?, (given.step != 0).then(|| value(given.step)));
         Ok(Optimiser { method: given.method()?, rate: value(given.rate), clip, step })
     }
-}
-
-/// Writes the ids of `made`, or nothing if that fails.
-unsafe fn write_all(made: &[Value], tensors: *mut gs_tensor) -> Result<()> {
-    let ids = made.iter().copied().map(id).collect::<Result<Vec<_>>>()?;
-    // SAFETY: the caller vouches for the pointer.
-    unsafe { array_mut(tensors, ids.len() as i64, "the results") }.map(|tensors| tensors.copy_from_slice(&ids))
 }
 
 /// Adds the gradient of the sum of all the elements of `ys` with respect to each of `xs`, which are tensors or
@@ -120,13 +114,13 @@ pub unsafe extern "C" fn gs_gradients(
     unsafe {
         build(state, &mut |b| {
             let weights = values(weights, if weights.is_null() { 0 } else { y_count })?;
-            write_all(&train::gradients(b, &values(ys, y_count)?, &values(xs, x_count)?, &weights)?, gradients)
+            write_ids(&train::gradients(b, &values(ys, y_count)?, &values(xs, x_count)?, &weights)?, gradients)
         })
     }
 }
 
-/// Fills `optimiser` with a kind, a learning rate and TensorFlow's defaults. The momentum of `GS_MOMENTUM` and
-/// `GS_NESTEROV` is 0.9.
+/// Fills `optimiser` with a kind, a learning rate and TensorFlow's defaults. The momentum of descent with momentum,
+/// Nesterov's too, is 0.9.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_optimiser_init(kind: i32, rate: gs_tensor, optimiser: *mut gs_optimiser) -> gs_status {
     guard(|| {
@@ -147,7 +141,7 @@ pub unsafe extern "C" fn gs_optimiser_init(kind: i32, rate: gs_tensor, optimiser
 /// Adds a node that moves `variables` one step towards a lower sum of `loss`. With a count of 0 they are the trainable
 /// variables. What the optimiser remembers is kept in new variables, which are initialised here.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gs_minimize(
+pub unsafe extern "C" fn gs_minimise(
     state: gs_state,
     optimiser: *const gs_optimiser,
     loss: gs_tensor,
@@ -157,7 +151,7 @@ pub unsafe extern "C" fn gs_minimize(
 ) -> gs_status {
     // SAFETY: the caller vouches for the pointers.
     unsafe {
-        add(state, node, &|b| gs_optimiser::read(optimiser)?.minimize(b, value(loss), &values(variables, count)?))
+        add(state, node, &|b| gs_optimiser::read(optimiser)?.minimise(b, value(loss), &values(variables, count)?))
     }
 }
 
@@ -194,7 +188,7 @@ pub unsafe extern "C" fn gs_clip(
     unsafe {
         build(state, &mut |b| {
             let tensors = values(tensors, count)?;
-            write_all(&clip(kind, limit)?.map_or(Ok(tensors.to_vec()), |clip| clip.apply(b, &tensors))?, clipped)
+            write_ids(&clip(kind, limit)?.map_or(Ok(tensors.to_vec()), |clip| clip.apply(b, &tensors))?, clipped)
         })
     }
 }

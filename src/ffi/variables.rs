@@ -2,13 +2,13 @@
 
 use libc::{c_char, c_void};
 
-use super::arguments::{gs_view, view};
+use super::results::{give_elements, give_info, give_list, give_names, give_text};
 use super::scopes::gs_arg;
 use super::state::{self, gs_state};
-use super::{array_mut, give_list, give_text, gs_status, guard, out, text};
-use crate::error::{Result, ensure};
+use super::view::{gs_view, view};
+use super::{gs_status, guard, out, text};
+use crate::error::Result;
 use crate::scopes::{Arg, Key, VariableSpace};
-use crate::tensor::Tensor;
 
 fn by_id(state: gs_state, id: i32, index: i32, body: &dyn Fn(VariableSpace<'_>, Key<'_>) -> Result<()>) -> gs_status {
     guard(|| body(state::get(state)?.space(), Arg::new(id, index).into()))
@@ -25,45 +25,7 @@ unsafe fn by_name(
 
 unsafe fn copy(space: VariableSpace<'_>, key: Key<'_>, buffer: *mut c_void, bytes: i64) -> Result<()> {
     // SAFETY: the caller vouches for the pointer.
-    unsafe { copy_value(&space.get(key)?, key, buffer, bytes) }
-}
-
-pub unsafe fn copy_value(value: &Tensor, key: Key<'_>, buffer: *mut c_void, bytes: i64) -> Result<()> {
-    // SAFETY: the caller vouches for the pointer.
-    let room = unsafe { array_mut(buffer.cast::<u8>(), bytes, "the buffer") }?;
-    let (dtype, needed) = (value.dtype(), value.bytes().len());
-    ensure!(dtype.size() > 0, Unsupported, "{key} holds {dtype}, which cannot be copied out");
-    ensure!(needed <= room.len(), InvalidArgument, "{key} has {needed} bytes, and the buffer has room for {bytes}");
-    room[..needed].copy_from_slice(value.bytes());
-    Ok(())
-}
-
-/// Hands names to the caller as one text, in which a NUL ends each.
-pub unsafe fn give_names<'a>(
-    names: impl Iterator<Item = &'a str>,
-    buffer: *mut c_char,
-    capacity: i64,
-    length: *mut i64,
-) -> Result<()> {
-    // SAFETY: the caller vouches for the pointers.
-    unsafe { give_text(&names.flat_map(|name| [name, "\0"]).collect::<String>(), buffer, capacity, length) }
-}
-
-pub unsafe fn give_type(
-    value: &Tensor,
-    dtype: *mut i32,
-    bytes: *mut i64,
-    shape: *mut i64,
-    capacity: i64,
-    rank: *mut i64,
-) -> Result<()> {
-    // SAFETY: the caller vouches for the pointers.
-    unsafe {
-        let (dtype, bytes) = (out(dtype)?, out(bytes)?);
-        give_list(bytemuck::cast_slice(value.shape()), shape, capacity, rank)?;
-        (*dtype, *bytes) = (value.dtype().code(), value.bytes().len() as i64);
-    }
-    Ok(())
+    unsafe { give_elements(&space.get(key)?, key, buffer, bytes) }
 }
 
 /// Gives an entry of the variable space a copy of `value`, of any dtype and shape. Scopes read the entries of negative id,
@@ -120,12 +82,12 @@ pub unsafe extern "C" fn gs_variable_info(
     index: i32,
     dtype: *mut i32,
     bytes: *mut i64,
-    shape: *mut i64,
+    sizes: *mut i64,
     capacity: i64,
     rank: *mut i64,
 ) -> gs_status {
     // SAFETY: the caller vouches for the pointers.
-    by_id(state, id, index, &|space, key| unsafe { give_type(&space.get(key)?, dtype, bytes, shape, capacity, rank) })
+    by_id(state, id, index, &|space, key| unsafe { give_info(&space.get(key)?, dtype, bytes, sizes, capacity, rank) })
 }
 
 /// As `gs_variable_info`, by name.
@@ -135,12 +97,12 @@ pub unsafe extern "C" fn gs_variable_info_named(
     name: *const c_char,
     dtype: *mut i32,
     bytes: *mut i64,
-    shape: *mut i64,
+    sizes: *mut i64,
     capacity: i64,
     rank: *mut i64,
 ) -> gs_status {
     // SAFETY: the caller vouches for the pointers.
-    unsafe { by_name(state, name, &|space, key| give_type(&space.get(key)?, dtype, bytes, shape, capacity, rank)) }
+    unsafe { by_name(state, name, &|space, key| give_info(&space.get(key)?, dtype, bytes, sizes, capacity, rank)) }
 }
 
 /// Sets `has` to 1 if an entry has a value, and to 0 if not.
@@ -199,7 +161,7 @@ pub unsafe extern "C" fn gs_variable_name(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_variable_list(
     state: gs_state,
-    entries: *mut gs_arg,
+    buffer: *mut gs_arg,
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
@@ -207,14 +169,13 @@ pub unsafe extern "C" fn gs_variable_list(
         let ids = state::get(state)?.space().ids();
         let ids: Vec<gs_arg> = ids.into_iter().map(|Arg { id, index }| gs_arg { id, index }).collect();
         // SAFETY: the caller vouches for the pointers.
-        unsafe { give_list(&ids, entries, capacity, length) }
+        unsafe { give_list(&ids, buffer, capacity, length) }
     })
 }
 
-/// Lists the entries that have a name and a value, in ascending order, as one text in which a NUL ends each name. An
-/// empty name follows the last.
+/// Lists the names of the entries that have a name and a value, in ascending order.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gs_variable_list_names(
+pub unsafe extern "C" fn gs_variable_list_named(
     state: gs_state,
     buffer: *mut c_char,
     capacity: i64,
@@ -223,7 +184,7 @@ pub unsafe extern "C" fn gs_variable_list_names(
     guard(|| {
         let names = state::get(state)?.space().names();
         // SAFETY: the caller vouches for the pointers.
-        unsafe { give_names(names.iter().map(|name| &**name), buffer, capacity, length) }
+        unsafe { give_names(names, buffer, capacity, length) }
     })
 }
 

@@ -7,7 +7,7 @@
 //! state.build(|b| {
 //!     let w = b.variable("w", Variable::of(Tensor::scalar(3f32)?))?;
 //!     let (loss, rate) = (b.call("Square", &[w])?, b.scalar(0.25f32)?);
-//!     let step = Optimiser::new(Method::GradientDescent, rate).minimize(b, loss, &[])?;
+//!     let step = Optimiser::new(Method::GradientDescent, rate).minimise(b, loss, &[])?;
 //!     b.rename("step", step)
 //! })?;
 //! state.initialise_all()?;

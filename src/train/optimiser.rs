@@ -135,7 +135,7 @@ impl Optimiser {
 
     /// A node that moves `variables` one step towards a lower sum of `loss`. With none given, they are the trainable
     /// variables. Those that `loss` does not depend on are left alone.
-    pub fn minimize(&self, b: &mut Builder<'_>, loss: Value, variables: &[Value]) -> Result<Value> {
+    pub fn minimise(&self, b: &mut Builder<'_>, loss: Value, variables: &[Value]) -> Result<Value> {
         b.atomically(|b| {
             let variables = if variables.is_empty() { trainable(b) } else { variables.to_vec() };
             let found = in_scope(b, |b| connected_gradients(b, &[loss], &variables, &[]))?;

@@ -271,7 +271,7 @@ fn a_stream_trains_on_chunks() {
     ];
     let Runner { state, network } = Runner::new(&graph("echo", [&[1, 1], &[1]], &layers, &wires).unwrap(), STREAM);
     let train = state.build(|b| {
-        let step = Optimiser::new(Method::ADAM, b.scalar(0.03f32)?).minimize(b, network.outputs[0], &[])?;
+        let step = Optimiser::new(Method::ADAM, b.scalar(0.03f32)?).minimise(b, network.outputs[0], &[])?;
         b.put("train", step)
     });
     train.unwrap();

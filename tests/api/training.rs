@@ -77,7 +77,7 @@ fn a_line_takes_its_known_first_steps() {
             let zero = Variable::of(Tensor::scalar(0f32)?);
             let names = [("m", b.variable("m", zero.clone())?), ("b", b.variable("b", zero)?)];
             let (cost, rate) = (formula(b, "Pow(m * 6.2 + b - 26.3, 2) / 10", &names)?, b.scalar(0.01f32)?);
-            Optimiser::new(method, rate).minimize(b, cost, &[])
+            Optimiser::new(method, rate).minimise(b, cost, &[])
         });
         step.and_then(|_| state.initialise_all()).unwrap();
         for slope in slopes {
@@ -105,7 +105,7 @@ fn problem(method: Method, decay: Option<Decay>, is_ref: bool) -> State {
         let (loss, rate, step) =
             (formula(b, "Square(Sin(MatMul(x, w)))", &names)?, b.scalar(0.125f64)?, global_step(b)?);
         let rate = decay.map_or(Ok(rate), |decay| decay.apply(b, rate, step))?;
-        Optimiser { step: Some(step), ..Optimiser::new(method, rate) }.minimize(b, loss, &[])
+        Optimiser { step: Some(step), ..Optimiser::new(method, rate) }.minimise(b, loss, &[])
     });
     built.unwrap();
     state.variables().put("w", w());
@@ -184,7 +184,7 @@ fn a_saved_model_has_gradients_and_trains_only_what_is_trainable() {
         let (x, y, w) =
             (look.value(signature.inputs["x"].port), look.value(signature.outputs["y"].port), look.get("w")?);
         let rate = b.scalar(0.5f32)?;
-        Optimiser::new(Method::ADAM, rate).minimize(b, y, &[])?;
+        Optimiser::new(Method::ADAM, rate).minimise(b, y, &[])?;
         gradients(b, &[y], &[x, w], &[])
     });
     assert_tensorflows(&found[0], "model_dx");
@@ -286,7 +286,7 @@ fn every_gradient_is_computed_before_any_update() {
             b.variable("q", Variable::of(Tensor::scalar(3f32)?))?,
         );
         let (loss, rate) = (b.call("Mul", &[p, q])?, b.scalar(1f32)?);
-        Optimiser::new(Method::GradientDescent, rate).minimize(b, loss, &[])
+        Optimiser::new(Method::GradientDescent, rate).minimise(b, loss, &[])
     });
     built.and_then(|_| state.initialise_all()).unwrap();
     train(&state, 1);
@@ -316,7 +316,7 @@ fn steps_are_taken_eagerly_and_inside_a_loop() {
     let (_, adam, _) = methods()[3];
     let step = |b: &mut Builder<'_>, x: Value, w: Value| {
         let (loss, rate) = (formula(b, "Square(Sin(MatMul(x, w)))", &[("x", x), ("w", w)])?, b.scalar(0.125f64)?);
-        Optimiser::new(adam, rate).minimize(b, loss, &[])
+        Optimiser::new(adam, rate).minimise(b, loss, &[])
     };
     for is_eager in [true, false] {
         let state = State::new();
@@ -355,8 +355,8 @@ fn a_refusal_names_its_cause_and_changes_nothing() {
         let (before, descent) = (b.look().model().graph.clone(), Optimiser::new(Method::GradientDescent, rate));
         let wild = Optimiser::new(Method::Adam { beta1: 1.5, beta2: 0.9, epsilon: 0.0 }, rate);
         for (outcome, kind, words) in [
-            (descent.minimize(b, y, &[x]).map(drop), ErrorKind::Unsupported, "node \"distinct\" (Unique)"),
-            (descent.minimize(b, rate, &[x]).map(drop), ErrorKind::InvalidArgument, "depends on no variable"),
+            (descent.minimise(b, y, &[x]).map(drop), ErrorKind::Unsupported, "node \"distinct\" (Unique)"),
+            (descent.minimise(b, rate, &[x]).map(drop), ErrorKind::InvalidArgument, "depends on no variable"),
             (gradients(b, &[shared], &[x], &[]).map(drop), ErrorKind::Unsupported, "names the same variable"),
             (descent.apply(b, &[(rate, x)]).map(drop), ErrorKind::Shape, "its gradient is float32 []"),
             (descent.apply(b, &[(x, x), (x, x)]).map(drop), ErrorKind::InvalidArgument, "given twice"),
@@ -383,13 +383,13 @@ fn a_warm_step_through_a_counted_loop_allocates_nothing() {
         let text = "gates = Split(1, MatMul(ConcatV2(row(Gather(x, i)), h, 1), w), num_split=3);
             Sigmoid(gates) * h + Sigmoid(gates.1) * Tanh(gates.2)";
         let y = counted(b, trips, first, |b, i, h| formula(b, text, &[("x", x), ("w", w), ("i", i), ("h", h)]))?;
-        Optimiser::new(Method::ADAM, rate).minimize(b, y, &[])
+        Optimiser::new(Method::ADAM, rate).minimise(b, y, &[])
     });
     gated.and_then(|_| built.initialise_all()).unwrap();
     imported.import_file(format!("{DATA}/recurrence")).unwrap();
     let scan = imported.build(|b| {
         let y = b.look().value(b.look().model().signatures["serving_default"].outputs["y"].port);
-        b.scalar(0.1f64).and_then(|rate| Optimiser::new(Method::ADAM, rate).minimize(b, y, &[]))
+        b.scalar(0.1f64).and_then(|rate| Optimiser::new(Method::ADAM, rate).minimise(b, y, &[]))
     });
     scan.unwrap();
     for (name, state) in [("built", built), ("imported", imported)] {

@@ -1,0 +1,132 @@
+//! Tensors as C sees them.
+
+use libc::c_void;
+
+use super::arguments::{array, bytes, sizes};
+use crate::error::{Result, ensure, error};
+use crate::tensor::{DType, TensorView, byte_size};
+
+const _: () = assert!(size_of::<usize>() == size_of::<i64>(), "shapes pass between int64_t and usize unchanged");
+
+/// The dtypes, with TensorFlow's `DataType` numbers: a 32-bit float.
+pub const GS_FLOAT32: i32 = 1;
+/// A 64-bit float.
+pub const GS_FLOAT64: i32 = 2;
+/// `int32_t`.
+pub const GS_INT32: i32 = 3;
+/// `uint8_t`.
+pub const GS_UINT8: i32 = 4;
+/// `int16_t`.
+pub const GS_INT16: i32 = 5;
+/// `int8_t`.
+pub const GS_INT8: i32 = 6;
+/// Two 32-bit floats: real, imaginary.
+pub const GS_COMPLEX64: i32 = 8;
+/// `int64_t`.
+pub const GS_INT64: i32 = 9;
+/// One byte, true when it is not zero.
+pub const GS_BOOL: i32 = 10;
+/// `uint16_t`.
+pub const GS_UINT16: i32 = 17;
+/// Two 64-bit floats: real, imaginary.
+pub const GS_COMPLEX128: i32 = 18;
+/// An IEEE 754 16-bit float.
+pub const GS_FLOAT16: i32 = 19;
+/// `uint32_t`.
+pub const GS_UINT32: i32 = 22;
+/// `uint64_t`.
+pub const GS_UINT64: i32 = 23;
+
+/// A dense row-major tensor in memory that the view does not own.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct gs_view {
+    /// The elements, aligned for their type. It may be null if there are none.
+    pub data: *const c_void,
+    /// `rank` sizes. It may be null for a scalar.
+    pub shape: *const i64,
+    /// The count of axes.
+    pub rank: i32,
+    /// `GS_FLOAT32` or another dtype.
+    pub dtype: i32,
+}
+
+impl gs_view {
+    #[inline(always)]
+    pub fn new(dtype: DType, shape: &[usize], data: *const c_void) -> Self {
+        Self { data, shape: shape.as_ptr().cast(), rank: shape.len() as i32, dtype: dtype.code() }
+    }
+
+    /// The sizes, if none is negative.
+    #[inline]
+    pub unsafe fn sizes<'a>(&self) -> Result<&'a [usize]> {
+        // SAFETY: the caller vouches for the pointer.
+        let shape = unsafe { sizes(self.shape, self.rank, "a view's shape") }?;
+        ensure!(shape.iter().all(|&size| size >= 0), Shape, "a view's shape {shape:?} has a negative size");
+        Ok(bytemuck::cast_slice(shape))
+    }
+
+    #[inline]
+    pub unsafe fn tensor<'a>(&self) -> Result<TensorView<'a>> {
+        // SAFETY: the caller vouches for both pointers.
+        let (dtype, shape) = (dtype(self.dtype)?, unsafe { self.sizes() }?);
+        // SAFETY: as above.
+        let bytes = unsafe { bytes(self.data, byte_size(dtype, shape)? as i64, "a view's data") }?;
+        let aligned = bytes.is_empty() || bytes.as_ptr().addr() & (dtype.real().size() - 1) == 0;
+        ensure!(aligned, InvalidArgument, "a view's data is not aligned for {dtype}");
+        Ok(TensorView { dtype, shape, bytes })
+    }
+}
+
+/// A view whose pointers the caller of an export vouches for.
+/// cbindgen:ignore
+#[repr(transparent)]
+pub struct Vouched(gs_view);
+
+impl crate::state::Input for Vouched {
+    #[inline(never)]
+    fn view(&self) -> Result<TensorView<'_>> {
+        // SAFETY: that is what the type stands for.
+        unsafe { self.0.tensor() }
+    }
+
+    /// A type that a program was compiled for is valid, so only the pointers are left to check.
+    #[inline(always)]
+    fn address_if(&self, dtype: DType, shape: &[usize]) -> Option<*const u8> {
+        let gs_view { data, shape: sizes, rank, dtype: code } = self.0;
+        if code != dtype.code() || rank as usize != shape.len() {
+            return None;
+        }
+        if !shape.is_empty() && (sizes.is_null() || !sizes.is_aligned()) {
+            return None;
+        }
+        // SAFETY: the view has `rank` sizes.
+        if (0..shape.len()).any(|axis| unsafe { *sizes.add(axis) } != shape[axis] as i64) {
+            return None;
+        }
+        if data.is_null() || data.addr() & (dtype.size() - 1) != 0 {
+            return self.view().ok().map(|view| view.bytes.as_ptr());
+        }
+        Some(data.cast())
+    }
+}
+
+impl From<TensorView<'_>> for gs_view {
+    #[inline(always)]
+    fn from(view: TensorView<'_>) -> Self {
+        Self::new(view.dtype, view.shape, view.bytes.as_ptr().cast())
+    }
+}
+
+/// The tensor that a pointer to one view shows.
+pub unsafe fn view<'a>(pointer: *const gs_view) -> Result<TensorView<'a>> {
+    // SAFETY: the caller vouches for the pointer, and for those in the view.
+    unsafe { array(pointer, 1, "the view")?[0].tensor() }
+}
+
+/// The dtype of plain data that has this number.
+#[inline]
+pub fn dtype(code: i32) -> Result<DType> {
+    let plain = DType::from_code(code).filter(|dtype| dtype.size() > 0);
+    plain.ok_or_else(|| error!(DType, "dtype number {code} is not one that a view can have"))
+}
