@@ -233,6 +233,9 @@ impl Builder {
             return Ok(self.constant(Tensor::zeros(dtype, shape)?));
         }
         self.share(Some(prim.clone()), inputs, Ty::tensor(dtype, shape), |b, ty| {
+            if let Some(looked_up) = b.tabulated(&prim, inputs, dtype, shape)? {
+                return Ok(looked_up);
+            }
             let can_fail = prim.can_fail(b, inputs);
             if b.is_worth_folding(&prim, inputs, bytes) {
                 return b.fold(prim, inputs, ty, can_fail);

@@ -14,11 +14,13 @@ pub struct Kernel {
     pub scratch: usize,
     pub effect: bool,
     pub in_place: bool,
+    /// It gives the rows of a matrix that its second input names, and does so for a matrix of any width.
+    pub picks_rows: bool,
 }
 
 impl Kernel {
     pub fn new(closure: impl Fn(&mut Io<'_>) -> Result<()> + Send + Sync + 'static) -> Self {
-        Self { closure: Arc::new(closure), scratch: 0, effect: false, in_place: false }
+        Self { closure: Arc::new(closure), scratch: 0, effect: false, in_place: false, picks_rows: false }
     }
 
     /// Declares the working memory that it asks [`Io::scratch`] for, with 16 bytes to spare for each request.

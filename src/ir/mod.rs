@@ -13,6 +13,7 @@ mod formula;
 mod kernel;
 mod prim;
 mod reduce;
+mod tables;
 mod views;
 mod windows;
 

@@ -79,3 +79,28 @@ fn work_on_shapes_that_the_data_decides_keeps_its_results_and_its_errors() {
     let error = run(&state, "x=[1.0,2.0,3.0] other=[1.0,1.0] sum").unwrap_err();
     assert_eq!(error.message(), "node \"sum\" (AddV2): [3] x [2]: the shapes do not broadcast");
 }
+
+#[test]
+fn products_of_embeddings_are_the_same_whether_looked_up_or_computed() {
+    let text = "ids Placeholder; zero 0; time [1]; order [1,0,2]; table VariableV2; w VariableV2; bias VariableV2
+                x GatherV2 table ids zero; back ReverseV2 x time; steps Transpose back order
+                p BatchMatMulV2 steps w; biased AddV2 p bias; y Tanh biased; q BatchMatMulV2 x w; z Mul q q";
+    let (state, mut rng) = (state(text, &[]), fastrand::Rng::with_seed(1));
+    for (key, shape) in [("table", &[50, 32][..]), ("w", &[32, 70]), ("bias", &[70])] {
+        state.variables().put(key, crate::programs::noise(&mut rng, shape, 0.3));
+    }
+    let [mut plain, mut optimised] = [false, true].map(|optimise| {
+        let mut plan = Plan::new(&state, Request::new().feed("ids").fetch("y").fetch("z").fetch("x"));
+        plan.set_optimised(optimise);
+        plan
+    });
+    for shape in [[1, 6], [2, 3]] {
+        let ids = tensor(&shape, &[49, 0, 7, 7, 3, 20]);
+        let [want, got] =
+            [&mut plain, &mut optimised].map(|plan| plan.run(&[ids.view()]).unwrap().to_tensors().unwrap());
+        got.iter().zip(&want).for_each(|(got, want)| assert_close(got, want, 1e-6));
+    }
+    let mut plan = Plan::new(&state, Request::new().feed("ids").fetch("y"));
+    let error = plan.run(&[tensor(&[1, 2], &[1, 50]).view()]).err().unwrap();
+    assert!(error.message().starts_with("node \"x\" (GatherV2): index 50"), "{error}");
+}

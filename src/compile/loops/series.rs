@@ -178,12 +178,9 @@ impl Rewriter<'_> {
     /// The constant table and the index of which `x` is a row, if multiplying all rows beforehand costs little memory.
     fn looked_up(&mut self, x: Val, weights: Val) -> Option<(Val, Val)> {
         let inst = self.b.maker(self.b.whole(x)?).filter(|inst| matches!(inst.op, Op::Row))?;
-        let (table, index, &[k, n]) = (inst.inputs[0], inst.inputs[1], self.b.dims(weights)) else { return None };
+        let (table, index, k) = (inst.inputs[0], inst.inputs[1], self.b.len(x));
         let rows = self.b.dims(table)[0];
-        let small =
-            rows * n <= (2 * rows * k).min(MOST_ELEMENTS / 8) && self.b.len(x) == k && self.b.len(table) == rows * k;
-        let constant = self.b.is_const(table) && self.b.is_const(weights) && self.b.is_dense(table);
-        if !(small && constant) {
+        if !(self.b.is_worth_tabulating(table, weights) && self.b.len(table) == rows * k && self.b.is_dense(table)) {
             return None;
         }
         Some((self.b.reshape(table, &[rows, k]).ok()?, index))

@@ -53,6 +53,7 @@ pub fn gather(b: &mut Builder, x: Val, indices: Val, axis: usize, batch: usize) 
     if shape.contains(&0) {
         return b.full(b.dtype(x), &shape, 0.0);
     }
+    tensor::byte_size(b.dtype(x), &shape)?;
     if b.len(indices) == 1 {
         let row = take(b, x, axis, indices)?;
         return b.reshape(row, &shape);
@@ -65,9 +66,10 @@ pub fn gather(b: &mut Builder, x: Val, indices: Val, axis: usize, batch: usize) 
     }
     let [tables, count, inner] =
         [&from[batch..axis], &given[batch..], &from[axis + 1..]].map(|s| s.iter().product::<usize>());
-    let (size, bytes) = (from[axis], inner * b.dtype(x).size());
+    let (size, rows) = (from[axis], shape.iter().product::<usize>() / inner);
     let kernel = Kernel::new(move |io| {
         let (source, indices, out) = (io.raw_input(0)?, Indices::of(io, 1)?, io.output::<u8>()?);
+        let bytes = out.len() / rows;
         for (table, out) in out.chunks_exact_mut(count * bytes).enumerate() {
             let (source, first) = (&source[table * size * bytes..], table / tables * count);
             for row in 0..count {
@@ -76,7 +78,7 @@ pub fn gather(b: &mut Builder, x: Val, indices: Val, axis: usize, batch: usize) 
         }
         Ok(())
     });
-    b.kernel1(kernel, &[x, indices], b.dtype(x), &shape)
+    b.kernel1(Kernel { picks_rows: (axis, from.len()) == (0, 2), ..kernel }, &[x, indices], b.dtype(x), &shape)
 }
 
 /// The first index and the step of several constant indices that are evenly spaced and within `size`.
