@@ -151,6 +151,36 @@
 #define GS_SIGNATURE_OUTPUTS 1
 
 /**
+ * A limit: the bytes of a state's constants, variables, plans and open files together. It starts at 16 GiB.
+ */
+#define GS_LIMIT_MEMORY 0
+
+/**
+ * A limit: the bytes of each file that a state reads. It starts at 16 GiB.
+ */
+#define GS_LIMIT_FILE_BYTES 1
+
+/**
+ * A limit: how deep the messages of a text file nest. It starts at 24, which is the most.
+ */
+#define GS_LIMIT_MESSAGE_NESTING 2
+
+/**
+ * A limit: how deep loops, branches and function calls nest. It starts at 64, which is the most.
+ */
+#define GS_LIMIT_NESTING 3
+
+/**
+ * A limit: the nodes of a file, and those of a plan with every function inlined. It starts at 2^22; the most is 2^24.
+ */
+#define GS_LIMIT_NODES 4
+
+/**
+ * A limit: the axes of a tensor. It starts at 32, which is the most.
+ */
+#define GS_LIMIT_RANK 5
+
+/**
  * The most axes that a tensor may have.
  */
 #define GS_MAX_RANK 32
@@ -1300,6 +1330,21 @@ gs_status gs_network_add(gs_state state,
                          gs_attrs attrs);
 
 /**
+ * Sets one of the `GS_LIMIT_` limits. A later import, edit or run that would pass it fails with `GS_ERROR_LIMIT`.
+ */
+gs_status gs_state_set_limit(gs_state state, int32_t limit, int64_t value);
+
+/**
+ * Gives the value of one of the `GS_LIMIT_` limits. A fork starts with its parent's.
+ */
+gs_status gs_state_limit(gs_state state, int32_t limit, int64_t *value);
+
+/**
+ * Gives the bytes that count against `GS_LIMIT_MEMORY` now. What forks share counts for the one that made it.
+ */
+gs_status gs_state_memory_used(gs_state state, int64_t *bytes);
+
+/**
  * Gives what is known of a tensor, or of a variable's value, before a run. The shape comes back as a list whose length
  * is the rank. A size that is unknown is -1, and so is an unknown rank. The dtype is 0 if it depends on an op that the
  * library lacks.
@@ -1727,7 +1772,8 @@ gs_status gs_state_id(gs_state state, int64_t *id);
 gs_status gs_state_fork(gs_state state, gs_state *fork);
 
 /**
- * Destroys a state and its plans. Their runs in progress end with `GS_ERROR_CANCELLED`. Its forks are not affected.
+ * Destroys a state and its plans. Their runs in progress, and its eager ops, end with `GS_ERROR_CANCELLED`. Its forks
+ * are not affected.
  */
 gs_status gs_state_destroy(gs_state state);
 

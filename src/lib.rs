@@ -40,5 +40,6 @@ mod ffi;
 pub use error::{Error, ErrorKind, Result, choices};
 pub use exec::profile::{Profile, ProfileEntry};
 pub use kernels::{Budget, Canceller, SimdLevel};
+pub use limits::Limit;
 pub use state::{Plan, Request, State};
 pub use tensor::{DType, Tensor, TensorView};

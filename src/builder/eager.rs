@@ -13,7 +13,7 @@ use crate::error::{Result, bail, ensure, error};
 use crate::graph::{Attr, Attrs, Function, Graph, Node, NodeId, Port};
 use crate::infer::Type;
 use crate::ops::Op;
-use crate::state::{Model, Plan, Serial, Source, State};
+use crate::state::{Plan, Serial, State};
 use crate::tensor::Tensor;
 
 /// The value of each output of a node. A handle, a list and a string have none: their makers run again when needed.
@@ -84,19 +84,6 @@ fn constant(node: &Node) -> Option<&Tensor> {
 
 fn is_plain(ty: &Type) -> bool {
     !ty.is_ref && ty.dtype.is_none_or(|dtype| dtype.size() > 0)
-}
-
-/// A function that is no part of a state's graph. Each has a detached state to itself, so it needs no identity.
-struct Loose(Function);
-
-impl Source for Loose {
-    fn identity(&self) -> String {
-        String::new()
-    }
-
-    fn function(&self, _: &Model, _: usize) -> Result<Function> {
-        Ok(self.0.clone())
-    }
 }
 
 /// Whether running a node a second time changes nothing, and gives what the first time gave.
@@ -211,7 +198,7 @@ impl<'a> Lookup<'a> {
         }
         let (function, feeds) = self.extract(node, &mut std::iter::once(port.index as usize))?;
         let feeds: Vec<_> = feeds.iter().map(Tensor::view).collect();
-        Plan::new(&state.detached(), Loose(function)).run(&feeds)?.get(0)?.to_tensor()
+        Plan::inner(&state.detached(), function).run(&feeds)?.get(0)?.to_tensor()
     }
 
     fn extract(self, node: &Node, fetches: &mut dyn Iterator<Item = usize>) -> Result<(Function, Vec<Tensor>)> {
@@ -223,7 +210,7 @@ impl<'a> Lookup<'a> {
     pub(super) fn run_again(self, state: &State, id: NodeId) -> Result<()> {
         let graph = &self.model.graph;
         let (function, _) = extract(graph, &graph[id], 0..0, |_| None, |_| false)?;
-        Plan::new(&state.detached(), Loose(function)).run(&[]).map(drop)
+        Plan::inner(&state.detached(), function).run(&[]).map(drop)
     }
 }
 
@@ -267,7 +254,7 @@ impl Builder<'_> {
         }
         let (function, feeds) =
             self.look().extract(node, &mut (0..outputs.len()).filter(|&index| is_plain(&outputs[index])))?;
-        let mut plan = Plan::new(&self.state.detached(), Loose(function));
+        let mut plan = Plan::inner(&self.state.detached(), function);
         let values = run(&mut plan, &feeds.iter().collect::<Vec<_>>(), &outputs)?;
         Ok((refined(&outputs, &values), Some(values)))
     }
@@ -323,7 +310,7 @@ impl Builder<'_> {
         let general = Node { name: node.op.clone(), ..node.clone() };
         let (function, _) = self.look().extract(&general, &mut (0..outputs.len()))?;
         let Some(state) = &plans.state else { bail!(Internal, "the plans have no state") };
-        let mut plan = Plan::new(&state.detached(), Loose(function));
+        let mut plan = Plan::inner(&state.detached(), function);
         let values = run(&mut plan, &feeds, &outputs)?;
         let types = refined(&outputs, &values);
         if values.iter().flatten().map(|value| value.bytes().len()).sum::<usize>() <= MOST_KEPT_BYTES {

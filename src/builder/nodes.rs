@@ -9,7 +9,7 @@ use super::{Builder, Undo, Value};
 use crate::error::{Error, ErrorKind, Result, bail, ensure};
 use crate::graph::{ArgType, Attr, Attrs, Endpoint, Graph, Node, NodeId, OpSignature, Signature};
 use crate::infer::{self, Type};
-use crate::limits;
+use crate::limits::Limit;
 use crate::ops::{self, Op};
 use crate::tensor::DType;
 
@@ -135,12 +135,7 @@ impl Builder<'_> {
     /// Wires `node` to its inputs and the open dependencies, checks it, and appends it to the innermost graph.
     fn insert(&mut self, op: &'static Op, mut node: Node, inputs: &[Value], types: &[Type]) -> Result<Value> {
         let depth = self.depth();
-        ensure!(
-            self.look().graph_at(depth).len() < limits::NODES,
-            Limit,
-            "a graph has at most {} nodes",
-            limits::NODES
-        );
+        Limit::Nodes.check(self.look().graph_at(depth).len() + 1, "the graph")?;
         node.generated = self.context.generated;
         for &input in inputs {
             node.inputs.push(self.capture(input)?.port);

@@ -11,7 +11,7 @@ use crate::error::{Result, ensure};
 use crate::exec::{Machine, Program};
 use crate::ir::{BlockId, Constants, Deferred, Ir, Ty, Val, Vals};
 use crate::kernels::{Frame, Place, Step, Watch};
-use crate::ops::lower::describe;
+use crate::ops::lower::{check_ranks, describe};
 use crate::tensor::{DType, TensorView};
 
 /// The most programs that one step keeps.
@@ -124,6 +124,7 @@ impl DeferredStep {
             Ok(results) => {
                 let (got, want) = (results.len(), self.outputs.len());
                 ensure!(got == want, InvalidArgument, "it gives {got} outputs, not {want}");
+                check_ranks(&b, results.iter().copied())?;
                 super::compile(b, &results).map(Some)
             }
             Err(error) => {

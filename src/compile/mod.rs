@@ -65,11 +65,13 @@ pub fn compile(mut b: Builder, results: &[Val]) -> Result<Program> {
     own_results(&mut b, root)?;
     prune::prune(&mut b.ir, root);
     for pass in if b.optimise { PASSES } else { &[] } {
+        b.watch.check()?;
         let reads = Reads::count(&b, root);
         pass(&mut b, &reads)?;
         prune::prune(&mut b.ir, root);
     }
     let lifetimes = lifetimes::Lifetimes::of(&b, root);
+    b.watch.check()?;
     let placement = place::place(&b, root, &lifetimes)?;
     emit::emit(&mut b, root, &lifetimes, placement)
 }

@@ -9,24 +9,11 @@ use super::words;
 use crate::error::Result;
 use crate::graph::{Function, NodeId, Port};
 use crate::infer::{Type, Types};
-use crate::state::{Model, Plan, Source, State, fresh_id};
+use crate::state::{Plan, State};
 use crate::tensor::TensorView;
 
 /// A tensor, and the calls that it lies in, outermost first.
 pub type Place = (Vec<NodeId>, Port);
-
-/// A function that shares its programs with no other.
-struct Unique(Function);
-
-impl Source for Unique {
-    fn identity(&self) -> String {
-        format!("picture {}", fresh_id())
-    }
-
-    fn function(&self, _: &Model, _: usize) -> Result<Function> {
-        Ok(self.0.clone())
-    }
-}
 
 /// The value, in words, of each tensor of numbers that the function computes outside loops and branches.
 pub fn record(
@@ -36,7 +23,7 @@ pub fn record(
     inputs: &[TensorView<'_>],
 ) -> Result<HashMap<Place, String>> {
     let (exposed, places) = expose(function, args, &[], &mut 0)?;
-    let mut plan = Plan::new(&state.fork(), Unique(exposed));
+    let mut plan = Plan::inner(&state.rehearsal(), exposed);
     let outputs = plan.run(inputs)?;
     let mut values = HashMap::default();
     for (number, place) in places.into_iter().enumerate() {

@@ -8,7 +8,7 @@ use super::state::{self, gs_state};
 use super::{array, gs_status, guard, text};
 use crate::builder::Lookup;
 use crate::error::{Result, ensure};
-use crate::formats::{self, Export};
+use crate::formats::{self, Export, Loaded};
 
 /// A flag of an export: write text, not binary.
 pub const GS_EXPORT_TEXT: i32 = 1;
@@ -17,6 +17,11 @@ pub const GS_EXPORT_FROZEN: i32 = 2;
 
 fn given<'a>(tags: &'a [&'a str]) -> Option<&'a [&'a str]> {
     Some(tags).filter(|tags| !tags.is_empty())
+}
+
+fn import(state: gs_state, read: &dyn Fn() -> Result<Loaded>) -> Result<()> {
+    let state = state::get(state)?;
+    state.import(state.within_limits(read)?)
 }
 
 fn options<'a>(flags: i32, fetches: &'a [&'a str]) -> Result<Export<'a>> {
@@ -48,7 +53,7 @@ pub unsafe extern "C" fn gs_import_file_tagged(
     guard(|| {
         // SAFETY: the caller vouches for the pointers.
         let (path, tags) = unsafe { (text(path, "the path")?, texts(tags, tag_count, "the tags")?) };
-        state::get(state)?.import(formats::read_path(path.as_ref(), given(&tags))?)
+        import(state, &|| formats::read_path(path.as_ref(), given(&tags)))
     })
 }
 
@@ -56,7 +61,7 @@ pub unsafe extern "C" fn gs_import_file_tagged(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_import_memory(state: gs_state, data: *const c_void, bytes: i64) -> gs_status {
     // SAFETY: the caller vouches for the pointer.
-    guard(|| state::get(state)?.import(formats::read_bytes(unsafe { arguments::bytes(data, bytes, "the data") }?)?))
+    guard(|| import(state, &|| formats::read_bytes(unsafe { arguments::bytes(data, bytes, "the data") }?)))
 }
 
 /// As `gs_import_file_tagged`, for a SavedModel in memory. File `i` has the `bytes[i]` bytes at `data[i]`, and
@@ -80,7 +85,7 @@ pub unsafe extern "C" fn gs_import_memory_files(
                 files.map(|(name, (&data, &bytes))| Ok((name, arguments::bytes(data, bytes, "a file's data")?)));
             (files.collect::<Result<Vec<_>>>()?, texts(tags, tag_count, "the tags")?)
         };
-        state::get(state)?.import(formats::read_files(&files, given(&tags))?)
+        import(state, &|| formats::read_files(&files, given(&tags)))
     })
 }
 

@@ -19,6 +19,8 @@ mod default;
 mod files;
 mod graph;
 mod layers;
+#[allow(dead_code, reason = "its constants are for the header")]
+mod limits;
 mod node;
 mod picture;
 mod plan;

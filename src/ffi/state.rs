@@ -75,11 +75,14 @@ pub unsafe extern "C" fn gs_state_fork(state: gs_state, fork: *mut gs_state) -> 
     unsafe { create(fork, &|| Ok(StateEntry::from(get(state)?.fork()))) }
 }
 
-/// Destroys a state and its plans. Their runs in progress end with `GS_ERROR_CANCELLED`. Its forks are not affected.
+/// Destroys a state and its plans. Their runs in progress, and its eager ops, end with `GS_ERROR_CANCELLED`. Its forks
+/// are not affected.
 #[unsafe(no_mangle)]
 pub extern "C" fn gs_state_destroy(state: gs_state) -> gs_status {
     guard(|| {
-        let plans = registry::remove::<StateEntry>(state)?.plans.lock().take();
+        let entry = registry::remove::<StateEntry>(state)?;
+        entry.state.close();
+        let plans = entry.plans.lock().take();
         // Another thread may have just destroyed one of them.
         plans.into_iter().flatten().for_each(|id| _ = plan::destroy(id));
         Ok(())

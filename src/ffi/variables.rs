@@ -10,8 +10,13 @@ use super::{gs_status, guard, out, text};
 use crate::error::Result;
 use crate::scopes::{Arg, Key, VariableSpace};
 
+fn in_space(state: gs_state, key: Key<'_>, body: &dyn Fn(VariableSpace<'_>, Key<'_>) -> Result<()>) -> Result<()> {
+    let state = state::get(state)?;
+    state.within_limits(|| body(state.space(), key))
+}
+
 fn by_id(state: gs_state, id: i32, index: i32, body: &dyn Fn(VariableSpace<'_>, Key<'_>) -> Result<()>) -> gs_status {
-    guard(|| body(state::get(state)?.space(), Arg::new(id, index).into()))
+    guard(|| in_space(state, Arg::new(id, index).into(), body))
 }
 
 unsafe fn by_name(
@@ -20,7 +25,7 @@ unsafe fn by_name(
     body: &dyn Fn(VariableSpace<'_>, Key<'_>) -> Result<()>,
 ) -> gs_status {
     // SAFETY: the caller vouches for the pointer.
-    guard(|| body(state::get(state)?.space(), unsafe { text(name, "the name") }?.into()))
+    guard(|| in_space(state, unsafe { text(name, "the name") }?.into(), body))
 }
 
 unsafe fn copy(space: VariableSpace<'_>, key: Key<'_>, buffer: *mut c_void, bytes: i64) -> Result<()> {

@@ -7,7 +7,8 @@ use std::path::Path;
 use bytes::Bytes;
 
 use crate::error::{Error, Result, ensure, error};
-use crate::limits;
+use crate::limits::{self, Limit};
+use crate::tensor::Buffer;
 
 /// An error of the operating system, with the path that it concerns.
 pub fn io_error(path: &Path, cause: &io::Error) -> Error {
@@ -15,11 +16,10 @@ pub fn io_error(path: &Path, cause: &io::Error) -> Error {
 }
 
 /// Room for a file or a message of `size` bytes.
-pub fn reserve(size: u64) -> Result<Vec<u8>> {
-    ensure!(size <= limits::FILE_BYTES as u64, Limit, "{size} bytes are past the limit of {}", limits::FILE_BYTES);
-    let mut bytes = Vec::new();
-    bytes.try_reserve_exact(size as usize).map_err(|_| error!(OutOfMemory, "out of memory for {size} bytes"))?;
-    Ok(bytes)
+pub fn reserve(size: u64) -> Result<Buffer> {
+    let most = limits::MESSAGE_BYTES;
+    ensure!(size <= most as u64, Limit, "{size} bytes are past protobuf's limit of {most}");
+    Buffer::zeroed(size as usize)
 }
 
 trait Stream: Read + Seek {}
@@ -33,8 +33,13 @@ pub struct Source<'a> {
 }
 
 impl<'a> Source<'a> {
-    pub fn memory(bytes: &'a [u8]) -> Self {
-        Self { stream: Box::new(Cursor::new(bytes)), len: bytes.len() as u64 }
+    fn new(stream: impl Stream + 'a, len: u64) -> Result<Self> {
+        Limit::FileBytes.check(len as usize, format_args!("a file of {len} bytes"))?;
+        Ok(Self { stream: Box::new(stream), len })
+    }
+
+    pub fn memory(bytes: &'a [u8]) -> Result<Self> {
+        Self::new(Cursor::new(bytes), bytes.len() as u64)
     }
 
     /// Opens a regular file. A pipe or a device could block, or never end.
@@ -42,7 +47,8 @@ impl<'a> Source<'a> {
         let failed = |cause| io_error(path, &cause);
         ensure!(path.metadata().map_err(failed)?.is_file(), Io, "\"{}\" is not a regular file", path.display());
         let file = File::open(path).map_err(failed)?;
-        Ok(Self { len: file.metadata().map_err(failed)?.len(), stream: Box::new(file) })
+        let len = file.metadata().map_err(failed)?.len();
+        Self::new(file, len).map_err(|cause| cause.within(format_args!("\"{}\"", path.display())))
     }
 
     /// Fails unless the file has `size` bytes at `offset`.
@@ -59,9 +65,8 @@ impl<'a> Source<'a> {
 
     pub fn read(&mut self, offset: u64, size: u64) -> Result<Bytes> {
         let mut bytes = reserve(size)?;
-        bytes.resize(size as usize, 0);
-        self.read_into(offset, &mut bytes)?;
-        Ok(bytes.into())
+        self.read_into(offset, bytes.bytes_mut())?;
+        Ok(Bytes::from_owner(bytes))
     }
 
     pub fn read_all(mut self) -> Result<Bytes> {
@@ -90,7 +95,7 @@ impl<'a> Folder<'a> {
         match self {
             Self::Memory(files) => {
                 let named = |known: &str| known.replace('\\', "/").trim_start_matches("./") == name;
-                Ok(files.iter().find(|(known, _)| named(known)).map(|(_, bytes)| Source::memory(bytes)))
+                files.iter().find(|(known, _)| named(known)).map(|(_, bytes)| Source::memory(bytes)).transpose()
             }
             Self::Disk(folder) => {
                 let path = folder.join(name);

@@ -53,7 +53,7 @@ struct Scope {
 impl Freezer<'_> {
     fn scope(&mut self, graph: &Graph, handles: HashMap<Port, Handle>) -> Result<Scope> {
         self.nodes += graph.len() + 1;
-        ensure!(self.nodes <= limits::INSTRUCTIONS, Limit, "freezing makes more than {} nodes", limits::INSTRUCTIONS);
+        limits::Limit::Nodes.check(self.nodes, "the frozen graph")?;
         let mut scope = Scope { graph: graph.clone(), handles, dropped: HashMap::default() };
         let mut writes = Vec::new();
         for id in forward_order(graph)? {

@@ -12,7 +12,7 @@ use super::values::{Constants, is_storable, read_dtype, read_shape};
 use super::wiring::{Unwired, arg_dtypes, wire_function, wire_graph};
 use crate::error::{Error, Result, bail, ensure, error};
 use crate::graph::{Attr, Attrs, Function, Graph, Node};
-use crate::limits;
+use crate::limits::{self, Limit};
 use crate::tensor::{DType, PartialShape};
 
 /// Up to this version of the format, a placeholder's empty shape means an unknown one.
@@ -61,6 +61,8 @@ struct Reader {
     tallest: usize,
     /// Whether the failure on its way up names its function already. The chain of callers would bury its cause.
     is_placed: bool,
+    /// The nodes so far, with those of a function once for each instance.
+    nodes: usize,
     ops: HashSet<Arc<str>>,
     constants: Constants,
 }
@@ -71,6 +73,8 @@ impl Reader {
     }
 
     fn nodes(&mut self, defs: &[Bytes], bound: &Attrs) -> Result<Vec<Unwired>> {
+        self.nodes += defs.len();
+        Limit::Nodes.check(self.nodes, "the graph")?;
         let mut nodes = Vec::with_capacity(defs.len());
         for def in defs {
             let def: schema::NodeDef = decode(def)?;
@@ -191,8 +195,7 @@ impl Reader {
 
     fn descend(&mut self, levels: usize) -> Result<()> {
         self.depth += levels;
-        ensure!(self.depth <= limits::NESTING, Limit, "functions nest past the limit of {}", limits::NESTING);
-        Ok(())
+        Limit::Nesting.check(self.depth, "a call")
     }
 
     fn function(&mut self, name: &str, given: &Attrs) -> Result<Arc<Function>> {

@@ -52,7 +52,8 @@ pub struct Loaded {
 /// Reads a GraphDef, a `.meta` file with the checkpoint beside it, or a SavedModel's folder or `saved_model.pb`.
 ///
 /// Of a SavedModel's meta graphs it takes the one with exactly these `tags`; with none given, the only one, else the
-/// one tagged `serve`.
+/// one tagged `serve`. Like the other readers it has a new state's limits, unless it is called
+/// [within](crate::State::within_limits) a state's.
 pub fn read_path(path: &Path, tags: Option<&[&str]>) -> Result<Loaded> {
     let loaded = if path.is_dir() {
         read_folder(Folder::Disk(path), tags)
@@ -65,7 +66,7 @@ pub fn read_path(path: &Path, tags: Option<&[&str]>) -> Result<Loaded> {
 
 /// Reads a GraphDef, binary or text, from memory.
 pub fn read_bytes(bytes: &[u8]) -> Result<Loaded> {
-    read_file(Source::memory(bytes).read_all()?, Folder::Memory(&[]), "", None)
+    read_file(Source::memory(bytes)?.read_all()?, Folder::Memory(&[]), "", None)
 }
 
 /// Reads a SavedModel from memory. Each file has its name within the folder, such as `variables/variables.index`.

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::variables::{Declared, Stored};
-use crate::error::{Result, ensure};
+use crate::error::Result;
 use crate::graph::{Attr, Function, Graph, Node, NodeId, Port};
 use crate::limits;
 use crate::tensor::{DType, PartialShape, Tensor};
@@ -48,7 +48,7 @@ struct Tracer {
 impl Tracer {
     fn call(&mut self, function: &Function, args: Vec<Option<Known>>) -> Result<Vec<Option<Known>>> {
         self.steps += function.graph.len() + args.len() + 1;
-        ensure!(self.steps <= limits::INSTRUCTIONS, Limit, "the saver has more than {} nodes", limits::INSTRUCTIONS);
+        limits::Limit::Nodes.check(self.steps, "the saver")?;
         let params = function.params.iter().map(|id| id.output(0));
         let mut known: HashMap<Port, Known> = params.zip(args).filter_map(|(port, arg)| Some((port, arg?))).collect();
         for id in function.order(|_| false)? {

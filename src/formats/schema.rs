@@ -21,6 +21,6 @@ pub fn decode<M: Message + Default>(bytes: &Bytes) -> Result<M> {
 /// Writes a binary message.
 pub fn encode(message: &impl Message) -> Result<Bytes> {
     let mut bytes = reserve(message.encoded_len() as u64)?;
-    message.encode(&mut bytes).map_err(|cause| error!(Internal, "{cause}"))?;
-    Ok(bytes.into())
+    message.encode(&mut bytes.bytes_mut()).map_err(|cause| error!(Internal, "{cause}"))?;
+    Ok(Bytes::from_owner(bytes))
 }

@@ -11,19 +11,20 @@ use super::variables::declarations;
 use super::write_model::Export;
 use crate::error::{Result, bail, choices};
 use crate::graph::NodeId;
-use crate::ops;
+use crate::kernels::Budget;
 use crate::state::{Model, Plan, Request, State};
+use crate::{limits, ops};
 
 impl State {
     /// Adds a GraphDef, a `.meta` file or a SavedModel. [`read_path`] has the details.
     pub fn import_file(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.import(read_path(path.as_ref(), None)?)
+        self.import(self.within_limits(|| read_path(path.as_ref(), None))?)
     }
 
     /// Adds a model, with its variables as its init op leaves them. If anything fails, or the name of a node, a variable
     /// or a signature is taken, the state stays as it was.
     pub fn import(&self, mut loaded: Loaded) -> Result<()> {
-        loaded.initialise().map_err(|cause| cause.within("the model's init op"))?;
+        loaded.initialise(&self.scratch()).map_err(|cause| cause.within("the model's init op"))?;
         self.edit(|model| {
             self.check_names(model, &loaded)?;
             let first = model.graph.len() as u32;
@@ -64,7 +65,7 @@ impl State {
 
     /// The graph as a GraphDef.
     pub fn export(&self, options: Export<'_>) -> Result<Vec<u8>> {
-        self.snapshot().to_graph_def(options)
+        self.within_limits(|| self.snapshot().to_graph_def(options))
     }
 
     /// Writes the graph as a GraphDef. The file is replaced in one step.
@@ -75,12 +76,12 @@ impl State {
     /// Writes the graph's variables as a checkpoint: `PREFIX.index` and `PREFIX.data-00000-of-00001`. If it fails or is
     /// killed, the old or the new checkpoint is whole.
     pub fn save_checkpoint(&self, prefix: impl AsRef<Path>) -> Result<()> {
-        self.snapshot().write_checkpoint(prefix.as_ref())
+        self.within_limits(|| self.snapshot().write_checkpoint(prefix.as_ref()))
     }
 
     /// Gives the graph's variables their values in a checkpoint. If one is missing or does not fit, none changes.
     pub fn restore_checkpoint(&self, prefix: impl AsRef<Path>) -> Result<()> {
-        let values = read_checkpoint(&self.model().graph, prefix.as_ref())?;
+        let values = self.within_limits(|| read_checkpoint(&self.model().graph, prefix.as_ref()))?;
         values.into_iter().for_each(|(key, value)| self.variables().put(&key, value));
         Ok(())
     }
@@ -88,7 +89,7 @@ impl State {
     /// Writes the graph, its signatures and its variables as a SavedModel, tagged `serve`. If it fails or is killed, the
     /// old or the new model is whole.
     pub fn save_model(&self, folder: impl AsRef<Path>) -> Result<()> {
-        self.snapshot().write_saved_model(folder.as_ref())
+        self.within_limits(|| self.snapshot().write_saved_model(folder.as_ref()))
     }
 
     fn snapshot(&self) -> Loaded {
@@ -100,17 +101,18 @@ impl State {
 }
 
 impl Loaded {
-    /// Runs the init op on a state of its own, and takes over the values that it leaves.
-    fn initialise(&mut self) -> Result<()> {
+    /// Runs the init op on an empty state, and takes over the values that it leaves.
+    fn initialise(&mut self, scratch: &State) -> Result<()> {
         let parts = self.runnable_init()?;
         if parts.is_empty() {
             return Ok(());
         }
-        let scratch = State::new();
         scratch.edit(|model| prune(&self.graph, &parts).map(|graph| model.graph = graph))?;
         self.variables.drain(..).for_each(|(key, value)| scratch.variables().put(&key, value));
         let request = parts.iter().fold(Request::new(), |request, &id| request.target(&self.graph[id].name));
-        Plan::new(&scratch, request).run(&[])?;
+        let mut plan = Plan::inner(scratch, request);
+        plan.set_budget(Budget { trips: Some(limits::INIT_TRIPS), time: None });
+        plan.run(&[])?;
         self.variables = scratch.variables().all();
         Ok(())
     }

@@ -21,8 +21,7 @@ pub fn read_dtype(code: i32) -> Result<DType> {
 }
 
 pub fn read_shape(shape: &schema::TensorShape) -> Result<PartialShape> {
-    let rank = shape.dim.len();
-    ensure!(rank <= limits::RANK, Limit, "rank {rank} is past the limit of {}", limits::RANK);
+    limits::check_rank(shape.dim.len())?;
     let sizes: Vec<i64> = shape.dim.iter().map(|dim| dim.size).collect();
     Ok(if shape.unknown_rank { PartialShape::unknown() } else { PartialShape::new(&sizes) })
 }
@@ -154,6 +153,8 @@ impl Constants {
         ensure!(strings.len() <= count, Format, "the values do not fit string{}", Dims(shape));
         let last = strings.last().cloned().unwrap_or_default();
         self.spend((count - strings.len()).saturating_mul(size_of::<Vec<u8>>() + last.len()), DType::String, shape)?;
+        let _items = limits::make_room(&mut strings, count)?;
+        let _texts = limits::Charge::new((count - strings.len()) * last.len())?;
         strings.resize(count, last);
         Tensor::from_strings(shape, strings)
     }

@@ -52,7 +52,10 @@ impl Loaded {
             graph = pruned(freeze(&graph, &roots(&graph)?, &|key| values.get(key).copied().cloned())?)?;
         }
         let binary = encode(&write_graph(&graph)?.0)?;
-        Ok(if options.text { text::from_binary(&binary, &text::table::GraphDef)?.into() } else { binary.into() })
+        match options.text {
+            true => text::from_binary(&binary, &text::table::GraphDef).map(Into::into),
+            false => crate::limits::collect(binary.iter().copied()),
+        }
     }
 
     /// Writes a SavedModel, tagged `serve`, that has the graph, its signatures and the values of its variables.

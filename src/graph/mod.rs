@@ -8,6 +8,7 @@ mod function;
 mod interface;
 mod nodes;
 mod signature;
+mod size;
 
 pub use attr::{Attr, Attrs};
 pub use frames::structure;

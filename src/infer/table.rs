@@ -232,7 +232,7 @@ impl Memo {
             return known.clone();
         }
         self.work = if self.nesting == 0 { 0 } else { self.work + function.graph.len() };
-        if self.nesting > limits::NESTING || self.work > limits::INSTRUCTIONS {
+        if self.nesting > limits::NESTING || self.work > limits::Limit::Nodes.now() {
             return vec![Type::default(); function.results.len()].into();
         }
         let (graph, mut table) = (&function.graph, Table::of_function(function, args));

@@ -8,8 +8,11 @@ use foldhash::HashMap;
 use super::{Block, BlockId, BlockKind, Constants, Def, Inst, InstId, Ir, Op, Origin, Prim, Ty, Val, Vals, Value};
 use crate::error::{Result, bail, ensure};
 use crate::kernels::{Target, Watch};
-use crate::limits;
+use crate::limits::Limit;
 use crate::tensor::{DType, Element, Tensor, byte_size};
+
+/// The instructions that any graph may have, beyond four for each node that its limit allows.
+const SPARE_INSTRUCTIONS: usize = 1 << 16;
 
 /// Builds an [`Ir`]. Every method takes tensors of known shape unless it says otherwise, and checks them.
 pub struct Builder {
@@ -201,8 +204,9 @@ impl Builder {
 
     /// Appends an instruction to `block`, exactly as given.
     pub fn push(&mut self, block: BlockId, op: Op, inputs: &[Val], outputs: &[Ty]) -> Result<Vals> {
-        let most = limits::INSTRUCTIONS;
-        ensure!(self.insts.len() < most, Limit, "with its functions inlined the graph is past {most} instructions");
+        self.watch.check()?;
+        Limit::Nodes
+            .check(self.insts.len().saturating_sub(SPARE_INSTRUCTIONS) / 4, "with its ops expanded, the graph")?;
         for ty in outputs {
             if let Ty::Tensor(dtype, shape) = ty {
                 ensure!(dtype.size() > 0, Unsupported, "computing with {dtype} is not supported");

@@ -1,4 +1,13 @@
 //! The bounds on what a graph may ask for. Past one, a call fails with [`ErrorKind::Limit`](crate::ErrorKind::Limit).
+//!
+//! A state sets each [`Limit`]. The constants hold for every state.
+
+mod account;
+mod settable;
+
+pub(crate) use account::{Account, Charge, Entered, collect, make_room, out_of_memory};
+pub use settable::Limit;
+pub(crate) use settable::check_rank;
 
 /// The most axes that a tensor may have.
 pub const RANK: usize = 32;
@@ -15,23 +24,26 @@ pub const FFT_LENGTH: usize = 1 << 24;
 /// How deep loops, branches and function calls may nest.
 pub const NESTING: usize = 64;
 
+/// How deep the loops and branches that a gradient goes through may nest. Calls inside them do not count.
+pub const GRADIENT_NESTING: usize = 12;
+
 /// How deep numbered scopes may nest. Each is a call inside a loop or a branch, so it takes two levels of [`NESTING`].
 pub const SCOPE_NESTING: usize = NESTING / 2 - 1;
 
 /// The most inputs of a custom op, and the most outputs.
 pub const CUSTOM_ARGUMENTS: usize = 64;
 
-/// The most nodes that may be built into one graph.
+/// The most nodes that ids can tell apart in one graph.
 pub const NODES: usize = 1 << 24;
 
 /// The most nodes in one picture, where a function counts once for each call.
 pub const PICTURE_NODES: usize = 1 << 20;
 
-/// The most instructions that compiling one plan may make, with every function inlined.
-pub const INSTRUCTIONS: usize = 1 << 24;
+/// The most loop trips of a model's init op, which has no plan to give a budget.
+pub const INIT_TRIPS: u64 = 1 << 24;
 
 /// The most bytes of a GraphDef or a `saved_model.pb`, which is also protobuf's limit. Checkpoint data may be larger.
-pub const FILE_BYTES: usize = (1 << 31) - 1;
+pub const MESSAGE_BYTES: usize = (1 << 31) - 1;
 
 /// The most bytes that one file's constants may take beyond the values that the file spells out.
 pub const REPEATED_BYTES: usize = 1 << 30;

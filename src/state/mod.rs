@@ -3,6 +3,7 @@
 pub(crate) mod feedback;
 mod id;
 mod input;
+mod limits;
 mod model;
 mod named;
 mod plan;
@@ -29,6 +30,8 @@ pub use recipe::Source;
 pub use variables::Variables;
 
 use crate::error::Result;
+use crate::kernels::Canceller;
+use crate::limits::Account;
 
 struct Shared {
     id: Id,
@@ -36,6 +39,16 @@ struct Shared {
     /// Counts edits, so that a run sees with one load whether its program is still the graph's.
     revision: AtomicU64,
     variables: Arc<Variables>,
+    account: Arc<Account>,
+    /// Ends the plans that the library makes for itself.
+    closer: Canceller,
+}
+
+impl Shared {
+    fn new(id: Id, model: Arc<Model>, variables: Arc<Variables>) -> Self {
+        let (revision, account, closer) = Default::default();
+        Self { id, model: RwLock::new(model), revision, variables, account, closer }
+    }
 }
 
 /// One graph and one variable space. Clones are handles to the same state, and every call is safe from any thread.
@@ -44,7 +57,7 @@ pub struct State(Arc<Shared>);
 
 impl Default for State {
     fn default() -> Self {
-        Self::of(Id(fresh_id()), Arc::default(), Arc::default())
+        Self::empty(Id(fresh_id()))
     }
 }
 
@@ -56,7 +69,7 @@ impl State {
 
     /// An empty state whose id is the caller's. One that is in use, or that the library once chose, is an error.
     pub fn with_id(id: i64) -> Result<Self> {
-        Ok(Self::of(Id::chosen(id)?, Arc::default(), Arc::default()))
+        Id::chosen(id).map(Self::empty)
     }
 
     /// Its id, which is positive and which no other live state has. The library's own start at 2^32.
@@ -64,24 +77,47 @@ impl State {
         self.0.id.0
     }
 
-    fn of(id: Id, model: Arc<Model>, variables: Arc<Variables>) -> Self {
-        Self(Arc::new(Shared { id, model: RwLock::new(model), revision: AtomicU64::new(0), variables }))
+    fn empty(id: Id) -> Self {
+        Self(Arc::new(Shared::new(id, Arc::default(), Arc::default())))
     }
 
     /// A state with the same graph and the same values, and variables of its own from here on. The two share programs
     /// and weights; a variable is copied when one of them first writes it.
     pub fn fork(&self) -> Self {
-        Self::of(Id(fresh_id()), self.model(), Arc::new(self.0.variables.fork()))
+        let shared = Shared::new(Id(fresh_id()), self.model(), Arc::new(self.0.variables.fork()));
+        Self(Arc::new(Shared { account: Arc::new(self.0.account.fork()), ..shared }))
     }
 
-    /// A state with these very variables and an empty graph, whose plans can run while this one is being edited.
+    /// A state that works for this one: within its limits, and until it is closed.
+    fn helper(&self, model: Arc<Model>, variables: Arc<Variables>) -> Self {
+        let (account, closer) = (self.0.account.clone(), self.0.closer.clone());
+        Self(Arc::new(Shared { account, closer, ..Shared::new(Id(fresh_id()), model, variables) }))
+    }
+
+    /// A helper with these very variables and an empty graph, whose plans can run while this one is being edited.
     pub(crate) fn detached(&self) -> Self {
-        Self::of(Id(fresh_id()), Arc::default(), self.0.variables.clone())
+        self.helper(Arc::default(), self.0.variables.clone())
+    }
+
+    /// A helper with this graph and a copy of these variables.
+    pub(crate) fn rehearsal(&self) -> Self {
+        self.helper(self.model(), Arc::new(self.0.variables.fork()))
+    }
+
+    /// A helper that is empty.
+    pub(crate) fn scratch(&self) -> Self {
+        self.helper(Arc::default(), Arc::default())
+    }
+
+    /// Ends, now and from now on, the runs that have no plan of the caller's to cancel: eager ops, initialisers, a model's
+    /// init op, and the run that a picture shows.
+    pub fn close(&self) {
+        self.0.closer.close();
     }
 
     /// Reads the graph. Unlike holding [`State::model`], this never makes an edit copy it.
     pub(crate) fn read<T>(&self, read: impl FnOnce(&Model) -> T) -> T {
-        read(&self.0.model.read())
+        self.within_limits(|| read(&self.0.model.read()))
     }
 
     /// The graph as it is now. An edit while this is held has to copy the list of nodes.
@@ -94,7 +130,7 @@ impl State {
     pub fn edit<T>(&self, change: impl FnOnce(&mut Model) -> Result<T>) -> Result<T> {
         let mut model = self.0.model.write();
         let model = Arc::make_mut(&mut model);
-        let result = change(model)?;
+        let result = self.within_limits(|| change(model))?;
         model.forget_programs();
         self.0.revision.fetch_add(1, Ordering::Release);
         Ok(result)

@@ -59,6 +59,8 @@ pub struct Plan {
     pub(super) turns: Vec<ArcMutexGuard<RawMutex, ()>>,
     /// Copies of the inputs that are the last run's outputs.
     pub(super) stash: Buffer,
+    /// Whether a run of the active program may allocate, and so must enter the state's account.
+    pub(super) may_allocate: bool,
 }
 
 /// The results of a run, lent until the plan's next.
@@ -110,7 +112,15 @@ impl Plan {
             snapshots: Vec::new(),
             turns: Vec::new(),
             stash: Buffer::default(),
+            may_allocate: true,
         }
+    }
+
+    /// A plan of the library's own, which [`State::close`] ends.
+    pub(crate) fn inner(state: &State, source: impl Source + 'static) -> Self {
+        let mut plan = Self::new(state, source);
+        plan.machine.frame.watch.canceller = state.0.closer.clone();
+        plan
     }
 
     /// The state that it runs against.
@@ -213,7 +223,11 @@ impl Plan {
             if !plan.0.is_ready(inputs)? {
                 plan.0.get_ready(inputs)?;
             }
-            plan.0.execute(inputs, accept)?
+            if plan.0.may_allocate {
+                plan.0.execute_counted(inputs, accept)?
+            } else {
+                plan.0.execute(inputs, accept)?
+            }
         };
         Ok(Outputs { machine: &self.machine, len })
     }
@@ -281,6 +295,8 @@ impl Plan {
         if self.switch(inputs)? {
             return Ok(());
         }
+        let _entered = self.state.enter();
+        self.may_allocate = true;
         let feeds =
             views(inputs).map(|view| view.map(|view| (view.dtype, view.shape.into()))).collect::<Result<Types>>()?;
         let count = inputs.len();
@@ -334,6 +350,17 @@ impl Plan {
         if changed {
             self.quiet_runs = 0;
         }
+    }
+
+    /// As [`Plan::execute`], with what it allocates counted as the state's.
+    #[inline(never)]
+    fn execute_counted(&mut self, inputs: &[impl Input], accept: impl FnOnce(usize) -> Result<()>) -> Result<usize> {
+        let _entered = self.state.enter();
+        let fetches = self.execute(inputs, accept)?;
+        // A variable needs new memory whenever something else holds its old value.
+        self.may_allocate =
+            self.active.iter().any(|it| it.compiled.program.is_dynamic() || !it.compiled.writes.is_empty());
+        Ok(fetches)
     }
 
     /// Runs the active program, writes its variables, and gives the count of fetches.
@@ -392,7 +419,10 @@ impl Plan {
         let lent = views(inputs)
             .map(|view| view.map(|view| Some(view.bytes).filter(|bytes| self.machine.owns(bytes.as_ptr()))));
         let room = |bytes: Option<&[u8]>| bytes.map_or(0, |bytes| bytes.len().next_multiple_of(ALIGN));
-        self.stash.reserve(lent.clone().map(|bytes| bytes.map(room)).sum::<Result<_>>()?)?;
+        let needed = lent.clone().map(|bytes| bytes.map(room)).sum::<Result<_>>()?;
+        if needed > self.stash.len() {
+            self.state.within_limits(|| self.stash.reserve(needed))?;
+        }
         let mut free = self.stash.bytes_mut();
         for (number, bytes) in lent.enumerate() {
             if let Some(bytes) = bytes? {

@@ -66,7 +66,9 @@ impl Plan {
     /// Call it once for each set of shapes. It lasts until the graph or the plan is changed, the state is forked, or a
     /// variable that the plan uses is put or trained.
     pub fn prepare(&mut self, inputs: &[(DType, &[usize])]) -> Result<Prepared> {
+        let _entered = self.state.enter();
         self.machine.frame.watch.begin()?;
+        self.may_allocate = true;
         inputs.iter().try_for_each(|&(dtype, shape)| byte_size(dtype, shape).map(drop))?;
         let feeds: Types = inputs.iter().map(|&(dtype, shape)| (dtype, shape.into())).collect();
         let recipe = self.current_recipe(feeds.len())?;
@@ -89,6 +91,7 @@ impl Plan {
         self.machine.frame.workers.start(self.options.target.threads);
         self.machine.touch();
         self.stash.touch();
+        self.may_allocate = !is_allocation_free;
         let variables = self.prepared.iter().flat_map(|it| it.compiled.writes.iter().map(|&at| &it.variables[at]));
         let rooms: foldhash::HashMap<_, _> = variables.map(|it| (Arc::as_ptr(it), it.room())).collect();
         Ok(Prepared {
@@ -138,6 +141,7 @@ impl Plan {
             self.release();
             self.active = Some(self.prepared[position].clone());
             if self.is_ready(inputs)? {
+                self.may_allocate = self.prepared[position].compiled.program.is_dynamic();
                 return Ok(true);
             }
         }

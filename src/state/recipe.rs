@@ -13,6 +13,7 @@ use crate::exec::Program;
 use crate::graph::{self, Attr, Function};
 use crate::ir::{BlockId, Constants, Ty, Val};
 use crate::kernels::Watch;
+use crate::limits::check_rank;
 use crate::ops::lower::{self, Binding, Stored};
 use crate::tensor::{DType, Dims, Shape, Tensor};
 
@@ -24,6 +25,17 @@ pub trait Source: Send + Sync {
     /// The function in `model`, for a run with this many inputs. A parameter's attributes `T` and `shape`, where it has
     /// them, say what it accepts.
     fn function(&self, model: &Model, inputs: usize) -> Result<Function>;
+}
+
+/// A function that is no part of the graph. Its plans share no programs.
+impl Source for Function {
+    fn identity(&self) -> String {
+        format!("function {}", super::fresh_id())
+    }
+
+    fn function(&self, _: &Model, _: usize) -> Result<Function> {
+        Ok(self.clone())
+    }
 }
 
 /// The most programs that a recipe keeps, and the most steps in them all, beyond which the least lately used go.
@@ -90,6 +102,7 @@ impl Recipe {
             return Ok(known);
         }
         let function = graph::structure(source.function(model, inputs)?)?;
+        function.graph.check_size()?;
         let feeds = function.params.len();
         ensure!(feeds == inputs, InvalidArgument, "the plan takes {feeds} inputs, not {inputs}");
         let recipe = Arc::new(Self { function, options, constants: model.constants.clone(), shelf: Mutex::default() });
@@ -151,6 +164,7 @@ impl Recipe {
     fn check(&self, feeds: &Types) -> Result<()> {
         for (&param, (dtype, shape)) in self.function.params.iter().zip(feeds) {
             let (name, attrs) = (&self.function.graph[param].name, &self.function.graph[param].attrs);
+            check_rank(shape.len()).map_err(|error| error.within(format_args!("input \"{name}\"")))?;
             if let Some(Attr::Type(want)) = attrs.get("T") {
                 ensure!(want == dtype, DType, "input \"{name}\" takes {want}, not {dtype}");
             }

@@ -64,6 +64,7 @@ impl Plan {
         }
         let tidy = (value.dtype == DType::Bool).then(|| value.to_tensor()).transpose()?;
         let _turn = variable.turn.lock();
-        variable.store(tidy.as_ref().map_or(value, Tensor::view), Some(key))
+        let store = || variable.store(tidy.as_ref().map_or(value, Tensor::view), Some(key));
+        if self.may_allocate { self.state.within_limits(store) } else { store() }
     }
 }

@@ -4,11 +4,14 @@
 use std::alloc::{self, Layout};
 use std::ptr::NonNull;
 
-use crate::error::{Result, ensure, error};
-use crate::limits;
+use crate::error::{Result, ensure};
+use crate::limits::{self, Charge};
 
 /// The alignment of every buffer: a cache line, and the widest vector.
 pub const ALIGN: usize = 64;
+
+/// About the bytes that keep track of a buffer, which a list of scalars mostly consists of.
+const BOOKKEEPING: usize = 128;
 
 /// Zero-initialised bytes that start on a multiple of [`ALIGN`] and are allocated up to the next one.
 #[derive(Debug)]
@@ -16,6 +19,7 @@ pub struct Buffer {
     allocation: NonNull<u8>,
     start: NonNull<u8>,
     len: usize,
+    _charge: Charge,
 }
 
 // SAFETY: a buffer owns its bytes, as a `Vec<u8>` does.
@@ -24,9 +28,10 @@ unsafe impl Send for Buffer {}
 unsafe impl Sync for Buffer {}
 
 impl Buffer {
-    /// Alignment is done by hand, because only a plain zeroed allocation gets untouched pages from the system.
+    /// Alignment is done by hand, because only a zeroed allocation with `malloc`'s own gets untouched pages from the system.
     fn layout(len: usize) -> Layout {
-        Layout::array::<u8>(len.next_multiple_of(ALIGN) + ALIGN).expect("the length is within the limit")
+        Layout::array::<u128>((len.next_multiple_of(ALIGN) + ALIGN) / size_of::<u128>())
+            .expect("the length is within the limit")
     }
 
     pub fn zeroed(len: usize) -> Result<Self> {
@@ -34,18 +39,21 @@ impl Buffer {
         if len == 0 {
             return Ok(Self::default());
         }
+        let layout = Self::layout(len);
+        let charge = Charge::new(layout.size() + BOOKKEEPING)?;
         // SAFETY: the layout's size is not zero.
-        let allocation = NonNull::new(unsafe { alloc::alloc_zeroed(Self::layout(len)) })
-            .ok_or_else(|| error!(OutOfMemory, "out of memory: could not allocate {len} bytes"))?;
+        let allocation =
+            NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or_else(|| limits::out_of_memory(len))?;
         // SAFETY: the allocation has `ALIGN` spare bytes.
         let start = unsafe { allocation.add(allocation.addr().get().wrapping_neg() % ALIGN) };
-        Ok(Self { allocation, start, len })
+        Ok(Self { allocation, start, len, _charge: charge })
     }
 
     /// Makes the buffer at least `len` bytes long. When it has to grow, its contents are lost.
     #[inline]
     pub fn reserve(&mut self, len: usize) -> Result<()> {
         if len > self.len {
+            *self = Self::default();
             *self = Self::zeroed(len)?;
         }
         Ok(())
@@ -76,10 +84,16 @@ impl Buffer {
     }
 }
 
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        self.bytes()
+    }
+}
+
 impl Default for Buffer {
     fn default() -> Self {
         let start = NonNull::without_provenance(ALIGN.try_into().expect("the alignment is not zero"));
-        Self { allocation: start, start, len: 0 }
+        Self { allocation: start, start, len: 0, _charge: Charge::default() }
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{DType, Dims, PartialShape, Tensor};
 use crate::error::{Result, bail, ensure};
-use crate::limits;
+use crate::limits::{self, Charge};
 
 /// A value that lives outside the arena.
 #[derive(Clone, Debug, Default)]
@@ -17,7 +17,7 @@ pub enum Object {
 }
 
 /// A TensorList, TensorArray, stack or optional.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct List {
     pub dtype: DType,
     /// What is known about the shape of every item.
@@ -27,12 +27,21 @@ pub struct List {
     pub most: Option<usize>,
     /// How deep lists have nested in it. Bounding this bounds the recursion that frees them.
     depth: usize,
+    /// For the capacity of `items`.
+    charge: Charge,
 }
 
 impl List {
     /// An empty list. One of dtype `Variant` takes items of any dtype.
     pub fn new(dtype: DType, item_shape: PartialShape) -> Self {
-        Self { dtype, item_shape, items: Vec::new(), most: None, depth: 0 }
+        Self { dtype, item_shape, items: Vec::new(), most: None, depth: 0, charge: Charge::default() }
+    }
+
+    fn try_clone(&self) -> Result<Self> {
+        let mut copy = Self { most: self.most, depth: self.depth, ..Self::new(self.dtype, self.item_shape.clone()) };
+        copy.charge = limits::make_room(&mut copy.items, self.items.len())?;
+        copy.items.extend_from_slice(&self.items);
+        Ok(copy)
     }
 
     /// Fails unless `item` may be put in the list.
@@ -66,8 +75,9 @@ impl List {
     pub fn resize(&mut self, len: usize) -> Result<()> {
         let most = limits::TENSOR_BYTES / size_of::<Object>();
         ensure!(len <= most, Limit, "a list of {len} items is past the limit of {most}");
-        if self.items.try_reserve(len.saturating_sub(self.items.len())).is_err() {
-            bail!(OutOfMemory, "out of memory: could not allocate a list of {len} items");
+        if len > self.items.capacity() {
+            let capacity = len.max(2 * self.items.capacity());
+            self.charge = limits::make_room(&mut self.items, capacity)?;
         }
         self.items.resize(len, Object::Unset);
         Ok(())
@@ -102,10 +112,11 @@ impl Object {
 
     /// The list to change. It is copied first if another object shares it.
     pub fn list_mut(&mut self) -> Result<&mut List> {
-        match self {
-            Self::List(list) => Ok(Arc::make_mut(list)),
-            _ => bail!(DType, "expected a list, not a tensor"),
+        let Self::List(list) = self else { bail!(DType, "expected a list, not a tensor") };
+        if Arc::strong_count(list) > 1 {
+            *list = Arc::new(list.try_clone()?);
         }
+        Ok(Arc::get_mut(list).expect("nothing else holds it"))
     }
 
     /// Becomes a tensor of this type with unspecified values, in the memory that it has if it can.

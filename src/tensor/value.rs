@@ -8,6 +8,7 @@ use ndarray::{ArrayView, ArrayViewD, Dimension};
 
 use super::{Buffer, DType, Dims, Element, Shape, byte_size, with_number};
 use crate::error::{Result, bail, ensure, error};
+use crate::limits::collect;
 
 #[derive(Debug)]
 struct Storage {
@@ -53,7 +54,7 @@ impl Tensor {
 
     /// A tensor of `dtype` whose elements are nearest to `values`.
     pub fn from_f64s(dtype: DType, shape: &[usize], values: &[f64]) -> Result<Self> {
-        with_number!(dtype, T => Self::new(shape, &values.iter().map(|&x| T::from_f64(x)).collect::<Vec<_>>()),
+        with_number!(dtype, T => Self::new(shape, &collect(values.iter().map(|&x| T::from_f64(x)))?),
             _ => bail!(Unsupported, "{dtype} is not a numeric dtype"))
     }
 
@@ -234,18 +235,18 @@ impl<'a> TensorView<'a> {
 
     /// The elements of any numeric dtype as float64; of a complex one, the real parts.
     pub fn to_f64s(&self) -> Result<Vec<f64>> {
-        with_number!(self.dtype, T => Ok(self.values::<T>()?.iter().map(|&x| Element::to_f64(x)).collect()),
+        with_number!(self.dtype, T => collect(self.values::<T>()?.iter().map(|&x| Element::to_f64(x))),
             _ => bail!(DType, "{} is not a numeric dtype", self.dtype))
     }
 
     /// The elements of any integer dtype as int64.
     pub fn to_i64s(&self) -> Result<Vec<i64>> {
         ensure!(self.dtype.is_integer(), DType, "expected integers, not {}", self.dtype);
-        Ok(match self.dtype {
-            DType::I64 => self.values()?.to_vec(),
-            DType::U64 => self.values::<u64>()?.iter().map(|&x| x as i64).collect(),
-            _ => self.to_f64s()?.iter().map(|&x| x as i64).collect(),
-        })
+        match self.dtype {
+            DType::I64 => collect(self.values()?.iter().copied()),
+            DType::U64 => collect(self.values::<u64>()?.iter().map(|&x| x as i64)),
+            _ => collect(self.to_f64s()?.iter().map(|&x| x as i64)),
+        }
     }
 
     /// A copy, in which every bool is 0 or 1.

@@ -27,7 +27,8 @@ pub struct Pass {
 impl Pass {
     /// For a sweep inside a scope.
     pub fn deeper(self) -> Result<Self> {
-        ensure!(self.nesting < limits::NESTING, Limit, "scopes nest deeper than the limit of {}", limits::NESTING);
+        let most = limits::GRADIENT_NESTING;
+        ensure!(self.nesting < most, Limit, "a gradient is past the limit of {most} nested loops and branches");
         Ok(Self { nesting: self.nesting + 1, ..self })
     }
 }

@@ -16,20 +16,37 @@ struct Counting;
 thread_local! {
     static CALLS: Cell<usize> = const { Cell::new(0) };
     static HELD: Cell<isize> = const { Cell::new(0) };
+    /// How many more tensors get their memory before one is refused.
+    static GRANTS: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
-// SAFETY: it only counts, and leaves the work to the system's allocator.
+fn note(bytes: isize) {
+    CALLS.set(CALLS.get() + 1);
+    HELD.set(HELD.get() + bytes);
+}
+
+// SAFETY: it only counts or refuses, and leaves the work to the system's allocator.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        CALLS.set(CALLS.get() + 1);
-        HELD.set(HELD.get() + layout.size() as isize);
+        note(layout.size() as isize);
         // SAFETY: the caller's promises are passed on.
         unsafe { System.alloc(layout) }
     }
 
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // Nothing but a tensor's buffer is zeroed and so aligned.
+        if layout.align() == align_of::<u128>()
+            && GRANTS.replace(GRANTS.get().and_then(|left| left.checked_sub(1))) == Some(0)
+        {
+            return std::ptr::null_mut();
+        }
+        note(layout.size() as isize);
+        // SAFETY: as above.
+        unsafe { System.alloc_zeroed(layout) }
+    }
+
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        CALLS.set(CALLS.get() + 1);
-        HELD.set(HELD.get() - layout.size() as isize);
+        note(-(layout.size() as isize));
         // SAFETY: as above.
         unsafe { System.dealloc(pointer, layout) }
     }
@@ -43,6 +60,13 @@ pub fn counted(work: impl FnOnce()) -> (usize, isize) {
     let before = (CALLS.get(), HELD.get());
     work();
     (CALLS.get() - before.0, HELD.get() - before.1)
+}
+
+/// Refuses memory to the `nth` tensor that `work` makes on this thread. It gives none if there were not so many.
+pub fn refusing<T>(nth: usize, work: impl FnOnce() -> T) -> Option<T> {
+    GRANTS.set(Some(nth));
+    let result = work();
+    GRANTS.take().is_none().then_some(result)
 }
 
 #[test]

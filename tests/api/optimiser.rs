@@ -2,33 +2,19 @@
 
 use fastrand::Rng;
 use graphstate::graph::Function;
-use graphstate::state::{Model, Source};
-use graphstate::{Plan, Result, SimdLevel, State, Tensor};
+use graphstate::{Plan, SimdLevel, State, Tensor};
 
 use crate::programs::{Kind, Scope, noise};
 use crate::support::assert_close;
 
-#[derive(Clone)]
-pub struct Given(Function);
-
-impl Source for Given {
-    fn identity(&self) -> String {
-        String::new()
-    }
-
-    fn function(&self, _: &Model, _: usize) -> Result<Function> {
-        Ok(self.0.clone())
-    }
-}
-
 /// A program on matrices whose sides are among `sizes`, and inputs for it.
-pub fn random_program(rng: &mut Rng, sizes @ [a, b, c]: [usize; 3]) -> (Given, Vec<Tensor>) {
+pub fn random_program(rng: &mut Rng, sizes @ [a, b, c]: [usize; 3]) -> (Function, Vec<Tensor>) {
     let mut inputs = vec![noise(rng, &[a, b], 1.0), noise(rng, &[a, c], 1.0), noise(rng, &[1, 1], 1.0)];
     inputs.push(Tensor::scalar(rng.i32(0..7)).unwrap());
     let mut scope =
         Scope::new(rng, sizes, 0, &[Kind::Matrix(a, b), Kind::Matrix(a, c), Kind::Matrix(1, 1), Kind::Index]);
     scope.grow(14);
-    (Given(scope.finish()), inputs)
+    (scope.finish(), inputs)
 }
 
 /// `GRAPHSTATE_SEEDS` asks for more programs than the few that a test run has time for.

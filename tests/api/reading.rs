@@ -92,7 +92,7 @@ fn malformed_text_is_refused_with_its_line() {
     refused(constant(r"dtype: DT_STRING string_val: '\400'"), ErrorKind::Format, "bad escape");
     refused(read(CLEAN.trim_end().trim_end_matches('}')), ErrorKind::Format, "the end of the file");
     let deep = format!("node {{ {}", "attr { value { func { ".repeat(10_000));
-    refused(read(&deep), ErrorKind::Limit, "nest past the limit");
+    refused(read(&deep), ErrorKind::Limit, "past the limit of 24 nested messages");
     refused(read(&"unknown { ".repeat(100_000)), ErrorKind::Format, "a closing bracket");
 }
 
@@ -230,7 +230,7 @@ fn recursion_and_deep_nesting_are_refused() {
     std::thread::Builder::new().stack_size(256 << 10).spawn(deepest).unwrap().join().unwrap().unwrap();
     let too_deep = model(chain(limits::NESTING + 1));
     assert!(too_deep.as_ref().is_err_and(|error| error.message().len() < 200));
-    refused(too_deep, ErrorKind::Limit, "nest past the limit");
+    refused(too_deep, ErrorKind::Limit, "past the limit of 64 nested scopes");
 }
 
 #[test]

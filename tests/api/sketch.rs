@@ -1,7 +1,8 @@
 //! Small graphs written as text: `name Op input ^control key=value`, one node a line or between semicolons.
 //!
 //! An op that is a number or a list such as `[1,2]` is a constant, of float32 if it has a point and else of int32.
-//! `Arg` is a parameter. A value is an integer, a bool, a dtype, a shape such as `[2,-1]`, a function, or text.
+//! `Arg` is a parameter. A value is an integer, a bool, a dtype, `[dtype]`, a shape such as `[2,-1]`, a function, or
+//! text.
 
 use std::sync::Arc;
 
@@ -28,6 +29,7 @@ fn attr(text: &str, library: Library<'_>) -> Attr {
         .or_else(|| text.parse().ok().map(Attr::Int))
         .or_else(|| text.parse().ok().map(Attr::Bool))
         .or_else(|| DType::from_name(text).map(Attr::Type))
+        .or_else(|| DType::from_name(text.trim_matches(['[', ']'])).map(|dtype| vec![dtype].into()))
         .or_else(|| shape().map(Attr::Shape))
         .unwrap_or_else(|| text.into())
 }
@@ -67,6 +69,7 @@ pub fn function(text: &str, results: &str, library: Library<'_>) -> Arc<Function
 pub fn state(text: &str, library: Library<'_>) -> State {
     let (state, graph) = (State::new(), function(text, "", library).graph.clone());
     state.edit(|model| Ok(std::mem::replace(&mut model.graph, graph))).unwrap();
+    crate::support::keep_as_seed(&state);
     state
 }
 

@@ -1,13 +1,26 @@
 //! What the tests share.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::Path;
 
+use graphstate::formats::Export;
 use graphstate::graph::{Attrs, Node, Port};
 use graphstate::tensor::Element;
 use graphstate::{ErrorKind, Plan, Request, Result, State, Tensor, ops};
 
 pub fn tensor<T: Element>(shape: &[usize], values: &[T]) -> Tensor {
     Tensor::new(shape, values).unwrap()
+}
+
+/// With `GRAPHSTATE_CORPUS` set to a folder, leaves a small graph there for the fuzzers to start from.
+pub fn keep_as_seed(state: &State) {
+    let Some(folder) = std::env::var_os("GRAPHSTATE_CORPUS") else { return };
+    for (text, target) in [(false, "graph_binary"), (true, "graph_text")] {
+        if let Some(file) = state.export(Export { text, ..Export::default() }).ok().filter(|file| file.len() < 8192) {
+            let name = format!("{:016x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(&file));
+            std::fs::write(Path::new(&folder).join(target).join(name), file).unwrap();
+        }
+    }
 }
 
 /// Runs one op twice, on fed inputs and on constant ones, and gives the first result if the two agree.
@@ -27,6 +40,7 @@ pub fn run_op(op: &str, attrs: Attrs, inputs: &[Tensor]) -> Result<Vec<Tensor>> 
             }
             model.graph.add(Node::new("op", op, &ports, attrs.clone()))
         })?;
+        keep_as_seed(&state);
         let outputs = ops::signature(op).map_or(Ok(0), |signature| signature.output_count(&attrs, inputs.len()))?;
         let request = (0..outputs).fold(request.target("op"), |request, index| request.fetch(&format!("op:{index}")));
         let feeds: Vec<_> = inputs.iter().filter(|input| fed && input.dtype().size() > 0).map(Tensor::view).collect();
@@ -76,5 +90,6 @@ pub fn assert_fails<T>(result: Result<T>, kind: ErrorKind, words: &str) {
 /// The elements of a tensor that needs no feed.
 #[track_caller]
 pub fn fetch(state: &State, name: &str) -> Vec<f64> {
+    keep_as_seed(state);
     Plan::new(state, Request::new().fetch(name)).run(&[]).and_then(|outputs| outputs.get(0)?.to_f64s()).unwrap()
 }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::{Field, Kind, Message, scalar};
 use crate::error::{Error, Result, error};
 use crate::formats::values::write_length;
-use crate::limits;
+use crate::limits::Limit;
 
 /// Which of the `candidates` the text is, by the first field that one of them has.
 pub fn identify(text: &[u8], candidates: &[&Message]) -> Result<Option<usize>> {
@@ -164,10 +164,9 @@ impl<'a> Scanner<'a> {
 
     /// The fields up to the byte `close`, or to the end of the text.
     fn fields(&mut self, message: &Message, close: Option<u8>, depth: usize) -> Result<Vec<u8>> {
-        if depth > limits::TEXT_NESTING {
-            let fault = self.fault(self.at, &format!("messages nest past the limit of {}", limits::TEXT_NESTING));
-            return Err(error!(Limit, "{fault}"));
-        }
+        Limit::MessageNesting
+            .check(depth, "a message")
+            .map_err(|cause| error!(Limit, "{}", self.fault(self.at, cause.message())))?;
         let (mut binary, mut seen) = (Vec::new(), 0u64);
         while self.first() != close {
             let (start, name) = (self.at, self.name()?);

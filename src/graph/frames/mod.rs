@@ -153,7 +153,7 @@ impl Nesting {
 }
 
 fn too_deep(node: &Node) -> String {
-    format!("{node}: loops, branches and calls nest more than {} deep", limits::NESTING)
+    format!("{node} is past the limit of {} nested scopes", limits::NESTING)
 }
 
 /// A node that the user did not write.

@@ -128,6 +128,13 @@ impl Form {
     }
 }
 
+impl Item {
+    /// Its value, if it is a plain one.
+    pub fn as_value(&self) -> Option<Val> {
+        if let Self::Value(value) = self { Some(*value) } else { None }
+    }
+}
+
 impl Lowering<'_> {
     /// The item as a value of the IR: a reference is read, and a list becomes an object.
     pub fn value(&mut self, item: &Item) -> Result<Val> {

@@ -20,7 +20,7 @@ use super::{Call, Op, Rule};
 use crate::error::{Error, ErrorKind, Result, bail, ensure, error};
 use crate::graph::{Attrs, Function, Node, Port};
 use crate::ir::{self, Builder, Ty, Val, Vals};
-use crate::limits;
+use crate::limits::{self, Limit};
 use crate::tensor::{DType, Dims};
 
 /// The state of one lowering.
@@ -114,8 +114,7 @@ impl Lowering<'_> {
         }
         if self.nesting == 1 {
             let targets = function.effects.iter().flat_map(|id| outputs[id.index()].iter().flatten());
-            let values: Vals =
-                targets.filter_map(|item| if let Item::Value(value) = item { Some(*value) } else { None }).collect();
+            let values: Vals = targets.filter_map(Item::as_value).collect();
             self.b.push(self.b.block, ir::Op::Keep, &values, &[])?;
         }
         function.results.iter().map(|&port| at(&outputs, port)).collect()
@@ -124,17 +123,17 @@ impl Lowering<'_> {
     fn node(&mut self, node: &Arc<Node>, inputs: &[Item]) -> Result<Items> {
         self.b.watch.check()?;
         self.lowered += 1;
-        let most = limits::INSTRUCTIONS;
-        ensure!(self.lowered <= most, Limit, "with its functions inlined the graph is past {most} nodes");
+        // A loop's body is lowered again until the types of its variables settle.
+        Limit::Nodes.check(self.lowered / 4, "with its loops' types worked out, the graph")?;
         let Some(op) = super::find(&node.op) else { return Err(self.lacking(node)) };
         self.b.origin = [node.clone()].into();
-        self.dispatch(op, node, inputs).map_err(|error| match node.functions().next() {
+        let outputs = self.dispatch(op, node, inputs).and_then(|outputs| {
+            let values = outputs.iter().filter_map(Item::as_value);
+            check_ranks(self.b, values).map(|()| outputs)
+        });
+        outputs.map_err(|error| match node.functions().next() {
             Some(_) if is_located(&error) || error.kind() == ErrorKind::Unsupported => error,
-            _ => {
-                let values =
-                    inputs.iter().filter_map(|item| if let Item::Value(value) = item { Some(*value) } else { None });
-                describe(error, self.b, &values.collect::<Vals>()).within(node)
-            }
+            _ => describe(error, self.b, &inputs.iter().filter_map(Item::as_value).collect::<Vals>()).within(node),
         })
     }
 
@@ -214,6 +213,11 @@ impl Lowering<'_> {
             other => other.map(Some),
         }
     }
+}
+
+/// Fails if one of a node's outputs has too many axes. The views inside a rule may have more.
+pub fn check_ranks(b: &Builder, outputs: impl Iterator<Item = Val>) -> Result<()> {
+    outputs.filter(|&value| b.is_fixed(value)).try_for_each(|value| limits::check_rank(b.rank(value)))
 }
 
 /// Whether the error already names its node.

@@ -43,11 +43,12 @@ impl Joint {
     pub fn new(b: &mut Builder<'_>, original: &Function, question: &Question<'_>) -> Result<Self> {
         let (args, results) = (question.args.len(), question.results.len());
         ensure!(original.results.len() == results, Graph, "its scopes return different counts of values");
+        original.graph.check_size()?;
         let seed_types = question.results.iter().map(|ty| ty.read().varying());
         let params: Vec<Type> = question.args.iter().cloned().chain(seed_types).collect();
         let (mut sources, mut own_names) = (Vec::new(), Vec::new());
         let build = |b: &mut Builder<'_>, params: &[Value]| {
-            let (mut outputs, effects) = flatten(b, question.pass, original, &params[..args], &[], &mut own_names)?;
+            let (mut outputs, effects) = flatten(b, original, &params[..args], &[], &mut own_names)?;
             if !effects.is_empty() {
                 b.group(&effects)?;
             }
@@ -131,7 +132,6 @@ fn close(marked: &mut [bool], from: &[Value], to: &[Value], spread: impl Fn(&mut
 /// and the effects, and lists the copies of the user's own nodes in `own_names`.
 fn flatten(
     b: &mut Builder<'_>,
-    pass: Pass,
     original: &Function,
     args: &[Value],
     after: &[Value],
@@ -161,7 +161,7 @@ fn flatten(
         let node = &graph[id];
         let (inputs, controls) = (outputs(&copies, &node.inputs)?, [after, &awaited(&copies, &node.controls)].concat());
         copies[id.index()] = Some(if node.op.ends_with("PartitionedCall") {
-            let (results, effects) = flatten(b, pass.deeper()?, function(node, "f")?, &inputs, &controls, own_names)?;
+            let (results, effects) = flatten(b, function(node, "f")?, &inputs, &controls, own_names)?;
             (results.clone(), [results, effects, controls].concat())
         } else {
             let copy = b.copy(node, &inputs, &controls)?;

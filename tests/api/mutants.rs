@@ -1,0 +1,35 @@
+//! Graphs that were changed at random give results or errors, and never a panic. The fuzzers go further.
+
+#[path = "../../fuzz/src/exercise.rs"]
+mod exercise;
+#[path = "../../fuzz/src/mutate.rs"]
+mod mutate;
+
+use fastrand::Rng;
+use graphstate::formats::{Export, read_bytes};
+
+use crate::sketch;
+
+/// How many of the mutants of `file` could be imported.
+fn survivors(file: &[u8], seeds: u64) -> usize {
+    let survives = |&seed: &u64| {
+        let mut rng = Rng::with_seed(seed);
+        let Some(mutant) = mutate::file(file, seed % 2 == 0, &mut rng) else { return false };
+        let choice = rng.usize(..);
+        let imported = std::panic::catch_unwind(|| exercise::model(|| read_bytes(&mutant), choice).is_some());
+        imported.unwrap_or_else(|_| panic!("seed {seed}"))
+    };
+    (0..seeds).filter(survives).count()
+}
+
+#[test]
+fn of_a_graph_that_any_op_may_join() {
+    let state = sketch::state("x [1.,2.,3.]; n 2; y Tanh x", &[]);
+    assert!(survivors(&state.export(Export::default()).unwrap(), 4000) > 2000);
+}
+
+#[test]
+fn of_loops_in_both_forms() {
+    assert!(survivors(include_bytes!("../../docs/loop.pbtxt"), 300) > 100);
+    assert!(survivors(include_bytes!("../data/training/frames.pb"), 100) > 30);
+}
