@@ -12,6 +12,7 @@ mod map;
 mod math;
 mod product;
 mod reduce;
+mod rows;
 #[cfg(test)]
 mod sample;
 mod simd;
@@ -29,6 +30,8 @@ pub use func::{Arg, Expr, Func, Reducer, Term};
 pub use map::{MOST_OPERANDS, MOST_TERMS, chain_dtype, map, overwrites, supports};
 pub use product::{Epilogue, Window, Winograd, conv, depthwise, matmul, pack, packed_len, pool};
 pub use reduce::reduce;
+pub use rows::{add_products, add_rows, dot, subtract_weighted, vectorised};
+pub use simd::Float;
 pub use step::{Frame, Loc, Operand, Step, in_range};
 pub use target::{SimdLevel, Target};
 pub use watch::{Budget, Canceller, Watch};

@@ -195,6 +195,20 @@ fn batch_norm_gradients_match_differences() {
 }
 
 #[test]
+fn the_local_norm_sums_only_its_own_pixel() {
+    for (channels, radius) in [(1, 2), (5, 9), (87, 3)] {
+        let x = random(&mut fastrand::Rng::with_seed(1), DType::F32, &[1, 3, 11, channels]);
+        let normalised = |pixel: &[f64]| -> Vec<f32> {
+            let near = |i: usize| pixel[i.saturating_sub(radius)..channels.min(i + radius + 1)].iter();
+            (0..channels).map(|i| (pixel[i] / near(i).fold(1.0, |sum, x| sum + x * x).sqrt()) as f32).collect()
+        };
+        let want: Vec<f32> = numbers(&x).chunks(channels).flat_map(normalised).collect();
+        let got = first("LRN", &Attrs::new().with("depth_radius", radius as i64), &[&x]);
+        assert_close(&got, &floats(x.shape(), &want), 1e-6);
+    }
+}
+
+#[test]
 fn the_local_norm_gradient_matches_differences() {
     let (rng, attrs) = (&mut fastrand::Rng::with_seed(4), Attrs::new().with("depth_radius", 2).with("beta", 0.75));
     let [x, grad] = [(); 2].map(|()| random(rng, DType::F32, &[1, 2, 2, 7]));

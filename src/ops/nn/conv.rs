@@ -2,12 +2,14 @@
 
 use std::array;
 
+use bytemuck::Pod;
+
 use super::as_float;
 use super::patches::overlap_add;
 use super::sliding::{self, Format, Sliding};
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Kernel, Val, Vals};
-use crate::kernels::Window;
+use crate::kernels::{Float, Io, Window, add_products};
 use crate::ops::math::with_type;
 use crate::ops::{Call, OpDef, op};
 use crate::tensor::Shape;
@@ -122,6 +124,14 @@ impl Convolution {
         })
     }
 
+    /// The input of a depthwise convolution, with each channel once for each of its outputs.
+    fn repeated(&self, b: &mut Builder, x: Val) -> Result<Val> {
+        let [batch, depth, height, width, _] = self.sliding.input_shape();
+        let x = b.expand(x, 5)?;
+        let repeated = b.broadcast(x, &[batch, depth, height, width, self.groups, self.outputs])?;
+        b.reshape(repeated, &[batch, depth, height, width, self.groups * self.outputs])
+    }
+
     fn apply(&self, b: &mut Builder, x: Val, filter: Val) -> Result<Val> {
         let &Self { ref sliding, groups, inputs, outputs } = self;
         let filter = b.reshape(filter, &[sliding.taps() * inputs, groups * outputs])?;
@@ -129,10 +139,7 @@ impl Convolution {
             return b.full(b.dtype(x), &sliding.output_shape(0), 0.0);
         }
         if inputs == 1 && (groups > 1 || outputs == 1) {
-            let [batch, depth, height, width, _] = sliding.input_shape();
-            let x = b.expand(x, 5)?;
-            let repeated = b.broadcast(x, &[batch, depth, height, width, groups, outputs])?;
-            let repeated = b.reshape(repeated, &[batch, depth, height, width, groups * outputs])?;
+            let repeated = self.repeated(b, x)?;
             return b.depthwise(repeated, filter, &sliding.window, sliding.output);
         }
         let group = |group: usize| {
@@ -196,20 +203,12 @@ impl Convolution {
     fn correlate(&self, b: &mut Builder, x: Val, grad: Val) -> Result<Val> {
         let (sliding, groups, inputs) = (self.sliding.clone(), self.groups, self.inputs);
         let (positions, taps, dtype) = (sliding.positions(), sliding.taps(), b.dtype(x));
-        if (inputs, self.outputs) == (1, 1) {
-            let kernel = with_type!(dtype, T in [f32, f64] => Kernel::new(move |io| {
-                let (x, grad, sums) = (io.input::<T>(0)?, io.input::<T>(1)?, io.output::<T>()?);
-                sums.fill(0.0);
-                sliding.for_each_run(io.watch(), |run| {
-                    let grad = &grad[run.position * groups..][..groups];
-                    for tap in 0..run.len {
-                        let x = &x[(run.pixel + tap) * groups..][..groups];
-                        let sums = &mut sums[(run.tap + tap) * groups..][..groups];
-                        sums.iter_mut().enumerate().for_each(|(at, sum)| *sum += x[at] * grad[at]);
-                    }
-                })
-            }));
-            return b.kernel1(kernel, &[x, grad], dtype, &[taps, groups]);
+        if inputs == 1 && (groups > 1 || self.outputs == 1) {
+            let (x, channels) = (self.repeated(b, x)?, groups * self.outputs);
+            let kernel = with_type!(dtype, T in [f32, f64] => {
+                Kernel::new(move |io| correlate_channels::<T>(io, &sliding, channels))
+            });
+            return b.kernel1(kernel, &[x, grad], dtype, &[taps, channels]);
         }
         let patches = sliding.patches(b, x, 0.0)?;
         let patches = b.reshape(patches, &[positions, taps, groups, inputs])?;
@@ -224,6 +223,25 @@ impl Convolution {
         let grad = self.sliding.per_position(b, call[2], self.groups * self.outputs)?;
         as_float(b, grad)
     }
+}
+
+/// For each tap and each of so many channels, the sum of the products of an image and a gradient.
+fn correlate_channels<T: Float + Pod>(io: &mut Io<'_>, sliding: &Sliding, channels: usize) -> Result<()> {
+    let (x, grad, sums) = (io.input::<T>(0)?, io.input::<T>(1)?, io.output::<T>()?);
+    let Window { size: [.., size], strides: [.., stride], dilations: [.., dilation], before: [.., before] } =
+        sliding.window;
+    sums.fill(T::default());
+    sliding.for_each_line(io.watch(), |position, first, pixel| {
+        for tap in 0..size {
+            let below = |edge: usize| edge.saturating_sub(tap * dilation).div_ceil(stride).min(sliding.output[2]);
+            let (start, end) = (below(before), below(before + sliding.input[2]));
+            if start < end {
+                let x = &x[(pixel + start * stride + tap * dilation - before) * channels..];
+                let (grad, sums) = (&grad[(position + start) * channels..], &mut sums[(first + tap) * channels..]);
+                add_products(&mut sums[..channels], end - start, (x, stride * channels), (grad, channels));
+            }
+        }
+    })
 }
 
 fn forward(b: &mut Builder, call: &Call<'_>, kind: Kind) -> Result<Val> {

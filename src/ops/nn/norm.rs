@@ -3,9 +3,9 @@
 use super::sliding::Format;
 use super::{as_float, expect_shape, sizes_of};
 use crate::error::{Result, ensure};
-use crate::ir::{Builder, Val, Vals};
-use crate::kernels::{Func, Reducer};
-use crate::ops::math::reduce;
+use crate::ir::{Builder, Kernel, Val, Vals};
+use crate::kernels::{Func, Reducer, add_rows};
+use crate::ops::math::{reduce, with_type};
 use crate::ops::{Call, OpDef, multi, op};
 use crate::tensor::Shape;
 
@@ -183,16 +183,33 @@ fn global_norm(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
 
 /// For each element of an image, the sum of its pixel's channels that are within the node's radius of it.
 fn neighbourhood_sum(b: &mut Builder, call: &Call<'_>, x: Val) -> Result<Val> {
-    let (shape @ [batch, height, width, channels], radius) = (sizes_of(b, x, "the input")?, call.int("depth_radius")?);
+    /// The elements that are padded together, so that a row's copy is in the cache by the time that it is read.
+    const BAND: usize = 2048;
+    let (shape @ [_, _, _, channels], radius) = (sizes_of(b, x, "the input")?, call.int("depth_radius")?);
     ensure!(radius >= 0, InvalidArgument, "depth_radius {radius} is negative");
-    let (radius, pixels) = ((radius as usize).min(channels.saturating_sub(1)), batch * height * width);
-    let (rows, zero) = (b.reshape(x, &[pixels, channels])?, b.like(x, 0.0)?);
-    let padded = b.pad(rows, &[(0, 0), (radius, radius)], zero)?;
-    let strides = b.layout(padded).strides;
-    let axes = [(pixels, strides[0]), (2 * radius + 1, strides[1]), (channels, strides[1])];
-    let shifted = b.view(padded, 0, axes.into_iter().collect())?;
-    let sums = b.reduce(Reducer::Sum, shifted, &[1], false)?;
-    b.reshape(sums, &shape)
+    if b.len(x) == 0 {
+        return Ok(x);
+    }
+    let (radius, dtype) = ((radius as usize).min(channels - 1), b.dtype(x));
+    // Neighbouring rows share the zeros between them.
+    let (pitch, pixels) = (channels + radius, BAND.div_ceil(channels).min(b.len(x) / channels));
+    let len = pixels * pitch + radius;
+    let kernel = with_type!(dtype, T in [f32, f64] => Kernel::new(move |io| {
+        let padded = io.scratch::<T>(len)?;
+        padded.fill(0.0);
+        for band in io.output::<T>()?.chunks_mut(pixels * channels) {
+            io.watch().check()?;
+            for (pixel, row) in band.chunks_exact(channels).enumerate() {
+                padded[pixel * pitch + radius..][..channels].copy_from_slice(row);
+            }
+            band.fill(0.0);
+            for (pixel, sums) in band.chunks_exact_mut(channels).enumerate() {
+                add_rows(sums, 2 * radius + 1, (&padded[pixel * pitch..], 1));
+            }
+        }
+        Ok(())
+    }));
+    b.kernel1(kernel.in_place().scratch(len * dtype.size()), &[x], dtype, &shape)
 }
 
 /// The norm of each element's neighbourhood, and that norm to the power of `-beta`.

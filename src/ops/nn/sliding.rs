@@ -155,8 +155,9 @@ impl Sliding {
         (taps, pixel)
     }
 
-    /// Calls `visit` on all the taps that are not in the padding, in row-major order.
-    pub fn for_each_run(&self, watch: &Watch, mut visit: impl FnMut(Run)) -> Result<()> {
+    /// For each line of positions and each row of its taps that is not in the padding, calls `visit` with the first
+    /// position, the first tap, and the first pixel of the image's row.
+    pub fn for_each_line(&self, watch: &Watch, mut visit: impl FnMut(usize, usize, usize)) -> Result<()> {
         let ([depth, height, width], Window { size, dilations, .. }) = (self.output, &self.window);
         let along = |axis: usize, position: usize| {
             let (taps, pixel) = self.inside(axis, position);
@@ -167,25 +168,26 @@ impl Sliding {
             let image = line / height / depth;
             for (d, z) in along(0, line / height % depth) {
                 for (h, y) in along(1, line % height) {
-                    let tap = (d * size[1] + h) * size[2];
                     let pixel = ((image * self.input[0] + z) * self.input[1] + y) * self.input[2];
-                    for column in 0..width {
-                        let (position, (taps, x)) = (line * width + column, self.inside(2, column));
-                        let (runs, len) =
-                            if dilations[2] == 1 { (taps.len().min(1), taps.len()) } else { (taps.len(), 1) };
-                        for run in 0..runs {
-                            visit(Run {
-                                position,
-                                tap: tap + taps.start + run,
-                                pixel: pixel + x + run * dilations[2],
-                                len,
-                            });
-                        }
-                    }
+                    visit(line * width, (d * size[1] + h) * size[2], pixel);
                 }
             }
         }
         Ok(())
+    }
+
+    /// Calls `visit` on all the taps that are not in the padding, in row-major order.
+    pub fn for_each_run(&self, watch: &Watch, mut visit: impl FnMut(Run)) -> Result<()> {
+        let dilation = self.window.dilations[2];
+        self.for_each_line(watch, |first, tap, pixel| {
+            for column in 0..self.output[2] {
+                let (position, (taps, x)) = (first + column, self.inside(2, column));
+                let (runs, len) = if dilation == 1 { (taps.len().min(1), taps.len()) } else { (taps.len(), 1) };
+                for run in 0..runs {
+                    visit(Run { position, tap: tap + taps.start + run, pixel: pixel + x + run * dilation, len });
+                }
+            }
+        })
     }
 
     /// What each window sees of `x`, padded with `fill`: the batch, three axes of positions, three of taps, and the
