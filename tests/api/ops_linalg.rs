@@ -69,6 +69,59 @@ fn orthogonal_factors_multiply_to_the_matrix() {
     }
 }
 
+/// Matrices whose values are repeated, zero, far apart, or at the ends of the range.
+fn awkward(n: usize) -> Vec<Matrix> {
+    let of = |element: &dyn Fn(usize, usize) -> f64| Matrix::from_shape_fn((n, n), |(i, j)| element(i, j));
+    let graded = of(&|i, j| 0.01f64.powi((i + j) as i32)) * random(n, n);
+    vec![
+        of(&|_, _| 0.0),
+        of(&|_, _| 1.0),
+        of(&|i, j| f64::from(i == j + 1)),
+        of(&|i, j| f64::from(i == j + 1 || i == j && i % 3 != 2)),
+        of(&|i, j| 1.0 / (i + j + 1) as f64),
+        graded.slice(ndarray::s![..;-1, ..;-1]).to_owned(),
+        graded,
+        random(n, n),
+    ]
+}
+
+#[test]
+fn spectra_of_awkward_matrices_are_sorted_and_multiply_back() {
+    for (n, scale) in [(2, 1.0), (3, 1e-200), (21, 1e200), (70, 1.0)] {
+        for a in awkward(n) {
+            let svd = run("Svd", Attrs::new(), &[&(&a * scale)]);
+            assert_same(&svd[1].dot(&(&svd[0] / scale)).dot(&svd[2].t()), &a);
+            assert!(svd[0].diag().iter().rev().is_sorted() && svd[0][(n - 1, n - 1)] >= 0.0);
+            let symmetric = &a + &a.t();
+            let lower =
+                Matrix::from_shape_fn((n, n), |(i, j)| if j > i { f64::NAN } else { symmetric[(i, j)] * scale });
+            let eigen = run("SelfAdjointEigV2", Attrs::new(), &[&lower]);
+            assert_same(&eigen[1].dot(&(&eigen[0] / scale)).dot(&eigen[1].t()), &symmetric);
+            assert!(eigen[0].diag().iter().is_sorted());
+            for factor in [&svd[1], &svd[2], &eigen[1]] {
+                assert_same(&factor.t().dot(factor), &Matrix::eye(n));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_full_basis_completes_the_singular_vectors() {
+    let a = random(9, 4);
+    let svd = run("Svd", Attrs::new().with("full_matrices", true), &[&a]);
+    assert_same(&svd[1].t().dot(&svd[1]), &Matrix::eye(9));
+    assert_same(&svd[1].slice(ndarray::s![.., ..4]).dot(&svd[0]).dot(&svd[2].t()), &a);
+    assert_same(&run("Svd", Attrs::new().with("full_matrices", true), &[&random(0, 3)])[2], &Matrix::eye(3));
+}
+
+#[test]
+fn a_matrix_that_is_not_finite_spoils_only_its_own_values() {
+    let batch = [tensor(&[3, 2, 2], &[1.0, 0.0, f32::NAN, 1.0, 2.0, 1.0, 1.0, 2.0, f32::INFINITY, 0.0, 0.0, 1.0])];
+    let want = |first: f32, second: f32| tensor(&[3, 2], &[f32::NAN, f32::NAN, first, second, f32::NAN, f32::NAN]);
+    assert_close(&run_op("Svd", Attrs::new().with("compute_uv", false), &batch).unwrap()[0], &want(3.0, 1.0), 1e-6);
+    assert_close(&run_op("SelfAdjointEigV2", Attrs::new(), &batch).unwrap()[0], &want(1.0, 3.0), 1e-6);
+}
+
 #[test]
 fn a_singular_matrix_has_no_inverse_and_the_shortest_fit() {
     let ones = tensor(&[2, 2], &[1.0f32; 4]);

@@ -1,21 +1,26 @@
 //! Factorisations and solvers for one row-major matrix that is not empty. They work in place and allocate nothing.
 
-use super::field::{Field, dot, subtract_rows};
+use super::field::{Field, subtract_rows};
 use crate::error::Result;
 use crate::kernels::Watch;
 
 /// Makes the square `a` into L, whose diagonal of ones is left out, and U. Row `i` of their product is row `order[i]`
-/// of the original. Returns whether that permutation is odd.
-pub fn lu<T: Field>(a: &mut [T], order: &mut [usize], column: &mut [T], watch: &Watch) -> Result<bool> {
+/// of the original. Returns whether that permutation is odd. `turned` is as large as `a`, and holds the factors'
+/// columns meanwhile, so that they can be read as rows.
+pub fn lu<T: Field>(a: &mut [T], order: &mut [usize], turned: &mut [T], watch: &Watch) -> Result<bool> {
     let (n, mut odd) = (order.len(), false);
     order.iter_mut().enumerate().for_each(|(row, slot)| *slot = row);
     for k in 0..n {
         watch.check()?;
-        (0..k).for_each(|row| column[row] = a[row * n + k]);
+        let (done, rest) = turned.split_at_mut(k * n);
+        let column = &mut rest[..n];
+        column.iter_mut().zip(a.chunks_exact(n)).for_each(|(to, row)| *to = row[k]);
+        if k > 0 {
+            let (upper, lower) = column.split_at_mut(k);
+            subtract_rows(lower, upper, &done[k..], n);
+        }
         let (mut best, mut greatest) = (k, 0.0);
-        for row in k..n {
-            let value = a[row * n + k] - dot(&a[row * n..][..k], &column[..k]);
-            a[row * n + k] = value;
+        for (row, value) in column.iter().enumerate().skip(k) {
             if value.magnitude() > greatest {
                 (best, greatest) = (row, value.magnitude());
             }
@@ -24,6 +29,8 @@ pub fn lu<T: Field>(a: &mut [T], order: &mut [usize], column: &mut [T], watch: &
         let (row, below) = rest.split_at_mut(n);
         if best != k {
             row.swap_with_slice(&mut below[(best - k - 1) * n..][..n]);
+            done.chunks_exact_mut(n).for_each(|column| column.swap(k, best));
+            column.swap(k, best);
             order.swap(k, best);
             odd = !odd;
         }
@@ -31,9 +38,11 @@ pub fn lu<T: Field>(a: &mut [T], order: &mut [usize], column: &mut [T], watch: &
         if k > 0 {
             subtract_rows(right, &left[..k], &above[k + 1..], n);
         }
+        left[k] = column[k];
         if left[k] != T::default() {
-            (0..n - k - 1).for_each(|row| below[row * n + k] = below[row * n + k] / left[k]);
+            column[k + 1..].iter_mut().for_each(|value| *value = *value / left[k]);
         }
+        below.chunks_exact_mut(n).zip(&column[k + 1..]).for_each(|(row, &value)| row[k] = value);
     }
     Ok(odd)
 }
@@ -86,8 +95,25 @@ pub fn cholesky<T: Field>(a: &[T], n: usize, out: &mut [T], watch: &Watch) -> Re
     Ok(true)
 }
 
+/// Replaces `v` with the conjugated vector of the reflection that leaves nothing of it but its first element. It gives
+/// the reflection's scale, and that element.
+pub fn reflector<T: Field>(v: &mut [T]) -> (T, T) {
+    let head = std::mem::replace(&mut v[0], T::from_f64(1.0));
+    let tail = v[1..].iter().map(|x| x.magnitude().powi(2)).sum::<f64>();
+    if tail <= f64::MIN_POSITIVE && head == head.conjugate() {
+        return (T::default(), head);
+    }
+    let norm = (head.magnitude().powi(2) + tail).sqrt();
+    let pivot = T::from_f64(if head.to_f64() >= 0.0 { -norm } else { norm });
+    v[1..].iter_mut().for_each(|x| *x = (*x / (head - pivot)).conjugate());
+    (((pivot - head) / pivot).conjugate(), pivot)
+}
+
 /// Applies the reflection `1 - scale v v*` to `rows`, which are as long as `sums` and start `stride` apart.
-fn reflect<T: Field>(rows: &mut [T], stride: usize, v_conjugate: &[T], scale: T, sums: &mut [T]) {
+pub fn reflect<T: Field>(rows: &mut [T], stride: usize, v_conjugate: &[T], scale: T, sums: &mut [T]) {
+    if scale == T::default() {
+        return;
+    }
     sums.fill(T::default());
     subtract_rows(sums, v_conjugate, rows, stride);
     for (number, value) in v_conjugate.iter().enumerate() {
@@ -101,22 +127,12 @@ pub fn qr<T: Field>(a: &mut [T], m: usize, q: &mut [T], work: &mut [T], watch: &
     let (n, width, zero, one) = (a.len() / m, q.len() / m, T::default(), T::from_f64(1.0));
     let (scales, work) = work.split_at_mut(m.min(n));
     let (v, sums) = work.split_at_mut(m);
-    v[0] = one;
     for (k, scale) in scales.iter_mut().enumerate() {
         watch.check()?;
-        let (head, tail) = (a[k * n + k], (k + 1..m).map(|row| a[row * n + k].magnitude().powi(2)).sum::<f64>());
-        if tail <= f64::MIN_POSITIVE && head == head.conjugate() {
-            *scale = zero;
-            continue;
-        }
-        let norm = (head.magnitude().powi(2) + tail).sqrt();
-        let pivot = T::from_f64(if head.to_f64() >= 0.0 { -norm } else { norm });
-        (*scale, a[k * n + k]) = (((pivot - head) / pivot).conjugate(), pivot);
-        // Each reflection's vector is kept, conjugated, where it has made zeros.
-        for row in k + 1..m {
-            v[row - k] = (a[row * n + k] / (head - pivot)).conjugate();
-            a[row * n + k] = v[row - k];
-        }
+        (k..m).for_each(|row| v[row - k] = a[row * n + k]);
+        (*scale, a[k * n + k]) = reflector(&mut v[..m - k]);
+        // Each reflection's vector is kept where it has made zeros.
+        (k + 1..m).for_each(|row| a[row * n + k] = v[row - k]);
         reflect(&mut a[k * n + k + 1..], n, &v[..m - k], *scale, &mut sums[..n - k - 1]);
     }
     q.fill(zero);
@@ -126,44 +142,5 @@ pub fn qr<T: Field>(a: &mut [T], m: usize, q: &mut [T], work: &mut [T], watch: &
         (k + 1..m).for_each(|row| v[row - k] = std::mem::take(&mut a[row * n + k]));
         reflect(&mut q[k * width + k..], width, &v[..m - k], scale.conjugate(), &mut sums[..width - k]);
     }
-    Ok(())
-}
-
-/// Rotates pairs of the rows of `a` until their first `len` columns are orthogonal (Jacobi's method, one-sided), and
-/// sorts them by the norms of those, which it writes, greatest first. Further columns only follow.
-pub fn orthogonalise(a: &mut [f64], len: usize, norms: &mut [f64], watch: &Watch) -> Result<()> {
-    const MOST_SWEEPS: usize = 60;
-    let (n, width) = (norms.len(), a.len() / norms.len());
-    let tolerance = f64::EPSILON * (len as f64).sqrt();
-    for sweep in 0..=MOST_SWEEPS {
-        let mut settled = true;
-        norms.iter_mut().zip(a.chunks_exact(width)).for_each(|(norm, row)| *norm = dot(&row[..len], &row[..len]));
-        for i in 0..n {
-            watch.check()?;
-            let (upper, below) = a[i * width..].split_at_mut(width);
-            let longest = (i..n).fold(i, |best, j| if norms[j] > norms[best] { j } else { best });
-            if longest != i {
-                upper.swap_with_slice(&mut below[(longest - i - 1) * width..][..width]);
-                norms.swap(i, longest);
-            }
-            for (lower, j) in below.chunks_exact_mut(width).zip(i + 1..) {
-                let overlap = dot(&upper[..len], &lower[..len]);
-                if sweep < MOST_SWEEPS && overlap.abs() > tolerance * norms[i].sqrt() * norms[j].sqrt() {
-                    let cotangent = (norms[j] - norms[i]) / (2.0 * overlap);
-                    let tangent = cotangent.signum() / (cotangent.abs() + (1.0 + cotangent * cotangent).sqrt());
-                    let cosine = (1.0 + tangent * tangent).sqrt().recip();
-                    for (x, y) in upper.iter_mut().zip(lower) {
-                        (*x, *y) = (cosine * (*x - tangent * *y), cosine * (*y + tangent * *x));
-                    }
-                    (norms[i], norms[j]) = (norms[i] - tangent * overlap, (norms[j] + tangent * overlap).max(0.0));
-                    settled &= tangent == 0.0;
-                }
-            }
-        }
-        if settled {
-            break;
-        }
-    }
-    norms.iter_mut().for_each(|norm| *norm = norm.sqrt());
     Ok(())
 }

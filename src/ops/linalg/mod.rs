@@ -1,5 +1,6 @@
 //! Inverses, solvers and factorisations of batches of matrices.
 
+mod diagonalise;
 mod factor;
 mod field;
 pub mod solvers;

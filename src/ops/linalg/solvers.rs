@@ -62,7 +62,7 @@ pub(super) fn solve(b: &mut Builder, a: Val, rhs: Val, triangle: Option<Triangle
     let inputs = [spread(a, &left, n)?, spread(rhs, &right, width)?];
     let (kernel, scratch) = match triangle {
         Some(triangle) => (field_kernel!(dtype, solve_triangles(n, width, triangle)), 0),
-        None => (field_kernel!(dtype, solve_wholes(n, width)), n * (n + 2)),
+        None => (field_kernel!(dtype, solve_wholes(n, width)), n * (2 * n + 1)),
     };
     Ok(run(b, kernel, scratch, &inputs, &[(dtype, shape)])?[0])
 }
@@ -88,10 +88,10 @@ fn solve_triangles<T: Field>(io: &mut Io<'_>, n: usize, width: usize, triangle: 
 }
 
 fn solve_wholes<T: Field>(io: &mut Io<'_>, n: usize, width: usize) -> Result<()> {
-    let (factors, order, column) = (io.scratch(n * n)?, io.scratch(n)?, io.scratch(n)?);
+    let (factors, order, turned) = (io.scratch(n * n)?, io.scratch(n)?, io.scratch(n * n)?);
     for ((a, rhs), x) in systems::<T>(io, n, width)? {
         factors.copy_from_slice(a);
-        factor::lu(factors, order, column, io.watch())?;
+        factor::lu(factors, order, turned, io.watch())?;
         ensure_invertible(factors, n)?;
         for (row, &from) in order.iter().enumerate() {
             x[row * width..][..width].copy_from_slice(&rhs[from * width..][..width]);
@@ -106,16 +106,16 @@ fn solve_wholes<T: Field>(io: &mut Io<'_>, n: usize, width: usize) -> Result<()>
 fn determinant(b: &mut Builder, a: Val, split: bool) -> Result<Vals> {
     let ((batch, n), dtype) = (squares(b, a)?, b.dtype(a));
     let outputs = vec![(dtype, batch); 1 + usize::from(split)];
-    run(b, field_kernel!(dtype, determinants(n, split)), n * (n + 2), &[a], &outputs)
+    run(b, field_kernel!(dtype, determinants(n, split)), n * (2 * n + 1), &[a], &outputs)
 }
 
 fn determinants<T: Field>(io: &mut Io<'_>, n: usize, split: bool) -> Result<()> {
     let (a, out) = (io.input::<T>(0)?, io.output::<T>()?);
-    let (factors, order, column) = (io.scratch(n * n)?, io.scratch(n)?, io.scratch(n)?);
+    let (factors, order, turned) = (io.scratch(n * n)?, io.scratch(n)?, io.scratch(n * n)?);
     let logarithms = if split { io.output::<T>()? } else { &mut [] };
     for (number, out) in out.iter_mut().enumerate() {
         factors.copy_from_slice(&a[number * n * n..][..n * n]);
-        let parity = T::from_f64(if factor::lu(factors, order, column, io.watch())? { -1.0 } else { 1.0 });
+        let parity = T::from_f64(if factor::lu(factors, order, turned, io.watch())? { -1.0 } else { 1.0 });
         let pivots = (0..n).map(|k| factors[k * n + k]);
         *out = pivots.clone().fold(parity, |product, pivot| product * pivot);
         // A product that has left the range of `T` on the way may still end within it.
@@ -152,16 +152,16 @@ fn cholesky_factors<T: Field>(io: &mut Io<'_>, n: usize, strict: bool) -> Result
 fn lu(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     let ((batch, n), dtype) = (squares(b, c[0])?, b.dtype(c[0]));
     let outputs = [(dtype, b.shape(c[0])), (DType::I64, joined(&[&batch, &[n]]))];
-    let mut results = run(b, field_kernel!(dtype, lu_factors(n)), 2 * n, &[c[0]], &outputs)?;
+    let mut results = run(b, field_kernel!(dtype, lu_factors(n)), n * (n + 1), &[c[0]], &outputs)?;
     results[1] = b.cast(results[1], c.dtype("output_idx_type")?)?;
     Ok(results)
 }
 
 fn lu_factors<T: Field>(io: &mut Io<'_>, n: usize) -> Result<()> {
-    let (all, orders, order, column) = (io.output::<T>()?, io.output::<i64>()?, io.scratch(n)?, io.scratch(n)?);
+    let (all, orders, order, turned) = (io.output::<T>()?, io.output::<i64>()?, io.scratch(n)?, io.scratch(n * n)?);
     all.copy_from_slice(io.input(0)?);
     for (factors, out) in each_mut(all, n * n).zip(each_mut(orders, n)) {
-        factor::lu(factors, order, column, io.watch())?;
+        factor::lu(factors, order, turned, io.watch())?;
         ensure_invertible(factors, n)?;
         out.iter_mut().zip(&*order).for_each(|(out, &row)| *out = row as i64);
     }

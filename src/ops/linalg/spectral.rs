@@ -1,13 +1,12 @@
 //! Singular values, eigenvalues and least squares, of real matrices.
 
-use super::factor::{self, Triangle};
-use super::solvers::{cholesky, qr, solve};
+use super::diagonalise;
+use super::factor::Triangle;
+use super::solvers::{cholesky, solve};
 use super::{adjoint, identity, joined, matrices, squares};
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Kernel, Ty, Val, Vals};
-use crate::kernels::{Func, Reducer};
-use crate::ops::array::diagonals::{band_part, diagonal};
-use crate::ops::array::shapes::reverse;
+use crate::kernels::{Func, Reducer, Watch};
 use crate::ops::{Call, OpDef, multi, op};
 use crate::tensor::DType;
 
@@ -40,63 +39,61 @@ fn narrowed(b: &mut Builder, c: &Call<'_>, results: &[Val]) -> Result<Vals> {
     (0..c.outputs).map(output).collect()
 }
 
-/// `a` after [`factor::orthogonalise`], and the norms.
-fn orthogonalised(b: &mut Builder, a: Val, len: usize) -> Result<(Val, Val)> {
-    let (batch, rows, width) = matrices(b, a)?;
+/// Decomposes a matrix into its values and two sets of vectors, with working memory.
+type Method = fn(&[f64], &mut [f64], [&mut [f64]; 2], &mut [f64], &Watch) -> Result<()>;
+
+/// The values of each matrix of `a`, one for each row, and then its sets of vectors, as columns. `sets` has the count
+/// and the length of each set's vectors.
+fn decompose(b: &mut Builder, method: Method, a: Val, sets: &[[usize; 2]]) -> Result<Vals> {
+    let (batch, rows, columns) = matrices(b, a)?;
+    let shapes = std::iter::once(std::slice::from_ref(&rows)).chain(sets.iter().map(|set| &set[..]));
+    let outputs: Vec<Ty> = shapes.map(|shape| Ty::Tensor(DType::F64, joined(&[&batch, shape]))).collect();
+    if b.len(a) == 0 {
+        let values = b.full(DType::F64, &joined(&[&batch, &[rows]]), 0.0);
+        let bases = sets.iter().map(|&[count, len]| identity(b, DType::F64, &batch, len, count));
+        return std::iter::once(values).chain(bases).collect();
+    }
+    let (work, wanted) = (diagonalise::work_len(rows, columns), sets.len());
     let kernel = Kernel::new(move |io| {
-        let (all, norms) = (io.output::<f64>()?, io.output::<f64>()?);
-        for (a, norms) in all.chunks_mut((rows * width).max(1)).zip(norms.chunks_mut(rows.max(1))) {
-            factor::orthogonalise(a, len, norms, io.watch())?;
+        let (all, values, work) = (io.input::<f64>(0)?, io.output::<f64>()?, io.scratch(work)?);
+        let mut sets: [&mut [f64]; 2] = Default::default();
+        for set in &mut sets[..wanted] {
+            *set = io.output()?;
+        }
+        let count = values.len() / rows;
+        for (number, (a, values)) in all.chunks(rows * columns).zip(values.chunks_mut(rows)).enumerate() {
+            let vectors = sets.each_mut().map(|set| {
+                let len = set.len() / count;
+                &mut set[number * len..][..len]
+            });
+            method(a, values, vectors, work, io.watch())?;
         }
         Ok(())
     });
-    let outputs = [b.ty(a).clone(), Ty::Tensor(DType::F64, joined(&[&batch, &[rows]]))];
-    b.kernel(kernel.in_place(), &[a], &outputs).map(|results| (results[0], results[1]))
+    let mut results = b.kernel(kernel.scratch(work * size_of::<f64>()), &[a], &outputs)?;
+    for vectors in &mut results[1..] {
+        *vectors = adjoint(b, *vectors)?;
+    }
+    Ok(results)
 }
 
 /// The singular values and, if `vectors`, U and V.
 fn svd(b: &mut Builder, a: Val, vectors: bool, full: bool) -> Result<Vals> {
-    let (batch, m, n) = matrices(b, a)?;
-    let (axis, short, long) = (batch.len(), m.min(n), m.max(n));
-    let wide = if m > n { adjoint(b, a)? } else { a };
-    if !vectors {
-        return Ok([orthogonalised(b, wide, long)?.1][..].into());
+    let (_, m, n) = matrices(b, a)?;
+    let (wide, short, long) = (if m > n { adjoint(b, a)? } else { a }, m.min(n), m.max(n));
+    let sets = [[short, short], [if full { long } else { short }, long]];
+    let mut results = decompose(b, diagonalise::singular, wide, if vectors { &sets } else { &[] })?;
+    if m > n {
+        results[1..].reverse();
     }
-    // The rotations that make the rows orthogonal turn the identity beside them into one factor.
-    let unit = identity(b, DType::F64, &batch, short, short)?;
-    let both = b.concat(&[wide, unit], axis + 1)?;
-    let (both, values) = orthogonalised(b, both, long)?;
-    let both = adjoint(b, both)?;
-    let (columns, rotations) = (b.slice(both, axis, 0, long)?, b.slice(both, axis, long, short)?);
-    // QR makes the other from the orthogonal columns, also where some are zero, but may flip their signs.
-    let factors = qr(b, columns, full)?;
-    let pivots = diagonal(b, factors[1], 0).and_then(|pivots| b.expand(pivots, axis))?;
-    let (flipped, negated) = (b.with(Func::Less, pivots, 0.0)?, b.map(Func::Neg, &[rotations])?);
-    let rotations = b.select(flipped, negated, rotations)?;
-    Ok(if m > n { [values, factors[0], rotations] } else { [values, rotations, factors[0]] }[..].into())
+    Ok(results)
 }
 
-/// Adding a multiple of the identity makes the matrix positive definite, and then its singular vectors are its
-/// eigenvectors.
 fn eigen(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
-    let ((batch, n), given) = (squares(b, c[0])?, widened(b, c[0])?);
-    let (axis, all, none) = (batch.len(), b.scalar(DType::I64, -1.0)?, b.scalar(DType::I64, 0.0)?);
-    let (lower, unit) = (band_part(b, given, all, none)?, identity(b, DType::F64, &[], n, n)?);
-    let (upper, on_diagonal) = (adjoint(b, lower)?, b.cast(unit, DType::Bool)?);
-    let a = b.add(lower, upper).and_then(|sum| b.select(on_diagonal, lower, sum))?;
-
-    let sums = b.map(Func::Abs, &[a]).and_then(|sizes| b.reduce(Reducer::Sum, sizes, &[axis + 1], true))?;
-    let bound = b.reduce(Reducer::Max, sums, &[axis], true)?;
-    let (is_zero, one, twice) = (b.with(Func::Equal, bound, 0.0)?, b.like(a, 1.0)?, b.add(bound, bound)?);
-    let scale = b.select(is_zero, one, twice)?;
-    let shifted = b.div(a, scale).and_then(|scaled| b.add(scaled, unit))?;
-
-    let (rows, norms) = orthogonalised(b, shifted, n)?;
-    let rows = b.expand(norms, axis + 1).and_then(|norms| b.div(rows, norms))?;
-    let rows = reverse(b, rows, axis)?;
-    let products = b.matmul(rows, a).and_then(|images| b.mul(images, rows))?;
-    let results = [b.reduce(Reducer::Sum, products, &[axis + 1], false)?, adjoint(b, rows)?];
-    narrowed(b, c, &results[..1 + usize::from(c.flag("compute_v")?)])
+    let (n, a) = (squares(b, c[0])?.1, widened(b, c[0])?);
+    let method: Method = |a, values, [vectors, _], work, watch| diagonalise::eigen(a, values, vectors, work, watch);
+    let results = decompose(b, method, a, &[[n, n]][..usize::from(c.flag("compute_v")?)])?;
+    narrowed(b, c, &results)
 }
 
 fn normal_equations(b: &mut Builder, a: Val, rhs: Val, regulariser: Val) -> Result<Val> {
