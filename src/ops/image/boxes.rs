@@ -3,10 +3,10 @@
 use std::cmp::Ordering;
 
 use super::resize::height_and_width;
-use super::sampling::{Between, mix, readable, with_small};
+use super::sampling::{Between, blend, readable, with_small};
 use crate::error::{Result, bail, ensure};
 use crate::ir::{Builder, Kernel, Ty, Val, Vals};
-use crate::kernels::{Io, in_range};
+use crate::kernels::{Io, in_range, vectorised};
 use crate::ops::math::with_type;
 use crate::ops::nn::{expect_shape, sizes_of};
 use crate::ops::{Call, OpDef, multi, op};
@@ -48,6 +48,7 @@ pub const OPS: &[OpDef] = &[
 ];
 
 /// Where pixel `at` of a crop's `count` lies, if it is on an axis of `len` pixels. The edges are fractions of that.
+#[inline(always)]
 fn locate([start, end]: [f32; 2], at: usize, count: usize, len: usize, nearest: bool) -> Option<Between> {
     let last = (len - 1) as f32;
     let position = match count {
@@ -55,6 +56,16 @@ fn locate([start, end]: [f32; 2], at: usize, count: usize, len: usize, nearest: 
         _ => start * last + at as f32 * ((end - start) * last / (count - 1) as f32),
     };
     (0.0..=last).contains(&position).then(|| Between::new(if nearest { position.round() } else { position }, len))
+}
+
+/// The pixel that lies some fractions `down` and `across` between four others, which come row by row.
+#[inline(always)]
+fn interpolate<T: Copy + Into<f32>>(out: &mut [f32], corners: [&[T]; 4], down: f32, across: f32) {
+    let len = out.len();
+    let (a, b, c, d) = (&corners[0][..len], &corners[1][..len], &corners[2][..len], &corners[3][..len]);
+    for at in 0..len {
+        out[at] = blend(blend(a[at].into(), b[at].into(), across), blend(c[at].into(), d[at].into(), across), down);
+    }
 }
 
 fn crop_and_resize(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
@@ -74,27 +85,28 @@ fn crop_and_resize(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     let x = readable(b, call[0])?;
     let kernel = with_type!(b.dtype(x), T in [u8, f32] => Kernel::new(move |io| {
         let (x, boxes, images) = (io.input::<T>(0)?, io.input::<f32>(1)?.as_chunks().0, io.input::<i32>(2)?);
-        let (above, below) = (io.scratch::<f32>(channels)?, io.scratch::<f32>(channels)?);
         for (number, out) in io.output::<f32>()?.chunks_exact_mut(columns * channels).enumerate() {
+            io.watch().check()?;
             let [top, left, bottom, right] = boxes[number / rows];
             let image = in_range(images[number / rows].into(), batch)?;
             let pixel = |row: usize, column: usize| &x[((image * height + row) * width + column) * channels..];
             let row = locate([top, bottom], number % rows, rows, height, nearest);
-            with_small!(channels in [3] => for (at, out) in out.chunks_exact_mut(channels).enumerate() {
-                match row.zip(locate([left, right], at, columns, width, nearest)) {
-                    None => out.fill(outside),
-                    Some((y, x)) if nearest => out.iter_mut().zip(pixel(y.low, x.low)).for_each(|(to, &x)| *to = x as _),
-                    Some((y, x)) => {
-                        mix(&mut above[..channels], pixel(y.low, x.low), pixel(y.low, x.high), x.fraction);
-                        mix(&mut below[..channels], pixel(y.high, x.low), pixel(y.high, x.high), x.fraction);
-                        mix(out, above, below, y.fraction);
+            vectorised(#[inline(always)] || with_small!(channels in [3] => {
+                for (at, out) in out.chunks_exact_mut(channels).enumerate() {
+                    match row.zip(locate([left, right], at, columns, width, nearest)) {
+                        None => out.fill(outside),
+                        Some((y, x)) if nearest => out.iter_mut().zip(pixel(y.low, x.low)).for_each(|(to, &x)| *to = x as _),
+                        Some((y, x)) => {
+                            let corners = [pixel(y.low, x.low), pixel(y.low, x.high), pixel(y.high, x.low), pixel(y.high, x.high)];
+                            interpolate(out, corners, y.fraction, x.fraction);
+                        }
                     }
                 }
-            });
+            }));
         }
         Ok(())
     }));
-    b.kernel1(kernel.scratch(2 * (4 * channels + 16)), &[x, call[1], call[2]], DType::F32, &shape)
+    b.kernel1(kernel, &[x, call[1], call[2]], DType::F32, &shape)
 }
 
 /// The area that two boxes share, over the area of their union. Either corner of a box may come first.

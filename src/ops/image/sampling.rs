@@ -129,13 +129,19 @@ fn with_room<T>(len: usize) -> Result<Vec<T>> {
     Ok(table)
 }
 
-/// The values a `fraction` of the way from `low` to `high`. They are exact where the two are equal.
+/// The value a `fraction` of the way from `low` to `high`. It is exact where the two are equal.
+#[inline(always)]
+pub fn blend(low: f32, high: f32, fraction: f32) -> f32 {
+    low + (high - low) * fraction
+}
+
+/// The [`blend`] of each pair.
 #[inline(always)]
 pub fn mix<T: Copy + Into<f32>>(out: &mut [f32], low: &[T], high: &[T], fraction: f32) {
     let (low, high) = (&low[..out.len()], &high[..out.len()]);
     // A zip is not always inlined, and a call costs more than a pixel.
     for (at, out) in out.iter_mut().enumerate() {
-        *out = low[at].into() + (high[at].into() - low[at].into()) * fraction;
+        *out = blend(low[at].into(), high[at].into(), fraction);
     }
 }
 

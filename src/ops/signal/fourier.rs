@@ -5,6 +5,7 @@ use rustfft::FftDirection::{self, Forward, Inverse};
 use super::transform::Transform;
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Val};
+use crate::kernels::vectorised;
 use crate::ops::math::with_type;
 use crate::ops::{Call, OpDef, op};
 use crate::tensor::{DType, Shape};
@@ -64,10 +65,12 @@ fn along(b: &mut Builder, x: Val, axis: usize, len: usize, real: bool, direction
             width,
             move |x, number, row| {
                 let (row, padding) = row.split_at_mut(given.min(read));
-                row.iter_mut().zip(&x[number * given..]).for_each(|(to, &x)| *to = x as _);
+                vectorised(#[inline(always)] || row.iter_mut().zip(&x[number * given..]).for_each(|(to, &x)| *to = x as _));
                 padding.fill(0.0);
             },
-            move |result, out| out.iter_mut().zip(result).for_each(|(to, x)| *to = (x * scale) as T),
+            move |result, out| {
+                vectorised(#[inline(always)] || out.iter_mut().zip(result).for_each(|(to, x)| *to = (x * scale) as T));
+            },
         ));
         b.kernel1(kernel, &[x], dtype, &shape)?
     };
