@@ -4,7 +4,7 @@ use super::blocked::Blocked;
 use super::epilogue::Number;
 use super::{A, Axis, B, Bases, Epilogue, Nothing, OUT, Product, vector};
 use crate::error::{Result, bail, ensure};
-use crate::kernels::simd::{lanes_of, require_float};
+use crate::kernels::simd::{self, Float, Isa, Kernel, lanes_of, require_float};
 use crate::kernels::{Frame, Operand, Split, Step, Target};
 use crate::tensor::{DType, Layout};
 
@@ -46,8 +46,8 @@ pub fn matmul(
     let mut product = Product::new(a, &a.layout.strides[..rank - 1], b, !packed, epilogue, out);
     (product.run, product.step) = (k, if k > 1 { a.layout.strides[rank - 1] } else { 1 });
     match out.dtype {
-        DType::I32 => return Ok(Box::new(Plain(product, Plain::compute::<i32>))),
-        DType::I64 => return Ok(Box::new(Plain(product, Plain::compute::<i64>))),
+        DType::I32 => return simd::step(target.level, DType::F32, Plain(product)),
+        DType::I64 => return simd::step(target.level, DType::F64, Plain(product)),
         DType::F32 | DType::F64 => {}
         other => bail!(Unsupported, "a matrix product of {other} is not supported"),
     }
@@ -73,12 +73,13 @@ fn transposed(operand: &Operand) -> Operand {
     operand
 }
 
-/// A product of integers, with no epilogue.
-struct Plain(Product, unsafe fn(&Product, &Frame) -> Result<()>);
+/// A product of integers as wide as the kernel's float, with no epilogue.
+struct Plain(Product);
 
 impl Plain {
     /// # Safety
     /// As for [`Step::run`].
+    #[inline(always)]
     unsafe fn compute<T: Number>(product: &Product, frame: &Frame) -> Result<()> {
         let Some([down, across]) = product.b else { bail!(Internal, "integers are never packed") };
         let count = |axes: &[Axis]| axes.iter().map(|axis| axis.size).product::<usize>();
@@ -91,11 +92,19 @@ impl Plain {
                     let [a, b, out] = [A, B, OUT].map(|operand| bases.at::<T>(operand, matrix[operand] + row[operand]));
                     let sums = std::slice::from_raw_parts_mut(out, product.n);
                     sums.fill(T::default());
+                    if (product.step, down) == (1, 1) {
+                        for (sum, column) in sums.iter_mut().zip(0..) {
+                            for inner in 0..product.run {
+                                *sum = sum.plus((*a.add(inner)).times(*b.offset(column * across).add(inner)));
+                            }
+                        }
+                        continue;
+                    }
                     for inner in 0..product.run as isize {
                         let (factor, b) = (*a.offset(inner * product.step), b.offset(inner * down));
-                        sums.iter_mut()
-                            .zip(0..)
-                            .for_each(|(sum, at)| *sum = sum.plus(factor.times(*b.offset(at * across))));
+                        for (sum, column) in sums.iter_mut().zip(0..) {
+                            *sum = sum.plus(factor.times(*b.offset(column * across)));
+                        }
                     }
                 }
             }
@@ -104,9 +113,16 @@ impl Plain {
     }
 }
 
-impl Step for Plain {
-    unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
+impl Kernel for Plain {
+    #[inline(always)]
+    unsafe fn run<S: Isa, T: Float>(&self, _: S, frame: &mut Frame) -> Result<()> {
         // SAFETY: the caller vouches for the operands.
-        unsafe { self.1(&self.0, frame) }
+        unsafe {
+            if size_of::<T>() == 4 {
+                Self::compute::<i32>(&self.0, frame)
+            } else {
+                Self::compute::<i64>(&self.0, frame)
+            }
+        }
     }
 }
