@@ -36,9 +36,10 @@ pub enum Func {
     Acosh,
     Atanh,
     Lgamma,
+    Digamma,
     /// Logical on bools, bitwise on integers, as are `And`, `Or` and `Xor`.
     Not,
-    /// To the dtype of the result, from any real dtype.
+    /// To the dtype of the result, from any real dtype. Float16 goes only to and from float32.
     Cast,
     Add,
     Sub,
@@ -49,6 +50,7 @@ pub enum Func {
     FloorMod,
     TruncateMod,
     Pow,
+    /// Of uint8 it may give a bool, which says that the result is not zero. So may `Minimum`.
     Maximum,
     Minimum,
     Atan2,

@@ -13,6 +13,7 @@ use crate::tensor::Element;
 pub trait Real<S: Simd>: SimdFloat<S, Element: Float> {
     const SINGLE: bool = size_of::<Self::Element>() == 4;
     const FRACTION_BITS: u32 = if Self::SINGLE { 23 } else { 52 };
+    const SIGN_BIT: u32 = if Self::SINGLE { 31 } else { 63 };
     const BIAS: f64 = if Self::SINGLE { 127.0 } else { 1023.0 };
     /// The number whose last place is worth one.
     const WHOLE: f64 = (1u64 << Self::FRACTION_BITS) as f64;
@@ -250,13 +251,31 @@ fn scaled_erfc<S: Simd, V: Real<S>>(x: V) -> V {
     ((x - x.of(3.0)) / (x + x.of(3.0))).polynomial(&TAIL)
 }
 
+/// For float32.
 #[inline(always)]
 pub fn erfc<S: Simd, V: Real<S>>(x: V) -> V {
+    /// (x + 2) e^(x²) erfc(x) in powers of x / (x + 2), fitted for the least relative error up to 10.2, which is 2.2e-8.
+    const SCALED: [f64; 10] = [
+        2.0,
+        -2.51351134,
+        0.972752748,
+        0.426372365,
+        -0.218201555,
+        -0.112089613,
+        -0.167822374,
+        0.224616396,
+        -0.0229483036,
+        -0.0250380635,
+    ];
+    let (size, two) = (x.abs().lowered_to(x.of(11.0)), x.of(2.0));
+    let inverse = x.of(1.0) / (size + two);
+    let scaled = (size * inverse).polynomial(&SCALED) * inverse;
     // The square of a short head is exact, so the exponent loses nothing to rounding.
     let rounder = x.of(V::WHOLE / 256.0);
-    let head = (x + rounder) - rounder;
-    let tail = exp(-head * head) * exp((head - x) * (head + x)) * scaled_erfc(x);
-    patched(x.simd_lt(x.of(1.0)).select(x.of(1.0) - erf(x), tail), x, x, 6.0, libm::erfc)
+    let head = (size + rounder) - rounder;
+    let rest = ((head - size) * (head + size)).polynomial(&const { over_factorials(0, 1, 1.0) }[..5]);
+    let tail = exp(-head * head) * (rest * scaled);
+    x.simd_lt(x.of(0.0)).select(two - tail, tail)
 }
 
 /// `result`, with `exact` of x in the lanes where `size` is past `limit`.
@@ -286,10 +305,35 @@ pub fn atan2<S: Simd, V: Real<S>>(y: V, x: V) -> V {
     one.copysign(x).simd_lt(zero).select(x.of(PI) - quarter, quarter).copysign(y)
 }
 
-/// The square root of 1 - x².
+/// Whether x is within a half of zero, and then its arcsine. Otherwise the angle whose cosine is |x|.
 #[inline(always)]
-pub fn cosine_of_sine<S: Simd, V: Real<S>>(x: V) -> V {
-    ((x.of(1.0) - x) * (x.of(1.0) + x)).sqrt()
+fn arc<S: Simd, V: Real<S>>(x: V) -> (V::Mask, V) {
+    const TERMS: [f64; 23] = {
+        let (mut terms, mut ratio, mut k) = ([0.0; 23], 1.0, 0);
+        while k < terms.len() {
+            ratio *= (2 * k + 1) as f64 / (2 * k + 2) as f64;
+            terms[k] = ratio / (2 * k + 3) as f64;
+            k += 1;
+        }
+        terms
+    };
+    let is_near = x.abs().simd_le(x.of(0.5));
+    // The sine of half the angle is small where the cosine of the whole is not.
+    let square = is_near.select(x * x, (x.of(1.0) - x.abs()) * x.of(0.5));
+    let first = is_near.select(x, square.sqrt() * x.of(2.0));
+    (is_near, (square.series(&TERMS, 9, 23) * square).mul_add(first, first))
+}
+
+#[inline(always)]
+pub fn asin<S: Simd, V: Real<S>>(x: V) -> V {
+    let (is_near, angle) = arc(x);
+    is_near.select(angle, (x.of(FRAC_PI_2) - angle).copysign(x))
+}
+
+#[inline(always)]
+pub fn acos<S: Simd, V: Real<S>>(x: V) -> V {
+    let (is_near, angle) = arc(x);
+    is_near.select(x.of(FRAC_PI_2) - angle, x.simd_lt(x.of(0.0)).select(x.of(PI) - angle, angle))
 }
 
 #[inline(always)]
@@ -323,9 +367,9 @@ pub fn log1p<S: Simd, V: Real<S>>(x: V) -> V {
     sum.simd_eq(x.of(1.0)).select(x, corrected)
 }
 
-/// The sine of x plus so many quarter turns. `far` is the same function, for lanes too large to reduce here.
+/// Splits x as n quarter turns and r. It gives a float whose low bits are those of n, and the sine and cosine of r.
 #[inline(always)]
-fn turned_sine<S: Simd, V: Real<S>>(x: V, quarters: f64, far: fn(f64) -> f64) -> V {
+fn split_turns<S: Simd, V: Real<S>>(x: V) -> (V, V, V) {
     /// A quarter turn in parts whose products with the count of quarters are exact, but for the last.
     const SINGLE: [f64; 4] = [1.57080078125, -4.453584551811218e-6, -8.706138032721356e-10, 6.223371969669989e-14];
     const DOUBLE: [f64; 4] =
@@ -339,11 +383,22 @@ fn turned_sine<S: Simd, V: Real<S>>(x: V, quarters: f64, far: fn(f64) -> f64) ->
     let square = r * r;
     let sine = square.series(&const { over_factorials(3, 2, -1.0) }, 4, 8).mul_add(-r * square, r);
     let cosine = square.series(&const { over_factorials(2, 2, -1.0) }, 5, 8).mul_add(-square, x.of(1.0));
-    let (quadrant, sign) = ((rounded + x.of(quarters)).bits(), x.of(-0.0).bits());
-    let top = 8 * size_of::<V::Element>() as u32 - 1;
-    let size = (quadrant << top).simd_eq(sign).select(cosine, sine);
-    let result = V::of_bits(size.bits() ^ ((quadrant << (top - 1)) & sign));
+    (rounded, sine, cosine)
+}
+
+/// `result`, with `far` of x in the lanes that are too large for [`split_turns`].
+#[inline(always)]
+fn unless_far<S: Simd, V: Real<S>>(result: V, x: V, far: fn(f64) -> f64) -> V {
     patched(result, x, x.abs(), if V::SINGLE { 4096.0 } else { 1e6 }, far)
+}
+
+/// The sine of x plus so many quarter turns. `far` is the same function, for lanes too large to reduce here.
+#[inline(always)]
+fn turned_sine<S: Simd, V: Real<S>>(x: V, quarters: f64, far: fn(f64) -> f64) -> V {
+    let (turns, sine, cosine) = split_turns(x);
+    let (quadrant, sign) = ((turns + x.of(quarters)).bits(), x.of(-0.0).bits());
+    let size = (quadrant << V::SIGN_BIT).simd_eq(sign).select(cosine, sine);
+    unless_far(V::of_bits(size.bits() ^ ((quadrant << (V::SIGN_BIT - 1)) & sign)), x, far)
 }
 
 #[inline(always)]
@@ -354,6 +409,98 @@ pub fn sin<S: Simd, V: Real<S>>(x: V) -> V {
 #[inline(always)]
 pub fn cos<S: Simd, V: Real<S>>(x: V) -> V {
     turned_sine(x, 1.0, f64::cos)
+}
+
+#[inline(always)]
+pub fn tan<S: Simd, V: Real<S>>(x: V) -> V {
+    let (turns, sine, cosine) = split_turns(x);
+    let is_odd = (turns.bits() << V::SIGN_BIT).simd_eq(x.of(-0.0).bits());
+    let result = is_odd.select(-cosine, sine) / is_odd.select(sine, cosine);
+    x.simd_eq(x.of(0.0)).select(x, unless_far(result, x, f64::tan))
+}
+
+/// For float32 in float64 lanes, as are the next four: they overflow or lose digits where float64 must not.
+#[inline(always)]
+pub fn sinh<S: Simd, V: Real<S>>(x: V) -> V {
+    let less = expm1(x.abs().lowered_to(x.of(100.0)));
+    ((less + less / (less + x.of(1.0))) * x.of(0.5)).copysign(x)
+}
+
+#[inline(always)]
+pub fn cosh<S: Simd, V: Real<S>>(x: V) -> V {
+    let half = exp(x.abs()) * x.of(0.5);
+    half + x.of(0.25) / half
+}
+
+#[inline(always)]
+pub fn asinh<S: Simd, V: Real<S>>(x: V) -> V {
+    let size = log(x.abs() + x.mul_add(x, x.of(1.0)).sqrt()).copysign(x);
+    x.abs().simd_lt(x.of(1e-5)).select(x, size)
+}
+
+#[inline(always)]
+pub fn acosh<S: Simd, V: Real<S>>(x: V) -> V {
+    log(x + (x - x.of(1.0)).sqrt() * (x + x.of(1.0)).sqrt())
+}
+
+#[inline(always)]
+pub fn lgamma<S: Simd, V: Real<S>>(x: V) -> V {
+    const EULER: f64 = 0.577_215_664_901_532_9;
+    const HALF_LN_TAU: f64 = 0.918_938_533_204_672_7;
+    let (z, product, _) = climb(x);
+    let (inverse, one) = (x.of(1.0) / z, x.of(1.0));
+    let series = (inverse * inverse).polynomial(&const { stirling(true) }).mul_add(inverse, x.of(HALF_LN_TAU - 0.5));
+    let result = (z - x.of(0.5)).mul_add(log(z) - one, series) - log(product);
+    // Close to the zeros at one and two, that difference has too few digits left.
+    let is_first = x.simd_lt(x.of(1.5));
+    let offset = x - is_first.select(one, x.of(2.0));
+    let slope = offset.mul_add(x.of(PI * PI / 12.0), x.of(-EULER));
+    let near = offset.mul_add(is_first.select(slope, offset.mul_add(x.of(-0.5), slope + one)), x.of(0.0));
+    patched(offset.abs().simd_lt(x.of(1e-4)).select(near, result), x, -x, 0.0, libm::lgamma)
+}
+
+/// For float64 lanes.
+#[inline(always)]
+pub fn digamma<S: Simd, V: Real<S>>(x: V) -> V {
+    let (zero, one) = (x.of(0.0), x.of(1.0));
+    let is_mirrored = x.simd_le(zero);
+    let (z, product, slope) = climb(is_mirrored.select(one - x, x));
+    let inverse = one / z;
+    let series = (inverse * inverse).polynomial(&const { stirling(false) }).mul_add(inverse, x.of(0.5)) * inverse;
+    let result = log(z) - series - slope / product;
+    if !is_mirrored.any_true() {
+        return result;
+    }
+    let offset = x - x.round_ties_even();
+    let mirrored = offset.simd_eq(zero).select(x.of(f64::NAN), result - x.of(PI) / tan(offset * x.of(PI)));
+    is_mirrored.select(mirrored, result)
+}
+
+/// The Bernoulli numbers B2, B4 and so on.
+pub const BERNOULLI: [f64; 7] = [1. / 6., -1. / 30., 1. / 42., -1. / 30., 5. / 66., -691. / 2730., 7. / 6.];
+
+/// The terms B(n) / n of the digamma function's asymptotic series, or, if `integrated`, B(n) / n (n - 1) of Stirling's.
+const fn stirling(integrated: bool) -> [f64; 7] {
+    let (mut terms, mut k) = (BERNOULLI, 0);
+    while k < terms.len() {
+        terms[k] /= ((2 * k + 2) * if integrated { 2 * k + 1 } else { 1 }) as f64;
+        k += 1;
+    }
+    terms
+}
+
+/// Raises a positive x by whole steps to where [`stirling`] is exact to float64. It gives the new x, the product of the
+/// values that it has left behind, and that product's derivative.
+#[inline(always)]
+fn climb<S: Simd, V: Real<S>>(x: V) -> (V, V, V) {
+    const STEPS: u8 = 10;
+    let (mut product, mut slope) = (x, x.of(1.0));
+    for step in 1..STEPS {
+        let factor = x + x.of(step.into());
+        (product, slope) = (product * factor, slope.mul_add(factor, product));
+    }
+    let is_low = x.simd_lt(x.of(STEPS.into()));
+    (is_low.select(x + x.of(STEPS.into()), x), is_low.select(product, x.of(1.0)), is_low.select(slope, x.of(0.0)))
 }
 
 #[inline(always)]

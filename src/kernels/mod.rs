@@ -28,6 +28,7 @@ pub use copy::copy;
 pub use denormals::{FlushDenormals, in_host_mode};
 pub use func::{Arg, Expr, Func, Reducer, Term};
 pub use map::{MOST_OPERANDS, MOST_TERMS, chain_dtype, map, overwrites, supports};
+pub use math::BERNOULLI;
 pub use product::{Epilogue, Window, Winograd, conv, depthwise, matmul, pack, packed_len, pool};
 pub use reduce::reduce;
 pub use rows::{add_products, add_rows, dot, subtract_weighted, vectorised};

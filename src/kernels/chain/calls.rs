@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use fearless_simd::prelude::*;
 
 use crate::kernels::math::{self, Real};
-use crate::kernels::simd::{Float, Isa, Routine, lanes, routine};
+use crate::kernels::simd::{Float, Isa, Routine, Vector, lanes, routine, with_isa};
 use crate::kernels::{Func, SimdLevel};
 use crate::tensor::DType;
 
@@ -28,10 +28,17 @@ pub type Callee = unsafe fn(&Call);
 impl Call {
     /// The start of each row in the tile and in the operand.
     #[inline(always)]
-    fn rows<T, U>(&self) -> impl Iterator<Item = (*mut T, *mut U)> + use<T, U> {
+    pub fn rows<T, U>(&self) -> impl Iterator<Item = (*mut T, *mut U)> + use<T, U> {
         let Self { tile, pitch, other, row, .. } = *self;
         (0..self.rows)
             .map(move |i| (tile.wrapping_add(i * pitch).cast(), other.wrapping_offset(i as isize * row).cast()))
+    }
+
+    /// The start of each of the tile's vectors, which have `width` lanes.
+    #[inline(always)]
+    pub fn vectors<T>(&self, width: usize) -> impl Iterator<Item = *mut T> + use<T> {
+        let tile = self.tile.cast::<T>();
+        (0..self.rows * self.len.div_ceil(width)).map(move |index| tile.wrapping_add(index * width))
     }
 
     /// Calls `visit` on each pair of elements.
@@ -56,11 +63,31 @@ impl<F: Unary> Routine for Vectors<F> {
 
     #[inline(always)]
     unsafe fn run<S: Isa, T: Float>(simd: S, call: &Call) {
-        for index in 0..call.rows * call.len.div_ceil(lanes::<S, T>()) {
-            // SAFETY: the tile's rows follow each other, and are whole vectors.
-            unsafe {
-                let at = call.tile.cast::<T>().add(index * lanes::<S, T>());
-                simd.store(at, F::apply(simd.load(at)));
+        for at in call.vectors::<T>(lanes::<S, T>()) {
+            // SAFETY: it is a whole vector of the tile.
+            unsafe { simd.store(at, F::apply(simd.load(at))) };
+        }
+    }
+}
+
+/// A function of float32 that is computed in float64, whose spare digits and range let its formula be a plain one.
+struct Widened<F>(PhantomData<F>);
+
+impl<F: Unary> Routine for Widened<F> {
+    type Args = Call;
+
+    #[inline(always)]
+    unsafe fn run<S: Isa, T: Float>(simd: S, call: &Call) {
+        let width = lanes::<S, f64>();
+        for (tile, _) in call.rows::<f32, f32>() {
+            for at in (0..call.len.div_ceil(width)).map(|vector| tile.wrapping_add(vector * width)) {
+                let mut wide = [0f64; 8];
+                // SAFETY: the tile's row is whole vectors, and `wide` has room for one.
+                unsafe {
+                    (0..width).for_each(|lane| wide[lane] = f64::from(*at.add(lane)));
+                    simd.store(wide.as_mut_ptr(), F::apply(simd.load(wide.as_ptr())));
+                    (0..width).for_each(|lane| *at.add(lane) = wide[lane] as f32);
+                }
             }
         }
     }
@@ -75,8 +102,8 @@ unsafe fn lane_by_lane<T: Float>(call: &Call, function: fn(f64, f64) -> f64) {
 
 /// The callee of a float function that the machine has no instruction for. The tile is its first argument.
 pub fn function(func: Func, level: SimdLevel, dtype: DType) -> Option<Callee> {
-    macro_rules! vectors {
-        (|$x:ident| $body:expr) => {{
+    macro_rules! unary {
+        (|$x:ident| $body:expr) => {
             struct Function;
             impl Unary for Function {
                 #[inline(always)]
@@ -84,9 +111,22 @@ pub fn function(func: Func, level: SimdLevel, dtype: DType) -> Option<Callee> {
                     $body
                 }
             }
+        };
+    }
+    macro_rules! vectors {
+        ($($function:tt)*) => {{
+            unary!($($function)*);
             routine::<Vectors<Function>>(level, dtype)
         }};
     }
+    // For a function that has vectors in only one of the dtypes.
+    macro_rules! only {
+        ($T:ty, $Routine:ident, $($function:tt)*) => {{
+            unary!($($function)*);
+            with_isa!(level, S => S::call::<$Routine<Function>, $T>)
+        }};
+    }
+    let is_single = dtype == DType::F32;
     Some(match func {
         Func::Sign => vectors!(|x| math::sign(x)),
         Func::Floor => vectors!(|x| x.floor()),
@@ -98,11 +138,19 @@ pub fn function(func: Func, level: SimdLevel, dtype: DType) -> Option<Callee> {
         Func::Erf => vectors!(|x| math::erf(x)),
         Func::Sin => vectors!(|x| math::sin(x)),
         Func::Cos => vectors!(|x| math::cos(x)),
-        Func::Erfc if dtype == DType::F32 => vectors!(|x| math::erfc(x)),
-        Func::Asin => vectors!(|x| math::atan2(x, math::cosine_of_sine(x))),
-        Func::Acos => vectors!(|x| math::atan2(math::cosine_of_sine(x), x)),
+        Func::Erfc if is_single => only!(f32, Vectors, |x| math::erfc(x)),
+        Func::Asin => vectors!(|x| math::asin(x)),
+        Func::Acos => vectors!(|x| math::acos(x)),
         Func::Atan => vectors!(|x| math::atan2(x, x.of(1.0))),
         Func::Atanh => vectors!(|x| math::atanh(x)),
+        Func::Tan if is_single => only!(f32, Widened, |x| math::tan(x)),
+        Func::Sinh if is_single => only!(f32, Widened, |x| math::sinh(x)),
+        Func::Cosh if is_single => only!(f32, Widened, |x| math::cosh(x)),
+        Func::Asinh if is_single => only!(f32, Widened, |x| math::asinh(x)),
+        Func::Acosh if is_single => only!(f32, Widened, |x| math::acosh(x)),
+        Func::Lgamma if is_single => only!(f32, Widened, |x| math::lgamma(x)),
+        Func::Digamma if is_single => only!(f32, Widened, |x| math::digamma(x)),
+        Func::Digamma => only!(f64, Vectors, |x| math::digamma(x)),
         Func::Atan2 => routine::<Atan2>(level, dtype),
         Func::Pow => routine::<Pow>(level, dtype),
         _ if dtype == DType::F64 => scalar_function::<f64>(func)?,
@@ -260,6 +308,19 @@ impl Routine for LoadBools {
     }
 }
 
+/// A vector's lanes as bools, in the first bytes.
+#[inline(always)]
+pub fn bools<S: Isa, T: Float>(simd: S, x: Vector<S, T>) -> [u8; 16] {
+    let bits = x.simd_gt(simd.splat(T::default())).to_bitmask();
+    #[cfg(target_arch = "x86_64")]
+    if lanes::<S, T>() == 16 {
+        // SAFETY: only AVX-512 has so many lanes.
+        return bytemuck::cast(unsafe { std::arch::x86_64::_mm_maskz_set1_epi8(bits as u16, 1) });
+    }
+    let apart = (bits * 0x0101_0101_0101_0101) & 0x8040_2010_0804_0201;
+    u128::from(((apart + 0x7f7f_7f7f_7f7f_7f7f) >> 7) & 0x0101_0101_0101_0101).to_le_bytes()
+}
+
 /// Writes the tile to consecutive bools.
 pub struct StoreBools;
 
@@ -268,23 +329,16 @@ impl Routine for StoreBools {
 
     #[inline(always)]
     unsafe fn run<S: Isa, T: Float>(simd: S, call: &Call) {
-        /// Each bit of a byte as a byte.
-        #[inline(always)]
-        fn spread(bits: u64) -> u128 {
-            let apart = ((bits & 0xff) * 0x0101_0101_0101_0101) & 0x8040_2010_0804_0201;
-            (((apart + 0x7f7f_7f7f_7f7f_7f7f) >> 7) & 0x0101_0101_0101_0101).into()
-        }
         let (len, width) = (call.len, lanes::<S, T>());
         for (from, to) in call.rows::<T, u8>() {
             for first in (0..len).step_by(width) {
                 // SAFETY: the operand's row has `len` bools, and the tile's is whole vectors.
                 unsafe {
-                    let bits = simd.load(from.add(first)).simd_gt(simd.splat(T::default())).to_bitmask();
+                    let bytes = bools::<S, T>(simd, simd.load(from.add(first)));
                     if first + width <= len {
-                        let bytes = (spread(bits) | spread(bits >> 8) << 64).to_le_bytes();
                         to.add(first).copy_from_nonoverlapping(bytes.as_ptr(), width);
                     } else {
-                        (0..len - first).for_each(|i| *to.add(first + i) = (bits >> i) as u8 & 1);
+                        (0..width).filter(|i| first + i < len).for_each(|i| *to.add(first + i) = bytes[i]);
                     }
                 }
             }

@@ -84,7 +84,12 @@ fn reciprocal_grad(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
 
 fn leak(b: &mut Builder, c: &Call<'_>, value: Val, x: Val) -> Result<Val> {
     ensure!(b.dtype(x).is_float(), DType, "expected floats, not {}", b.dtype(x));
-    calc!(b, Select(Less(0.0, x), value, Mul(value, { c.float("alpha")? })))
+    let alpha = c.float("alpha")?;
+    // A maximum is half the work of a choice. It needs a slope that no dtype rounds to zero, for infinity's sake.
+    if value == x && (1e-4..=1.0).contains(&alpha) {
+        return calc!(b, Maximum(Mul(x, alpha), x));
+    }
+    calc!(b, Select(Less(0.0, x), value, Mul(value, alpha)))
 }
 
 fn channel_axis(b: &Builder, c: &Call<'_>) -> Result<usize> {

@@ -1,16 +1,15 @@
 //! The relatives of the gamma function, computed in float64.
 
-use std::f64::consts::PI;
-
 use libm::lgamma;
 
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Kernel, Val, Vals};
+use crate::kernels::{BERNOULLI, Func};
 use crate::ops::{Call, OpDef, op};
 use crate::tensor::{self, DType, Shape};
 
 pub const OPS: &[OpDef] = &[
-    op("Digamma(x: T) -> (y: T)", |b, c| each(b, c, |[x, ..]| digamma(x))),
+    op("Digamma(x: T) -> (y: T)", |b, c| b.map(Func::Digamma, c.inputs)),
     op("Zeta(x: T, q: T) -> (z: T)", |b, c| each(b, c, |[x, q, _]| zeta(x, q))),
     op("Igamma(a: T, x: T) -> (z: T)", |b, c| each(b, c, |[a, x, _]| gamma_shares(a, x)[0])),
     op("Igammac(a: T, x: T) -> (z: T)", |b, c| each(b, c, |[a, x, _]| gamma_shares(a, x)[1])),
@@ -20,8 +19,7 @@ pub const OPS: &[OpDef] = &[
 /// A series that has not settled after this many terms gives NaN.
 const MOST_TERMS: u32 = 100_000;
 
-/// The Bernoulli numbers B2, B4 and so on, which make both asymptotic series exact to float64 from [`FAR`] on.
-const BERNOULLI: [f64; 7] = [1. / 6., -1. / 30., 1. / 42., -1. / 30., 5. / 66., -691. / 2730., 7. / 6.];
+/// From here on, a series with the terms of [`BERNOULLI`] is exact to float64.
 const FAR: f64 = 14.0;
 
 /// Applies a function to up to three inputs, which broadcast.
@@ -42,24 +40,6 @@ fn each(b: &mut Builder, c: &Call<'_>, function: fn([f64; 3]) -> f64) -> Result<
     });
     let result = b.kernel1(kernel, &inputs, DType::F64, &shape)?;
     b.cast(result, dtype)
-}
-
-fn digamma(mut x: f64) -> f64 {
-    let mut sum = 0.0;
-    if x <= 0.0 {
-        sum = if x == x.round() { f64::NAN } else { -PI / (PI * (x - x.round())).tan() };
-        x = 1.0 - x;
-    }
-    // The reciprocals on the way up are summed as one fraction, since dividing is slow.
-    let (mut above, mut below) = (0.0, 1.0);
-    while x < FAR {
-        (above, below) = (above * x + below, below * x);
-        x += 1.0;
-    }
-    let inverse = x.recip();
-    let series =
-        (0..BERNOULLI.len()).rfold(0.0, |sum, k| (sum + BERNOULLI[k] / (2 * k + 2) as f64) * (inverse * inverse));
-    sum - above / below + x.ln() - 0.5 * inverse - series
 }
 
 /// Hurwitz's function, by Euler and Maclaurin's summation.
