@@ -13,7 +13,7 @@ macro_rules! shorthands {
     )*};
 }
 
-/// The dtype that kernels compute in for values of `dtype`.
+/// The dtype in which values of `dtype` meet a kernel that does not take them as they are.
 pub(super) fn widened(dtype: DType) -> DType {
     match dtype {
         DType::F16 => DType::F32,
@@ -46,6 +46,9 @@ impl Builder {
         if from.is_complex() || dtype.is_complex() {
             return self.cast_complex(x, dtype);
         }
+        if [from, dtype].contains(&DType::F16) && ![from, dtype].contains(&DType::F32) {
+            return self.cast(x, DType::F32).and_then(|single| self.cast(single, dtype));
+        }
         self.map_as(Func::Cast, [x].into_iter().collect(), dtype)
     }
 
@@ -57,11 +60,14 @@ impl Builder {
         if dtype.is_complex() {
             return self.map_complex(func, args);
         }
-        let wide = widened(dtype);
+        let wide = if kernels::supports(func, dtype) { dtype } else { widened(dtype) };
         ensure!(dtype.size() > 0 && kernels::supports(func, wide), DType, "{func:?} does not apply to {dtype}");
         let shape = args.iter().try_fold(Shape::new(), |shape, &arg| tensor::broadcast(&shape, self.dims(arg)))?;
         if let Some(same) = self.shortcut(func, args) {
             return self.broadcast(same, &shape);
+        }
+        if let Some(result) = self.logic_of_bytes(func, args, &shape)? {
+            return Ok(result);
         }
         let mut inputs = Vals::new();
         for (number, &arg) in args.iter().enumerate() {
@@ -90,6 +96,27 @@ impl Builder {
         };
         let is_neutral = |arg| self.splat(arg) == Some(neutral);
         is_neutral(args[1]).then_some(args[0]).or_else(|| (commutes && is_neutral(args[0])).then_some(args[1]))
+    }
+
+    /// Logic on bools that were all cast from bytes, as fed ones are, done on the bytes so that the casts take no pass.
+    fn logic_of_bytes(&mut self, func: Func, args: &[Val], shape: &Shape) -> Result<Option<Val>> {
+        let func = match func {
+            _ if !self.optimise || self.dtype(args[0]) != DType::Bool => return Ok(None),
+            Func::And => Func::Minimum,
+            Func::Or => Func::Maximum,
+            Func::Not => Func::Equal,
+            _ => return Ok(None),
+        };
+        let source = |&arg: &Val| match self.prim(arg)? {
+            (Prim::Map(Func::Cast), &[bytes]) if self.dtype(bytes) == DType::U8 && self.len(bytes) > 1 => Some(bytes),
+            _ => None,
+        };
+        let Some(mut bytes) = args.iter().map(source).collect::<Option<Vals>>() else { return Ok(None) };
+        if func == Func::Equal {
+            bytes.push(self.scalar(DType::U8, 0.0)?);
+        }
+        let inputs = bytes.into_iter().map(|bytes| self.broadcast(bytes, shape)).collect::<Result<Vals>>()?;
+        self.map_as(func, inputs, DType::Bool).map(Some)
     }
 
     /// Applies `func` to inputs of one shape: once for elements that all of them repeat, and in their memory order.

@@ -10,7 +10,7 @@ pub const MOST_TERMS: usize = 48;
 /// The most inputs and outputs, together, of one [`Expr`].
 pub const MOST_OPERANDS: usize = 24;
 
-/// Whether [`map`] can apply `func` to arguments of `dtype`: for Select the values' dtype, for Cast the source's.
+/// Whether [`map`] can apply `func` to arguments of `dtype`: for Select the values' dtype. It is not for Cast.
 pub fn supports(func: Func, dtype: DType) -> bool {
     chain::has(func, dtype) || single::find(func, dtype, dtype).is_some()
 }
@@ -19,6 +19,7 @@ pub fn supports(func: Func, dtype: DType) -> bool {
 /// expression of one term. Terms on bools alone, which may join a chain of either float, give bool.
 pub fn chain_dtype(func: Func, argument: DType, result: DType) -> Option<DType> {
     match (argument, result) {
+        (DType::F16, DType::F32) | (DType::F32, DType::F16) if func == Func::Cast => Some(DType::F32),
         _ if !chain::has(func, argument) => None,
         (DType::Bool, DType::F32 | DType::F64) => Some(result),
         _ => (result == argument || result == DType::Bool).then_some(argument),
@@ -36,7 +37,7 @@ pub fn map(target: Target, expr: &Expr, inputs: &[Operand], outputs: &[Operand])
     let fits = (1..=MOST_TERMS).contains(&expr.terms.len()) && inputs.len() + outputs.len() <= MOST_OPERANDS;
     ensure!(fits, Internal, "an elementwise step has {} terms on {} inputs", expr.terms.len(), inputs.len());
     if let ([term], [output]) = (&expr.terms[..], outputs)
-        && let Some(step) = plain_loop(expr, term, inputs, output)
+        && let Some(step) = plain_loop(target, expr, term, inputs, output)
     {
         return Ok(step);
     }
@@ -54,7 +55,7 @@ pub fn map(target: Target, expr: &Expr, inputs: &[Operand], outputs: &[Operand])
 }
 
 /// The step of a lone term, unless a chain does it better.
-fn plain_loop(expr: &Expr, term: &Term, inputs: &[Operand], output: &Operand) -> Option<Box<dyn Step>> {
+fn plain_loop(target: Target, expr: &Expr, term: &Term, inputs: &[Operand], output: &Operand) -> Option<Box<dyn Step>> {
     let argument = expr.argument_dtype(term, inputs);
     let has_vectors = chain_dtype(term.func, argument, term.dtype).is_some_and(DType::is_float);
     if has_vectors && output.layout.len() > 1 && term.func != Func::Cast {
@@ -64,7 +65,9 @@ fn plain_loop(expr: &Expr, term: &Term, inputs: &[Operand], output: &Operand) ->
         Arg::Input(index) => inputs.get(*index),
         Arg::Term(_) => None,
     };
-    Some(single::find(term.func, argument, term.dtype)?([input(0)?, input(1)?, input(2)?, output]))
+    let work =
+        single::Work { func: term.func, level: target.level, operands: [input(0)?, input(1)?, input(2)?, output] };
+    Some(single::find(term.func, argument, term.dtype)?(&work))
 }
 
 impl Expr {

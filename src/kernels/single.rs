@@ -2,117 +2,128 @@
 
 use std::hint::select_unpredictable;
 use std::marker::PhantomData;
-use std::sync::OnceLock;
-
-use half::slice::HalfFloatSliceExt;
+use std::mem::MaybeUninit;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::blocks::{Block, Blocks};
 use super::simd::Float;
-use super::{Frame, Func, Loc, Operand, Step};
+use super::{Frame, Func, Loc, Operand, SimdLevel, Step};
 use crate::error::{Error, Result, error};
-use crate::tensor::{DType, f16};
+use crate::tensor::DType;
 
-/// The arguments, then the result. A function of fewer than three arguments repeats its last.
-type Operands<'a> = [&'a Operand; 4];
+/// What a step is made from.
+pub struct Work<'a> {
+    pub func: Func,
+    pub level: SimdLevel,
+    /// The arguments, then the result. A function of fewer than three arguments repeats its last.
+    pub operands: [&'a Operand; 4],
+}
 
 /// Makes the step of one function on one dtype.
-pub type Maker = fn(Operands) -> Box<dyn Step>;
+pub type Maker = fn(&Work) -> Box<dyn Step>;
 
-/// A row of the table. The function gives its result, or, after `try`, a result or a [`Fault`].
+/// A row of the table. The function gives its result and, after `try`, whether it has failed. It has no loop if `one`
+/// makes its step.
 macro_rules! row {
     (try |$a:ident: $A:ty, $b:ident: $B:ty| $body:expr) => {
-        Some(|operands| step(operands, |$a: $A, $b: $B, _: ()| $body))
+        Some(|work| many(work, |$a: $A, $b: $B, _: ()| $body))
     };
-    (|$a:ident: $A:ty| $body:expr) => {
-        Some(|operands| step(operands, |$a: $A, _: (), _: ()| Ok($body)))
+    ($step:ident, |$a:ident: $A:ty| $body:expr) => {
+        Some(|work| $step(work, |$a: $A, _: (), _: ()| ($body, false)))
     };
-    (|$a:ident: $A:ty, $b:ident: $B:ty| $body:expr) => {
-        row!(try |$a: $A, $b: $B| Ok($body))
+    ($step:ident, |$a:ident: $A:ty, $b:ident: $B:ty| $body:expr) => {
+        Some(|work| $step(work, |$a: $A, $b: $B, _: ()| ($body, false)))
+    };
+    ($($function:tt)*) => {
+        row!(many, $($function)*)
     };
 }
 
-/// The rows that all ordered types share.
-macro_rules! ordered {
+/// The rows that take no notice of signs, which all integers of one width share.
+macro_rules! words {
     ($func:expr, $T:ty) => {
         match $func {
+            Func::Neg => row!(|a: $T| a.wrapping_neg()),
+            Func::Not => row!(|a: $T| !a),
+            Func::Add => row!(|a: $T, b: $T| a.wrapping_add(b)),
+            Func::Sub => row!(|a: $T, b: $T| a.wrapping_sub(b)),
+            Func::Mul => row!(|a: $T, b: $T| a.wrapping_mul(b)),
+            Func::And => row!(|a: $T, b: $T| a & b),
+            Func::Or => row!(|a: $T, b: $T| a | b),
+            Func::Xor => row!(|a: $T, b: $T| a ^ b),
             Func::Equal => row!(|a: $T, b: $T| a == b),
             Func::NotEqual => row!(|a: $T, b: $T| a != b),
-            Func::Less => row!(|a: $T, b: $T| a < b),
-            Func::LessEqual => row!(|a: $T, b: $T| a <= b),
-            Func::Select => Some(|operands| step(operands, |c: u8, a: $T, b: $T| Ok(if c != 0 { a } else { b }))),
+            Func::Select => Some(|work| many(work, choose::<$T>)),
             _ => None,
         }
     };
 }
 
+/// The other rows that cannot fail.
 macro_rules! integers {
-    ($func:expr, $T:ty) => {{
-        #[inline]
-        fn negative(x: $T) -> bool {
-            i128::from(x) < 0
-        }
-        #[inline]
-        fn divide(a: $T, b: $T) -> Result<($T, $T), Fault> {
-            if b == 0 { Err(Fault::ZeroDivisor) } else { Ok((a.wrapping_div(b), a.wrapping_rem(b))) }
-        }
-        #[inline]
-        fn floor_divide(a: $T, b: $T) -> Result<($T, $T), Fault> {
-            divide(a, b).map(|(q, r)| if r != 0 && negative(r ^ b) { (q - 1, r + b) } else { (q, r) })
-        }
-        fn power(base: $T, exponent: $T) -> Result<$T, Fault> {
-            let bits = (0..<$T>::BITS - exponent.leading_zeros()).rev();
-            let next = |y: $T, bit| y.wrapping_mul(y).wrapping_mul(if exponent >> bit & 1 == 1 { base } else { 1 });
-            if negative(exponent) { Err(Fault::NegativeExponent) } else { Ok(bits.fold(1, next)) }
-        }
-        match $func {
-            Func::Neg => row!(|a: $T| a.wrapping_neg()),
-            Func::Abs => row!(|a: $T| if negative(a) { a.wrapping_neg() } else { a }),
-            Func::Sign => row!(|a: $T| <$T>::from(a > 0) - <$T>::from(negative(a))),
-            Func::Floor | Func::Ceil | Func::Round => row!(|a: $T| a),
-            Func::Not => row!(|a: $T| !a),
-            Func::Add => row!(|a: $T, b: $T| a.wrapping_add(b)),
-            Func::Sub => row!(|a: $T, b: $T| a.wrapping_sub(b)),
-            Func::Mul => row!(|a: $T, b: $T| a.wrapping_mul(b)),
-            Func::Div => row!(try |a: $T, b: $T| Ok(divide(a, b)?.0)),
-            Func::TruncateMod => row!(try |a: $T, b: $T| Ok(divide(a, b)?.1)),
-            Func::FloorDiv => row!(try |a: $T, b: $T| Ok(floor_divide(a, b)?.0)),
-            Func::FloorMod => row!(try |a: $T, b: $T| Ok(floor_divide(a, b)?.1)),
-            Func::Pow => row!(try |a: $T, b: $T| power(a, b)),
-            Func::LeftShift => row!(|a: $T, b: $T| a << b.clamp(0, <$T>::BITS as $T - 1)),
-            Func::RightShift => row!(|a: $T, b: $T| a >> b.clamp(0, <$T>::BITS as $T - 1)),
-            func => bits!(func, $T),
-        }
-    }};
-}
-
-/// The rows that integers share with bools.
-macro_rules! bits {
     ($func:expr, $T:ty) => {
         match $func {
+            Func::Abs => row!(|a: $T| if negative(a) { a.wrapping_neg() } else { a }),
+            Func::Sign => row!(|a: $T| <$T>::from(a > 0) - <$T>::from(negative(a))),
             Func::Maximum => row!(|a: $T, b: $T| a.max(b)),
             Func::Minimum => row!(|a: $T, b: $T| a.min(b)),
-            Func::And => row!(|a: $T, b: $T| a & b),
-            Func::Or => row!(|a: $T, b: $T| a | b),
-            Func::Xor => row!(|a: $T, b: $T| a ^ b),
-            func => ordered!(func, $T),
+            Func::Less => row!(|a: $T, b: $T| a < b),
+            Func::LessEqual => row!(|a: $T, b: $T| a <= b),
+            Func::LeftShift => row!(|a: $T, b: $T| a << b.clamp(0, <$T>::BITS as $T - 1)),
+            Func::RightShift => row!(|a: $T, b: $T| a >> b.clamp(0, <$T>::BITS as $T - 1)),
+            func => words(func, size_of::<$T>()),
         }
     };
 }
 
-/// Only the float functions that are cheaper than entering a chain.
+/// The rows that can fail, which narrow integers lack. `$quotient` rounds towards zero, and takes any divisor.
+macro_rules! wide_integers {
+    ($func:expr, $T:ty, $quotient:expr) => {{
+        #[inline(always)]
+        fn divide(a: $T, b: $T) -> ($T, $T) {
+            let quotient: $T = $quotient(a, b);
+            (quotient, a.wrapping_sub(quotient.wrapping_mul(b)))
+        }
+        #[inline(always)]
+        fn floor_divide(a: $T, b: $T) -> ($T, $T) {
+            let (q, r) = divide(a, b);
+            select_unpredictable((r != 0) & negative(r ^ b), (q.wrapping_sub(1), r.wrapping_add(b)), (q, r))
+        }
+        fn power(base: $T, exponent: $T) -> $T {
+            let next = |y: $T, bit| y.wrapping_mul(y).wrapping_mul(if exponent >> bit & 1 == 1 { base } else { 1 });
+            (0..<$T>::BITS - exponent.leading_zeros()).rev().fold(1, next)
+        }
+        match $func {
+            Func::Div => row!(try |a: $T, b: $T| (divide(a, b).0, b == 0)),
+            Func::TruncateMod => row!(try |a: $T, b: $T| (divide(a, b).1, b == 0)),
+            Func::FloorDiv => row!(try |a: $T, b: $T| (floor_divide(a, b).0, b == 0)),
+            Func::FloorMod => row!(try |a: $T, b: $T| (floor_divide(a, b).1, b == 0)),
+            Func::Pow => row!(try |a: $T, b: $T| (power(a, b), negative(b))),
+            func => integers!(func, $T),
+        }
+    }};
+}
+
+/// Only the float functions that are cheaper than entering a chain, for one element.
 macro_rules! floats {
     ($func:expr, $T:ty) => {
         match $func {
-            Func::Neg => row!(|a: $T| -a),
-            Func::Abs => row!(|a: $T| a.abs()),
-            Func::Sqrt => row!(|a: $T| a.sqrt()),
-            Func::Add => row!(|a: $T, b: $T| a + b),
-            Func::Sub => row!(|a: $T, b: $T| a - b),
-            Func::Mul => row!(|a: $T, b: $T| a * b),
-            Func::Div => row!(|a: $T, b: $T| a / b),
-            Func::Maximum => row!(|a: $T, b: $T| maximum(a, b)),
-            Func::Minimum => row!(|a: $T, b: $T| minimum(a, b)),
-            func => ordered!(func, $T),
+            Func::Neg => row!(one, |a: $T| -a),
+            Func::Abs => row!(one, |a: $T| a.abs()),
+            Func::Sqrt => row!(one, |a: $T| a.sqrt()),
+            Func::Add => row!(one, |a: $T, b: $T| a + b),
+            Func::Sub => row!(one, |a: $T, b: $T| a - b),
+            Func::Mul => row!(one, |a: $T, b: $T| a * b),
+            Func::Div => row!(one, |a: $T, b: $T| a / b),
+            Func::Maximum => row!(one, |a: $T, b: $T| maximum(a, b)),
+            Func::Minimum => row!(one, |a: $T, b: $T| minimum(a, b)),
+            Func::Equal => row!(one, |a: $T, b: $T| a == b),
+            Func::NotEqual => row!(one, |a: $T, b: $T| a != b),
+            Func::Less => row!(one, |a: $T, b: $T| a < b),
+            Func::LessEqual => row!(one, |a: $T, b: $T| a <= b),
+            Func::Select => Some(|work| one(work, choose::<$T>)),
+            _ => None,
         }
     };
 }
@@ -129,18 +140,60 @@ pub fn minimum<T: Float>(a: T, b: T) -> T {
     select_unpredictable((b < a) | b.partial_cmp(&b).is_none(), b, a)
 }
 
+#[inline(always)]
+fn negative<T: Default + PartialOrd>(x: T) -> bool {
+    x < T::default()
+}
+
+#[inline(always)]
+fn choose<T>(condition: u8, yes: T, no: T) -> (T, bool) {
+    (select_unpredictable(condition != 0, yes, no), false)
+}
+
+/// TensorFlow leaves a float that is out of range to the processor. This and [`int64`] follow x86, on every machine.
+#[inline(always)]
+fn int32(a: f64) -> i32 {
+    let fitting = if a.abs() < 2147483648.0 { a } else { f64::from(i32::MIN) };
+    // SAFETY: the value is in range.
+    unsafe { fitting.to_int_unchecked() }
+}
+
+#[inline(always)]
+fn int64(a: f64) -> i64 {
+    if a.abs() < i64::MAX as f64 { a as i64 } else { i64::MIN }
+}
+
 /// The loop of `func` on arguments of `dtype`, if it has one.
 pub fn find(func: Func, dtype: DType, result: DType) -> Option<Maker> {
+    use Func::*;
     match (func, dtype) {
-        (Func::Cast, _) => cast(dtype, result),
-        (Func::Not, DType::Bool) => row!(|a: u8| a == 0),
-        (_, DType::Bool) => bits!(func, u8),
-        (_, DType::I32) => integers!(func, i32),
-        (_, DType::I64) => integers!(func, i64),
-        (_, DType::U64) => integers!(func, u64),
+        (Cast, _) => cast(dtype, result),
+        (Not, DType::Bool) => row!(|a: u8| a == 0),
+        (And | Or | Xor | Maximum | Minimum | Select, DType::Bool) => find(func, DType::U8, DType::U8),
+        (_, DType::Bool) if func.compares() => find(func, DType::U8, result),
+        (Maximum, DType::U8) if result == DType::Bool => row!(|a: u8, b: u8| a | b != 0),
+        (Minimum, DType::U8) if result == DType::Bool => row!(|a: u8, b: u8| a.min(b) != 0),
+        (_, DType::I8) => integers!(func, i8),
+        (_, DType::U8) => integers!(func, u8),
+        (_, DType::I16) => integers!(func, i16),
+        (_, DType::U16) => integers!(func, u16),
+        (_, DType::U32) => integers!(func, u32),
+        // Vectors divide only floats. A float64 quotient never rounds up to an integer that the true one is below.
+        (_, DType::I32) => wide_integers!(func, i32, |a, b| int32(f64::from(a) / f64::from(b))),
+        (_, DType::I64) => wide_integers!(func, i64, |a: i64, b| a.checked_div(b).unwrap_or(a)),
+        (_, DType::U64) => wide_integers!(func, u64, |a: u64, b| a.checked_div(b).unwrap_or(a)),
         (_, DType::F32) => floats!(func, f32),
         (_, DType::F64) => floats!(func, f64),
         _ => None,
+    }
+}
+
+fn words(func: Func, bytes: usize) -> Option<Maker> {
+    match bytes {
+        1 => words!(func, u8),
+        2 => words!(func, u16),
+        4 => words!(func, u32),
+        _ => words!(func, u64),
     }
 }
 
@@ -154,44 +207,29 @@ fn cast(from: DType, to: DType) -> Option<Maker> {
                 DType::I16 | DType::U16 => row!(|a: $T| a as u16),
                 DType::I32 | DType::U32 => row!(|a: $T| a as u32),
                 DType::I64 | DType::U64 => row!(|a: $T| a as u64),
-                DType::F16 => row!(|a: $T| f16::from_f32(a as f32)),
                 DType::F32 => row!(|a: $T| a as f32),
                 DType::F64 => row!(|a: $T| a as f64),
                 _ => None,
             }
         };
     }
-    // TensorFlow leaves a float that is out of range to the processor. These follow x86, on every machine.
     macro_rules! float {
-        ($T:ty) => {{
-            #[inline]
-            fn int32(a: $T) -> i32 {
-                let fitting = if f64::from(a).abs() < 2147483648.0 { a.into() } else { f64::from(i32::MIN) };
-                // SAFETY: the value is in range.
-                unsafe { fitting.to_int_unchecked() }
-            }
-            #[inline]
-            fn int64(a: $T) -> i64 {
-                if f64::from(a).abs() < i64::MAX as f64 { f64::from(a) as i64 } else { i64::MIN }
-            }
+        ($T:ty) => {
             match to {
-                DType::Bool => row!(|a: $T| f64::from(a) != 0.0),
-                DType::I8 | DType::U8 => row!(|a: $T| int32(a) as u8),
-                DType::I16 | DType::U16 => row!(|a: $T| int32(a) as u16),
-                DType::I32 => row!(|a: $T| int32(a)),
-                DType::U32 => row!(|a: $T| int64(a) as u32),
-                DType::I64 => row!(|a: $T| int64(a)),
-                DType::U64 => row!(|a: $T| if f64::from(a) > 0.0 { f64::from(a) as u64 } else { int64(a) as u64 }),
-                DType::F16 => row!(|a: $T| f16::from_f32(f64::from(a) as f32)),
-                DType::F32 => row!(|a: $T| f64::from(a) as f32),
-                DType::F64 => row!(|a: $T| f64::from(a)),
+                DType::Bool => row!(|a: $T| a != 0.0),
+                DType::I8 | DType::U8 => row!(|a: $T| int32(a.into()) as u8),
+                DType::I16 | DType::U16 => row!(|a: $T| int32(a.into()) as u16),
+                DType::I32 => row!(|a: $T| int32(a.into())),
+                DType::U32 => row!(|a: $T| int64(a.into()) as u32),
+                DType::I64 => row!(|a: $T| int64(a.into())),
+                DType::U64 => row!(|a: $T| if a > 0.0 { a as u64 } else { int64(a.into()) as u64 }),
+                DType::F32 => row!(|a: $T| a as f32),
+                DType::F64 => row!(|a: $T| a as f64),
                 _ => None,
             }
-        }};
+        };
     }
     match from {
-        DType::F16 if to == DType::F32 => Some(|operands| looped(operands, widen_halves)),
-        DType::F32 if to == DType::F16 => Some(|operands| looped(operands, narrow_to_halves)),
         DType::Bool | DType::U8 => integer!(u8),
         DType::I8 => integer!(i8),
         DType::I16 => integer!(i16),
@@ -200,7 +238,6 @@ fn cast(from: DType, to: DType) -> Option<Maker> {
         DType::U32 => integer!(u32),
         DType::I64 => integer!(i64),
         DType::U64 => integer!(u64),
-        DType::F16 => float!(f16),
         DType::F32 => float!(f32),
         DType::F64 => float!(f64),
         _ => None,
@@ -208,42 +245,31 @@ fn cast(from: DType, to: DType) -> Option<Maker> {
 }
 
 /// Why integers have no result.
-#[derive(Clone, Copy)]
-enum Fault {
-    ZeroDivisor,
-    NegativeExponent,
-}
-
-impl From<Fault> for Error {
-    #[cold]
-    fn from(fault: Fault) -> Self {
-        match fault {
-            Fault::ZeroDivisor => error!(Failed, "integer division by zero"),
-            Fault::NegativeExponent => error!(Failed, "an integer cannot be raised to a negative power"),
-        }
+#[cold]
+fn fault(func: Func) -> Error {
+    match func {
+        Func::Pow => error!(Failed, "an integer cannot be raised to a negative power"),
+        _ => error!(Failed, "integer division by zero"),
     }
 }
 
-/// A function of elements that captures nothing. The arguments that it lacks are `()`.
-trait Scalar<A, B, C, R>: Fn(A, B, C) -> Result<R, Fault> + Copy + Send + Sync + 'static {}
+/// A function of elements that captures nothing, and also says whether it has failed. The arguments that it lacks are
+/// `()`.
+trait Scalar<A, B, C, R>: Fn(A, B, C) -> (R, bool) + Copy + Send + Sync + 'static {}
 
-impl<A, B, C, R, F: Fn(A, B, C) -> Result<R, Fault> + Copy + Send + Sync + 'static> Scalar<A, B, C, R> for F {}
+impl<A, B, C, R, F: Fn(A, B, C) -> (R, bool) + Copy + Send + Sync + 'static> Scalar<A, B, C, R> for F {}
 
-fn step<A: Copy + 'static, B: Copy + 'static, C: Copy + 'static, R: 'static>(
-    operands: Operands,
+/// The step of a function of one element.
+fn one<A: Copy + 'static, B: Copy + 'static, C: Copy + 'static, R: 'static>(
+    work: &Work,
     function: impl Scalar<A, B, C, R>,
 ) -> Box<dyn Step> {
-    if operands[3].layout.len() == 1 {
-        let [a, b, c, result] = operands;
-        return Box::new(One { locs: [a.loc, b.loc, c.loc, result.loc], function, types: PhantomData });
-    }
-    // SAFETY: a `Looped` passes only rows of the operands, which have the function's types.
-    looped(operands, move |row| unsafe { row.apply(function) })
+    Box::new(One { locs: work.operands.map(|operand| operand.loc), func: work.func, function, types: PhantomData })
 }
 
-/// A function of one element.
 struct One<F, Types> {
     locs: [Loc; 4],
+    func: Func,
     function: F,
     types: PhantomData<fn(Types)>,
 }
@@ -252,107 +278,194 @@ impl<A: Copy, B: Copy, C: Copy, R, F: Scalar<A, B, C, R>> Step for One<F, (A, B,
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
         let [a, b, c, result] = self.locs;
         // SAFETY: each operand holds one element of its type.
-        unsafe { frame.at::<R>(result).write((self.function)(*frame.at(a), *frame.at(b), *frame.at(c))?) };
-        Ok(())
+        unsafe {
+            let (value, failed) = (self.function)(*frame.at(a), *frame.at(b), *frame.at(c));
+            frame.at::<R>(result).write(value);
+            if failed { Err(fault(self.func)) } else { Ok(()) }
+        }
     }
 }
 
+/// The step of a function of any count of elements.
+fn many<A: Copy + 'static, B: Copy + 'static, C: Copy + 'static, R: 'static, F: Scalar<A, B, C, R>>(
+    work: &Work,
+    function: F,
+) -> Box<dyn Step> {
+    if work.operands[3].layout.len() == 1 {
+        return one(work, function);
+    }
+    let arguments = 1 + usize::from(size_of::<B>() > 0) + usize::from(size_of::<C>() > 0);
+    let dense = match work.level {
+        // These loops wait for memory, so that wider vectors would not repay a third copy of each.
+        #[cfg(target_arch = "x86_64")]
+        SimdLevel::Avx2 | SimdLevel::Avx512 => dense_avx2::<A, B, C, R, F>,
+        _ => dense::<A, B, C, R, F> as Loop,
+    };
+    Looped::step(work, arguments, dense, strided::<A, B, C, R, F>)
+}
+
 /// Elements of valid operands at even distances, in bytes. The results are consecutive.
+#[derive(Clone, Copy)]
 struct Row {
     at: [*mut u8; 4],
     strides: [isize; 3],
     len: usize,
 }
 
-impl Row {
-    /// # Safety
-    /// The operands have the function's types.
-    #[inline(always)]
-    unsafe fn apply<A: Copy, B: Copy, C: Copy, R>(&self, function: impl Scalar<A, B, C, R>) -> Result<(), Fault> {
-        let Self { at: [a, b, c, result], strides, len } = *self;
-        let (a, b, c, result) = (a.cast::<A>(), b.cast::<B>(), c.cast::<C>(), result.cast::<R>());
-        let dense = |index: usize, size: usize| size == 0 || strides[index] == size as isize;
-        // SAFETY: every operand has `len` elements at its stride. The first two loops are cases of the third that
-        // the compiler can vectorise.
+/// Applies a function to a row of its types, and says whether it has failed anywhere.
+type Loop = unsafe fn(&Row) -> bool;
+
+/// # Safety
+/// A value of `F` has been made.
+#[inline(always)]
+unsafe fn conjure<F: Copy>() -> F {
+    const { assert!(size_of::<F>() == 0) };
+    // SAFETY: the type has a value and no bytes, and may be copied.
+    unsafe { std::mem::zeroed() }
+}
+
+/// The [`Loop`] for any row.
+unsafe fn strided<A: Copy, B: Copy, C: Copy, R, F: Scalar<A, B, C, R>>(row: &Row) -> bool {
+    let (Row { at: [a, b, c, result], strides, len }, mut any) = (*row, false);
+    for i in 0..len as isize {
+        // SAFETY: `many` was given the function, and every operand has `len` elements at its stride.
         unsafe {
-            if dense(0, size_of::<A>()) && dense(1, size_of::<B>()) && dense(2, size_of::<C>()) {
-                for i in 0..len {
-                    result.add(i).write(function(*a.add(i), *b.add(i), *c.add(i))?);
-                }
-            } else if size_of::<B>() > 0 && size_of::<C>() == 0 && dense(0, size_of::<A>()) && strides[1] == 0 {
-                let b = *b;
-                for i in 0..len {
-                    result.add(i).write(function(*a.add(i), b, *c)?);
-                }
-            } else {
-                for i in 0..len as isize {
-                    let (a, b) = (*a.byte_offset(i * strides[0]), *b.byte_offset(i * strides[1]));
-                    result.offset(i).write(function(a, b, *c.byte_offset(i * strides[2]))?);
-                }
-            }
+            let (a, b, c) = (a.offset(i * strides[0]), b.offset(i * strides[1]), c.offset(i * strides[2]));
+            let (value, failed) = conjure::<F>()(*a.cast(), *b.cast(), *c.cast());
+            result.cast::<R>().offset(i).write(value);
+            any |= failed;
         }
-        Ok(())
     }
+    any
+}
 
-    /// # Safety
-    /// The argument and the result have these types, whose sizes differ, so that they do not overlap.
-    unsafe fn convert<A: Copy, R>(
-        &self,
-        many: fn(&[A], &mut [R]),
-        one: impl Scalar<A, (), (), R>,
-    ) -> Result<(), Fault> {
-        use std::slice::{from_raw_parts, from_raw_parts_mut};
-        // SAFETY: the caller vouches for the types, and slices are made only of consecutive elements.
-        unsafe {
-            if self.strides[0] != size_of::<A>() as isize {
-                return self.apply(one);
-            }
-            many(from_raw_parts(self.at[0].cast(), self.len), from_raw_parts_mut(self.at[3].cast(), self.len));
+/// The [`Loop`] for arguments that are consecutive and do not overlap the results, which the compiler vectorises.
+#[inline(always)]
+unsafe fn dense<A: Copy, B: Copy, C: Copy, R, F: Scalar<A, B, C, R>>(row: &Row) -> bool {
+    /// Only as parameters do the slices tell the compiler that they do not overlap.
+    #[inline]
+    fn apply<A: Copy, B: Copy, C: Copy, R>(
+        function: impl Scalar<A, B, C, R>,
+        a: &[A],
+        b: &[B],
+        c: &[C],
+        results: &mut [MaybeUninit<R>],
+    ) -> bool {
+        let mut any = false;
+        for (i, result) in results.iter_mut().enumerate() {
+            let (value, failed) = function(a[i], b[i], c[i]);
+            result.write(value);
+            any |= failed;
         }
-        Ok(())
+        any
+    }
+    let Row { at: [a, b, c, results], len, .. } = *row;
+    // SAFETY: `many` was given the function, and the caller vouches for the row.
+    unsafe {
+        let (a, b, c) = (from_raw_parts(a.cast(), len), from_raw_parts(b.cast(), len), from_raw_parts(c.cast(), len));
+        apply(conjure::<F>(), a, b, c, from_raw_parts_mut(results.cast(), len))
     }
 }
 
-fn widen_halves(row: &Row) -> Result<(), Fault> {
-    // SAFETY: `cast` chooses this for float16 to float32.
-    unsafe { row.convert(<[f16]>::convert_to_f32_slice, |a: f16, (), ()| Ok(a.to_f32())) }
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+unsafe fn dense_avx2<A: Copy, B: Copy, C: Copy, R, F: Scalar<A, B, C, R>>(row: &Row) -> bool {
+    // SAFETY: the caller vouches for the row.
+    unsafe { dense::<A, B, C, R, F>(row) }
 }
 
-fn narrow_to_halves(row: &Row) -> Result<(), Fault> {
-    // SAFETY: `cast` chooses this for float32 to float16.
-    unsafe { row.convert(|from, to: &mut [f16]| to.convert_from_f32_slice(from), |a, (), ()| Ok(f16::from_f32(a))) }
-}
+/// The elements that an argument is copied by, where the dense loop cannot read it in place.
+const TILE: usize = 512;
 
-type Kernel = dyn Fn(&Row) -> Result<(), Fault> + Send + Sync;
+/// A shorter row is done before it could have been copied.
+const SHORT: usize = 24;
 
 struct Looped {
     blocks: Blocks,
-    kernel: Box<Kernel>,
+    func: Func,
+    arguments: usize,
+    /// Whether every argument is consecutive or one element repeated.
+    is_regular: bool,
+    dense: Loop,
+    strided: Loop,
 }
 
-fn looped(operands: Operands, kernel: impl Fn(&Row) -> Result<(), Fault> + Send + Sync + 'static) -> Box<dyn Step> {
+impl Looped {
     #[inline(never)]
-    fn erased(operands: Operands, kernel: Box<Kernel>) -> Box<dyn Step> {
-        Box::new(Looped { blocks: Blocks::new(operands.into_iter()), kernel })
+    fn step(work: &Work, arguments: usize, dense: Loop, strided: Loop) -> Box<dyn Step> {
+        let blocks = Blocks::new(work.operands.into_iter());
+        let is_regular = blocks.places.iter().all(|place| [0, place.size as isize].contains(&place.column));
+        Box::new(Self { blocks, func: work.func, arguments, is_regular, dense, strided })
     }
-    erased(operands, Box::new(kernel))
+
+    /// # Safety
+    /// The row lies in the operands.
+    unsafe fn apply(&self, row: &Row) -> bool {
+        let needs_copy = |&argument: &usize| row.strides[argument] == 0 || row.at[argument] == row.at[3];
+        // SAFETY: the dense loop gets only arguments that suit it, or copies of them, for which a tile has room.
+        unsafe {
+            if row.len < SHORT || !self.is_regular {
+                return (self.strided)(row);
+            }
+            if !(0..self.arguments).any(|argument| needs_copy(&argument)) {
+                return (self.dense)(row);
+            }
+            let (mut copies, mut failed) = ([const { MaybeUninit::<[u64; TILE]>::uninit() }; 3], false);
+            for first in (0..row.len).step_by(TILE) {
+                let mut tile = Row { len: TILE.min(row.len - first), ..*row };
+                for (at, place) in tile.at.iter_mut().zip(&self.blocks.places) {
+                    *at = at.offset(first as isize * place.column);
+                }
+                for argument in (0..self.arguments).filter(needs_copy) {
+                    let (copy, size) = (copies[argument].as_mut_ptr().cast::<u8>(), self.blocks.places[argument].size);
+                    if row.strides[argument] != 0 {
+                        copy.copy_from_nonoverlapping(tile.at[argument], tile.len * size);
+                    } else if first == 0 {
+                        repeat(tile.at[argument], size, copy, tile.len);
+                    }
+                    tile.at[argument] = copy;
+                }
+                failed |= (self.dense)(&tile);
+            }
+            failed
+        }
+    }
+}
+
+/// # Safety
+/// `element` has `size` bytes, which is a word's, and `to` has room for `count` such words.
+unsafe fn repeat(element: *const u8, size: usize, to: *mut u8, count: usize) {
+    unsafe fn fill<T: Copy>(element: *const u8, to: *mut u8, count: usize) {
+        // SAFETY: as for `repeat`.
+        unsafe { from_raw_parts_mut(to.cast(), count).fill(MaybeUninit::new(*element.cast::<T>())) }
+    }
+    // SAFETY: the caller vouches for both.
+    unsafe {
+        match size {
+            1 => fill::<u8>(element, to, count),
+            2 => fill::<u16>(element, to, count),
+            4 => fill::<u32>(element, to, count),
+            _ => fill::<u64>(element, to, count),
+        }
+    }
 }
 
 impl Step for Looped {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
         let places = &self.blocks.places[..4];
         let strides = std::array::from_fn(|index| places[index].column);
-        let fault = OnceLock::new();
+        let failed = AtomicBool::new(false);
         let work = |Block { at, rows, columns: len, .. }: Block<4>| {
             for row in 0..rows as isize {
                 let at = std::array::from_fn(|index| at[index].wrapping_offset(row * places[index].row));
-                if let Err(found) = (self.kernel)(&Row { at, strides, len }) {
-                    fault.get_or_init(|| found);
+                // SAFETY: the block lies in the operands.
+                if unsafe { self.apply(&Row { at, strides, len }) } {
+                    failed.store(true, Ordering::Relaxed);
                 }
             }
         };
         // SAFETY: the operands are valid in the frame.
         unsafe { self.blocks.each(frame, work) }?;
-        fault.into_inner().map_or(Ok(()), |fault| Err(fault.into()))
+        if failed.into_inner() { Err(fault(self.func)) } else { Ok(()) }
     }
 }

@@ -1,8 +1,8 @@
 //! Arithmetic, reductions, searches, checks and random numbers.
 
 use graphstate::graph::{Attrs, Node};
-use graphstate::tensor::{Complex32, DType, Element};
-use graphstate::{ErrorKind, Plan, Request, State, Tensor};
+use graphstate::tensor::{Complex32, DType, Element, f16};
+use graphstate::{ErrorKind, Plan, Request, State, Tensor, TensorView};
 
 use crate::support::{assert_close, run_op, tensor};
 
@@ -52,6 +52,8 @@ fn edge_values_are_right_in_vector_lanes_and_tails() {
         gives("Minimum", &[all(NAN), all(1.0)], all(NAN));
         gives("Round", &[all(2.5)], all(2.0));
         gives("LeakyRelu", &[all(-1.0)], all(-0.2));
+        gives("LeakyRelu", &[all(INF)], all(INF));
+        gives_with("LeakyRelu", Attrs::new().with("alpha", 3.0), &[all(-1.0)], &[all(-3.0)]);
         gives("Softplus", &[all(1e4)], all(1e4));
         gives("Xlogy", &[all(0.0), all(0.0)], all(0.0));
     }
@@ -70,6 +72,82 @@ fn narrow_integers_keep_their_own_width() {
     gives("LeftShift", &[scalar(1u8), scalar(9u8)], scalar(128u8));
     gives("Mean", &[vector(&[i32::MAX; 2]), scalar(0)], scalar(i32::MAX));
     gives("UnsortedSegmentMax", &[vector(&[3i8]), vector(&[1]), scalar(2)], vector(&[i8::MIN, 3]));
+}
+
+#[test]
+fn integers_of_every_width_agree_with_scalar_code() {
+    macro_rules! check {
+        ($($T:ty)*) => {$(
+            let mut rng = fastrand::Rng::with_seed(1);
+            let mut draw = || (rng.i64(..) as $T) >> rng.u32(..<$T>::BITS);
+            let (x, y): (Vec<$T>, Vec<$T>) = (0..1100).map(|_| (draw(), draw())).filter(|pair| pair.1 != 0).unzip();
+            let functions: [(&str, fn($T, $T) -> $T); 7] = [
+                ("Sub", <$T>::wrapping_sub),
+                ("Mul", <$T>::wrapping_mul),
+                ("Maximum", Ord::max),
+                ("LeftShift", |x, y| x << y.clamp(0, <$T>::BITS as $T - 1)),
+                ("RightShift", |x, y| x >> y.clamp(0, <$T>::BITS as $T - 1)),
+                ("Div", <$T>::wrapping_div),
+                ("FloorMod", |x, y| ((i128::from(x) % i128::from(y) + i128::from(y)) % i128::from(y)) as $T),
+            ];
+            for (op, function) in functions {
+                let want = |pair: &dyn Fn(usize) -> $T| vector(&(0..x.len()).map(pair).collect::<Vec<_>>());
+                gives(op, &[vector(&x), vector(&y)], want(&|i| function(x[i], y[i])));
+                gives(op, &[vector(&x), scalar(y[0])], want(&|i| function(x[i], y[0])));
+                gives(op, &[scalar(x[0]), vector(&y)], want(&|i| function(x[0], y[i])));
+            }
+            gives("Less", &[vector(&x), vector(&y)], vector(&x.iter().zip(&y).map(|(x, y)| x < y).collect::<Vec<_>>()));
+            fails("FloorMod", Attrs::new(), &[scalar(x[0]), vector(&[&y[..], &[0], &y].concat())], "division by zero");
+        )*};
+    }
+    check!(i8 u8 i16 u16 i32 u32 i64 u64);
+}
+
+#[test]
+fn integer_products_wrap_in_every_layout() {
+    let (x, y): (Vec<i32>, Vec<i32>) = (0..37 * 37).map(|i| (i * 7919, 1000 - i * i)).unzip();
+    for (turn_x, turn_y) in [(false, false), (false, true), (true, false), (true, true)] {
+        let at = |turned, row: usize, column: usize| if turned { column * 37 + row } else { row * 37 + column };
+        let term = |i: usize, k| x[at(turn_x, i / 37, k)].wrapping_mul(y[at(turn_y, k, i % 37)]);
+        let want: Vec<i32> = (0..37 * 37).map(|i| (0..37).map(|k| term(i, k)).fold(0, i32::wrapping_add)).collect();
+        let attrs = Attrs::new().with("transpose_a", turn_x).with("transpose_b", turn_y);
+        gives_with("MatMul", attrs, &[tensor(&[37, 37], &x), tensor(&[37, 37], &y)], &[tensor(&[37, 37], &want)]);
+    }
+}
+
+#[test]
+fn any_byte_but_zero_is_a_true_bool() {
+    let state = State::new();
+    let made = state.edit(|model| {
+        let mut input =
+            |name| model.graph.add(Node::new(name, "Placeholder", &[], Attrs::new().with("dtype", DType::Bool)));
+        let ports = [input("x")?.output(0), input("y")?.output(0)];
+        model.graph.add(Node::new("and", "LogicalAnd", &ports, Attrs::new()))?;
+        model.graph.add(Node::new("or", "LogicalOr", &ports, Attrs::new()))?;
+        model.graph.add(Node::new("not", "LogicalNot", &ports[..1], Attrs::new()))
+    });
+    made.unwrap();
+    let (x, y) = ([0, 0, 2, 128].repeat(25), [0, 4, 0, 1].repeat(25));
+    let feeds = [&x, &y].map(|bytes| TensorView::from_bytes(DType::Bool, &[100], bytes).unwrap());
+    let mut plan = Plan::new(&state, Request::new().feed("x").feed("y").fetch("and").fetch("or").fetch("not"));
+    let outputs = plan.run(&feeds).unwrap();
+    for (index, want) in [[0, 0, 0, 1], [0, 1, 1, 1], [1, 1, 0, 0]].into_iter().enumerate() {
+        assert_eq!(outputs.get(index).unwrap().bytes(), want.repeat(25));
+    }
+}
+
+#[test]
+fn float16_is_rounded_after_each_step_of_a_formula() {
+    for (rows, columns) in [(1, 1), (1, 5), (7, 19), (3, 300)] {
+        let x: Vec<f16> = (0..rows * columns).map(|i| f16::from_f32(i as f32 * 0.137 - 9.0)).collect();
+        let y: Vec<f16> = (0..rows).map(|i| f16::from_f32(i as f32 + 0.001)).collect();
+        let want: Vec<f16> = x.iter().enumerate().map(|(i, &x)| x - y[i / columns]).map(|d| d * d).collect();
+        let inputs = [tensor(&[rows, columns], &x), tensor(&[rows, 1], &y)];
+        assert_eq!(run_op("SquaredDifference", Attrs::new(), &inputs).unwrap(), [tensor(&[rows, columns], &want)]);
+    }
+    let halves = vector(&[-2.5, 2048.0].map(f16::from_f32));
+    gives_with("Cast", Attrs::new().with("DstT", DType::I16), std::slice::from_ref(&halves), &[vector(&[-2i16, 2048])]);
+    gives_with("Cast", Attrs::new().with("DstT", DType::F16), &[vector(&[-2.5, 2049.0])], &[halves]);
 }
 
 #[test]
@@ -176,6 +254,8 @@ fn segments_fill_gaps_and_check_their_ids() {
 fn gamma_relatives_match_closed_forms() {
     let decay = (-5f64).exp();
     gives("Digamma", &[vector(&[1.0, -0.5])], vector(&[-0.577_215_664_9, 0.036_489_974]));
+    let want = [-0.577_215_7, 0.036_489_97, 4.600_162, -1e10, NAN, NAN, INF];
+    gives("Digamma", &[vector(&[1.0, -0.5, 100.0, 1e-10, 0.0, -3.0, INF])], vector(&want));
     gives("Zeta", &[scalar(2.0), scalar(1.0)], scalar(std::f64::consts::PI.powi(2) / 6.0));
     gives("Igammac", &[scalar(2.0), vector(&[5.0, 1.0])], vector(&[6.0 * decay, 2.0 / 1f64.exp()]));
     gives("Betainc", &[scalar(2.0), scalar(1.0), vector(&[0.3, 0.9])], vector(&[0.09, 0.81]));

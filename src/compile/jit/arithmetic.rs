@@ -24,7 +24,7 @@ pub fn has_scalar_form(func: Func, argument: DType, result: DType) -> bool {
         Sqrt | Floor | Ceil | Round => argument.is_float(),
         Not | And | Or | Xor | FloorDiv | FloorMod | TruncateMod | LeftShift | RightShift => !argument.is_float(),
         // What a float outside an integer's range becomes is the kernel's to say.
-        Cast => !(argument.is_float() && result.is_integer()),
+        Cast => !(argument.is_float() && result.is_integer()) && result != DType::F16,
         _ => false,
     }
 }

@@ -3,6 +3,7 @@
 use smallvec::SmallVec;
 
 use super::calls::{self, Callee, Gather, LoadBools, StoreBools};
+use super::halves;
 use super::machine::{Access, Address, Instruction, Op, TILE_BYTES};
 use crate::error::{Result, bail};
 use crate::kernels::simd::routine;
@@ -108,6 +109,9 @@ pub fn assemble(
         for (output, _) in expr.outputs.iter().enumerate().filter(|(_, term)| **term == index) {
             assembler.store(addresses[inputs.len() + output], term.dtype);
         }
+        if term.dtype == DType::F16 && assembler.values[inputs.len() + index].reads > 0 {
+            assembler.call(halves::round(level), assembler.spill_address(0));
+        }
     }
     assembler.unary(Op::End);
     Ok(assembler.code)
@@ -212,11 +216,14 @@ impl Assembler<'_> {
         if self.code.instructions.is_empty() {
             self.emit(Op::Load, self.constant(false));
         }
-        let callee = match self.inputs[value].dtype {
-            DType::Bool => routine::<LoadBools>(self.level, self.dtype),
-            _ => routine::<Gather>(self.level, self.dtype),
+        let address = self.addresses[value];
+        let (op, callee) = match self.inputs[value].dtype {
+            DType::Bool => (Op::Call, routine::<LoadBools>(self.level, self.dtype)),
+            DType::F16 if address.column == DType::F16.size() as isize => (Op::LoadHalves, halves::load(self.level)),
+            DType::F16 => (Op::Call, halves::load(self.level)),
+            _ => (Op::Call, routine::<Gather>(self.level, self.dtype)),
         };
-        self.call(callee, self.addresses[value]);
+        self.call_as(op, callee, address);
     }
 
     /// Spills the accumulator if it has the only copy of a value that is still to be read.
@@ -234,7 +241,8 @@ impl Assembler<'_> {
 
     fn store(&mut self, output: Address, dtype: DType) {
         match dtype {
-            DType::Bool => self.call(routine::<StoreBools>(self.level, self.dtype), output),
+            DType::Bool => self.call_as(Op::StoreBools, routine::<StoreBools>(self.level, self.dtype), output),
+            DType::F16 => self.call_as(Op::StoreHalves, halves::store(self.level), output),
             _ => self.emit(Op::Store, output),
         }
     }
@@ -269,7 +277,11 @@ impl Assembler<'_> {
     }
 
     fn call(&mut self, callee: Callee, operand: Address) {
+        self.call_as(Op::Call, callee, operand);
+    }
+
+    fn call_as(&mut self, op: Op, callee: Callee, operand: Address) {
         self.code.scratch = self.code.scratch.max(TILE_BYTES);
-        self.code.instructions.push(Instruction { op: Op::Call, operand, callee: Some(callee) });
+        self.code.instructions.push(Instruction { op, operand, callee: Some(callee) });
     }
 }

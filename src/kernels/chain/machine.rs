@@ -8,11 +8,13 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use super::assemble::Code;
-use super::calls::{Call, Callee};
+use super::calls::{Call, Callee, bools};
+use super::halves;
 use crate::error::Result;
 use crate::kernels::math::{self, Real};
 use crate::kernels::simd::{Float, Isa, Kernel, Routine, Vector, lanes, prefetch};
 use crate::kernels::{Frame, Loc};
+use crate::tensor::f16;
 
 /// The bytes that the largest tile takes in scratch. The first such tile is where calls find the accumulator.
 pub const TILE_BYTES: usize = 512;
@@ -51,6 +53,10 @@ pub enum Op {
     Tanh,
     Sigmoid,
     Call,
+    /// Calls that read or write consecutive elements of another type, which a full tile does without leaving its registers.
+    LoadHalves,
+    StoreHalves,
+    StoreBools,
     End,
 }
 
@@ -160,6 +166,12 @@ impl<S: Isa, const N: usize, const TALL: bool> Tile<S, N, TALL> {
     #[inline(always)]
     fn is_whole(&self, operand: &Address) -> bool {
         operand.access as u8 <= self.whole as u8
+    }
+
+    /// Whether the tile is a run of full, wide vectors of float32, which it converts without a call.
+    #[inline(always)]
+    fn converts<T: Float>(&self) -> bool {
+        (const { !TALL && N >= 4 && size_of::<T>() == 4 && lanes::<S, T>() >= 8 }) && self.whole == Access::Exact
     }
 
     /// A tile touches memory in bursts, with which the processor's own prefetching falls behind.
@@ -282,7 +294,19 @@ impl<S: Isa, const N: usize, const TALL: bool> Tile<S, N, TALL> {
                     Op::Exp => apply!(|a| math::exp(a)),
                     Op::Tanh => apply!(|a| math::tanh(a)),
                     Op::Sigmoid => apply!(|a| math::sigmoid(a)),
-                    Op::Call => {
+                    Op::LoadHalves if self.converts::<T>() => {
+                        let from = self.first(&instruction.operand).cast::<f16>();
+                        each!(j => halves::widen::<S>(from.add(j * lanes::<S, T>()), (&raw mut acc[j]).cast()));
+                    }
+                    Op::StoreHalves if self.converts::<T>() => {
+                        let to = self.first(&instruction.operand).cast::<f16>();
+                        each!(j => halves::narrow::<S>((&raw const acc[j]).cast(), to.add(j * lanes::<S, T>())));
+                    }
+                    Op::StoreBools if self.converts::<T>() => {
+                        let (to, width) = (self.first(&instruction.operand), lanes::<S, T>());
+                        each!(j => to.add(j * width).copy_from(bools::<S, T>(self.simd, acc[j]).as_ptr(), width));
+                    }
+                    Op::Call | Op::LoadHalves | Op::StoreHalves | Op::StoreBools => {
                         *self.scratch.cast::<[Vector<S, T>; N]>() = acc;
                         self.call::<T>(instruction);
                         acc = *self.scratch.cast::<[Vector<S, T>; N]>();

@@ -3,6 +3,7 @@
 
 mod assemble;
 mod calls;
+mod halves;
 mod machine;
 mod periodic;
 

@@ -158,6 +158,11 @@ fn functions_are_within_a_few_units_in_the_last_place() {
         (Acos, f64::acos, 4.0),
         (Atanh, libm::atanh, 4.0),
         (Erfc, libm::erfc, 16.0),
+        (Sinh, f64::sinh, 1.0),
+        (Cosh, f64::cosh, 1.0),
+        (Asinh, libm::asinh, 1.0),
+        (Acosh, |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) }, 1.0),
+        (Lgamma, libm::lgamma, 1.0),
     ];
     let mut rng = Rng::with_seed(1);
     for (dtype, epsilon, tiny) in
@@ -165,6 +170,7 @@ fn functions_are_within_a_few_units_in_the_last_place() {
     {
         let mut xs = vec![0.0, 1.0, f64::INFINITY, f64::NAN, tiny, tiny / 64.0, 88.7, 89.0, 103.0, 709.7, 710.0, 744.0];
         xs.extend((1..2000).map(|quarters| f64::from(quarters) * std::f64::consts::FRAC_PI_2));
+        xs.extend([1.0, 2.0].iter().flat_map(|x| (-40..40).map(move |n| x + f64::from(n * i32::abs(n)) * epsilon)));
         for scale in [1.0, 10.0, 110.0, 800.0, 2e6] {
             xs.extend((0..3000).map(|_| rng.f64() * scale));
         }
@@ -245,7 +251,7 @@ fn what_has_no_result_is_refused() {
     assert_eq!(kind(Div, I64, &[0.0]), ErrorKind::Failed);
     assert_eq!(kind(Pow, I32, &[-1.0]), ErrorKind::Failed);
     assert_eq!(kind(Atan2, I32, &[1.0]), ErrorKind::Unsupported);
-    assert!(!supports(And, F32) && !supports(Add, Bool) && supports(Cast, F16) && !supports(Cast, C64));
+    assert!(!supports(And, F32) && !supports(Add, Bool) && supports(Add, U8) && !supports(Div, U8));
 }
 
 #[test]

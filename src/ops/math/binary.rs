@@ -34,8 +34,8 @@ pub const OPS: &[OpDef] = &[
     op("GreaterEqual(x: T, y: T) -> (z: bool)", |b, c| b.map(Func::LessEqual, &[c[1], c[0]])),
     op("Equal(x: T, y: T) -> (z: bool) {incompatible_shape_error=true}", |b, c| equality(b, c, Func::Equal)),
     op("NotEqual(x: T, y: T) -> (z: bool) {incompatible_shape_error=true}", |b, c| equality(b, c, Func::NotEqual)),
-    op("LeftShift(x: T, y: T) -> (z: T)", |b, c| shift(b, c, Func::LeftShift)),
-    op("RightShift(x: T, y: T) -> (z: T)", |b, c| shift(b, c, Func::RightShift)),
+    op("LeftShift(x: T, y: T) -> (z: T)", |b, c| b.map(Func::LeftShift, c.inputs)),
+    op("RightShift(x: T, y: T) -> (z: T)", |b, c| b.map(Func::RightShift, c.inputs)),
     op("TruncateDiv(x: T, y: T) -> (z: T)", truncate_div),
     op("Pow(x: T, y: T) -> (z: T)", |b, c| pow(b, c[0], c[1])),
     op("SquaredDifference(x: T, y: T) -> (z: T)", |b, c| {
@@ -68,12 +68,6 @@ fn equality(b: &mut Builder, c: &Call<'_>, func: Func) -> Result<Val> {
         return b.scalar(DType::Bool, f64::from(func == Func::NotEqual));
     }
     b.map(func, c.inputs)
-}
-
-/// The count is clamped to the dtype's own width, which a narrow dtype loses when it is widened.
-fn shift(b: &mut Builder, c: &Call<'_>, func: Func) -> Result<Val> {
-    let count = b.with(Func::Minimum, c[1], (8 * b.dtype(c[0]).size()) as f64 - 1.0)?;
-    b.map(func, &[c[0], count])
 }
 
 fn truncate_div(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
