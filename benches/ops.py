@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 
 import numpy as np
 import tensorflow as tf
@@ -13,10 +14,23 @@ Atan Sinh Cosh Asinh Atanh Floor Round Lgamma Digamma IsNan IsFinite ZerosLike""
 BINARY = """AddV2 Sub Mul RealDiv FloorDiv FloorMod Pow Maximum SquaredDifference Atan2 Less Equal DivNoNan
 Xlogy""".split()
 INTEGER = "AddV2 Mul FloorDiv FloorMod Maximum Less BitwiseAnd LeftShift".split()
+NARROW = "AddV2 Mul FloorDiv Maximum Less".split()
 
 
 def raw(name: str, *tensors: tf.Tensor) -> tf.Tensor:
     return getattr(R, name)(**dict(zip("xy", tensors, strict=False)))
+
+
+def svd(a: tf.Tensor) -> list[tf.Tensor]:
+    """The values, and one row of the factors' product, which does not depend on the signs of the vectors."""
+    s, u, v = tf.linalg.svd(a)
+    return [s, tf.linalg.matvec(v, u[0] * s)]
+
+
+def eigen(a: tf.Tensor) -> list[tf.Tensor]:
+    """As `svd`."""
+    e, v = tf.linalg.eigh(a)
+    return [e, tf.linalg.matvec(v, v[0] * e)]
 
 
 def cases(n: int) -> Iterator[tuple[str, Built]]:
@@ -29,6 +43,8 @@ def cases(n: int) -> Iterator[tuple[str, Built]]:
     kernel, planes, cube = noise(3, 3, depth, depth), noise(3, 3, depth, 1), noise(2, 2, 2, 8, 8)
     square = noise(min(n, 200), min(n, 200)) * 0.05
     square = square @ square.T + np.eye(len(square), dtype=np.float32)
+    general = x[:256, :256]
+    corners = np.concatenate([unit[:8, :2] / 2, unit[:8, 2:4] / 2 + 0.5], 1)
     pool, ones = {"ksize": [1, 2, 2, 1], "strides": [1, 2, 2, 1], "padding": "VALID"}, [1, 1, 1, 1]
     half, channel = image[:, : side // 2, : side // 2].copy(), unit[0, :depth].copy()
 
@@ -38,6 +54,8 @@ def cases(n: int) -> Iterator[tuple[str, Built]]:
         yield name, (partial(raw, name), [unit, unit.T.copy()])
     for name in INTEGER:
         yield f"{name} int32", (partial(raw, name), [whole, whole.T.copy() % 9 + 1])
+    for name, dtype in product(NARROW, ("uint8", "int16", "float16")):
+        yield f"{name} {dtype}", (partial(raw, name), [(v % 9 + 1).astype(dtype) for v in (whole, whole.T.copy())])
     for name in ("Exp", "Tanh", "Log", "Sin"):
         yield f"{name} float64", (partial(raw, name), [unit.astype(np.float64)])
     for name in ("Relu", "Relu6", "Elu", "Selu", "Softplus", "Softsign", "LeakyRelu"):
@@ -47,14 +65,15 @@ def cases(n: int) -> Iterator[tuple[str, Built]]:
             yield f"{name} axis {axis}", (lambda v, name=name, axis=axis: getattr(R, name)(input=v, axis=axis), [x])
 
     others: dict[str, tuple] = {
-        "AddV2 float16": (tf.add, x.astype(np.float16), y.astype(np.float16)),
-        "AddV2 uint8": (tf.add, whole.astype(np.uint8), whole.T.astype(np.uint8)),
+        "Tanh float16": (tf.tanh, x.astype(np.float16)),
         "Pow float64": (tf.pow, unit.astype(np.float64), x.astype(np.float64)),
         "Mul complex64": (tf.multiply, x + 1j * y, y + 1j * x),
         "ComplexAbs": (tf.abs, x + 1j * y),
         "Cast to int32": (lambda v: tf.cast(v, tf.int32), x),
         "Cast from uint8": (lambda v: tf.cast(v, tf.float32), whole.astype(np.uint8)),
+        "Cast to float16": (lambda v: tf.cast(v, tf.float16), x),
         "LogicalAnd": (tf.logical_and, x > 0, y > 0),
+        "LogicalNot": (tf.logical_not, x > 0),
         "SelectV2": (tf.where, x > 0, x, y),
         "AddN": (lambda *v: tf.add_n(v), x, y, unit),
         "BiasAdd": (tf.nn.bias_add, x, row),
@@ -111,6 +130,11 @@ def cases(n: int) -> Iterator[tuple[str, Built]]:
         "MatrixDeterminant": (tf.linalg.slogdet, square),
         "Cholesky": (tf.linalg.cholesky, square),
         "Qr": (lambda v: tf.abs(tf.linalg.qr(v)[1]), square),
+        "Svd": (svd, general),
+        "Svd values": (partial(tf.linalg.svd, compute_uv=False), general),
+        "Svd tall": (svd, x.reshape(-1, 4)),
+        "SelfAdjointEigV2": (eigen, general + general.T),
+        "SelfAdjointEigV2 values": (tf.linalg.eigvalsh, general + general.T),
         "Conv2D": (lambda v, w: tf.nn.conv2d(v, w, 1, "SAME"), image, kernel),
         "Conv3D": (lambda v, w: tf.nn.conv3d(v, w, [1] * 5, "SAME"), volume, cube),
         "Conv2DBackpropInput": (lambda v, w: tf.nn.conv2d_transpose(v, w, image.shape, 2), half, kernel),
@@ -134,6 +158,7 @@ def cases(n: int) -> Iterator[tuple[str, Built]]:
         "FusedBatchNormV3": (lambda v, c: tf.compat.v1.nn.fused_batch_norm(v, c, c)[0], image, channel),
         "LRN": (tf.nn.lrn, image),
         "ExtractImagePatches": (lambda v: tf.image.extract_patches(v, [1, 3, 3, 1], ones, ones, "SAME"), image),
+        "CropAndResize": (lambda v, b: tf.image.crop_and_resize(v, b, [0] * 8, [side // 2] * 2), image, corners),
         "RFFT": (tf.signal.rfft, x),
         "IRFFT": (tf.signal.irfft, (x + 1j * y)[:, : n // 2 + 1].copy()),
         "FFT2D": (tf.signal.fft2d, x + 1j * y),
