@@ -1,38 +1,8 @@
 /* Bad input gets a status and a message that names the cause, and leaves the state as it was. */
 #include "scope.h"
 
-#define NULL_POINTER(call) FAILS(call, GS_ERROR_INVALID_ARGUMENT, "null pointer")
-
 static gs_plan plan;
 static gs_view out[4];
-
-static void null_pointers(void) {
-    int64_t number = 0;
-    gs_view no_data = view_of(NULL, SHAPE(2), GS_FLOAT32), no_shape = view_of(&number, NULL, 1, GS_FLOAT32);
-    NULL_POINTER(gs_state_create(NULL));
-    NULL_POINTER(gs_state_fork(state, NULL));
-    NULL_POINTER(gs_state_id(state, NULL));
-    NULL_POINTER(gs_import_file(state, NULL));
-    NULL_POINTER(gs_scope_has(state, 1, NULL));
-    NULL_POINTER(gs_scope_size(state, 1, NULL));
-    NULL_POINTER(gs_scope_list(state, NULL, 0, NULL));
-    NULL_POINTER(gs_scope_attach_op(state, 1, 9, NULL, NULL, 0, 0));
-    NULL_POINTER(gs_scope_attach_op(state, 1, 9, "Neg", NULL, 1, 0));
-    NULL_POINTER(gs_scope_define_return(state, 1, 9, NULL, 1));
-    NULL_POINTER(gs_scope_execute(state, GS_LOGIC_WHILE, NULL, 2, NULL, 0, NULL, 0));
-    NULL_POINTER(gs_variable_put(state, -1, 0, NULL));
-    NULL_POINTER(gs_variable_put(state, -1, 0, &no_data));
-    NULL_POINTER(gs_variable_put(state, -1, 0, &no_shape));
-    NULL_POINTER(gs_variable_put_named(state, NULL, &no_data));
-    NULL_POINTER(gs_variable_copy(state, -1, 0, NULL, 4));
-    NULL_POINTER(gs_variable_info(state, -1, 0, NULL, &number, NULL, 0, &number));
-    NULL_POINTER(gs_variable_totals(state, &number, NULL));
-    NULL_POINTER(gs_plan_create(state, NULL));
-    NULL_POINTER(gs_plan_create_while(state, 1, 2, NULL));
-    NULL_POINTER(gs_plan_run(plan, NULL, 3, out, 1));
-    NULL_POINTER(gs_plan_run(plan, VIEWS(FLOAT(0), FLOAT(1), FLOAT(1)), NULL, 1));
-    NULL_POINTER(gs_plan_run(plan, VIEWS(no_data, FLOAT(1), FLOAT(1)), out, 1));
-}
 
 static void wrong_ids(void) {
     gs_state gone;
@@ -92,7 +62,7 @@ static void wrong_files(void) {
 }
 
 static void nothing_changes(void) {
-    const test faults[] = {null_pointers, wrong_ids, wrong_nodes, wrong_tensors, a_run_that_fails_halfway, wrong_files};
+    const test faults[] = {wrong_ids, wrong_nodes, wrong_tensors, a_run_that_fails_halfway, wrong_files};
     counting_scopes();
     put(-1, FLOAT(8));
     plan = while_plan(1, 2);

@@ -93,6 +93,10 @@ foreach(extension IN LISTS extensions)
 endforeach()
 graphstate_guide(scopes c)
 
+include(cmake/Exports.cmake)
+graphstate_export_table("${PROJECT_SOURCE_DIR}/include/graphstate.h" "${PROJECT_BINARY_DIR}/generated/exports.h")
+target_include_directories(test_misuse PRIVATE "${PROJECT_BINARY_DIR}/generated")
+
 if(UNIX)
   graphstate_test(released_api api "${PROJECT_SOURCE_DIR}/tools/check-api")
 endif()

@@ -1050,7 +1050,7 @@ gs_status gs_save_model(gs_state state, const char *folder);
 
 /**
  * Names a set of inputs and outputs, for `gs_plan_use_signature` and `gs_save_model`. Each key stands for the tensor,
- * `node` or `node:index`, at the same position. It replaces any signature of that name.
+ * `node` or `node:index`, at the same position. A name that is taken is an error.
  */
 gs_status gs_signature_define(gs_state state,
                               const char *name,

@@ -117,7 +117,12 @@ pub unsafe extern "C" fn gs_push_variable_scope(
     unsafe {
         guard(|| {
             let options = VariableScope { reuse: reuse != 0, initialiser: optional(initialiser)? };
-            with_context(state, |_, context| context.begin_variable_scope(text(name, "the name")?, options))
+            with_context(state, |state, context| {
+                if let Some(Initialiser::Tensor(tensor)) = options.initialiser {
+                    state.look_in(context, |look| look.depth(tensor))?;
+                }
+                context.begin_variable_scope(text(name, "the name")?, options)
+            })
         })
     }
 }

@@ -149,7 +149,7 @@ pub unsafe extern "C" fn gs_save_model(state: gs_state, folder: *const c_char) -
 }
 
 /// Names a set of inputs and outputs, for `gs_plan_use_signature` and `gs_save_model`. Each key stands for the tensor,
-/// `node` or `node:index`, at the same position. It replaces any signature of that name.
+/// `node` or `node:index`, at the same position. A name that is taken is an error.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_signature_define(
     state: gs_state,
