@@ -25,7 +25,6 @@ mod nodes;
 mod shorthand;
 mod variables;
 
-use std::cell::Cell;
 use std::sync::Arc;
 
 pub use context::{Context, VariableScope};
@@ -33,9 +32,9 @@ pub(crate) use default::Defaults;
 pub use lookup::{Lookup, Value};
 pub use variables::{Initialiser, TRAINABLE_VARIABLES, VARIABLES, Variable, variable_key};
 
-use crate::error::{Result, ensure};
+use crate::error::Result;
 use crate::graph::{Node, NodeId};
-use crate::state::{Model, Serial, State, feedback};
+use crate::state::{Inside, Model, Serial, State, feedback};
 
 /// Adds nodes to a state's graph, or to the loop, branch or function that is open. [`State::build`] lends one.
 ///
@@ -75,31 +74,11 @@ struct Mark {
     context: context::Mark,
 }
 
-thread_local! {
-    /// Whether this thread holds a graph's lock, in a build or a look.
-    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Marks the thread as holding a graph's lock. Waiting for another then might never end, so that is an error.
-struct Inside;
-
-impl Inside {
-    fn enter() -> Result<Self> {
-        ensure!(!IS_INSIDE.replace(true), Busy, "this thread is in the middle of building or reading a graph");
-        Ok(Self)
-    }
-}
-
-impl Drop for Inside {
-    fn drop(&mut self) {
-        IS_INSIDE.set(false);
-    }
-}
-
 impl State {
     /// Lends a builder to `code`. If that fails the graph is as it was, though eager assignments stay made.
     ///
-    /// Builds take turns, and plans of this state wait for them: `code` must not run one.
+    /// Builds take turns, and plans of this state wait for them. One that `code` itself runs fails as busy if it has to
+    /// compile. `code` must not otherwise use the state's graph, as a fork, an import or a save does.
     pub fn build<T>(&self, code: impl FnOnce(&mut Builder<'_>) -> Result<T>) -> Result<T> {
         self.build_in(&mut Context::default(), code)
     }

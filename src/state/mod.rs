@@ -3,6 +3,7 @@
 pub(crate) mod feedback;
 mod id;
 mod input;
+mod inside;
 mod limits;
 mod model;
 mod named;
@@ -18,8 +19,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::RwLock;
 
 use id::Id;
-pub(crate) use id::fresh_id;
+pub(crate) use id::{fresh_id, lock_ids};
 pub(crate) use input::Input;
+pub(crate) use inside::Inside;
 pub use model::Model;
 pub(crate) use model::Serial;
 pub use named::Request;

@@ -318,7 +318,7 @@ impl Plan {
         let recipe = match &self.recipe {
             Some((recipe, of)) if *of == revision && recipe.inputs() == inputs => recipe.clone(),
             _ => {
-                let recipe = Recipe::get(&self.state.model(), &*self.source, inputs, self.options)?;
+                let recipe = Recipe::get(&*self.state.model_without_deadlock()?, &*self.source, inputs, self.options)?;
                 self.prepared.clear();
                 recipe
             }

@@ -51,6 +51,15 @@ fn what_one_context_opens_no_other_sees() {
 }
 
 #[test]
+fn a_plan_that_would_wait_for_its_own_threads_build_is_busy() {
+    let state = State::new();
+    add_named(&state, "a");
+    let mut plan = Plan::new(&state, Request::new().target("a"));
+    assert_fails(state.build(|_| plan.run(&[]).map(drop)), ErrorKind::Busy, "middle of building");
+    assert!(plan.run(&[]).unwrap().is_empty());
+}
+
+#[test]
 fn look_up_gives_ops_inputs_attributes_and_types() {
     let state = State::new();
     let test = state.build(|b| {
