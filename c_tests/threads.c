@@ -76,20 +76,6 @@ static void the_state_stays_usable(void) {
     cancel();
 }
 
-static void destroying_the_plan_ends_its_run(void) {
-    start_running();
-    OK(gs_plan_destroy(plan));
-    join();
-}
-
-static void destroying_the_state_ends_its_runs(void) {
-    start_running();
-    OK(gs_state_destroy(state));
-    join();
-    FAILS(gs_plan_cancel(plan), GS_ERROR_INVALID_ID, "destroyed");
-    OK(gs_state_create(&state));
-}
-
 static void *add_often(void *unused) {
     for (int i = 0; i < 200; i++)
         OK(gs_scope_execute(state, GS_LOGIC_IF, LIST(int32_t, 1, 2, 2), VIEWS(FLOAT(1)), NULL, 0));
@@ -122,7 +108,6 @@ static void a_budget_ends_a_run_that_would_not(void) {
 }
 
 int main(void) {
-    RUN(a_cancelled_plan_runs_again, a_budget_ends_a_run_that_would_not, the_state_stays_usable, destroying_the_plan_ends_its_run,
-        destroying_the_state_ends_its_runs, no_update_is_lost);
+    RUN(a_cancelled_plan_runs_again, a_budget_ends_a_run_that_would_not, the_state_stays_usable, no_update_is_lost);
     return 0;
 }

@@ -400,6 +400,7 @@ impl Plan {
             }
         }
         self.snapshots.clear();
+        let _together = (self.turns.len() > 1).then(|| self.state.variables().together());
         for &written in &compiled.writes {
             let (variable, output) = (&variables[written], compiled.uses[written].output.unwrap_or_default());
             match self.machine.object(output) {

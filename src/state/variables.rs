@@ -167,9 +167,15 @@ impl Variables {
         value
     }
 
-    /// Every variable that has a value, in order of key.
+    /// While the result lives, [`Variables::all`] waits, and so sees all of the writes made meanwhile or none.
+    pub(super) fn together(&self) -> impl Sized + '_ {
+        self.0.read()
+    }
+
+    /// Every variable that has a value, in order of key. No run has made only some of its assignments to them.
     pub fn all(&self) -> Vec<(Arc<str>, Tensor)> {
-        let mut all: Vec<_> = self.0.read().iter().filter_map(|(key, held)| Some((key.clone(), held.get()?))).collect();
+        let mut all: Vec<_> =
+            self.0.write().iter().filter_map(|(key, held)| Some((key.clone(), held.get()?))).collect();
         all.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         all
     }
