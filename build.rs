@@ -10,6 +10,7 @@ use protox::prost_reflect::prost_types::{DescriptorProto, EnumDescriptorProto};
 fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     generate_header(&out)?;
+    keep_shared_library_loaded()?;
     // Cargo would also give the name to the shared library of a crate that depends on this one.
     if option_env!("CARGO_PRIMARY_PACKAGE").is_some() {
         name_shared_library(&out)?;
@@ -23,6 +24,15 @@ fn generate_header(out: &Path) -> Result<(), Box<dyn Error>> {
     let config = cbindgen::Config::from_file("src/ffi/cbindgen.toml")?;
     let header = cbindgen::Builder::new().with_config(config).with_src("src/ffi/mod.rs").generate()?;
     header.write_to_file(out.join("graphstate.h"));
+    Ok(())
+}
+
+/// Workers and the destructors of threads may run the library's code after `dlclose`. Apple's loader keeps any library
+/// that has thread-locals.
+fn keep_shared_library_loaded() -> Result<(), Box<dyn Error>> {
+    if env::var_os("CARGO_CFG_UNIX").is_some() && env::var("CARGO_CFG_TARGET_VENDOR")? != "apple" {
+        println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
+    }
     Ok(())
 }
 

@@ -30,7 +30,16 @@ function(graphstate_program prefix source label)
   string(REGEX REPLACE "\\.c$" "" name ${prefix}${name})
   string(MAKE_C_IDENTIFIER ${name} name)
   add_executable(${name} "${source}")
-  target_link_libraries(${name} PRIVATE graphstate::graphstate Threads::Threads $<$<BOOL:${UNIX}>:m>)
+  target_link_libraries(${name} PRIVATE Threads::Threads $<$<BOOL:${UNIX}>:m>)
+  if(name STREQUAL test_unload)
+    # It loads the library itself.
+    target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
+    target_include_directories(${name} PRIVATE include)
+    target_compile_definitions(${name} PRIVATE "GRAPHSTATE_LIBRARY=\"${shared}\"")
+    add_dependencies(${name} graphstate_library)
+  else()
+    target_link_libraries(${name} PRIVATE graphstate::graphstate)
+  endif()
   # The project's own headers are not system headers, so that warnings in them show.
   set_target_properties(${name} PROPERTIES
     C_STANDARD 99 C_EXTENSIONS OFF CXX_STANDARD 17 CXX_EXTENSIONS OFF NO_SYSTEM_FROM_IMPORTED ON)
@@ -52,10 +61,15 @@ function(graphstate_program prefix source label)
     graphstate_test(${name} ${label} ${name})
   endif()
   set(program ${name} PARENT_SCOPE)
-  if(GRAPHSTATE_VALGRIND AND label STREQUAL c)
+  if(label STREQUAL c)
+    # The library prints nothing, and these print only their failures.
+    set_tests_properties(${name} PROPERTIES FAIL_REGULAR_EXPRESSION ".")
+  endif()
+  # The child of a fork loses what the parent's other threads held, which valgrind takes for leaks.
+  if(GRAPHSTATE_VALGRIND AND label STREQUAL c AND NOT name STREQUAL test_fork)
     graphstate_test(valgrind_${name} valgrind "${GRAPHSTATE_VALGRIND_PROGRAM}" --quiet --error-exitcode=1
       --fair-sched=yes --leak-check=full --show-leak-kinds=definite,indirect --errors-for-leak-kinds=definite,indirect
-      $<TARGET_FILE:${name}>)
+      --suppressions=c_tests/valgrind.supp $<TARGET_FILE:${name}>)
   endif()
 endfunction()
 

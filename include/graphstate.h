@@ -950,8 +950,8 @@ gs_status gs_initialise_missing(gs_state state);
  * a capital, then letters, digits or `_`. The op has no attributes: pass parameters as inputs.
  *
  * The functions and `user` are kept. They are called on the threads that build graphs and run plans, perhaps several at
- * once, in that thread's own floating-point mode. They must return normally, and must not use the state that they are
- * called for.
+ * once, in that thread's own floating-point mode, though traps may be off. They must return normally, and must not use
+ * the state that they are called for.
  */
 gs_status gs_op_register(const char *name,
                          int64_t input_count,

@@ -4,6 +4,7 @@
 
 mod error;
 pub mod limits;
+mod process;
 
 pub mod tensor;
 

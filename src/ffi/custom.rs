@@ -41,8 +41,8 @@ pub type gs_compute = Option<
 /// a capital, then letters, digits or `_`. The op has no attributes: pass parameters as inputs.
 ///
 /// The functions and `user` are kept. They are called on the threads that build graphs and run plans, perhaps several at
-/// once, in that thread's own floating-point mode. They must return normally, and must not use the state that they are
-/// called for.
+/// once, in that thread's own floating-point mode, though traps may be off. They must return normally, and must not use
+/// the state that they are called for.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_op_register(
     name: *const c_char,

@@ -19,17 +19,67 @@ impl Drop for Owned {
     }
 }
 
-thread_local! {
-    static DEFAULTS: RefCell<(Defaults<gs_state>, Option<Owned>)> = const { RefCell::new((Defaults::new(), None)) };
+type Local = RefCell<(Defaults<gs_state>, Option<Owned>)>;
+
+fn new_local() -> Local {
+    RefCell::new((Defaults::new(), None))
+}
+
+cfg_select! {
+    unix => {
+        /// Rust's thread-locals end among those of C++, and before the handlers of `atexit`. A key's value outlasts both,
+        /// and one that another key's destructor makes is still destroyed.
+        struct Key(libc::pthread_key_t);
+
+        impl Key {
+            fn new() -> Option<Self> {
+                unsafe extern "C" fn end(local: *mut libc::c_void) {
+                    // SAFETY: `with_local` boxed the value, and the thread has just let go of it.
+                    drop(unsafe { Box::from_raw(local.cast::<Local>()) });
+                }
+                let mut key = 0;
+                // SAFETY: the pointer is valid, and the library is never unloaded, so `end` stays.
+                (unsafe { libc::pthread_key_create(&raw mut key, Some(end)) } == 0).then(|| Self(key))
+            }
+        }
+
+        impl Drop for Key {
+            fn drop(&mut self) {
+                // SAFETY: only a key that lost the race to be the one is dropped, and it was never used.
+                unsafe { libc::pthread_key_delete(self.0) };
+            }
+        }
+
+        fn with_local<T>(body: impl FnOnce(&Local) -> T) -> Option<T> {
+            static KEY: crate::process::Lazy<Option<Key>> = crate::process::Lazy::new(Key::new);
+            let key = KEY.as_ref()?.0;
+            // SAFETY: the key's value is null or a box of this thread's, which lasts until the thread ends.
+            unsafe {
+                if libc::pthread_getspecific(key).is_null() {
+                    let local = Box::into_raw(Box::new(new_local()));
+                    if libc::pthread_setspecific(key, local.cast()) != 0 {
+                        drop(Box::from_raw(local));
+                    }
+                }
+                libc::pthread_getspecific(key).cast::<Local>().as_ref().map(body)
+            }
+        }
+    }
+    _ => {
+        fn with_local<T>(body: impl FnOnce(&Local) -> T) -> Option<T> {
+            thread_local!(static LOCAL: Local = new_local());
+            LOCAL.try_with(body).ok()
+        }
+    }
 }
 
 fn with(body: impl FnOnce(&mut Defaults<gs_state>, &mut Option<Owned>) -> Result<()>) -> gs_status {
     guard(|| {
-        let result = DEFAULTS.try_with(|defaults| {
+        let result = with_local(|defaults| {
             let (stack, owned) = &mut *defaults.borrow_mut();
             body(stack, owned)
         });
-        result.unwrap_or_else(|_| bail!(InvalidId, "this thread is ending, and its default graph is gone"))
+        result.unwrap_or_else(|| bail!(OutOfMemory, "the system has no place to keep this thread's default graph"))
     })
 }
 

@@ -3,6 +3,7 @@
 #![allow(clippy::missing_safety_doc, reason = "the header states the rules for pointers once")]
 
 mod arguments;
+mod host;
 mod registry;
 mod results;
 #[allow(dead_code, reason = "its constants are for the header")]

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use super::registry::{self, Kind};
 use super::results::fill;
 use super::state::{StateEntry, gs_state};
+use super::status::guard_run;
 use super::tensor::{gs_tensor, value};
 use super::view::{Vouched, gs_view};
 use super::{array, count, gs_status, guard, out, text};
@@ -215,7 +216,7 @@ pub unsafe extern "C" fn gs_plan_run(
     output_count: i64,
 ) -> gs_status {
     // SAFETY: the caller vouches for the pointers, and the inputs are no longer read when the outputs are written.
-    guard(|| unsafe {
+    guard_run(|| unsafe {
         let wanted = array(outputs, output_count, "the outputs")?.len();
         run(plan, inputs, input_count, wanted, |results| {
             (0..wanted).try_for_each(|number| results.get(number).map(|view| outputs.add(number).write(view.into())))
@@ -236,7 +237,7 @@ pub unsafe extern "C" fn gs_plan_run_into(
     output_count: i64,
 ) -> gs_status {
     // SAFETY: the caller vouches for the pointers.
-    guard(|| unsafe { run_into(plan, inputs, input_count, outputs, output_count) })
+    guard_run(|| unsafe { run_into(plan, inputs, input_count, outputs, output_count) })
 }
 
 #[inline]

@@ -1,12 +1,10 @@
 //! The objects behind ids. A look-up locks one shard for a few instructions, and nothing is dropped under a lock.
 
 use std::any::{Any, TypeId};
-
 use std::sync::Arc;
 
-use parking_lot::RwLock;
-
 use crate::error::{Error, Result, error};
+use crate::process::Global;
 use crate::state::fresh_id;
 
 /// Something that an id can stand for.
@@ -25,14 +23,18 @@ type Entry = (Arc<dyn Any + Send + Sync>, TypeId, &'static str);
 
 /// Each has a cache line of its own, and neighbouring ids lie in different ones.
 #[repr(align(128))]
-struct Shard(RwLock<Vec<(i64, Entry)>>);
+struct Shard(Global<Vec<(i64, Entry)>>);
 
 const SHARDS: usize = 256;
-static TABLE: [Shard; SHARDS] = [const { Shard(RwLock::new(Vec::new())) }; SHARDS];
+static TABLE: [Shard; SHARDS] = [const { Shard(Global::new(Vec::new())) }; SHARDS];
 
 #[inline(always)]
-fn shard(id: i64) -> &'static RwLock<Vec<(i64, Entry)>> {
+fn shard(id: i64) -> &'static Global<Vec<(i64, Entry)>> {
     &TABLE[id as usize % SHARDS].0
+}
+
+pub fn lock_all() -> impl Sized + 'static {
+    TABLE.iter().map(|shard| shard.0.write()).collect::<Vec<_>>()
 }
 
 /// Where the id is in its shard, which is in order of id, or where it would be.

@@ -2,11 +2,12 @@
 
 use std::cell::UnsafeCell;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Once;
 
 use libc::c_char;
 
+use super::host;
 use crate::error::{Error, Result, error};
+use crate::kernels::MaskTraps;
 
 /// What a call returns: `GS_OK`, or one of the `GS_ERROR_` numbers, with the cause in `gs_last_error`.
 pub type gs_status = i32;
@@ -51,7 +52,7 @@ pub const GS_ERROR_INTERNAL: gs_status = 99;
 const MESSAGE_BYTES: usize = 4096;
 
 thread_local! {
-    /// It has no destructor, so it works while the thread ends and does not keep the library from unloading.
+    /// It has no destructor, so it works while the thread ends.
     static MESSAGE: UnsafeCell<[u8; MESSAGE_BYTES]> = const { UnsafeCell::new([0; MESSAGE_BYTES]) };
 }
 
@@ -70,13 +71,14 @@ fn report(error: &Error) -> gs_status {
 /// Runs the body of an export.
 #[inline]
 pub fn guard(body: impl FnOnce() -> Result<()>) -> gs_status {
-    // The default hook prints. This one belongs to the library's own copy of the Rust runtime.
-    static SILENCE: Once = Once::new();
-    SILENCE.call_once(|| {
-        if !cfg!(debug_assertions) {
-            panic::set_hook(Box::new(|_| {}));
-        }
-    });
+    let _mode = MaskTraps::begin();
+    guard_run(body)
+}
+
+/// As [`guard`], for a run. That sets the floating-point mode itself, and reading it twice would cost nanoseconds.
+#[inline]
+pub fn guard_run(body: impl FnOnce() -> Result<()>) -> gs_status {
+    host::settle();
     match panic::catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => GS_OK,
         Ok(Err(error)) => report(&error),

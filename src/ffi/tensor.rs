@@ -1,6 +1,6 @@
 //! Tensors as ids, and the builder as each thread sees it.
 
-use std::thread::{self, ThreadId};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -64,9 +64,16 @@ pub unsafe fn write_ids(values: &[Value], buffer: *mut gs_tensor) -> Result<()> 
     unsafe { fill(&ids(values.iter().copied())?, buffer, values.len() as i64) }
 }
 
+/// A number that no other thread has had. Unlike the standard library's id, it lasts through the thread's destructors.
+fn thread_number() -> u64 {
+    static DRAWN: AtomicU64 = AtomicU64::new(0);
+    thread_local!(static NUMBER: u64 = DRAWN.fetch_add(1, Ordering::Relaxed));
+    NUMBER.with(|number| *number)
+}
+
 /// The scopes and blocks that each thread has open on one state.
 #[derive(Default)]
-pub struct Contexts(Mutex<HashMap<ThreadId, Context>>);
+pub struct Contexts(Mutex<HashMap<u64, Context>>);
 
 impl Contexts {
     pub fn clear(&self) {
@@ -79,15 +86,11 @@ pub fn with_context<T>(state: gs_state, body: impl FnOnce(&State, &mut Context) 
     let entry = registry::get::<StateEntry>(state)?;
     let mut context = {
         let mut contexts = entry.contexts.0.lock();
-        if contexts.is_empty() {
-            Context::default()
-        } else {
-            contexts.remove(&thread::current().id()).unwrap_or_default()
-        }
+        if contexts.is_empty() { Context::default() } else { contexts.remove(&thread_number()).unwrap_or_default() }
     };
     let result = body(&entry.state, &mut context);
     if !context.is_empty() {
-        entry.contexts.0.lock().insert(thread::current().id(), context);
+        entry.contexts.0.lock().insert(thread_number(), context);
     }
     result
 }

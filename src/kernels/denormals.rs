@@ -1,5 +1,5 @@
 //! Treats subnormal floats as zero for the length of a run, as TensorFlow does. On many processors arithmetic on
-//! them is a hundred times slower, and decaying state ends up there.
+//! them is a hundred times slower, and decaying state ends up there. It also keeps exceptions from trapping.
 
 /// A thread's floating-point control settings.
 #[derive(Clone, Copy, Debug)]
@@ -12,7 +12,7 @@ impl FlushDenormals {
     #[inline]
     pub fn begin() -> Self {
         let mode = read();
-        write(mode | FLUSH);
+        write(untrapped(mode) | FLUSH);
         Self(FloatMode(mode))
     }
 
@@ -30,6 +30,26 @@ impl Drop for FlushDenormals {
     }
 }
 
+/// While it lives, no floating-point exception traps on this thread, as one may in a host that has asked for that.
+pub struct MaskTraps(Option<Mode>);
+
+impl MaskTraps {
+    #[inline(always)]
+    pub fn begin() -> Self {
+        let mode = read();
+        Self((untrapped(mode) != mode).then(|| write(untrapped(mode))).map(|()| mode))
+    }
+}
+
+impl Drop for MaskTraps {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Some(mode) = self.0 {
+            write(mode);
+        }
+    }
+}
+
 /// Calls the host's code in `host`, its own mode, if the library has replaced that.
 pub fn in_host_mode<T>(host: Option<FloatMode>, code: impl FnOnce() -> T) -> T {
     let library = FlushDenormals(FloatMode(read()));
@@ -40,8 +60,13 @@ pub fn in_host_mode<T>(host: Option<FloatMode>, code: impl FnOnce() -> T) -> T {
 cfg_select! {
     target_arch = "x86_64" => {
         type Mode = u32;
-        /// Flush-to-zero and denormals-are-zero, with every exception masked so that no NaN traps in the host.
-        const FLUSH: Mode = 0x8040 | 0x1f80;
+        /// Flush-to-zero and denormals-are-zero.
+        const FLUSH: Mode = 0x8040;
+
+        #[inline]
+        fn untrapped(mode: Mode) -> Mode {
+            mode | 0x1f80
+        }
 
         #[inline]
         fn read() -> Mode {
@@ -62,6 +87,11 @@ cfg_select! {
         const FLUSH: Mode = 1 << 24;
 
         #[inline]
+        fn untrapped(mode: Mode) -> Mode {
+            mode & !0x9f00
+        }
+
+        #[inline]
         fn read() -> Mode {
             let mode;
             // SAFETY: it reads a register that every thread may read.
@@ -71,13 +101,17 @@ cfg_select! {
 
         #[inline]
         fn write(mode: Mode) {
-            // SAFETY: the mode is one that was read, with at most a valid bit added.
+            // SAFETY: the mode is one that was read, with only valid bits changed.
             unsafe { std::arch::asm!("msr fpcr, {}", in(reg) mode, options(nostack)) };
         }
     }
     _ => {
         type Mode = u8;
         const FLUSH: Mode = 0;
+
+        fn untrapped(mode: Mode) -> Mode {
+            mode
+        }
 
         fn read() -> Mode {
             0

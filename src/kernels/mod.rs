@@ -25,7 +25,7 @@ mod workers;
 pub use bands::Bands;
 pub use closure::{Closure, Io, Place, closure};
 pub use copy::copy;
-pub use denormals::{FlushDenormals, in_host_mode};
+pub use denormals::{FlushDenormals, MaskTraps, in_host_mode};
 pub use func::{Arg, Expr, Func, Reducer, Term};
 pub use map::{MOST_OPERANDS, MOST_TERMS, chain_dtype, map, overwrites, supports};
 pub use math::BERNOULLI;

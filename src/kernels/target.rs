@@ -1,6 +1,6 @@
 //! What a program is compiled for.
 
-use std::sync::LazyLock;
+use crate::process::Lazy;
 
 /// A set of vector instructions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -31,7 +31,7 @@ impl SimdLevel {
     /// The level that plans use unless told otherwise: the best available, or the available one that the
     /// environment variable `GRAPHSTATE_SIMD` names.
     pub fn preferred() -> Self {
-        static PREFERRED: LazyLock<SimdLevel> = LazyLock::new(|| {
+        static PREFERRED: Lazy<SimdLevel> = Lazy::new(|| {
             let (levels, asked) = (SimdLevel::available(), std::env::var("GRAPHSTATE_SIMD").unwrap_or_default());
             *levels.iter().find(|level| level.name() == asked).or(levels.last()).unwrap_or(&SimdLevel::Portable)
         });

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 
 use super::{Frame, Target, Watch};
 use crate::error::{Result, ensure};
+use crate::process;
 use crate::tensor::ALIGN;
 
 /// The most threads that one step uses.
@@ -140,6 +141,7 @@ impl Board {
 struct Pool {
     board: Arc<Board>,
     threads: Vec<JoinHandle<()>>,
+    generation: usize,
 }
 
 impl Pool {
@@ -152,7 +154,20 @@ impl Pool {
             closed: AtomicBool::new(false),
             cursors: std::array::from_fn(|_| Cursor(AtomicUsize::new(0))),
         };
-        Self { board: Arc::new(board), threads: Vec::new() }
+        Self { board: Arc::new(board), threads: Vec::new(), generation: process::generation() }
+    }
+
+    /// Whether its threads are those of a process that this one was forked from.
+    fn is_inherited(&self) -> bool {
+        self.generation != process::generation()
+    }
+
+    /// The pool in `slot`, or a new one if that has none that works, with the workers for a step on `threads` threads.
+    fn ready(slot: &mut Option<Self>, threads: usize) -> &Self {
+        slot.take_if(|pool| pool.is_inherited());
+        let pool = slot.get_or_insert_with(Self::new);
+        pool.grow(threads - 1);
+        pool
     }
 
     /// Starts workers until there are `count`. If the system refuses one, the others do its share.
@@ -169,6 +184,10 @@ impl Pool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
+        if self.is_inherited() {
+            // The handles may name other threads by now, so they are neither joined nor detached.
+            return self.threads.drain(..).for_each(std::mem::forget);
+        }
         self.board.closed.store(true, SeqCst);
         for handle in self.threads.drain(..) {
             handle.thread().unpark();
@@ -185,14 +204,13 @@ impl Workers {
     /// Starts now the workers that steps on up to `threads` threads would start.
     pub fn start(&self, threads: usize) {
         if threads > 1 {
-            self.0.lock().get_or_insert_with(Pool::new).grow(threads.min(MOST_THREADS) - 1);
+            Pool::ready(&mut self.0.lock(), threads.min(MOST_THREADS));
         }
     }
 
     fn run(&self, split: &Split, watch: &Watch, task: &Task) -> Result<()> {
-        let mut pool = self.0.lock();
-        let pool = pool.get_or_insert_with(Pool::new);
-        pool.grow(split.threads - 1);
+        let mut slot = self.0.lock();
+        let pool = Pool::ready(&mut slot, split.threads);
         let board = &*pool.board;
         let job = Job { split, watch, task };
         for (owner, cursor) in board.cursors[..split.threads].iter().enumerate() {

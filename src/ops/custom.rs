@@ -1,9 +1,7 @@
 //! Ops that the host computes. They are registered for the whole process, and stay.
 
-use std::sync::LazyLock;
+use std::collections::BTreeMap;
 
-use foldhash::HashMap;
-use parking_lot::RwLock;
 use smallvec::SmallVec;
 
 use super::{Call, Op, multi};
@@ -12,6 +10,7 @@ use crate::graph::Attr;
 use crate::ir::{Builder, Kernel, Ty, Vals};
 use crate::kernels::in_host_mode;
 use crate::limits;
+use crate::process::Global;
 use crate::tensor::{DType, Element, Shape, TensorView};
 
 /// Where a custom op leaves one result.
@@ -45,7 +44,11 @@ struct Custom {
     compute: Box<Compute>,
 }
 
-static CUSTOM: LazyLock<RwLock<HashMap<&'static str, &'static Custom>>> = LazyLock::new(RwLock::default);
+static CUSTOM: Global<BTreeMap<&'static str, &'static Custom>> = Global::new(BTreeMap::new());
+
+pub(crate) fn lock_custom() -> impl Sized + 'static {
+    CUSTOM.write()
+}
 
 pub(super) fn find(name: &str) -> Option<&'static Op> {
     CUSTOM.read().get(name).map(|&custom| &custom.op)

@@ -16,14 +16,15 @@ mod signal;
 mod stateful;
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
 use foldhash::HashMap;
 
+pub(crate) use custom::lock_custom;
 pub use custom::{Output, register};
 pub(crate) use def::{Call, Op, OpDef, Rule, multi, op, stateful};
 
 use crate::graph::{Graph, OpSignature};
+use crate::process::Lazy;
 
 /// Each family's title and table.
 const FAMILIES: &[(&str, &[&[OpDef]])] = &[
@@ -43,7 +44,7 @@ const FAMILIES: &[(&str, &[&[OpDef]])] = &[
     ("Signals", &[signal::fourier::OPS, signal::audio::OPS]),
 ];
 
-static OPS: LazyLock<HashMap<&'static str, Op>> = LazyLock::new(|| {
+static OPS: Lazy<HashMap<&'static str, Op>> = Lazy::new(|| {
     let rows =
         FAMILIES.iter().flat_map(|&(family, tables)| tables.iter().copied().flatten().map(move |def| (family, def)));
     rows.map(|(family, def)| Op::new(family, def)).map(|op| (op.signature.name, op)).collect()

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
@@ -10,6 +10,7 @@ use super::{Alias, Logic};
 use crate::error::{Result, bail, ensure, error};
 use crate::graph::Attrs;
 use crate::limits;
+use crate::process::Lazy;
 use crate::state::Model;
 
 /// What a node reads. Id 0 is the variables of the running loop or branch, a positive id is a node, and a negative one
@@ -96,7 +97,7 @@ pub(super) struct Table {
 
 impl Table {
     pub fn of(model: &Model) -> &Self {
-        static EMPTY: LazyLock<Table> = LazyLock::new(Table::default);
+        static EMPTY: Lazy<Table> = Lazy::new(Table::default);
         model.part().unwrap_or(&EMPTY)
     }
 

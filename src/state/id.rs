@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use parking_lot::Mutex;
-
 use crate::error::{Result, ensure};
+use crate::process::Global;
 
 /// The library's ids start here, above the small numbers that callers choose.
 const FIRST: i64 = 1 << 32;
@@ -15,11 +14,15 @@ struct Ledger {
     chosen: BTreeSet<i64>,
 }
 
-static LEDGER: Mutex<Ledger> = Mutex::new(Ledger { next: FIRST, chosen: BTreeSet::new() });
+static LEDGER: Global<Ledger> = Global::new(Ledger { next: FIRST, chosen: BTreeSet::new() });
+
+pub(crate) fn lock_ids() -> impl Sized + 'static {
+    LEDGER.write()
+}
 
 /// An id that was never used.
 pub(crate) fn fresh_id() -> i64 {
-    let ledger = &mut *LEDGER.lock();
+    let ledger = &mut *LEDGER.write();
     while ledger.chosen.remove(&ledger.next) {
         ledger.next += 1;
     }
@@ -33,7 +36,7 @@ pub(super) struct Id(pub i64);
 impl Id {
     pub fn chosen(id: i64) -> Result<Self> {
         ensure!(id > 0, InvalidArgument, "an id is positive, and {id} is not");
-        let ledger = &mut *LEDGER.lock();
+        let ledger = &mut *LEDGER.write();
         ensure!(!(FIRST..ledger.next).contains(&id) && ledger.chosen.insert(id), AlreadyExists, "id {id} is taken");
         Ok(Self(id))
     }
@@ -41,6 +44,6 @@ impl Id {
 
 impl Drop for Id {
     fn drop(&mut self) {
-        LEDGER.lock().chosen.remove(&self.0);
+        LEDGER.write().chosen.remove(&self.0);
     }
 }

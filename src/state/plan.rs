@@ -13,7 +13,7 @@ use crate::compile::Options;
 use crate::error::{Result, ensure};
 use crate::exec::Machine;
 use crate::exec::profile::Profile;
-use crate::kernels::{Budget, Canceller, FlushDenormals, SimdLevel};
+use crate::kernels::{Budget, Canceller, FlushDenormals, MaskTraps, SimdLevel};
 use crate::tensor::{ALIGN, Buffer, Object, Tensor, TensorView};
 
 /// Weights that change within this many runs of being compiled in are passed to the program from then on. After
@@ -297,6 +297,7 @@ impl Plan {
         }
         let _entered = self.state.enter();
         self.may_allocate = true;
+        let _mode = MaskTraps::begin();
         let feeds =
             views(inputs).map(|view| view.map(|view| (view.dtype, view.shape.into()))).collect::<Result<Types>>()?;
         let count = inputs.len();

@@ -1,11 +1,10 @@
 //! The functions that formulas call. Those in Rust use what is known of a type to add fewer nodes.
 
-use std::sync::LazyLock;
-
 use super::{Clause, Frame, Scope, Term, formula};
 use crate::builder::{Builder, Value};
 use crate::error::{Result, bail};
 use crate::graph::Attr;
+use crate::process::Lazy;
 use crate::tensor::{DType, axis};
 
 const DEFINITIONS: &[&str] = &[
@@ -60,7 +59,7 @@ const DEFINITIONS: &[&str] = &[
     "pixel_axes(x) is channels_first() ? [0, ..Range(2, rank(x), 1)] : Range(0, rank(x) - 1, 1)",
 ];
 
-static PARSED: LazyLock<Vec<Clause>> = LazyLock::new(|| DEFINITIONS.iter().copied().map(Clause::of_table).collect());
+static PARSED: Lazy<Vec<Clause>> = Lazy::new(|| DEFINITIONS.iter().copied().map(Clause::of_table).collect());
 
 /// Calls the function of this name.
 pub fn call(b: &mut Builder<'_>, scope: &mut dyn Scope, name: &str, args: Vec<Term>) -> Result<Term> {

@@ -21,7 +21,7 @@ mod networks;
 pub mod none;
 mod reductions;
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
@@ -32,6 +32,7 @@ use crate::builder::{Builder, Value};
 use crate::error::{Result, bail, ensure};
 use crate::graph::Attr;
 use crate::ops;
+use crate::process::Lazy;
 use crate::tensor::DType;
 
 /// How the library treats an op that lies between a result and a source.
@@ -84,7 +85,7 @@ const FORMULAS: &[(Kind, &[&str])] = &[
 
 const CODE: &[&[(&str, Code)]] = &[arrays::VARIADIC, &[("Einsum", einsum::gradient)], scopes::RULES];
 
-static RULES: LazyLock<HashMap<&'static str, Rule>> = LazyLock::new(|| {
+static RULES: Lazy<HashMap<&'static str, Rule>> = Lazy::new(|| {
     let mut rules = HashMap::default();
     for &(kind, table) in FORMULAS {
         for clause in table.iter().map(|row| Arc::new(Clause::of_table(row))) {

@@ -1,0 +1,68 @@
+//! Settles the library into the host's process: its panics print nothing, and a fork finds its tables whole.
+
+use std::panic;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::registry;
+use crate::{ops, state};
+
+static IS_SETTLED: AtomicBool = AtomicBool::new(false);
+
+/// Threads that race on their first calls each do the work, since a child must not inherit a wait for it.
+#[inline(always)]
+pub fn settle() {
+    if !IS_SETTLED.load(Ordering::Acquire) {
+        settle_now();
+    }
+}
+
+#[cold]
+fn settle_now() {
+    #[cfg(unix)]
+    fork::watch();
+    // These keep a fork from finding the hook's own lock held.
+    let _tables = lock_tables();
+    // The default hook prints. This one belongs to the library's own copy of the Rust runtime.
+    if !cfg!(debug_assertions) && !std::thread::panicking() {
+        panic::set_hook(Box::new(|_| {}));
+    }
+    IS_SETTLED.store(true, Ordering::Release);
+}
+
+/// Every [`Global`](crate::process::Global). No other code holds two, and none holds one while it computes.
+fn lock_tables() -> impl Sized + 'static {
+    (registry::lock_all(), state::lock_ids(), ops::lock_custom())
+}
+
+#[cfg(unix)]
+mod fork {
+    use std::any::Any;
+    use std::cell::Cell;
+    use std::mem::ManuallyDrop;
+
+    thread_local! {
+        /// It has no destructor, so that a thread can fork while it ends.
+        static HELD: ManuallyDrop<Cell<Option<Box<dyn Any>>>> = const { ManuallyDrop::new(Cell::new(None)) };
+    }
+
+    /// The handlers allow for being registered more than once.
+    pub fn watch() {
+        // SAFETY: the handlers do not unwind, and the C library forgets them if their code is unloaded.
+        unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+    }
+
+    extern "C" fn before() {
+        // The first hasher of the process draws a seed, for which later ones wait.
+        foldhash::fast::RandomState::default();
+        HELD.with(|held| held.set(held.take().or_else(|| Some(Box::new(super::lock_tables())))));
+    }
+
+    extern "C" fn in_parent() {
+        HELD.with(|held| held.set(None));
+    }
+
+    extern "C" fn in_child() {
+        crate::process::begin_generation();
+        in_parent();
+    }
+}
