@@ -23,6 +23,7 @@ static gs_status run(gs_plan plan, float step, gs_view *count) {
 
 /* Scope `n` runs scope `n - 1` twice, so inlining the last makes a million ops. */
 static void nested_scopes(void) {
+    OK(gs_state_set_limit(state, GS_LIMIT_NODES, 1 << 24));
     SCOPE(0);
     OP(0, 1, "Sin", {0, 0});
     RETURN(0, 2, {1, 0});

@@ -136,7 +136,7 @@ static void bad_pointers(void) {
 static void bad_numbers(void) {
     int64_t greatest = is_type("int32_t") ? INT32_MAX : INT64_MAX;
     int negative = ANY_STATUS, huge = ANY_STATUS;
-    if (is_named("*count rank rows columns size dtype kind format flags side logic op_type op_number"))
+    if (is_named("*count rank rows columns size dtype kind format flags side limit logic op_type op_number"))
         negative = huge = ANY_ERROR;
     if (is_named("capacity bytes depth steps trips microseconds")) negative = ANY_ERROR;
     if (is_listed("gs_import_memory:bytes") || (is_named("index") && is_type("int64_t"))) negative = huge = ANY_ERROR;

@@ -12,7 +12,7 @@ typedef struct {
 
 enum { ROOM = 1 << 14, PATH = 4096 };
 
-/* One of each kind of object. `x`, `w` and `y` are float32 of shape [1]: a placeholder, a variable and their product. */
+/* One object of each kind. `x`, `w` and `y` are float32 of shape [1]: a placeholder, a variable and their product. */
 typedef struct {
     gs_state state;
     gs_plan plan;
@@ -246,7 +246,7 @@ static int valid_argument(const char *function, parameter wanted, intptr_t *valu
         ROW("*", int32_t, "*scope body inner node", 2),
         ROW("*", int32_t, "id", -1),
         ROW("*", int32_t, "index logic op_type", 0),
-        ROW("*", int32_t, "cond rank count dtype kind format flags side op_number value", 1),
+        ROW("*", int32_t, "cond rank count dtype kind format flags side limit op_number value", 1),
         ROW("*", int32_t, "on trainable reuse prefixed profiled keep staircase", 1),
         ROW("*", float, "*", 1),
         ROW("*", double, "*", 1),
