@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::blocks::{Block, Blocks};
+use super::blocks::{Block, Blocks, Place};
 use super::simd::Float;
 use super::{Frame, Func, Loc, Operand, SimdLevel, Step};
 use crate::error::{Error, Result, error};
@@ -377,15 +377,13 @@ unsafe fn dense_avx2<A: Copy, B: Copy, C: Copy, R, F: Scalar<A, B, C, R>>(row: &
 /// The elements that an argument is copied by, where the dense loop cannot read it in place.
 const TILE: usize = 512;
 
-/// A shorter row is done before it could have been copied.
-const SHORT: usize = 24;
+/// Fewer elements are done before they could have been copied.
+const FEW: usize = 24;
 
 struct Looped {
     blocks: Blocks,
     func: Func,
     arguments: usize,
-    /// Whether every argument is consecutive or one element repeated.
-    is_regular: bool,
     dense: Loop,
     strided: Loop,
 }
@@ -393,75 +391,109 @@ struct Looped {
 impl Looped {
     #[inline(never)]
     fn step(work: &Work, arguments: usize, dense: Loop, strided: Loop) -> Box<dyn Step> {
-        let blocks = Blocks::new(work.operands.into_iter());
-        let is_regular = blocks.places.iter().all(|place| [0, place.size as isize].contains(&place.column));
-        Box::new(Self { blocks, func: work.func, arguments, is_regular, dense, strided })
+        Box::new(Self { blocks: Blocks::new(work.operands.into_iter()), func: work.func, arguments, dense, strided })
+    }
+
+    /// The elements of a block that start at a row and a column.
+    #[inline(always)]
+    fn row(&self, block: &Block<4>, [row, column]: [usize; 2], len: usize) -> Row {
+        let places = &self.blocks.places[..4];
+        let offset = |place: &Place| row as isize * place.row + column as isize * place.column;
+        let at = std::array::from_fn(|index| block.at[index].wrapping_offset(offset(&places[index])));
+        Row { at, strides: std::array::from_fn(|index| places[index].column), len }
+    }
+
+    /// Says whether the function has failed anywhere in the block.
+    ///
+    /// # Safety
+    /// The block lies in the operands.
+    unsafe fn apply(&self, block: &Block<4>) -> bool {
+        let (places, &Block { at, rows, columns, .. }) = (&self.blocks.places[..4], block);
+        let runs_on = |place: &Place| place.row == place.column * columns as isize;
+        // Short rows are taken together, as one long one.
+        let height = if rows > 1 && runs_on(&places[3]) { (TILE / columns).clamp(1, rows) } else { 1 };
+        let is_copied = std::array::from_fn(|index| {
+            let place = &places[index];
+            let is_dense = place.column == place.size as isize && (height == 1 || runs_on(place));
+            index < self.arguments && (!is_dense || at[index] == at[3])
+        });
+        let each = match is_copied {
+            _ if height * columns < FEW => self.strided,
+            [false, false, false] if height == 1 => self.dense,
+            // SAFETY: the caller vouches for the block.
+            _ => return unsafe { self.apply_to_tiles(block, height, is_copied) },
+        };
+        // SAFETY: the row lies in the block, and the dense loop is chosen only if it suits.
+        (0..rows).fold(false, |failed, row| failed | unsafe { each(&self.row(block, [row, 0], columns)) })
     }
 
     /// # Safety
-    /// The row lies in the operands.
-    unsafe fn apply(&self, row: &Row) -> bool {
-        let needs_copy = |&argument: &usize| row.strides[argument] == 0 || row.at[argument] == row.at[3];
-        // SAFETY: the dense loop gets only arguments that suit it, or copies of them, for which a tile has room.
-        unsafe {
-            if row.len < SHORT || !self.is_regular {
-                return (self.strided)(row);
-            }
-            if !(0..self.arguments).any(|argument| needs_copy(&argument)) {
-                return (self.dense)(row);
-            }
-            let (mut copies, mut failed) = ([const { MaybeUninit::<[u64; TILE]>::uninit() }; 3], false);
-            for first in (0..row.len).step_by(TILE) {
-                let mut tile = Row { len: TILE.min(row.len - first), ..*row };
-                for (at, place) in tile.at.iter_mut().zip(&self.blocks.places) {
-                    *at = at.offset(first as isize * place.column);
-                }
-                for argument in (0..self.arguments).filter(needs_copy) {
-                    let (copy, size) = (copies[argument].as_mut_ptr().cast::<u8>(), self.blocks.places[argument].size);
-                    if row.strides[argument] != 0 {
-                        copy.copy_from_nonoverlapping(tile.at[argument], tile.len * size);
-                    } else if first == 0 {
-                        repeat(tile.at[argument], size, copy, tile.len);
+    /// The block lies in the operands. `height` of its rows are one, or fit a tile, and they are consecutive in each
+    /// operand that is not copied.
+    #[inline(never)]
+    unsafe fn apply_to_tiles(&self, block: &Block<4>, height: usize, is_copied: [bool; 3]) -> bool {
+        let (mut copies, mut failed) = ([const { MaybeUninit::<[u64; TILE]>::uninit() }; 3], false);
+        for top in (0..block.rows).step_by(height) {
+            for left in (0..block.columns).step_by(TILE) {
+                let (rows, columns) = (height.min(block.rows - top), TILE.min(block.columns - left));
+                let mut tile = self.row(block, [top, left], rows * columns);
+                for index in (0..3).filter(|&index| is_copied[index]) {
+                    let (place, copy) = (&self.blocks.places[index], copies[index].as_mut_ptr().cast());
+                    let moves_across = place.column != 0 && block.columns > TILE;
+                    if moves_across || left == 0 && (top == 0 || place.row != 0) {
+                        // SAFETY: the tile lies in the argument, and the copy has room for it.
+                        unsafe { gather(tile.at[index], place, [rows, columns], copy) };
                     }
-                    tile.at[argument] = copy;
+                    tile.at[index] = copy;
                 }
-                failed |= (self.dense)(&tile);
+                // SAFETY: every argument is now consecutive, and apart from the results.
+                failed |= unsafe { (self.dense)(&tile) };
             }
-            failed
         }
+        failed
     }
 }
 
+/// Copies so many rows and columns of an operand to consecutive elements.
+///
 /// # Safety
-/// `element` has `size` bytes, which is a word's, and `to` has room for `count` such words.
-unsafe fn repeat(element: *const u8, size: usize, to: *mut u8, count: usize) {
-    unsafe fn fill<T: Copy>(element: *const u8, to: *mut u8, count: usize) {
-        // SAFETY: as for `repeat`.
-        unsafe { from_raw_parts_mut(to.cast(), count).fill(MaybeUninit::new(*element.cast::<T>())) }
+/// They lie in the operand, from `first` on, and `to` has room for them.
+unsafe fn gather(first: *const u8, place: &Place, size: [usize; 2], to: *mut u8) {
+    unsafe fn words<T: Copy>(first: *const u8, place: &Place, [rows, columns]: [usize; 2], to: *mut u8) {
+        // SAFETY: as for `gather`.
+        unsafe {
+            let (first, to) = (first.cast::<T>(), to.cast::<T>());
+            if place.column == size_of::<T>() as isize && place.row == place.column * columns as isize {
+                return to.copy_from_nonoverlapping(first, rows * columns);
+            }
+            for (from, to) in (0..rows).map(|row| (first.byte_offset(row as isize * place.row), to.add(row * columns)))
+            {
+                match place.column {
+                    0 => from_raw_parts_mut(to.cast(), columns).fill(MaybeUninit::new(*from)),
+                    step if step == size_of::<T>() as isize => to.copy_from_nonoverlapping(from, columns),
+                    step => (0..columns).for_each(|i| to.add(i).write(*from.byte_offset(i as isize * step))),
+                }
+            }
+        }
     }
     // SAFETY: the caller vouches for both.
     unsafe {
-        match size {
-            1 => fill::<u8>(element, to, count),
-            2 => fill::<u16>(element, to, count),
-            4 => fill::<u32>(element, to, count),
-            _ => fill::<u64>(element, to, count),
+        match place.size {
+            1 => words::<u8>(first, place, size, to),
+            2 => words::<u16>(first, place, size, to),
+            4 => words::<u32>(first, place, size, to),
+            _ => words::<u64>(first, place, size, to),
         }
     }
 }
 
 impl Step for Looped {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
-        let places = &self.blocks.places[..4];
-        let strides = std::array::from_fn(|index| places[index].column);
         let failed = AtomicBool::new(false);
-        let work = |Block { at, rows, columns: len, .. }: Block<4>| {
-            for row in 0..rows as isize {
-                let at = std::array::from_fn(|index| at[index].wrapping_offset(row * places[index].row));
-                // SAFETY: the block lies in the operands.
-                if unsafe { self.apply(&Row { at, strides, len }) } {
-                    failed.store(true, Ordering::Relaxed);
-                }
+        let work = |block: Block<4>| {
+            // SAFETY: the block lies in the operands.
+            if unsafe { self.apply(&block) } {
+                failed.store(true, Ordering::Relaxed);
             }
         };
         // SAFETY: the operands are valid in the frame.

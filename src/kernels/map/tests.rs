@@ -245,6 +245,29 @@ fn edge_cases_are_tensorflows_in_lanes_tails_and_scalars() {
 }
 
 #[test]
+fn integer_loops_follow_any_strides_and_work_in_place() {
+    let mut rng = Rng::with_seed(1);
+    for case in 0..400 {
+        let (dtype, mut source) = ([I8, I16, I32, I64][case % 4], rng.fork());
+        let shape = match rng.u8(..3) {
+            0 => vec![rng.usize(1..4), rng.usize(400..1200)],
+            1 => vec![rng.usize(1..700), rng.usize(1..20)],
+            _ => vec![rng.usize(1..12), rng.usize(1..12), rng.usize(1..40)],
+        };
+        let sub = Term { func: Sub, args: [0, 1].map(Arg::Input).into_iter().collect(), dtype };
+        let expr = Expr { terms: vec![sub], outputs: vec![0] };
+        for target in targets() {
+            let inputs = [(); 2].map(|()| Sample::strided(&mut rng, dtype, &shape, || source.i8(-60..60).into()));
+            let (expected, fresh) = (evaluate(&expr, &inputs), Sample::dense(dtype, &shape, || 0.0));
+            let output = inputs.iter().find(|input| input.operand.layout.is_dense() && rng.bool()).unwrap_or(&fresh);
+            let operands = inputs.each_ref().map(|input| input.operand.clone());
+            run(&*map(target, &expr, &operands, std::slice::from_ref(&output.operand)).unwrap()).unwrap();
+            assert!(output.values() == expected[0], "{operands:?} {target:?}");
+        }
+    }
+}
+
+#[test]
 fn what_has_no_result_is_refused() {
     let kind = |func, dtype, b: &[f64]| apply(Target::default(), func, dtype, dtype, &[b, b]).unwrap_err().kind();
     assert_eq!(kind(FloorMod, I32, &[1.0, 0.0]), ErrorKind::Failed);
