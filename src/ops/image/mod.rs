@@ -4,3 +4,5 @@ pub mod boxes;
 pub mod colour;
 pub mod resize;
 mod sampling;
+
+pub(super) use sampling::with_small;

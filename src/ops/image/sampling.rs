@@ -158,7 +158,7 @@ macro_rules! with_small {
     };
 }
 
-pub(super) use with_small;
+pub(in crate::ops) use with_small;
 
 /// Fills `line` with one pixel for each of `columns`, taken from between two pixels of `row`.
 pub fn stretch<T: Copy + Into<f32>>(line: &mut [f32], row: &[T], columns: &[Between], channels: usize) {

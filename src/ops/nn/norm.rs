@@ -1,10 +1,13 @@
 //! Batch normalisation and local response normalisation, and their gradients.
 
+use std::slice::{Chunks, ChunksMut};
+
 use super::sliding::Format;
 use super::{as_float, expect_shape, sizes_of};
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Kernel, Val, Vals};
 use crate::kernels::{Func, Reducer, add_rows};
+use crate::ops::image::with_small;
 use crate::ops::math::{reduce, with_type};
 use crate::ops::{Call, OpDef, multi, op};
 use crate::tensor::Shape;
@@ -181,9 +184,15 @@ fn global_norm(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     b.cast(y, b.dtype(call[0]))
 }
 
+/// Copies the first `len` elements of each row.
+#[inline(always)]
+fn copy_rows<T: Copy>(to: ChunksMut<'_, T>, from: Chunks<'_, T>, len: usize) {
+    with_small!(len in [1, 2, 3, 4] => to.zip(from).for_each(|(to, from)| to[..len].copy_from_slice(&from[..len])));
+}
+
 /// For each element of an image, the sum of its pixel's channels that are within the node's radius of it.
 fn neighbourhood_sum(b: &mut Builder, call: &Call<'_>, x: Val) -> Result<Val> {
-    /// The elements that are padded together, so that a row's copy is in the cache by the time that it is read.
+    /// The elements that are padded together, and summed as one long row.
     const BAND: usize = 2048;
     let (shape @ [_, _, _, channels], radius) = (sizes_of(b, x, "the input")?, call.int("depth_radius")?);
     ensure!(radius >= 0, InvalidArgument, "depth_radius {radius} is negative");
@@ -195,21 +204,18 @@ fn neighbourhood_sum(b: &mut Builder, call: &Call<'_>, x: Val) -> Result<Val> {
     let (pitch, pixels) = (channels + radius, BAND.div_ceil(channels).min(b.len(x) / channels));
     let len = pixels * pitch + radius;
     let kernel = with_type!(dtype, T in [f32, f64] => Kernel::new(move |io| {
-        let padded = io.scratch::<T>(len)?;
+        let (padded, sums) = (io.scratch::<T>(len)?, io.scratch::<T>(len - 2 * radius)?);
         padded.fill(0.0);
         for band in io.output::<T>()?.chunks_mut(pixels * channels) {
             io.watch().check()?;
-            for (pixel, row) in band.chunks_exact(channels).enumerate() {
-                padded[pixel * pitch + radius..][..channels].copy_from_slice(row);
-            }
-            band.fill(0.0);
-            for (pixel, sums) in band.chunks_exact_mut(channels).enumerate() {
-                add_rows(sums, 2 * radius + 1, (&padded[pixel * pitch..], 1));
-            }
+            copy_rows(padded[radius..].chunks_mut(pitch), band.chunks(channels), channels);
+            sums.fill(0.0);
+            add_rows(sums, 2 * radius + 1, (padded, 1));
+            copy_rows(band.chunks_mut(channels), sums.chunks(pitch), channels);
         }
         Ok(())
     }));
-    b.kernel1(kernel.in_place().scratch(len * dtype.size()), &[x], dtype, &shape)
+    b.kernel1(kernel.in_place().scratch(2 * len * dtype.size() + 16), &[x], dtype, &shape)
 }
 
 /// The norm of each element's neighbourhood, and that norm to the power of `-beta`.
