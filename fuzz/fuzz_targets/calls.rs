@@ -17,9 +17,9 @@ static CALLS: &[(&str, Call)] = include!(concat!(env!("OUT_DIR"), "/calls.rs"));
 static OPS: LazyLock<Vec<&OpSignature>> = LazyLock::new(|| ops::families().into_iter().flat_map(|it| it.1).collect());
 
 unsafe extern "C" {
-    safe fn gs_last_error() -> *const c_char;
-    safe fn gs_state_set_limit(state: i64, limit: i32, value: i64) -> i32;
-    safe fn gs_state_destroy(state: i64) -> i32;
+    fn gs_last_error() -> *const c_char;
+    fn gs_state_set_limit(state: i64, limit: i32, value: i64) -> i32;
+    fn gs_state_destroy(state: i64) -> i32;
 }
 
 /// The most items that a count asks for, and the words behind every pointer.
@@ -82,7 +82,7 @@ impl Draw<'_> {
     fn text(&mut self, name: &str) -> i64 {
         let text = match name {
             "path" | "folder" | "prefix" if !self.function.starts_with("gs_layer") => {
-                format!("{}/{}", self.folder, self.pick(&["a", "b"]))
+                [self.folder, self.pick(&["a", "b"])].join("/")
             }
             "op" if self.byte() < 192 => self.pick(COMMON_OPS).into(),
             "op" => self.pick(&OPS).name.into(),
@@ -155,8 +155,10 @@ impl Draw<'_> {
             for id in words.into_iter().filter(|&id| id != 0) {
                 self.ids.entry(kind).or_default().push(id);
                 if kind == "state" {
-                    gs_state_set_limit(id, Limit::Memory as i32, 16 << 20);
-                    gs_state_set_limit(id, Limit::Nodes as i32, 4096);
+                    for (limit, value) in [(Limit::Memory, 16 << 20), (Limit::Nodes, 4096)] {
+                        // SAFETY: it takes no pointer.
+                        unsafe { gs_state_set_limit(id, limit as i32, value) };
+                    }
                     states.lock().unwrap().push(id);
                 }
             }
@@ -192,7 +194,8 @@ fuzz_target!(|input: &[u8]| {
     std::thread::scope(|scope| {
         scope.spawn(move || (make_calls(input, states), drop(alive)));
         while ended.recv_timeout(Duration::from_millis(500)) == Err(RecvTimeoutError::Timeout) {
-            states.lock().unwrap().drain(..).for_each(|state| _ = gs_state_destroy(state));
+            // SAFETY: it takes no pointer.
+            states.lock().unwrap().drain(..).for_each(|state| _ = unsafe { gs_state_destroy(state) });
         }
     });
 });

@@ -5,6 +5,7 @@ use graphstate::graph::Function;
 use graphstate::{Plan, SimdLevel, State, Tensor};
 
 use crate::programs::{Kind, Scope, noise};
+use crate::sketch;
 use crate::support::assert_close;
 
 /// A program on matrices whose sides are among `sizes`, and inputs for it.
@@ -59,4 +60,29 @@ fn on_rows_as_recurrent_cells_have_them() {
 #[test]
 fn on_matrices_large_enough_to_swap_and_overwrite() {
     compare(|rng| [rng.usize(8..20), rng.usize(16..36), rng.usize(1..36)]);
+}
+
+#[test]
+fn on_integer_arithmetic_with_a_constant() {
+    let xs = [i32::MIN, i32::MIN + 1, -65, -64, -7, -1, 0, 1, 7, 64, 65, i32::MAX];
+    for op in ["FloorDiv", "FloorMod", "Mul", "LeftShift", "RightShift"] {
+        for k in [1, 2, 3, 7, 9, 64, (1 << 30) + 1, -2] {
+            let arm = sketch::function(&format!("x Arg; k {k}; y {op} x k"), "y", &[]);
+            let cond = sketch::function("i Arg; n Arg; x Arg; y Arg; go Less i n", "go", &[]);
+            let text = "i Arg; n Arg; x Arg; y Arg; one 1; j AddV2 i one; last Equal j n
+                        z If last x then_branch=arm else_branch=same";
+            let body = sketch::function(text, "j n x z", &[("arm", arm), ("same", sketch::function("x Arg", "x", &[]))]);
+            let text = "n Arg; x Arg; zero 0; w While zero n x zero cond=cond body=body";
+            let function = sketch::function(text, "w:3", &[("cond", cond), ("body", body)]);
+            let [plain, optimised] = [false, true].map(|optimise| {
+                let mut plan = Plan::new(&State::new(), Function::clone(&function));
+                plan.set_optimised(optimise);
+                xs.map(|x| {
+                    let [n, x] = [2, x].map(|value| Tensor::scalar(value).unwrap());
+                    plan.run(&[n.view(), x.view()]).unwrap().get(0).unwrap().values::<i32>().unwrap()[0]
+                })
+            });
+            assert_eq!(optimised, plain, "{op} by {k}");
+        }
+    }
 }

@@ -113,7 +113,45 @@ fn float(f: &mut FunctionBuilder<'_>, func: Func, x: Value, y: Value) -> Value {
     }
 }
 
+/// The value of an integer constant that is above zero.
+fn positive(f: &FunctionBuilder<'_>, value: Value) -> Option<u64> {
+    let dfg = &f.func.dfg;
+    let InstructionData::UnaryImm { opcode: Opcode::Iconst, imm } = dfg.insts[dfg.value_def(value).inst()?] else {
+        return None;
+    };
+    Some(imm.bits() as u64).filter(|&number| number > 0 && number >> (dfg.value_type(value).bits() - 1) == 0)
+}
+
+/// `func(x, y)` in fewer cycles than for any `y`, if this constant allows it.
+fn by_constant(f: &mut FunctionBuilder<'_>, func: Func, x: Value, y: Value, ty: Type) -> Option<Value> {
+    let (number, sign) = (positive(f, y)?, i64::from(ty.bits() - 1));
+    Some(match func {
+        Func::FloorDiv if number.is_power_of_two() => f.ins().sshr_imm_s(x, i64::from(number.ilog2())),
+        Func::FloorMod if number.is_power_of_two() => f.ins().band_imm_s(x, number as i64 - 1),
+        Func::FloorDiv | Func::FloorMod => {
+            // Complementing a negative dividend, and then the quotient, rounds down.
+            let negative = f.ins().sshr_imm_s(x, sign);
+            let size = f.ins().bxor(x, negative);
+            let quotient = f.ins().udiv(size, y);
+            let quotient = f.ins().bxor(quotient, negative);
+            let product = f.ins().imul(quotient, y);
+            if func == Func::FloorDiv { quotient } else { f.ins().isub(x, product) }
+        }
+        Func::Mul if (number - 1).is_power_of_two() => {
+            let shifted = f.ins().ishl_imm_s(x, i64::from((number - 1).ilog2()));
+            f.ins().iadd(x, shifted)
+        }
+        Func::LeftShift => f.ins().ishl_imm_s(x, sign.min(number as i64)),
+        Func::RightShift => f.ins().sshr_imm_s(x, sign.min(number as i64)),
+        _ => return None,
+    })
+}
+
 fn integer(f: &mut FunctionBuilder<'_>, func: Func, x: Value, y: Value, ty: Type) -> Value {
+    let (x, y) = if func == Func::Mul && positive(f, x).is_some() { (y, x) } else { (x, y) };
+    if let Some(result) = by_constant(f, func, x, y, ty) {
+        return result;
+    }
     match func {
         Func::Add => f.ins().iadd(x, y),
         Func::Sub => f.ins().isub(x, y),

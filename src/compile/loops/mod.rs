@@ -154,25 +154,16 @@ impl Rewriter<'_> {
         let b = &*self.b;
         let scalar = |&value: &Val| b.is_fixed(value) && b.len(value) == 1;
         let cheap = |&id: &InstId| {
-            use Func::{Abs, Add, And, Cast, Equal, Less, LessEqual, Maximum, Minimum, Mul, Neg, Not, Or, Select, Sub};
+            use Func::*;
             let Op::Prim(Prim::Map(func)) = b[id].op else { return false };
-            matches!(
-                func,
-                Abs | Add
-                    | And
-                    | Cast
-                    | Equal
-                    | Less
-                    | LessEqual
-                    | Maximum
-                    | Minimum
-                    | Mul
-                    | Neg
-                    | Not
-                    | Or
-                    | Select
-                    | Sub
-            ) && scalar(&b[id].outputs[0])
+            let is_shift = |divisor: f64| divisor >= 1.0 && (divisor as u64).is_power_of_two();
+            let is_quick = match func {
+                Abs | Add | Cast | Maximum | Minimum | Mul | Neg | Select | Sub => true,
+                And | Equal | Less | LessEqual | LeftShift | Not | NotEqual | Or | RightShift | Xor => true,
+                FloorDiv | FloorMod => b.dtype(b[id].inputs[1]).is_integer() && b.splat(b[id].inputs[1]).is_some_and(is_shift),
+                _ => false,
+            };
+            is_quick && scalar(&b[id].outputs[0])
         };
         b[arm].insts.len() <= MOST_WORK && b[arm].insts.iter().all(cheap) && b[arm].results.iter().all(scalar)
     }

@@ -229,11 +229,20 @@ impl<F: Fold> Routine for Across<F> {
                 }
             }
             for column in (wide..count).step_by(width) {
-                let (part, mut total) = (simd.part::<T>(width.min(count - column)), identity);
-                for row in 0..len as isize {
-                    total =
-                        F::join(total, simd.load_part(lines.first.offset(row * step).cast::<T>().add(column), part));
+                // Few columns leave nothing to do side by side but the rows.
+                let (part, mut chains) = (simd.part::<T>(width.min(count - column)), [identity; CHAINS]);
+                let mut row = lines.first.cast::<T>().add(column);
+                for _ in 0..len / CHAINS {
+                    for chain in &mut chains {
+                        (*chain, row) = (F::join(*chain, simd.load_part(row, part)), row.wrapping_byte_offset(step));
+                    }
                 }
+                for (j, chain) in chains.iter_mut().enumerate() {
+                    if j < len % CHAINS {
+                        *chain = F::join(*chain, simd.load_part(row.byte_offset(j as isize * step), part));
+                    }
+                }
+                let total = F::join(F::join(chains[0], chains[1]), F::join(chains[2], chains[3]));
                 if column + width <= count {
                     simd.store(results.add(column), total);
                 } else {
