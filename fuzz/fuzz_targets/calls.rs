@@ -26,6 +26,10 @@ unsafe extern "C" {
 const ITEMS: usize = 4;
 const WORDS: usize = 64;
 
+/// The calls that every sequence starts with, so that later ones have something to work on.
+const OPENING: &str = "state_create attrs_create scalar constant variable_create_from op2 plan_create plan_fetch_tensor \
+                       scope_register scope_register scope_attach_op repository_create layer_create";
+
 const KINDS: &[&str] = &["state", "plan", "tensor", "attrs", "layer", "repository", "parameter", "picture", "profile"];
 const COMMON_OPS: &[&str] = &["AddV2", "Mul", "Less", "MatMul", "Tanh", "Sum", "Identity", "Assign", "Reshape", "add"];
 const NAMES: &[&str] = &["a", "b", "", "a:0", "a/b", "^a", "Const", "variables", "a/input1", "axis", "T", "shape", "é"];
@@ -61,7 +65,7 @@ impl Draw<'_> {
         match name {
             "capacity" | "bytes" => self.pick(&[WORDS as i64, 0, 1, 4, -1]),
             _ if name.ends_with("count") || name.starts_with("rank") => self.pick(&[1, 0, 2, 3, ITEMS as i64, -1]),
-            "dtype" => self.pick(&[1, 3, 10, 2, 9, 19, 8, 4, 7, 20, 21, 0]),
+            "dtype" => self.pick(&[1, 1, 1, 1, 1, 1, 3, 3, 10, 2, 9, 19, 8, 4, 7, 20, 21, 0]),
             "value" if self.function == "gs_state_set_limit" => self.pick(&[0, 1, 2, 20, 4096, -1]),
             _ => match self.byte() {
                 small @ 0..200 => (small as i64 + 1) % 5 - 1,
@@ -76,7 +80,7 @@ impl Draw<'_> {
         let back = self.byte();
         let kind = if back == 255 { self.pick(KINDS) } else { kind };
         let Some(ids) = self.ids.get(kind).filter(|_| back < 240 && (kind != "attrs" || back > 0)) else { return 0 };
-        ids[ids.len() - 1 - back % ids.len()]
+        ids[ids.len() - 1 - (back * back / 256 * back / 4096) % ids.len()]
     }
 
     fn text(&mut self, name: &str) -> i64 {
@@ -174,7 +178,7 @@ fn make_calls(input: &[u8], states: &Mutex<Vec<i64>>) {
     let folder = tempfile::tempdir().unwrap();
     let (folder, (ids, words, texts)) = (folder.path().to_str().unwrap(), Default::default());
     let mut draw = Draw { input, function: "", folder, ids, words, texts };
-    draw.call_named("gs_state_create", states);
+    OPENING.split(' ').for_each(|name| draw.call_named(&format!("gs_{name}"), states));
     while !draw.input.is_empty() {
         let call = draw.pick(CALLS);
         draw.call(call, states);

@@ -59,16 +59,16 @@ pub fn compile(mut b: Builder, results: &[Val]) -> Result<Program> {
     let mut root = b.block;
     b.ir[root].results = results.to_vec();
     if b.optimise {
-        prune::prune(&mut b.ir, root);
+        prune::prune(&mut b, root);
         root = loops::rewrite(&mut b, root)?;
     }
     own_results(&mut b, root)?;
-    prune::prune(&mut b.ir, root);
+    prune::prune(&mut b, root);
     for pass in if b.optimise { PASSES } else { &[] } {
         b.watch.check()?;
         let reads = Reads::count(&b, root);
         pass(&mut b, &reads)?;
-        prune::prune(&mut b.ir, root);
+        prune::prune(&mut b, root);
     }
     let lifetimes = lifetimes::Lifetimes::of(&b, root);
     b.watch.check()?;

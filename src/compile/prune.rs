@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::ir::{BlockId, Def, InstId, Ir, Op, Val};
+use crate::ir::{BlockId, Builder, Def, InstId, Ir, Op, Val};
 
 struct Marks<'a> {
     ir: &'a Ir,
@@ -70,7 +70,9 @@ impl Marks<'_> {
     }
 }
 
-pub fn prune(ir: &mut Ir, root: BlockId) {
+pub fn prune(b: &mut Builder, root: BlockId) {
+    b.stop_sharing();
+    let ir = &mut b.ir;
     let mut marks = Marks {
         ir,
         values: vec![false; ir.values.len()],

@@ -131,7 +131,7 @@ enum Part<'a> {
 impl Picture {
     /// The tensors or nodes named in `fetches` and all that they need, as written. With none, the whole named graph.
     pub fn of_graph(state: &State, fetches: &[&str]) -> Result<Self> {
-        let graph = state.model().graph.clone();
+        let (_entered, graph) = (state.enter(), state.model().graph.clone());
         let results = fetches.iter().map(|name| state::find_tensor(&graph, name, false)).collect::<Result<_>>()?;
         let effects = graph.iter().map(|(id, _)| id).filter(|_| fetches.is_empty()).collect();
         sketch::sketch(&Function { graph, results, effects, ..Function::default() }, Types::new(), &HashMap::default())
@@ -139,6 +139,7 @@ impl Picture {
 
     /// What a plan of `source` computes from this many inputs. TensorFlow 1's control flow shows as loops and branches.
     pub fn of_source(state: &State, source: &dyn Source, inputs: usize) -> Result<Self> {
+        let _entered = state.enter();
         let function = graph::structure(source.function(&state.model(), inputs)?)?;
         sketch::sketch(&function, Types::new(), &HashMap::default())
     }
@@ -146,6 +147,7 @@ impl Picture {
     /// As [`Picture::of_source`], with the values that a run on `inputs` gives the tensors outside loops and branches.
     /// The run changes no variable.
     pub fn of_run(state: &State, source: &dyn Source, inputs: &[TensorView<'_>]) -> Result<Self> {
+        let _entered = state.enter();
         let function = graph::structure(source.function(&state.model(), inputs.len())?)?;
         let args: Vec<Type> = inputs.iter().map(|input| Type::new(input.dtype, input.shape.into())).collect();
         let values = values::record(state, &function, &args, inputs)?;

@@ -10,6 +10,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::graph::{Attrs, Function, Node};
 use crate::ir::{BlockId, Builder, Constants, Ty, Val, Vals};
 use crate::kernels::{Target, Watch};
+use crate::limits::Account;
 use crate::ops::lower::{self, Stored};
 use crate::ops::{Call, Op, Rule};
 use crate::tensor::{DType, Shape};
@@ -59,6 +60,9 @@ const MATCHERS: &[&str] = &[
     "SparseSoftmaxCrossEntropyWithLogits",
 ];
 
+/// What working out a node's constants may take. The type of one that needs more is left open.
+const MOST_BYTES: usize = 64 << 20;
+
 /// The most tries of mixed substitutes for one node.
 const MOST_MIXES: usize = 1024;
 
@@ -99,6 +103,7 @@ pub fn probe(op: &'static Op, node: &Node, given: &[Type], outputs: &mut [Type])
         }
         inputs.push(input);
     }
+    let _entered = Account::enter_small(MOST_BYTES);
     let (constants, count) = (Arc::default(), outputs.len());
     let mut prober =
         Prober { op, node, inputs, outputs: count, constants, agreed: None, failure: None, inconclusive: false };

@@ -248,6 +248,11 @@ impl Builder {
         })
     }
 
+    /// Keeps later work from being given a result that is there now, which a rewrite may drop or change.
+    pub fn stop_sharing(&mut self) {
+        self.shared.retain(|_, value| self.ir.is_const(*value));
+    }
+
     /// The visible result of the same work on the same inputs, else the one that `make` adds. No primitive means
     /// [`Op::Row`].
     pub(super) fn share(

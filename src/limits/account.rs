@@ -4,6 +4,7 @@
 
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
+use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -72,6 +73,11 @@ impl Account {
         Entered(replace_current(Some(self.clone())))
     }
 
+    /// Enters an account of its own, with the current one's limits and at most this much memory.
+    pub fn enter_small(memory: usize) -> Entered {
+        Arc::new(Self::with(|limit| limit.now().min(if limit == Limit::Memory { memory } else { usize::MAX }))).enter()
+    }
+
     pub(super) fn with_current<T>(read: impl FnOnce(Option<&Arc<Self>>) -> T) -> T {
         read(Entered(replace_current(None)).0.as_ref())
     }
@@ -109,12 +115,37 @@ pub fn make_room<T>(items: &mut Vec<T>, capacity: usize) -> Result<Charge> {
     Ok(charge)
 }
 
-/// As [`Iterator::collect`], for items whose count the input decides.
+/// Items that a kernel keeps, whose count the input decides.
+pub struct Table<T> {
+    pub items: Vec<T>,
+    _charge: Charge,
+}
+
+impl<T> Table<T> {
+    /// An empty table that is charged for `capacity` items.
+    pub fn with_room(capacity: usize) -> Result<Self> {
+        let mut items = Vec::new();
+        make_room(&mut items, capacity).map(|charge| Self { items, _charge: charge })
+    }
+
+    pub fn of(items: impl ExactSizeIterator<Item = T>) -> Result<Self> {
+        let mut table = Self::with_room(items.len())?;
+        table.items.extend(items);
+        Ok(table)
+    }
+}
+
+impl<T> Deref for Table<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.items
+    }
+}
+
+/// As [`Iterator::collect`], for short-lived items whose count the input decides.
 pub fn collect<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
-    let mut collected = Vec::new();
-    make_room(&mut collected, items.len())?;
-    collected.extend(items);
-    Ok(collected)
+    Table::of(items).map(|table| table.items)
 }
 
 pub fn out_of_memory(bytes: usize) -> crate::Error {

@@ -5,7 +5,7 @@
 mod account;
 mod settable;
 
-pub(crate) use account::{Account, Charge, Entered, collect, make_room, out_of_memory};
+pub(crate) use account::{Account, Charge, Entered, Table, collect, make_room, out_of_memory};
 pub use settable::Limit;
 pub(crate) use settable::check_rank;
 

@@ -33,3 +33,10 @@ fn of_loops_in_both_forms() {
     assert!(survivors(include_bytes!("../../docs/loop.pbtxt"), 300) > 100);
     assert!(survivors(include_bytes!("../data/training/frames.pb"), 100) > 30);
 }
+
+#[test]
+fn a_fetch_does_not_reuse_a_copy_that_was_dropped() {
+    let text = "m Placeholder; shape [2,2]; order [1,0]; flat [4]
+                square Reshape m shape; t Transpose square order; copy Reshape t flat; size Size copy";
+    sketch::check(&sketch::state(text, &[]), "m=[1.,2.,3.,4.] size t", "4 [1,3,2,4]");
+}

@@ -71,7 +71,8 @@ fn on_integer_arithmetic_with_a_constant() {
             let cond = sketch::function("i Arg; n Arg; x Arg; y Arg; go Less i n", "go", &[]);
             let text = "i Arg; n Arg; x Arg; y Arg; one 1; j AddV2 i one; last Equal j n
                         z If last x then_branch=arm else_branch=same";
-            let body = sketch::function(text, "j n x z", &[("arm", arm), ("same", sketch::function("x Arg", "x", &[]))]);
+            let body =
+                sketch::function(text, "j n x z", &[("arm", arm), ("same", sketch::function("x Arg", "x", &[]))]);
             let text = "n Arg; x Arg; zero 0; w While zero n x zero cond=cond body=body";
             let function = sketch::function(text, "w:3", &[("cond", cond), ("body", body)]);
             let [plain, optimised] = [false, true].map(|optimise| {

@@ -160,7 +160,9 @@ impl Rewriter<'_> {
             let is_quick = match func {
                 Abs | Add | Cast | Maximum | Minimum | Mul | Neg | Select | Sub => true,
                 And | Equal | Less | LessEqual | LeftShift | Not | NotEqual | Or | RightShift | Xor => true,
-                FloorDiv | FloorMod => b.dtype(b[id].inputs[1]).is_integer() && b.splat(b[id].inputs[1]).is_some_and(is_shift),
+                FloorDiv | FloorMod => {
+                    b.dtype(b[id].inputs[1]).is_integer() && b.splat(b[id].inputs[1]).is_some_and(is_shift)
+                }
                 _ => false,
             };
             is_quick && scalar(&b[id].outputs[0])

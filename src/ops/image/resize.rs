@@ -7,6 +7,7 @@ use bytemuck::Pod;
 use super::sampling::{Axis, Between, Method, Tap, mix, readable, stretch, with_small};
 use crate::error::{Result, bail};
 use crate::ir::{Builder, Kernel, Val};
+use crate::limits::Table;
 use crate::ops::math::with_type;
 use crate::ops::nn::{as_float, sizes_of};
 use crate::ops::{Call, OpDef, op};
@@ -101,7 +102,7 @@ fn nearest(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
                 continue;
             }
             let (x, out) = (&x[row * across.from * pixel..], &mut out[start..][..line]);
-            with_small!(pixel in [1, 3, 4, 12] => for (out, column) in out.chunks_exact_mut(pixel).zip(&columns) {
+            with_small!(pixel in [1, 3, 4, 12] => for (out, column) in out.chunks_exact_mut(pixel).zip(&*columns) {
                 out.copy_from_slice(&x[column * pixel..][..pixel]);
             });
         }
@@ -111,7 +112,7 @@ fn nearest(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
 }
 
 /// Multiplies `[outer, from, inner]` by a sparse matrix, which gives `[outer, to, inner]`.
-fn weighted_sums<T, Sum>(taps: Vec<Tap>, from: usize, to: usize, inner: usize) -> Kernel
+fn weighted_sums<T, Sum>(taps: Table<Tap>, from: usize, to: usize, inner: usize) -> Kernel
 where
     T: Element,
     Sum: Pod + From<T> + From<f32> + AddAssign + Mul<Output = Sum>,
@@ -120,7 +121,7 @@ where
         let (x, out) = (io.input::<T>(0)?, io.output::<Sum>()?);
         for (x, out) in x.chunks_exact(from * inner).zip(out.chunks_exact_mut(to * inner)) {
             out.fill(Sum::zeroed());
-            with_small!(inner in [1, 3] => for tap in &taps {
+            with_small!(inner in [1, 3] => for tap in &*taps {
                 let pairs = out[tap.to * inner..][..inner].iter_mut().zip(&x[tap.from * inner..][..inner]);
                 pairs.for_each(|(sum, &x)| *sum += Sum::from(x) * Sum::from(tap.weight));
             });
@@ -140,7 +141,7 @@ fn resample(b: &mut Builder, x: Val, number: usize, axis: Axis, method: Method, 
     }
     let mut taps = axis.taps(method)?;
     if backwards {
-        taps.iter_mut().for_each(|tap| std::mem::swap(&mut tap.from, &mut tap.to));
+        taps.items.iter_mut().for_each(|tap| std::mem::swap(&mut tap.from, &mut tap.to));
     }
     let kernel = match b.dtype(x) {
         DType::U8 => weighted_sums::<u8, f32>(taps, from, to, inner),

@@ -1,9 +1,9 @@
 //! Where a resized image's pixels come from, along one axis. Positions are float32, as in TensorFlow, so that those
 //! close to a pixel's edge fall on the same side.
 
-use crate::error::{Result, bail, ensure};
+use crate::error::{Result, ensure};
 use crate::ir::{Builder, Val};
-use crate::limits;
+use crate::limits::{self, Table};
 use crate::ops::Call;
 use crate::tensor::DType;
 
@@ -90,10 +90,10 @@ impl Axis {
     }
 
     /// The resizing as a sparse matrix.
-    pub fn taps(self, method: Method) -> Result<Vec<Tap>> {
-        let mut taps = with_room(4 * self.to + if matches!(method, Method::Area) { self.from } else { 0 })?;
+    pub fn taps(self, method: Method) -> Result<Table<Tap>> {
+        let mut taps = Table::with_room(4 * self.to + if matches!(method, Method::Area) { self.from } else { 0 })?;
         for to in 0..self.to {
-            let mut add = |(from, weight)| taps.push(Tap { from, to, weight });
+            let mut add = |(from, weight)| taps.items.push(Tap { from, to, weight });
             match method {
                 Method::Nearest => add((self.nearest(to), 1.0)),
                 Method::Linear => {
@@ -114,19 +114,9 @@ impl Axis {
     }
 
     /// `entry` of each new pixel.
-    pub fn table<T>(self, entry: fn(Self, usize) -> T) -> Result<Vec<T>> {
-        let mut table = with_room(self.to)?;
-        table.extend((0..self.to).map(|pixel| entry(self, pixel)));
-        Ok(table)
+    pub fn table<T>(self, entry: fn(Self, usize) -> T) -> Result<Table<T>> {
+        Table::of((0..self.to).map(|pixel| entry(self, pixel)))
     }
-}
-
-fn with_room<T>(len: usize) -> Result<Vec<T>> {
-    let mut table = Vec::new();
-    if table.try_reserve_exact(len).is_err() {
-        bail!(OutOfMemory, "out of memory: could not allocate a table of {len} pixels");
-    }
-    Ok(table)
 }
 
 /// The value a `fraction` of the way from `low` to `high`. It is exact where the two are equal.

@@ -6,7 +6,8 @@ use crate::error::{Result, bail, ensure};
 use crate::ir::{Builder, Val};
 use crate::kernels::Reducer;
 use crate::limits;
-use crate::tensor::{Layout, Shape};
+use crate::ops::array::sources::iota;
+use crate::tensor::{DType, Layout, Shape};
 
 /// The name of an axis.
 #[derive(Clone, Copy, PartialEq)]
@@ -133,7 +134,7 @@ fn spread(b: &mut Builder, made: &Labelled, output: &[Label]) -> Result<Val> {
     }
     for (axis, label) in output.iter().enumerate().filter(|(axis, label)| first(label) != *axis) {
         let size = made.size(b, *label);
-        let counts = b.array(&[size], &(0..size as i64).collect::<Vec<_>>())?;
+        let counts = iota(b, DType::I64, size)?;
         let [rows, columns] = [first(label), axis].map(|along| {
             let shape: Shape = (along..output.len()).map(|axis| if axis == along { size } else { 1 }).collect();
             b.reshape(counts, &shape)

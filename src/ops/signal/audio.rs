@@ -8,6 +8,7 @@ use super::transform::Transform;
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Kernel, Val};
 use crate::kernels::Func;
+use crate::limits::Table;
 use crate::ops::nn::sizes_of;
 use crate::ops::{Call, OpDef, op};
 use crate::tensor::{DType, Tensor};
@@ -41,11 +42,11 @@ fn spectrogram(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
         return b.full(DType::F32, &shape, 0.0);
     }
     let transform = Transform::new(len, true, FftDirection::Forward)?;
-    let hann: Vec<f64> = (0..size).map(|at| 0.5 - 0.5 * (TAU * at as f64 / size as f64).cos()).collect();
+    let hann = Table::of((0..size).map(|at| 0.5 - 0.5 * (TAU * at as f64 / size as f64).cos()))?;
     let kernel = transform.kernel::<f32>(
         shape[2],
         move |x, number, row| {
-            let frame = x[number / frames * samples + number % frames * stride..].iter().zip(&hann);
+            let frame = x[number / frames * samples + number % frames * stride..].iter().zip(&*hann);
             row.iter_mut().zip(frame).for_each(|(to, (&x, weight))| *to = f64::from(x) * weight);
             row[size..].fill(0.0);
         },

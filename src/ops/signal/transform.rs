@@ -24,6 +24,8 @@ impl Transform {
     pub fn new(len: usize, real: bool, direction: FftDirection) -> Result<Self> {
         let most = limits::FFT_LENGTH;
         ensure!(len <= most, Limit, "a transform of {len} points is past the limit of {most}");
+        // The planner aborts if it gets no memory, so about as much as it takes is tried first.
+        limits::Table::<Complex64>::with_room(len * if len.is_power_of_two() { 2 } else { 10 })?;
         Ok(match (real, direction) {
             (false, _) => Self::Complex(FftPlanner::new().plan_fft(len, direction)),
             (true, FftDirection::Forward) => Self::FromReal(RealFftPlanner::new().plan_fft_forward(len)),

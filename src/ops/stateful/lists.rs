@@ -285,7 +285,10 @@ fn scatter_rows(
     how: Write,
 ) -> Result<Option<Val>> {
     let shape = lw.b.shape(table);
-    let known = indices.map_or(Ok(Some((0..shape[0] as i64).collect())), |indices| known_ints(lw, indices))?;
+    let known = match indices {
+        Some(indices) => known_ints(lw, indices)?,
+        None => Some(crate::limits::collect((0..shape[0]).map(|index| index as i64))?),
+    };
     let reach = known.as_ref().map(|known| known.iter().map(|&index| index.max(0) as usize + 1).max().unwrap_or(0));
     let mut list = list.clone();
     if let (Item::Blank(blank), Some(reach), true) = (&mut list, reach, how.grows) {
