@@ -75,7 +75,8 @@ static void expect_id(int wanted, const char *what, int64_t id) {
 }
 
 static void bad_ids(const char *type) {
-#define KIND(type, member) {#type, &live.member, stale.member}
+#define KIND(type, member)                                                                                             \
+    { #type, &live.member, stale.member }
     const struct {
         const char *type;
         const int64_t *live;

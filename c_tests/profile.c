@@ -1,10 +1,9 @@
 /* The time by node. */
 #include "check.h"
 
-static const char *MODEL =
-    "node { name: 'x' op: 'Placeholder' attr { key: 'dtype' value { type: DT_FLOAT } } }"
-    "node { name: 'square' op: 'Mul' input: 'x' input: 'x' }"
-    "node { name: 'y' op: 'Sub' input: 'square' input: 'x' }";
+static const char *MODEL = "node { name: 'x' op: 'Placeholder' attr { key: 'dtype' value { type: DT_FLOAT } } }"
+                           "node { name: 'square' op: 'Mul' input: 'x' input: 'x' }"
+                           "node { name: 'y' op: 'Sub' input: 'square' input: 'x' }";
 
 int main(void) {
     gs_state state;

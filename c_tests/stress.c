@@ -246,9 +246,19 @@ static void replace_a_state(actor *me) {
 
 static void *act(void *self) {
     static void (*const actions[])(actor *) = {
-        update_by_the_shared_plan, update_by_an_own_plan, fail,           read_by_a_plan,  copy_a_variable,
-        multiply,                  fork_often,            edit_the_graph, edit_the_scopes, cancel,
-        replace_the_plan,          replace_a_state,       save,
+        update_by_the_shared_plan,
+        update_by_an_own_plan,
+        fail,
+        read_by_a_plan,
+        copy_a_variable,
+        multiply,
+        fork_often,
+        edit_the_graph,
+        edit_the_scopes,
+        cancel,
+        replace_the_plan,
+        replace_a_state,
+        save,
     };
     actor *me = self;
     for (int64_t action = 0; action < (int64_t)rounds * ACTIONS_A_ROUND; action++) {

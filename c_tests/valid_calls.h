@@ -170,7 +170,8 @@ static int valid_argument(const char *function, parameter wanted, intptr_t *valu
     static gs_optimiser optimiser;
     initialiser = (gs_initialiser){.kind = GS_INIT_TENSOR, .tensor = live.w};
     OK(gs_optimiser_init(GS_OPTIMISER_ADAM, live.rate, &optimiser));
-#define ROW(functions, type, names, value) {functions, #type, names, (intptr_t)(value)}
+#define ROW(functions, type, names, value)                                                                             \
+    { functions, #type, names, (intptr_t)(value) }
     const struct {
         const char *functions, *type, *names;
         intptr_t value;
