@@ -24,6 +24,8 @@ impl Builder {
         let wide = if dtype == DType::U64 { DType::I64 } else { widened(dtype) };
         let (a, b) = (self.cast(a, wide)?, self.cast(b, wide)?);
         tensor::byte_size(wide, &with(*m, *n))?;
+        // The kernel's tables grow with the inner size, so memory must bound it, which a broadcast does not take.
+        let a = if *k > 1 << 20 && self.layout(a).strides.last() == Some(&0) { self.copy(a)? } else { a };
         let product = if *k == 0 {
             self.full(wide, &with(*m, *n), 0.0)?
         } else if batch_b.iter().all(|&size| size == 1) {

@@ -204,10 +204,11 @@ fn the_deepest_loops_and_branches_need_little_stack() {
 fn what_compiling_works_out_counts_as_memory() {
     let text = "zero 0; one 1; most 2147483647; range Range zero most one; shape [1,1,1,1]; pixel 1.
                 image Fill shape pixel; size [16777216,1]; resized ResizeBicubic image size
+                wide [2,100000000]; ones Fill wide pixel; product MatMul ones ones transpose_b=true
                 points [16777213]; signal Fill points pixel; complex Complex signal signal; spectrum FFT complex";
     let state = limited(sketch::state(text, &[]), Limit::Memory, 1 << 20);
     assert_eq!(state.look(|look| look.shape(look.get("range")?)).unwrap().known(), None);
-    for fetch in ["range", "resized", "spectrum"] {
+    for fetch in ["range", "resized", "product", "spectrum"] {
         assert_past(run(&state, fetch), "1048576 bytes of memory");
     }
 }

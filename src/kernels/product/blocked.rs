@@ -9,7 +9,7 @@ use super::tile::{self, Call, HEIGHTS, Routines, TileFn, Tiles};
 use super::{A, Axis, B, Bases, FIRST, OUT, Product, SECOND};
 use crate::error::Result;
 use crate::kernels::simd;
-use crate::kernels::{Frame, Loc, Split, Step, Target, share};
+use crate::kernels::{Frame, Loc, Split, Step, Target, Watch, share};
 
 /// Every height of tile divides a block's rows.
 const ROW_UNIT: usize = 24;
@@ -138,10 +138,13 @@ impl Blocked {
     /// # Safety
     /// The operands are at `bases`, and `scratch` has the bytes that [`Self::split`] asks for.
     pub unsafe fn compute(&self, frame: &Frame, bases: Bases, scratch: *mut u8) -> Result<()> {
+        let watch = &frame.watch;
         // SAFETY: the caller vouches for the memory, and tasks write different elements.
         self.split.run(frame, scratch, |task, scratch| unsafe {
-            self.walk(task, bases, scratch, |routine, call| routine(call))
-        })
+            self.walk(task, bases, scratch, Some(watch), |routine, call| routine(call))
+        })?;
+        // The last task may have stopped between its passes.
+        watch.check()
     }
 
     /// Computes every task on this thread, for a product that needs no scratch.
@@ -152,7 +155,7 @@ impl Blocked {
         debug_assert_eq!(self.split.scratch(), 0);
         for task in 0..self.split.tasks {
             // SAFETY: the caller vouches for the operands.
-            unsafe { self.walk(task, bases, std::ptr::null_mut(), |routine, call| routine(call)) }
+            unsafe { self.walk(task, bases, std::ptr::null_mut(), None, |routine, call| routine(call)) }
         }
     }
 
@@ -161,7 +164,14 @@ impl Blocked {
     /// # Safety
     /// If panels are copied or zeros skipped, as for [`Self::compute`].
     #[inline]
-    unsafe fn walk(&self, task: usize, bases: Bases, scratch: *mut u8, mut visit: impl FnMut(TileFn, &Call)) {
+    unsafe fn walk(
+        &self,
+        task: usize,
+        bases: Bases,
+        scratch: *mut u8,
+        watch: Option<&Watch>,
+        mut visit: impl FnMut(TileFn, &Call),
+    ) {
         let product = &self.product;
         let (group, rest) = (task % self.groups, task / self.groups);
         let panels = group * self.group_panels..(group + 1) * self.group_panels;
@@ -194,6 +204,9 @@ impl Blocked {
             part.starts[A] += pass.within.start as isize * part.step;
             part.clamp = part.clamp.filter(|_| number + 1 == self.passes.len());
             if number > 0 {
+                if watch.is_some_and(|watch| watch.check().is_err()) {
+                    return;
+                }
                 part.adds = [false, true];
                 (bases.0[SECOND], part.starts[SECOND], part.strides[SECOND]) =
                     (bases.0[OUT], part.starts[OUT], part.strides[OUT]);
@@ -248,7 +261,9 @@ impl Blocked {
         for task in 0..self.split.tasks {
             let nowhere = std::ptr::null_mut();
             // SAFETY: nothing is copied or skipped, and a call's tiles are alive during its visit.
-            unsafe { self.walk(task, Bases([nowhere; 5]), nowhere, |routine, call| calls.push((routine, *call.0))) };
+            unsafe {
+                self.walk(task, Bases([nowhere; 5]), nowhere, None, |routine, call| calls.push((routine, *call.0)))
+            };
         }
         Box::new(Resolved { calls, locs: self.product.locs, _runs: self.product.runs })
     }
