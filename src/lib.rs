@@ -3,8 +3,9 @@
 //! Each module imports only those declared before it.
 
 mod error;
-pub mod limits;
 mod process;
+
+pub mod limits;
 
 pub mod tensor;
 

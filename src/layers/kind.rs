@@ -109,8 +109,8 @@ impl Kind {
             Self::Duplicate => (one_in && is_even, "one input, and outputs of its width"),
             Self::Combiner(weights) => (is_even && weights.len() == inputs.len(), "one width, and a weight an input"),
             Self::Product => (one_out && is_even, "one output, and inputs of its width"),
-            Self::Concat => (outputs == [inputs.iter().sum()], "one output, as wide as all its inputs"),
-            Self::Split => (inputs == [outputs.iter().sum()], "one input, as wide as all its outputs"),
+            Self::Concat => (outputs == [inputs.iter().sum::<usize>()], "one output, as wide as all its inputs"),
+            Self::Split => (inputs == [outputs.iter().sum::<usize>()], "one input, as wide as all its outputs"),
             Self::SoftmaxCrossEntropy => (
                 matches!(inputs, [logits, labels] if labels == logits || *labels == 1) && outputs == [1],
                 "logits, labels of their width or of width 1, and an output of width 1",

@@ -10,6 +10,7 @@ mod named;
 mod plan;
 mod prepare;
 mod recipe;
+mod run;
 mod stream;
 mod variables;
 
@@ -26,9 +27,10 @@ pub use model::Model;
 pub(crate) use model::Serial;
 pub use named::Request;
 pub(crate) use named::tensor as find_tensor;
-pub use plan::{Outputs, Plan};
+pub use plan::Plan;
 pub use prepare::Prepared;
 pub use recipe::Source;
+pub use run::Outputs;
 pub use variables::Variables;
 
 use crate::error::Result;
