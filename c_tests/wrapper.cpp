@@ -49,6 +49,16 @@ static void handles_own_their_ids() {
     CHECK(gs_plan_cancel(ended) == GS_ERROR_INVALID_ID);
 }
 
+static void limits_and_budgets_end_runs() {
+    gs::State state;
+    gs::Tensor x = state.placeholder<float>("x", {-1});
+    gs::Plan plan = state.plan({x}, {x + 1});
+    state.set_limit(GS_LIMIT_MEMORY, 1000);
+    THROWS(GS_ERROR_LIMIT, plan.run({gs::view(Floats(1000))}));
+    THROWS(GS_ERROR_INVALID_ARGUMENT, plan.set_budget(-1));
+    CHECK(floats(plan.set_budget(5).run({gs::view(Floats{1})})) == Floats{2});
+}
+
 static void operators_build_a_graph() {
     gs::State state;
     gs::Tensor x = state.placeholder<float>("x", {-1}), n = state.placeholder<int>("n");
@@ -127,6 +137,7 @@ static void outputs_are_lent_or_copied() {
 
 int main() {
     handles_own_their_ids();
+    limits_and_budgets_end_runs();
     operators_build_a_graph();
     ops_take_attributes_and_names();
     a_block_that_throws_is_dropped();

@@ -299,6 +299,10 @@ public:
     }
     Plan &target(const std::string &name) { return done(gs_plan_target(id(), name.c_str())); }
     Plan &set_threads(int32_t count) { return done(gs_plan_set_threads(id(), count)); }
+    /// Bounds the loop trips and the microseconds of each run. 0 means no bound.
+    Plan &set_budget(int64_t trips, int64_t microseconds = 0) {
+        return done(gs_plan_set_budget(id(), trips, microseconds));
+    }
 
     /// Runs once. The outputs are lent until the next run, and may be its inputs.
     Plan &run(std::initializer_list<gs_view> inputs = {}) { return run(inputs.begin(), inputs.size()); }
@@ -371,6 +375,8 @@ public:
     explicit State(gs_state id) noexcept : Handle(id) {}
     /// The same graph, with variables of its own from here on.
     State fork() const { return State(detail::result(gs_state_fork, id())); }
+    /// Sets one of the GS_LIMIT_ limits.
+    void set_limit(int32_t limit, int64_t value) { check(gs_state_set_limit(id(), limit, value)); }
 
     void import_file(const std::string &path) { check(gs_import_file(id(), path.c_str())); }
     void save_model(const std::string &folder) const { check(gs_save_model(id(), folder.c_str())); }

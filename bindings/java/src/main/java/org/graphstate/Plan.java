@@ -54,6 +54,11 @@ public final class Plan extends Handle {
         return change(() -> check(CApi.gs_plan_set_threads(id, threads)));
     }
 
+    /** Bounds the loop trips and the microseconds of each run. 0 means no bound. */
+    public Plan budget(long trips, long microseconds) {
+        return change(() -> check(CApi.gs_plan_set_budget(id, trips, microseconds)));
+    }
+
     /** Runs once, and gives new tensors of any shape: one for each fetch, or for each variable of a scope plan. */
     public Tensor[] run(Tensor... inputs) {
         return run(runsScopes ? inputs.length : fetches, inputs);

@@ -27,6 +27,11 @@ public final class State extends Handle {
         return CApi.gs_version();
     }
 
+    /** Sets one of the {@code GS_LIMIT_} limits of {@link CApi}. */
+    public void setLimit(int limit, long value) {
+        check(CApi.gs_state_set_limit(id, limit, value));
+    }
+
     /** Adds a GraphDef, a {@code .meta} file or a SavedModel. Tags, if there are any, choose the meta graph. */
     public void importFile(Path path, String... tags) {
         try (Scratch scratch = new Scratch()) {

@@ -38,6 +38,15 @@ class PlanTest {
     }
 
     @Test
+    void limitsAndBudgetsBindRuns() {
+        Plan plan = square(state);
+        state.setLimit(CApi.GS_LIMIT_MEMORY, 1000);
+        assertFails(CApi.GS_ERROR_LIMIT, "1000 bytes of memory", () -> plan.run(vector(new float[1000])));
+        assertFails(CApi.GS_ERROR_INVALID_ARGUMENT, "trips", () -> plan.budget(-1, 0));
+        assertArrayEquals(new float[] {4}, floats(plan.budget(5, 0).run(vector(2))[0]));
+    }
+
+    @Test
     void aBoundOutputMayBeTheInputAndMustFit() {
         Plan plan = square(state);
         Tensor x = Tensor.of(new float[] {2, 3}, 1, 2);
