@@ -196,10 +196,12 @@ fn make_calls(input: &[u8], states: &Mutex<Vec<i64>>) {
 fuzz_target!(|input: &[u8]| {
     let (states, (alive, ended)) = (&Mutex::new(Vec::new()), mpsc::channel::<()>());
     std::thread::scope(|scope| {
-        scope.spawn(move || (make_calls(input, states), drop(alive)));
+        let caller = scope.spawn(move || (make_calls(input, states), drop(alive)));
         while ended.recv_timeout(Duration::from_millis(500)) == Err(RecvTimeoutError::Timeout) {
             // SAFETY: it takes no pointer.
             states.lock().unwrap().drain(..).for_each(|state| _ = unsafe { gs_state_destroy(state) });
         }
+        // Unlike the scope's end, this waits for the thread's destructors, which free its default state.
+        caller.join().unwrap();
     });
 });

@@ -154,11 +154,11 @@ impl Fuser<'_> {
         }
         members.sort_unstable();
         let (mut inputs, mut outputs) = self.boundary(&members);
-        let (mut expr, mut terms) = (Expr::default(), HashMap::default());
-        for &output in &outputs {
-            let term = self.term(output, &inputs, &mut terms, &mut expr);
-            expr.outputs.push(term);
-        }
+        let (mut expr, mut terms, delays) = (Expr::default(), HashMap::default(), self.delays(&members));
+        let mut by_delay = outputs.clone();
+        by_delay.sort_by_key(|output| std::cmp::Reverse(delays[output]));
+        by_delay.into_iter().for_each(|output| _ = self.term(output, &inputs, &delays, &mut terms, &mut expr));
+        expr.outputs.extend(outputs.iter().map(|output| terms[output]));
         let mut origin: Origin = members.iter().flat_map(|&member| self.b[member].origin.iter().cloned()).collect();
         origin.dedup_by(|a, b| std::sync::Arc::ptr_eq(a, b));
         for input in &mut inputs {
@@ -171,8 +171,27 @@ impl Fuser<'_> {
         Ok(())
     }
 
-    /// Adds the terms of a member's value depth first, so that each result is used while it is in registers.
-    fn term(&self, value: Val, inputs: &[Val], terms: &mut HashMap<Val, usize>, expr: &mut Expr) -> usize {
+    /// Roughly how long after the group's inputs each member's value is ready, in additions. The members are in order.
+    fn delays(&self, members: &[InstId]) -> HashMap<Val, usize> {
+        let mut delays = HashMap::default();
+        for inst in members.iter().map(|&id| &self.b[id]) {
+            let is_slow = matches!(inst.op, Op::Prim(Prim::Map(Func::Sigmoid | Func::Tanh | Func::Exp)));
+            let before = inst.inputs.iter().filter_map(|&input| delays.get(&self.b.base(input))).max();
+            delays.insert(inst.outputs[0], before.unwrap_or(&0) + if is_slow { 12 } else { 1 });
+        }
+        delays
+    }
+
+    /// Adds the terms of a member's value depth first, with the slowest argument last, so that the longest path stays
+    /// in registers.
+    fn term(
+        &self,
+        value: Val,
+        inputs: &[Val],
+        delays: &HashMap<Val, usize>,
+        terms: &mut HashMap<Val, usize>,
+        expr: &mut Expr,
+    ) -> usize {
         if let Some(&known) = terms.get(&value) {
             return known;
         }
@@ -180,11 +199,14 @@ impl Fuser<'_> {
             Some((Prim::Map(func), args)) => (*func, args),
             _ => unreachable!("a member is a map"),
         };
-        let mut arg = |&arg: &Val| match inputs.iter().position(|&input| input == arg) {
+        let mut made: Vals = args.iter().filter(|arg| !inputs.contains(arg)).map(|&arg| self.b.base(arg)).collect();
+        made.sort_by_key(|arg| delays[arg]);
+        made.into_iter().for_each(|arg| _ = self.term(arg, inputs, delays, terms, expr));
+        let arg = |&arg: &Val| match inputs.iter().position(|&input| input == arg) {
             Some(position) => Arg::Input(position),
-            None => Arg::Term(self.term(self.b.base(arg), inputs, terms, expr)),
+            None => Arg::Term(terms[&self.b.base(arg)]),
         };
-        let args = args.iter().map(&mut arg).collect();
+        let args = args.iter().map(arg).collect();
         expr.terms.push(Term { func, args, dtype: self.b.dtype(value) });
         terms.insert(value, expr.terms.len() - 1);
         expr.terms.len() - 1

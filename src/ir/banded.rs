@@ -5,8 +5,8 @@ use crate::error::Result;
 use crate::kernels::{Bands, Operand, Split, Step, Target};
 use crate::tensor::{ALIGN, DType, Layout};
 
-/// The bytes of a band, over all the tensors that it touches: few enough to stay near the first-level cache.
-const BAND_BYTES: usize = 48 << 10;
+/// The bytes of a band, over all the tensors that it touches: few enough to stay in any second-level cache.
+const BAND_BYTES: usize = 96 << 10;
 
 /// The memory that a part reads or writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -261,7 +261,9 @@ impl Assembler<'_> {
         Address { access: Access::Splat, streams: false, loc, row: 0, column: 0 }
     }
 
-    fn emit(&mut self, op: Op, operand: Address) {
+    fn emit(&mut self, op: Op, mut operand: Address) {
+        // One instruction prefetches for all that use its operand.
+        operand.streams &= !self.code.instructions.iter().any(|it| it.operand.streams && it.operand.loc == operand.loc);
         if let Some(Instruction { op: last @ Op::Store, .. }) = self.code.instructions.last_mut() {
             match op {
                 Op::Load => *last = Op::StoreAndLoad,
