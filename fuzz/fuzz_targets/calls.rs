@@ -118,7 +118,11 @@ impl Draw<'_> {
     fn view(&mut self) -> [i64; 3] {
         let (layout, fill) = (self.byte(), self.pick(&[0, 1, 0x3f80_0000_3f80_0000, 2 << 32 | 2, -1]));
         let shape = vec![[2, 1, 3, 0][layout / 4 % 4], [2, 1, 3, -1][layout / 16 % 4], 2];
-        [self.keep(vec![fill; WORDS], None), self.keep(shape, None), layout as i64 % 4 | self.integer("dtype") << 32]
+        [
+            self.keep(vec![fill; WORDS], None),
+            self.keep(shape, None),
+            (layout as i64 % 4) | (self.integer("dtype") << 32),
+        ]
     }
 
     fn argument(&mut self, ty: &str, name: &str) -> i64 {
