@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::{Builder, Value};
-use crate::error::{Result, ensure};
+use crate::error::{Result, bail, ensure};
 use crate::graph::{Attrs, Function, Graph, Node, NodeId, Port};
 use crate::infer::Type;
 use crate::limits;
@@ -139,25 +139,10 @@ impl Block {
         let roots = arm.results.iter().map(|port| port.node).chain(effects.iter().chain(&params).copied());
         let needed = graph.ancestors(roots, |_, _| false);
         if let Some(&id) = foreign.iter().find(|id| needed[id.index()]) {
-            crate::error::bail!(Graph, "{} has an effect, so only its own branch or condition can use it", graph[id]);
+            bail!(Graph, "{} has an effect, so only its own branch or condition can use it", graph[id]);
         }
-        let mut kept = 0..;
-        let ids: Vec<NodeId> =
-            needed.iter().map(|&needed| NodeId(if needed { kept.next().unwrap_or(0) } else { 0 })).collect();
-        let moved = |port: &Port| Port { node: ids[port.node.index()], ..*port };
-        let renumbered = |nodes: &[NodeId]| nodes.iter().map(|id| ids[id.index()]).collect::<Vec<_>>();
-        let mut function = Function {
-            name,
-            graph: Graph::default(),
-            params: renumbered(&params),
-            results: arm.results.iter().chain(more).map(moved).collect(),
-            effects: renumbered(&effects),
-        };
-        for (_, node) in graph.iter().filter(|(id, _)| needed[id.index()]) {
-            let (inputs, controls) = (node.inputs.iter().map(moved).collect(), renumbered(&node.controls));
-            function.graph.add(Node { inputs, controls, ..node.clone() })?;
-        }
-        Ok(Arc::new(function))
+        let results = [&arm.results, more].concat();
+        Function::of_part(name, graph, |id| needed[id.index()], &params, &results, &effects).map(Arc::new)
     }
 }
 

@@ -7,10 +7,9 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::variables::is_variable;
-use super::{Book, Builder, Lookup, Value, variable_key};
+use super::{Book, Builder, Lookup, Value};
 use crate::error::{Result, bail, ensure, error};
-use crate::graph::{Attr, Attrs, Function, Graph, Node, NodeId, Port};
+use crate::graph::{Attrs, Function, Graph, Node, NodeId, Port, with_nested};
 use crate::infer::Type;
 use crate::ops::Op;
 use crate::state::{Plan, Serial, State};
@@ -73,13 +72,9 @@ impl Store {
     fn get<'a>(&'a self, graph: &'a Graph, port: Port) -> Option<&'a Tensor> {
         match self.values.get(port.node.index()) {
             Some(Some(values)) => values.get(port.index as usize)?.as_ref(),
-            _ => constant(&graph[port.node]).filter(|value| value.dtype().size() > 0),
+            _ => graph[port.node].constant().filter(|value| value.dtype().size() > 0),
         }
     }
-}
-
-fn constant(node: &Node) -> Option<&Tensor> {
-    if let ("Const", Some(Attr::Tensor(value))) = (&*node.op, node.attrs.get("value")) { Some(value) } else { None }
 }
 
 fn is_plain(ty: &Type) -> bool {
@@ -88,20 +83,11 @@ fn is_plain(ty: &Type) -> bool {
 
 /// Whether running a node a second time changes nothing, and gives what the first time gave.
 fn is_repeatable(node: &Node) -> bool {
-    let (mut pending, mut seen) = (vec![node], foldhash::HashSet::default());
-    while let Some(inner) = pending.pop() {
-        let changes = |op: &Op| {
-            op.late && matches!(op.family, "Variables" | "Optimisers")
-                || op.signature.attrs.iter().any(|attr| attr.name == "seed2")
-        };
-        if crate::ops::find(&inner.op).is_some_and(changes) {
-            return false;
-        }
-        let functions = inner.functions().filter(|function| seen.insert(Arc::as_ptr(function)));
-        pending.extend(functions.flat_map(|function| function.graph.iter().map(|(_, node)| node)));
-    }
+    let changes =
+        |op: &Op| op.late && matches!(op.family, "Variables" | "Optimisers") || op.signature.has_attr("seed2");
     // An array or a stack would be made anew, without what was written to it.
-    !node.op.starts_with("TensorArray") && !node.op.starts_with("Stack")
+    let is_array = node.op.starts_with("TensorArray") || node.op.starts_with("Stack");
+    !is_array && !with_nested([node]).any(|inner| crate::ops::find(&inner.op).is_some_and(changes))
 }
 
 /// `last` and the ancestors that it needs as a function of those that have a `known` value, which it also gives.
@@ -182,7 +168,7 @@ impl<'a> Lookup<'a> {
     /// The value of a constant, or of a tensor that was computed eagerly.
     pub fn known_value(self, value: Value) -> Result<Option<&'a Tensor>> {
         let book = self.model.part::<Book>().filter(|_| self.port(value).is_ok());
-        Ok(constant(self.node(value)?).or_else(|| book?.eager.get(&self.model.graph, value.port)))
+        Ok(self.node(value)?.constant().or_else(|| book?.eager.get(&self.model.graph, value.port)))
     }
 
     /// That value, or a variable's value now in `state`. Any other tensor of the graph is computed for the call, and must
@@ -193,7 +179,7 @@ impl<'a> Lookup<'a> {
         }
         let (port, _) = (self.port(value)?, self.ty(value)?);
         let node = &self.model.graph[port.node];
-        if is_variable(node) {
+        if node.is_variable() {
             return held(state, node);
         }
         let (function, feeds) = self.extract(node, &mut std::iter::once(port.index as usize))?;
@@ -215,7 +201,7 @@ impl<'a> Lookup<'a> {
 }
 
 fn held(state: &State, variable: &Node) -> Result<Tensor> {
-    let key = variable_key(variable);
+    let key = variable.variable_key();
     state.variables().get(key).ok_or_else(|| error!(Uninitialised, "variable \"{key}\" is uninitialised"))
 }
 
@@ -249,7 +235,7 @@ impl Builder<'_> {
         ensure!(!is_input, InvalidArgument, "in eager mode nothing can be fed; use a constant");
         let outputs = self.model.types.0.get_mut().check(op, node, inputs)?;
         let is_lazy = !outputs.is_empty() && !outputs.iter().any(is_plain) && !inputs.iter().any(Type::is_variable);
-        if is_lazy || constant(node).is_some() {
+        if is_lazy || node.constant().is_some() {
             return Ok((outputs, None));
         }
         let (function, feeds) =
@@ -270,7 +256,7 @@ impl Builder<'_> {
         for &port in &node.inputs {
             match store.get(graph, port) {
                 Some(value) => feeds.push(value),
-                None if is_variable(&graph[port.node]) => variables.push(graph.shared(port.node)),
+                None if graph[port.node].is_variable() => variables.push(graph.shared(port.node)),
                 None => return Ok(None),
             }
         }
@@ -335,7 +321,7 @@ impl Builder<'_> {
         let ends = self.model.signatures.values().flat_map(|own| own.inputs.values().chain(own.outputs.values()));
         let used =
             graph.iter().take(nodes).flat_map(|(_, node)| node.predecessors()).chain(ends.map(|end| end.port.node));
-        let variables = graph.iter().skip(nodes).filter(|(_, node)| is_variable(node)).map(|(id, _)| id);
+        let variables = graph.iter().skip(nodes).filter(|(_, node)| node.is_variable()).map(|(id, _)| id);
         if let Some(id) = used.chain(variables).find(|&id| goes(id)) {
             bail!(InvalidArgument, "{} cannot be dropped: it is a variable, or still in use", graph[id]);
         }

@@ -30,7 +30,7 @@ use std::sync::Arc;
 pub use context::{Context, VariableScope};
 pub(crate) use default::Defaults;
 pub use lookup::{Lookup, Value};
-pub use variables::{Initialiser, TRAINABLE_VARIABLES, VARIABLES, Variable, variable_key};
+pub use variables::{Initialiser, TRAINABLE_VARIABLES, VARIABLES, Variable};
 
 use crate::error::Result;
 use crate::graph::{Node, NodeId};

@@ -91,8 +91,8 @@ impl Builder<'_> {
         let copied = self.after(controls, |b| {
             let types = inputs.iter().map(|&input| b.ty(input)).collect::<Result<Vec<_>>>()?;
             let mut attrs = node.attrs.clone();
-            if node.op.starts_with("Var") && op.signature.attrs.iter().any(|attr| attr.name == "shared_name") {
-                attrs.set("shared_name", super::variable_key(node));
+            if node.is_variable() {
+                attrs.set("shared_name", node.variable_key());
             }
             infer::complete_inputs(&op.signature, &mut attrs, &types)?;
             let copy = Node::new(b.unique_name(&b.scoped_name(&node.name)), node.op.clone(), &[], attrs);
@@ -103,8 +103,7 @@ impl Builder<'_> {
 
     /// Gives a random op that has no seeds of its own the next pair from the graph's seed.
     fn seed(&mut self, signature: &OpSignature, attrs: &mut Attrs) {
-        let is_unseeded = signature.attrs.iter().any(|attr| attr.name == "seed2")
-            && ["seed", "seed2"].iter().all(|name| attrs.get(name).is_none());
+        let is_unseeded = signature.has_attr("seed2") && ["seed", "seed2"].iter().all(|name| attrs.get(name).is_none());
         if is_unseeded && self.book().is_some_and(|book| book.seed != 0) {
             let is_eager = self.runs_at_once();
             let book = self.book_mut();
@@ -244,8 +243,8 @@ impl Builder<'_> {
     fn set_name(&mut self, value: Value, name: Arc<str>) -> Result<()> {
         let (old, outputs) = (self.look().node(value)?, self.look().output_types(value)?);
         let mut node = Node { name, ..Node::clone(old) };
-        if super::variables::is_variable(old) {
-            node.attrs.set("shared_name", super::variable_key(old));
+        if old.is_variable() {
+            node.attrs.set("shared_name", old.variable_key());
         }
         self.swap(self.look().depth(value)?, value.port.node, node, outputs)
     }

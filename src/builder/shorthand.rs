@@ -102,7 +102,7 @@ impl Builder<'_> {
     pub fn dropout(&mut self, x: Value, rate: Value, seed: i64) -> Result<Value> {
         let dtype = self.dtype(x)?;
         ensure!(dtype.is_float(), DType, "dropout takes floats, not {dtype}");
-        if let Some(crate::graph::Attr::Tensor(rate)) = self.look().node(rate)?.attrs.get("value") {
+        if let Some(rate) = self.look().node(rate)?.constant() {
             let is_sound = rate.view().to_f64s()?.iter().all(|rate| (0.0..1.0).contains(rate));
             ensure!(is_sound, InvalidArgument, "the rate of dropout is from 0 up to 1, not {rate:?}");
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::context::check_name;
 use super::{Builder, Lookup, Undo, Value};
 use crate::error::{Result, bail, ensure};
-use crate::graph::{Attr, Attrs, Node, NodeId};
+use crate::graph::{Attrs, NodeId};
 use crate::state::State;
 use crate::tensor::{DType, PartialShape, Tensor, byte_size};
 
@@ -75,22 +75,10 @@ impl Variable {
     }
 }
 
-pub(super) fn is_variable(node: &Node) -> bool {
-    matches!(&*node.op, "VarHandleOp" | "VariableV2" | "Variable")
-}
-
-/// The key of a variable's node in [`State::variables`].
-pub fn variable_key(node: &Node) -> &str {
-    match node.attrs.get("shared_name") {
-        Some(Attr::Bytes(name)) if !name.is_empty() => str::from_utf8(name).unwrap_or(&node.name),
-        _ => &node.name,
-    }
-}
-
 impl Lookup<'_> {
     /// Every variable of the graph, built or imported, in order.
     pub fn variables(self) -> Vec<Value> {
-        self.model.graph.iter().filter(|(_, node)| is_variable(node)).map(|(id, _)| self.value(id.output(0))).collect()
+        self.model.graph.iter().filter(|(_, node)| node.is_variable()).map(|(id, _)| self.value(id.output(0))).collect()
     }
 
     /// The node that gives a variable its first value, which TensorFlow too calls `name/Assign`.
@@ -103,7 +91,7 @@ impl Lookup<'_> {
             let suffixes = std::iter::once(String::new()).chain((1..).map(|suffix| format!("_{suffix}")));
             suffixes.map_while(|suffix| graph.find(&format!("{name}/Assign{suffix}"))).find(assigns)
         };
-        let id = named(variable_key(&graph[port.node])).or_else(|| named(&graph[port.node].name))?;
+        let id = named(graph[port.node].variable_key()).or_else(|| named(&graph[port.node].name))?;
         Some(self.value(id.output(0)))
     }
 }
@@ -122,7 +110,7 @@ impl Builder<'_> {
         }
         if let Some(id) = self.model.graph.find(&full) {
             let (node, known) = (&self.model.graph[id], self.look().value(id.output(0)));
-            ensure!(is_variable(node), AlreadyExists, "the name of variable \"{full}\" is taken by {node}");
+            ensure!(node.is_variable(), AlreadyExists, "the name of variable \"{full}\" is taken by {node}");
             ensure!(scope.reuse, AlreadyExists, "variable \"{full}\" exists already; turn on reuse to share it");
             let (dtype, shape) = (self.dtype(known)?, self.shape(known)?);
             ensure!(dtype == variable.dtype, DType, "variable \"{full}\" holds {dtype}, not {}", variable.dtype);
@@ -245,7 +233,7 @@ fn initialise(state: &State, look: Lookup<'_>, variables: &[Value]) -> Result<Ve
     let result = variables.iter().try_for_each(|&variable| {
         let node = look.node(variable)?;
         let Some(initialiser) = look.initialiser(variable) else { bail!(NotFound, "{node} has no initialiser") };
-        before.push((variable_key(node).into(), state.variables().get(variable_key(node))));
+        before.push((node.variable_key().into(), state.variables().get(node.variable_key())));
         look.run_again(state, initialiser.port.node)
     });
     result.inspect_err(|_| before.drain(..).rev().for_each(|(key, old)| restore(state, &key, old)))?;
@@ -271,7 +259,8 @@ impl State {
     fn initialise_where(&self, is_due: impl Fn(&str) -> bool) -> Result<()> {
         let due = self.look(|look| {
             let is_due = |&variable: &Value| {
-                look.node(variable).is_ok_and(|node| is_due(variable_key(node))) && look.initialiser(variable).is_some()
+                look.node(variable).is_ok_and(|node| is_due(node.variable_key()))
+                    && look.initialiser(variable).is_some()
             };
             Ok(look.variables().into_iter().filter(is_due).collect::<Vec<_>>())
         })?;

@@ -62,7 +62,7 @@ pub fn check_size(nodes: usize, nesting: usize) -> Result<()> {
 
 fn role(node: &Node) -> Role {
     match &*node.op {
-        "Variable" | "VariableV2" | "VarHandleOp" => Role::Variable,
+        _ if node.is_variable() => Role::Variable,
         "Placeholder" | "PlaceholderV2" | "PlaceholderWithDefault" | Function::PARAM => Role::Input,
         "Const" => Role::Constant { generated: node.generated },
         _ => Role::Op { generated: node.generated },

@@ -50,10 +50,7 @@ pub fn of_value(view: TensorView<'_>) -> String {
 
 /// The value of a constant of numbers.
 pub fn of_constant(node: &Node) -> Option<String> {
-    match (&*node.op, node.attrs.get("value")) {
-        ("Const", Some(Attr::Tensor(value))) if value.dtype().size() > 0 => Some(of_value(value.view())),
-        _ => None,
-    }
+    node.constant().filter(|value| value.dtype().size() > 0).map(|value| of_value(value.view()))
 }
 
 /// A loop variable's name, without the name of its loop, which TensorFlow puts in front.

@@ -4,8 +4,6 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::subgraph::copy_nodes;
-use super::values::constant;
 use super::variables::Declared;
 use super::wiring::forward_order;
 use crate::error::{Result, bail, ensure, error};
@@ -22,7 +20,8 @@ pub fn freeze(graph: &Graph, roots: &[NodeId], value: &dyn Fn(&str) -> Option<Te
     if let Some((root, write)) = roots.iter().find_map(|root| Some((*root, *scope.dropped.get(root)?))) {
         bail!(Graph, "cannot freeze: {} needs {}, which changes a variable", graph[root], graph[write]);
     }
-    Ok(scope.finish()?.0)
+    let mut frozen = Graph::default();
+    frozen.append(&scope.graph, |id| !scope.dropped.contains_key(&id)).map(|_| frozen)
 }
 
 /// A tensor that referred to a variable, and now is its value.
@@ -69,7 +68,7 @@ impl Freezer<'_> {
                 })?;
                 let handle = Handle { dtype: value.dtype(), is_resource: &*node.op == "VarHandleOp" };
                 scope.handles.insert(id.output(0), handle);
-                scope.become_op(id, "Const", constant(value));
+                scope.become_op(id, "Const", Attrs::of_constant(value));
                 true
             } else if node.functions().next().is_some() {
                 self.call(&mut scope, id, node, &inputs)?
@@ -130,11 +129,9 @@ impl Freezer<'_> {
         let mut frozen = None;
         if function.results.iter().all(|port| !scope.dropped.contains_key(&port.node)) {
             let returned = function.results.iter().map(|port| scope.handles.get(port).copied()).collect();
-            let (graph, ids) = scope.finish()?;
-            let moved = |nodes: &[NodeId]| nodes.iter().filter_map(|id| ids[id.index()]).collect();
-            let results = function.results.iter().filter_map(|it| Some(Port { node: ids[it.node.index()]?, ..*it }));
-            let (params, effects) = (moved(&function.params), moved(&function.effects));
-            let function = Function { name: function.name.clone(), graph, params, results: results.collect(), effects };
+            let Function { name, params, results, effects, .. } = &**function;
+            let stays = |id| !scope.dropped.contains_key(&id);
+            let function = Function::of_part(name.clone(), &scope.graph, stays, params, results, effects)?;
             frozen = Some((Arc::new(function), returned));
         }
         self.functions.insert(key, frozen.clone());
@@ -173,7 +170,7 @@ impl Scope {
                 while self.graph.find(&name).is_some() {
                     name.push('_');
                 }
-                let mut axis = Node::new(name, "Const", &[], constant(Tensor::scalar(axis)?));
+                let mut axis = Node::new(name, "Const", &[], Attrs::of_constant(Tensor::scalar(axis)?));
                 // The edge puts the constant in the gather's loop frame.
                 axis.controls.extend(node.inputs.last().map(|indices| indices.node));
                 let axis = self.graph.add(axis)?;
@@ -181,7 +178,7 @@ impl Scope {
                 self.graph.node_mut(id).inputs.push(axis.output(0));
             }
             "VarIsInitializedOp" | "IsVariableInitialized" => {
-                self.become_op(id, "Const", constant(Tensor::scalar(true)?));
+                self.become_op(id, "Const", Attrs::of_constant(Tensor::scalar(true)?));
                 let node = self.graph.node_mut(id);
                 node.controls.extend(node.inputs.drain(..).map(|port| port.node));
             }
@@ -204,12 +201,5 @@ impl Scope {
             self.dropped.entry(id).or_insert(write);
             pending.extend(std::mem::take(&mut users[id.index()]).into_iter().map(|user| (user, write)));
         }
-    }
-
-    /// The graph without the dropped nodes, and where each of the others is in it.
-    fn finish(self) -> Result<(Graph, Vec<Option<NodeId>>)> {
-        let mut graph = Graph::default();
-        let ids = copy_nodes(&mut graph, &self.graph, |id| !self.dropped.contains_key(&id))?;
-        Ok((graph, ids))
     }
 }

@@ -12,7 +12,6 @@ mod restore_trace;
 mod schema;
 mod snapshot;
 mod state;
-mod subgraph;
 mod text;
 mod values;
 mod variables;

@@ -12,10 +12,11 @@ use super::folder::{Folder, Source};
 use super::read_graph::read_graph;
 use super::restore_trace::trace;
 use super::schema::{self, MetaGraphDef, decode};
-use super::values::{constant, read_dtype, read_shape};
+use super::values::{read_dtype, read_shape};
 use super::variables::{Declared, Stored, read_variables};
+use crate::builder::{self, TRAINABLE_VARIABLES};
 use crate::error::{Result, bail, choices, ensure, error};
-use crate::graph::{Endpoint, Graph, NodeId, Port, Signature};
+use crate::graph::{Attrs, Endpoint, Graph, NodeId, Port, Signature};
 use crate::tensor::Tensor;
 
 /// The names that a SavedModel's graph may have in its folder.
@@ -160,7 +161,7 @@ fn read_meta_graph(meta: MetaGraphDef) -> Result<(Loaded, Vec<(Declared, Stored)
             collections.insert(entry.key, ports);
         }
     }
-    if let Some(objects) = meta.object_graph_def.filter(|_| !collections.contains_key("variables")) {
+    if let Some(objects) = meta.object_graph_def.filter(|_| !collections.contains_key(builder::VARIABLES)) {
         collections.extend(sort_variables(&graph, objects));
     }
     if let Some(ports) = INIT_COLLECTIONS.iter().find_map(|name| collections.get(*name)).filter(|_| init.is_empty()) {
@@ -184,7 +185,9 @@ fn sort_variables(graph: &Graph, objects: schema::ObjectGraph) -> impl Iterator<
     let all: Vec<Port> =
         graph.iter().filter(|(_, node)| &*node.op == "VarHandleOp").map(|(id, _)| id.output(0)).collect();
     let trainable = all.iter().copied().filter(|port| is_trainable(&graph[port.node].name)).collect();
-    [("variables".into(), all), ("trainable_variables".into(), trainable)].into_iter().filter(|(_, it)| !it.is_empty())
+    [(builder::VARIABLES.into(), all), (TRAINABLE_VARIABLES.into(), trainable)]
+        .into_iter()
+        .filter(|(_, it)| !it.is_empty())
 }
 
 /// TensorFlow feeds each asset's path to the init op. Nothing here opens an asset, so its name in the folder will do.
@@ -194,7 +197,7 @@ fn name_assets(graph: &mut Graph, assets: &[schema::AssetFileDef]) -> Result<()>
         if let Some(port) = port.filter(|port| &*graph[port.node].op == "Placeholder") {
             let path = Tensor::from_strings(&[], vec![format!("assets/{}", asset.filename).into()])?;
             let node = graph.node_mut(port.node);
-            (node.op, node.attrs) = ("Const".into(), constant(path));
+            (node.op, node.attrs) = ("Const".into(), Attrs::of_constant(path));
         }
     }
     Ok(())

@@ -63,10 +63,9 @@ impl Tracer {
         use Known::{Strings, Variable};
         Ok(match (&*node.op, &inputs[..]) {
             ("Identity" | "IdentityN", _) => inputs,
-            ("Const", _) => match node.attrs.get("value") {
-                Some(Attr::Tensor(value)) if value.dtype() == DType::String => vec![Some(Strings(value.clone()))],
-                _ => Vec::new(),
-            },
+            ("Const", _) => {
+                vec![node.constant().filter(|value| value.dtype() == DType::String).cloned().map(Strings)]
+            }
             ("RestoreV2" | "RestoreSlice", [_, Some(Strings(names)), Some(Strings(slices))]) => {
                 names.strings().iter().zip(slices.strings()).map(|(name, slice)| stored(name, slice)).collect()
             }

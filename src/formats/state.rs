@@ -6,7 +6,6 @@ use foldhash::HashSet;
 
 use super::read_model::{Loaded, read_path};
 use super::snapshot::read_checkpoint;
-use super::subgraph::{copy_nodes, prune};
 use super::variables::declarations;
 use super::write_model::Export;
 use crate::error::{Result, bail, choices};
@@ -31,7 +30,7 @@ impl State {
             if first == 0 {
                 model.graph = loaded.graph;
             } else {
-                copy_nodes(&mut model.graph, &loaded.graph, |_| true)?;
+                model.graph.append(&loaded.graph, |_| true)?;
             }
             let ends =
                 loaded.signatures.values_mut().flat_map(|it| it.inputs.values_mut().chain(it.outputs.values_mut()));
@@ -107,7 +106,7 @@ impl Loaded {
         if parts.is_empty() {
             return Ok(());
         }
-        scratch.edit(|model| prune(&self.graph, &parts).map(|graph| model.graph = graph))?;
+        scratch.edit(|model| self.graph.pruned(&parts).map(|graph| model.graph = graph))?;
         self.variables.drain(..).for_each(|(key, value)| scratch.variables().put(&key, value));
         let request = parts.iter().fold(Request::new(), |request, &id| request.target(&self.graph[id].name));
         let mut plan = Plan::inner(scratch, request);
@@ -129,13 +128,13 @@ impl Loaded {
                 false => {}
             }
         }
-        if parts.is_empty() || ops::missing(&prune(&self.graph, &parts)?).is_empty() {
+        if parts.is_empty() || ops::missing(&self.graph.pruned(&parts)?).is_empty() {
             return Ok(parts);
         }
         let restored: HashSet<_> = self.variables.iter().map(|(key, _)| key).collect();
         let mut runnable = Vec::new();
         for part in parts {
-            let needed = prune(&self.graph, &[part])?;
+            let needed = self.graph.pruned(&[part])?;
             let missing = ops::missing(&needed);
             if missing.is_empty() {
                 runnable.push(part);

@@ -5,7 +5,6 @@ use bytes::Bytes;
 
 use super::schema;
 use crate::error::{Result, bail, ensure, error};
-use crate::graph::Attrs;
 use crate::limits;
 use crate::tensor::{DType, Dims, PartialShape, Shape, Tensor, byte_size};
 
@@ -52,11 +51,6 @@ pub fn write_tensor(tensor: &Tensor) -> Result<schema::Tensor> {
         _ => proto.tensor_content = Bytes::from_owner(Content(tensor.clone())),
     }
     Ok(proto)
-}
-
-/// The attributes of a `Const` node.
-pub fn constant(value: Tensor) -> Attrs {
-    Attrs::new().with("dtype", value.dtype()).with("value", value)
 }
 
 /// Lends a tensor's bytes to a message.

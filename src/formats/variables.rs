@@ -5,7 +5,6 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::checkpoint::Checkpoint;
-use crate::builder::variable_key;
 use crate::error::{Result, ensure};
 use crate::graph::{Attr, Graph, Node, NodeId};
 use crate::tensor::{DType, Dims, PartialShape, Tensor};
@@ -22,17 +21,13 @@ pub struct Declared {
 impl Declared {
     /// The variable that a node declares, if it does.
     pub fn by(node: &Node) -> Option<Self> {
-        let ("Variable" | "VariableV2" | "VarHandleOp", Some(&Attr::Type(dtype))) =
-            (&*node.op, node.attrs.get("dtype"))
-        else {
-            return None;
-        };
+        let (true, Some(&Attr::Type(dtype))) = (node.is_variable(), node.attrs.get("dtype")) else { return None };
         let shape = match node.attrs.get("shape") {
             // The oldest op cannot tell a scalar from an unknown shape.
             Some(Attr::Shape(shape)) if &*node.op != "Variable" || shape.sizes() != Some(&[]) => shape.clone(),
             _ => PartialShape::unknown(),
         };
-        Some(Self { key: variable_key(node).into(), dtype, shape })
+        Some(Self { key: node.variable_key().into(), dtype, shape })
     }
 
     /// Fails unless the variable can hold `value`.
@@ -46,17 +41,12 @@ impl Declared {
 
 /// Each variable once, with a node that declares it, and that node's id unless it lies inside a function.
 pub fn declarations(graph: &Graph) -> Vec<(Declared, &Node, Option<NodeId>)> {
-    let (mut keys, mut functions) = (HashSet::default(), HashSet::default());
-    let (mut pending, mut found) = (vec![graph], Vec::new());
-    while let Some(scope) = pending.pop() {
-        for (id, node) in scope.iter() {
-            pending.extend(node.functions().filter(|it| functions.insert(Arc::as_ptr(it))).map(|it| &it.graph));
-            if let Some(variable) = Declared::by(node).filter(|variable| keys.insert(variable.key.clone())) {
-                found.push((variable, node, std::ptr::eq(scope, graph).then_some(id)));
-            }
-        }
-    }
-    found
+    let mut keys = HashSet::default();
+    let declaration = |(position, node)| {
+        let variable = Declared::by(node).filter(|variable| keys.insert(variable.key.clone()))?;
+        Some((variable, node, (position < graph.len()).then_some(NodeId(position as u32))))
+    };
+    graph.all_nodes().enumerate().filter_map(declaration).collect()
 }
 
 /// A tensor of a checkpoint.

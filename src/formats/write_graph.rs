@@ -13,7 +13,7 @@ use super::values::{write_shape, write_tensor};
 use super::variables::Declared;
 use super::wiring::{OUTPUT_NAMES, UNKNOWN_STRIDE};
 use crate::error::{Result, bail, error};
-use crate::graph::{ArgDef, ArgType, Attr, Function, Graph, Node, Port};
+use crate::graph::{ArgDef, Attr, Function, Graph, Node, Port};
 use crate::ops;
 use crate::tensor::DType;
 
@@ -82,8 +82,7 @@ impl Writer {
             attrs.set("shared_name", &*variable.key);
         }
         let signature = ops::signature(&node.op);
-        let belongs =
-            |key: &str| signature.map_or(!key.starts_with('_'), |op| op.attrs.iter().any(|it| it.name == key));
+        let belongs = |key: &str| signature.map_or(!key.starts_with('_'), |op| op.has_attr(key));
         let mut entries = Vec::new();
         for (key, attr) in attrs.iter().filter(|(key, _)| belongs(key)) {
             let value = match attr {
@@ -211,9 +210,8 @@ impl Writer {
 
 /// Whether two runs of a node on the same inputs may differ.
 fn reads_state(node: &Node) -> bool {
-    let is_handle = |arg: &ArgDef| arg.is_ref || arg.dtype == ArgType::Fixed(DType::Resource);
     let is_random = node.op.starts_with("Random") || matches!(&*node.op, "TruncatedNormal" | "Multinomial");
-    is_random || ops::signature(&node.op).is_none_or(|op| op.inputs.iter().chain(&op.outputs).any(is_handle))
+    is_random || ops::signature(&node.op).is_none_or(|op| op.inputs.iter().chain(&op.outputs).any(ArgDef::is_handle))
 }
 
 /// An output as a function names it: `argument:position`.

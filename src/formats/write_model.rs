@@ -14,8 +14,7 @@ use super::freeze::freeze;
 use super::names::Names;
 use super::read_model::{Loaded, MODEL_FILES, SERVE, VARIABLES};
 use super::schema::{self, encode, meta_graph_def, saver_def};
-use super::subgraph::prune;
-use super::values::{constant, write_shape};
+use super::values::write_shape;
 use super::variables::{Declared, declarations};
 use super::write_graph::write_graph;
 use super::{checkpoint, text};
@@ -45,7 +44,7 @@ impl Loaded {
             let find = |name| graph.find_port(name).ok_or_else(|| error!(NotFound, "no node is named \"{name}\""));
             options.fetches.iter().map(|name| Ok(find(name)?.node)).collect()
         };
-        let pruned = |graph: Graph| if options.fetches.is_empty() { Ok(graph) } else { prune(&graph, &roots(&graph)?) };
+        let pruned = |graph: Graph| if options.fetches.is_empty() { Ok(graph) } else { graph.pruned(&roots(&graph)?) };
         let mut graph = pruned(self.graph.clone())?;
         if options.frozen {
             let values: HashMap<&str, &Tensor> = self.variables.iter().map(|(key, value)| (&**key, value)).collect();
@@ -141,7 +140,7 @@ impl Saver {
     }
 
     fn strings(&mut self, name: &str, shape: &[usize], strings: Vec<Vec<u8>>) -> Result<Port> {
-        self.add(name, "Const", &[], constant(Tensor::from_strings(shape, strings)?))
+        self.add(name, "Const", &[], Attrs::of_constant(Tensor::from_strings(shape, strings)?))
     }
 
     /// Adds a variable's read, and an assignment that [`Self::finish`] gives its value. Without an `id`, only a

@@ -79,6 +79,11 @@ impl Attrs {
         Self(Vec::with_capacity(count))
     }
 
+    /// Those of a `Const` node.
+    pub(crate) fn of_constant(value: Tensor) -> Self {
+        Self::new().with("dtype", value.dtype()).with("value", value)
+    }
+
     /// Sets one attribute, replacing its value if it has one.
     pub fn set(&mut self, name: &str, value: impl Into<Attr>) {
         match self.0.iter_mut().find(|(known, _)| **known == *name) {

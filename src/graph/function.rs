@@ -70,6 +70,42 @@ impl Function {
         Ok(function)
     }
 
+    /// A function of the nodes of `source` that `keep` accepts, which must include the parameters and the results.
+    pub(crate) fn of_part(
+        name: String,
+        source: &Graph,
+        keep: impl Fn(NodeId) -> bool,
+        params: &[NodeId],
+        results: &[Port],
+        effects: &[NodeId],
+    ) -> Result<Self> {
+        let mut graph = Graph::default();
+        let ids = graph.append(source, keep)?;
+        let moved = |nodes: &[NodeId]| nodes.iter().filter_map(|id| ids[id.index()]).collect();
+        let results = results.iter().filter_map(|port| Some(Port { node: ids[port.node.index()]?, ..*port })).collect();
+        Ok(Self { name, graph, params: moved(params), results, effects: moved(effects) })
+    }
+
+    /// A copy with only its parameters and the nodes that it needs.
+    pub(crate) fn pruned(&self) -> Result<Self> {
+        let mut needed = self.needed();
+        self.params.iter().for_each(|id| needed[id.index()] = true);
+        let keep = |id: NodeId| needed[id.index()];
+        Self::of_part(self.name.clone(), &self.graph, keep, &self.params, &self.results, &self.effects)
+    }
+
+    /// Lists as effects the nodes that nothing waits for, so that every node runs.
+    pub(crate) fn keep_unread(&mut self) {
+        let mut read = vec![false; self.graph.len()];
+        let edges = self.graph.iter().flat_map(|(_, node)| node.predecessors());
+        for id in edges.chain(self.results.iter().map(|port| port.node)).chain(self.params.iter().copied()) {
+            read[id.index()] = true;
+        }
+        self.effects.extend(self.graph.iter().map(|(id, _)| id).filter(|id| !read[id.index()]));
+        self.effects.sort_unstable();
+        self.effects.dedup();
+    }
+
     /// For each node, whether the results or the effects need it.
     pub fn needed(&self) -> Vec<bool> {
         let roots = self.results.iter().map(|port| port.node).chain(self.effects.iter().copied());

@@ -14,5 +14,5 @@ pub use attr::{Attr, Attrs};
 pub use frames::structure;
 pub use function::Function;
 pub use interface::{Endpoint, Signature};
-pub use nodes::{Graph, Node, NodeId, Port};
+pub use nodes::{Graph, Node, NodeId, Port, with_nested};
 pub use signature::{ArgDef, ArgType, AttrDef, OpSignature};

@@ -4,11 +4,12 @@ use std::fmt;
 use std::ops::Index;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
-use super::{Attrs, Function};
+use super::{Attr, Attrs, Function};
 use crate::error::{Result, ensure};
+use crate::tensor::Tensor;
 
 /// A node's position in its graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -67,6 +68,39 @@ impl Node {
     pub fn functions(&self) -> impl Iterator<Item = &Arc<Function>> {
         self.attrs.iter().flat_map(|(_, attr)| attr.functions())
     }
+
+    /// Its value, if it is a constant.
+    pub fn constant(&self) -> Option<&Tensor> {
+        if let ("Const", Some(Attr::Tensor(value))) = (&*self.op, self.attrs.get("value")) { Some(value) } else { None }
+    }
+
+    /// Whether it declares a variable.
+    pub fn is_variable(&self) -> bool {
+        matches!(&*self.op, "VarHandleOp" | "VariableV2" | "Variable")
+    }
+
+    /// The key of the variable that it declares, in [`State::variables`](crate::State::variables).
+    pub fn variable_key(&self) -> &str {
+        match self.attrs.get("shared_name") {
+            Some(Attr::Bytes(name)) if !name.is_empty() => str::from_utf8(name).unwrap_or(&self.name),
+            _ => &self.name,
+        }
+    }
+}
+
+/// `nodes`, and then those of their scopes at any depth. A function that many nodes share comes once.
+pub fn with_nested<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> impl Iterator<Item = &'a Node> {
+    let (mut outer, mut inner) = (nodes.into_iter().fuse(), std::slice::Iter::<'a, Arc<Node>>::default());
+    let (mut pending, mut seen) = (Vec::<&'a Arc<Function>>::new(), HashSet::default());
+    std::iter::from_fn(move || {
+        loop {
+            if let Some(node) = outer.next().or_else(|| inner.next().map(|node| &**node)) {
+                pending.extend(node.functions().filter(|function| seen.insert(Arc::as_ptr(function))));
+                return Some(node);
+            }
+            inner = pending.pop()?.graph.nodes.iter();
+        }
+    })
 }
 
 impl fmt::Display for Node {
@@ -107,6 +141,11 @@ impl Graph {
         self.nodes.iter().enumerate().map(|(index, node)| (NodeId(index as u32), &**node))
     }
 
+    /// Its nodes in order, and then those of their scopes, as [`with_nested`] gives them.
+    pub fn all_nodes(&self) -> impl Iterator<Item = &Node> {
+        with_nested(self.iter().map(|(_, node)| node))
+    }
+
     /// Appends a node, whose name must be free.
     pub fn add(&mut self, node: Node) -> Result<NodeId> {
         let id = NodeId(self.nodes.len() as u32);
@@ -114,6 +153,25 @@ impl Graph {
         self.names.insert(node.name.clone(), id);
         self.nodes.push(Arc::new(node));
         Ok(id)
+    }
+
+    /// Appends the nodes of `source` that `keep` accepts, and gives where each is here. It must accept the inputs of
+    /// those that it accepts; control edges from the others are left out.
+    pub(crate) fn append(&mut self, source: &Self, keep: impl Fn(NodeId) -> bool) -> Result<Vec<Option<NodeId>>> {
+        let mut free = (self.len() as u32..).map(NodeId);
+        let ids: Vec<_> = source.iter().map(|(id, _)| if keep(id) { free.next() } else { None }).collect();
+        let moved = |port: &Port| Some(Port { node: ids[port.node.index()]?, ..*port });
+        for (_, node) in source.iter().filter(|(id, _)| ids[id.index()].is_some()) {
+            let controls = node.controls.iter().filter_map(|id| ids[id.index()]).collect();
+            self.add(Node { inputs: node.inputs.iter().filter_map(moved).collect(), controls, ..node.clone() })?;
+        }
+        Ok(ids)
+    }
+
+    /// The part of it that `roots` need.
+    pub(crate) fn pruned(&self, roots: &[NodeId]) -> Result<Self> {
+        let (needed, mut pruned) = (self.ancestors(roots.iter().copied(), |_, _| false), Self::default());
+        pruned.append(self, |id| needed[id.index()]).map(|_| pruned)
     }
 
     /// `name` if it is free, else the first free one of `name_1`, `name_2`...

@@ -41,6 +41,11 @@ pub struct ArgDef {
 }
 
 impl ArgDef {
+    /// Whether it is a variable or another resource itself, rather than a value.
+    pub(crate) fn is_handle(&self) -> bool {
+        self.is_ref || self.dtype == ArgType::Fixed(DType::Resource)
+    }
+
     /// Whether it stands for any number of tensors.
     pub fn is_variadic(&self) -> bool {
         self.count.is_some() || matches!(self.dtype, ArgType::List(_))
@@ -89,12 +94,17 @@ impl OpSignature {
         for arg in signature.inputs.iter().chain(&signature.outputs) {
             let typed = if let ArgType::Attr(name) | ArgType::List(name) = arg.dtype { Some(name) } else { None };
             for name in typed.into_iter().chain(arg.count) {
-                if signature.attrs.iter().all(|attr| attr.name != name) {
+                if !signature.has_attr(name) {
                     signature.attrs.push(AttrDef { name, default: None });
                 }
             }
         }
         Some(signature)
+    }
+
+    /// Whether the op has an attribute of this name.
+    pub(crate) fn has_attr(&self, name: &str) -> bool {
+        self.attrs.iter().any(|attr| attr.name == name)
     }
 
     /// The value of an attribute: the one given, else the default.

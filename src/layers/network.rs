@@ -7,7 +7,7 @@ use super::chunk::{Chunk, by};
 use super::flatten::{Edge, Flat, Origin};
 use super::schedule::{self, Stage};
 use super::{Kind, Layer, check_id, kind};
-use crate::builder::{Builder, Value, variable_key};
+use crate::builder::{Builder, Value};
 use crate::error::{Result, bail, ensure};
 use crate::graph::{Attr, Attrs};
 use crate::state::State;
@@ -80,7 +80,7 @@ impl State {
         let mut due = [&network.parameters[..], &network.carried].concat();
         self.look(|look| {
             due.retain(|&variable| {
-                look.node(variable).is_ok_and(|node| self.variables().get(variable_key(node)).is_none())
+                look.node(variable).is_ok_and(|node| self.variables().get(node.variable_key()).is_none())
             });
             Ok(())
         })?;

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::draft::{Capture, Draft, is_handle, passed_on};
+use super::draft::{Capture, Draft, passed_on};
 use super::{Action, Alias, Arg, ScopeNode, Table};
 use crate::error::{ErrorKind, Result, bail, ensure, error};
-use crate::graph::{Attrs, Function, Port};
+use crate::graph::{ArgDef, Attrs, Function, Port};
 use crate::{limits, ops};
 
 /// What a scope's function returns.
@@ -152,7 +152,7 @@ impl<'a> Converter<'a> {
         let mut defs = defs.iter().take_while(|def| !def.is_variadic());
         let mut inputs = Vec::new();
         for &arg in &node.args {
-            let takes_handle = defs.next().is_some_and(is_handle);
+            let takes_handle = defs.next().is_some_and(ArgDef::is_handle);
             inputs.push(match arg.id {
                 0 => *draft.variables.get(arg.index as usize).ok_or_else(|| {
                     error!(InvalidArgument, "it reads {arg}, but there are {} variables", draft.variables.len())
@@ -185,8 +185,8 @@ fn is_repeatable(node: &ScopeNode) -> bool {
         Action::Return => true,
         Action::Nested(_) => false,
         Action::Op(Alias { signature, .. }, _) => {
-            let is_random = signature.attrs.iter().any(|attr| attr.name == "seed");
-            let has_handles = signature.inputs.iter().chain(&signature.outputs).any(is_handle);
+            let is_random = signature.has_attr("seed");
+            let has_handles = signature.inputs.iter().chain(&signature.outputs).any(ArgDef::is_handle);
             !(is_random || has_handles || ops::find(signature.name).is_some_and(|op| op.late))
         }
     }

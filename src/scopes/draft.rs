@@ -6,9 +6,9 @@ use foldhash::HashMap;
 
 use super::Arg;
 use crate::error::Result;
-use crate::graph::{ArgDef, ArgType, Attrs, Function, Node, NodeId, Port};
+use crate::graph::{ArgDef, Attrs, Function, Node, NodeId, Port};
 use crate::ops;
-use crate::tensor::{DType, Tensor};
+use crate::tensor::Tensor;
 
 /// An output of a node outside a function, and the first node inside that reads it.
 #[derive(Clone, Copy)]
@@ -31,11 +31,6 @@ pub(super) struct Draft {
     handles: HashMap<Arc<str>, Port>,
     /// The variables that were read since the last write.
     reads: HashMap<Arc<str>, Port>,
-}
-
-/// Whether an op takes or gives the variable itself, rather than its value.
-pub(super) fn is_handle(arg: &ArgDef) -> bool {
-    arg.is_ref || arg.dtype == ArgType::Fixed(DType::Resource)
 }
 
 /// The parameter that a function hands back as one of its results, if it does.
@@ -71,7 +66,7 @@ impl Draft {
     pub fn add(&mut self, name: &str, op: &str, inputs: &[Port], attrs: Attrs) -> Result<NodeId> {
         let mut node = Node::new(name, op, inputs, attrs);
         let writes = ops::find(op).is_some_and(|op| op.late);
-        let uses_handle = ops::signature(op).is_some_and(|op| op.inputs.iter().any(is_handle));
+        let uses_handle = ops::signature(op).is_some_and(|op| op.inputs.iter().any(ArgDef::is_handle));
         if writes || uses_handle {
             node.controls.extend(self.last_ordered.replace(NodeId(self.function.graph.len() as u32)));
         }
@@ -129,11 +124,7 @@ impl Draft {
     /// The function, in which every node runs, and so is checked, whether or not a result needs it.
     pub fn finish(self, results: Vec<Port>) -> Function {
         let mut function = Function { results, ..self.function };
-        let mut is_end = vec![true; function.graph.len()];
-        let read = function.graph.iter().flat_map(|(_, node)| node.predecessors());
-        let given = function.params.iter().copied().chain(function.results.iter().map(|port| port.node));
-        read.chain(given).for_each(|id| is_end[id.index()] = false);
-        function.effects = function.graph.iter().map(|(id, _)| id).filter(|id| is_end[id.index()]).collect();
+        function.keep_unread();
         function
     }
 }

@@ -29,13 +29,11 @@ pub use formula::formula;
 pub use optimiser::{Method, Optimiser};
 pub use rules::{Support, support};
 
-use std::sync::Arc;
+use foldhash::HashMap;
 
-use foldhash::{HashMap, HashSet};
-
-use crate::builder::{Builder, Lookup, Value, variable_key};
+use crate::builder::{Builder, Lookup, Value};
 use crate::error::{Result, bail, ensure};
-use crate::graph::Node;
+use crate::graph::{Node, with_nested};
 use crate::tensor::DType;
 
 /// The gradient of the sum of all the elements of `ys` with respect to each of `xs`, which are tensors or variables.
@@ -87,22 +85,17 @@ fn connected_gradients(
 /// Fails if `ys` reach one of the variables among `xs` through another node, which shares its key. The gradient follows
 /// edges, and would miss that part.
 fn check_aliases(look: Lookup<'_>, ys: &[Value], xs: &[Value]) -> Result<()> {
-    let declares = |node: &&Node| matches!(&*node.op, "VarHandleOp" | "VariableV2" | "Variable");
     let nodes = xs.iter().filter_map(|&x| look.node(look.source(x)).ok()).map(|node| &**node);
-    let sources: HashMap<&str, &Node> = nodes.filter(declares).map(|node| (variable_key(node), node)).collect();
+    let sources: HashMap<&str, &Node> =
+        nodes.filter(|node| node.is_variable()).map(|node| (node.variable_key(), node)).collect();
     let graph = &look.model().graph;
     let needed =
         graph.ancestors(ys.iter().filter_map(|&y| look.port(y).ok()).map(|port| port.node), |_, is_control| is_control);
-    let mut pending: Vec<&Node> = graph.iter().filter(|(id, _)| needed[id.index()]).map(|(_, node)| node).collect();
-    let mut seen = HashSet::default();
-    while let Some(node) = pending.pop() {
-        if let Some(&source) =
-            sources.get(variable_key(node)).filter(|source| declares(&node) && !std::ptr::eq(**source, node))
-        {
+    let reached = with_nested(graph.iter().filter(|(id, _)| needed[id.index()]).map(|(_, node)| node));
+    for node in reached.filter(|node| node.is_variable()) {
+        if let Some(&source) = sources.get(node.variable_key()).filter(|source| !std::ptr::eq(**source, node)) {
             bail!(Unsupported, "{node} names the same variable as {source}, so the gradient would be incomplete");
         }
-        let new = node.functions().filter(|function| seen.insert(Arc::as_ptr(function)));
-        pending.extend(new.flat_map(|function| function.graph.iter().map(|(_, node)| node)));
     }
     Ok(())
 }

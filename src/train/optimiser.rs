@@ -4,7 +4,7 @@ use foldhash::HashSet;
 
 use super::adjust::{Clip, start};
 use super::{connected_gradients, in_scope};
-use crate::builder::{Builder, Initialiser, TRAINABLE_VARIABLES, VARIABLES, Value, Variable, variable_key};
+use crate::builder::{Builder, Initialiser, TRAINABLE_VARIABLES, VARIABLES, Value, Variable};
 use crate::error::{Result, bail, ensure};
 use crate::graph::Attrs;
 
@@ -244,7 +244,7 @@ fn trainable(b: &Builder<'_>) -> Vec<Value> {
 /// A variable's shape, from its value if the graph does not tell.
 fn sizes(b: &Builder<'_>, variable: Value) -> Result<Vec<usize>> {
     let node = b.look().node(variable)?;
-    match (b.shape(variable)?.known(), b.values().get(variable_key(node))) {
+    match (b.shape(variable)?.known(), b.values().get(node.variable_key())) {
         (Some(sizes), _) => Ok(sizes.to_vec()),
         (None, Some(value)) => Ok(value.shape().to_vec()),
         (None, None) => bail!(Shape, "the shape of {node} is not known, and it has no value"),

@@ -65,6 +65,10 @@ impl End {
     }
 }
 
+pub fn placeholders(model: &Model) -> Vec<End> {
+    Lookup::new(model).graph_inputs().iter().map(|value| End::of(model, value.port())).collect()
+}
+
 /// The tensors of numbers that the graph ends in.
 pub fn evident_outputs(model: &Model) -> Vec<End> {
     let ends = Lookup::new(model).graph_outputs().into_iter().map(|value| End::of(model, value.port()));
@@ -182,9 +186,7 @@ impl CallOptions {
         let targets = self.target.iter().filter_map(|name| model.graph.find_port(name.trim_start_matches('^')));
         let roots: Vec<NodeId> = outputs.iter().map(|end| end.port).chain(targets).map(|port| port.node).collect();
         let keyed = self.outputs.signature(model)?.map(|signature| End::keyed(&signature.inputs)).unwrap_or_default();
-        let placeholders =
-            || Lookup::new(model).graph_inputs().iter().map(|value| End::of(model, value.port())).collect();
-        let known: Vec<End> = if keyed.is_empty() { placeholders() } else { keyed.clone() };
+        let known: Vec<End> = if keyed.is_empty() { placeholders(model) } else { keyed.clone() };
 
         let (mut inputs, mut unnamed) = (Vec::new(), Vec::new());
         for (name, value) in self.feed.iter().map(|feed| split(feed)) {

@@ -2,9 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::Write;
-use std::sync::Arc;
 
-use graphstate::builder::{Lookup, variable_key};
 use graphstate::graph::{Function, Graph};
 use graphstate::infer::Type;
 use graphstate::state::Model;
@@ -52,12 +50,9 @@ pub fn inspect(options: &Options) -> Result {
 
 /// How many nodes have each op. A function counts once, however many nodes call it.
 fn count_ops(graph: &Graph) -> BTreeMap<&str, usize> {
-    let (mut counts, mut seen, mut pending) = (BTreeMap::new(), HashSet::new(), vec![graph]);
-    while let Some(graph) = pending.pop() {
-        for (_, node) in graph.iter().filter(|(_, node)| &*node.op != Function::PARAM) {
-            *counts.entry(&*node.op).or_default() += 1;
-            pending.extend(node.functions().filter(|it| seen.insert(Arc::as_ptr(it))).map(|it| &it.graph));
-        }
+    let mut counts = BTreeMap::new();
+    for node in graph.all_nodes().filter(|node| &*node.op != Function::PARAM) {
+        *counts.entry(&*node.op).or_default() += 1;
     }
     counts
 }
@@ -98,15 +93,14 @@ impl<'a> Facts<'a> {
             signatures.push((&**name, Interface::new(model, End::keyed(&it.inputs), End::keyed(&it.outputs))?));
         }
         if signatures.is_empty() {
-            let inputs = Lookup::new(model).graph_inputs().iter().map(|value| End::of(model, value.port())).collect();
-            graph = Interface::new(model, inputs, call::evident_outputs(model))?;
+            graph = Interface::new(model, call::placeholders(model), call::evident_outputs(model))?;
         }
         let (mut variables, mut keys) = (Vec::new(), HashSet::new());
         for (id, node) in model.graph.iter() {
-            if matches!(&*node.op, "Variable" | "VariableV2" | "VarHandleOp") && keys.insert(variable_key(node)) {
-                let (declared, value) = (End::of(model, id.output(0)), state.variables().get(variable_key(node)));
+            if node.is_variable() && keys.insert(node.variable_key()) {
+                let (declared, value) = (End::of(model, id.output(0)), state.variables().get(node.variable_key()));
                 let ty = value.as_ref().map_or(declared.ty, Type::of);
-                variables.push((End { name: variable_key(node).into(), ty, ..declared }, value.is_some()));
+                variables.push((End { name: node.variable_key().into(), ty, ..declared }, value.is_some()));
             }
         }
         Ok(Self { signatures, graph, variables, ops: count_ops(&model.graph), missing: ops::missing(&model.graph) })

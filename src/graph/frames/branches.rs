@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::liveness::{Guarded, Role, analyse};
 use super::schedule::{Step, schedule};
-use super::{Nesting, add, add_param, generated, keep_unread};
+use super::{Nesting, add, add_param, generated};
 use crate::error::Result;
 use crate::graph::{Attrs, Function, Node, NodeId, Port};
 
@@ -203,7 +203,8 @@ impl Tree<'_> {
             controls.sort_unstable();
             controls.dedup();
         }
-        keep_unread(&mut function);
+        // TensorFlow runs every node that is alive, read or not.
+        function.keep_unread();
         function
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Flow, Nesting, Sets, add, add_param, branches, constant, generated, keep_unread, too_deep};
+use super::{Flow, Nesting, Sets, add, add_param, branches, constant, generated, too_deep};
 use crate::error::{Result, bail, ensure};
 use crate::graph::{Attr, Attrs, Function, Graph, Node, NodeId, Port};
 use crate::limits;
@@ -382,7 +382,7 @@ impl Loop<'_> {
     fn scope(&mut self, name: String, variables: &[Carried], nodes: &[NodeId], results: &[Port]) -> Result<Attr> {
         let params: Vec<Port> = variables.iter().map(|variable| variable.port).collect();
         let mut function = Function { name, ..self.carve(&params, nodes, results)? };
-        keep_unread(&mut function);
+        function.keep_unread();
         let function = branches::build(&function, self.nesting)?;
         self.nesting.nest(Arc::new(function))
     }

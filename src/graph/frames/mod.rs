@@ -162,8 +162,7 @@ fn generated(name: impl Into<Arc<str>>, op: &str, inputs: &[Port], attrs: Attrs)
 }
 
 fn constant<T: Element>(name: String, value: T) -> Result<Node> {
-    let value = Tensor::scalar(value)?;
-    Ok(generated(name, "Const", &[], Attrs::new().with("dtype", value.dtype()).with("value", value)))
+    Ok(generated(name, "Const", &[], Attrs::of_constant(Tensor::scalar(value)?)))
 }
 
 /// Adds a node, under a longer name if its own is taken.
@@ -180,18 +179,6 @@ fn add_param(function: &mut Function, source: &Node, index: u32, attrs: Attrs) -
     let id = add(&mut function.graph, generated(name, Function::PARAM, &[], attrs))?;
     function.params.push(id);
     Ok(id.output(0))
-}
-
-/// Lists as effects the nodes that nothing waits for: TensorFlow runs every node that is alive, read or not.
-fn keep_unread(function: &mut Function) {
-    let mut read = vec![false; function.graph.len()];
-    let edges = function.graph.iter().flat_map(|(_, node)| node.predecessors());
-    for id in edges.chain(function.results.iter().map(|port| port.node)).chain(function.params.iter().copied()) {
-        read[id.index()] = true;
-    }
-    function.effects.extend(function.graph.iter().map(|(id, _)| id).filter(|id| !read[id.index()]));
-    function.effects.sort_unstable();
-    function.effects.dedup();
 }
 
 /// Disjoint sets of the numbers below a bound.

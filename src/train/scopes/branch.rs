@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::halves::{Halves, Need, pruned};
+use super::halves::{Halves, Need};
 use super::joint::{Joint, Question};
 use super::{append, check_replaceable, function, install};
 use crate::builder::{Builder, Value};
@@ -81,5 +81,5 @@ fn forward(halves: &[Halves], own: usize) -> Result<Attr> {
             function.results.push(result);
         }
     }
-    Ok(Arc::new(pruned(&function)?).into())
+    Ok(Arc::new(function.pruned()?).into())
 }

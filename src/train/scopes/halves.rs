@@ -5,7 +5,7 @@ use foldhash::{HashMap, HashSet};
 use super::joint::Joint;
 use super::{contains, is_pure, origin, trips, writes_variable};
 use crate::error::{Result, ensure};
-use crate::graph::{Function, Graph, Node, NodeId, Port};
+use crate::graph::{Function, Graph, NodeId, Port};
 use crate::infer::Type;
 use crate::tensor::DType;
 
@@ -160,27 +160,4 @@ impl Cutter<'_> {
         }
         Ok(Halves { forward, kept, backward: Function::extract(&rewired, &feeds, &gradients, &[])?, needs })
     }
-}
-
-/// The function without the nodes that it does not need.
-pub fn pruned(function: &Function) -> Result<Function> {
-    let mut needed = function.needed();
-    function.params.iter().for_each(|id| needed[id.index()] = true);
-    let ids: Vec<NodeId> =
-        needed.iter().scan(0, |next, &stays| Some(NodeId(std::mem::replace(next, *next + u32::from(stays))))).collect();
-    let moved = |port: &Port| Port { node: ids[port.node.index()], ..*port };
-    let renumbered = |nodes: &[NodeId]| nodes.iter().map(|id| ids[id.index()]).collect::<Vec<_>>();
-    let mut graph = Graph::default();
-    for (_, node) in function.graph.iter().filter(|(id, _)| needed[id.index()]) {
-        let (inputs, controls) = (node.inputs.iter().map(moved).collect(), renumbered(&node.controls));
-        graph.add(Node { inputs, controls, ..node.clone() })?;
-    }
-    let (params, effects) = (renumbered(&function.params), renumbered(&function.effects));
-    Ok(Function {
-        name: function.name.clone(),
-        graph,
-        params,
-        results: function.results.iter().map(moved).collect(),
-        effects,
-    })
 }

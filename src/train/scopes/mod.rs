@@ -12,16 +12,13 @@ mod trips;
 
 use std::sync::Arc;
 
-use foldhash::HashSet;
-
 use self::halves::Need;
 use super::rules::Code;
 use super::sweep::Site;
 use crate::builder::{Builder, Value};
 use crate::error::{Result, bail, ensure};
-use crate::graph::{ArgType, Attr, Attrs, Function, Graph, Node, NodeId, Port};
+use crate::graph::{ArgDef, Attr, Attrs, Function, Graph, Node, NodeId, Port, with_nested};
 use crate::ops::{self, Op};
-use crate::tensor::DType;
 
 pub const RULES: &[(&str, Code)] = &[
     ("PartitionedCall|StatefulPartitionedCall|If|StatelessIf|Case|StatelessCase", branch::gradient),
@@ -63,15 +60,7 @@ fn is_steady(body: &Function, k: usize) -> bool {
 
 /// Whether the op of `node`, or of any node in its scopes, passes `test`. One that the library lacks does.
 fn contains(node: &Node, test: fn(&Op) -> bool) -> bool {
-    let (mut pending, mut seen) = (vec![node], HashSet::default());
-    while let Some(node) = pending.pop() {
-        if ops::find(&node.op).is_none_or(test) {
-            return true;
-        }
-        let new = node.functions().filter(|function| seen.insert(Arc::as_ptr(function)));
-        pending.extend(new.flat_map(|function| function.graph.iter().map(|(_, node)| node)));
-    }
-    false
+    with_nested([node]).any(|node| ops::find(&node.op).is_none_or(test))
 }
 
 fn uses_array(op: &Op) -> bool {
@@ -79,7 +68,7 @@ fn uses_array(op: &Op) -> bool {
 }
 
 fn uses_variable(op: &Op) -> bool {
-    !uses_array(op) && op.signature.inputs.iter().any(|arg| arg.is_ref || arg.dtype == ArgType::Fixed(DType::Resource))
+    !uses_array(op) && op.signature.inputs.iter().any(ArgDef::is_handle)
 }
 
 fn writes_variable(op: &Op) -> bool {
@@ -88,7 +77,7 @@ fn writes_variable(op: &Op) -> bool {
 
 /// Whether running the op a second time could be noticed.
 fn leaves_trace(op: &Op) -> bool {
-    op.effect || writes_variable(op) || op.signature.attrs.iter().any(|attr| attr.name == "seed2")
+    op.effect || writes_variable(op) || op.signature.has_attr("seed2")
 }
 
 /// Whether a node gives the same outputs whenever it runs on the same inputs, and does nothing else.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::halves::{Halves, Need, pruned};
+use super::halves::{Halves, Need};
 use super::joint::{Joint, Question};
 use super::{append, check_replaceable, earlier, function, install, passed_on, trips};
 use crate::builder::{Builder, Value};
@@ -114,8 +114,7 @@ fn recording(b: &mut Builder<'_>, site: &Site<'_>, halves: &Halves, count: Optio
         param(&mut cond).and_then(|_| param(body))
     };
     let trip = add_variable(&mut body, b.scalar(0i32)?, DType::I32)?;
-    let one =
-        append(&mut body, "Const", &[], Attrs::new().with("dtype", DType::I32).with("value", Tensor::scalar(1i32)?))?;
+    let one = append(&mut body, "Const", &[], Attrs::of_constant(Tensor::scalar(1i32)?))?;
     let next = append(&mut body, "AddV2", &[trip, one], Attrs::new().with("T", DType::I32))?;
     body.results.push(next);
     for (value, ty) in &halves.kept {
@@ -130,7 +129,7 @@ fn recording(b: &mut Builder<'_>, site: &Site<'_>, halves: &Halves, count: Optio
         body.results.push(longer);
     }
     node.attrs.set("cond", Arc::new(cond));
-    node.attrs.set("body", Arc::new(pruned(&body)?));
+    node.attrs.set("body", Arc::new(body.pruned()?));
     Ok(node)
 }
 
