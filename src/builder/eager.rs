@@ -326,7 +326,6 @@ impl Builder<'_> {
             bail!(InvalidArgument, "{} cannot be dropped: it is a variable, or still in use", graph[id]);
         }
         self.model.collections.values_mut().for_each(|members| members.retain(|port| !goes(port.node)));
-        self.undo.retain(|undo| !matches!(undo, super::Undo::Collected(_)));
         self.truncate(nodes);
         let eras = &mut self.book_mut().eras;
         eras.retain(|&(first, _)| first < nodes);

@@ -33,7 +33,7 @@ pub use lookup::{Lookup, Value};
 pub use variables::{Initialiser, TRAINABLE_VARIABLES, VARIABLES, Variable};
 
 use crate::error::Result;
-use crate::graph::{Node, NodeId};
+use crate::graph::{Node, NodeId, Port};
 use crate::state::{Inside, Model, Serial, State, feedback};
 
 /// Adds nodes to a state's graph, or to the loop, branch or function that is open. [`State::build`] lends one.
@@ -60,7 +60,7 @@ struct Book {
 
 /// A change other than a new node, with what it replaced.
 enum Undo {
-    Collected(String),
+    Collected(String, Port),
     Replaced(NodeId, Arc<Node>),
     Signature(String),
     Initialised(Arc<str>, Option<crate::Tensor>),
@@ -129,9 +129,10 @@ impl Builder<'_> {
     fn roll_back(&mut self, mark: &Mark) {
         for undo in self.undo.split_off(mark.undo).into_iter().rev() {
             match undo {
-                Undo::Collected(name) => {
-                    if self.model.collections.get_mut(&name).is_some_and(|list| list.pop().is_some() && list.is_empty())
-                    {
+                Undo::Collected(name, port) => {
+                    // A rewind may have taken it out already.
+                    let list = self.model.collections.get_mut(&name);
+                    if list.is_some_and(|list| list.pop_if(|last| *last == port).is_some() && list.is_empty()) {
                         self.model.collections.remove(&name);
                     }
                 }

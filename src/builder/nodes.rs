@@ -253,7 +253,7 @@ impl Builder<'_> {
     pub fn collect(&mut self, collection: &str, value: Value) -> Result<()> {
         let port = self.look().port(value)?;
         self.model.collections.entry(collection.into()).or_default().push(port);
-        self.undo.push(Undo::Collected(collection.into()));
+        self.undo.push(Undo::Collected(collection.into(), port));
         Ok(())
     }
 

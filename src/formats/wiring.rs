@@ -134,6 +134,7 @@ pub fn wire_function(
         let name = returned.get(&*arg.name).ok_or_else(|| error!(Graph, "nothing is returned as \"{}\"", arg.name))?;
         let ports = scope.ports(name)?;
         scope.function.results.extend(ports);
+        ensure!(scope.function.results.len() <= limits::EDGES, Limit, "it has more than {} results", limits::EDGES);
     }
     let mut effects: Vec<NodeId> = def.control_ret.iter().map(|it| scope.node(&it.value)).collect::<Result<_>>()?;
     let mut function = scope.function;

@@ -54,7 +54,7 @@ pub const TEXT_NESTING: usize = 24;
 /// The most attributes that a file may give one node.
 pub const ATTRIBUTES: usize = 256;
 
-/// The most parameters of a function in a file, and the most inputs of one of its nodes.
+/// The most parameters or results of a function in a file, and the most inputs of one of its nodes or of a scope's.
 pub const EDGES: usize = 1 << 20;
 
 /// The most characters in the id of a layer or a parameter.

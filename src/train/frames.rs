@@ -115,6 +115,8 @@ fn typed(node: &Node, inputs: &[Type]) -> Node {
 /// The graph that computes `fetches`, without frames. Its loops give all their outputs, also those that are not needed.
 fn structured(graph: &Graph, fetches: &[Port]) -> Result<Function> {
     let least = structure(Function::extract(graph, &[], fetches, &[])?)?;
+    // Grafting compares and types a function once for each node that holds it.
+    least.graph.check_size()?;
     // The exits of one loop read switches on one condition.
     let condition = |node: &Node| graph[node.inputs.first()?.node].inputs.get(1).filter(|_| is_exit(node)).copied();
     let outermost = graph.iter().filter(|(_, node)| least.graph.find(&node.name).is_some());

@@ -102,6 +102,19 @@ fn a_failed_build_leaves_nothing() {
 }
 
 #[test]
+fn a_build_that_fails_after_a_rewind_leaves_nothing_in_collections() {
+    let state = State::new();
+    let failed = state.build(|b| {
+        let (stays, goes) = (b.scalar(1)?, b.scalar(2)?);
+        b.collect("mine", stays)?;
+        b.collect("mine", goes)?;
+        b.atomically(|b| b.rewind(1).and_then(|()| b.call("NoSuchOp", &[])))
+    });
+    assert_fails(failed, ErrorKind::Unsupported, "NoSuchOp");
+    assert!(names(&state).is_empty() && state.model().collections.is_empty());
+}
+
+#[test]
 fn bad_ops_are_refused_by_name() {
     let state = State::new();
     let (x, i) = state.build(|b| Ok((b.scalar(1f32)?, b.scalar(1i32)?))).unwrap();

@@ -168,6 +168,31 @@ fn on_a_small_stack(make: impl FnOnce() -> State + Send + 'static, y: &'static s
 }
 
 #[test]
+fn a_gradient_through_scopes_that_double_at_each_level_is_refused_at_once() {
+    let below = sketch::function("x Arg T=float32; go Less x x", "go", &[]);
+    let library = |inner| [("f", inner), ("below", below.clone())];
+    let loops = "z While x cond=below body=f T=[float32]; y While z cond=below body=f T=[float32]";
+    let wrap = |inner, _| sketch::function(&format!("x Arg T=float32; {loops}"), "y", &library(inner));
+    let inner = (0..40).fold(sketch::function("x Arg T=float32", "x", &[]), wrap);
+    let state = sketch::state(&format!("x Placeholder dtype=float32 shape=[]; {loops}"), &library(inner));
+    assert_past(gradient_name(&state), "4194304 nodes");
+
+    let framed = "x Placeholder dtype=float32 shape=[]; z PartitionedCall x f=f Tout=[float32]; go Less x x
+                  switch Switch z go; y Merge switch switch:1 T=float32";
+    assert_past(gradient_name(&sketch::state(framed, &[("f", calls(60, 2))])), "4194304 nodes");
+}
+
+#[test]
+fn a_small_file_cannot_return_a_huge_list_many_times() {
+    let file = "node { name: 'y' op: 'f' }
+        library { function {
+            signature { name: 'f' output_arg { name: 'a' type: DT_FLOAT } output_arg { name: 'b' type: DT_FLOAT } }
+            node_def { name: 'parts' op: 'Unpack' attr { key: 'num' value { i: 1048576 } } }
+            ret { key: 'a' value: 'parts:output' } ret { key: 'b' value: 'parts:output' } } }";
+    assert_fails(read_bytes(file.as_bytes()), ErrorKind::Limit, "more than 1048576 results");
+}
+
+#[test]
 fn a_chain_of_100_000_nodes_needs_little_stack() {
     let mut text = String::from("x Placeholder dtype=float32 shape=[]; one 1.; n1 AddV2 x one");
     (1..99_999).for_each(|n| write!(text, "; n{} AddV2 n{n} one", n + 1).unwrap());

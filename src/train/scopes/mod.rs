@@ -12,6 +12,8 @@ mod trips;
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 use self::halves::Need;
 use super::rules::Code;
 use super::sweep::Site;
@@ -34,28 +36,51 @@ fn function<'a>(node: &'a Node, name: &str) -> Result<&'a Arc<Function>> {
 
 /// The input that a node gives unchanged as this output, if there is one.
 pub fn passed_on(node: &Node, output: usize) -> Option<usize> {
-    let is_same = match &*node.op {
-        "Identity" | "RefIdentity" | "IdentityN" => true,
-        "While" | "StatelessWhile" => function(node, "body").is_ok_and(|body| is_steady(body, output)),
-        _ => false,
-    };
-    (is_same && output < node.inputs.len()).then_some(output)
+    Copies::default().passed_on(node, output)
 }
 
 /// The tensor that `port` is a mere copy of.
-fn origin(graph: &Graph, mut port: Port) -> Port {
-    // The bound ends a cycle, which a malformed file may have.
-    for _ in 0..graph.len() {
-        let Some(input) = passed_on(&graph[port.node], port.index as usize) else { break };
-        port = graph[port.node].inputs[input];
-    }
-    port
+fn origin(graph: &Graph, port: Port) -> Port {
+    Copies::default().origin(graph, port)
 }
 
 /// Whether a loop's body hands variable `k` back as it got it.
 fn is_steady(body: &Function, k: usize) -> bool {
-    let ends = body.results.get(k).zip(body.params.get(k));
-    ends.is_some_and(|(&result, param)| origin(&body.graph, result) == param.output(0))
+    Copies::default().is_steady(body, k)
+}
+
+/// Follows copies through loops. It keeps its answer for each variable of a body, since many loops may share one.
+#[derive(Default)]
+struct Copies(HashMap<(*const Function, usize), bool>);
+
+impl Copies {
+    fn passed_on(&mut self, node: &Node, output: usize) -> Option<usize> {
+        let is_same = match &*node.op {
+            "Identity" | "RefIdentity" | "IdentityN" => true,
+            "While" | "StatelessWhile" => function(node, "body").is_ok_and(|body| self.is_steady(body, output)),
+            _ => false,
+        };
+        (is_same && output < node.inputs.len()).then_some(output)
+    }
+
+    fn origin(&mut self, graph: &Graph, mut port: Port) -> Port {
+        // The bound ends a cycle, which a malformed file may have.
+        for _ in 0..graph.len() {
+            let Some(input) = self.passed_on(&graph[port.node], port.index as usize) else { break };
+            port = graph[port.node].inputs[input];
+        }
+        port
+    }
+
+    fn is_steady(&mut self, body: &Function, k: usize) -> bool {
+        let key = (std::ptr::from_ref(body), k);
+        if let Some(&known) = self.0.get(&key) {
+            return known;
+        }
+        let ends = body.results.get(k).zip(body.params.get(k));
+        let is_steady = ends.is_some_and(|(&result, param)| self.origin(&body.graph, result) == param.output(0));
+        *self.0.entry(key).or_insert(is_steady)
+    }
 }
 
 /// Whether the op of `node`, or of any node in its scopes, passes `test`. One that the library lacks does.
