@@ -166,13 +166,13 @@ impl<'a> Lookup<'a> {
     }
 
     /// The value of a constant, or of a tensor that was computed eagerly.
-    pub fn known_value(self, value: Value) -> Result<Option<&'a Tensor>> {
+    fn known_value(self, value: Value) -> Result<Option<&'a Tensor>> {
         let book = self.model.part::<Book>().filter(|_| self.port(value).is_ok());
         Ok(self.node(value)?.constant().or_else(|| book?.eager.get(&self.model.graph, value.port)))
     }
 
-    /// That value, or a variable's value now in `state`. Any other tensor of the graph is computed for the call, and must
-    /// need no placeholder.
+    /// The value of a constant or an eager tensor, or what a variable holds now in `state`. Any other tensor of the graph
+    /// is computed for the call, and must need no placeholder.
     pub fn eval(self, state: &State, value: Value) -> Result<Tensor> {
         if let Some(known) = self.known_value(value)? {
             return Ok(known.clone());

@@ -21,5 +21,4 @@ mod write_model;
 
 pub use atomic::write_file;
 pub use read_model::{Loaded, read_bytes, read_files, read_path};
-pub use snapshot::read_checkpoint;
 pub use write_model::Export;

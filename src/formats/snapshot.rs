@@ -39,7 +39,7 @@ fn members(graph: &Graph) -> Result<Vec<Member>> {
 
 impl Loaded {
     /// Saves the values of the graph's variables, each under its key, as the checkpoint `prefix`.
-    pub fn write_checkpoint(&self, prefix: &Path) -> Result<()> {
+    pub(super) fn write_checkpoint(&self, prefix: &Path) -> Result<()> {
         let mut unsaved: HashMap<_, _> = self.variables.iter().map(|(key, value)| (key, value)).collect();
         let mut values = Vec::new();
         for Member { variable, required, .. } in members(&self.graph)? {

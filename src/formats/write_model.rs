@@ -58,7 +58,7 @@ impl Loaded {
     }
 
     /// Writes a SavedModel, tagged `serve`, that has the graph, its signatures and the values of its variables.
-    pub fn write_saved_model(&self, folder: &Path) -> Result<()> {
+    pub(super) fn write_saved_model(&self, folder: &Path) -> Result<()> {
         let (model, saved) = self.to_saved_model()?;
         let variables: Vec<_> = saved.into_iter().map(|saved| (saved.key, saved.value)).collect();
         let write = |folder: &Path| {
