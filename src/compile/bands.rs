@@ -4,6 +4,7 @@
 use foldhash::HashSet;
 
 use super::reads::Reads;
+use crate::error::Result;
 use crate::ir::{Banded, Builder, Def, Inst, InstId, Ir, Op, Part, Prim, Rows, Store, Val, Vals};
 use crate::kernels::Split;
 use crate::tensor::Layout;
@@ -14,7 +15,7 @@ const CACHED_BYTES: usize = 256 << 10;
 /// The most instructions on either side of the reduction.
 const REACH: usize = 12;
 
-pub fn band(b: &mut Builder, reads: &Reads) -> crate::Result<()> {
+pub fn band(b: &mut Builder, reads: &Reads) -> Result<()> {
     for &block in &reads.blocks {
         let (insts, mut done) = (std::mem::take(&mut b.ir[block].insts), Vec::new());
         let mut rest = &insts[..];

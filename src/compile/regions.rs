@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::reads::Reads;
 use crate::error::Result;
 use crate::graph::{ArgDef, ArgType};
-use crate::ir::{Builder, Deferred, Inst, InstId, Ir, Op, Origin, Val, Vals};
+use crate::ir::{Builder, Def, Deferred, Inst, InstId, Ir, Op, Origin, Val, Vals};
 use crate::ops::{self, lower::describe};
 use crate::tensor::DType;
 
@@ -23,7 +23,7 @@ pub fn join(b: &mut Builder, reads: &Reads) -> Result<()> {
         for run in runs.iter().filter(|run| run.len() > 1) {
             b.ir[run[0]] = joined(b, reads, run);
             for output in b[run[0]].outputs.clone() {
-                b.ir[output].def = crate::ir::Def::Output(run[0]);
+                b.ir[output].def = Def::Output(run[0]);
             }
         }
         b.ir[block].insts = runs.iter().map(|run| run[0]).collect();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::control::Sequence;
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::kernels::{Frame, Place};
 use crate::tensor::{Buffer, Object, Tensor, TensorView};
 
@@ -122,7 +122,7 @@ impl Machine {
     /// until the run ends.
     #[inline(always)]
     pub unsafe fn run(&mut self, inputs: &[usize]) -> Result<()> {
-        let Some(program) = &self.program else { crate::error::bail!(Internal, "no program is loaded") };
+        let Some(program) = &self.program else { bail!(Internal, "no program is loaded") };
         match (&mut self.frame.slots[Program::INPUTS..][..inputs.len()], inputs) {
             ([slot], [input]) => *slot = *input,
             (slots, _) => slots.copy_from_slice(inputs),
@@ -134,7 +134,7 @@ impl Machine {
     /// An output of the last run, which must have succeeded.
     #[inline(always)]
     pub fn output(&self, output: usize) -> Result<TensorView<'_>> {
-        let Some(program) = &self.program else { crate::error::bail!(Internal, "no program is loaded") };
+        let Some(program) = &self.program else { bail!(Internal, "no program is loaded") };
         // SAFETY: outputs lie in the arena, in a constant or in an object, all of which `self` holds.
         unsafe { program.outputs[output].view(&self.frame) }
     }

@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 pub(crate) use signature::{arguments, complete_inputs, complete_outputs};
 pub use table::Types;
 
+use crate::limits;
 use crate::tensor::{DType, PartialShape, Tensor};
 
 /// What is known of a tensor. The default knows nothing.
@@ -34,7 +35,7 @@ pub struct Type {
 }
 
 /// The most elements of a tensor whose value is tracked.
-const MOST_INTS: usize = 2 * crate::limits::RANK;
+const MOST_INTS: usize = 2 * limits::RANK;
 
 impl Type {
     /// A tensor of this dtype and shape.

@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use super::{Type, arguments};
 use crate::error::{Error, ErrorKind, Result};
-use crate::graph::{Attrs, Function, Node};
+use crate::graph::{ArgType, Attr, Attrs, Function, Node};
 use crate::ir::{BlockId, Builder, Constants, Ty, Val, Vals};
 use crate::kernels::{Target, Watch};
 use crate::limits::Account;
 use crate::ops::lower::{self, Stored};
 use crate::ops::{Call, Op, Rule};
-use crate::tensor::{DType, Shape};
+use crate::tensor::{DType, PartialShape, Shape, byte_size};
 
 /// Ops that only move integers, so that an unknown one stays unknown and the others stay known.
 const MOVERS: &[&str] = &[
@@ -159,7 +159,7 @@ impl Prober<'_> {
         nearby.push(large);
         let mixes = u32::try_from(unknowns).ok().and_then(|unknowns| nearby.len().checked_pow(unknowns));
         let mixes = mixes.filter(|&mixes| mixes <= MOST_MIXES);
-        let names_sizes = self.node.attrs.iter().any(|(_, attr)| matches!(attr, crate::graph::Attr::Shape(_)));
+        let names_sizes = self.node.attrs.iter().any(|(_, attr)| matches!(attr, Attr::Shape(_)));
         let is_matcher =
             !names_sizes && (self.op.family == "Elementwise" || MATCHERS.contains(&self.op.signature.name));
         let mut successes = 0;
@@ -175,7 +175,7 @@ impl Prober<'_> {
         if mixes.is_none() || open_ints > 0 || !is_trusted {
             for output in self.agreed.iter_mut().flatten() {
                 let unknown = output.shape.rank().map(|rank| vec![-1; rank]);
-                output.shape = unknown.as_deref().map(crate::tensor::PartialShape::new).unwrap_or_default();
+                output.shape = unknown.as_deref().map(PartialShape::new).unwrap_or_default();
                 output.ints = None;
             }
         }
@@ -210,7 +210,7 @@ impl Prober<'_> {
         for input in &self.inputs {
             let (dtype, sizes) = (input.dtype.unwrap_or(DType::Variant), input.shape.sizes().unwrap_or_default());
             let shape: Shape = sizes.iter().map(|&size| size.try_into().unwrap_or_else(|_| next())).collect();
-            crate::tensor::byte_size(dtype, &shape)?;
+            byte_size(dtype, &shape)?;
             inputs.push(match &input.ints {
                 Some(ints) => {
                     let ints: Vec<i64> = ints.iter().map(|int| int.unwrap_or_else(|| next() as i64)).collect();
@@ -234,7 +234,7 @@ impl Prober<'_> {
             (Function::default(), Node::new("op", self.node.op.clone(), &[], self.node.attrs.clone()));
         for (number, arg) in arguments(&self.op.signature, &node.attrs, self.inputs.len())?.iter().enumerate() {
             let mut input = function.add_param(&format!("input{number}"), Attrs::new())?;
-            if arg.dtype == crate::graph::ArgType::Fixed(DType::Resource) {
+            if arg.dtype == ArgType::Fixed(DType::Resource) {
                 let handle =
                     function.graph.add(Node::new(format!("handle{number}"), "VarHandleOp", &[], Attrs::new()))?;
                 let inputs = [handle.output(0), input];

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::Type;
 use super::table::Memo;
 use crate::error::{Result, ensure};
-use crate::graph::{Attr, Function, Node};
+use crate::graph::{ArgDef, Attr, Function, Node};
+use crate::ops::lower::check_loop;
 use crate::ops::{Call, Op};
 use crate::tensor::{DType, PartialShape};
 
@@ -141,8 +142,7 @@ fn branch(memo: &mut Memo, branches: &[&Arc<Function>], c: &Call<'_, Type>) -> R
 
 fn repeat(memo: &mut Memo, c: &Call<'_, Type>) -> Result<Vec<Type>> {
     let (cond, body, count) = (c.function("cond")?, c.function("body")?, c.inputs.len());
-    let fits = body.params.len() == count && body.results.len() == count && cond.results.len() == 1;
-    ensure!(fits, Graph, "the body must take and return all {count} variables, and the condition return one value");
+    check_loop(cond, body, count)?;
     let is_steady = |k: usize| body.results[k] == body.params[k].output(0);
     let mut types: Vec<Type> = (0..count).map(|k| if is_steady(k) { c[k].clone() } else { c[k].varying() }).collect();
     check_scalar(&memo.call(cond, &types)[0], "the condition")?;
@@ -182,7 +182,7 @@ fn list(c: &Call<'_, Type>, outputs: &[Type]) -> Vec<Type> {
         (Some(&[len]), _) | (_, Ok(&Attr::Int(len))) => len,
         _ => -1,
     };
-    let output = |(arg, declared): (&crate::graph::ArgDef, &Type)| {
+    let output = |(arg, declared): (&ArgDef, &Type)| {
         let shape = match (declared.dtype, arg.name) {
             (Some(dtype @ (DType::Variant | DType::Resource)), _) => return Type::holder(dtype, item.clone()),
             (_, "flow" | "flow_out" | "length" | "size") => PartialShape::new(&[]),

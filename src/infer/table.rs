@@ -9,8 +9,9 @@ use smallvec::SmallVec;
 use super::{Type, probe, rules, signature};
 use crate::error::Result;
 use crate::graph::{Attr, Attrs, Function, Graph, Node, NodeId, Port};
+use crate::limits;
 use crate::ops::{self, Op};
-use crate::{limits, tensor::PartialShape};
+use crate::tensor::PartialShape;
 
 type Outputs = Arc<[Type]>;
 

@@ -7,9 +7,9 @@ use foldhash::HashMap;
 
 use super::{Block, BlockId, BlockKind, Constants, Def, Inst, InstId, Ir, Op, Origin, Prim, Ty, Val, Vals, Value};
 use crate::error::{Result, bail, ensure};
-use crate::kernels::{Target, Watch};
+use crate::kernels::{Func, Target, Watch};
 use crate::limits::Limit;
-use crate::tensor::{DType, Element, Tensor, byte_size};
+use crate::tensor::{self, DType, Element, Layout, Shape, Tensor, TensorView, byte_size};
 
 /// The instructions that any graph may have, beyond four for each node that its limit allows.
 const SPARE_INSTRUCTIONS: usize = 1 << 16;
@@ -33,7 +33,7 @@ pub struct Builder {
     /// Constants that were worked out, which keep their definitions so that rewrites can look through them.
     pub(super) folded: HashMap<Val, Tensor>,
     pub(super) digests: HashMap<Val, u128>,
-    pub(super) views: HashMap<(Val, isize, DType, crate::tensor::Layout), Val>,
+    pub(super) views: HashMap<(Val, isize, DType, Layout), Val>,
     scalars: HashMap<(DType, u128), Val>,
     shared: HashMap<(Option<Prim>, Vals, Ty), Val>,
 }
@@ -151,11 +151,16 @@ impl Builder {
         Ok(self.ints(value)?[0])
     }
 
+    /// The one of `rank` axes that an integer constant names.
+    pub fn axis(&mut self, value: Val, rank: usize) -> Result<usize> {
+        tensor::axis(self.int(value)?, rank)
+    }
+
     /// The elements of an integer constant as sizes.
-    pub fn sizes(&mut self, value: Val) -> Result<crate::tensor::Shape> {
+    pub fn sizes(&mut self, value: Val) -> Result<Shape> {
         let sizes = self.ints(value)?;
         ensure!(sizes.iter().all(|&size| size >= 0), InvalidArgument, "a size in {sizes:?} is negative");
-        let shape: crate::tensor::Shape = sizes.iter().map(|&size| size as usize).collect();
+        let shape: Shape = sizes.iter().map(|&size| size as usize).collect();
         byte_size(DType::U8, &shape)?;
         Ok(shape)
     }
@@ -169,7 +174,7 @@ impl Builder {
             return None;
         }
         let bytes = &tensor.bytes()[offset as usize * size..][..size];
-        crate::TensorView { dtype, shape: &[], bytes }.to_f64s().ok()?.pop()
+        TensorView { dtype, shape: &[], bytes }.to_f64s().ok()?.pop()
     }
 
     /// The outermost block that work on `inputs` can move to without leaving a branch.
@@ -246,6 +251,36 @@ impl Builder {
             }
             Ok(b.push(b.home(inputs, can_fail), Op::Prim(prim), inputs, &[ty])?[0])
         })
+    }
+
+    /// A loop that replaces its variables `trips` times by what `step` makes of the trip's number and of them.
+    pub fn counted_loop(
+        &mut self,
+        trips: Val,
+        starts: &[Val],
+        step: impl FnOnce(&mut Self, Val, &[Val]) -> Result<Vec<Val>>,
+    ) -> Result<Vals> {
+        if self.splat(trips) == Some(0.0) {
+            return Ok(starts.into());
+        }
+        let (outer, starts) = (self.block, [&[self.like(trips, 0.0)?], starts].concat());
+        let types: Vec<Ty> = starts.iter().map(|&start| self.ty(start).clone()).collect();
+        let certain = self.splat(trips).is_some_and(|trips| trips > 0.0);
+        let test = self.new_block(BlockKind::Test, outer);
+        let body = self.new_block(BlockKind::Body { certain }, test);
+        let variables: Vec<Val> = types.iter().map(|ty| self.param(test, ty.clone())).collect();
+        let fill = || {
+            self.block = test;
+            self.ir[test].results = vec![self.less(variables[0], trips)?];
+            self.block = body;
+            let ends = step(self, variables[0], &variables[1..])?;
+            self.ir[body].results = [vec![self.with(Func::Add, variables[0], 1.0)?], ends].concat();
+            Ok(())
+        };
+        let filled: Result<()> = fill();
+        self.block = outer;
+        filled?;
+        Ok(self.push(outer, Op::While { test, body, limit: None }, &starts, &types)?[1..].into())
     }
 
     /// Keeps later work from being given a result that is there now, which a rewrite may drop or change.

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::{BlockId, Builder, Def, Kernel, Op, Prim, Ty, Val, Vals};
 use crate::error::{Result, bail};
 use crate::kernels::{self, FlushDenormals, Frame, Loc, Operand, Place, Step, Target};
-use crate::tensor::Tensor;
+use crate::tensor::{Object, Tensor};
 
 /// Results up to this many bytes are folded at once, and known by their contents.
 const SMALL: usize = 1024;
@@ -158,7 +158,6 @@ impl Builder {
     }
 
     pub(super) fn fold_kernel(&mut self, kernel: &Kernel, inputs: &[Val], outputs: &[Ty]) -> Result<Vals> {
-        use crate::tensor::Object;
         let mut frame = Frame::default();
         for &input in inputs {
             frame.objects.push(Object::Tensor(self.evaluate(input)?));

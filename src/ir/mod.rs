@@ -72,11 +72,15 @@ impl Ty {
         Self::Tensor(dtype, shape.into())
     }
 
+    pub fn list(item: Self) -> Self {
+        Self::List(Box::new(item))
+    }
+
     /// The most that is known about a value that has either type.
     pub fn join(&self, other: &Self) -> Self {
         match (self, other) {
             (Self::Never, ty) | (ty, Self::Never) => ty.clone(),
-            (Self::List(a), Self::List(b)) => Self::List(Box::new(a.join(b))),
+            (Self::List(a), Self::List(b)) => Self::list(a.join(b)),
             (a, b) if a == b => a.clone(),
             _ => Self::Any,
         }
@@ -89,7 +93,8 @@ pub enum Def {
     Const(Tensor),
     Param,
     Output(InstId),
-    /// Elements of `base`, which is no view, or else all of another value under a new shape. The offset and the strides count elements of the view's own dtype.
+    /// Elements of `base`, which is no view, or else all of another value under a new shape. The offset and the
+    /// strides count elements of the view's own dtype.
     View {
         base: Val,
         offset: isize,

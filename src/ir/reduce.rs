@@ -2,7 +2,7 @@
 
 use super::elementwise::widened;
 use super::{Builder, Prim, Val};
-use crate::error::{Result, ensure};
+use crate::error::{Result, bail, ensure};
 use crate::kernels::{Reducer, Window};
 use crate::tensor::{DType, Shape};
 
@@ -48,7 +48,7 @@ impl Builder {
     /// The greatest element or the sum in each window of `[N, D, H, W, C]`, for `sizes` windows along D, H and W.
     pub fn pool(&mut self, reducer: Reducer, x: Val, window: &Window, sizes: [usize; 3]) -> Result<Val> {
         let dtype = self.dtype(x);
-        let &[batch, _, _, _, channels] = self.dims(x) else { crate::error::bail!(Shape, "expected rank 5") };
+        let &[batch, _, _, _, channels] = self.dims(x) else { bail!(Shape, "expected rank 5") };
         let wide = self.cast(x, if matches!(dtype, DType::F16 | DType::F32) { DType::F32 } else { DType::F64 })?;
         let wide = self.dense(wide)?;
         let shape = [batch, sizes[0], sizes[1], sizes[2], channels];

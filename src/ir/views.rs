@@ -2,6 +2,7 @@
 
 use super::{BlockId, Builder, Def, InstId, Op, Prim, Ty, Val, Vals};
 use crate::error::{Result, ensure};
+use crate::kernels::in_range;
 use crate::tensor::{DType, Dims, Layout, Shape, Tensor, byte_size};
 
 impl Builder {
@@ -173,7 +174,7 @@ impl Builder {
 
     /// Tensors of one shape, along a new axis.
     pub fn stack(&mut self, items: &[Val], axis: usize) -> Result<Val> {
-        ensure!(items.iter().all(|&item| self.dims(item) == self.dims(items[0])), Shape, "the shapes differ");
+        self.same_shape(items)?;
         let pieces = items.iter().map(|&item| self.expand(item, axis)).collect::<Result<Vals>>()?;
         self.concat(&pieces, axis)
     }
@@ -200,7 +201,7 @@ impl Builder {
         if !self.is_const(index) {
             return Ok((index, None));
         }
-        Ok((index, Some(crate::kernels::in_range(self.int(index)?, self.dims(table)[0])?)))
+        Ok((index, Some(in_range(self.int(index)?, self.dims(table)[0])?)))
     }
 
     /// `table[index]`, for an index of one element that may be known only in the run, where it is checked.
@@ -248,6 +249,12 @@ impl Builder {
         ensure!(self.dims(table)[1..] == *self.dims(row), Shape, "the row does not fit the table");
         let (ty, row) = (self.ty(table).clone(), self.dense(row)?);
         Ok(self.emit(Op::Update, &[table, index, row], &[ty])?[0])
+    }
+
+    /// Fails unless all these tensors have one shape.
+    pub fn same_shape(&self, values: &[Val]) -> Result<()> {
+        ensure!(values.iter().all(|&value| self.dims(value) == self.dims(values[0])), Shape, "the shapes differ");
+        Ok(())
     }
 
     /// The dtype that all these tensors have.

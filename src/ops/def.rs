@@ -4,7 +4,7 @@ use std::ops::Index;
 use std::sync::Arc;
 
 use super::lower::{Item, Items, Lowering};
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, error};
 use crate::graph::{Attr, Function, Node, OpSignature};
 use crate::ir::{Builder, Val, Vals};
 use crate::tensor::{DType, PartialShape, Tensor};
@@ -104,26 +104,25 @@ impl<T> Index<usize> for Call<'_, T> {
     }
 }
 
+/// Each line makes a method that reads one value, and perhaps another that reads a list of them.
 macro_rules! getters {
-    ($($one:ident, $many:ident: $t:ty, $what:literal, |$attr:ident| $read:expr;)*) => {$(
+    ($($one:ident $(, $many:ident)?: $t:ty, $what:literal, $read:expr;)*) => {$(
         pub fn $one(&self, name: &str) -> Result<$t> {
-            let $attr = self.attr(name)?;
-            $read.ok_or_else(|| crate::error::error!(InvalidArgument, "attribute \"{name}\" is not {}", $what))
+            $read(self.attr(name)?).ok_or_else(|| error!(InvalidArgument, "attribute \"{name}\" is not {}", $what))
         }
 
-        #[allow(dead_code, reason = "every kind has both forms")]
-        pub fn $many(&self, name: &str) -> Result<Vec<$t>> {
+        $(pub fn $many(&self, name: &str) -> Result<Vec<$t>> {
             let values = match self.attr(name)? {
-                Attr::List(values) => values.iter().map(|$attr| $read).collect(),
+                Attr::List(values) => values.iter().map($read).collect(),
                 _ => None,
             };
-            values.ok_or_else(|| crate::error::error!(InvalidArgument, "attribute \"{name}\" is no list of {}", $what))
-        }
+            values.ok_or_else(|| error!(InvalidArgument, "attribute \"{name}\" is no list of {}", $what))
+        })?
     )*};
 }
 
 macro_rules! case {
-    ($attr:expr, $($pattern:pat => $value:expr),*) => { match $attr { $($pattern => Some($value),)* _ => None } };
+    ($($pattern:pat => $value:expr),*) => { |attr: &'a Attr| match attr { $($pattern => Some($value),)* _ => None } };
 }
 
 impl<'a, T> Call<'a, T> {
@@ -138,14 +137,19 @@ impl<'a, T> Call<'a, T> {
         }
     }
 
+    /// The text of an attribute that only some of a rule's ops have.
+    pub fn text_or(&self, name: &str, absent: &'a str) -> Result<&'a str> {
+        if self.has(name) { self.text(name) } else { Ok(absent) }
+    }
+
     getters! {
-        int, ints: i64, "an integer", |attr| case!(attr, Attr::Int(x) => *x);
-        float, floats: f64, "a float", |attr| case!(attr, Attr::Float(x) => f64::from(*x), Attr::Int(x) => *x as f64);
-        flag, flags: bool, "a bool", |attr| case!(attr, Attr::Bool(x) => *x);
-        text, texts: &'a str, "text", |attr| case!(attr, Attr::Bytes(x) => x).and_then(|x| str::from_utf8(x).ok());
-        dtype, dtypes: DType, "a dtype", |attr| case!(attr, Attr::Type(x) => *x);
-        shape, shapes: &'a PartialShape, "a shape", |attr| case!(attr, Attr::Shape(x) => x);
-        tensor, tensors: &'a Tensor, "a tensor", |attr| case!(attr, Attr::Tensor(x) => x);
-        function, functions: &'a Arc<Function>, "a function", |attr| case!(attr, Attr::Func(x) => x);
+        int, ints: i64, "an integer", case!(Attr::Int(x) => *x);
+        float, floats: f64, "a float", case!(Attr::Float(x) => f64::from(*x), Attr::Int(x) => *x as f64);
+        flag: bool, "a bool", case!(Attr::Bool(x) => *x);
+        text: &'a str, "text", case!(Attr::Bytes(x) => str::from_utf8(x).ok()?);
+        dtype: DType, "a dtype", case!(Attr::Type(x) => *x);
+        shape: &'a PartialShape, "a shape", case!(Attr::Shape(x) => x);
+        tensor: &'a Tensor, "a tensor", case!(Attr::Tensor(x) => x);
+        function, functions: &'a Arc<Function>, "a function", case!(Attr::Func(x) => x);
     }
 }

@@ -6,11 +6,12 @@
 mod custom;
 mod def;
 pub(crate) mod lower;
+mod shared;
 
-pub(crate) mod array;
+mod array;
 mod image;
-pub(crate) mod linalg;
-pub(crate) mod math;
+mod linalg;
+mod math;
 mod nn;
 mod signal;
 mod stateful;

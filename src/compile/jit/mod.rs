@@ -16,7 +16,7 @@ use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{Module, ModuleError, default_libcall_names};
 
 use super::emit::Emitter;
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::ir::InstId;
 use crate::kernels::Step;
 use runtime::{Code, CompiledLoop};
@@ -33,7 +33,7 @@ pub(super) fn compile(emitter: &mut Emitter<'_>, id: InstId) -> Result<Option<Bo
     if !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
         return Ok(None);
     }
-    let Some(survey) = survey::Survey::of(emitter, id)? else { return Ok(None) };
+    let Some(survey) = survey::Survey::of(emitter, id) else { return Ok(None) };
     let flags = [("opt_level", "speed"), ("enable_verifier", if cfg!(debug_assertions) { "true" } else { "false" })];
     let Ok(builder) = JITBuilder::with_flags(&flags, default_libcall_names()) else { return Ok(None) };
     let mut code = Code::new(JITModule::new(builder));
@@ -51,7 +51,7 @@ pub(super) fn compile(emitter: &mut Emitter<'_>, id: InstId) -> Result<Option<Bo
         // SAFETY: `translate` gave the function the signature and the behaviour that the step expects.
         Ok(entry) => Ok(Some(Box::new(unsafe { CompiledLoop::new(code, entry, parts) }))),
         Err(ModuleError::Compilation(cause)) => {
-            crate::error::bail!(Internal, "a loop did not compile: {cause:?}")
+            bail!(Internal, "a loop did not compile: {cause:?}")
         }
         Err(_) => Ok(None),
     }

@@ -4,7 +4,6 @@ use foldhash::HashSet;
 
 use super::arithmetic::has_scalar_form;
 use crate::compile::emit::Emitter;
-use crate::error::Result;
 use crate::ir::{Contraction, Inst, InstId, Ir, Op, Prim, Val};
 use crate::kernels::{Arg, Func, Reducer};
 use crate::tensor::DType;
@@ -74,7 +73,7 @@ pub fn folding(reducer: Reducer) -> Option<Func> {
 }
 
 impl Survey {
-    pub fn of(emitter: &mut Emitter<'_>, root: InstId) -> Result<Option<Self>> {
+    pub fn of(emitter: &Emitter<'_>, root: InstId) -> Option<Self> {
         let ir: &Ir = emitter.b;
         let (mut insts, mut next) = (vec![root], 0);
         while let Some(&id) = insts.get(next).filter(|_| insts.len() <= MOST_INSTRUCTIONS) {
@@ -104,7 +103,7 @@ impl Survey {
                     calls += usize::from(!is_small(ir, inst.inputs[2]));
                 }
                 Op::While { .. } | Op::Branch(_) if inst.outputs.iter().any(|&output| !ir.is_fixed(output)) => {
-                    return Ok(None);
+                    return None;
                 }
                 Op::While { .. } | Op::Branch(_) => nested |= id != root,
                 _ => calls += 1,
@@ -113,7 +112,7 @@ impl Survey {
         let brief =
             matches!(ir[root].op, Op::While { limit: Some(limit), .. } if !nested && limit * insts.len() < LEAST_STEPS);
         if insts.len() > MOST_INSTRUCTIONS || brief || 2 * calls > survey.scalar.len() {
-            return Ok(None);
+            return None;
         }
         // What is indexed during the run stays in memory, and so does all that shares its buffer.
         tables.retain(|&table| !ir.is_const(table));
@@ -122,6 +121,6 @@ impl Survey {
         survey.registers.extend(
             values.iter().filter(|&&value| emitter.buffer(value).is_some_and(|buffer| !indexed.contains(&buffer))),
         );
-        Ok(Some(survey))
+        Some(survey)
     }
 }

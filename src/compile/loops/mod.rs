@@ -9,8 +9,8 @@ mod series;
 
 use foldhash::HashMap;
 
-use crate::error::{ErrorKind, Result};
-use crate::ir::{BlockId, BlockKind, Builder, Contraction, Def, Inst, InstId, Op, Prim, Ty, Val, Vals};
+use crate::error::{ErrorKind, Result, error};
+use crate::ir::{BlockId, BlockKind, Builder, Contraction, Def, Inst, InstId, Op, Prim, Ty, Val, Vals, chosen_arm};
 use crate::kernels::Func;
 use crate::tensor::DType;
 use series::{Counted, Series};
@@ -100,7 +100,7 @@ impl Rewriter<'_> {
             Op::Kernel(kernel) => self.b.kernel(kernel.clone(), &inputs, &types),
             Op::Update => one(self.b.update(inputs[0], inputs[1], inputs[2])),
             Op::Fail(_) | Op::Keep => return self.b.push(self.b.block, op, &inputs, &types),
-            Op::Deferred(_) => Err(crate::error::error!(Unsupported, "it is compiled during the run")),
+            Op::Deferred(_) => Err(error!(Unsupported, "it is compiled during the run")),
         };
         match simplified {
             Ok(values) if values.iter().zip(&types).all(|(&value, ty)| self.b.ty(value) == ty) => Ok(values),
@@ -137,7 +137,7 @@ impl Rewriter<'_> {
     fn branch(&mut self, arms: &[BlockId], choice: Val, types: &[Ty]) -> Result<Vals> {
         let is_bool = self.b.dtype(choice) == DType::Bool;
         if let Some(known) = self.b.splat(choice) {
-            return self.inline(arms[crate::ir::chosen_arm(known, is_bool, arms.len())]);
+            return self.inline(arms[chosen_arm(known, is_bool, arms.len())]);
         }
         if is_bool && arms.iter().all(|&arm| self.is_trivial(arm)) {
             let (yes, no) = (self.inline(arms[0])?, self.inline(arms[1])?);

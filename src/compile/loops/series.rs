@@ -5,6 +5,8 @@ use super::Rewriter;
 use super::count::Counter;
 use crate::error::Result;
 use crate::ir::{BlockId, Op, Prim, Ty, Val, Vals};
+use crate::kernels::Func;
+use crate::limits;
 use crate::tensor::{DType, Shape};
 
 /// The most elements of a table that elementwise work makes from smaller inputs, and of any other.
@@ -115,7 +117,7 @@ impl Rewriter<'_> {
                 (self.loops[level].trips * len, |&input: &Val| self.b.len(self.b.base(input)) >= len);
             let follows = inputs.iter().any(|input| self.level(&[*input]) == Some(level) && is_large(input));
             total <= if follows { MOST_ELEMENTS } else { MOST_SPREAD }
-                && shape.len() < crate::limits::RANK
+                && shape.len() < limits::RANK
                 && !prim.can_fail(self.b, inputs)
         });
         let Some(level) = level else { return self.plain(prim, inputs, *dtype, shape) };
@@ -217,7 +219,7 @@ impl Rewriter<'_> {
             let product = self.matmul(x, rows)?;
             let ty = self.b.ty(product).clone();
             sum = Some(match sum {
-                Some(sum) => self.prim(&Prim::Map(crate::kernels::Func::Add), &[product, sum], &ty)?,
+                Some(sum) => self.prim(&Prim::Map(Func::Add), &[product, sum], &ty)?,
                 None => product,
             });
         }

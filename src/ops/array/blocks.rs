@@ -1,8 +1,9 @@
 //! Moving blocks of an image's positions into its batch or its channels, and back.
 
-use super::{joined, margins, shape_from};
+use super::{margins, shape_from};
 use crate::error::{Result, bail, ensure};
 use crate::ir::{Builder, Val};
+use crate::ops::shared::joined;
 use crate::ops::{Call, OpDef, op};
 use crate::tensor::{Dims, Shape};
 

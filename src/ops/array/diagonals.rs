@@ -2,9 +2,10 @@
 
 use super::indices::{Indices, prepared};
 use super::region::{self, Region};
-use super::{joined, scalar, vector};
+use super::{padding, scalar, vector};
 use crate::error::{Result, bail, ensure};
 use crate::ir::{Builder, Kernel, Val, Vals};
+use crate::ops::shared::joined;
 use crate::ops::{Call, OpDef, op};
 use crate::tensor::{Dims, Layout, Shape, byte_size};
 
@@ -67,7 +68,7 @@ fn locate(whole: &Layout, k: i64) -> Region {
 }
 
 /// Diagonal `k` of each matrix.
-pub fn diagonal(b: &mut Builder, x: Val, k: i64) -> Result<Val> {
+fn diagonal(b: &mut Builder, x: Val, k: i64) -> Result<Val> {
     matrices(b, x)?;
     let region = locate(&b.layout(x), k);
     b.view(x, region.offset, region.layout)
@@ -94,7 +95,7 @@ impl Band {
         let (&[low @ high] | &[low, high]) = &given[..] else { bail!(Shape, "k has one or two elements") };
         let valid = low <= high && given.iter().all(|&k| i32::try_from(k).is_ok());
         ensure!(valid, InvalidArgument, "there are no diagonals from {low} up to {high}");
-        let to_right = match if c.has("align") { c.text("align")? } else { "LEFT_LEFT" } {
+        let to_right = match c.text_or("align", "LEFT_LEFT")? {
             "LEFT_LEFT" => [false, false],
             "LEFT_RIGHT" => [false, true],
             "RIGHT_LEFT" => [true, false],
@@ -135,13 +136,6 @@ impl Band {
             x = set_diagonal(b, x, k, values)?;
         }
         Ok(x)
-    }
-}
-
-fn padding(b: &mut Builder, c: &Call<'_>, input: usize) -> Result<Val> {
-    match c.inputs.get(input) {
-        Some(&value) => scalar(b, value),
-        None => b.like(c[0], 0.0),
     }
 }
 
@@ -187,7 +181,7 @@ fn diag_part(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
 }
 
 /// `x` with zeros outside the `lower` diagonals below the main one and the `upper` above it. A negative count is all.
-pub fn band_part(b: &mut Builder, x: Val, lower: Val, upper: Val) -> Result<Val> {
+fn band_part(b: &mut Builder, x: Val, lower: Val, upper: Val) -> Result<Val> {
     let (_, rows, columns) = matrices(b, x)?;
     let width = b.dtype(x).size();
     let kernel = Kernel::new(move |io| {

@@ -1,10 +1,10 @@
 //! Reading the rows that indices name.
 
 use super::indices::{BadIndices, Indices, Rows, copy_row, prepared};
-use super::{axis_from, joined};
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Kernel, Val};
 use crate::kernels::in_range;
+use crate::ops::shared::joined;
 use crate::ops::{Call, OpDef, op};
 use crate::tensor;
 
@@ -14,7 +14,7 @@ pub const OPS: &[OpDef] = &[
         gather(b, c[0], c[1], 0, 0)
     }),
     op("GatherV2(params: Tparams, indices: Tindices, axis: Taxis) -> (output: Tparams) {batch_dims=0}", |b, c| {
-        let (axis, batch) = (axis_from(b, c[2], b.rank(c[0]))?, batch_axes(c.int("batch_dims")?, b.rank(c[1]))?);
+        let (axis, batch) = (b.axis(c[2], b.rank(c[0]))?, batch_axes(c.int("batch_dims")?, b.rank(c[1]))?);
         gather(b, c[0], c[1], axis, batch)
     }),
     op("GatherNd(params: Tparams, indices: Tindices) -> (output: Tparams) {bad_indices_policy=''}", |b, c| {
@@ -27,7 +27,7 @@ pub const OPS: &[OpDef] = &[
 ];
 
 /// The count of batch axes that a `batch_dims` attribute means for indices of this rank.
-pub fn batch_axes(batch_dims: i64, rank: usize) -> Result<usize> {
+fn batch_axes(batch_dims: i64, rank: usize) -> Result<usize> {
     let count = if batch_dims < 0 { batch_dims + rank as i64 } else { batch_dims };
     ensure!(
         (0..=rank as i64).contains(&count),
@@ -93,7 +93,7 @@ fn progression(b: &mut Builder, indices: Val, size: usize) -> Result<Option<(usi
 }
 
 /// The rows of `x` that the tuples along the last axis of `indices` name.
-pub fn gather_nd(b: &mut Builder, x: Val, indices: Val, bad: BadIndices) -> Result<Val> {
+fn gather_nd(b: &mut Builder, x: Val, indices: Val, bad: BadIndices) -> Result<Val> {
     let ((rows, shape), indices) = (Rows::named(b.dims(x), b.dims(indices), bad)?, prepared(b, indices)?);
     let depth = rows.sizes.len();
     if rows.count == 1 && bad == BadIndices::Fail {

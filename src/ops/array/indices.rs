@@ -4,6 +4,7 @@ use crate::error::{Result, bail, ensure};
 use crate::ir::{Builder, Val};
 use crate::kernels::{Io, in_range};
 use crate::ops::Call;
+use crate::ops::shared::joined;
 use crate::tensor::{DType, Shape};
 
 /// Integers in one of the two dtypes that [`Indices`] reads.
@@ -54,7 +55,7 @@ pub enum BadIndices {
 impl BadIndices {
     /// The node's `bad_indices_policy`.
     pub fn of<T>(c: &Call<'_, T>) -> Result<Self> {
-        match if c.has("bad_indices_policy") { c.text("bad_indices_policy")? } else { "" } {
+        match c.text_or("bad_indices_policy", "")? {
             "" | "DEFAULT" | "ERROR" => Ok(Self::Fail),
             "IGNORE" => Ok(Self::Ignore),
             other => bail!(InvalidArgument, "bad_indices_policy \"{other}\" is none of DEFAULT, ERROR and IGNORE"),
@@ -76,7 +77,7 @@ impl Rows {
         let Some((&depth, outer)) = indices.split_last() else { bail!(Shape, "the indices are a scalar") };
         ensure!(depth <= table.len(), Shape, "{depth} indices are too many for rank {}", table.len());
         let rows = Self { sizes: table[..depth].into(), count: outer.iter().product(), bad };
-        Ok((rows, super::joined(&[outer, &table[depth..]])))
+        Ok((rows, joined(&[outer, &table[depth..]])))
     }
 
     /// The row that tuple number `tuple` names, if it is in range.

@@ -1,8 +1,9 @@
 //! Joining, splitting, repeating and padding.
 
+use super::indices::prepared;
 use super::shapes::{listed, reverse};
 use super::slices::window;
-use super::{axis_from, margins, scalar, shape_from, vector};
+use super::{margins, padding, shape_from, vector};
 use crate::error::{Result, bail, ensure};
 use crate::ir::{Builder, Val, Vals};
 use crate::kernels::{Func, Reducer};
@@ -31,7 +32,7 @@ pub const OPS: &[OpDef] = &[
         (0..c.outputs).map(|position| b.pick(c[0], axis, position)).collect()
     }),
     multi("Split(split_dim: int32, value: T) -> (output: num_split*T)", |b, c| {
-        let axis = axis_from(b, c[0], b.rank(c[1]))?;
+        let axis = b.axis(c[0], b.rank(c[1]))?;
         let (size, ways) = (b.dims(c[1])[axis], c.outputs);
         ensure!(size.checked_rem(ways) == Some(0), Shape, "axis {axis} does not split {ways} ways");
         (0..ways).map(|part| b.slice(c[1], axis, part * (size / ways), size / ways)).collect()
@@ -50,14 +51,14 @@ pub const OPS: &[OpDef] = &[
 ];
 
 fn concat(b: &mut Builder, pieces: &[Val], axis: Val) -> Result<Val> {
-    let axis = axis_from(b, axis, pieces.first().map_or(1, |&first| b.rank(first)))?;
+    let axis = b.axis(axis, pieces.first().map_or(1, |&first| b.rank(first)))?;
     b.concat(pieces, axis)
 }
 
 fn offsets(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     let shapes = c.inputs[1..].iter().map(|&shape| shape_from(b, shape)).collect::<Result<Vec<_>>>()?;
     let rank = shapes.first().map_or(1, Shape::len);
-    let (axis, mut end) = (axis_from(b, c[0], rank)?, 0usize);
+    let (axis, mut end) = (b.axis(c[0], rank)?, 0usize);
     let offset = |shape: &Shape| {
         let fits = shape.len() == rank && (0..rank).all(|i| i == axis || shape[i] == shapes[0][i]);
         ensure!(fits, Shape, "{} and {} differ off axis {axis}", Dims(&shapes[0]), Dims(shape));
@@ -69,7 +70,7 @@ fn offsets(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
 }
 
 fn split_sizes(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
-    let (sizes, axis) = (vector(b, c[1])?, axis_from(b, c[2], b.rank(c[0]))?);
+    let (sizes, axis) = (vector(b, c[1])?, b.axis(c[2], b.rank(c[0]))?);
     ensure!(sizes.len() == c.outputs, Shape, "expected {} sizes, not {}", c.outputs, sizes.len());
     let free = sizes.iter().filter(|&&size| size == -1).count();
     let mut given = sizes.iter().filter(|&&size| size != -1);
@@ -101,7 +102,7 @@ fn with_repeats(tile: &[usize], multiples: &[usize]) -> [Shape; 2] {
 }
 
 /// `x` repeated along each axis.
-pub fn tile(b: &mut Builder, x: Val, multiples: &[usize]) -> Result<Val> {
+fn tile(b: &mut Builder, x: Val, multiples: &[usize]) -> Result<Val> {
     ensure!(multiples.len() == b.rank(x), Shape, "expected one multiple for each axis");
     let shape: Shape = b.dims(x).iter().zip(multiples).map(|(size, &multiple)| size.saturating_mul(multiple)).collect();
     let [once, repeated] = with_repeats(b.dims(x), multiples);
@@ -126,10 +127,7 @@ fn tile_grad(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
 
 fn pad(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let amounts = margins(b, c[1], b.rank(c[0]))?;
-    let fill = match c.inputs.get(2) {
-        Some(&fill) => scalar(b, fill)?,
-        None => b.like(c[0], 0.0)?,
-    };
+    let fill = padding(b, c, 2)?;
     b.pad(c[0], &amounts, fill)
 }
 
@@ -182,7 +180,7 @@ fn mirror_pad_grad(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
 fn roll(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let axes = vector(b, c[2])?;
     ensure!(b.dims(c[1]) == b.dims(c[2]), Shape, "expected one shift for each axis");
-    let shifts = super::indices::prepared(b, c[1])?;
+    let shifts = prepared(b, c[1])?;
     let (shifts, mut x) = (b.reshape(shifts, &[axes.len()])?, c[0]);
     for (number, &axis) in axes.iter().enumerate() {
         let (axis, shift) = (tensor::axis(axis, b.rank(x))?, b.pick(shifts, 0, number)?);

@@ -1,20 +1,21 @@
 //! The ops that describe, make and rearrange tensors. Nearly all are views; the rest copy rows or strided regions.
 
-pub mod blocks;
+mod blocks;
 pub mod diagonals;
 pub mod gather;
 mod indices;
-pub mod join;
+mod join;
 mod region;
 pub mod scatter;
-pub mod shapes;
-pub mod slices;
+mod shapes;
+mod slices;
 pub mod sources;
-pub mod sparse;
+mod sparse;
 
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Val};
-use crate::tensor::{self, Dims, Shape};
+use crate::ops::Call;
+use crate::tensor::{Dims, Shape};
 
 /// The family's tables.
 pub const TABLES: &[&[super::OpDef]] = &[
@@ -41,15 +42,18 @@ fn shape_from(b: &mut Builder, value: Val) -> Result<Shape> {
     b.sizes(value)
 }
 
-/// The axis that a constant names.
-fn axis_from(b: &mut Builder, value: Val, rank: usize) -> Result<usize> {
-    tensor::axis(b.int(value)?, rank)
-}
-
 /// A tensor of one element, with rank 0.
 fn scalar(b: &mut Builder, value: Val) -> Result<Val> {
     ensure!(b.len(value) == 1, Shape, "expected a scalar, not {}", Dims(b.dims(value)));
     b.reshape(value, &[])
+}
+
+/// The scalar to pad with: this input, or zero for an op without it.
+fn padding(b: &mut Builder, c: &Call<'_>, input: usize) -> Result<Val> {
+    match c.inputs.get(input) {
+        Some(&value) => scalar(b, value),
+        None => b.like(c[0], 0.0),
+    }
 }
 
 /// The amounts before and after each of `axes` axes, from a constant of shape `[axes, 2]`.
@@ -58,9 +62,4 @@ fn margins(b: &mut Builder, value: Val, axes: usize) -> Result<Vec<(usize, usize
     let amounts = b.ints(value)?;
     ensure!(amounts.iter().all(|&amount| amount >= 0), InvalidArgument, "a margin in {amounts:?} is negative");
     Ok(amounts.chunks_exact(2).map(|pair| (pair[0] as usize, pair[1] as usize)).collect())
-}
-
-/// Several runs of sizes as one shape.
-pub fn joined(parts: &[&[usize]]) -> Shape {
-    parts.iter().copied().flatten().copied().collect()
 }

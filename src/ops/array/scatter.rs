@@ -5,11 +5,12 @@ use std::ops::{Add, Div, Mul, Sub};
 use bytemuck::Pod;
 
 use super::indices::{BadIndices, Indices, Rows, copy_row, prepared};
-use super::{joined, shape_from};
+use super::shape_from;
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Kernel, Val};
 use crate::kernels::{Func, Io};
 use crate::ops::math::number::{narrow_ordered, widen, widen_ordered};
+use crate::ops::shared::joined;
 use crate::ops::{Call, OpDef, op};
 use crate::tensor::{DType, Dims};
 

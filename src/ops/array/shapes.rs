@@ -1,12 +1,12 @@
 //! Reading and changing shapes, and the order of axes.
 
-use super::{axis_from, shape_from, vector};
+use super::indices::{Indices, prepared};
+use super::{shape_from, vector};
 use crate::error::{Result, bail, ensure};
 use crate::ir::{Builder, Kernel, Ty, Val, Vals};
 use crate::kernels::in_range;
-use crate::ops::lower::{Item, Items, Lowering};
+use crate::ops::lower::{Item, Items, Lowering, one};
 use crate::ops::math::number::put_indices;
-use crate::ops::stateful::one;
 use crate::ops::{Call, OpDef, multi, op, stateful};
 use crate::tensor::{self, DType, Dims, Shape};
 
@@ -21,7 +21,7 @@ pub const OPS: &[OpDef] = &[
     op("Reshape(tensor: T, shape: Tshape) -> (output: T) {Tshape=int32}", reshape),
     op("Squeeze(input: T) -> (output: T) {squeeze_dims=[]}", squeeze),
     op("ExpandDims(input: T, dim: Tdim) -> (output: T) {Tdim=int32}", |b, c| {
-        let axis = axis_from(b, c[1], b.rank(c[0]) + 1)?;
+        let axis = b.axis(c[1], b.rank(c[0]) + 1)?;
         b.expand(c[0], axis)
     }),
     op("Bitcast(input: T) -> (output: type)", bitcast),
@@ -183,7 +183,7 @@ pub fn reverse(b: &mut Builder, x: Val, axis: usize) -> Result<Val> {
 fn invert_permutation(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     ensure!(b.rank(c[0]) == 1, Shape, "a permutation is a vector");
     let kernel = Kernel::new(|io| {
-        let (order, out) = (super::indices::Indices::of(io, 0)?, io.output::<i64>()?);
+        let (order, out) = (Indices::of(io, 0)?, io.output::<i64>()?);
         out.fill(-1);
         for position in 0..out.len() {
             let index = in_range(order.get(position), out.len())?;
@@ -192,7 +192,7 @@ fn invert_permutation(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
         }
         Ok(())
     });
-    let order = super::indices::prepared(b, c[0])?;
+    let order = prepared(b, c[0])?;
     let inverse = b.kernel1(kernel, &[order], DType::I64, &b.shape(order))?;
     b.cast(inverse, b.dtype(c[0]))
 }

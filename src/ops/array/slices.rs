@@ -4,7 +4,8 @@ use super::gather::take;
 use super::indices::{Indices, prepared};
 use super::region::{self, Bounds, Region};
 use super::shape_from;
-use crate::error::{Result, ensure};
+use crate::DType::I64;
+use crate::error::{Result, ensure, error};
 use crate::ir::{Builder, Ty, Val};
 use crate::kernels::{Func, in_range};
 use crate::ops::{Call, OpDef, op};
@@ -59,7 +60,7 @@ pub fn window(b: &mut Builder, x: Val, axis: usize, start: Val, len: usize) -> R
 }
 
 /// The block of `x` that starts at `begin` and has the sizes `size`, where -1 means all that is left.
-pub fn slice(b: &mut Builder, x: Val, begin: Val, size: Val) -> Result<Val> {
+fn slice(b: &mut Builder, x: Val, begin: Val, size: Val) -> Result<Val> {
     let shape = b.shape(x);
     let fits = b.dims(begin) == [shape.len()] && b.dims(size) == [shape.len()];
     ensure!(fits, Shape, "expected one begin and one size for each axis");
@@ -86,7 +87,7 @@ fn block_len(start: i64, len: i64, size: usize) -> Result<usize> {
     let left = usize::try_from(start).ok().and_then(|start| size.checked_sub(start));
     let fitting =
         left.and_then(|left| if len == -1 { Some(left) } else { usize::try_from(len).ok().filter(|&len| len <= left) });
-    fitting.ok_or_else(|| crate::error::error!(Shape, "{len} positions from {start} are out of range for size {size}"))
+    fitting.ok_or_else(|| error!(Shape, "{len} positions from {start} are out of range for size {size}"))
 }
 
 fn locate_block(whole: &Layout, bounds: Bounds<'_, '_>) -> Result<Region> {
@@ -244,13 +245,13 @@ impl Fixed {
 
 /// An index that counts from the end if it is negative, as one that counts from the start.
 fn wrapped(b: &mut Builder, index: Val, size: usize) -> Result<Val> {
-    let index = if size > i32::MAX as usize { b.cast(index, crate::DType::I64)? } else { prepared(b, index)? };
+    let index = if size > i32::MAX as usize { b.cast(index, I64)? } else { prepared(b, index)? };
     let (negative, from_end) = (b.with(Func::Less, index, 0.0)?, b.with(Func::Add, index, size as f64)?);
     b.select(negative, from_end, index)
 }
 
 /// `x[begin:end:strides]`, for `bounds` in that order.
-pub fn strided_slice(b: &mut Builder, x: Val, bounds: [Val; 3], masks: Masks) -> Result<Val> {
+fn strided_slice(b: &mut Builder, x: Val, bounds: [Val; 3], masks: Masks) -> Result<Val> {
     let cuts = masks.cuts(b, x, bounds)?;
     let Some(Fixed { region, picks }) = Fixed::new(b, &b.layout(x), &cuts, bounds)? else {
         return region::read(b, x, &bounds, Ty::Any, locator(cuts));
@@ -260,7 +261,7 @@ pub fn strided_slice(b: &mut Builder, x: Val, bounds: [Val; 3], masks: Masks) ->
 }
 
 /// `x` with `value` broadcast into the part that [`strided_slice`] reads; in place if nothing reads `x` later.
-pub fn assign_slice(b: &mut Builder, x: Val, bounds: [Val; 3], masks: Masks, value: Val) -> Result<Val> {
+fn assign_slice(b: &mut Builder, x: Val, bounds: [Val; 3], masks: Masks, value: Val) -> Result<Val> {
     let (cuts, whole) = (masks.cuts(b, x, bounds)?, Layout::dense(b.dims(x)));
     match Fixed::new(b, &whole, &cuts, bounds)? {
         Some(Fixed { region, picks }) if picks.is_empty() => {

@@ -2,10 +2,11 @@
 
 use super::indices::{BadIndices, Indices, Rows, copy_row, prepared};
 use super::scatter::{Combine, scatter_nd};
-use super::{joined, scalar, shape_from};
+use super::{scalar, shape_from};
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Kernel, Ty, Val, Vals};
 use crate::kernels::{Func, in_range};
+use crate::ops::shared::joined;
 use crate::ops::{Call, OpDef, multi, op};
 use crate::tensor::{self, DType, Dims, Shape, with_width};
 
@@ -28,7 +29,7 @@ pub const OPS: &[OpDef] = &[
 ];
 
 /// Along a new `axis` of size `depth`: the scalar `on` at each index, and `off` elsewhere.
-pub fn one_hot(b: &mut Builder, indices: Val, depth: usize, axis: usize, on: Val, off: Val) -> Result<Val> {
+fn one_hot(b: &mut Builder, indices: Val, depth: usize, axis: usize, on: Val, off: Val) -> Result<Val> {
     let (dtype, indices, mut shape) = (b.same_dtype(&[on, off])?, prepared(b, indices)?, b.shape(indices));
     ensure!(axis <= shape.len(), InvalidArgument, "axis {axis} is out of range for rank {}", shape.len());
     let inner: usize = shape[axis..].iter().product();

@@ -3,12 +3,11 @@
 use std::cmp::Ordering;
 
 use super::resize::height_and_width;
-use super::sampling::{Between, blend, readable, with_small};
+use super::sampling::{Between, blend, readable};
 use crate::error::{Result, bail, ensure};
 use crate::ir::{Builder, Kernel, Ty, Val, Vals};
 use crate::kernels::{Io, in_range, vectorised};
-use crate::ops::math::with_type;
-use crate::ops::nn::{expect_shape, sizes_of};
+use crate::ops::shared::{expect_shape, sizes_of, with_small, with_type};
 use crate::ops::{Call, OpDef, multi, op};
 use crate::tensor::{DType, f16};
 

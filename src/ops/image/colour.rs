@@ -1,9 +1,9 @@
 //! Adjusting an image's colours.
 
 use crate::error::{Result, ensure};
-use crate::ir::{Builder, Val};
+use crate::ir::{Builder, Val, calc};
 use crate::ops::math::reduce::mean;
-use crate::ops::nn::as_float;
+use crate::ops::shared::as_float;
 use crate::ops::{Call, OpDef, op};
 
 pub const OPS: &[OpDef] =
@@ -14,8 +14,6 @@ fn contrast(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     ensure!(rank >= 3, Shape, "the images must have at least three axes");
     let (mean, factor) = (mean(b, x, &[rank - 3, rank - 2], true)?, b.reshape(call[1], &[])?);
     let factor = b.cast(factor, b.dtype(x))?;
-    let centred = b.sub(x, mean)?;
-    let scaled = b.mul(centred, factor)?;
-    let y = b.add(scaled, mean)?;
+    let y = calc!(b, Add(Mul(Sub(x, mean), factor), mean))?;
     b.cast(y, b.dtype(call[0]))
 }

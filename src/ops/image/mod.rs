@@ -4,5 +4,3 @@ pub mod boxes;
 pub mod colour;
 pub mod resize;
 mod sampling;
-
-pub(super) use sampling::with_small;

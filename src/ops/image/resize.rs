@@ -4,12 +4,11 @@ use std::ops::{AddAssign, Mul};
 
 use bytemuck::Pod;
 
-use super::sampling::{Axis, Between, Method, Tap, mix, readable, stretch, with_small};
+use super::sampling::{Axis, Between, Method, Tap, mix, readable, stretch};
 use crate::error::{Result, bail};
 use crate::ir::{Builder, Kernel, Val};
 use crate::limits::Table;
-use crate::ops::math::with_type;
-use crate::ops::nn::{as_float, sizes_of};
+use crate::ops::shared::{as_float, sizes_of, with_small, with_type};
 use crate::ops::{Call, OpDef, op};
 use crate::tensor::{DType, Element, byte_size};
 

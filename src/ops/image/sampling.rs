@@ -5,6 +5,7 @@ use crate::error::{Result, ensure};
 use crate::ir::{Builder, Val};
 use crate::limits::{self, Table};
 use crate::ops::Call;
+use crate::ops::shared::with_small;
 use crate::tensor::DType;
 
 /// An axis of `from` pixels that becomes one of `to`.
@@ -134,21 +135,6 @@ pub fn mix<T: Copy + Into<f32>>(out: &mut [f32], low: &[T], high: &[T], fraction
         *out = blend(low[at].into(), high[at].into(), fraction);
     }
 }
-
-/// Evaluates `$body` with `$n` as a constant if it is a usual count of channels, so that a pixel takes no loop.
-macro_rules! with_small {
-    ($n:ident in [$($small:literal),*] => $body:expr) => {
-        match $n {
-            $($small => {
-                let $n = $small;
-                $body
-            })*
-            _ => $body,
-        }
-    };
-}
-
-pub(in crate::ops) use with_small;
 
 /// Fills `line` with one pixel for each of `columns`, taken from between two pixels of `row`.
 pub fn stretch<T: Copy + Into<f32>>(line: &mut [f32], row: &[T], columns: &[Between], channels: usize) {

@@ -3,13 +3,13 @@
 mod diagonalise;
 mod factor;
 mod field;
-pub mod solvers;
-pub mod spectral;
+mod solvers;
+mod spectral;
 
-use super::array::diagonals::matrices;
-use super::array::joined;
+use super::array::diagonals::{matrices, set_diagonal};
 use crate::error::{Result, bail, ensure};
 use crate::ir::{Builder, Kernel, Ty, Val, Vals};
+use crate::ops::shared::joined;
 use crate::tensor::{DType, Shape};
 
 /// The family's tables.
@@ -65,6 +65,6 @@ pub fn adjoint(b: &mut Builder, x: Val) -> Result<Val> {
 /// Matrices with ones on the main diagonal and zeros elsewhere.
 fn identity(b: &mut Builder, dtype: DType, batch: &[usize], rows: usize, columns: usize) -> Result<Val> {
     let (zeros, one) = (b.full(dtype, &[rows, columns], 0.0)?, b.scalar(dtype, 1.0)?);
-    let matrix = super::array::diagonals::set_diagonal(b, zeros, 0, one)?;
+    let matrix = set_diagonal(b, zeros, 0, one)?;
     b.broadcast(matrix, &joined(&[batch, &[rows, columns]]))
 }

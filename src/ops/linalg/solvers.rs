@@ -2,10 +2,11 @@
 
 use super::factor::{self, Triangle};
 use super::field::Field;
-use super::{adjoint, field_kernel, identity, joined, matrices, run, squares};
+use super::{adjoint, field_kernel, identity, matrices, run, squares};
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Kernel, Val, Vals};
 use crate::kernels::Io;
+use crate::ops::shared::joined;
 use crate::ops::{Call, OpDef, multi, op};
 use crate::tensor::{self, DType};
 
@@ -169,7 +170,7 @@ fn lu_factors<T: Field>(io: &mut Io<'_>, n: usize) -> Result<()> {
 }
 
 /// Q and R, where Q is square if `full`.
-pub(super) fn qr(b: &mut Builder, a: Val, full: bool) -> Result<Vals> {
+fn qr(b: &mut Builder, a: Val, full: bool) -> Result<Vals> {
     let ((batch, m, n), dtype) = (matrices(b, a)?, b.dtype(a));
     let inner = if full { m } else { m.min(n) };
     let outputs = [(dtype, joined(&[&batch, &[m, inner]])), (dtype, joined(&[&batch, &[inner, n]]))];

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::item::Form;
 use super::{Item, Lowering};
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, error};
 use crate::ir::{BlockId, Kernel, Ty, Val};
 use crate::tensor::{Object, Tensor};
 
@@ -179,7 +179,7 @@ impl Lowering<'_> {
     /// What the cell holds; an error if that is nothing.
     pub fn read(&mut self, cell: Cell) -> Result<Item> {
         let name = self.cell_name(cell).trim_start_matches('\0').to_owned();
-        let unset = move || crate::error::error!(Uninitialised, "variable \"{name}\" is uninitialised");
+        let unset = move || error!(Uninitialised, "variable \"{name}\" is uninitialised");
         match self.peek(cell) {
             Item::Unset => Err(unset()),
             Item::Value(value) if *self.b.ty(value) == Ty::Any && self.cells.slots[cell.0].born.is_none() => {

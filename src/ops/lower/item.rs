@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use super::{Cell, Lowering};
 use crate::error::{Result, bail};
 use crate::ir::{Kernel, Op, Ty, Val};
+use crate::kernels::Io;
 use crate::tensor::{DType, List, Object, PartialShape, Tensor, TensorView, byte_size};
 
 /// A list of known length in which no item is set.
@@ -62,6 +63,11 @@ pub enum Item {
 
 pub type Items = SmallVec<[Item; 1]>;
 
+/// The result of a rule that has one output.
+pub fn one(item: Item) -> Result<Items> {
+    Ok([item].into())
+}
+
 /// What is known of an item where paths meet: after a branch, or at the top of a loop.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Form {
@@ -92,9 +98,9 @@ impl Form {
     fn plain(&self) -> Result<Ty> {
         Ok(match self {
             Self::Value(ty) => ty.clone(),
-            Self::Rows(Ty::Tensor(dtype, shape)) => Ty::List(Box::new(Ty::tensor(*dtype, &shape[1..]))),
-            Self::Repeats(repeated, _) => Ty::List(Box::new(Ty::tensor(repeated.item.dtype(), repeated.item.shape()))),
-            Self::Same(Item::Blank(_) | Item::Zeros) => Ty::List(Box::new(Ty::Never)),
+            Self::Rows(Ty::Tensor(dtype, shape)) => Ty::list(Ty::tensor(*dtype, &shape[1..])),
+            Self::Repeats(repeated, _) => Ty::list(Ty::tensor(repeated.item.dtype(), repeated.item.shape())),
+            Self::Same(Item::Blank(_) | Item::Zeros) => Ty::list(Ty::Never),
             Self::Same(Item::Unset) => Ty::Any,
             _ => bail!(Unsupported, "which variable or array is meant depends on the data"),
         })
@@ -143,13 +149,12 @@ impl Lowering<'_> {
             Item::Ref(cell, _) => self.read(*cell).and_then(|held| self.value(&held)),
             &Item::Rows(rows) => {
                 let ty = Form::Rows(self.b.ty(rows).clone()).plain()?;
-                let split = Kernel::new(|io| io.put(Object::List(Arc::new(list_of_rows(io.view(0)?)?))));
-                Ok(self.b.kernel(split, &[rows], &[ty])?[0])
+                Ok(self.b.kernel(Kernel::new(list_of_rows), &[rows], &[ty])?[0])
             }
             Item::Blank(blank) => {
                 let blank = blank.clone();
                 let make = Kernel::new(move |io| io.put(blank.object()?));
-                Ok(self.b.kernel(make, &[], &[Ty::List(Box::new(Ty::Never))])?[0])
+                Ok(self.b.kernel(make, &[], &[Ty::list(Ty::Never)])?[0])
             }
             Item::Repeats(repeated, len) => {
                 let (ty, repeated) = (self.form(item).plain()?, repeated.clone());
@@ -208,8 +213,9 @@ impl Lowering<'_> {
     }
 }
 
-/// The rows of a tensor as a list.
-pub fn list_of_rows(table: TensorView<'_>) -> Result<List> {
+/// Makes the output a list of the input's rows.
+pub fn list_of_rows(io: &mut Io<'_>) -> Result<()> {
+    let table = io.view(0)?;
     let Some((&len, shape)) = table.shape.split_first() else { bail!(Shape, "a scalar has no rows") };
     let size = byte_size(table.dtype, shape)?;
     let row = |row: usize| TensorView { dtype: table.dtype, shape, bytes: &table.bytes[row * size..][..size] };
@@ -218,5 +224,5 @@ pub fn list_of_rows(table: TensorView<'_>) -> Result<List> {
     for (index, item) in list.items.iter_mut().enumerate() {
         *item = Object::Tensor(row(index).to_tensor()?);
     }
-    Ok(list)
+    io.put(Object::List(Arc::new(list)))
 }

@@ -12,7 +12,8 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 pub use cells::{Binding, Cell, Stored, Variables};
-pub use item::{Blank, Item, Items, Repeated, list_of_rows};
+pub use item::{Blank, Item, Items, Repeated, list_of_rows, one};
+pub use repeat::check_loop;
 
 use super::stateful::arrays::push_arrays;
 use super::stateful::lists::{Lists, is_list};

@@ -24,6 +24,13 @@ struct Loop<'f> {
     forms: Vec<Form>,
 }
 
+/// Fails unless the functions make a loop of `count` variables.
+pub fn check_loop(cond: &Function, body: &Function, count: usize) -> Result<()> {
+    let fits = body.params.len() == count && body.results.len() == count && cond.results.len() == 1;
+    ensure!(fits, Graph, "the body must take and return all {count} variables, and the condition return one value");
+    Ok(())
+}
+
 /// Whether the body hands variable `k` back as it got it.
 fn passes_through(body: &Function, k: usize) -> bool {
     let mut port = body.results[k];
@@ -40,8 +47,7 @@ impl Lowering<'_> {
     /// Runs `body` on `inputs`, and then on its own results, while `cond` holds.
     pub fn repeat(&mut self, cond: &Function, body: &Function, inputs: &[Item]) -> Result<Items> {
         let count = inputs.len();
-        let fits = body.params.len() == count && body.results.len() == count && cond.results.len() == 1;
-        ensure!(fits, Graph, "the body must take and return all {count} variables, and the condition return one value");
+        check_loop(cond, body, count)?;
         let mut state = Loop { cond, body, rotated: false, starts: Vec::new(), cells: Vec::new(), forms: Vec::new() };
         for (k, input) in inputs.iter().enumerate() {
             let steady = passes_through(body, k);

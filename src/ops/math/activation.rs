@@ -1,6 +1,6 @@
 //! Activations, biases, and the ops that compute their gradients.
 
-use super::{gated, same_shape, widely};
+use super::{gated, widely};
 use crate::error::{Result, bail, ensure};
 use crate::ir::{Builder, Val, calc};
 use crate::kernels::{Func, Reducer};
@@ -31,7 +31,7 @@ pub const OPS: &[OpDef] = &[
         backward(b, c, |b, dy, x| calc!(b, And(Less(0.0, x), Less(x, 6.0))).and_then(|open| gated(b, dy, open)))
     }),
     op("LeakyReluGrad(gradients: T, features: T) -> (backprops: T) {alpha=0.2, T=float32}", |b, c| {
-        same_shape(b, c.inputs)?;
+        b.same_shape(c.inputs)?;
         leak(b, c, c[0], c[1])
     }),
     op("EluGrad(gradients: T, outputs: T) -> (backprops: T)", |b, c| {
@@ -67,13 +67,13 @@ type Formula = fn(&mut Builder, Val, Val) -> Result<Val>;
 
 /// A gradient op, whose two inputs have one shape.
 fn backward(b: &mut Builder, c: &Call<'_>, formula: Formula) -> Result<Val> {
-    same_shape(b, c.inputs)?;
+    b.same_shape(c.inputs)?;
     formula(b, c[0], c[1])
 }
 
 /// A gradient op that takes the forward op's output first, and conjugates it.
 fn conjugating(b: &mut Builder, c: &Call<'_>, formula: Formula) -> Result<Val> {
-    same_shape(b, c.inputs)?;
+    b.same_shape(c.inputs)?;
     let y = b.conj(c[0])?;
     formula(b, y, c[1])
 }
@@ -95,7 +95,7 @@ fn leak(b: &mut Builder, c: &Call<'_>, value: Val, x: Val) -> Result<Val> {
 fn channel_axis(b: &Builder, c: &Call<'_>) -> Result<usize> {
     let rank = b.rank(c[0]);
     ensure!(rank >= 2, Shape, "the input must have at least two axes");
-    match if c.has("data_format") { c.text("data_format")? } else { "NHWC" } {
+    match c.text_or("data_format", "NHWC")? {
         "NHWC" => Ok(rank - 1),
         "NCHW" => Ok(1),
         other => bail!(InvalidArgument, "attribute \"data_format\" is \"{other}\", not \"NHWC\" or \"NCHW\""),

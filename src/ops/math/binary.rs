@@ -1,6 +1,5 @@
 //! Elementwise ops of two or more tensors.
 
-use super::same_shape;
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Val, calc};
 use crate::kernels::Func;
@@ -49,7 +48,7 @@ pub const OPS: &[OpDef] = &[
     op("Xlogy(x: T, y: T) -> (z: T)", |b, c| unless_zero(b, c, 0, |b, x, y| calc!(b, Mul(x, Log(y))))),
     op("Xlog1py(x: T, y: T) -> (z: T)", |b, c| unless_zero(b, c, 0, |b, x, y| calc!(b, Mul(x, Log1p(y))))),
     op("ApproximateEqual(x: T, y: T) -> (z: bool) {tolerance=1e-05}", |b, c| {
-        same_shape(b, c.inputs)?;
+        b.same_shape(c.inputs)?;
         calc!(b, Less(Abs(Sub({ c[0] }, { c[1] })), { c.float("tolerance")? }))
     }),
     op("Select(condition: bool, t: T, e: T) -> (output: T)", select),
@@ -79,7 +78,7 @@ fn truncate_div(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
 }
 
 /// `x` to the power `y`. The common constant exponents need no logarithm.
-pub fn pow(b: &mut Builder, x: Val, y: Val) -> Result<Val> {
+fn pow(b: &mut Builder, x: Val, y: Val) -> Result<Val> {
     let dtype = b.same_dtype(&[x, y])?;
     let shape = tensor::broadcast(b.dims(x), b.dims(y))?;
     let inf = f64::INFINITY;
@@ -112,7 +111,7 @@ fn unless_zero(
 
 /// A condition that is a vector picks whole rows.
 fn select(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    same_shape(b, &c.inputs[1..])?;
+    b.same_shape(&c.inputs[1..])?;
     let (mut shape, sizes) = (b.shape(c[0]), b.dims(c[1]));
     let fits = *shape == *sizes || shape.len() <= 1 && sizes.starts_with(&shape);
     ensure!(fits, Shape, "the condition is no scalar, no vector of rows, and not of shape {}", Dims(sizes));
@@ -122,12 +121,12 @@ fn select(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
 }
 
 fn add_all(b: &mut Builder, terms: &[Val]) -> Result<Val> {
-    same_shape(b, terms)?;
+    b.same_shape(terms)?;
     terms[1..].iter().try_fold(terms[0], |sum, &term| b.add(sum, term))
 }
 
 /// `x` brought between two bounds. Where they cross, `low` wins.
-pub fn clip(b: &mut Builder, x: Val, low: Val, high: Val) -> Result<Val> {
+fn clip(b: &mut Builder, x: Val, low: Val, high: Val) -> Result<Val> {
     let shape = b.shape(x);
     let (low, high) = (b.broadcast(low, &shape)?, b.broadcast(high, &shape)?);
     match (b.splat(low), b.splat(high)) {
@@ -137,7 +136,7 @@ pub fn clip(b: &mut Builder, x: Val, low: Val, high: Val) -> Result<Val> {
 }
 
 fn cross(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    same_shape(b, c.inputs)?;
+    b.same_shape(c.inputs)?;
     ensure!(b.dims(c[0]).last() == Some(&3), Shape, "the last axis must have size 3");
     let axis = b.rank(c[0]) - 1;
     let [x, y, z] = [(1, 2), (2, 0), (0, 1)].map(|(i, j)| {

@@ -2,12 +2,12 @@
 
 use bytemuck::Pod;
 
-use super::{wide_float, with_type};
+use super::wide_float;
 use crate::error::{Result, bail};
 use crate::graph::Attr;
 use crate::ir::{Builder, Kernel, Val};
-use crate::ops::lower::{Item, Items, Lowering};
-use crate::ops::stateful::one;
+use crate::ops::lower::{Item, Items, Lowering, one};
+use crate::ops::shared::with_type;
 use crate::ops::{Call, OpDef, op, stateful};
 use crate::tensor::{DType, Element, Object, Tensor, with_number};
 

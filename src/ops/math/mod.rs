@@ -1,10 +1,10 @@
 //! Arithmetic, reductions, matrix products, searches, checks and random numbers.
 
 mod activation;
-pub mod binary;
+mod binary;
 mod bins;
 pub mod check;
-pub mod einsum;
+mod einsum;
 mod matmul;
 pub mod number;
 mod quantise;
@@ -14,7 +14,7 @@ pub mod reduce;
 mod scan;
 mod segment;
 mod sets;
-pub mod softmax;
+mod softmax;
 mod special;
 mod unary;
 
@@ -26,24 +26,6 @@ use crate::tensor::{DType, byte_size};
 pub const ELEMENTWISE: &[&[OpDef]] = &[unary::OPS, binary::OPS, activation::OPS, special::OPS, quantise::OPS];
 pub const REDUCTIONS: &[&[OpDef]] = &[reduce::OPS, softmax::OPS, scan::OPS, segment::OPS, matmul::OPS];
 pub const SEARCHES: &[&[OpDef]] = &[rank::OPS, bins::OPS, sets::OPS];
-
-/// Evaluates `$body` with `$T` as the first of the listed types whose dtype is `$dtype`, else as the last.
-macro_rules! with_type {
-    ($dtype:expr, $T:ident in [$last:ty] => $body:expr) => {{
-        type $T = $last;
-        $body
-    }};
-    ($dtype:expr, $T:ident in [$first:ty, $($rest:ty),+] => $body:expr) => {
-        if $dtype == <$first as $crate::tensor::Element>::DTYPE {
-            type $T = $first;
-            $body
-        } else {
-            $crate::ops::math::with_type!($dtype, $T in [$($rest),+] => $body)
-        }
-    };
-}
-
-pub(super) use with_type;
 
 /// Floats in a dtype that kernels compute in, so that a formula on float16 rounds once, at its end.
 fn wide_float(b: &mut Builder, x: Val) -> Result<Val> {
@@ -87,11 +69,6 @@ fn cast_all(b: &mut Builder, values: &[Val], dtype: DType) -> Result<Vals> {
 fn indices(b: &mut Builder, x: Val) -> Result<Val> {
     ensure!(b.dtype(x).is_integer(), DType, "expected integers, not {}", b.dtype(x));
     b.cast(x, DType::I64)
-}
-
-fn same_shape(b: &Builder, values: &[Val]) -> Result<()> {
-    ensure!(values.iter().all(|&value| b.dims(value) == b.dims(values[0])), Shape, "the shapes differ");
-    Ok(())
 }
 
 /// `x` where `open` is true, and `x` times zero elsewhere.

@@ -5,7 +5,7 @@ use bytemuck::Pod;
 use crate::error::{Result, bail};
 use crate::ir::{Builder, Val};
 use crate::kernels::{Func, Io};
-use crate::tensor::{DType, Element};
+use crate::tensor::{DType, Element, f16};
 
 /// Arithmetic in which integers wrap.
 pub trait Number: Element + Pod + PartialOrd {
@@ -52,7 +52,7 @@ fn float_key(x: f64) -> i64 {
 
 /// Evaluates `$body` with `$T` as the [`Number`] of a dtype that [`widen`] gave.
 macro_rules! with_wide {
-    ($dtype:expr, $T:ident => $body:expr) => { $crate::ops::math::with_type!($dtype, $T in [f32, f64, i32, i64] => $body) };
+    ($dtype:expr, $T:ident => $body:expr) => { $crate::ops::shared::with_type!($dtype, $T in [f32, f64, i32, i64] => $body) };
 }
 
 pub(super) use with_wide;
@@ -89,7 +89,7 @@ fn flip_sign(b: &mut Builder, wide: Val, dtype: DType) -> Result<Val> {
 pub fn extremes(dtype: DType) -> [f64; 2] {
     let half = 2f64.powi(8 * dtype.size() as i32 - 1);
     match dtype {
-        DType::F16 => [half::f16::MIN, half::f16::MAX].map(f64::from),
+        DType::F16 => [f16::MIN, f16::MAX].map(f64::from),
         DType::F32 => [f32::MIN, f32::MAX].map(f64::from),
         DType::F64 => [f64::MIN, f64::MAX],
         DType::U8 | DType::U16 | DType::U32 => [0.0, 2.0 * half - 1.0],

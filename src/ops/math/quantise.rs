@@ -1,6 +1,6 @@
 //! Rounding floats to the levels that a quantised model will have.
 
-use super::{gated, same_shape};
+use super::gated;
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Val, Vals, calc};
 use crate::kernels::Reducer;
@@ -84,7 +84,7 @@ impl Grid {
     /// The gradients of the input, of the lower bound and of the upper one.
     fn gradients(self, b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
         let (Self { low, high, unset, .. }, dy, x) = (self, c[0], c[1]);
-        same_shape(b, &[dy, x])?;
+        b.same_shape(&[dy, x])?;
         let inside = calc!(b, Or(unset, And(LessEqual(low, x), LessEqual(x, high))))?;
         let mut gradients = Vals::from_slice(&[gated(b, dy, inside)?]);
         let axes: Shape = (0..b.rank(x) - b.rank(low)).collect();

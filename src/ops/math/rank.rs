@@ -1,5 +1,6 @@
 //! Ops that rank the elements of each row.
 
+use super::check::all_finite;
 use super::number::{Number, narrow_ordered, widen_ordered, with_wide};
 use super::{indices, room, size};
 use crate::error::{Result, bail, ensure};
@@ -119,7 +120,7 @@ fn in_top_k(b: &mut Builder, predictions: Val, targets: Val, k: Val) -> Result<V
             let row = &predictions[number * classes..][..classes];
             let own = usize::try_from(target).ok().and_then(|target| row.get(target));
             let ahead = own.map(|own| row.iter().filter(|&other| other > own).count() as i64);
-            *hit = u8::from(ahead.is_some_and(|ahead| ahead < k) && super::check::all_finite(row));
+            *hit = u8::from(ahead.is_some_and(|ahead| ahead < k) && all_finite(row));
         }
         Ok(())
     });

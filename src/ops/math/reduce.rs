@@ -87,7 +87,7 @@ fn euclidean_norm(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
 }
 
 fn find(b: &mut Builder, c: &Call<'_>, reducer: Reducer) -> Result<Val> {
-    let axis = tensor::axis(b.int(c[1])?, b.rank(c[0]))?;
+    let axis = b.axis(c[1], b.rank(c[0]))?;
     let positions = b.reduce(reducer, c[0], &[axis], false)?;
     b.cast(positions, c.dtype("output_type")?)
 }

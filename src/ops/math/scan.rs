@@ -3,11 +3,12 @@
 use bytemuck::Pod;
 
 use super::number::{Number, widen, with_wide};
-use super::{by_parts, widely, with_type};
+use super::{by_parts, widely};
 use crate::error::Result;
 use crate::ir::{Builder, Kernel, Val};
+use crate::ops::shared::with_type;
 use crate::ops::{Call, OpDef, op};
-use crate::tensor::{self, Complex32, Complex64, DType, Element};
+use crate::tensor::{Complex32, Complex64, DType, Element};
 
 pub const OPS: &[OpDef] = &[
     op("Cumsum(x: T, axis: Tidx) -> (out: T) {exclusive=false, reverse=false, Tidx=int32}", |b, c| {
@@ -82,7 +83,7 @@ impl Walk {
 
 fn scan(b: &mut Builder, c: &Call<'_>, x: Val, kernel: fn(&Builder, Val, Walk) -> Kernel) -> Result<Val> {
     let shape = b.shape(x);
-    let axis = tensor::axis(b.int(c[1])?, shape.len())?;
+    let axis = b.axis(c[1], shape.len())?;
     if b.len(x) == 0 {
         return Ok(x);
     }

@@ -5,8 +5,8 @@ use super::{by_parts, indices, size};
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Kernel, Ty, Val, calc};
 use crate::kernels::{Io, in_range};
+use crate::ops::shared::joined;
 use crate::ops::{Call, OpDef, op};
-use crate::tensor::Shape;
 
 pub const OPS: &[OpDef] = &[
     op("SegmentSum(data: T, segment_ids: Tindices) -> (output: T)", |b, c| {
@@ -144,7 +144,7 @@ impl Segments {
         for numbers in [ids].into_iter().chain(rows) {
             inputs.push(indices(b, numbers)?);
         }
-        let ty = self.count.map_or(Ty::Any, |count| Ty::Tensor(b.dtype(wide), with_rows(&shape, count)));
+        let ty = self.count.map_or(Ty::Any, |count| Ty::Tensor(b.dtype(wide), joined(&[&[count], &shape[1..]])));
         let kernel = with_wide!(b.dtype(wide), T => Kernel::new(move |io| self.run::<T>(io, &shape, empty)));
         let result = b.kernel(kernel, &inputs, &[ty])?;
         if b.dtype(wide) == dtype {
@@ -160,7 +160,8 @@ impl Segments {
         let sorted = self.ids == Ids::Sorted;
         ensure!(!sorted || ids.is_sorted(), Failed, "the segment ids are not in increasing order");
         let count = self.count.unwrap_or_else(|| ids.last().map_or(0, |&last| last.max(0) as usize + 1));
-        let (out, width) = (io.sized_output::<T>(T::DTYPE, &with_rows(shape, count))?, shape[1..].iter().product());
+        let out = io.sized_output::<T>(T::DTYPE, &joined(&[&[count], &shape[1..]]))?;
+        let width: usize = shape[1..].iter().product();
         out.fill(T::from_f64(empty));
         let mut start = 0;
         for (at, &id) in ids.iter().enumerate().filter(|(_, id)| **id >= 0 || self.ids != Ids::Dropping) {
@@ -187,10 +188,6 @@ impl Segments {
     }
 }
 
-fn with_rows(shape: &[usize], rows: usize) -> Shape {
-    [rows].iter().chain(&shape[1..]).copied().collect()
-}
-
 fn sorted(b: &mut Builder, merge: Merge, data: Val, ids: Val, rows: Option<Val>, count: Option<usize>) -> Result<Val> {
     let known =
         if b.is_const(ids) { Some(b.ints(ids)?.last().map_or(0, |&last| last.max(0) as usize + 1)) } else { None };
@@ -210,7 +207,7 @@ fn unsorted(b: &mut Builder, c: &Call<'_>, merge: Merge) -> Result<Val> {
 /// The ids cover the leading axes of `data`.
 fn scatter(b: &mut Builder, merge: Merge, data: Val, ids: Val, count: usize) -> Result<Val> {
     ensure!(b.dims(data).starts_with(b.dims(ids)), Shape, "the data's shape does not start with that of the ids");
-    let shape: Shape = [b.len(ids)].iter().chain(&b.dims(data)[b.rank(ids)..]).copied().collect();
+    let shape = joined(&[&[b.len(ids)], &b.dims(data)[b.rank(ids)..]]);
     let (data, ids) = (b.reshape(data, &shape)?, b.reshape(ids, &shape[..1])?);
     let reduce =
         |b: &mut Builder, x| Segments { merge, ids: Ids::Dropping, count: Some(count) }.reduce(b, x, ids, None);

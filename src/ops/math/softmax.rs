@@ -1,14 +1,15 @@
 //! Softmax and the cross entropies, along the last axis.
 
-use super::{cast_all, indices, wide_float, widely, with_type};
+use super::{cast_all, indices, wide_float, widely};
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Kernel, Ty, Val, Vals, calc};
 use crate::kernels::{Reducer, in_range};
+use crate::ops::shared::with_type;
 use crate::ops::{Call, OpDef, multi, op};
 use crate::tensor;
 
 pub const OPS: &[OpDef] = &[
-    op("Softmax(logits: T) -> (softmax: T)", |b, c| softmax(b, c[0])),
+    op("Softmax(logits: T) -> (softmax: T)", |b, c| widely(b, c[0], |b, x| Ok(Terms::new(b, x)?.probabilities))),
     op("LogSoftmax(logits: T) -> (logsoftmax: T)", |b, c| {
         widely(b, c[0], |b, x| {
             let Terms { shifted, total, .. } = Terms::new(b, x)?;
@@ -40,11 +41,6 @@ impl Terms {
         let total = b.reduce(Reducer::Sum, weights, &last, true)?;
         Ok(Self { shifted, total, probabilities: calc!(b, Mul(weights, Div(1.0, total)))? })
     }
-}
-
-/// The softmax along the last axis.
-pub fn softmax(b: &mut Builder, logits: Val) -> Result<Val> {
-    widely(b, logits, |b, x| Ok(Terms::new(b, x)?.probabilities))
 }
 
 fn cross_entropy(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {

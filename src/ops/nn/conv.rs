@@ -4,13 +4,12 @@ use std::array;
 
 use bytemuck::Pod;
 
-use super::as_float;
 use super::patches::overlap_add;
 use super::sliding::{self, Format, Sliding};
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Kernel, Val, Vals};
 use crate::kernels::{Float, Io, Window, add_products};
-use crate::ops::math::with_type;
+use crate::ops::shared::{as_float, with_type};
 use crate::ops::{Call, OpDef, op};
 use crate::tensor::Shape;
 

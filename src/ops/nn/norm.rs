@@ -3,12 +3,11 @@
 use std::slice::{Chunks, ChunksMut};
 
 use super::sliding::Format;
-use super::{as_float, expect_shape, sizes_of};
 use crate::error::{Result, ensure};
-use crate::ir::{Builder, Kernel, Val, Vals};
+use crate::ir::{Builder, Kernel, Val, Vals, calc};
 use crate::kernels::{Func, Reducer, add_rows};
-use crate::ops::image::with_small;
-use crate::ops::math::{reduce, with_type};
+use crate::ops::math::reduce;
+use crate::ops::shared::{as_float, expect_shape, sizes_of, with_small, with_type};
 use crate::ops::{Call, OpDef, multi, op};
 use crate::tensor::Shape;
 
@@ -101,8 +100,7 @@ impl Channels {
 }
 
 fn inverse_deviation(b: &mut Builder, variance: Val, epsilon: f64) -> Result<Val> {
-    let variance = b.with(Func::Add, variance, epsilon)?;
-    b.map(Func::Rsqrt, &[variance])
+    calc!(b, Rsqrt(Add(variance, epsilon)))
 }
 
 /// `(x - mean) * factor + offset` as one product and one sum of `x`, which can fold into the weights before it.
@@ -130,8 +128,7 @@ fn batch_norm(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
                 return Ok(new);
             }
             let old = channels.vector(b, old, what)?;
-            let (old, new) = (b.with(Func::Mul, old, 1.0 - rate)?, b.with(Func::Mul, new, rate)?);
-            b.add(old, new)
+            calc!(b, Add(Mul(old, { 1.0 - rate }), Mul(new, rate)))
         };
         let statistics = [running(mean, call[3], "mean")?, running(unbiased, call[4], "variance")?, mean, variance];
         (b.add(scaled, offset)?, statistics)
@@ -227,9 +224,7 @@ fn local_norms(b: &mut Builder, call: &Call<'_>, x: Val) -> Result<(Val, Val)> {
     if beta == 0.5 {
         return Ok((norm, b.map(Func::Rsqrt, &[norm])?));
     }
-    let logarithm = b.map(Func::Log, &[norm])?;
-    let exponent = b.with(Func::Mul, logarithm, -beta)?;
-    Ok((norm, b.map(Func::Exp, &[exponent])?))
+    Ok((norm, calc!(b, Exp(Mul(Log(norm), { -beta })))?))
 }
 
 fn local_norm(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
@@ -240,13 +235,12 @@ fn local_norm(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
 }
 
 fn local_norm_gradient(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
-    ensure!(call.inputs.iter().all(|&input| b.dims(input) == b.dims(call[0])), Shape, "the shapes differ");
+    b.same_shape(call.inputs)?;
     let (grad, x, y) = (as_float(b, call[0])?, as_float(b, call[1])?, as_float(b, call[2])?);
     let ((norm, factor), weighted) = (local_norms(b, call, x)?, b.mul(grad, y)?);
     let weighted = b.div(weighted, norm)?;
     let sums = neighbourhood_sum(b, call, weighted)?;
     let slope = b.with(Func::Mul, x, -2.0 * call.float("alpha")? * call.float("beta")?)?;
-    let (direct, indirect) = (b.mul(grad, factor)?, b.mul(slope, sums)?);
-    let x_grad = b.add(direct, indirect)?;
+    let x_grad = calc!(b, Add(Mul(grad, factor), Mul(slope, sums)))?;
     b.cast(x_grad, b.dtype(call[0]))
 }

@@ -1,11 +1,10 @@
 //! Taking an image's windows apart, and adding them back together.
 
 use super::sliding::{self, Format, Sliding};
-use super::{as_float, sizes_of};
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Kernel, Val};
 use crate::kernels::{Func, Reducer};
-use crate::ops::math::with_type;
+use crate::ops::shared::{as_float, sizes_of, with_type};
 use crate::ops::{Call, OpDef, op};
 
 pub const OPS: &[OpDef] = &[

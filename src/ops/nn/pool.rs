@@ -2,14 +2,13 @@
 
 use std::array;
 
-use super::as_float;
 use super::sliding::{Format, Sliding};
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Kernel, Ty, Val, Vals};
 use crate::kernels::{Reducer, Window};
 use crate::ops::array::gather::gather;
 use crate::ops::array::scatter::{Combine, scatter};
-use crate::ops::math::with_type;
+use crate::ops::shared::{as_float, expect_shape, with_type};
 use crate::ops::{Call, OpDef, multi, op};
 use crate::tensor::{DType, Tensor};
 
@@ -190,7 +189,7 @@ fn argmax_gradient(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
 
 fn max_second_gradient<const RANK: usize>(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     let (sliding, x) = over_input(b, call, RANK)?;
-    super::expect_shape(b, call[2], "the gradient", &b.shape(call[0]))?;
+    expect_shape(b, call[2], "the gradient", &b.shape(call[0]))?;
     let ((_, places), grad) = (find_greatest(b, &sliding, x)?, sliding.format.inward(b, call[2])?);
     let grad = b.reshape(grad, &[b.len(grad)])?;
     let picked = gather(b, grad, places, 0, 0)?;

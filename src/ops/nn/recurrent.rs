@@ -1,9 +1,9 @@
 //! TensorFlow's fused LSTM and GRU cells, its whole-sequence LSTM, and their gradients.
 
-use super::{expect_shape, sizes_of};
 use crate::error::{Result, ensure};
-use crate::ir::{BlockKind, Builder, Op, Ty, Val, Vals};
+use crate::ir::{Builder, Val, Vals, calc};
 use crate::kernels::{Func, Reducer};
+use crate::ops::shared::{expect_shape, sizes_of};
 use crate::ops::{Call, OpDef, multi};
 use crate::tensor::DType;
 
@@ -97,8 +97,7 @@ impl Lstm {
     /// `sum`, plus `x` times peephole `number` if there are any.
     fn peep(&self, b: &mut Builder, sum: Val, x: Val, number: usize) -> Result<Val> {
         let Some(peepholes) = self.peepholes else { return Ok(sum) };
-        let product = b.mul(x, peepholes[number])?;
-        b.add(sum, product)
+        calc!(b, Add(sum, Mul(x, { peepholes[number] })))
     }
 
     /// The seven outputs of one step: `i, cs, f, o, ci, co, h`.
@@ -113,8 +112,7 @@ impl Lstm {
         let (added, kept) = (b.mul(i, c)?, b.mul(f, cell)?);
         let (mut cell, clip) = (b.add(added, kept)?, call.float("cell_clip")?);
         if clip > 0.0 {
-            cell = b.with(Func::Maximum, cell, -clip)?;
-            cell = b.with(Func::Minimum, cell, clip)?;
+            cell = calc!(b, Minimum(Maximum(cell, { -clip }), clip))?;
         }
         let o = self.peep(b, o, cell, 2)?;
         let (o, squashed) = (b.map(Func::Sigmoid, &[o])?, b.map(Func::Tanh, &[cell])?);
@@ -160,22 +158,14 @@ fn dense_back(b: &mut Builder, grad: Val, weights: Val) -> Result<Val> {
     b.matmul(grad, transposed)
 }
 
-fn one_minus(b: &mut Builder, x: Val) -> Result<Val> {
-    let one = b.like(x, 1.0)?;
-    b.sub(one, x)
-}
-
 /// The gradient of a sigmoid's input, given its output `y` and the gradient of `y * factor`.
 fn through_sigmoid(b: &mut Builder, y: Val, grad: Val, factor: Val) -> Result<Val> {
-    let rest = one_minus(b, y)?;
-    [rest, grad, factor].into_iter().try_fold(y, |product, next| b.mul(product, next))
+    calc!(b, Mul(Mul(Mul(y, Sub(1.0, y)), grad), factor))
 }
 
 /// As [`through_sigmoid`], for tanh.
 fn through_tanh(b: &mut Builder, y: Val, grad: Val, factor: Val) -> Result<Val> {
-    let square = b.mul(y, y)?;
-    let slope = one_minus(b, square)?;
-    [grad, factor].into_iter().try_fold(slope, |product, next| b.mul(product, next))
+    calc!(b, Mul(Mul(Sub(1.0, Mul(y, y)), grad), factor))
 }
 
 fn expect_all(b: &Builder, values: &[Val], shape: &[usize]) -> Result<()> {
@@ -195,35 +185,6 @@ fn lstm_cell_gradient(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
     Ok([cell_grad, gates].into_iter().chain(lstm.peephole_gradients(b, gates, lstm.cell, saved[1])?).collect())
 }
 
-/// A loop that replaces its variables `trips` times by what `step` makes of the trip's number and of them.
-fn counted_loop(
-    b: &mut Builder,
-    trips: Val,
-    starts: &[Val],
-    step: impl FnOnce(&mut Builder, Val, &[Val]) -> Result<Vec<Val>>,
-) -> Result<Vals> {
-    if b.splat(trips) == Some(0.0) {
-        return Ok(starts.into());
-    }
-    let (outer, starts) = (b.block, [&[b.like(trips, 0.0)?], starts].concat());
-    let types: Vec<Ty> = starts.iter().map(|&start| b.ty(start).clone()).collect();
-    let test = b.new_block(BlockKind::Test, outer);
-    let body = b.new_block(BlockKind::Body { certain: false }, test);
-    let variables: Vec<Val> = types.iter().map(|ty| b.param(test, ty.clone())).collect();
-    let fill = || {
-        b.block = test;
-        b.ir[test].results = vec![b.less(variables[0], trips)?];
-        b.block = body;
-        let ends = step(b, variables[0], &variables[1..])?;
-        b.ir[body].results = [vec![b.with(Func::Add, variables[0], 1.0)?], ends].concat();
-        Ok(())
-    };
-    let filled: Result<()> = fill();
-    b.block = outer;
-    filled?;
-    Ok(b.push(outer, Op::While { test, body, limit: None }, &starts, &types)?[1..].into())
-}
-
 /// The count of steps to take, as an int32. If only the run knows it, reading a step past the end fails there.
 fn trips(b: &mut Builder, length: Val, steps: usize) -> Result<Val> {
     let length = b.reshape(length, &[])?;
@@ -241,7 +202,7 @@ fn lstm_sequence(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
     let (trips, projected) = (trips(b, call[0], steps)?, lstm.project(b)?);
     let mut starts = [b.full(b.dtype(lstm.x), &[steps, batch, lstm.units], 0.0)?; 9];
     (starts[7], starts[8]) = (lstm.cell, lstm.hidden);
-    let ends = counted_loop(b, trips, &starts, |b, time, variables| {
+    let ends = b.counted_loop(trips, &starts, |b, time, variables| {
         let projected = b.row(projected, time)?;
         let outputs = lstm.step(b, call, projected, variables[7], variables[8])?;
         let tables = variables.iter().zip(outputs).map(|(&table, output)| b.update(table, time, output));
@@ -262,7 +223,7 @@ fn lstm_sequence_gradient(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
     let (cells, hiddens) = (delayed(lstm.cell, saved[1])?, delayed(lstm.hidden, saved[6])?);
     let (trips, zeros) = (trips(b, call[0], steps)?, b.full(dtype, &[batch, units], 0.0)?);
     let starts = [zeros, zeros, b.full(dtype, &[steps, batch, 4 * units], 0.0)?];
-    let ends = counted_loop(b, trips, &starts, |b, trip, variables| {
+    let ends = b.counted_loop(trips, &starts, |b, trip, variables| {
         let last = b.with(Func::Sub, trips, 1.0)?;
         let time = b.sub(last, trip)?;
         let rows = saved.iter().chain([&cells]).map(|&table| b.row(table, time)).collect::<Result<Vals>>()?;
@@ -300,16 +261,14 @@ fn gru_cell(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
     let read = b.concat(&[x, kept], 1)?;
     let candidate = dense(b, read, call[3], call[5])?;
     let candidate = b.map(Func::Tanh, &[candidate])?;
-    let gap = b.sub(hidden, candidate)?;
-    let kept = b.mul(update, gap)?;
-    Ok([reset, update, candidate, b.add(kept, candidate)?].into())
+    Ok([reset, update, candidate, calc!(b, Add(Mul(update, Sub(hidden, candidate)), candidate))?].into())
 }
 
 fn gru_cell_gradient(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
     let ((features, units), hidden) = (gru_sizes(b, call)?, call[1]);
     expect_all(b, &call.inputs[6..], b.dims(hidden))?;
     let (reset, update, candidate, grad) = (call[6], call[7], call[8], call[9]);
-    let (taken, gap) = (one_minus(b, update)?, b.sub(hidden, candidate)?);
+    let (taken, gap) = (calc!(b, Sub(1.0, update))?, b.sub(hidden, candidate)?);
     let candidate_grad = through_tanh(b, candidate, grad, taken)?;
     let second = dense_back(b, candidate_grad, call[3])?;
     let kept_grad = b.slice(second, 1, features, units)?;

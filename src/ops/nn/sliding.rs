@@ -21,7 +21,7 @@ pub struct Format {
 impl Format {
     /// The node's `data_format`, for images of `rank` axes. An op without that attribute has its channels last.
     pub fn of(call: &Call<'_>, rank: usize) -> Result<Self> {
-        let name = if call.has("data_format") { call.text("data_format")? } else { "CHANNELS_LAST" };
+        let name = call.text_or("data_format", "CHANNELS_LAST")?;
         let channels_first = match (name, rank) {
             ("NHWC", 4) | ("NDHWC", 5) | ("CHANNELS_LAST", _) => false,
             ("NCHW", 4) | ("NCDHW", 5) | ("CHANNELS_FIRST", _) => true,

@@ -9,7 +9,7 @@ use crate::error::{Result, ensure};
 use crate::ir::{Builder, Kernel, Val};
 use crate::kernels::Func;
 use crate::limits::Table;
-use crate::ops::nn::sizes_of;
+use crate::ops::shared::sizes_of;
 use crate::ops::{Call, OpDef, op};
 use crate::tensor::{DType, Tensor};
 

@@ -6,7 +6,7 @@ use super::transform::Transform;
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Val};
 use crate::kernels::vectorised;
-use crate::ops::math::with_type;
+use crate::ops::shared::with_type;
 use crate::ops::{Call, OpDef, op};
 use crate::tensor::{DType, Shape};
 
@@ -56,8 +56,7 @@ fn along(b: &mut Builder, x: Val, axis: usize, len: usize, real: bool, direction
     let given = shape[last] * if reads_real { 1 } else { 2 };
     shape[last] = if reads_real && len > 0 { len / 2 + 1 } else { len };
     let y = if len == 0 || b.len(x) == 0 {
-        let zero = b.constant(crate::Tensor::zeros(dtype, &[])?);
-        b.broadcast(zero, &shape)?
+        b.full(dtype, &shape, 0.0)?
     } else {
         let transform = Transform::new(len, real, direction)?;
         let ([read, width, _], scale) = (transform.floats(), if direction == Inverse { 1.0 / len as f64 } else { 1.0 });

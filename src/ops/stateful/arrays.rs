@@ -4,12 +4,12 @@
 
 use std::collections::BTreeMap;
 
+use super::lists;
 use super::objects::{self, Old, Write};
-use super::{lists, one};
 use crate::error::{Result, bail, ensure};
 use crate::ir::{Kernel, Ty, Val};
 use crate::limits;
-use crate::ops::lower::{Blank, Cell, Item, Items, Lowering};
+use crate::ops::lower::{Blank, Cell, Item, Items, Lowering, one};
 use crate::ops::{Call, OpDef, stateful};
 use crate::tensor::{DType, Object, PartialShape, Shape};
 
@@ -146,7 +146,7 @@ fn shaped_gradient(lw: &mut Lowering<'_>, held: &Item, forward: &Item, leading: 
         };
         io.put(list)
     });
-    Ok(Item::Value(lw.b.kernel(kernel, &inputs, &[Ty::List(Box::new(item.join(&added)))])?[0]))
+    Ok(Item::Value(lw.b.kernel(kernel, &inputs, &[Ty::list(item.join(&added))])?[0]))
 }
 
 fn held(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Item> {

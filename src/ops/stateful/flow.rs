@@ -1,9 +1,8 @@
 //! Sources, pass-throughs, calls, branches and loops.
 
-use super::one;
 use crate::error::{Result, bail};
 use crate::graph::Attr;
-use crate::ops::lower::{Item, Items, Lowering};
+use crate::ops::lower::{Item, Items, Lowering, one};
 use crate::ops::{Call, OpDef, op, stateful};
 use crate::tensor::DType;
 

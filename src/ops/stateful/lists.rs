@@ -9,15 +9,16 @@ use foldhash::HashMap;
 
 use super::arrays::{Array, Stacked};
 use super::objects::{self, Old, Write, count, partial};
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result, ensure};
 use crate::graph::Attrs;
 use crate::ir::{Kernel, Op, Ty, Val};
 use crate::kernels::in_range;
+use crate::limits;
 use crate::ops::lower::{Blank, Cell, Item, Items, Lowering, Repeated, list_of_rows};
-use crate::tensor::{DType, Object, PartialShape, byte_size};
+use crate::tensor::{DType, PartialShape, byte_size};
 
 /// The most elements of a constant that a list may repeat in place of storing: enough for any shape.
-const REPEATED_ELEMENTS: usize = crate::limits::RANK;
+const REPEATED_ELEMENTS: usize = limits::RANK;
 
 /// What one lowering knows of lists beyond their items.
 #[derive(Default)]
@@ -27,10 +28,6 @@ pub struct Lists {
     pub scope: Stacked,
     /// The list objects in which at most one item is set, with its index and its value.
     sparse: HashMap<Val, Option<(Val, Val)>>,
-}
-
-fn list_of(item: Ty) -> Ty {
-    Ty::List(Box::new(item))
 }
 
 /// Whether the item is known to be a list.
@@ -73,7 +70,7 @@ pub fn shape_input(lw: &mut Lowering<'_>, shape: &PartialShape) -> Result<Val> {
 /// A list of `len` unset items, to which pushes may add until it has `most`, if that is not negative.
 pub fn blank(lw: &mut Lowering<'_>, dtype: DType, shape: Val, len: Val, most: Val) -> Result<Item> {
     let describe = move |item_shape, len, most: i64| {
-        Ok::<_, crate::Error>(Blank { dtype, len: count(len)?, item_shape, most: most.try_into().ok() })
+        Ok::<_, Error>(Blank { dtype, len: count(len)?, item_shape, most: most.try_into().ok() })
     };
     let item_shape = lw.b.is_const(shape).then(|| partial(lw.b.tensor(shape)?.view())).transpose()?;
     if let Some(item_shape) = item_shape.clone().filter(|_| lw.b.is_const(len) && lw.b.is_const(most)) {
@@ -83,7 +80,7 @@ pub fn blank(lw: &mut Lowering<'_>, dtype: DType, shape: Val, len: Val, most: Va
     let [len, most] = [lw.b.cast(len, DType::I64)?, lw.b.cast(most, DType::I64)?];
     let kernel =
         Kernel::new(move |io| io.put(describe(partial(io.view(0)?)?, io.input(1)?[0], io.input(2)?[0])?.object()?));
-    let ty = list_of(item.map_or(Ty::Never, |shape| Ty::Tensor(dtype, shape)));
+    let ty = Ty::list(item.map_or(Ty::Never, |shape| Ty::Tensor(dtype, shape)));
     let list = lw.b.kernel(kernel, &[shape, len, most], &[ty])?[0];
     lw.lists.sparse.insert(list, None);
     Ok(Item::Value(list))
@@ -101,8 +98,7 @@ pub fn rows(lw: &mut Lowering<'_>, table: Val) -> Result<Item> {
         ensure!(lw.b.rank(table) > 0, Shape, "a scalar has no rows");
         return Ok(Item::Rows(table));
     }
-    let kernel = Kernel::new(|io| io.put(Object::List(Arc::new(list_of_rows(io.view(0)?)?))));
-    make(lw, kernel, &[table], list_of(Ty::Any))
+    make(lw, Kernel::new(list_of_rows), &[table], Ty::list(Ty::Any))
 }
 
 /// The list of a tensor's pieces, which have these `lengths` along its first axis.
@@ -114,7 +110,7 @@ pub fn split(lw: &mut Lowering<'_>, table: Val, lengths: Val) -> Result<Item> {
         return lw.b.reshape(table, &[&[lengths.len(), each as usize], rest].concat()).map(Item::Rows);
     }
     let kernel = Kernel::new(|io| io.put(objects::split(io.view(0)?, io.input(1)?)?));
-    make(lw, kernel, &[table, lengths], list_of(Ty::Any))
+    make(lw, kernel, &[table, lengths], Ty::list(Ty::Any))
 }
 
 /// The count of items, as an int32.
@@ -223,7 +219,7 @@ pub fn set(lw: &mut Lowering<'_>, list: &Item, index: Val, mut item: Val, how: W
         objects::write(list.list_mut()?, io.input::<i32>(1)?[0].into(), item, how)?;
         io.put(list)
     });
-    let ty = list_of(items.join(lw.b.ty(item)));
+    let ty = Ty::list(items.join(lw.b.ty(item)));
     let written = lw.b.kernel(kernel, &[list, index, item], &[ty])?[0];
     if !how.grows && (blank || lw.lists.sparse.get(&list) == Some(&None)) {
         lw.lists.sparse.insert(written, Some((index, item)));
@@ -274,7 +270,7 @@ pub fn scatter(lw: &mut Lowering<'_>, list: &Item, indices: Option<Val>, source:
         }
         io.put(object)
     });
-    make(lw, kernel, &[&[list, source], indices.as_slice()].concat(), list_of(items.join(&new)))
+    make(lw, kernel, &[&[list, source], indices.as_slice()].concat(), Ty::list(items.join(&new)))
 }
 
 fn scatter_rows(
@@ -287,7 +283,7 @@ fn scatter_rows(
     let shape = lw.b.shape(table);
     let known = match indices {
         Some(indices) => known_ints(lw, indices)?,
-        None => Some(crate::limits::collect((0..shape[0]).map(|index| index as i64))?),
+        None => Some(limits::collect((0..shape[0]).map(|index| index as i64))?),
     };
     let reach = known.as_ref().map(|known| known.iter().map(|&index| index.max(0) as usize + 1).max().unwrap_or(0));
     let mut list = list.clone();
@@ -343,7 +339,7 @@ pub fn resize(lw: &mut Lowering<'_>, list: &Item, len: Val) -> Result<Item> {
         list.list_mut()?.resize(count(io.input::<i32>(1)?[0].into())?)?;
         io.put(list)
     });
-    make(lw, kernel, &[list, len], list_of(items))
+    make(lw, kernel, &[list, len], Ty::list(items))
 }
 
 /// The count of a list that repeats a constant, after `step` more items.
@@ -385,7 +381,7 @@ pub fn push(lw: &mut Lowering<'_>, list: &Item, item: Val) -> Result<Item> {
         list.list_mut()?.push(item)?;
         io.put(list)
     });
-    let ty = list_of(items.join(lw.b.ty(item)));
+    let ty = Ty::list(items.join(lw.b.ty(item)));
     make(lw, kernel, &[list, item], ty)
 }
 
@@ -405,7 +401,7 @@ pub fn pop(lw: &mut Lowering<'_>, list: &Item, asked: Val) -> Result<[Item; 2]> 
         objects::put_item(io, list, item, io.view(1)?, fixed)?;
         io.put(object)
     });
-    let outputs = lw.b.kernel(kernel, &[list, asked], &[read_type(item.clone()), list_of(item)])?;
+    let outputs = lw.b.kernel(kernel, &[list, asked], &[read_type(item.clone()), Ty::list(item)])?;
     Ok([outputs[1], outputs[0]].map(Item::Value))
 }
 
@@ -423,7 +419,7 @@ pub fn chain(lw: &mut Lowering<'_>, first: &Item, second: &Item) -> Result<Item>
         second.list()?.items.iter().try_for_each(|item| list.push(item.clone()))?;
         io.put(object)
     });
-    make(lw, kernel, &[first, second], list_of(a.join(&b)))
+    make(lw, kernel, &[first, second], Ty::list(a.join(&b)))
 }
 
 /// A list as long as `list`, with zeros for its items.
@@ -437,7 +433,7 @@ pub fn zeros_like(lw: &mut Lowering<'_>, list: &Item) -> Result<Item> {
                 lw,
                 Kernel::new(|io| objects::zeros_like(&io.object(0)?, &[]).and_then(|zeros| io.put(zeros))),
                 &[list],
-                list_of(items),
+                Ty::list(items),
             )
         }
     }
@@ -479,5 +475,5 @@ pub fn add(lw: &mut Lowering<'_>, first: &Item, second: &Item) -> Result<Item> {
         objects::add(&mut sum, &term)?;
         io.put(sum)
     });
-    make(lw, kernel, &[first, second], list_of(a.join(&b)))
+    make(lw, kernel, &[first, second], Ty::list(a.join(&b)))
 }

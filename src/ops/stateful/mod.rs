@@ -9,11 +9,3 @@ pub mod optimisers;
 pub mod scoped;
 pub mod tensor_lists;
 pub mod variables;
-
-use super::lower::{Item, Items};
-use crate::error::Result;
-
-/// The result of a rule that has one output.
-pub fn one(item: Item) -> Result<Items> {
-    Ok([item].into())
-}

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use num_complex::{Complex32, Complex64};
-
 use crate::error::{Result, bail, ensure};
 use crate::kernels::{Io, in_range};
-use crate::tensor::{DType, Dims, Element, List, Object, PartialShape, Shape, Tensor, TensorView, byte_size};
+use crate::tensor::{
+    Complex32, Complex64, DType, Dims, Element, List, Object, PartialShape, Shape, Tensor, TensorView, byte_size, f16,
+};
 
 /// What writing to a position does with the item that is there.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,7 +41,7 @@ fn merged(known: &PartialShape, asked: &PartialShape) -> Result<PartialShape> {
 }
 
 /// The shape that an unset item is taken to have: what the list and the op know, else that of the other items.
-pub fn unset_shape(list: &List, asked: TensorView<'_>) -> Result<Shape> {
+fn unset_shape(list: &List, asked: TensorView<'_>) -> Result<Shape> {
     let shape = merged(&list.item_shape, &partial(asked)?)?;
     let other = || list.items.iter().find_map(|item| Some(item.tensor().ok()?.shape().into()));
     match shape.known().or_else(other) {
@@ -205,7 +205,7 @@ fn add_tensor(sum: &mut Tensor, term: &Tensor) -> Result<()> {
     let (a, b) = (Dims(sum.shape()), Dims(term.shape()));
     ensure!(a.0 == b.0, Shape, "items of shapes {a} and {b} cannot be added");
     match sum.dtype() {
-        DType::F16 => each::<half::f16>(sum, term, |a, b| a + b),
+        DType::F16 => each::<f16>(sum, term, |a, b| a + b),
         DType::F32 => each::<f32>(sum, term, |a, b| a + b),
         DType::F64 => each::<f64>(sum, term, |a, b| a + b),
         DType::C64 => each::<Complex32>(sum, term, |a, b| a + b),

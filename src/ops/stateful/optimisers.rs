@@ -6,7 +6,7 @@ use std::ops::{Add, Div, Mul, Sub};
 use super::variables::store;
 use crate::error::{Error, Result, ensure};
 use crate::graph::{ArgType, Attr, Attrs, OpSignature};
-use crate::ir::{BlockKind, Builder, Op, Ty, Val, Vals};
+use crate::ir::{Builder, Val, Vals};
 use crate::kernels::Func;
 use crate::ops::lower::{Item, Items, Lowering};
 use crate::ops::{Call, OpDef, stateful};
@@ -267,36 +267,16 @@ impl Optimiser {
         let rows = b.len(inputs[indices]);
         let fits = b.rank(inputs[indices]) == 1 && b.dims(inputs[grad]).first() == Some(&rows);
         ensure!(fits, Shape, "there must be one index for each row of the gradient");
-        if rows == 0 {
-            return Ok(slots.into());
-        }
-        let starts: Vals = slots.iter().copied().chain([b.scalar(DType::I64, 0.0)?]).collect();
-        let types: Vec<Ty> = starts.iter().map(|&start| b.ty(start).clone()).collect();
-        let outer = b.block;
-        let test = b.new_block(BlockKind::Test, outer);
-        let body = b.new_block(BlockKind::Body { certain: true }, test);
-        let params: Vals = types.iter().map(|ty| b.param(test, ty.clone())).collect();
-        let mut blocks = || -> Result<()> {
-            let trip = params[self.slots];
-            b.block = test;
-            b.ir[test].results = vec![b.with(Func::Less, trip, rows as f64)?];
-            b.block = body;
+        let trips = b.scalar(DType::I64, rows as f64)?;
+        b.counted_loop(trips, slots, |b, trip, tables| {
             let mut one = Vals::from(inputs);
             (one[indices], one[grad]) = (b.row(inputs[indices], trip)?, b.row(inputs[grad], trip)?);
-            for k in 0..self.slots {
-                one[k] = b.row(params[k], one[indices])?;
+            for (k, &table) in tables.iter().enumerate() {
+                one[k] = b.row(table, one[indices])?;
             }
             let new = self.dense(b, &one)?;
-            let results = params.iter().zip(new).map(|(&table, row)| b.update(table, one[indices], row));
-            let mut results = results.collect::<Result<Vec<Val>>>()?;
-            results.push(b.with(Func::Add, trip, 1.0)?);
-            b.ir[body].results = results;
-            Ok(())
-        };
-        let built = blocks();
-        b.block = outer;
-        built?;
-        Ok(b.push(outer, Op::While { test, body, limit: None }, &starts, &types)?[..self.slots].into())
+            tables.iter().zip(new).map(|(&table, row)| b.update(table, one[indices], row)).collect()
+        })
     }
 }
 

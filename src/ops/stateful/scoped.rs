@@ -3,7 +3,7 @@
 use super::variables::store;
 use crate::error::{Result, bail};
 use crate::ir::Ty;
-use crate::ops::lower::{Item, Items, Lowering};
+use crate::ops::lower::{Item, Items, Lowering, one};
 use crate::ops::{Call, OpDef, stateful};
 
 pub const OPS: &[OpDef] = &[
@@ -15,7 +15,7 @@ pub const OPS: &[OpDef] = &[
 /// What a variable holds, or `start` while it is unset.
 fn read_or(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
     let held = lw.peek(lw.cell(&c[0])?);
-    super::one(if held == Item::Unset { c[1].clone() } else { held })
+    one(if held == Item::Unset { c[1].clone() } else { held })
 }
 
 /// An assignment that may change the variable's dtype even in a loop or a branch, where the old value may survive.

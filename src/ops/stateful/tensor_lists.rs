@@ -1,11 +1,11 @@
 //! TensorLists and optionals, which are values.
 
+use super::lists;
 use super::objects::{Old, Write};
-use super::{lists, one};
 use crate::error::{Result, ensure};
 use crate::ir::{Kernel, Val};
 use crate::kernels::Func;
-use crate::ops::lower::{Blank, Item, Items, Lowering};
+use crate::ops::lower::{Blank, Item, Items, Lowering, one};
 use crate::ops::{Call, OpDef, stateful};
 use crate::tensor::{DType, PartialShape};
 

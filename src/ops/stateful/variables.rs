@@ -1,12 +1,11 @@
 //! Reference and resource variables: naming, reading, and assigning to all or a part of one.
 
-use super::one;
 use crate::error::{Result, ensure};
 use crate::graph::Attrs;
 use crate::ir::{Builder, Kernel, Op, Ty, Val};
 use crate::kernels::Func;
 use crate::ops::array::scatter::{self, Combine};
-use crate::ops::lower::{Cell, Item, Items, Lowering};
+use crate::ops::lower::{Cell, Item, Items, Lowering, one};
 use crate::ops::{Call, OpDef, stateful};
 use crate::tensor::{DType, Dims, Object};
 

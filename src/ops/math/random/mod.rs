@@ -10,8 +10,7 @@ use draw::{Draw, integers, multinomial, normal, scrambled, shuffle, truncated, u
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Kernel, Ty, Val, Vals};
 use crate::kernels::Func;
-use crate::ops::lower::{Cell, Item, Items, Lowering};
-use crate::ops::stateful::one;
+use crate::ops::lower::{Cell, Item, Items, Lowering, one};
 use crate::ops::{Call, OpDef, multi, op, stateful};
 use crate::tensor::{DType, Object};
 
