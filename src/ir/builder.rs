@@ -9,7 +9,7 @@ use super::{Block, BlockId, BlockKind, Constants, Def, Inst, InstId, Ir, Op, Ori
 use crate::error::{Result, bail, ensure};
 use crate::kernels::{Func, Target, Watch};
 use crate::limits::Limit;
-use crate::tensor::{self, DType, Element, Layout, Shape, Tensor, TensorView, byte_size};
+use crate::tensor::{self, DType, Dims, Element, Layout, Shape, Tensor, TensorView, byte_size};
 
 /// The instructions that any graph may have, beyond four for each node that its limit allows.
 const SPARE_INSTRUCTIONS: usize = 1 << 16;
@@ -159,7 +159,8 @@ impl Builder {
     /// The elements of an integer constant as sizes.
     pub fn sizes(&mut self, value: Val) -> Result<Shape> {
         let sizes = self.ints(value)?;
-        ensure!(sizes.iter().all(|&size| size >= 0), InvalidArgument, "a size in {sizes:?} is negative");
+        ensure!(sizes.iter().all(|&size| size >= 0), InvalidArgument, "a size in {} is negative", Dims(&sizes));
+        tensor::check_axes(sizes.len())?;
         let shape: Shape = sizes.iter().map(|&size| size as usize).collect();
         byte_size(DType::U8, &shape)?;
         Ok(shape)
@@ -207,11 +208,17 @@ impl Builder {
         block == home
     }
 
+    /// Fails if the work must stop, or `more` instructions would pass the graph's limit. A rule asks before it makes
+    /// as many pieces as a size says, since views and constants are not counted.
+    pub fn afford(&self, more: usize) -> Result<()> {
+        self.watch.check()?;
+        let count = (self.insts.len() + more).saturating_sub(SPARE_INSTRUCTIONS);
+        Limit::Nodes.check(count / 4, "with its ops expanded, the graph")
+    }
+
     /// Appends an instruction to `block`, exactly as given.
     pub fn push(&mut self, block: BlockId, op: Op, inputs: &[Val], outputs: &[Ty]) -> Result<Vals> {
-        self.watch.check()?;
-        Limit::Nodes
-            .check(self.insts.len().saturating_sub(SPARE_INSTRUCTIONS) / 4, "with its ops expanded, the graph")?;
+        self.afford(0)?;
         for ty in outputs {
             if let Ty::Tensor(dtype, shape) = ty {
                 ensure!(dtype.size() > 0, Unsupported, "computing with {dtype} is not supported");

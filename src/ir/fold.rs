@@ -158,6 +158,7 @@ impl Builder {
     }
 
     pub(super) fn fold_kernel(&mut self, kernel: &Kernel, inputs: &[Val], outputs: &[Ty]) -> Result<Vals> {
+        self.watch.check()?;
         let mut frame = Frame::default();
         for &input in inputs {
             frame.objects.push(Object::Tensor(self.evaluate(input)?));

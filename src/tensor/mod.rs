@@ -14,6 +14,6 @@ pub use half::f16;
 pub(crate) use layout::{Layout, Strides};
 pub use num_complex::{Complex32, Complex64};
 pub(crate) use object::{List, Object};
-pub(crate) use shape::{Dims, axis, broadcast, byte_size};
+pub(crate) use shape::{Dims, axis, broadcast, byte_size, check_axes};
 pub use shape::{PartialShape, Shape};
 pub use value::{Tensor, TensorView};

@@ -11,18 +11,25 @@ use crate::limits;
 /// The size of each axis.
 pub type Shape = SmallVec<[usize; 4]>;
 
-/// Shows sizes as `[2,4]`.
+/// Shows sizes as `[2,4]`. A list that is far too long for a shape is cut short.
 pub struct Dims<'a, T = usize>(pub &'a [T]);
 
 impl<T: fmt::Display> fmt::Display for Dims<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "[{}]", self.0.iter().map(T::to_string).collect::<Vec<_>>().join(","))
+        let shown: Vec<_> = self.0.iter().take(2 * limits::RANK).map(T::to_string).collect();
+        write!(f, "[{}{}]", shown.join(","), if shown.len() < self.0.len() { ",..." } else { "" })
     }
+}
+
+/// Fails if no tensor can have this many axes.
+pub fn check_axes(rank: usize) -> Result<()> {
+    ensure!(rank <= limits::RANK, Limit, "rank {rank} is past the limit of {}", limits::RANK);
+    Ok(())
 }
 
 /// The bytes of a dense tensor, if it is within the limits. No product of a shape that passes can overflow.
 pub fn byte_size(dtype: DType, shape: &[usize]) -> Result<usize> {
-    ensure!(shape.len() <= limits::RANK, Limit, "rank {} is past the limit of {}", shape.len(), limits::RANK);
+    check_axes(shape.len())?;
     let extent = shape.iter().try_fold(dtype.size().max(1), |bytes, &size| bytes.checked_mul(size.max(1)));
     match extent {
         Some(bytes) if bytes <= limits::TENSOR_BYTES => Ok(shape.iter().product::<usize>() * dtype.size()),

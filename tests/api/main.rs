@@ -20,6 +20,7 @@ mod mutants;
 mod networks;
 mod op_table;
 mod ops_array;
+mod ops_extremes;
 mod ops_image;
 mod ops_linalg;
 mod ops_math;

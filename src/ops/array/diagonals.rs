@@ -105,6 +105,10 @@ impl Band {
         Ok(Self { low, high, to_right })
     }
 
+    fn count(&self) -> usize {
+        (self.high - self.low) as usize + 1
+    }
+
     /// The length of the longest diagonal, if the band lies within such a matrix.
     fn width(&self, rows: usize, columns: usize) -> Result<usize> {
         for k in [self.low, self.high] {
@@ -117,7 +121,7 @@ impl Band {
     /// The shape of the packed diagonals of `x`.
     fn packed(&self, b: &Builder, x: Val) -> Result<Shape> {
         let (batch, rows, columns) = matrices(b, x)?;
-        let count = [(self.high - self.low) as usize + 1];
+        let count = [self.count()];
         Ok(joined(&[&batch, &count[..usize::from(self.low < self.high)], &[self.width(rows, columns)?]]))
     }
 
@@ -129,6 +133,10 @@ impl Band {
     fn write(&self, b: &mut Builder, mut x: Val, packed: Val) -> Result<Val> {
         let (shape, axis) = (self.packed(b, x)?, b.rank(x) - 2);
         ensure!(*shape == *b.dims(packed), Shape, "the diagonals need shape {}", Dims(&shape));
+        if b.len(x) == 0 {
+            return b.same_dtype(&[x, packed]).map(|_| x);
+        }
+        b.afford(self.count())?;
         for (number, k) in (self.low..=self.high).rev().enumerate() {
             let row = if self.low < self.high { b.pick(packed, axis, number)? } else { packed };
             let len = diagonal_len(b.dims(x)[axis], b.dims(x)[axis + 1], k);
@@ -169,6 +177,7 @@ fn diag_part(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     if byte_size(b.dtype(c[0]), &shape)? == 0 {
         return b.broadcast(fill, &shape);
     }
+    b.afford(band.count())?;
     let (mut rows, mut amounts) = (Vals::new(), vec![(0, 0); axis + 1]);
     for k in (band.low..=band.high).rev() {
         let values = diagonal(b, c[0], k)?;

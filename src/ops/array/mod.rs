@@ -60,6 +60,6 @@ fn padding(b: &mut Builder, c: &Call<'_>, input: usize) -> Result<Val> {
 fn margins(b: &mut Builder, value: Val, axes: usize) -> Result<Vec<(usize, usize)>> {
     ensure!(b.dims(value) == [axes, 2], Shape, "the margins have shape {}, not [{axes},2]", Dims(b.dims(value)));
     let amounts = b.ints(value)?;
-    ensure!(amounts.iter().all(|&amount| amount >= 0), InvalidArgument, "a margin in {amounts:?} is negative");
+    ensure!(amounts.iter().all(|&amount| amount >= 0), InvalidArgument, "a margin in {} is negative", Dims(&amounts));
     Ok(amounts.chunks_exact(2).map(|pair| (pair[0] as usize, pair[1] as usize)).collect())
 }

@@ -122,6 +122,7 @@ fn reshape(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let sizes = vector(b, c[1])?;
     let valid = sizes.iter().all(|&size| size >= -1) && sizes.iter().filter(|&&size| size < 0).count() <= 1;
     ensure!(valid, InvalidArgument, "{} has a negative size other than one -1", Dims(&sizes));
+    tensor::check_axes(sizes.len())?;
     let mut shape: Shape = sizes.iter().map(|size| size.unsigned_abs() as usize).collect();
     tensor::byte_size(DType::U8, &shape)?;
     if let Some(free) = sizes.iter().position(|&size| size < 0) {

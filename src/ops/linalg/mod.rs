@@ -41,6 +41,10 @@ fn computed_as(dtype: DType) -> Result<DType> {
 fn run(b: &mut Builder, kernel: Kernel, scratch: usize, inputs: &[Val], outputs: &[(DType, Shape)]) -> Result<Vals> {
     let dtype = b.same_dtype(inputs)?;
     let wide = computed_as(dtype)?;
+    // The matrices of an empty batch can be far too large for any scratch.
+    if outputs.iter().all(|(_, shape)| shape.contains(&0)) {
+        return outputs.iter().map(|(dtype, shape)| b.full(*dtype, shape, 0.0)).collect();
+    }
     let inputs = inputs.iter().map(|&input| b.cast(input, wide)).collect::<Result<Vals>>()?;
     let ty = |(own, shape): &(DType, Shape)| Ty::tensor(if *own == dtype { wide } else { *own }, shape);
     let kernel = kernel.scratch(scratch * wide.size().max(size_of::<usize>()) + 64);

@@ -5,7 +5,7 @@ use std::array;
 use bytemuck::Pod;
 
 use super::patches::overlap_add;
-use super::sliding::{self, Format, Sliding};
+use super::sliding::{self, Format, Sliding, poll};
 use crate::error::{Result, ensure};
 use crate::ir::{Builder, Kernel, Val, Vals};
 use crate::kernels::{Float, Io, Window, add_products};
@@ -141,6 +141,7 @@ impl Convolution {
             let repeated = self.repeated(b, x)?;
             return b.depthwise(repeated, filter, &sliding.window, sliding.output);
         }
+        b.afford(groups)?;
         let group = |group: usize| {
             let (x, filter) = (b.slice(x, 4, group * inputs, inputs)?, b.slice(filter, 1, group * outputs, outputs)?);
             b.conv(x, filter, &sliding.window, sliding.output)
@@ -232,6 +233,7 @@ fn correlate_channels<T: Float + Pod>(io: &mut Io<'_>, sliding: &Sliding, channe
     sums.fill(T::default());
     sliding.for_each_line(io.watch(), |position, first, pixel| {
         for tap in 0..size {
+            poll(io.watch(), tap)?;
             let below = |edge: usize| edge.saturating_sub(tap * dilation).div_ceil(stride).min(sliding.output[2]);
             let (start, end) = (below(before), below(before + sliding.input[2]));
             if start < end {
@@ -240,6 +242,7 @@ fn correlate_channels<T: Float + Pod>(io: &mut Io<'_>, sliding: &Sliding, channe
                 add_products(&mut sums[..channels], end - start, (x, stride * channels), (grad, channels));
             }
         }
+        Ok(())
     })
 }
 

@@ -74,7 +74,7 @@ impl Lstm {
         let [_, units] = sizes_of(b, cell, "cs_prev")?;
         expect_shape(b, cell, "cs_prev", &[batch, units])?;
         expect_shape(b, hidden, "h_prev", &[batch, units])?;
-        expect_shape(b, weights, "w", &[features + units, 4 * units])?;
+        expect_shape(b, weights, "w", &[features + units, units.saturating_mul(4)])?;
         expect_shape(b, bias, "b", &[4 * units])?;
         let peepholes = call.flag("use_peephole")?.then_some(peepholes);
         peepholes.iter().flatten().try_for_each(|&peephole| expect_shape(b, peephole, "a peephole", &[units]))?;

@@ -157,7 +157,7 @@ impl Sliding {
 
     /// For each line of positions and each row of its taps that is not in the padding, calls `visit` with the first
     /// position, the first tap, and the first pixel of the image's row.
-    pub fn for_each_line(&self, watch: &Watch, mut visit: impl FnMut(usize, usize, usize)) -> Result<()> {
+    pub fn for_each_line(&self, watch: &Watch, mut visit: impl FnMut(usize, usize, usize) -> Result<()>) -> Result<()> {
         let ([depth, height, width], Window { size, dilations, .. }) = (self.output, &self.window);
         let along = |axis: usize, position: usize| {
             let (taps, pixel) = self.inside(axis, position);
@@ -169,7 +169,7 @@ impl Sliding {
             for (d, z) in along(0, line / height % depth) {
                 for (h, y) in along(1, line % height) {
                     let pixel = ((image * self.input[0] + z) * self.input[1] + y) * self.input[2];
-                    visit(line * width, (d * size[1] + h) * size[2], pixel);
+                    visit(line * width, (d * size[1] + h) * size[2], pixel)?;
                 }
             }
         }
@@ -181,12 +181,14 @@ impl Sliding {
         let dilation = self.window.dilations[2];
         self.for_each_line(watch, |first, tap, pixel| {
             for column in 0..self.output[2] {
+                poll(watch, column)?;
                 let (position, (taps, x)) = (first + column, self.inside(2, column));
                 let (runs, len) = if dilation == 1 { (taps.len().min(1), taps.len()) } else { (taps.len(), 1) };
                 for run in 0..runs {
                     visit(Run { position, tap: tap + taps.start + run, pixel: pixel + x + run * dilation, len });
                 }
             }
+            Ok(())
         })
     }
 
@@ -210,6 +212,13 @@ impl Sliding {
         let layout = axes.map(|((&len, step), axis)| (len, if len > 1 { memory[axis] * step as isize } else { 0 }));
         b.view(padded, 0, layout.collect())
     }
+}
+
+/// Checks the watch now and then along a line, whose work is the product of its positions and its taps.
+#[inline(always)]
+pub fn poll(watch: &Watch, step: usize) -> Result<()> {
+    const STEPS_A_CHECK: usize = 256;
+    if (step + 1).is_multiple_of(STEPS_A_CHECK) { watch.check() } else { Ok(()) }
 }
 
 /// A window of `size` that is not yet placed, with the node's strides and with the dilations of attribute `dilations`.
