@@ -168,7 +168,8 @@ impl<'a> Lookup<'a> {
     /// The value of a constant, or of a tensor that was computed eagerly.
     fn known_value(self, value: Value) -> Result<Option<&'a Tensor>> {
         let book = self.model.part::<Book>().filter(|_| self.port(value).is_ok());
-        Ok(self.node(value)?.constant().or_else(|| book?.eager.get(&self.model.graph, value.port)))
+        let constant = self.node(value)?.constant().filter(|_| value.port.index == 0);
+        Ok(constant.or_else(|| book?.eager.get(&self.model.graph, value.port)))
     }
 
     /// The value of a constant or an eager tensor, or what a variable holds now in `state`. Any other tensor of the graph

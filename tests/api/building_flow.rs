@@ -155,6 +155,7 @@ fn eager_ops_run_once_as_they_are_added() {
         }
         assert_eq!([numbers(b, before), numbers(b, v)], [[100.0, 400.0], [7.0, 14.0]]);
         let table = b.constant(tensor(&[2, 3], &[1, 2, 3, 4, 5, 6]))?;
+        assert!(b.eval(table.output(1)).is_err());
         for (axis, sums) in [(0, &[5.0, 7.0, 9.0][..]), (1, &[6.0, 15.0])] {
             let sum = b.scalar(axis).and_then(|axis| b.call("Sum", &[table, axis]))?;
             assert_eq!((numbers(b, sum), b.shape(sum)?), (sums.into(), PartialShape::new(&[sums.len() as i64])));
