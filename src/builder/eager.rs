@@ -72,7 +72,7 @@ impl Store {
     fn get<'a>(&'a self, graph: &'a Graph, port: Port) -> Option<&'a Tensor> {
         match self.values.get(port.node.index()) {
             Some(Some(values)) => values.get(port.index as usize)?.as_ref(),
-            _ => graph[port.node].constant().filter(|value| value.dtype().size() > 0),
+            _ => graph[port.node].constant().filter(|value| port.index == 0 && value.dtype().size() > 0),
         }
     }
 }

@@ -4,12 +4,13 @@
 //! agree on does not depend on the substitutes.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Type, arguments};
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::{ArgType, Attr, Attrs, Function, Node};
 use crate::ir::{BlockId, Builder, Constants, Ty, Val, Vals};
-use crate::kernels::{Target, Watch};
+use crate::kernels::{Budget, Target, Watch};
 use crate::limits::Account;
 use crate::ops::lower::{self, Stored};
 use crate::ops::{Call, Op, Rule};
@@ -62,6 +63,7 @@ const MATCHERS: &[&str] = &[
 
 /// What working out a node's constants may take. The type of one that needs more is left open.
 const MOST_BYTES: usize = 64 << 20;
+const MOST_TIME: Duration = Duration::from_secs(1);
 
 /// The most tries of mixed substitutes for one node.
 const MOST_MIXES: usize = 1024;
@@ -75,6 +77,7 @@ struct Prober<'a> {
     inputs: Vec<Type>,
     outputs: usize,
     constants: Arc<Constants>,
+    watch: Watch,
     /// What the successful tries agree on.
     agreed: Option<Vec<Type>>,
     failure: Option<Error>,
@@ -104,9 +107,11 @@ pub fn probe(op: &'static Op, node: &Node, given: &[Type], outputs: &mut [Type])
         inputs.push(input);
     }
     let _entered = Account::enter_small(MOST_BYTES);
-    let (constants, count) = (Arc::default(), outputs.len());
+    let (constants, count, mut watch) = (Arc::default(), outputs.len(), Watch::default());
+    watch.set_budget(Budget { trips: None, time: Some(MOST_TIME) });
+    watch.begin()?;
     let mut prober =
-        Prober { op, node, inputs, outputs: count, constants, agreed: None, failure: None, inconclusive: false };
+        Prober { op, node, inputs, outputs: count, constants, watch, agreed: None, failure: None, inconclusive: false };
     let (is_exact, is_decisive) = prober.search();
     match (prober.agreed, prober.failure) {
         (Some(agreed), _) => {
@@ -184,7 +189,7 @@ impl Prober<'_> {
 
     /// One try, in which unknown number `n` is `substitute(n)`.
     fn attempt(&mut self, substitute: impl Fn(usize) -> usize) -> bool {
-        let mut b = Builder::new(Target::default(), false, self.constants.clone(), Watch::default());
+        let mut b = Builder::new(Target::default(), false, self.constants.clone(), self.watch.clone());
         match self.lower(&mut b, &substitute) {
             Ok(found) => {
                 self.agreed = Some(match self.agreed.take() {

@@ -40,3 +40,10 @@ fn a_fetch_does_not_reuse_a_copy_that_was_dropped() {
                 square Reshape m shape; t Transpose square order; copy Reshape t flat; size Size copy";
     sketch::check(&sketch::state(text, &[]), "m=[1.,2.,3.,4.] size t", "4 [1,3,2,4]");
 }
+
+#[test]
+fn a_list_gathers_one_item_along_a_new_axis_however_it_is_held() {
+    let text = "x Placeholder; list TensorListFromTensor x none element_dtype=float32; at Placeholder
+                none []; y TensorListGather list at none element_dtype=float32; rank Rank y";
+    sketch::check(&sketch::state(text, &[]), "x=[4.,5.] at=1 y rank", "[5] 1");
+}

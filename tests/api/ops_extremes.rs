@@ -93,3 +93,10 @@ fn a_long_list_of_sizes_gives_a_short_message() {
         }
     }
 }
+
+#[test]
+fn a_huge_image_without_channels_is_not_walked() {
+    let attrs = window().with("ksize", vec![1i64, 1, 2, 1]).with("include_batch_in_index", true);
+    let found = run_op("MaxPoolWithArgmax", attrs, &[zeros(&[1, 1 << 20, 1 << 13, 0])]).unwrap();
+    assert_eq!(found[1].shape(), [1, 1 << 20, (1 << 13) - 1, 0]);
+}

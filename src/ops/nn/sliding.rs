@@ -158,6 +158,10 @@ impl Sliding {
     /// For each line of positions and each row of its taps that is not in the padding, calls `visit` with the first
     /// position, the first tap, and the first pixel of the image's row.
     pub fn for_each_line(&self, watch: &Watch, mut visit: impl FnMut(usize, usize, usize) -> Result<()>) -> Result<()> {
+        // An image without channels takes no memory, however many lines it has.
+        if self.channels == 0 {
+            return Ok(());
+        }
         let ([depth, height, width], Window { size, dilations, .. }) = (self.output, &self.window);
         let along = |axis: usize, position: usize| {
             let (taps, pixel) = self.inside(axis, position);

@@ -234,7 +234,9 @@ pub fn gather(lw: &mut Lowering<'_>, list: &Item, indices: Option<Val>, asked: V
         if known_ints(lw, indices)?.is_some_and(|known| known.into_iter().eq(0..lw.b.dims(rows)[0] as i64)) {
             return Ok(Item::Value(rows));
         }
-        return Ok(lw.op("Gather", Attrs::new(), &[Item::Value(rows), Item::Value(indices)])?.remove(0));
+        let flat = [indices, lw.b.array(&[1], &[-1])?].map(Item::Value);
+        let indices = lw.op("Reshape", Attrs::new(), &flat)?.remove(0);
+        return Ok(lw.op("Gather", Attrs::new(), &[Item::Value(rows), indices])?.remove(0));
     }
     let (list, item) = object(lw, list)?;
     let item_shape = if let Ty::Tensor(dtype, shape) = &item { Some((*dtype, shape.clone())) } else { None };
