@@ -30,6 +30,7 @@ pub fn copy(target: Target, from: &Operand, to: &Operand) -> Box<dyn Step> {
         _ if transposes && len >= 64 => transpose::<T>,
         0 if sink.column == unit => fill::<T>,
         column if column == unit && sink.column == unit => rows::<T>,
+        column if column == -unit && sink.column == unit && blocks.columns > 4 => reversed::<T>,
         _ => scatter::<T>,
     });
     let blocks = if transposes && blocks.rows >= 4 { blocks.cut(64, 64) } else { blocks };
@@ -148,6 +149,15 @@ unsafe fn fill<T: Copy>(from: Side, to: Side, rows: usize, columns: usize) {
             let (value, to) = (from.at::<T>(row, 0).read_unaligned(), to.at::<T>(row, 0));
             (0..columns).for_each(|column| to.add(column).write_unaligned(value));
         }
+    }
+}
+
+/// Columns are consecutive on both sides, and run backwards in the source.
+unsafe fn reversed<T>(from: Side, to: Side, rows: usize, columns: usize) {
+    for row in 0..rows {
+        let (from, to) = (from.at::<T>(row, 0), to.at::<T>(row, 0));
+        // SAFETY: the elements lie in the block.
+        (0..columns).for_each(|j| unsafe { to.add(j).write_unaligned(from.sub(j).read_unaligned()) });
     }
 }
 

@@ -234,6 +234,10 @@ impl<const KIND: u8> Routine for Any<KIND> {
                         Self::vectors::<S, T, 4>(simd, slide, &at, &taps, channel, simd.part::<T>(lanes));
                         channel += 4 * lanes;
                     }
+                    if channel + 2 * lanes <= slide.channels {
+                        Self::vectors::<S, T, 2>(simd, slide, &at, &taps, channel, simd.part::<T>(lanes));
+                        channel += 2 * lanes;
+                    }
                     while channel < slide.channels {
                         let part = simd.part::<T>(lanes.min(slide.channels - channel));
                         Self::vectors::<S, T, 1>(simd, slide, &at, &taps, channel, part);

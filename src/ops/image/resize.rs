@@ -7,6 +7,7 @@ use bytemuck::Pod;
 use super::sampling::{Axis, Between, Method, Tap, mix, readable, stretch};
 use crate::error::{Result, bail};
 use crate::ir::{Builder, Kernel, Val};
+use crate::kernels::vectorised;
 use crate::limits::Table;
 use crate::ops::shared::{as_float, sizes_of, with_small, with_type};
 use crate::ops::{Call, OpDef, op};
@@ -77,7 +78,7 @@ fn bilinear(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
             for row in [low, high].into_iter().filter(|&row| kept[row % 2].replace(row) != Some(row)) {
                 stretch(stretched[row % 2], &x[row * across.from * channels..], &columns, channels);
             }
-            mix(out, stretched[low % 2], stretched[high % 2], fraction);
+            vectorised(#[inline(always)] || mix(out, stretched[low % 2], stretched[high % 2], fraction));
         }
         Ok(())
     }));
