@@ -1,6 +1,7 @@
 //! From the IR to a [`Program`]: rewrite loops, drop what is unused, fuse, place buffers, choose kernels.
 
 mod bands;
+mod blanks;
 mod deferred;
 mod emit;
 mod epilogue;
@@ -28,7 +29,8 @@ use crate::kernels::{Target, Watch};
 type Pass = fn(&mut Builder, &Reads) -> Result<()>;
 
 /// The rewrites that change instructions where they stand, in order.
-const PASSES: &[Pass] = &[regions::join, scales::fold, epilogue::absorb, winograd::choose, fuse::fuse, bands::band];
+const PASSES: &[Pass] =
+    &[regions::join, blanks::leave_unfilled, scales::fold, epilogue::absorb, winograd::choose, fuse::fuse, bands::band];
 
 /// How to compile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -104,3 +104,31 @@ fn products_of_embeddings_are_the_same_whether_looked_up_or_computed() {
     let error = plan.run(&[tensor(&[1, 2], &[1, 50]).view()]).err().unwrap();
     assert!(error.message().starts_with("node \"x\" (GatherV2): index 50"), "{error}");
 }
+
+#[test]
+fn a_loop_keeps_the_rows_that_it_does_not_write_or_reads_first() {
+    let rows_after = |trips: usize, row: &str| {
+        let cond = function(&format!("i Arg; list Arg; x Arg; n {trips}; go Less i n"), "go", &[]);
+        let text = format!(
+            "i Arg; list Arg; x Arg; one 1; j AddV2 i one; any -1; last 2
+             old TensorListGetItem list last any element_dtype=float32; sum AddV2 x old
+             next TensorListSetItem list i {row}"
+        );
+        let text_of_graph = "x Placeholder; shape [3,512]; seven 7.; full Fill shape seven; any -1; zero 0; axis 1
+                             list TensorListFromTensor full any element_dtype=float32
+                             w While zero list x cond=cond body=body
+                             rows TensorListStack w:1 any element_dtype=float32; y Max rows axis";
+        let state = state(text_of_graph, &[("cond", cond), ("body", function(&text, "j next x", &[]))]);
+        let x = tensor(&[512], &[1f32; 512]);
+        Plan::new(&state, Request::new().feed("x").fetch("y"))
+            .run(&[x.view()])
+            .unwrap()
+            .get(0)
+            .unwrap()
+            .to_f64s()
+            .unwrap()
+    };
+    assert_eq!(rows_after(3, "x"), [1.0, 1.0, 1.0]);
+    assert_eq!(rows_after(2, "x"), [1.0, 1.0, 7.0]);
+    assert_eq!(rows_after(3, "sum"), [8.0, 8.0, 8.0]);
+}
