@@ -86,6 +86,7 @@ struct Prober<'a> {
 }
 
 /// Refines `outputs`, which have their declared dtypes. It fails only if no run could succeed.
+#[inline(never)] // Its frame would be paid at every level of nesting.
 pub fn probe(op: &'static Op, node: &Node, given: &[Type], outputs: &mut [Type]) -> Result<()> {
     let name = op.signature.name;
     let args = arguments(&op.signature, &node.attrs, given.len())?;

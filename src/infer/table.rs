@@ -13,6 +13,9 @@ use crate::limits;
 use crate::ops::{self, Op};
 use crate::tensor::PartialShape;
 
+/// How many levels of scopes below a node are looked into, at about 4 KiB of stack each. Deeper types are left open.
+const MOST_NESTING: usize = 24;
+
 type Outputs = Arc<[Type]>;
 
 /// The types of one graph. Each call must pass that graph, which may have grown since the last.
@@ -233,7 +236,7 @@ impl Memo {
             return known.clone();
         }
         self.work = if self.nesting == 0 { 0 } else { self.work + function.graph.len() };
-        if self.nesting > limits::NESTING || self.work > limits::Limit::Nodes.now() {
+        if self.nesting > MOST_NESTING || self.work > limits::Limit::Nodes.now() {
             return vec![Type::default(); function.results.len()].into();
         }
         let (graph, mut table) = (&function.graph, Table::of_function(function, args));
