@@ -157,7 +157,7 @@ impl Fuser<'_> {
         let (mut expr, mut terms, delays) = (Expr::default(), HashMap::default(), self.delays(&members));
         let mut by_delay = outputs.clone();
         by_delay.sort_by_key(|output| std::cmp::Reverse(delays[output]));
-        by_delay.into_iter().for_each(|output| _ = self.term(output, &inputs, &delays, &mut terms, &mut expr));
+        by_delay.into_iter().for_each(|output| self.term(output, &inputs, &delays, &mut terms, &mut expr));
         expr.outputs.extend(outputs.iter().map(|output| terms[output]));
         let mut origin: Origin = members.iter().flat_map(|&member| self.b[member].origin.iter().cloned()).collect();
         origin.dedup_by(|a, b| std::sync::Arc::ptr_eq(a, b));
@@ -191,9 +191,9 @@ impl Fuser<'_> {
         delays: &HashMap<Val, usize>,
         terms: &mut HashMap<Val, usize>,
         expr: &mut Expr,
-    ) -> usize {
-        if let Some(&known) = terms.get(&value) {
-            return known;
+    ) {
+        if terms.contains_key(&value) {
+            return;
         }
         let (func, args): (Func, &[Val]) = match self.b.prim(value) {
             Some((Prim::Map(func), args)) => (*func, args),
@@ -201,7 +201,7 @@ impl Fuser<'_> {
         };
         let mut made: Vals = args.iter().filter(|arg| !inputs.contains(arg)).map(|&arg| self.b.base(arg)).collect();
         made.sort_by_key(|arg| delays[arg]);
-        made.into_iter().for_each(|arg| _ = self.term(arg, inputs, delays, terms, expr));
+        made.into_iter().for_each(|arg| self.term(arg, inputs, delays, terms, expr));
         let arg = |&arg: &Val| match inputs.iter().position(|&input| input == arg) {
             Some(position) => Arg::Input(position),
             None => Arg::Term(terms[&self.b.base(arg)]),
@@ -209,6 +209,5 @@ impl Fuser<'_> {
         let args = args.iter().map(arg).collect();
         expr.terms.push(Term { func, args, dtype: self.b.dtype(value) });
         terms.insert(value, expr.terms.len() - 1);
-        expr.terms.len() - 1
     }
 }

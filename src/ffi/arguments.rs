@@ -4,9 +4,9 @@ use std::ffi::CStr;
 
 use libc::{c_char, c_void};
 
-use crate::error::{Error, Result, ensure, error};
+use crate::error::{Error, Result, error};
 use crate::limits;
-use crate::tensor::PartialShape;
+use crate::tensor::{PartialShape, check_axes};
 
 /// More bytes than any process can address.
 const MOST_BYTES: usize = 1 << 56;
@@ -73,7 +73,7 @@ pub unsafe fn bytes<'a>(pointer: *const c_void, len: i64, what: &str) -> Result<
 /// The sizes of a shape.
 #[inline(always)]
 pub unsafe fn sizes<'a>(pointer: *const i64, rank: i32, what: &str) -> Result<&'a [i64]> {
-    ensure!(rank <= limits::RANK as i32, Limit, "rank {rank} is past the limit of {}", limits::RANK);
+    check_axes(rank.max(0) as usize)?;
     // SAFETY: the caller vouches for the pointer.
     unsafe { array(pointer, rank.into(), what) }
 }
