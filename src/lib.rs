@@ -1,27 +1,10 @@
 //! Runs stateful dataflow graphs: loops, branches, variables and recurrent state.
 //!
-//! Each module imports only those declared before it.
-
-mod error;
-mod process;
-
-pub mod limits;
-
-pub mod tensor;
-
-mod kernels;
-
-pub mod graph;
-
-mod ir;
-
-pub mod ops;
+//! This crate has states, plans and the ways in and out. Each module imports only those declared before it, and the
+//! crates under `crates/`, whose items are public only where they are named here.
+#![warn(missing_docs)]
 
 pub mod infer;
-
-mod exec;
-
-mod compile;
 
 pub mod state;
 
@@ -39,9 +22,30 @@ pub mod draw;
 
 mod ffi;
 
-pub use error::{Error, ErrorKind, Result, choices};
-pub use exec::profile::{Profile, ProfileEntry};
-pub use kernels::{Budget, Canceller, SimdLevel};
-pub use limits::Limit;
+pub use base::error::{Error, ErrorKind, Result, choices};
+pub use base::limits::Limit;
+pub use base::tensor::{DType, Tensor, TensorView};
+pub use executor::profile::{Profile, ProfileEntry};
+pub use runtime::{Budget, Canceller, SimdLevel};
 pub use state::{Plan, Request, State};
-pub use tensor::{DType, Tensor, TensorView};
+
+/// The bounds on what a graph may ask for. A state sets each [`Limit`]; the constants hold for every state.
+pub mod limits {
+    pub use base::limits::Limit;
+    pub use base::limits::fixed::*;
+}
+
+/// Tensors, their dtypes and their shapes.
+pub mod tensor {
+    pub use base::tensor::{Complex32, Complex64, DType, Element, PartialShape, Shape, Tensor, TensorView, f16};
+}
+
+/// The one graph that every way in builds: named nodes, of which loops, branches and calls hold functions.
+pub mod graph {
+    pub use ::graph::*;
+}
+
+/// The ops that the library knows, and those that a program adds.
+pub mod ops {
+    pub use ::ops::{Output, families, missing, register, signature};
+}

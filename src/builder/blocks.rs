@@ -9,12 +9,12 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::{Builder, Value};
-use crate::error::{Result, bail, ensure};
-use crate::graph::{Attrs, Function, Graph, Node, NodeId, Port};
 use crate::infer::Type;
-use crate::limits;
-use crate::ops::Op;
 use crate::state::Serial;
+use base::error::{Result, bail, ensure};
+use base::limits;
+use graph::{Attrs, Function, Graph, Node, NodeId, Port};
+use ops::Op;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {

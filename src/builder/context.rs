@@ -2,7 +2,7 @@
 
 use super::blocks::Block;
 use super::{Builder, Initialiser, Value};
-use crate::error::{Result, bail, ensure};
+use base::error::{Result, bail, ensure};
 
 /// The scopes and blocks that one caller has open. Each thread has its own, so none sees another's.
 #[derive(Default)]

@@ -2,8 +2,8 @@
 
 use std::cell::RefCell;
 
-use crate::error::{Result, error};
 use crate::state::State;
+use base::error::{Result, error};
 
 /// A default that is made on first use, under those that were pushed.
 pub(crate) struct Defaults<T> {

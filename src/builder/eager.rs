@@ -8,12 +8,12 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::{Book, Builder, Lookup, Value};
-use crate::error::{Result, bail, ensure, error};
-use crate::graph::{Attrs, Function, Graph, Node, NodeId, Port, with_nested};
 use crate::infer::Type;
-use crate::ops::Op;
 use crate::state::{Plan, Serial, State};
-use crate::tensor::Tensor;
+use base::error::{Result, bail, ensure, error};
+use base::tensor::Tensor;
+use graph::{Attrs, Function, Graph, Node, NodeId, Port, with_nested};
+use ops::Op;
 
 /// The value of each output of a node. A handle, a list and a string have none: their makers run again when needed.
 type Values = SmallVec<[Option<Tensor>; 1]>;
@@ -87,7 +87,7 @@ fn is_repeatable(node: &Node) -> bool {
         |op: &Op| op.late && matches!(op.family, "Variables" | "Optimisers") || op.signature.has_attr("seed2");
     // An array or a stack would be made anew, without what was written to it.
     let is_array = node.op.starts_with("TensorArray") || node.op.starts_with("Stack");
-    !is_array && !with_nested([node]).any(|inner| crate::ops::find(&inner.op).is_some_and(changes))
+    !is_array && !with_nested([node]).any(|inner| ops::find(&inner.op).is_some_and(changes))
 }
 
 /// `last` and the ancestors that it needs as a function of those that have a `known` value, which it also gives.

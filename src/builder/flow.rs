@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use super::blocks::{Block, Kind};
 use super::{Builder, Value};
-use crate::error::{Result, bail, ensure};
-use crate::graph::{Attrs, Function};
 use crate::infer::Type;
-use crate::tensor::DType;
+use base::error::{Result, bail, ensure};
+use base::tensor::DType;
+use graph::{Attrs, Function};
 
 impl Builder<'_> {
     /// Runs `body` on `initial`, and then on its own results, while `cond` holds. It gives the last values.
@@ -103,11 +103,11 @@ impl Builder<'_> {
         ensure!(args.len() == params, Graph, "function \"{name}\" takes {params} arguments, not {}", args.len());
         let mut copies = vec![None; graph.len()];
         function.params.iter().zip(args).for_each(|(param, &arg)| copies[param.index()] = Some(arg));
-        let at = |copies: &[Option<Value>], port: &crate::graph::Port| {
+        let at = |copies: &[Option<Value>], port: &graph::Port| {
             copies[port.node.index()].map(|copy| if port.index == 0 { copy } else { copy.output(port.index as usize) })
         };
         self.atomically(|b| {
-            for id in function.order(|node| crate::ops::find(&node.op).is_some_and(|op| op.late))? {
+            for id in function.order(|node| ops::find(&node.op).is_some_and(|op| op.late))? {
                 if copies[id.index()].is_none() {
                     let inputs: Vec<_> = graph[id].inputs.iter().filter_map(|port| at(&copies, port)).collect();
                     let controls: Vec<_> = graph[id].controls.iter().filter_map(|id| copies[id.index()]).collect();

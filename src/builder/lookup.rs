@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::blocks::Block;
 use super::{Book, Builder};
-use crate::error::{Result, bail, ensure, error};
-use crate::graph::{Attr, Graph, Node, NodeId, Port};
 use crate::infer::Type;
 use crate::state::{Model, Serial};
-use crate::tensor::{DType, PartialShape};
+use base::error::{Result, bail, ensure, error};
+use base::tensor::{DType, PartialShape};
+use graph::{Attr, Graph, Node, NodeId, Port};
 
 /// A tensor of a graph or of an open block. Output 0 also stands for its node, even one that has no outputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -117,7 +117,7 @@ impl<'a> Lookup<'a> {
     /// An attribute of a tensor's node, or its op's default.
     pub fn attr(self, value: Value, name: &str) -> Result<&'a Attr> {
         let node = self.node(value)?;
-        let attr = node.attrs.get(name).or_else(|| crate::ops::signature(&node.op)?.attr(&node.attrs, name));
+        let attr = node.attrs.get(name).or_else(|| ops::signature(&node.op)?.attr(&node.attrs, name));
         attr.ok_or_else(|| error!(NotFound, "{node} has no attribute \"{name}\""))
     }
 
@@ -141,7 +141,7 @@ impl<'a> Lookup<'a> {
             return Ok(ty.clone());
         }
         let node = self.node(value)?;
-        let is_foreign = types.is_empty() && crate::ops::find(&node.op).is_none();
+        let is_foreign = types.is_empty() && ops::find(&node.op).is_none();
         ensure!(is_foreign, NotFound, "{node} has {} outputs, so none is number {index}", types.len());
         Ok(Type::default())
     }
@@ -191,7 +191,7 @@ impl<'a> Lookup<'a> {
         graph.iter().flat_map(|(_, node)| node.predecessors()).for_each(|id| is_read[id.index()] = true);
         let ends = graph.iter().filter(|(id, node)| !is_read[id.index()] && !node.inputs.is_empty());
         let outputs = ends.flat_map(|(id, node)| {
-            let count = crate::ops::find(&node.op).map_or(1, |_| self.model.output_types(id).len());
+            let count = ops::find(&node.op).map_or(1, |_| self.model.output_types(id).len());
             (0..count).map(move |index| id.output(index))
         });
         outputs.filter(|&port| !self.model.type_of(port).is_variable()).map(|port| self.value(port)).collect()

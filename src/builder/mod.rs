@@ -32,9 +32,9 @@ pub(crate) use default::Defaults;
 pub use lookup::{Lookup, Value};
 pub use variables::{Initialiser, TRAINABLE_VARIABLES, VARIABLES, Variable};
 
-use crate::error::Result;
-use crate::graph::{Node, NodeId, Port};
 use crate::state::{Inside, Model, Serial, State, feedback};
+use base::error::Result;
+use graph::{Node, NodeId, Port};
 
 /// Adds nodes to a state's graph, or to the loop, branch or function that is open. [`State::build`] lends one.
 ///

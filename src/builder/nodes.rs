@@ -6,12 +6,12 @@ use smallvec::SmallVec;
 
 use super::context::check_name;
 use super::{Builder, Undo, Value};
-use crate::error::{Error, ErrorKind, Result, bail, ensure};
-use crate::graph::{ArgType, Attr, Attrs, Endpoint, Graph, Node, NodeId, OpSignature, Signature};
 use crate::infer::{self, Type};
-use crate::limits::Limit;
-use crate::ops::{self, Op};
-use crate::tensor::DType;
+use base::error::{Error, ErrorKind, Result, bail, ensure};
+use base::limits::Limit;
+use base::tensor::DType;
+use graph::{ArgType, Attr, Attrs, Endpoint, Graph, Node, NodeId, OpSignature, Signature};
+use ops::Op;
 
 impl Builder<'_> {
     /// Adds any op, and gives its first output, which also stands for the node. Counts and dtypes that the inputs imply

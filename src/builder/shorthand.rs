@@ -1,9 +1,9 @@
 //! Constants, placeholders, and the conveniences that are not single ops.
 
 use super::{Builder, Value};
-use crate::error::{Result, ensure};
-use crate::graph::Attrs;
-use crate::tensor::{DType, Element, PartialShape, Tensor, byte_size};
+use base::error::{Result, ensure};
+use base::tensor::{DType, Element, PartialShape, Tensor, byte_size};
+use graph::Attrs;
 
 impl Builder<'_> {
     /// A constant.

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::context::check_name;
 use super::{Builder, Lookup, Undo, Value};
-use crate::error::{Result, bail, ensure};
-use crate::graph::{Attrs, NodeId};
 use crate::state::State;
-use crate::tensor::{DType, PartialShape, Tensor, byte_size};
+use base::error::{Result, bail, ensure};
+use base::tensor::{DType, PartialShape, Tensor, byte_size};
+use graph::{Attrs, NodeId};
 
 /// The collection that every variable joins.
 pub const VARIABLES: &str = "variables";

@@ -24,11 +24,11 @@ use std::path::Path;
 
 use foldhash::HashMap;
 
-use crate::error::Result;
-use crate::graph::{self, Function};
 use crate::infer::{Type, Types};
 use crate::state::{self, Source, State};
-use crate::tensor::TensorView;
+use base::error::Result;
+use base::tensor::TensorView;
+use graph::Function;
 
 /// A kind of file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -149,7 +149,7 @@ impl Picture {
     pub fn of_run(state: &State, source: &dyn Source, inputs: &[TensorView<'_>]) -> Result<Self> {
         let _entered = state.enter();
         let function = graph::structure(source.function(&state.model(), inputs.len())?)?;
-        let args: Vec<Type> = inputs.iter().map(|input| Type::new(input.dtype, input.shape.into())).collect();
+        let args: Vec<Type> = inputs.iter().map(|input| Type::new(input.dtype(), input.shape().into())).collect();
         let values = values::record(state, &function, &args, inputs)?;
         sketch::sketch(&function, Types::of_function(&function, &args), &values)
     }

@@ -7,10 +7,10 @@ use foldhash::HashMap;
 
 use super::values::Place;
 use super::{Edge, Group, Item, Link, Picture, Role, words};
-use crate::error::{Result, ensure};
-use crate::graph::{Attr, Function, Node, NodeId, Port};
 use crate::infer::{Type, Types};
-use crate::limits;
+use base::error::{Result, ensure};
+use base::limits;
+use graph::{Attr, Function, Node, NodeId, Port};
 
 /// A tensor, as the edges from it show it.
 #[derive(Clone)]

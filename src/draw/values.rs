@@ -6,11 +6,11 @@ use foldhash::HashMap;
 
 use super::sketch::{check_size, is_call};
 use super::words;
-use crate::error::Result;
-use crate::graph::{Function, NodeId, Port};
 use crate::infer::{Type, Types};
 use crate::state::{Plan, State};
-use crate::tensor::TensorView;
+use base::error::Result;
+use base::tensor::TensorView;
+use graph::{Function, NodeId, Port};
 
 /// A tensor, and the calls that it lies in, outermost first.
 pub type Place = (Vec<NodeId>, Port);

@@ -1,8 +1,8 @@
 //! The text on boxes and edges.
 
-use crate::graph::{Attr, Node};
 use crate::infer::Type;
-use crate::tensor::{DType, Dims, TensorView};
+use base::tensor::{DType, Dims, TensorView};
+use graph::{Attr, Node};
 
 /// The most elements of a value, and the most operands of a formula, that are spelt out.
 const MOST_ELEMENTS: usize = 4;
@@ -37,11 +37,13 @@ pub fn of_type(ty: &Type) -> String {
 
 /// A scalar, or the first elements of a tensor with its shape if they do not show it.
 pub fn of_value(view: TensorView<'_>) -> String {
-    let (len, size) = (view.shape.iter().product::<usize>(), view.dtype.size());
+    let (len, size) = (view.shape().iter().product::<usize>(), view.dtype().size());
     let shown = len.min(MOST_ELEMENTS);
-    let head = format!("{:?}", TensorView { shape: &[shown], bytes: &view.bytes[..shown * size], ..view });
+    let shape = [shown];
+    let head = TensorView::from_bytes(view.dtype(), &shape, &view.bytes()[..shown * size]);
+    let head = head.map(|head| format!("{head:?}")).unwrap_or_default();
     let elements = head.rsplit_once('[').map_or("", |(_, list)| list.trim_end_matches(']'));
-    match view.shape {
+    match view.shape() {
         [] => elements.into(),
         [_] if shown == len => format!("[{elements}]"),
         shape => format!("[{elements}{}] of {}", if shown < len { ", …" } else { "" }, Dims(shape)),

@@ -4,9 +4,9 @@ use std::ffi::CStr;
 
 use libc::{c_char, c_void};
 
-use crate::error::{Error, Result, error};
-use crate::limits;
-use crate::tensor::{PartialShape, check_axes};
+use base::error::{Error, Result, error};
+use base::limits;
+use base::tensor::{PartialShape, check_axes};
 
 /// More bytes than any process can address.
 const MOST_BYTES: usize = 1 << 56;

@@ -8,10 +8,10 @@ use super::registry::{self, Kind};
 use super::results::create;
 use super::view::{gs_view, view};
 use super::{array, gs_status, guard, text};
-use crate::error::{Result, ensure, error};
-use crate::graph::{Attr, Attrs};
-use crate::limits;
-use crate::tensor::DType;
+use base::error::{Result, ensure, error};
+use base::limits;
+use base::tensor::DType;
+use graph::{Attr, Attrs};
 
 /// The id of a set of attributes, by name. A call that takes one copies it, and takes 0 for none. Setting a name again
 /// replaces its value. A name that the op lacks is an error when the set is used.

@@ -9,8 +9,8 @@ use super::state::gs_state;
 use super::tensor::{add, build, gs_tensor, look, value, values, with_context};
 use super::view::{self, gs_view, view};
 use super::{count, gs_status, guard, out, text};
-use crate::error::{Result, error};
-use crate::tensor::Shape;
+use base::error::{Result, error};
+use base::tensor::Shape;
 
 unsafe fn whole_shape(sizes: *const i64, rank: i32) -> Result<Shape> {
     // SAFETY: the caller vouches for the pointer.

@@ -5,7 +5,7 @@ use libc::c_char;
 use super::state::gs_state;
 use super::tensor::{build, gs_tensor, id, value, values, with_context, write_ids};
 use super::{array, gs_status, guard, out, text};
-use crate::error::Result;
+use base::error::Result;
 
 /// Fails before anything changes if the last of `count` outputs would have no id.
 fn check_outputs(count: usize) -> Result<()> {

@@ -8,7 +8,7 @@ use super::tensor::{add, gs_tensor, value, values, with_context};
 use super::view::{self, gs_view, view};
 use super::{array, gs_status, guard, text};
 use crate::builder::{Initialiser, Variable, VariableScope};
-use crate::error::{Result, bail};
+use base::error::{Result, bail};
 
 /// A kind of initialiser: uniform within `sqrt(6 / (fan_in + fan_out))` of 0.
 pub const GS_INIT_GLOROT: i32 = 0;

@@ -7,10 +7,10 @@ use smallvec::SmallVec;
 
 use super::view::{dtype, gs_view};
 use super::{count, gs_status, guard, text};
-use crate::error::{Result, bail, ensure};
-use crate::limits;
-use crate::ops::{self, Output};
-use crate::tensor::{DType, Shape, TensorView};
+use base::error::{Result, bail, ensure};
+use base::limits;
+use base::tensor::{DType, Shape, TensorView};
+use ops::Output;
 
 /// Gives the type of output number `output` for inputs of these types, whose `data` is null. `sizes` has room for
 /// `GS_MAX_RANK` sizes. It returns 0, or any other number if the inputs do not fit. While a graph is built it is also

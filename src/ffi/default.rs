@@ -6,8 +6,8 @@ use super::registry;
 use super::state::{self, StateEntry, gs_state, gs_state_destroy};
 use super::{gs_status, guard, out};
 use crate::builder::Defaults;
-use crate::error::{Result, bail};
 use crate::state::State;
+use base::error::{Result, bail};
 
 /// A state that was made as a thread's default, and ends with the thread.
 struct Owned(gs_state);
@@ -51,7 +51,7 @@ cfg_select! {
         }
 
         fn with_local<T>(body: impl FnOnce(&Local) -> T) -> Option<T> {
-            static KEY: crate::process::Lazy<Option<Key>> = crate::process::Lazy::new(Key::new);
+            static KEY: base::process::Lazy<Option<Key>> = base::process::Lazy::new(Key::new);
             let key = KEY.as_ref()?.0;
             // SAFETY: the key's value is null or a box of this thread's, which lasts until the thread ends.
             unsafe {

@@ -7,8 +7,8 @@ use super::results::give_list;
 use super::state::{self, gs_state};
 use super::{array, gs_status, guard, text};
 use crate::builder::Lookup;
-use crate::error::{Result, ensure};
 use crate::formats::{self, Export, Loaded};
+use base::error::{Result, ensure};
 
 /// A flag of an export: write text, not binary.
 pub const GS_EXPORT_TEXT: i32 = 1;

@@ -11,8 +11,8 @@ use super::state::{StateEntry, gs_state};
 use super::tensor::{build, give_tensors, gs_tensor, id, look, value};
 use super::{count, gs_status, guard, out, text};
 use crate::builder::Lookup;
-use crate::error::{Result, bail};
-use crate::graph::Endpoint;
+use base::error::{Result, bail};
+use graph::Endpoint;
 
 /// A side of a signature: what the caller feeds.
 pub const GS_SIGNATURE_INPUTS: i32 = 0;

@@ -4,7 +4,7 @@ use std::panic;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::registry;
-use crate::{ops, state};
+use crate::state;
 
 static IS_SETTLED: AtomicBool = AtomicBool::new(false);
 
@@ -29,7 +29,7 @@ fn settle_now() {
     IS_SETTLED.store(true, Ordering::Release);
 }
 
-/// Every [`Global`](crate::process::Global). No other code holds two, and none holds one while it computes.
+/// Every [`Global`](base::process::Global). No other code holds two, and none holds one while it computes.
 fn lock_tables() -> impl Sized + 'static {
     (registry::lock_all(), state::lock_ids(), ops::lock_custom())
 }
@@ -62,7 +62,7 @@ mod fork {
     }
 
     extern "C" fn in_child() {
-        crate::process::begin_generation();
+        base::process::begin_generation();
         in_parent();
     }
 }

@@ -12,10 +12,10 @@ use super::tensor::{gs_tensor, values, with_context};
 use super::view::{gs_view, view};
 use super::{count, gs_status, guard, out, text};
 use crate::builder::Initialiser;
-use crate::error::{Result, bail};
-use crate::graph::Attr;
 use crate::layers::{self, Connection, Layer, Options, Parameter, Repository};
-use crate::limits;
+use base::error::{Result, bail};
+use base::limits;
+use graph::Attr;
 
 /// The id of a layer, which belongs to no state. Every call that gives one gives a new id, for the caller to destroy.
 /// Whatever was made with a layer keeps it alive.
@@ -291,7 +291,7 @@ pub unsafe extern "C" fn gs_parameter_create(
     unsafe {
         create(parameter, &|| {
             let value = view(value)?;
-            Parameter::new(text(id, "the id")?, value.shape, Initialiser::Value(value.to_tensor()?))
+            Parameter::new(text(id, "the id")?, value.shape(), Initialiser::Value(value.to_tensor()?))
         })
     }
 }

@@ -2,8 +2,8 @@
 
 use super::state::{self, gs_state};
 use super::{count, gs_status, guard, out};
-use crate::error::{Result, error};
-use crate::limits::Limit;
+use base::error::{Result, error};
+use base::limits::Limit;
 
 /// A limit: the bytes of a state's constants, variables, plans and open files together. It starts at 16 GiB.
 pub const GS_LIMIT_MEMORY: i32 = 0;

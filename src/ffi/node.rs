@@ -8,12 +8,12 @@ use super::state::gs_state;
 use super::tensor::{give_tensors, gs_tensor, look, value};
 use super::{gs_status, out, text};
 use crate::builder::Lookup;
-use crate::error::{Result, bail};
-use crate::graph::Attr;
+use base::error::{Result, bail};
+use graph::Attr;
 
 /// The most axes that a tensor may have.
 pub const GS_MAX_RANK: i32 = 32;
-const _: () = assert!(GS_MAX_RANK as usize == crate::limits::RANK);
+const _: () = assert!(GS_MAX_RANK as usize == base::limits::RANK);
 
 /// A kind of attribute: an integer.
 pub const GS_ATTR_INT: i32 = 1;

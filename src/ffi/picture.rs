@@ -10,8 +10,8 @@ use super::state::{self, gs_state};
 use super::view::gs_view;
 use super::{array, count, gs_status, guard, text};
 use crate::draw::{Format, Picture};
-use crate::error::{Result, bail, ensure};
-use crate::limits;
+use base::error::{Result, bail, ensure};
+use base::limits;
 
 /// The id of a picture: a graph as it was drawn, which later edits do not change.
 pub type gs_picture = i64;

@@ -13,10 +13,10 @@ use super::status::guard_run;
 use super::tensor::{gs_tensor, value};
 use super::view::{Vouched, gs_view};
 use super::{array, count, gs_status, guard, out, text};
-use crate::error::{Result, bail, ensure, error};
-use crate::kernels::{Budget, Canceller};
 use crate::state::{Outputs, Plan, Request, Source};
-use crate::tensor::Dims;
+use base::error::{Result, bail, ensure, error};
+use base::tensor::Dims;
+use runtime::{Budget, Canceller};
 
 /// The id of a plan: a computation on one state, with the memory to run it in.
 pub type gs_plan = i64;
@@ -257,17 +257,17 @@ pub unsafe fn run_into(
         run(plan, inputs, input_count, outputs.len(), |results| {
             for number in 0..outputs.len() {
                 let (got, want) = (results.get(number)?, buffer(number)?);
-                ensure!(got.dtype == want.dtype, DType, "output {number} is {}, not {}", got.dtype, want.dtype);
+                ensure!(got.dtype() == want.dtype(), DType, "output {number} is {}, not {}", got.dtype(), want.dtype());
                 ensure!(
-                    got.shape == want.shape,
+                    got.shape() == want.shape(),
                     Shape,
                     "output {number} has shape {}, not {}",
-                    Dims(got.shape),
-                    Dims(want.shape)
+                    Dims(got.shape()),
+                    Dims(want.shape())
                 );
             }
             for (number, output) in outputs.iter().enumerate() {
-                let bytes = results.get(number)?.bytes;
+                let bytes = results.get(number)?.bytes();
                 fill(bytes, output.data.cast_mut().cast(), bytes.len() as i64)?;
             }
             Ok(())

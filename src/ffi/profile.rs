@@ -7,7 +7,7 @@ use super::plan::{self, gs_plan};
 use super::registry::{self, Kind};
 use super::results::{create, give_names, give_text};
 use super::{gs_status, guard, out};
-use crate::exec::profile::Profile;
+use executor::profile::Profile;
 
 /// The id of a profile: the time that a plan's runs had spent on each node when it was taken.
 pub type gs_profile = i64;

@@ -3,9 +3,9 @@
 use std::any::{Any, TypeId};
 use std::sync::Arc;
 
-use crate::error::{Error, Result, error};
-use crate::process::Global;
 use crate::state::fresh_id;
+use base::error::{Error, Result, error};
+use base::process::Global;
 
 /// Something that an id can stand for.
 pub trait Kind: Any + Send + Sync {

@@ -7,8 +7,8 @@ use libc::{c_char, c_void};
 use super::arguments::{check, count, out};
 use super::registry::{self, Kind};
 use super::{gs_status, guard};
-use crate::error::{Result, ensure};
-use crate::tensor::{DType, PartialShape, Tensor};
+use base::error::{Result, ensure};
+use base::tensor::{DType, PartialShape, Tensor};
 
 /// The body of an export that gives a new id.
 pub unsafe fn create<T: Kind>(id: *mut i64, make: &dyn Fn() -> Result<T>) -> gs_status {

@@ -8,8 +8,8 @@ use super::results::{give_list, give_text};
 use super::state::{self, StateEntry, gs_state};
 use super::view::gs_view;
 use super::{array, gs_status, guard, out, registry, text};
-use crate::error::Result;
 use crate::scopes::{Arg, Logic, Scopes};
+use base::error::Result;
 
 /// For `gs_scope_execute`: a while, whose scopes are the condition and the body.
 pub const GS_LOGIC_WHILE: i32 = 0;

@@ -8,9 +8,9 @@ use super::registry::{self, Kind};
 use super::results::create;
 use super::tensor::Contexts;
 use super::{gs_status, guard, out, plan};
-use crate::error::Result;
 use crate::scopes::Logic;
 use crate::state::State;
+use base::error::Result;
 
 /// The id of a state: one graph, its scopes and its variable space.
 pub type gs_state = i64;

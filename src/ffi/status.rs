@@ -6,8 +6,8 @@ use std::panic::{self, AssertUnwindSafe};
 use libc::c_char;
 
 use super::host;
-use crate::error::{Error, Result, error};
-use crate::kernels::MaskTraps;
+use base::error::{Error, Result, error};
+use runtime::MaskTraps;
 
 /// What a call returns: `GS_OK`, or one of the `GS_ERROR_` numbers, with the cause in `gs_last_error`.
 pub type gs_status = i32;

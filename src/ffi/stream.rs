@@ -6,8 +6,8 @@ use super::plan::{self, gs_plan};
 use super::results::{give_elements, give_info, give_names};
 use super::view::{dtype, gs_view, view};
 use super::{array, gs_status, guard, out, text};
-use crate::error::Result;
 use crate::scopes::Key;
+use base::error::Result;
 
 /// Does all the compiling and allocating for inputs of the dtypes and shapes in `inputs`, whose `data` is ignored, and
 /// changes no value. `bytes` gets the memory that the plan and its stream have for themselves.

@@ -10,10 +10,10 @@ use super::results::{fill, give_list};
 use super::state::{StateEntry, gs_state};
 use super::{array, gs_status, guard, out};
 use crate::builder::{Builder, Context, Lookup, Value};
-use crate::error::{Result, ensure};
-use crate::graph::NodeId;
-use crate::limits;
 use crate::state::{Serial, State};
+use base::error::{Result, ensure};
+use base::limits;
+use graph::NodeId;
 
 /// The id of a tensor of a state's named graph. It needs no destroying, and equal ids mean the same tensor. The id of a
 /// node's first output also stands for the node, even for one that has no outputs.

@@ -3,8 +3,8 @@
 use super::state::gs_state;
 use super::tensor::{add, build, gs_tensor, value, values, write_ids};
 use super::{array, gs_status, guard, out};
-use crate::error::{Result, bail};
 use crate::train::{self, Clip, Decay, Method, Optimiser};
+use base::error::{Result, bail};
 
 /// A kind of optimiser: plain gradient descent.
 pub const GS_OPTIMISER_GRADIENT_DESCENT: i32 = 0;

@@ -7,8 +7,8 @@ use super::scopes::gs_arg;
 use super::state::{self, gs_state};
 use super::view::{gs_view, view};
 use super::{gs_status, guard, out, text};
-use crate::error::Result;
 use crate::scopes::{Arg, Key, VariableSpace};
+use base::error::Result;
 
 fn in_space(state: gs_state, key: Key<'_>, body: &dyn Fn(VariableSpace<'_>, Key<'_>) -> Result<()>) -> Result<()> {
     let state = state::get(state)?;

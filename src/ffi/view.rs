@@ -3,8 +3,8 @@
 use libc::c_void;
 
 use super::arguments::{array, bytes, sizes};
-use crate::error::{Result, ensure, error};
-use crate::tensor::{DType, TensorView, byte_size};
+use base::error::{Result, ensure, error};
+use base::tensor::{DType, TensorView, byte_size};
 
 const _: () = assert!(size_of::<usize>() == size_of::<i64>(), "shapes pass between int64_t and usize unchanged");
 
@@ -74,7 +74,8 @@ impl gs_view {
         let bytes = unsafe { bytes(self.data, byte_size(dtype, shape)? as i64, "a view's data") }?;
         let aligned = bytes.is_empty() || bytes.as_ptr().addr() & (dtype.real().size() - 1) == 0;
         ensure!(aligned, InvalidArgument, "a view's data is not aligned for {dtype}");
-        Ok(TensorView { dtype, shape, bytes })
+        // SAFETY: the length is the shape's, and the alignment was just checked.
+        Ok(unsafe { TensorView::from_bytes_unchecked(dtype, shape, bytes) })
     }
 }
 
@@ -105,7 +106,7 @@ impl crate::state::Input for Vouched {
             return None;
         }
         if data.is_null() || data.addr() & (dtype.size() - 1) != 0 {
-            return self.view().ok().map(|view| view.bytes.as_ptr());
+            return self.view().ok().map(|view| view.bytes().as_ptr());
         }
         Some(data.cast())
     }
@@ -114,7 +115,7 @@ impl crate::state::Input for Vouched {
 impl From<TensorView<'_>> for gs_view {
     #[inline(always)]
     fn from(view: TensorView<'_>) -> Self {
-        Self::new(view.dtype, view.shape, view.bytes.as_ptr().cast())
+        Self::new(view.dtype(), view.shape(), view.bytes().as_ptr().cast())
     }
 }
 

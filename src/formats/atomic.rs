@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use super::folder::{io_error, parent};
-use crate::error::{Result, ensure};
+use base::error::{Result, ensure};
 
 /// While it lives, no other save, in this process or another, writes to the same folder.
 pub struct Turn(Option<File>);

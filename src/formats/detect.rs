@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::checkpoint::table;
 use super::schema::{OnnxOutline, Outline, decode};
 use super::text;
-use crate::error::{Result, bail, ensure};
+use base::error::{Result, bail, ensure};
 
 /// The kinds of file that hold a graph.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use bytes::Bytes;
 
-use crate::error::{Error, Result, ensure, error};
-use crate::limits::{self, Limit};
-use crate::tensor::Buffer;
+use base::error::{Error, Result, ensure, error};
+use base::limits::{self, Limit};
+use base::tensor::Buffer;
 
 /// An error of the operating system, with the path that it concerns.
 pub fn io_error(path: &Path, cause: &io::Error) -> Error {

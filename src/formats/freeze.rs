@@ -6,10 +6,10 @@ use foldhash::HashMap;
 
 use super::variables::Declared;
 use super::wiring::forward_order;
-use crate::error::{Result, bail, ensure, error};
-use crate::graph::{Attr, Attrs, Function, Graph, Node, NodeId, Port};
-use crate::tensor::{DType, Tensor};
-use crate::{limits, ops};
+use base::error::{Result, bail, ensure, error};
+use base::limits;
+use base::tensor::{DType, Tensor};
+use graph::{Attr, Attrs, Function, Graph, Node, NodeId, Port};
 
 /// A frozen graph, in which the variables have the values that `value` gives for their keys.
 ///

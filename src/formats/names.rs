@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::graph::Graph;
+use graph::Graph;
 
 /// Hands out names, each once.
 #[derive(Default)]

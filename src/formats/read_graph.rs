@@ -10,10 +10,10 @@ use super::schema::attr_value::Value;
 use super::schema::{self, decode};
 use super::values::{Constants, is_storable, read_dtype, read_shape};
 use super::wiring::{Unwired, arg_dtypes, wire_function, wire_graph};
-use crate::error::{Error, Result, bail, ensure, error};
-use crate::graph::{Attr, Attrs, Function, Graph, Node};
-use crate::limits::{self, Limit};
-use crate::tensor::{DType, PartialShape};
+use base::error::{Error, Result, bail, ensure, error};
+use base::limits::{self, Limit};
+use base::tensor::{DType, PartialShape};
+use graph::{Attr, Attrs, Function, Graph, Node};
 
 /// Up to this version of the format, a placeholder's empty shape means an unknown one.
 pub const LAST_WITHOUT_SCALAR_PLACEHOLDERS: i32 = 21;

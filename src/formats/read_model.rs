@@ -15,9 +15,9 @@ use super::schema::{self, MetaGraphDef, decode};
 use super::values::{read_dtype, read_shape};
 use super::variables::{Declared, Stored, read_variables};
 use crate::builder::{self, TRAINABLE_VARIABLES};
-use crate::error::{Result, bail, choices, ensure, error};
-use crate::graph::{Attrs, Endpoint, Graph, NodeId, Port, Signature};
-use crate::tensor::Tensor;
+use base::error::{Result, bail, choices, ensure, error};
+use base::tensor::Tensor;
+use graph::{Attrs, Endpoint, Graph, NodeId, Port, Signature};
 
 /// The names that a SavedModel's graph may have in its folder.
 pub const MODEL_FILES: [&str; 2] = ["saved_model.pb", "saved_model.pbtxt"];

@@ -3,10 +3,10 @@
 use foldhash::HashMap;
 
 use super::variables::{Declared, Stored};
-use crate::error::Result;
-use crate::graph::{Attr, Function, Graph, Node, NodeId, Port};
-use crate::limits;
-use crate::tensor::{DType, PartialShape, Tensor};
+use base::error::Result;
+use base::limits;
+use base::tensor::{DType, PartialShape, Tensor};
+use graph::{Attr, Function, Graph, Node, NodeId, Port};
 
 /// Each variable that the nodes `restores` assign from a checkpoint, with the tensor that it gets.
 pub fn trace(graph: &Graph, restores: &[NodeId]) -> Result<Vec<(Declared, Stored)>> {

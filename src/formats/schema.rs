@@ -6,7 +6,7 @@ use prost::Message;
 pub use generated::*;
 
 use super::folder::reserve;
-use crate::error::{Result, error};
+use base::error::{Result, error};
 
 #[allow(clippy::enum_variant_names, reason = "the names are TensorFlow's")]
 mod generated {

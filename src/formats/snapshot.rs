@@ -10,9 +10,9 @@ use super::folder::Folder;
 use super::read_model::Loaded;
 use super::restore_trace::{restore_nodes, trace};
 use super::variables::{Declared, Stored, declarations, read_variables};
-use crate::error::{Result, bail, error};
-use crate::graph::Graph;
-use crate::tensor::Tensor;
+use base::error::{Result, bail, error};
+use base::tensor::Tensor;
+use graph::Graph;
 
 /// A variable's place in a checkpoint.
 struct Member {

@@ -8,11 +8,11 @@ use super::read_model::{Loaded, read_path};
 use super::snapshot::read_checkpoint;
 use super::variables::declarations;
 use super::write_model::Export;
-use crate::error::{Result, bail, choices};
-use crate::graph::NodeId;
-use crate::kernels::Budget;
 use crate::state::{Model, Plan, Request, State};
-use crate::{limits, ops};
+use base::error::{Result, bail, choices};
+use base::limits;
+use graph::NodeId;
+use runtime::Budget;
 
 impl State {
     /// Adds a GraphDef, a `.meta` file or a SavedModel. [`read_path`] has the details.

@@ -4,9 +4,9 @@ use bytemuck::cast_slice;
 use bytes::Bytes;
 
 use super::schema;
-use crate::error::{Result, bail, ensure, error};
-use crate::limits;
-use crate::tensor::{DType, Dims, PartialShape, Shape, Tensor, byte_size};
+use base::error::{Result, bail, ensure, error};
+use base::limits;
+use base::tensor::{DType, Dims, PartialShape, Shape, Tensor, byte_size};
 
 const _: () =
     assert!(cfg!(target_endian = "little"), "the bytes of tensors are read and written as they lie in memory");

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::checkpoint::Checkpoint;
-use crate::error::{Result, ensure};
-use crate::graph::{Attr, Graph, Node, NodeId};
-use crate::tensor::{DType, Dims, PartialShape, Tensor};
+use base::error::{Result, ensure};
+use base::tensor::{DType, Dims, PartialShape, Tensor};
+use graph::{Attr, Graph, Node, NodeId};
 
 /// A variable, as its node declares it.
 #[derive(Clone, Debug)]

@@ -7,10 +7,10 @@ use foldhash::{HashMap, HashSet};
 
 use super::schema::{self, op_def::Arg};
 use super::values::read_dtype;
-use crate::error::{Result, bail, ensure, error};
-use crate::graph::{ArgType, Attr, Attrs, Function, Graph, Node, NodeId, Port};
-use crate::tensor::DType;
-use crate::{limits, ops};
+use base::error::{Result, bail, ensure, error};
+use base::limits;
+use base::tensor::DType;
+use graph::{ArgType, Attr, Attrs, Function, Graph, Node, NodeId, Port};
 
 /// On a function's node whose op is unknown: the names of the output arguments that are used. Tensor `i` of the `k`th
 /// is the node's output `k * UNKNOWN_STRIDE + i`, which is its true number if the op has one such argument.

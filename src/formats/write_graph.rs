@@ -12,10 +12,9 @@ use super::schema::{self, StringEntry, encode, op_def::Arg};
 use super::values::{write_shape, write_tensor};
 use super::variables::Declared;
 use super::wiring::{OUTPUT_NAMES, UNKNOWN_STRIDE};
-use crate::error::{Result, bail, error};
-use crate::graph::{ArgDef, Attr, Function, Graph, Node, Port};
-use crate::ops;
-use crate::tensor::DType;
+use base::error::{Result, bail, error};
+use base::tensor::DType;
+use graph::{ArgDef, Attr, Function, Graph, Node, Port};
 
 /// TensorFlow refuses an op in a file whose version is past that op's retirement, so a file claims the oldest version
 /// that means the same. These ops need one that is older still.

@@ -19,9 +19,9 @@ use super::variables::{Declared, declarations};
 use super::write_graph::write_graph;
 use super::{checkpoint, text};
 use crate::builder::{self, TRAINABLE_VARIABLES};
-use crate::error::{Result, error};
-use crate::graph::{Attr, Attrs, Endpoint, Graph, Node, NodeId, Port};
-use crate::tensor::{DType, Tensor};
+use base::error::{Result, error};
+use base::tensor::{DType, Tensor};
+use graph::{Attr, Attrs, Endpoint, Graph, Node, NodeId, Port};
 
 /// What a new SavedModel replaces in the folder of an old one. Anything else there stays.
 const REPLACED: [&str; 5] = [MODEL_FILES[0], MODEL_FILES[1], "variables", "fingerprint.pb", "keras_metadata.pb"];
@@ -53,7 +53,7 @@ impl Loaded {
         let binary = encode(&write_graph(&graph)?.0)?;
         match options.text {
             true => text::from_binary(&binary, &text::table::GraphDef).map(Into::into),
-            false => crate::limits::collect(binary.iter().copied()),
+            false => base::limits::collect(binary.iter().copied()),
         }
     }
 

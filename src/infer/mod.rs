@@ -16,8 +16,8 @@ use parking_lot::Mutex;
 pub(crate) use signature::{arguments, complete_inputs, complete_outputs};
 pub use table::Types;
 
-use crate::limits;
-use crate::tensor::{DType, PartialShape, Tensor};
+use base::limits;
+use base::tensor::{DType, PartialShape, Tensor};
 
 /// What is known of a tensor. The default knows nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Type, arguments};
-use crate::error::{Error, ErrorKind, Result};
-use crate::graph::{ArgType, Attr, Attrs, Function, Node};
-use crate::ir::{BlockId, Builder, Constants, Ty, Val, Vals};
-use crate::kernels::{Budget, Target, Watch};
-use crate::limits::Account;
-use crate::ops::lower::{self, Stored};
-use crate::ops::{Call, Op, Rule};
-use crate::tensor::{DType, PartialShape, Shape, byte_size};
+use base::error::{Error, ErrorKind, Result};
+use base::limits::Account;
+use base::tensor::{DType, PartialShape, Shape, byte_size};
+use graph::{ArgType, Attr, Attrs, Function, Node};
+use ir::{BlockId, Builder, Constants, Ty, Val, Vals};
+use ops::lower::{self, Stored};
+use ops::{Call, Op, Rule};
+use runtime::{Budget, Target, Watch};
 
 /// Ops that only move integers, so that an unknown one stays unknown and the others stay known.
 const MOVERS: &[&str] = &[

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::Type;
 use super::table::Memo;
-use crate::error::{Result, ensure};
-use crate::graph::{ArgDef, Attr, Function, Node};
-use crate::ops::lower::check_loop;
-use crate::ops::{Call, Op};
-use crate::tensor::{DType, PartialShape};
+use base::error::{Result, ensure};
+use base::tensor::{DType, PartialShape};
+use graph::{ArgDef, Attr, Function, Node};
+use ops::lower::check_loop;
+use ops::{Call, Op};
 
 /// How often a loop's types are widened before only their dtypes are kept.
 pub const MOST_ROUNDS: usize = 6;

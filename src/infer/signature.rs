@@ -3,9 +3,9 @@
 use smallvec::SmallVec;
 
 use super::Type;
-use crate::error::{Result, bail, ensure};
-use crate::graph::{ArgDef, ArgType, Attr, Attrs, OpSignature};
-use crate::tensor::DType;
+use base::error::{Result, bail, ensure};
+use base::tensor::DType;
+use graph::{ArgDef, ArgType, Attr, Attrs, OpSignature};
 
 /// Each argument with its count of tensors.
 type Counted<'s> = SmallVec<[(&'s ArgDef, usize); 4]>;

@@ -7,11 +7,11 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::{Type, probe, rules, signature};
-use crate::error::Result;
-use crate::graph::{Attr, Attrs, Function, Graph, Node, NodeId, Port};
-use crate::limits;
-use crate::ops::{self, Op};
-use crate::tensor::PartialShape;
+use base::error::Result;
+use base::limits;
+use base::tensor::PartialShape;
+use graph::{Attr, Attrs, Function, Graph, Node, NodeId, Port};
+use ops::Op;
 
 /// How many levels of scopes below a node are looked into, at about 4 KiB of stack each. Deeper types are left open.
 const MOST_NESTING: usize = 24;

@@ -4,9 +4,9 @@
 
 use super::Options;
 use crate::builder::{Builder, Initialiser, Value, Variable};
-use crate::error::Result;
-use crate::graph::Attrs;
-use crate::tensor::{PartialShape, Tensor};
+use base::error::Result;
+use base::tensor::{PartialShape, Tensor};
+use graph::Attrs;
 
 /// An int32 that is known when the network is added, or only for each chunk.
 #[derive(Clone, Copy)]

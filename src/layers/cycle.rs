@@ -10,8 +10,8 @@ use super::flatten::Origin;
 use super::network::Lowering;
 use super::schedule::Cycle;
 use crate::builder::{Builder, Value};
-use crate::error::Result;
-use crate::graph::Attrs;
+use base::error::Result;
+use graph::Attrs;
 
 /// A tensor list, with the shape of its items.
 #[derive(Clone, Copy)]

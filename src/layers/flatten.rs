@@ -3,7 +3,7 @@
 use super::layer::Body;
 use super::wiring::{End, check_time};
 use super::{Kind, Layer, Parameter};
-use crate::error::Result;
+use base::error::Result;
 
 /// An output of a leaf, or an input of the network.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

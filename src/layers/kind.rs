@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::{Layer, Parameter};
 use crate::builder::{Builder, Initialiser, Value};
-use crate::error::{Result, bail, choices, ensure};
-use crate::graph::{Attr, Attrs, Function};
-use crate::tensor::{DType, PartialShape};
+use base::error::{Result, bail, choices, ensure};
+use base::tensor::{DType, PartialShape};
+use graph::{Attr, Attrs, Function};
 
 /// The attribute, a float, that says what share of its values a dropout layer drops. It is 0.5 unless set.
 pub const DROPOUT_RATE: &str = "dropout_rate";

@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 use super::flatten::Flat;
 use super::wiring::{self, Link};
 use super::{Connection, Kind, Parameter, Repository, check_id, recurrent, schedule};
-use crate::error::{Result, bail, choices, ensure, error};
-use crate::graph::{Attr, Attrs};
-use crate::limits;
-use crate::tensor::Dims;
+use base::error::{Result, bail, choices, ensure, error};
+use base::limits;
+use base::tensor::Dims;
+use graph::{Attr, Attrs};
 
 #[derive(Clone)]
 pub(super) enum Body {

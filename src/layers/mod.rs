@@ -46,8 +46,8 @@ pub use network::{Network, Options};
 pub use parameter::Parameter;
 pub use wiring::{Connection, Repository};
 
-use crate::error::{Result, ensure};
-use crate::limits;
+use base::error::{Result, ensure};
+use base::limits;
 
 fn is_id(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.".contains(&byte))

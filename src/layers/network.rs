@@ -8,10 +8,10 @@ use super::flatten::{Edge, Flat, Origin};
 use super::schedule::{self, Stage};
 use super::{Kind, Layer, check_id, kind};
 use crate::builder::{Builder, Value};
-use crate::error::{Result, bail, ensure};
-use crate::graph::{Attr, Attrs};
 use crate::state::State;
-use crate::tensor::{DType, PartialShape};
+use base::error::{Result, bail, ensure};
+use base::tensor::{DType, PartialShape};
+use graph::{Attr, Attrs};
 
 /// How a network runs.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::check_id;
 use crate::builder::{Builder, Initialiser, Value, Variable, VariableScope};
-use crate::error::{Result, ensure};
-use crate::tensor::{DType, Tensor};
+use base::error::{Result, ensure};
+use base::tensor::{DType, Tensor};
 
 #[derive(Clone, Debug)]
 struct Declared {

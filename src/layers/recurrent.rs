@@ -1,7 +1,7 @@
 //! The templates of the recurrent layers.
 
 use super::{Connection, Kind, Layer, Repository};
-use crate::error::Result;
+use base::error::Result;
 
 /// The layers and the connections of a kind that is a graph layer.
 pub fn template(kind: &Kind, inputs: &[usize], width: usize) -> Result<Option<(Repository, Vec<Connection>)>> {

@@ -5,8 +5,8 @@ use foldhash::HashMap;
 use super::Kind;
 use super::flatten::Flat;
 use super::wiring::check_time;
-use crate::error::{Result, bail, ensure};
-use crate::limits;
+use base::error::{Result, bail, ensure};
+use base::limits;
 
 pub enum Stage {
     /// A leaf that runs on the whole chunk at once.

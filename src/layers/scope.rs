@@ -5,10 +5,10 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::{Kind, Layer};
-use crate::error::{Result, bail};
-use crate::graph::{Attr, Function};
 use crate::state::{State, Variables};
-use crate::tensor::PartialShape;
+use base::error::{Result, bail};
+use base::tensor::PartialShape;
+use graph::{Attr, Function};
 
 impl Layer {
     /// A layer that runs a scope of `state`, as it is now, at each step. Input `e + 1` is the scope's variable `(0, e)`,

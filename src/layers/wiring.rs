@@ -6,8 +6,8 @@ use foldhash::{HashMap, HashSet};
 
 use super::layer::Body;
 use super::{Layer, is_id};
-use crate::error::{Result, bail, choices, ensure, error};
-use crate::limits;
+use base::error::{Result, bail, choices, ensure, error};
+use base::limits;
 
 const INPUT: &str = "<input>";
 const OUTPUT: &str = "<output>";

@@ -1,10 +1,9 @@
 //! libnd4j's names and numbers for ops, as TensorFlow's ops.
 
 use super::draft::Draft;
-use crate::error::{Result, bail, ensure, error};
-use crate::graph::{Attrs, NodeId, OpSignature, Port};
-use crate::ops;
-use crate::tensor::{DType, Tensor};
+use base::error::{Result, bail, ensure, error};
+use base::tensor::{DType, Tensor};
+use graph::{Attrs, NodeId, OpSignature, Port};
 
 /// What becomes of a node's arguments before its op gets them.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -7,9 +7,9 @@ use foldhash::HashMap;
 
 use super::draft::{Capture, Draft, passed_on};
 use super::{Action, Alias, Arg, ScopeNode, Table};
-use crate::error::{ErrorKind, Result, bail, ensure, error};
-use crate::graph::{ArgDef, Attrs, Function, Port};
-use crate::{limits, ops};
+use base::error::{ErrorKind, Result, bail, ensure, error};
+use base::limits;
+use graph::{ArgDef, Attrs, Function, Port};
 
 /// What a scope's function returns.
 #[derive(Clone, PartialEq, Eq, Hash)]

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::Arg;
-use crate::error::Result;
-use crate::graph::{ArgDef, Attrs, Function, Node, NodeId, Port};
-use crate::ops;
-use crate::tensor::Tensor;
+use base::error::Result;
+use base::tensor::Tensor;
+use graph::{ArgDef, Attrs, Function, Node, NodeId, Port};
 
 /// An output of a node outside a function, and the first node inside that reads it.
 #[derive(Clone, Copy)]

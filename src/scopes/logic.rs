@@ -8,9 +8,9 @@ use foldhash::HashMap;
 use super::convert::{Converter, Role, Unit};
 use super::draft::{Capture, Draft, passed_on};
 use super::{Arg, Table};
-use crate::error::{Result, bail};
-use crate::graph::{Attrs, Function, Port};
 use crate::state::{Model, Source, State};
+use base::error::{Result, bail};
+use graph::{Attrs, Function, Port};
 
 /// How scopes run. A [`Plan`](crate::Plan) of it takes the variables `(0, e)` as its inputs and gives them back, and
 /// leaves them in the variable space.

@@ -35,9 +35,9 @@ pub use table::{Arg, ScopeNode};
 use aliases::Alias;
 use table::{Action, Table};
 
-use crate::error::Result;
-use crate::graph::{Attrs, Function};
 use crate::state::State;
+use base::error::Result;
+use graph::{Attrs, Function};
 
 /// The scopes of a state. Scope ids are any numbers; node ids are positive, and unique in the state.
 #[derive(Clone, Copy)]

@@ -5,9 +5,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Arg, Table};
-use crate::error::{Error, Result, bail, choices, ensure, error};
 use crate::state::State;
-use crate::tensor::Tensor;
+use base::error::{Error, Result, bail, choices, ensure, error};
+use base::tensor::Tensor;
 
 /// An entry of the variable space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::{Alias, Logic};
-use crate::error::{Result, bail, ensure, error};
-use crate::graph::Attrs;
-use crate::limits;
-use crate::process::Lazy;
 use crate::state::Model;
+use base::error::{Result, bail, ensure, error};
+use base::limits;
+use base::process::Lazy;
+use graph::Attrs;
 
 /// What a node reads. Id 0 is the variables of the running loop or branch, a positive id is a node, and a negative one
 /// is an external variable.

@@ -2,10 +2,10 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use crate::error::{Result, bail, ensure};
-use crate::graph::{Attrs, Function, Node};
 use crate::infer::Type;
-use crate::tensor::{Dims, Tensor};
+use base::error::{Result, bail, ensure};
+use base::tensor::{Dims, Tensor};
+use graph::{Attrs, Function, Node};
 
 /// What goes before an input's name in the key of its variable.
 pub(crate) const KEY_PREFIX: &str = "\0fed ";

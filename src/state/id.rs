@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::error::{Result, ensure};
-use crate::process::Global;
+use base::error::{Result, ensure};
+use base::process::Global;
 
 /// The library's ids start here, above the small numbers that callers choose.
 const FIRST: i64 = 1 << 32;

@@ -1,7 +1,7 @@
 //! What a plan needs to know of each input, in whatever form the caller has it.
 
-use crate::error::Result;
-use crate::tensor::{DType, Tensor, TensorView};
+use base::error::Result;
+use base::tensor::{DType, Tensor, TensorView};
 
 pub trait Input {
     /// The input, checked.
@@ -12,8 +12,8 @@ pub trait Input {
     fn address_if(&self, dtype: DType, shape: &[usize]) -> Option<*const u8> {
         self.view()
             .ok()
-            .filter(|view| view.dtype == dtype && view.shape.iter().eq(shape))
-            .map(|view| view.bytes.as_ptr())
+            .filter(|view| view.dtype() == dtype && view.shape().iter().eq(shape))
+            .map(|view| view.bytes().as_ptr())
     }
 }
 

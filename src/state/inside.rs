@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use super::{Model, State};
-use crate::error::{Error, Result, error};
+use base::error::{Error, Result, error};
 
 thread_local! {
     static IS_INSIDE: Cell<bool> = const { Cell::new(false) };

@@ -1,8 +1,8 @@
 //! What a state may ask of its host.
 
 use super::State;
-use crate::error::Result;
-use crate::limits::{Entered, Limit};
+use base::error::Result;
+use base::limits::{Entered, Limit};
 
 impl State {
     /// The value of a limit. A fork starts with its parent's.

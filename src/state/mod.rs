@@ -33,9 +33,9 @@ pub use recipe::Source;
 pub use run::Outputs;
 pub use variables::Variables;
 
-use crate::error::Result;
-use crate::kernels::Canceller;
-use crate::limits::Account;
+use base::error::Result;
+use base::limits::Account;
+use runtime::Canceller;
 
 struct Shared {
     id: Id,

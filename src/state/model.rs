@@ -8,9 +8,9 @@ use std::sync::{Arc, OnceLock};
 use foldhash::HashMap;
 
 use super::recipe::Recipes;
-use crate::graph::{Graph, NodeId, Port, Signature};
 use crate::infer::{SharedTypes, Type};
-use crate::ir::Constants;
+use graph::{Graph, NodeId, Port, Signature};
+use ir::Constants;
 
 /// A graph, with what the ways in know about it.
 #[derive(Clone, Default)]

@@ -1,10 +1,9 @@
 //! What a plan on the named graph feeds, fetches and runs.
 
 use super::{Model, Source, feedback};
-use crate::error::{Result, bail, choices, error};
-use crate::graph::{Attr, Function, Graph, Port, Signature};
-use crate::ops;
-use crate::tensor::Tensor;
+use base::error::{Result, bail, choices, error};
+use base::tensor::Tensor;
+use graph::{Attr, Function, Graph, Port, Signature};
 
 /// Tensors and nodes by name: `node` or `node:index`, or the keys of a signature.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -7,12 +7,12 @@ use parking_lot::{ArcMutexGuard, RawMutex};
 use super::recipe::{Compiled, Keys, Recipe};
 use super::variables::Variable;
 use super::{Source, State};
-use crate::compile::Options;
-use crate::error::{Result, ensure};
-use crate::exec::Machine;
-use crate::exec::profile::Profile;
-use crate::kernels::{Budget, Canceller, SimdLevel};
-use crate::tensor::{Buffer, Tensor};
+use base::error::{Result, ensure};
+use base::tensor::{Buffer, Tensor};
+use compiler::Options;
+use executor::Machine;
+use executor::profile::Profile;
+use runtime::{Budget, Canceller, SimdLevel};
 
 const MOST_THREADS: usize = 256;
 

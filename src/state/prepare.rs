@@ -8,9 +8,9 @@ use std::sync::Arc;
 use super::plan::Active;
 use super::recipe::{Assumption, Recipe, Types};
 use super::{Input, Plan, Variables};
-use crate::error::Result;
-use crate::kernels::Place;
-use crate::tensor::{ALIGN, DType, Tensor, byte_size};
+use base::error::Result;
+use base::tensor::{ALIGN, DType, Tensor, byte_size};
+use runtime::Place;
 
 /// How many runs the types of the variables get to settle in.
 const MOST_RUNS: usize = 4;

@@ -7,15 +7,15 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::{Model, Variables};
-use crate::compile::{self, Options};
-use crate::error::{Result, ensure};
-use crate::exec::Program;
-use crate::graph::{self, Attr, Function};
-use crate::ir::{BlockId, Constants, Ty, Val};
-use crate::kernels::Watch;
-use crate::limits::check_rank;
-use crate::ops::lower::{self, Binding, Stored};
-use crate::tensor::{DType, Dims, Shape, Tensor};
+use base::error::{Result, ensure};
+use base::limits::check_rank;
+use base::tensor::{DType, Dims, Shape, Tensor};
+use compiler::Options;
+use executor::Program;
+use graph::{Attr, Function};
+use ir::{BlockId, Constants, Ty, Val};
+use ops::lower::{self, Binding, Stored};
+use runtime::Watch;
 
 /// Says what a plan computes. Each way in has its own.
 pub trait Source: Send + Sync {
@@ -207,7 +207,7 @@ impl Recipe {
         let mut writes: Vec<usize> = (0..uses.len()).filter(|&used| uses[used].output.is_some()).collect();
         writes.sort_by_key(|&used| &uses[used].key);
         let weight = b.insts.len();
-        let program = Arc::new(compile::compile(b, &results)?);
+        let program = Arc::new(compiler::compile(b, &results)?);
         Ok(Some(Compiled { program, feeds: feeds.clone(), fetches, uses, writes, changing: changing.clone(), weight }))
     }
 }

@@ -7,10 +7,10 @@ use super::Plan;
 use super::input::{Input, views};
 use super::plan::Active;
 use super::recipe::{Assumption, Compiled, Recipe, Types};
-use crate::error::{Result, ensure};
-use crate::exec::Machine;
-use crate::kernels::{FlushDenormals, MaskTraps};
-use crate::tensor::{ALIGN, Object, Tensor, TensorView};
+use base::error::{Result, ensure};
+use base::tensor::{ALIGN, Object, Tensor, TensorView};
+use executor::Machine;
+use runtime::{FlushDenormals, MaskTraps};
 
 /// Weights that change within this many runs of being compiled in are passed to the program from then on. After
 /// `SETTLED` runs without a change they are compiled in again.
@@ -154,8 +154,9 @@ impl Plan {
         let _entered = self.state.enter();
         self.may_allocate = true;
         let _mode = MaskTraps::begin();
-        let feeds =
-            views(inputs).map(|view| view.map(|view| (view.dtype, view.shape.into()))).collect::<Result<Types>>()?;
+        let feeds = views(inputs)
+            .map(|view| view.map(|view| (view.dtype(), view.shape().into())))
+            .collect::<Result<Types>>()?;
         let count = inputs.len();
         loop {
             self.release();
@@ -228,7 +229,7 @@ impl Plan {
             self.stash_inputs(inputs)?;
         }
         let Some(Active { compiled, variables }) = &self.active else {
-            crate::error::bail!(Internal, "no program is active")
+            base::error::bail!(Internal, "no program is active")
         };
         accept(compiled.fetches)?;
         // The inputs may lie in the constants of the program that ran last.
@@ -252,7 +253,7 @@ impl Plan {
         let Some(Active { compiled, variables }) = &self.active else { return Ok(()) };
         if compiled.program.is_dynamic() {
             for fetch in 0..compiled.fetches {
-                let dtype = self.machine.output(fetch)?.dtype;
+                let dtype = self.machine.output(fetch)?.dtype();
                 ensure!(dtype.size() > 0, Unsupported, "a tensor of {dtype} cannot be fetched");
             }
         }
@@ -275,7 +276,7 @@ impl Plan {
     #[inline(never)]
     fn stash_inputs(&mut self, inputs: &[impl Input]) -> Result<()> {
         let lent = views(inputs)
-            .map(|view| view.map(|view| Some(view.bytes).filter(|bytes| self.machine.owns(bytes.as_ptr()))));
+            .map(|view| view.map(|view| Some(view.bytes()).filter(|bytes| self.machine.owns(bytes.as_ptr()))));
         let room = |bytes: Option<&[u8]>| bytes.map_or(0, |bytes| bytes.len().next_multiple_of(ALIGN));
         let needed = lent.clone().map(|bytes| bytes.map(room)).sum::<Result<_>>()?;
         if needed > self.stash.len() {

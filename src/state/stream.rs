@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use super::Plan;
 use super::feedback;
 use super::variables::Variable;
-use crate::error::{Result, bail, choices, ensure, error};
-use crate::tensor::{DType, Tensor, TensorView};
+use base::error::{Result, bail, choices, ensure, error};
+use base::tensor::{DType, Tensor, TensorView};
 
 /// What a caller knows a variable as.
 fn name(key: &str) -> &str {
@@ -59,10 +59,10 @@ impl Plan {
         let (key, variable) = self.find_carried(wanted)?;
         if let Some(held) = variable.get() {
             let (dtype, rank) = (held.dtype(), held.shape().len());
-            ensure!(dtype == value.dtype, DType, "\"{wanted}\" holds {dtype}, not {}", value.dtype);
-            ensure!(rank == value.shape.len(), Shape, "\"{wanted}\" has {rank} axes, not {}", value.shape.len());
+            ensure!(dtype == value.dtype(), DType, "\"{wanted}\" holds {dtype}, not {}", value.dtype());
+            ensure!(rank == value.shape().len(), Shape, "\"{wanted}\" has {rank} axes, not {}", value.shape().len());
         }
-        let tidy = (value.dtype == DType::Bool).then(|| value.to_tensor()).transpose()?;
+        let tidy = (value.dtype() == DType::Bool).then(|| value.to_tensor()).transpose()?;
         let _turn = variable.turn.lock();
         let store = || variable.store(tidy.as_ref().map_or(value, Tensor::view), Some(key));
         if self.may_allocate { self.state.within_limits(store) } else { store() }

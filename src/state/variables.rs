@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 
-use crate::error::Result;
-use crate::tensor::{DType, Tensor, TensorView, byte_size};
+use base::error::Result;
+use base::tensor::{DType, Tensor, TensorView, byte_size};
 
 /// One variable. Readers take a snapshot, which costs a reference count; a write is in place if there is none.
 #[derive(Default)]
@@ -40,7 +40,7 @@ impl Held {
     #[inline]
     fn write(&mut self, view: TensorView<'_>) -> Result<()> {
         match &mut self.value {
-            Some(tensor) => tensor.recycle(view.dtype, view.shape).map(|bytes| bytes.copy_from_slice(view.bytes)),
+            Some(tensor) => tensor.recycle(view.dtype(), view.shape()).map(|bytes| bytes.copy_from_slice(view.bytes())),
             None => self.write_anew(view),
         }
     }
@@ -48,8 +48,8 @@ impl Held {
     /// Writes to other memory than the value's.
     #[cold]
     fn write_anew(&mut self, view: TensorView<'_>) -> Result<()> {
-        let mut tensor = self.spares.pop().map_or_else(|| Tensor::zeros(view.dtype, view.shape), Ok)?;
-        tensor.recycle(view.dtype, view.shape)?.copy_from_slice(view.bytes);
+        let mut tensor = self.spares.pop().map_or_else(|| Tensor::zeros(view.dtype(), view.shape()), Ok)?;
+        tensor.recycle(view.dtype(), view.shape())?.copy_from_slice(view.bytes());
         self.value = Some(tensor);
         Ok(())
     }

@@ -2,8 +2,8 @@
 
 use super::formula::formula;
 use crate::builder::{Builder, Value, Variable};
-use crate::error::{Result, ensure};
-use crate::tensor::DType;
+use base::error::{Result, ensure};
+use base::tensor::DType;
 
 /// The name of the variable that counts the steps of training.
 pub const GLOBAL_STEP: &str = "global_step";

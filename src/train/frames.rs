@@ -6,11 +6,10 @@ use foldhash::HashSet;
 
 use super::rules::none::{FRAMES, is_among};
 use crate::builder::{Builder, Value};
-use crate::error::{Result, bail};
-use crate::graph::{Attr, Attrs, Function, Graph, Node, NodeId, Port, structure};
 use crate::infer::{Type, Types, complete_inputs, complete_outputs};
-use crate::ops;
-use crate::tensor::PartialShape;
+use base::error::{Result, bail};
+use base::tensor::PartialShape;
+use graph::{Attr, Attrs, Function, Graph, Node, NodeId, Port, structure};
 
 /// Gives `ys` and `xs` as tensors between which no frame lies. What reads the frames is rewired to the new loops and
 /// branches, so that fetching it beside the gradients runs them once.

@@ -32,9 +32,9 @@ pub use rules::{Support, support};
 use foldhash::HashMap;
 
 use crate::builder::{Builder, Lookup, Value};
-use crate::error::{Result, bail, ensure};
-use crate::graph::{Node, with_nested};
-use crate::tensor::DType;
+use base::error::{Result, bail, ensure};
+use base::tensor::DType;
+use graph::{Node, with_nested};
 
 /// The gradient of the sum of all the elements of `ys` with respect to each of `xs`, which are tensors or variables.
 /// One that `ys` do not depend on gets zeros.

@@ -5,8 +5,8 @@ use foldhash::HashSet;
 use super::adjust::{Clip, start};
 use super::{connected_gradients, in_scope};
 use crate::builder::{Builder, Initialiser, TRAINABLE_VARIABLES, VARIABLES, Value, Variable};
-use crate::error::{Result, bail, ensure};
-use crate::graph::Attrs;
+use base::error::{Result, bail, ensure};
+use graph::Attrs;
 
 /// How a gradient changes a variable. The constants of this type hold TensorFlow's defaults.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -261,7 +261,7 @@ fn slot(b: &mut Builder<'_>, owner: Value, name: &str, shape: &[usize], first: f
     let is_ref = b.ty(owner)?.is_ref;
     b.outside(|b| {
         let slot = if is_ref {
-            let attrs = Attrs::new().with("dtype", dtype).with("shape", crate::tensor::PartialShape::from(shape));
+            let attrs = Attrs::new().with("dtype", dtype).with("shape", base::tensor::PartialShape::from(shape));
             let inputs = [b.op_named(&name, "VariableV2", &[], attrs)?, b.fill(dtype, shape, first)?];
             b.op_named(&format!("{name}/Assign"), "Assign", &inputs, Attrs::new())?;
             b.collect(VARIABLES, inputs[0]).map(|()| inputs[0])?

@@ -7,11 +7,11 @@ use foldhash::{HashMap, HashSet};
 use super::formula::zeros;
 use super::{rules, scopes};
 use crate::builder::{Builder, Lookup, Value};
-use crate::error::{Result, ensure};
-use crate::graph::Node;
 use crate::infer::Type;
-use crate::limits;
-use crate::tensor::DType;
+use base::error::{Result, ensure};
+use base::limits;
+use base::tensor::DType;
+use graph::Node;
 
 /// The gradient of each of a node's inputs, where it has one. The last ones may be left out.
 pub type Gradients = Vec<Option<Value>>;

@@ -3,11 +3,11 @@
 use super::slice::{self, Region};
 use super::table::{self, Table};
 use super::{index_name, lengths_crc, mask, shard_name};
-use crate::error::{Result, bail, choices, ensure, error};
 use crate::formats::folder::{Folder, Source};
 use crate::formats::schema::{BundleEntry, BundleHeader, decode};
 use crate::formats::values::{normalise, read_dtype, read_lengths, read_whole_shape, split_strings};
-use crate::tensor::{DType, Dims, Tensor, byte_size};
+use base::error::{Result, bail, choices, ensure, error};
+use base::tensor::{DType, Dims, Tensor, byte_size};
 
 /// An open checkpoint.
 pub struct Checkpoint<'a> {

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use crate::error::{Result, ensure, error};
 use crate::formats::schema::{TensorSlice, tensor_slice::Extent};
-use crate::tensor::{Dims, Shape};
+use base::error::{Result, ensure, error};
+use base::tensor::{Dims, Shape};
 
 /// A range along each axis of a tensor.
 #[derive(Clone, Debug, PartialEq)]

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 
 use super::mask;
-use crate::error::{Error, Result, ensure, error};
 use crate::formats::values::{read_length, write_length};
+use base::error::{Error, Result, ensure, error};
 
 /// The last bytes of every table.
 pub const MAGIC: [u8; 8] = 0xdb47_7524_8b80_fb57_u64.to_le_bytes();

@@ -9,12 +9,12 @@ use std::sync::Arc;
 
 use super::table::{self, Table};
 use super::{Checkpoint, index_name, lengths_crc, mask, shard_name};
-use crate::error::{Result, ensure};
 use crate::formats::atomic::{Staged, Turn};
 use crate::formats::folder::{Folder, io_error, parent};
 use crate::formats::schema::{BundleEntry, BundleHeader, Versions, encode};
 use crate::formats::values::{write_length, write_shape};
-use crate::tensor::{DType, Tensor};
+use base::error::{Result, ensure};
+use base::tensor::{DType, Tensor};
 
 /// Saves named tensors as `PREFIX.index` and `PREFIX.data-00000-of-00001`.
 pub fn write(prefix: &Path, tensors: &[(Arc<str>, Tensor)]) -> Result<()> {

@@ -5,9 +5,9 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::{Field, Kind, Message, scalar};
-use crate::error::{Error, Result, error};
 use crate::formats::values::write_length;
-use crate::limits::Limit;
+use base::error::{Error, Result, error};
+use base::limits::Limit;
 
 /// Which of the `candidates` the text is, by the first field that one of them has.
 pub fn identify(text: &[u8], candidates: &[&Message]) -> Result<Option<usize>> {

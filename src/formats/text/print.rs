@@ -1,8 +1,8 @@
 //! From the binary format to text.
 
 use super::{COUNTED, Kind, Message};
-use crate::error::{Result, error};
 use crate::formats::values::read_length;
+use base::error::{Result, error};
 
 /// The text form of a message that the library wrote.
 pub fn from_binary(binary: &[u8], message: &Message) -> Result<String> {

@@ -2,10 +2,10 @@
 
 use super::{Clause, Frame, Scope, Term, formula};
 use crate::builder::{Builder, Value};
-use crate::error::{Result, bail};
-use crate::graph::Attr;
-use crate::process::Lazy;
-use crate::tensor::{DType, axis};
+use base::error::{Result, bail};
+use base::process::Lazy;
+use base::tensor::{DType, axis};
+use graph::Attr;
 
 const DEFINITIONS: &[&str] = &[
     "where(condition, a, b) is SelectV2(condition, a, b)",

@@ -21,10 +21,10 @@ pub(super) use parse::{Body, Clause};
 
 use self::parse::Expr;
 use crate::builder::{Builder, Value};
-use crate::error::{Result, bail};
-use crate::graph::{ArgType, Attr, Attrs, OpSignature};
-use crate::tensor::{DType, Tensor};
-use crate::{infer, ops};
+use crate::infer;
+use base::error::{Result, bail};
+use base::tensor::{DType, Tensor};
+use graph::{ArgType, Attr, Attrs, OpSignature};
 
 /// What an expression stands for.
 #[derive(Clone, Debug, PartialEq)]

@@ -1,7 +1,7 @@
 //! Reads formulas. They are part of the program, so one that is malformed is an internal error.
 
-use crate::error::{Result, bail, ensure};
-use crate::graph::Attr;
+use base::error::{Result, bail, ensure};
+use graph::Attr;
 
 type Text = &'static str;
 

@@ -2,10 +2,10 @@
 
 use super::Code;
 use crate::builder::{Builder, Value};
-use crate::error::Result;
-use crate::graph::{Attr, Attrs};
 use crate::train::formula::formula;
 use crate::train::sweep::{Gradients, Site};
+use base::error::Result;
+use graph::{Attr, Attrs};
 
 pub const RULES: &[&str] = &[
     "Identity|RefIdentity|Snapshot|DeepCopy|EnsureShape|PlaceholderWithDefault|ReadVariableOp(x) -> g",

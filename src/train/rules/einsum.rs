@@ -1,10 +1,10 @@
 //! Einsum, whose gradients are Einsums with the result and one operand swapped.
 
 use crate::builder::{Builder, Value};
-use crate::error::{Result, bail};
-use crate::graph::{Attr, Attrs};
 use crate::train::formula::{formula, unbroadcast};
 use crate::train::sweep::{Gradients, Site};
+use base::error::{Result, bail};
+use graph::{Attr, Attrs};
 
 const ELLIPSIS: &str = "...";
 

@@ -29,11 +29,10 @@ use super::formula::{Clause, Frame, Scope, Term, formula, unbroadcast};
 use super::scopes;
 use super::sweep::{Gradients, Site, Tape};
 use crate::builder::{Builder, Value};
-use crate::error::{Result, bail, ensure};
-use crate::graph::Attr;
-use crate::ops;
-use crate::process::Lazy;
-use crate::tensor::DType;
+use base::error::{Result, bail, ensure};
+use base::process::Lazy;
+use base::tensor::DType;
+use graph::Attr;
 
 /// How the library treats an op that lies between a result and a source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,8 +1,7 @@
 //! The ops that have no rule, and why.
 
 use super::Support;
-use crate::graph::ArgType;
-use crate::ops;
+use graph::ArgType;
 
 /// Their outputs do not change with their inputs, or only in steps.
 const CONSTANT: &str = "StopGradient ZerosLike OnesLike Floor Ceil Round Rint FloorDiv TruncateDiv Empty \

@@ -6,10 +6,10 @@ use super::halves::{Halves, Need};
 use super::joint::{Joint, Question};
 use super::{append, check_replaceable, function, install};
 use crate::builder::{Builder, Value};
-use crate::error::{Result, bail};
-use crate::graph::{Attr, Attrs, Function, Node};
-use crate::tensor::DType;
 use crate::train::sweep::{Gradients, Site};
+use base::error::{Result, bail};
+use base::tensor::DType;
+use graph::{Attr, Attrs, Function, Node};
 
 pub fn gradient(b: &mut Builder<'_>, site: &mut Site<'_>) -> Result<Gradients> {
     check_replaceable(b, site)?;

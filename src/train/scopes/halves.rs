@@ -4,10 +4,10 @@ use foldhash::{HashMap, HashSet};
 
 use super::joint::Joint;
 use super::{contains, is_pure, origin, trips, writes_variable};
-use crate::error::{Result, ensure};
-use crate::graph::{Function, Graph, NodeId, Port};
 use crate::infer::Type;
-use crate::tensor::DType;
+use base::error::{Result, ensure};
+use base::tensor::DType;
+use graph::{Function, Graph, NodeId, Port};
 
 /// Where a parameter of the backward half comes from.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -6,13 +6,12 @@ use foldhash::HashSet;
 
 use super::{function, origin};
 use crate::builder::{Builder, Value};
-use crate::error::{Result, ensure};
-use crate::graph::{Function, NodeId, Port};
 use crate::infer::{Type, Types};
-use crate::ops;
-use crate::tensor::DType;
 use crate::train::formula::zeros;
 use crate::train::sweep::{Pass, Tape, is_continuous};
+use base::error::{Result, ensure};
+use base::tensor::DType;
+use graph::{Function, NodeId, Port};
 
 /// What is asked of a function.
 pub struct Question<'a> {
@@ -144,7 +143,7 @@ fn flatten(
     original.params.iter().zip(args).for_each(|(param, &arg)| copies[param.index()] = Some((vec![arg], vec![arg])));
     let outputs = |copies: &[Option<(Vec<Value>, _)>], ports: &[Port]| {
         let at = |port: &Port| copies[port.node.index()].as_ref()?.0.get(port.index as usize).copied();
-        let missing = || crate::error::error!(Graph, "function \"{name}\" reads an output that does not exist");
+        let missing = || base::error::error!(Graph, "function \"{name}\" reads an output that does not exist");
         ports.iter().map(at).collect::<Option<Vec<_>>>().ok_or_else(missing)
     };
     let awaited = |copies: &[Option<(_, Vec<Value>)>], nodes: &[NodeId]| -> Vec<Value> {

@@ -18,9 +18,9 @@ use self::halves::Need;
 use super::rules::Code;
 use super::sweep::Site;
 use crate::builder::{Builder, Value};
-use crate::error::{Result, bail, ensure};
-use crate::graph::{ArgDef, Attr, Attrs, Function, Graph, Node, NodeId, Port, with_nested};
-use crate::ops::{self, Op};
+use base::error::{Result, bail, ensure};
+use graph::{ArgDef, Attr, Attrs, Function, Graph, Node, NodeId, Port, with_nested};
+use ops::Op;
 
 pub const RULES: &[(&str, Code)] = &[
     ("PartitionedCall|StatefulPartitionedCall|If|StatelessIf|Case|StatelessCase", branch::gradient),

@@ -6,12 +6,12 @@ use super::halves::{Halves, Need};
 use super::joint::{Joint, Question};
 use super::{append, check_replaceable, earlier, function, install, passed_on, trips};
 use crate::builder::{Builder, Value};
-use crate::error::{Result, ensure};
-use crate::graph::{Attr, Attrs, Function, Node, Port};
 use crate::infer::Type;
-use crate::tensor::{DType, Tensor};
 use crate::train::formula::{formula, shape, zeros};
 use crate::train::sweep::{Gradients, Site};
+use base::error::{Result, ensure};
+use base::tensor::{DType, Tensor};
+use graph::{Attr, Attrs, Function, Node, Port};
 
 pub fn gradient(b: &mut Builder<'_>, site: &mut Site<'_>) -> Result<Gradients> {
     check_replaceable(b, site)?;

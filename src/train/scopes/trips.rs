@@ -3,10 +3,10 @@
 use super::joint::Joint;
 use super::{is_pure, origin};
 use crate::builder::{Builder, Value};
-use crate::error::Result;
-use crate::graph::{Function, Port};
-use crate::tensor::DType;
 use crate::train::formula::formula;
+use base::error::Result;
+use base::tensor::DType;
+use graph::{Function, Port};
 
 /// What each trip adds to loop variable `k`, if that is a scalar integer and the step is known.
 pub fn step(body: &mut Joint, k: usize) -> Option<i64> {
@@ -37,7 +37,7 @@ fn pace(cond: &Function, body: &mut Joint, side: Port) -> Option<i64> {
         return Some(step);
     }
     let needed = cond.graph.ancestors([side.node], |_, is_control| is_control);
-    let is_fixed = |(k, param): (usize, &crate::graph::NodeId)| {
+    let is_fixed = |(k, param): (usize, &graph::NodeId)| {
         !needed[param.index()] || body.is_steady(k) && !body.ty(body.function.params[k].output(0)).is_ref
     };
     let stays = cond.params.iter().enumerate().all(is_fixed)

@@ -1,0 +1,290 @@
+//! Owned tensors and borrowed views of them.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use ndarray::{ArrayView, ArrayViewD, Dimension};
+
+use super::{Buffer, DType, Dims, Element, Shape, byte_size, with_number};
+use crate::error::{Result, bail, ensure, error};
+use crate::limits::collect;
+
+#[derive(Debug)]
+struct Storage {
+    buffer: Buffer,
+    strings: Vec<Vec<u8>>,
+    /// Drawn anew whenever the contents may change, so equal versions mean equal contents.
+    version: u64,
+}
+
+fn new_version() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+/// A dense row-major array. Clones share their values until one of them is written.
+#[derive(Clone)]
+pub struct Tensor {
+    dtype: DType,
+    shape: Shape,
+    storage: Arc<Storage>,
+}
+
+impl Tensor {
+    fn of(dtype: DType, shape: &[usize], buffer: Buffer, strings: Vec<Vec<u8>>) -> Self {
+        Self { dtype, shape: shape.into(), storage: Arc::new(Storage { buffer, strings, version: new_version() }) }
+    }
+
+    /// A tensor of zeros.
+    pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Self> {
+        ensure!(dtype.size() > 0, Unsupported, "tensors of {dtype} are not supported here");
+        Ok(Self::of(dtype, shape, Buffer::zeroed(byte_size(dtype, shape)?)?, Vec::new()))
+    }
+
+    /// A copy of `values`, which must be as many as `shape` holds.
+    pub fn new<T: Element>(shape: &[usize], values: &[T]) -> Result<Self> {
+        TensorView::new(shape, values)?.to_tensor()
+    }
+
+    /// A tensor of rank 0.
+    pub fn scalar<T: Element>(value: T) -> Result<Self> {
+        Self::new(&[], &[value])
+    }
+
+    /// A tensor of `dtype` whose elements are nearest to `values`.
+    pub fn from_f64s(dtype: DType, shape: &[usize], values: &[f64]) -> Result<Self> {
+        with_number!(dtype, T => Self::new(shape, &collect(values.iter().map(|&x| T::from_f64(x)))?),
+            _ => bail!(Unsupported, "{dtype} is not a numeric dtype"))
+    }
+
+    /// A tensor of byte strings.
+    pub fn from_strings(shape: &[usize], strings: Vec<Vec<u8>>) -> Result<Self> {
+        byte_size(DType::String, shape)?;
+        let count = strings.len();
+        ensure!(count == shape.iter().product::<usize>(), Shape, "{count} strings do not fill {}", Dims(shape));
+        Ok(Self::of(DType::String, shape, Buffer::default(), strings))
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The size of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The count of elements.
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// Whether it has no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The elements as native-endian bytes; none for strings.
+    pub fn bytes(&self) -> &[u8] {
+        &self.storage.buffer.bytes()[..self.len() * self.dtype.size()]
+    }
+
+    /// The elements of a string tensor; none for other dtypes.
+    pub fn strings(&self) -> &[Vec<u8>] {
+        &self.storage.strings
+    }
+
+    /// A view of the whole tensor.
+    pub fn view(&self) -> TensorView<'_> {
+        TensorView { dtype: self.dtype, shape: &self.shape, bytes: self.bytes() }
+    }
+
+    /// The elements, if they are of type `T`.
+    pub fn values<T: Element>(&self) -> Result<&[T]> {
+        self.view().values()
+    }
+
+    /// The same elements under another shape.
+    pub fn reshaped(&self, shape: &[usize]) -> Result<Self> {
+        byte_size(self.dtype, shape)?;
+        let fits = shape.iter().product::<usize>() == self.len();
+        ensure!(fits, Shape, "cannot reshape {} to {}", Dims(&self.shape), Dims(shape));
+        Ok(Self { shape: shape.into(), ..self.clone() })
+    }
+
+    /// The elements to write. They are copied first if another tensor shares them.
+    pub fn values_mut<T: Element>(&mut self) -> Result<&mut [T]> {
+        self.values::<T>()?;
+        bytemuck::checked::try_cast_slice_mut(self.bytes_mut()?).map_err(|cause| error!(Internal, "{cause:?}"))
+    }
+
+    #[doc(hidden)]
+    pub fn bytes_mut(&mut self) -> Result<&mut [u8]> {
+        if Arc::get_mut(&mut self.storage).is_none() {
+            *self = self.view().to_tensor()?;
+        }
+        Ok(self.own_bytes())
+    }
+
+    fn own_bytes(&mut self) -> &mut [u8] {
+        let len = self.len() * self.dtype.size();
+        let storage = Arc::get_mut(&mut self.storage).expect("the caller made the storage unique");
+        storage.version = new_version();
+        &mut storage.buffer.bytes_mut()[..len]
+    }
+
+    /// Becomes a tensor of this type with unspecified values, in the same memory if that is unshared and enough.
+    #[doc(hidden)]
+    pub fn recycle(&mut self, dtype: DType, shape: &[usize]) -> Result<&mut [u8]> {
+        let bytes = byte_size(dtype, shape)?;
+        if Arc::get_mut(&mut self.storage).is_some_and(|own| own.buffer.len() >= bytes && own.strings.is_empty()) {
+            self.dtype = dtype;
+            self.shape.clear();
+            self.shape.extend_from_slice(shape);
+        } else {
+            *self = Self::zeros(dtype, shape)?;
+        }
+        Ok(self.own_bytes())
+    }
+
+    /// A tensor of zeros in `bytes` of memory that the system has already supplied.
+    #[doc(hidden)]
+    pub fn with_room(bytes: usize, dtype: DType, shape: &[usize]) -> Result<Self> {
+        let mut buffer = Buffer::zeroed(bytes.max(byte_size(dtype, shape)?))?;
+        buffer.touch();
+        Ok(Self::of(dtype, shape, buffer, Vec::new()))
+    }
+
+    /// Tensors of equal version hold the same bytes.
+    #[doc(hidden)]
+    pub fn version(&self) -> u64 {
+        self.storage.version
+    }
+}
+
+impl PartialEq for Tensor {
+    /// Equal bit for bit.
+    fn eq(&self, other: &Self) -> bool {
+        self.view() == other.view() && self.strings() == other.strings()
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.view().fmt(f)
+    }
+}
+
+/// A dense row-major array in someone else's memory.
+#[derive(Clone, Copy, PartialEq)]
+pub struct TensorView<'a> {
+    dtype: DType,
+    shape: &'a [usize],
+    /// Aligned for the dtype, and as long as the shape needs.
+    bytes: &'a [u8],
+}
+
+impl<'a> TensorView<'a> {
+    /// A view of `values`, which must be as many as `shape` holds.
+    pub fn new<T: Element>(shape: &'a [usize], values: &'a [T]) -> Result<Self> {
+        Self::from_bytes(T::DTYPE, shape, bytemuck::cast_slice(values))
+    }
+
+    /// A view of native-endian bytes, which must be aligned for `dtype`.
+    pub fn from_bytes(dtype: DType, shape: &'a [usize], bytes: &'a [u8]) -> Result<Self> {
+        ensure!(dtype.size() > 0, Unsupported, "tensors of {dtype} cannot be passed in or out");
+        let (want, got) = (byte_size(dtype, shape)?, bytes.len());
+        ensure!(want == got, Shape, "{dtype}{} takes {want} bytes, not {got}", Dims(shape));
+        let aligned = bytes.is_empty() || bytes.as_ptr().addr().is_multiple_of(dtype.real().size());
+        ensure!(aligned, InvalidArgument, "the data is not aligned for {dtype}");
+        Ok(Self { dtype, shape, bytes })
+    }
+
+    /// As [`TensorView::from_bytes`], with no check.
+    ///
+    /// # Safety
+    /// `bytes` is aligned for `dtype`, and as long as `shape` needs. Runs read that much through its address.
+    #[doc(hidden)]
+    #[inline(always)]
+    #[allow(unsafe_code)]
+    pub unsafe fn from_bytes_unchecked(dtype: DType, shape: &'a [usize], bytes: &'a [u8]) -> Self {
+        Self { dtype, shape, bytes }
+    }
+
+    /// A view of an ndarray array in standard layout.
+    pub fn from_array<T: Element, D: Dimension>(array: &'a ArrayView<'_, T, D>) -> Result<Self> {
+        let values = array.as_slice().ok_or_else(|| error!(InvalidArgument, "the array is not in row-major order"))?;
+        Self::new(array.shape(), values)
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The size of each axis.
+    pub fn shape(&self) -> &'a [usize] {
+        self.shape
+    }
+
+    /// The elements as native-endian bytes.
+    pub fn bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
+    /// The elements, if they are of type `T`.
+    pub fn values<T: Element>(&self) -> Result<&'a [T]> {
+        ensure!(self.dtype == T::DTYPE, DType, "the tensor holds {}, not {}", self.dtype, T::DTYPE);
+        if self.bytes.is_empty() {
+            return Ok(&[]);
+        }
+        bytemuck::checked::try_cast_slice(self.bytes).map_err(|_| error!(InvalidArgument, "a bool is neither 0 nor 1"))
+    }
+
+    /// The elements as an ndarray view, if they are of type `T`.
+    pub fn array<T: Element>(&self) -> Result<ArrayViewD<'a, T>> {
+        ArrayViewD::from_shape(self.shape, self.values()?).map_err(|cause| error!(Shape, "{cause}"))
+    }
+
+    /// The elements of any numeric dtype as float64; of a complex one, the real parts.
+    pub fn to_f64s(&self) -> Result<Vec<f64>> {
+        with_number!(self.dtype, T => collect(self.values::<T>()?.iter().map(|&x| Element::to_f64(x))),
+            _ => bail!(DType, "{} is not a numeric dtype", self.dtype))
+    }
+
+    /// The elements of any integer dtype as int64.
+    pub fn to_i64s(&self) -> Result<Vec<i64>> {
+        ensure!(self.dtype.is_integer(), DType, "expected integers, not {}", self.dtype);
+        match self.dtype {
+            DType::I64 => collect(self.values()?.iter().copied()),
+            DType::U64 => collect(self.values::<u64>()?.iter().map(|&x| x as i64)),
+            _ => collect(self.to_f64s()?.iter().map(|&x| x as i64)),
+        }
+    }
+
+    /// A copy, in which every bool is 0 or 1.
+    pub fn to_tensor(&self) -> Result<Tensor> {
+        let mut tensor = Tensor::zeros(self.dtype, self.shape)?;
+        let bytes = tensor.own_bytes();
+        bytes.copy_from_slice(self.bytes);
+        if self.dtype == DType::Bool {
+            bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
+        Ok(tensor)
+    }
+}
+
+impl fmt::Debug for TensorView<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 16;
+        write!(f, "{}{} ", self.dtype, Dims(self.shape))?;
+        with_number!(self.dtype, T => {
+            let values = self.values::<T>().unwrap_or_default();
+            let mut list = f.debug_list();
+            list.entries(values.iter().take(SHOWN));
+            if values.len() > SHOWN { list.finish_non_exhaustive() } else { list.finish() }
+        }, _ => Ok(()))
+    }
+}

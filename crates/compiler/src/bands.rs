@@ -1,0 +1,148 @@
+//! Joins a large reduction of rows with the elementwise work around it, so that a softmax or a normalisation reads
+//! and writes memory once, and shares its rows among threads.
+
+use foldhash::HashSet;
+
+use super::reads::Reads;
+use base::error::Result;
+use base::tensor::Layout;
+use ir::{Banded, Builder, Def, Inst, InstId, Ir, Op, Part, Prim, Rows, Store, Val, Vals};
+use runtime::Split;
+
+/// A tensor of fewer bytes stays in the second-level cache from step to step without help.
+const CACHED_BYTES: usize = 256 << 10;
+
+/// The most instructions on either side of the reduction.
+const REACH: usize = 12;
+
+pub fn band(b: &mut Builder, reads: &Reads) -> Result<()> {
+    for &block in &reads.blocks {
+        let (insts, mut done) = (std::mem::take(&mut b.ir[block].insts), Vec::new());
+        let mut rest = &insts[..];
+        while let [id, after @ ..] = rest {
+            rest = after;
+            let Some(mut group) = Group::start(b, *id) else {
+                done.push(*id);
+                continue;
+            };
+            let mut markers = Vec::new();
+            for _ in 0..REACH {
+                done.pop_if(|&mut id| group.admits(b, id, true));
+                // A marker does no work, so it can as well follow the group.
+                if let [id, after @ ..] = rest
+                    && matches!(b[*id].op, Op::Keep)
+                {
+                    markers.push(*id);
+                    rest = after;
+                }
+                if rest.first().is_some_and(|&id| group.admits(b, id, false)) {
+                    rest = &rest[1..];
+                }
+            }
+            group.finish(b, reads, &mut done);
+            done.extend(markers);
+        }
+        b.ir[block].insts = done;
+    }
+    Ok(())
+}
+
+/// Neighbouring instructions in which a row of each output depends only on that row of the others.
+struct Group {
+    rows: usize,
+    /// The bytes that the first reduction reads.
+    bytes: usize,
+    insts: Vec<InstId>,
+}
+
+impl Group {
+    fn start(b: &Builder, id: InstId) -> Option<Self> {
+        let (Op::Prim(Prim::Reduce(_)), &[x]) = (&b[id].op, &b[id].inputs[..]) else { return None };
+        let (rows, bytes) = (b.dims(x)[0], b.bytes(x));
+        let pays = bytes > CACHED_BYTES || Split::threads_for(b.target, bytes / 8) > 1;
+        (pays && rows > 1 && bytes / rows <= CACHED_BYTES).then(|| Self { rows, bytes, insts: vec![id] })
+    }
+
+    /// The value's layout with the rows as its first axis.
+    fn by_rows(&self, ir: &Ir, value: Val) -> Option<Layout> {
+        let shape = ir.dims(value);
+        let leading = (1..=shape.len()).find(|&axes| shape[..axes].iter().product::<usize>() == self.rows)?;
+        let layout = ir.layout(value);
+        let merged = Layout::from_iter(layout.axes().take(leading)).reshaped(&[self.rows])?;
+        Some(merged.axes().chain(layout.axes().skip(leading)).collect())
+    }
+
+    /// Whether each row of the view lies in that row of its base.
+    fn stays_in_row(&self, ir: &Ir, view: Val) -> bool {
+        let (base, offset) = ir.source(view);
+        self.by_rows(ir, view).is_some_and(|layout| {
+            let (row, (low, high)) =
+                ((ir.len(base) / self.rows) as isize, Layout::from_iter(layout.axes().skip(1)).reach());
+            ir.dtype(base) == ir.dtype(view) && layout.strides[0] == row && offset + low >= 0 && offset + high < row
+        })
+    }
+
+    /// Adds the instruction that comes just `before` the group, or just after it, if it can join.
+    fn admits(&mut self, ir: &Ir, id: InstId, before: bool) -> bool {
+        let inst = &ir[id];
+        let by_row = match &inst.op {
+            Op::Prim(Prim::Reduce(_)) => ir.dims(inst.inputs[0])[0] == self.rows,
+            Op::Prim(prim @ (Prim::Map(_) | Prim::Fused(_) | Prim::Copy)) => !prim.can_fail(ir, &inst.inputs),
+            _ => false,
+        };
+        if !by_row || inst.inputs.iter().chain(&inst.outputs).any(|&value| self.by_rows(ir, value).is_none()) {
+            return false;
+        }
+        let (one, others) = (std::slice::from_ref(&id), &self.insts[..]);
+        let (writers, readers) = if before { (one, others) } else { (others, one) };
+        let is_shared =
+            |&&input: &&Val| matches!(ir[ir.base(input)].def, Def::Output(maker) if writers.contains(&maker));
+        let mut shared = readers.iter().flat_map(|&reader| &ir[reader].inputs).filter(is_shared);
+        let joins = shared.all(|&input| self.stays_in_row(ir, input));
+        if joins {
+            self.insts.insert(if before { 0 } else { self.insts.len() }, id);
+        }
+        joins
+    }
+
+    /// Appends the group to `done`, as one instruction if that gains anything.
+    fn finish(self, b: &mut Builder, reads: &Reads, done: &mut Vec<InstId>) {
+        let threads = Split::threads_for(b.target, self.bytes / 32 * self.insts.len());
+        if threads == 1 && (self.insts.len() == 1 || self.bytes <= CACHED_BYTES) {
+            return done.extend(self.insts);
+        }
+        let ir = &b.ir;
+        let insts = || self.insts.iter().map(|&id| &ir[id]);
+        let read = || insts().flat_map(|inst| inst.inputs.iter().copied());
+        let made: HashSet<Val> = insts().flat_map(|inst| inst.outputs.iter().copied()).collect();
+        let inputs: Vals = read().filter(|&input| !made.contains(&ir.base(input))).collect();
+        let escapes = |value: &Val| reads.of(*value) > read().filter(|&x| ir.base(x) == *value).count();
+        let (mut outputs, temporaries): (Vec<Val>, Vec<Val>) =
+            insts().flat_map(|inst| inst.outputs.iter().copied()).partition(escapes);
+        outputs.sort_unstable();
+        let rows = |&value: &Val| {
+            let (base, offset) = ir.source(value);
+            let find = |list: &[Val], value: Val| list.iter().position(|&other| other == value);
+            let (store, offset) = match (find(&temporaries, base), find(&outputs, base)) {
+                (Some(index), _) => (Store::Temporary(index), offset),
+                (_, Some(index)) => (Store::Operand(inputs.len() + index), offset),
+                _ => (Store::Operand(find(&inputs, value)?), 0),
+            };
+            Some(Rows { store, offset, dtype: ir.dtype(value), layout: self.by_rows(ir, value)? })
+        };
+        let part = |inst: &Inst| {
+            let Op::Prim(prim) = &inst.op else { return None };
+            let [inputs, outputs] =
+                [&inst.inputs, &inst.outputs].map(|values| values.iter().map(rows).collect::<Option<_>>());
+            Some(Part { prim: prim.clone(), inputs: inputs?, outputs: outputs? })
+        };
+        let Some(parts) = insts().map(part).collect() else { return done.extend(self.insts) };
+        let temporaries = temporaries.iter().map(|&value| ir.bytes(value) / self.rows).collect();
+        let op = Op::Prim(Prim::Banded(Box::new(Banded { rows: self.rows, parts, temporaries, threads })));
+        let origin = insts().flat_map(|inst| inst.origin.iter().cloned()).collect();
+        let id = InstId(b.insts.len() as u32);
+        outputs.iter().for_each(|&output| b.ir[output].def = Def::Output(id));
+        b.ir.insts.push(Inst { op, inputs, outputs: outputs.into(), origin });
+        done.push(id);
+    }
+}

@@ -1,0 +1,180 @@
+//! Compiles a rule during the run, once for each set of shapes, and of the values that it asks for.
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use parking_lot::Mutex;
+
+use super::Options;
+use base::error::{Result, ensure};
+use base::tensor::{DType, TensorView};
+use executor::{Machine, Program};
+use ir::{BlockId, Constants, Deferred, Ir, Ty, Val, Vals};
+use runtime::{Frame, Place, Step, Watch};
+
+/// The most programs that one step keeps.
+const MOST_PROGRAMS: usize = 256;
+
+#[derive(Default)]
+struct Known {
+    /// For each input, whether the rule needs its value.
+    by_value: Vec<bool>,
+    programs: HashMap<Vec<u8>, Arc<Program>>,
+}
+
+/// What one plan keeps for the step.
+#[derive(Default)]
+struct Local {
+    machine: Machine,
+    by_value: Vec<bool>,
+    /// The key of the program that is loaded; empty if none is.
+    loaded: Vec<u8>,
+    key: Vec<u8>,
+    addresses: Vec<usize>,
+}
+
+pub struct DeferredStep {
+    deferred: Deferred,
+    options: Options,
+    constants: Arc<Constants>,
+    inputs: Vec<Place>,
+    outputs: Vec<usize>,
+    local: usize,
+    known: Mutex<Known>,
+}
+
+impl DeferredStep {
+    pub fn new(
+        deferred: Deferred,
+        options: Options,
+        constants: Arc<Constants>,
+        inputs: Vec<Place>,
+        outputs: Vec<usize>,
+        local: usize,
+    ) -> Self {
+        let known = Mutex::new(Known { by_value: vec![false; inputs.len()], programs: HashMap::default() });
+        Self { deferred, options, constants, inputs, outputs, local, known }
+    }
+
+    /// # Safety
+    /// The inputs are valid in `frame`.
+    unsafe fn views<'a>(&'a self, frame: &'a Frame) -> impl Iterator<Item = Result<TensorView<'a>>> {
+        // SAFETY: the frame is borrowed for as long as the views last.
+        self.inputs.iter().map(|input| unsafe { input.view(frame) })
+    }
+
+    /// Describes the inputs in `local.key`, and notes their addresses.
+    unsafe fn describe_inputs(&self, frame: &Frame, local: &mut Local) -> Result<()> {
+        local.key.clear();
+        local.key.push(0);
+        local.addresses.clear();
+        // SAFETY: the caller vouches for the frame.
+        for (number, view) in unsafe { self.views(frame) }.enumerate() {
+            let view = view?;
+            local.addresses.push(view.bytes().as_ptr().expose_provenance());
+            local.key.extend([view.dtype().code() as u8, view.shape().len() as u8]);
+            local.key.extend_from_slice(bytemuck::cast_slice(view.shape()));
+            if local.by_value.get(number) == Some(&true) {
+                local.key.extend_from_slice(view.bytes());
+            }
+        }
+        Ok(())
+    }
+
+    unsafe fn load(&self, frame: &Frame, local: &mut Local) -> Result<()> {
+        local.loaded.clear();
+        let mut known = self.known.lock();
+        let program = loop {
+            local.by_value.clone_from(&known.by_value);
+            // SAFETY: the caller vouches for the frame.
+            unsafe { self.describe_inputs(frame, local) }?;
+            if let Some(program) = known.programs.get(&local.key) {
+                break program.clone();
+            }
+            // SAFETY: as above.
+            let views = unsafe { self.views(frame) }.collect::<Result<Vec<_>>>()?;
+            let compiled = self.compile(&views, &mut known.by_value, &frame.watch)?;
+            if compiled.is_none() || known.programs.len() == MOST_PROGRAMS {
+                known.programs.clear();
+            }
+            known.programs.extend(compiled.map(|program| (local.key.clone(), Arc::new(program))));
+        };
+        local.machine.load(&program)?;
+        local.loaded.clone_from(&local.key);
+        Ok(())
+    }
+
+    /// The program for these inputs, or none if it turns out to need the values of more of them.
+    fn compile(&self, views: &[TensorView<'_>], by_value: &mut [bool], watch: &Watch) -> Result<Option<Program>> {
+        let mut b = self.options.builder(&self.constants, watch);
+        let params: Vals =
+            views.iter().map(|view| b.param(BlockId::INPUTS, Ty::tensor(view.dtype(), view.shape()))).collect();
+        let (mut args, mut input) = (Vals::new(), 0);
+        for constant in self.deferred.constants.iter() {
+            args.push(match constant {
+                Some(tensor) => b.constant(tensor.clone()),
+                None if by_value[input] && views[input].dtype() != DType::String => {
+                    b.constant(views[input].to_tensor()?)
+                }
+                None => params[input],
+            });
+            input += usize::from(constant.is_none());
+        }
+        match (self.deferred.rule)(&mut b, &args) {
+            Ok(results) => {
+                let (got, want) = (results.len(), self.outputs.len());
+                ensure!(got == want, InvalidArgument, "it gives {got} outputs, not {want}");
+                b.check_ranks(results.iter().copied())?;
+                super::compile(b, &results).map(Some)
+            }
+            Err(error) => {
+                let sources = b.wanted.map(|wanted| sources(&b, wanted)).unwrap_or_default();
+                let mut learnt = false;
+                for (needed, _) in by_value.iter_mut().zip(&params).filter(|(_, param)| sources.contains(*param)) {
+                    learnt |= !std::mem::replace(needed, true);
+                }
+                if learnt { Ok(None) } else { Err(b.describe(error, &args)) }
+            }
+        }
+    }
+}
+
+/// The values that `value` is made from.
+fn sources(ir: &Ir, value: Val) -> HashSet<Val> {
+    let (mut seen, mut pending) = (HashSet::default(), vec![value]);
+    while let Some(value) = pending.pop().map(|value| ir.base(value)) {
+        if seen.insert(value) {
+            pending.extend(ir.maker(value).iter().flat_map(|inst| &inst.inputs));
+        }
+    }
+    seen
+}
+
+impl Step for DeferredStep {
+    unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
+        let kept = frame.locals[self.local].take().and_then(|local| local.downcast::<Local>().ok());
+        let mut local = kept.unwrap_or_else(|| {
+            let mut local = Box::<Local>::default();
+            local.machine.frame.workers = frame.workers.clone();
+            local
+        });
+        // SAFETY: the inputs are this step's, and the program is the one for their types and values.
+        unsafe {
+            self.describe_inputs(frame, &mut local)?;
+            if local.key != local.loaded {
+                self.load(frame, &mut local)?;
+            }
+            std::mem::swap(&mut frame.watch, &mut local.machine.frame.watch);
+            let outcome = local.machine.run(&local.addresses);
+            std::mem::swap(&mut frame.watch, &mut local.machine.frame.watch);
+            outcome?;
+        }
+        for (number, &index) in self.outputs.iter().enumerate() {
+            let view = local.machine.output(number)?;
+            frame.objects[index].recycle(view.dtype(), view.shape())?.copy_from_slice(view.bytes());
+        }
+        frame.locals[self.local] = Some(local);
+        Ok(())
+    }
+}

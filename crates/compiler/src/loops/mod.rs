@@ -1,0 +1,227 @@
+//! Rewrites loops and branches by adding all instructions again to a new root, so that what one rewrite finds out is
+//! folded, shared and hoisted like everything else.
+//!
+//! A loop whose trips can be counted loses its counters, and the work in it that does not depend on the carried state
+//! is done before it, for all trips at once. A branch between a few cheap scalars becomes a select.
+
+mod count;
+mod series;
+
+use foldhash::HashMap;
+
+use base::error::{ErrorKind, Result, error};
+use base::tensor::DType;
+use ir::{BlockId, BlockKind, Builder, Contraction, Def, Inst, InstId, Op, Prim, Ty, Val, Vals, chosen_arm};
+use kernels::Func;
+use series::{Counted, Series};
+
+struct Rewriter<'a> {
+    b: &'a mut Builder,
+    /// What each old value that is no view has become.
+    renamed: HashMap<Val, Val>,
+    /// The counted loops around the current block, outermost first.
+    loops: Vec<Counted>,
+    series: HashMap<Val, Series>,
+}
+
+/// The root that replaces `root`.
+pub fn rewrite(b: &mut Builder, root: BlockId) -> Result<BlockId> {
+    if b[root].insts.iter().all(|&id| b[id].op.blocks().is_empty()) {
+        return Ok(root);
+    }
+    let new = b.new_block(BlockKind::Once, BlockId::INPUTS);
+    Rewriter { b, renamed: HashMap::default(), loops: Vec::new(), series: HashMap::default() }.fill(new, root)?;
+    Ok(new)
+}
+
+impl Rewriter<'_> {
+    /// An old value's replacement. A view keeps its strides, so its base must be dense.
+    fn get(&mut self, old: Val) -> Result<Val> {
+        let (base, offset) = self.b.source(old);
+        let Some(&new) = self.renamed.get(&base) else { return Ok(old) };
+        let Def::View { .. } = self.b[old].def else { return Ok(new) };
+        let (dtype, layout) = (self.b.dtype(old), self.b.layout(old));
+        let dense = if self.b.is_dense(new) { new } else { self.prim(&Prim::Copy, &[new], &self.b.ty(new).clone())? };
+        if dtype == self.b.dtype(dense) {
+            return self.b.view(dense, offset, layout);
+        }
+        let flat = self.b.bitcast(dense, dtype, &[self.b.bytes(dense) / dtype.size()])?;
+        self.b.view(flat, offset, layout)
+    }
+
+    fn get_all(&mut self, old: &[Val]) -> Result<Vals> {
+        old.iter().map(|&value| self.get(value)).collect()
+    }
+
+    fn rename(&mut self, old: &[Val], new: &[Val]) {
+        self.renamed.extend(old.iter().copied().zip(new.iter().copied()));
+    }
+
+    /// Adds the instructions of `old` to the current block, and gives its results.
+    fn inline(&mut self, old: BlockId) -> Result<Vals> {
+        let owner = self.b.origin.clone();
+        for id in self.b[old].insts.clone() {
+            self.b.watch.check()?;
+            let outputs = self.inst(id)?;
+            self.rename(&self.b[id].outputs.clone(), &outputs);
+        }
+        self.b.origin = owner;
+        self.get_all(&self.b[old].results.clone())
+    }
+
+    fn fill(&mut self, new: BlockId, old: BlockId) -> Result<()> {
+        let outer = std::mem::replace(&mut self.b.block, new);
+        self.b.ir[new].results = self.inline(old)?.into_vec();
+        self.b.block = outer;
+        Ok(())
+    }
+
+    fn inst(&mut self, id: InstId) -> Result<Vals> {
+        let Inst { op, inputs: old, outputs, origin } = self.b[id].clone();
+        let types: Vec<Ty> = outputs.iter().map(|&output| self.b.ty(output).clone()).collect();
+        self.b.origin = origin;
+        let mut inputs = self.get_all(&old)?;
+        let one = |value: Result<Val>| value.map(|value| Vals::from_slice(&[value]));
+        let simplified = match &op {
+            Op::While { test, body, .. } => return self.repeat(*test, *body, &inputs, &types),
+            Op::Branch(arms) => return self.branch(arms, inputs[0], &types),
+            Op::Prim(Prim::Contract(Contraction::MatMul { .. }, None)) if self.b.rank(old[0]) == 2 => {
+                let weights = self.get(self.b.unpacked(old[1]))?;
+                return one(self.matmul(inputs[0], weights));
+            }
+            Op::Prim(prim) => one(self.prim(prim, &inputs, &types[0])),
+            Op::Row => {
+                // The views of the row keep the old table's strides.
+                if self.b.layout(inputs[0]) != self.b.layout(old[0]) {
+                    inputs[0] = self.b.dense(inputs[0])?;
+                }
+                one(self.row(inputs[0], inputs[1], &types[0]))
+            }
+            Op::Kernel(kernel) => self.b.kernel(kernel.clone(), &inputs, &types),
+            Op::Update => one(self.b.update(inputs[0], inputs[1], inputs[2])),
+            Op::Fail(_) | Op::Keep => return self.b.push(self.b.block, op, &inputs, &types),
+            Op::Deferred(_) => Err(error!(Unsupported, "it is compiled during the run")),
+        };
+        match simplified {
+            Ok(values) if values.iter().zip(&types).all(|(&value, ty)| self.b.ty(value) == ty) => Ok(values),
+            Err(error)
+                if matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::OutOfMemory | ErrorKind::Internal) =>
+            {
+                Err(error)
+            }
+            // Inputs that are now constant made it fail, or gave it a shape. Either is for the run to find.
+            _ => {
+                for input in inputs.iter_mut().skip(usize::from(matches!(op, Op::Row))) {
+                    *input = self.b.dense(*input)?;
+                }
+                self.b.push(self.b.block, op, &inputs, &types)
+            }
+        }
+    }
+
+    /// Adds a primitive as the builder's own methods would, with its operands in the layouts that it needs.
+    fn plain(&mut self, prim: &Prim, inputs: &[Val], dtype: DType, shape: &[usize]) -> Result<Val> {
+        let mut inputs = Vals::from_slice(inputs);
+        match prim {
+            Prim::Map(func) => return self.b.map_as(*func, inputs, dtype),
+            Prim::Contract(Contraction::MatMul { .. }, _)
+            | Prim::Reduce(_)
+            | Prim::Copy
+            | Prim::Concat(_)
+            | Prim::Pack => {}
+            _ => inputs = inputs.iter().map(|&input| self.b.dense(input)).collect::<Result<_>>()?,
+        }
+        self.b.emit_prim(prim.clone(), &inputs, dtype, shape)
+    }
+
+    fn branch(&mut self, arms: &[BlockId], choice: Val, types: &[Ty]) -> Result<Vals> {
+        let is_bool = self.b.dtype(choice) == DType::Bool;
+        if let Some(known) = self.b.splat(choice) {
+            return self.inline(arms[chosen_arm(known, is_bool, arms.len())]);
+        }
+        if is_bool && arms.iter().all(|&arm| self.is_trivial(arm)) {
+            let (yes, no) = (self.inline(arms[0])?, self.inline(arms[1])?);
+            return yes.iter().zip(&no).map(|(&yes, &no)| self.b.select(choice, yes, no)).collect();
+        }
+        let blocks: Vec<BlockId> = arms.iter().map(|_| self.b.new_block(BlockKind::Once, self.b.block)).collect();
+        blocks.iter().zip(arms).try_for_each(|(&new, &old)| self.fill(new, old))?;
+        self.b.push(self.b.block, Op::Branch(blocks), &[choice], types)
+    }
+
+    /// Whether running the arm when it is not wanted costs less than a branch that is mispredicted.
+    fn is_trivial(&self, arm: BlockId) -> bool {
+        const MOST_WORK: usize = 4;
+        let b = &*self.b;
+        let scalar = |&value: &Val| b.is_fixed(value) && b.len(value) == 1;
+        let cheap = |&id: &InstId| {
+            use Func::*;
+            let Op::Prim(Prim::Map(func)) = b[id].op else { return false };
+            let is_shift = |divisor: f64| divisor >= 1.0 && (divisor as u64).is_power_of_two();
+            let is_quick = match func {
+                Abs | Add | Cast | Maximum | Minimum | Mul | Neg | Select | Sub => true,
+                And | Equal | Less | LessEqual | LeftShift | Not | NotEqual | Or | RightShift | Xor => true,
+                FloorDiv | FloorMod => {
+                    b.dtype(b[id].inputs[1]).is_integer() && b.splat(b[id].inputs[1]).is_some_and(is_shift)
+                }
+                _ => false,
+            };
+            is_quick && scalar(&b[id].outputs[0])
+        };
+        b[arm].insts.len() <= MOST_WORK && b[arm].insts.iter().all(cheap) && b[arm].results.iter().all(scalar)
+    }
+
+    fn repeat(&mut self, old_test: BlockId, old_body: BlockId, starts: &[Val], types: &[Ty]) -> Result<Vals> {
+        let params = self.b[old_test].params.clone();
+        let count = self.count(old_test, old_body, starts)?;
+        let exact = count.as_ref().filter(|count| count.others.is_empty()).map(|count| count.trips);
+        if count.as_ref().is_some_and(|count| count.trips == 0) {
+            return Ok(starts.into());
+        }
+        if exact == Some(1) {
+            self.rename(&params, starts);
+            self.inline(old_test)?;
+            return self.inline(old_body);
+        }
+
+        let outer = self.b.block;
+        let test = self.b.new_block(BlockKind::Test, outer);
+        let body = self.b.new_block(BlockKind::Body { certain: exact.is_some() }, test);
+        let mut variables: Vals = types.iter().map(|ty| self.b.param(test, ty.clone())).collect();
+        self.b.block = test;
+        for (k, variable) in
+            variables.iter_mut().enumerate().filter(|(k, _)| self.b[old_body].results[*k] == params[*k])
+        {
+            *variable = starts[k];
+        }
+        if let Some(count) = &count {
+            self.enter(count.trips, test, outer)?;
+            for counter in &count.counters {
+                variables[counter.variable] = self.counter(counter, &types[counter.variable])?;
+            }
+        }
+        self.rename(&params, &variables);
+        let mut go_on = self.inline(old_test)?.into_vec();
+        if let Some(count) = &count {
+            let others = self.get_all(&count.others)?;
+            go_on = Vec::from_iter(others.first().copied());
+            for &other in others.iter().skip(1) {
+                go_on[0] = self.b.and(go_on[0], other)?;
+            }
+        }
+        self.b.ir[test].results = go_on;
+        self.fill(body, old_body)?;
+        self.b.block = outer;
+        if count.is_some() {
+            self.loops.pop();
+        }
+
+        let limit = count.as_ref().map(|count| count.trips);
+        let mut outputs = self.b.push(outer, Op::While { test, body, limit }, starts, types)?;
+        for counter in count.iter().filter(|_| exact.is_some()).flat_map(|count| &count.counters) {
+            let output = outputs[counter.variable];
+            let last = counter.start + counter.step * limit.unwrap_or(0) as i64;
+            outputs[counter.variable] = self.b.integers(self.b.dtype(output), &self.b.shape(output), &[last])?;
+        }
+        Ok(outputs)
+    }
+}

@@ -1,0 +1,11 @@
+//! Programs, and the machines that run them.
+#![allow(unsafe_code)]
+
+pub mod control;
+mod machine;
+pub mod profile;
+
+pub use machine::{Machine, Program};
+
+/// The user's nodes that a step does the work of.
+pub type Origin = smallvec::SmallVec<[std::sync::Arc<graph::Node>; 1]>;

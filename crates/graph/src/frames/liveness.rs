@@ -1,0 +1,273 @@
+//! Replaces `Switch` and `Merge` in an acyclic function with a guard on every node.
+
+use foldhash::HashSet;
+
+use super::guards::{Decision, Guard, Guards, Test};
+use super::loops::IS_REF;
+use super::{Flow, constant, generated};
+use crate::{Attrs, Function, Node, NodeId, Port};
+use base::error::Result;
+
+/// How an item takes its place in a function.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    /// It runs once, if its guard passes.
+    Op,
+    /// It has no inputs, and each function that reads it gets a copy, so a constant stays one across branches.
+    Leaf,
+    /// It is an output of an `If`. Its inputs are the predicate and the value in each branch.
+    Choice,
+}
+
+/// A node whose edges lead to earlier items. Its control edges only order it: the guard holds all of its liveness.
+pub(super) struct Item {
+    pub node: Node,
+    pub guard: Guard,
+    pub role: Role,
+}
+
+/// A function in which nothing is dead.
+pub(super) struct Guarded {
+    pub items: Vec<Item>,
+    pub guards: Guards,
+    pub params: Vec<NodeId>,
+    pub results: Vec<Port>,
+    pub effects: Vec<NodeId>,
+}
+
+impl Guarded {
+    /// The leaf that stands for a value which a branch does not have.
+    pub const NO_VALUE: Port = Port { node: NodeId(0), index: 0 };
+}
+
+/// An item's output with the guard under which it is alive, or `None` if it never is.
+type Value = Option<(Port, Guard)>;
+
+/// What has become of a node.
+#[derive(Clone, Copy)]
+struct Image {
+    /// The item that its successors wait for.
+    done: NodeId,
+    /// When it is alive, if ever.
+    guard: Option<Guard>,
+    /// Its outputs, where they are not those of `done`.
+    outputs: Option<[Value; 2]>,
+}
+
+struct Analysis<'a> {
+    function: &'a Function,
+    items: Vec<Item>,
+    guards: Guards,
+    images: Vec<Image>,
+    /// For each item, the earliest tensor that its first output is a copy of.
+    origins: Vec<Port>,
+    /// The `Merge` nodes whose `value_index` is read.
+    indexed: HashSet<NodeId>,
+    /// The nodes that a control edge leaves.
+    awaited: HashSet<NodeId>,
+}
+
+pub(super) fn analyse(function: &Function) -> Result<Guarded> {
+    let graph = &function.graph;
+    let order = function.order(|_| false)?;
+    let read = order.iter().flat_map(|&id| &graph[id].inputs).chain(&function.results);
+    let mut analysis = Analysis {
+        function,
+        items: Vec::new(),
+        guards: Guards::new(),
+        images: vec![Image { done: Guarded::NO_VALUE.node, guard: None, outputs: None }; graph.len()],
+        origins: Vec::new(),
+        indexed: read.filter(|port| port.index == 1).map(|port| port.node).collect(),
+        awaited: order.iter().flat_map(|&id| graph[id].controls.iter().copied()).collect(),
+    };
+    analysis.leaf(generated("no_value", "FakeParam", &[], Attrs::new()));
+    let params: HashSet<NodeId> = function.params.iter().copied().collect();
+    for &id in function.params.iter().chain(order.iter().filter(|id| !params.contains(id))) {
+        analysis.images[id.index()] = analysis.visit(id).map_err(|error| error.within(&graph[id]))?;
+    }
+    let results = function.results.iter().map(|&port| analysis.fetch(port)).collect::<Result<_>>()?;
+    let done = |ids: &[NodeId]| ids.iter().map(|id| analysis.images[id.index()].done).collect();
+    let (params, effects) = (done(&function.params), done(&function.effects));
+    Ok(Guarded { items: analysis.items, guards: analysis.guards, params, results, effects })
+}
+
+impl Analysis<'_> {
+    fn push(&mut self, node: Node, guard: Guard, role: Role) -> NodeId {
+        let id = NodeId(self.items.len() as u32);
+        // An identity of a variable reads it, and two reads may differ.
+        let copied =
+            node.inputs.first().filter(|port| &*node.op == "Identity" && !is_ref(&self.items[port.node.index()]));
+        self.origins.push(copied.map_or(id.output(0), |&port| self.origin(port)));
+        self.items.push(Item { node, guard, role });
+        id
+    }
+
+    fn leaf(&mut self, node: Node) -> Port {
+        self.push(node, Guard::ALWAYS, Role::Leaf).output(0)
+    }
+
+    fn origin(&self, port: Port) -> Port {
+        if port.index == 0 { self.origins[port.node.index()] } else { port }
+    }
+
+    fn value(&self, port: Port) -> Value {
+        let image = &self.images[port.node.index()];
+        match image.outputs {
+            Some(outputs) => outputs.get(port.index as usize).copied().flatten(),
+            None => Some((Port { node: image.done, ..port }, image.guard?)),
+        }
+    }
+
+    /// The items that stand for a node's predecessors.
+    fn waits(&self, node: &Node) -> Vec<NodeId> {
+        node.predecessors().map(|id| self.images[id.index()].done).collect()
+    }
+
+    /// An item that does nothing but follow `waits`.
+    fn after(&mut self, node: &Node, mut waits: Vec<NodeId>, guard: Guard) -> NodeId {
+        waits.dedup();
+        match waits[..] {
+            [only] => only,
+            _ => {
+                let marker = generated(format!("{}/done", node.name), "NoOp", &[], Attrs::new());
+                self.push(Node { controls: waits, ..marker }, guard, Role::Op)
+            }
+        }
+    }
+
+    /// The guard under which none of a node's predecessors is dead.
+    fn all_alive(&mut self, node: &Node) -> Result<Option<Guard>> {
+        let inputs = node.inputs.iter().map(|&port| Some(self.value(port)?.1));
+        let each: Vec<_> = inputs.chain(node.controls.iter().map(|id| self.images[id.index()].guard)).collect();
+        each.into_iter().try_fold(Some(Guard::ALWAYS), |all, guard| match all.zip(guard) {
+            Some((all, guard)) => self.guards.both(all, guard),
+            None => Ok(None),
+        })
+    }
+
+    fn visit(&mut self, id: NodeId) -> Result<Image> {
+        let node = &self.function.graph[id];
+        let (flow, mut waits) = (Flow::of(node), self.waits(node));
+        let guard = match flow {
+            Some(Flow::Merge) => return self.merge(id, waits),
+            Some(Flow::Trigger) => Some(Guard::ALWAYS),
+            _ => self.all_alive(node)?,
+        };
+        let Some(alive) = guard else { return Ok(self.dead(node, waits)) };
+        let inputs: Vec<Port> = node.inputs.iter().filter_map(|&port| Some(self.value(port)?.0)).collect();
+        let outputs = match flow {
+            Some(Flow::Switch) => {
+                let predicate = self.origin(inputs[1]);
+                // The readers of the data are ordered by their own edges, and one more would fix when a variable is read.
+                if waits[0] == inputs[0].node && !self.awaited.contains(&id) {
+                    waits.remove(0);
+                }
+                if self.items[inputs[1].node.index()].role != Role::Leaf {
+                    waits.push(inputs[1].node);
+                }
+                let mut output = |holds| -> Result<Value> {
+                    Ok(self.guards.with(alive, Test { predicate, holds })?.map(|guard| (inputs[0], guard)))
+                };
+                [output(false)?, output(true)?]
+            }
+            Some(Flow::Trigger) => [None; 2],
+            _ if &*node.op == "Const" && inputs.is_empty() && alive != Guard::ALWAYS => {
+                [Some((self.leaf(Node { controls: Vec::new(), ..node.clone() }), alive)), None]
+            }
+            _ => {
+                // An input's own edge orders the node already, unless it bypasses a Switch or a Merge.
+                let mut sources = inputs.iter().map(|port| port.node);
+                waits.retain(|&id| sources.next() != Some(id));
+                let op = if flow == Some(Flow::LoopCond) { "Identity".into() } else { node.op.clone() };
+                let node = Node { op, inputs: inputs.into(), controls: waits, ..node.clone() };
+                return Ok(Image { done: self.push(node, alive, Role::Op), guard, outputs: None });
+            }
+        };
+        Ok(Image { done: self.after(node, waits, alive), guard, outputs: Some(outputs) })
+    }
+
+    /// A node that never runs still passes the order of its predecessors on to a `ControlTrigger`.
+    fn dead(&mut self, node: &Node, waits: Vec<NodeId>) -> Image {
+        Image { done: self.after(node, waits, Guard::ALWAYS), guard: None, outputs: None }
+    }
+
+    fn merge(&mut self, id: NodeId, mut waits: Vec<NodeId>) -> Result<Image> {
+        let node = &self.function.graph[id];
+        let inputs = node.inputs.iter().enumerate();
+        let (live, guards): (Vec<_>, Vec<_>) =
+            inputs.filter_map(|(at, &port)| self.value(port).map(|(value, guard)| ((at, value), guard))).unzip();
+        if live.is_empty() {
+            return Ok(self.dead(node, waits));
+        }
+        let common = self.guards.common(&guards)?;
+        let decision = self.guards.decide(common, &guards)?;
+        let value = self.choose(&node.name, &decision, &mut |_, _, winner| {
+            Ok(winner.map_or((Guarded::NO_VALUE, None), |k| (live[k].1, Some(waits[live[k].0]))))
+        })?;
+        let mut index = None;
+        if self.indexed.contains(&id) {
+            let name = format!("{}/value_index", node.name);
+            index = Some(self.choose(&name, &decision, &mut |this, _, winner| {
+                Ok((this.leaf(constant(name.clone(), winner.map_or(-1, |k| live[k].0 as i32))?), None))
+            })?);
+        }
+        // Where the guards may all fail, whether one has passed becomes a predicate of its own.
+        let mut guard = Some(common);
+        if !decision.is_total() {
+            let name = format!("{}/alive", node.name);
+            let predicate = self.choose(&name, &decision, &mut |this, _, winner| {
+                Ok((this.leaf(constant(name.clone(), winner.is_some())?), None))
+            })?;
+            guard = self.guards.with(common, Test { predicate, holds: true })?;
+        }
+        if matches!(decision, Decision::Split(..)) {
+            waits.splice(..node.inputs.len(), [value.node]);
+        }
+        let outputs = Some([Some(value).zip(guard), index.zip(guard)]);
+        Ok(Image { done: self.after(node, waits, common), guard, outputs })
+    }
+
+    /// The value that `outcome` gives for the case that holds. It may also name an item for the choice to wait for.
+    fn choose(&mut self, name: &str, decision: &Decision, outcome: &mut Outcome<'_, Self>) -> Result<Port> {
+        Ok(self.choose_case(name, decision, outcome)?.0)
+    }
+
+    fn choose_case(&mut self, name: &str, case: &Decision, outcome: &mut Outcome<'_, Self>) -> Result<Chosen> {
+        match case {
+            Decision::Known(guard, winner) => outcome(self, *guard, *winner),
+            Decision::Split(guard, predicate, cases) => {
+                let (then, after_then) = self.choose_case(name, &cases[0], outcome)?;
+                let (otherwise, after_otherwise) = self.choose_case(name, &cases[1], outcome)?;
+                let mut node = Node::new(name, "If", &[*predicate, then, otherwise], Attrs::new());
+                node.controls.extend(after_then.into_iter().chain(after_otherwise));
+                Ok((self.push(node, *guard, Role::Choice).output(0), None))
+            }
+        }
+    }
+
+    /// A result, which fails the run wherever it is dead.
+    fn fetch(&mut self, port: Port) -> Result<Port> {
+        let tensor = self.function.graph.port_name(port);
+        let value = self.value(port);
+        let guards: Vec<Guard> = value.iter().map(|&(_, guard)| guard).collect();
+        let decision = self.guards.decide(Guard::ALWAYS, &guards)?;
+        self.choose(&format!("{tensor}/fetch"), &decision, &mut |this, guard, winner| {
+            if let Some((_, (value, _))) = winner.zip(value) {
+                return Ok((value, None));
+            }
+            let never = this.leaf(constant(format!("{tensor}/alive"), false)?);
+            let name = format!("{tensor} has no value: it lies in a branch that is not taken");
+            let failure = this.push(generated(name, "Assert", &[never], Attrs::new()), guard, Role::Op);
+            Ok((if value.is_some() { Guarded::NO_VALUE } else { never }, Some(failure)))
+        })
+    }
+}
+
+type Chosen = (Port, Option<NodeId>);
+type Outcome<'a, A> = dyn FnMut(&mut A, Guard, Option<usize>) -> Result<Chosen> + 'a;
+
+/// Whether an item's output may refer to a variable.
+fn is_ref(item: &Item) -> bool {
+    const GIVE_REFS: [&str; 7] = ["Variable", "TemporaryVariable", "Ref", "Assign", "Scatter", "Apply", "SparseApply"];
+    GIVE_REFS.iter().any(|family| item.node.op.starts_with(family)) || item.node.attrs.get(IS_REF).is_some()
+}

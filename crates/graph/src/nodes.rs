@@ -1,0 +1,277 @@
+//! Nodes and the edges between them.
+
+use std::fmt;
+use std::ops::Index;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use smallvec::SmallVec;
+
+use super::{Attr, Attrs, Function};
+use base::error::{Result, ensure};
+use base::tensor::Tensor;
+
+/// A node's position in its graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId(pub u32);
+
+impl NodeId {
+    /// The position, for indexing.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    /// One of the node's outputs.
+    pub fn output(self, index: usize) -> Port {
+        Port { node: self, index: index as u32 }
+    }
+}
+
+/// One output of a node: a tensor of the graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Port {
+    /// The node.
+    pub node: NodeId,
+    /// Which of its outputs.
+    pub index: u32,
+}
+
+/// One op applied to its inputs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    /// Its name, unique in its graph.
+    pub name: Arc<str>,
+    /// The name of its op, which the library need not know.
+    pub op: Arc<str>,
+    /// The tensors that it reads.
+    pub inputs: SmallVec<[Port; 3]>,
+    /// The nodes that must run before it.
+    pub controls: Vec<NodeId>,
+    /// The attributes that were given; the others have the op's defaults.
+    pub attrs: Attrs,
+    /// Whether the library made it, as it makes gradients, rather than the user.
+    pub generated: bool,
+}
+
+impl Node {
+    /// A node with no control inputs.
+    pub fn new(name: impl Into<Arc<str>>, op: impl Into<Arc<str>>, inputs: &[Port], attrs: Attrs) -> Self {
+        Self { name: name.into(), op: op.into(), inputs: inputs.into(), controls: Vec::new(), attrs, generated: false }
+    }
+
+    /// The node of each input, then each control input.
+    pub fn predecessors(&self) -> impl Iterator<Item = NodeId> + '_ {
+        self.inputs.iter().map(|port| port.node).chain(self.controls.iter().copied())
+    }
+
+    /// The scopes that it owns.
+    pub fn functions(&self) -> impl Iterator<Item = &Arc<Function>> {
+        self.attrs.iter().flat_map(|(_, attr)| attr.functions())
+    }
+
+    /// Its value, if it is a constant.
+    pub fn constant(&self) -> Option<&Tensor> {
+        if let ("Const", Some(Attr::Tensor(value))) = (&*self.op, self.attrs.get("value")) { Some(value) } else { None }
+    }
+
+    /// Whether it declares a variable.
+    pub fn is_variable(&self) -> bool {
+        matches!(&*self.op, "VarHandleOp" | "VariableV2" | "Variable")
+    }
+
+    /// The key of the variable that it declares, in `State::variables`.
+    pub fn variable_key(&self) -> &str {
+        match self.attrs.get("shared_name") {
+            Some(Attr::Bytes(name)) if !name.is_empty() => str::from_utf8(name).unwrap_or(&self.name),
+            _ => &self.name,
+        }
+    }
+}
+
+/// `nodes`, and then those of their scopes at any depth. A function that many nodes share comes once.
+pub fn with_nested<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> impl Iterator<Item = &'a Node> {
+    let (mut outer, mut inner) = (nodes.into_iter().fuse(), std::slice::Iter::<'a, Arc<Node>>::default());
+    let (mut pending, mut seen) = (Vec::<&'a Arc<Function>>::new(), HashSet::default());
+    std::iter::from_fn(move || {
+        loop {
+            if let Some(node) = outer.next().or_else(|| inner.next().map(|node| &**node)) {
+                pending.extend(node.functions().filter(|function| seen.insert(Arc::as_ptr(function))));
+                return Some(node);
+            }
+            inner = pending.pop()?.graph.nodes.iter();
+        }
+    })
+}
+
+impl fmt::Display for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "node \"{}\" ({})", self.name, self.op)
+    }
+}
+
+/// Nodes with unique names, in the order that they were added. An edge may point to a later node, and the loop frames
+/// of TensorFlow 1 form cycles. Whoever adds a node sees to it that its edges end at nodes of this graph.
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    nodes: Vec<Arc<Node>>,
+    names: HashMap<Arc<str>, NodeId>,
+    /// For a name that has clashed, a number below which every suffix is taken.
+    suffixes: HashMap<Box<str>, u32>,
+}
+
+impl PartialEq for Graph {
+    fn eq(&self, other: &Self) -> bool {
+        self.nodes == other.nodes
+    }
+}
+
+impl Graph {
+    /// The count of nodes.
+    pub fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
+    /// Whether it has no nodes.
+    pub fn is_empty(&self) -> bool {
+        self.nodes.is_empty()
+    }
+
+    /// Each node with its id, in order.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (NodeId, &Node)> + ExactSizeIterator {
+        self.nodes.iter().enumerate().map(|(index, node)| (NodeId(index as u32), &**node))
+    }
+
+    /// Its nodes in order, and then those of their scopes, as [`with_nested`] gives them.
+    pub fn all_nodes(&self) -> impl Iterator<Item = &Node> {
+        with_nested(self.iter().map(|(_, node)| node))
+    }
+
+    /// Appends a node, whose name must be free.
+    pub fn add(&mut self, node: Node) -> Result<NodeId> {
+        let id = NodeId(self.nodes.len() as u32);
+        ensure!(!self.names.contains_key(&node.name), AlreadyExists, "two nodes are named \"{}\"", node.name);
+        self.names.insert(node.name.clone(), id);
+        self.nodes.push(Arc::new(node));
+        Ok(id)
+    }
+
+    /// Appends the nodes of `source` that `keep` accepts, and gives where each is here. It must accept the inputs of
+    /// those that it accepts; control edges from the others are left out.
+    #[doc(hidden)]
+    pub fn append(&mut self, source: &Self, keep: impl Fn(NodeId) -> bool) -> Result<Vec<Option<NodeId>>> {
+        let mut free = (self.len() as u32..).map(NodeId);
+        let ids: Vec<_> = source.iter().map(|(id, _)| if keep(id) { free.next() } else { None }).collect();
+        let moved = |port: &Port| Some(Port { node: ids[port.node.index()]?, ..*port });
+        for (_, node) in source.iter().filter(|(id, _)| ids[id.index()].is_some()) {
+            let controls = node.controls.iter().filter_map(|id| ids[id.index()]).collect();
+            self.add(Node { inputs: node.inputs.iter().filter_map(moved).collect(), controls, ..node.clone() })?;
+        }
+        Ok(ids)
+    }
+
+    /// The part of it that `roots` need.
+    #[doc(hidden)]
+    pub fn pruned(&self, roots: &[NodeId]) -> Result<Self> {
+        let (needed, mut pruned) = (self.ancestors(roots.iter().copied(), |_, _| false), Self::default());
+        pruned.append(self, |id| needed[id.index()]).map(|_| pruned)
+    }
+
+    /// `name` if it is free, else the first free one of `name_1`, `name_2`...
+    pub fn unique_name(&mut self, name: &str) -> Arc<str> {
+        if !self.names.contains_key(name) {
+            return name.into();
+        }
+        let suffix = match self.suffixes.get_mut(name) {
+            Some(suffix) => suffix,
+            None => self.suffixes.entry(name.into()).or_insert(1),
+        };
+        let mut candidate = String::with_capacity(name.len() + 11);
+        candidate.extend([name, "_"]);
+        loop {
+            candidate.truncate(name.len() + 1);
+            candidate.push_str(itoa::Buffer::new().format(*suffix));
+            if !self.names.contains_key(&*candidate) {
+                return candidate.into();
+            }
+            *suffix += 1;
+        }
+    }
+
+    fn free_name(&mut self, name: &str) {
+        self.names.remove(name);
+        if let Some((base, number)) = name.rsplit_once('_')
+            && let (Some(suffix), Ok(number @ 1..)) = (self.suffixes.get_mut(base), number.parse())
+        {
+            *suffix = number.min(*suffix);
+        }
+    }
+
+    /// Puts another node in a node's place, and gives the old one. The name must be the same, or free.
+    pub fn replace(&mut self, id: NodeId, node: Arc<Node>) -> Result<Arc<Node>> {
+        let taken = self.find(&node.name).is_some_and(|holder| holder != id);
+        ensure!(!taken, AlreadyExists, "two nodes are named \"{}\"", node.name);
+        let old = std::mem::replace(&mut self.nodes[id.index()], node);
+        self.free_name(&old.name);
+        self.names.insert(self[id].name.clone(), id);
+        Ok(old)
+    }
+
+    /// Drops all but the first `len` nodes, which must have no edge to the others.
+    pub fn truncate(&mut self, len: usize) {
+        while self.len() > len
+            && let Some(node) = self.nodes.pop()
+        {
+            self.free_name(&node.name);
+        }
+    }
+
+    /// A node to change. Its name must stay as it is.
+    pub fn node_mut(&mut self, id: NodeId) -> &mut Node {
+        Arc::make_mut(&mut self.nodes[id.index()])
+    }
+
+    /// A node to keep beyond the borrow of the graph.
+    pub fn shared(&self, id: NodeId) -> &Arc<Node> {
+        &self.nodes[id.index()]
+    }
+
+    /// The node of exactly this name.
+    pub fn find(&self, name: &str) -> Option<NodeId> {
+        self.names.get(name).copied()
+    }
+
+    /// The tensor that `name` means: output 0 of the node of exactly that name, else `node:index`.
+    pub fn find_port(&self, name: &str) -> Option<Port> {
+        self.find(name).map(|node| node.output(0)).or_else(|| {
+            let (node, index) = name.rsplit_once(':')?;
+            Some(Port { node: self.find(node)?, index: index.parse().ok()? })
+        })
+    }
+
+    /// A tensor's name, as `node:index`.
+    pub fn port_name(&self, port: Port) -> String {
+        format!("{}:{}", self[port.node].name, port.index)
+    }
+
+    /// For each node, whether `roots` need it. The walk stops at the edges that `cut` accepts; a control edge is
+    /// offered as the source's output 0, with `true` beside it.
+    pub fn ancestors(&self, roots: impl IntoIterator<Item = NodeId>, cut: impl Fn(Port, bool) -> bool) -> Vec<bool> {
+        let mut needed = vec![false; self.len()];
+        let mut pending: Vec<NodeId> = roots.into_iter().collect();
+        while let Some(id) = pending.pop() {
+            if !std::mem::replace(&mut needed[id.index()], true) {
+                pending.extend(self[id].inputs.iter().filter(|&&port| !cut(port, false)).map(|port| port.node));
+                pending.extend(self[id].controls.iter().filter(|node| !cut(node.output(0), true)));
+            }
+        }
+        needed
+    }
+}
+
+impl Index<NodeId> for Graph {
+    type Output = Node;
+
+    fn index(&self, id: NodeId) -> &Node {
+        &self.nodes[id.index()]
+    }
+}

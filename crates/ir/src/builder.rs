@@ -1,0 +1,316 @@
+//! Adds values, instructions and blocks, and puts each instruction where it runs least often.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::{Block, BlockId, BlockKind, Constants, Def, Inst, InstId, Ir, Op, Origin, Prim, Ty, Val, Vals, Value};
+use base::error::{Result, bail, ensure};
+use base::limits::Limit;
+use base::tensor::{self, DType, Dims, Element, Layout, Shape, Tensor, TensorView, byte_size};
+use kernels::Func;
+use runtime::{Target, Watch};
+
+/// The instructions that any graph may have, beyond four for each node that its limit allows.
+const SPARE_INSTRUCTIONS: usize = 1 << 16;
+
+/// Builds an [`Ir`]. Every method takes tensors of known shape unless it says otherwise, and checks them.
+pub struct Builder {
+    pub ir: Ir,
+    pub target: Target,
+    /// Whether to simplify, share and hoist. Constants are folded either way, since shapes depend on them.
+    pub optimise: bool,
+    /// Whether each step is to be timed.
+    pub profile: bool,
+    /// The block that instructions are added to.
+    pub block: BlockId,
+    /// The nodes that new instructions are charged to.
+    pub origin: Origin,
+    /// The value that a rule last asked for and could not have, because only a run knows it.
+    pub wanted: Option<Val>,
+    pub watch: Watch,
+    pub constants: Arc<Constants>,
+    /// Constants that were worked out, which keep their definitions so that rewrites can look through them.
+    pub(super) folded: HashMap<Val, Tensor>,
+    pub(super) digests: HashMap<Val, u128>,
+    pub(super) views: HashMap<(Val, isize, DType, Layout), Val>,
+    scalars: HashMap<(DType, u128), Val>,
+    shared: HashMap<(Option<Prim>, Vals, Ty), Val>,
+}
+
+impl Deref for Builder {
+    type Target = Ir;
+
+    fn deref(&self) -> &Ir {
+        &self.ir
+    }
+}
+
+impl Builder {
+    /// A builder whose current block is a new root.
+    pub fn new(target: Target, optimise: bool, constants: Arc<Constants>, watch: Watch) -> Self {
+        let mut builder = Self {
+            ir: Ir::default(),
+            target,
+            optimise,
+            profile: false,
+            block: BlockId::CONSTANTS,
+            origin: Origin::new(),
+            wanted: None,
+            watch,
+            constants,
+            folded: HashMap::default(),
+            digests: HashMap::default(),
+            views: HashMap::default(),
+            scalars: HashMap::default(),
+            shared: HashMap::default(),
+        };
+        for _ in 0..3 {
+            builder.block = builder.new_block(BlockKind::Once, builder.block);
+        }
+        builder
+    }
+
+    pub fn new_block(&mut self, kind: BlockKind, parent: BlockId) -> BlockId {
+        let depth = self.blocks.get(parent.0 as usize).map_or(0, |parent| parent.depth + 1);
+        self.ir.blocks.push(Block { kind, parent, depth, params: Vec::new(), insts: Vec::new(), results: Vec::new() });
+        BlockId(self.blocks.len() as u32 - 1)
+    }
+
+    pub fn new_value(&mut self, ty: Ty, def: Def, block: BlockId) -> Val {
+        self.ir.values.push(Value { ty, def, block });
+        Val(self.values.len() as u32 - 1)
+    }
+
+    pub fn param(&mut self, block: BlockId, ty: Ty) -> Val {
+        let value = self.new_value(ty, Def::Param, block);
+        self.ir[block].params.push(value);
+        value
+    }
+
+    pub fn constant(&mut self, tensor: Tensor) -> Val {
+        let bits = |bytes: &[u8]| bytes.iter().fold(0, |bits, &byte| bits << 8 | u128::from(byte));
+        let key =
+            (tensor.shape().is_empty() && tensor.dtype().size() > 0).then(|| (tensor.dtype(), bits(tensor.bytes())));
+        if let Some(&known) = key.and_then(|key| self.scalars.get(&key)) {
+            return known;
+        }
+        let value = self.new_value(Ty::tensor(tensor.dtype(), tensor.shape()), Def::Const(tensor), BlockId::CONSTANTS);
+        self.scalars.extend(key.map(|key| (key, value)));
+        value
+    }
+
+    /// A constant with these elements.
+    pub fn array<T: Element>(&mut self, shape: &[usize], values: &[T]) -> Result<Val> {
+        Ok(self.constant(Tensor::new(shape, values)?))
+    }
+
+    /// A constant of rank 0.
+    pub fn scalar(&mut self, dtype: DType, value: f64) -> Result<Val> {
+        Ok(self.constant(Tensor::from_f64s(dtype, &[], &[value])?))
+    }
+
+    /// A constant of rank 0 with the dtype of `other`.
+    pub fn like(&mut self, other: Val, value: f64) -> Result<Val> {
+        self.scalar(self.dtype(other), value)
+    }
+
+    /// A constant whose elements are all `value`. It takes no memory.
+    pub fn full(&mut self, dtype: DType, shape: &[usize], value: f64) -> Result<Val> {
+        let scalar = self.scalar(dtype, value)?;
+        self.broadcast(scalar, shape)
+    }
+
+    /// A constant of `dtype` with these integers.
+    pub fn integers(&mut self, dtype: DType, shape: &[usize], values: &[i64]) -> Result<Val> {
+        let wide = self.array(shape, values)?;
+        self.cast(wide, dtype)
+    }
+
+    /// The value of a constant. For any other value this fails in a way that makes [`Builder::apply`] try the rule
+    /// again during the run, so a rule passes the error on; [`Ir::is_const`] asks without failing.
+    pub fn tensor(&mut self, value: Val) -> Result<Tensor> {
+        if self.len(value) == 0 && self.dtype(value).size() > 0 {
+            return Tensor::zeros(self.dtype(value), self.dims(value));
+        }
+        if !self.is_const(value) {
+            self.wanted = Some(value);
+            bail!(Unsupported, "a value that decides a shape is only known during the run");
+        }
+        self.evaluate(value)
+    }
+
+    /// The elements of a constant of any integer dtype, as [`Builder::tensor`] gives them.
+    pub fn ints(&mut self, value: Val) -> Result<Vec<i64>> {
+        self.tensor(value)?.view().to_i64s()
+    }
+
+    /// The one element of an integer constant.
+    pub fn int(&mut self, value: Val) -> Result<i64> {
+        ensure!(self.len(value) == 1, Shape, "expected one integer, not {}", self.len(value));
+        Ok(self.ints(value)?[0])
+    }
+
+    /// The one of `rank` axes that an integer constant names.
+    pub fn axis(&mut self, value: Val, rank: usize) -> Result<usize> {
+        tensor::axis(self.int(value)?, rank)
+    }
+
+    /// The elements of an integer constant as sizes.
+    pub fn sizes(&mut self, value: Val) -> Result<Shape> {
+        let sizes = self.ints(value)?;
+        ensure!(sizes.iter().all(|&size| size >= 0), InvalidArgument, "a size in {} is negative", Dims(&sizes));
+        tensor::check_axes(sizes.len())?;
+        let shape: Shape = sizes.iter().map(|&size| size as usize).collect();
+        byte_size(DType::U8, &shape)?;
+        Ok(shape)
+    }
+
+    /// The element of a constant that has one, or repeats one.
+    pub fn splat(&self, value: Val) -> Option<f64> {
+        let (base, offset) = self.source(value);
+        let Def::Const(tensor) = &self[base].def else { return None };
+        let (dtype, size) = (self.dtype(value), self.dtype(value).size());
+        if dtype.is_complex() || size == 0 || self.len(value) == 0 || self.layout(value).reach() != (0, 0) {
+            return None;
+        }
+        let bytes = &tensor.bytes()[offset as usize * size..][..size];
+        TensorView::from_bytes(dtype, &[], bytes).ok()?.to_f64s().ok()?.pop()
+    }
+
+    /// The outermost block that work on `inputs` can move to without leaving a branch.
+    pub fn home(&self, inputs: &[Val], can_fail: bool) -> BlockId {
+        let deepest = inputs.iter().map(|&input| self.depth(input)).max().unwrap_or(0);
+        let mut block = self.block;
+        loop {
+            let test = match self[block].kind {
+                BlockKind::Test => block,
+                BlockKind::Body { certain } if certain || !can_fail => self[block].parent,
+                _ => return block,
+            };
+            if !self.optimise || deepest >= self[test].depth {
+                return block;
+            }
+            block = self[test].parent;
+        }
+    }
+
+    /// Whether the value is the same on every trip of the innermost loop, or on every run.
+    pub fn is_steady(&self, value: Val) -> bool {
+        self.is_const(value) || self.home(&[value], false) != self.block
+    }
+
+    fn is_visible(&self, value: Val) -> bool {
+        let (home, mut block) = (self[value].block, self.block);
+        while self[block].depth > self[home].depth {
+            block = self[block].parent;
+        }
+        block == home
+    }
+
+    /// Fails if the work must stop, or `more` instructions would pass the graph's limit. A rule asks before it makes
+    /// as many pieces as a size says, since views and constants are not counted.
+    pub fn afford(&self, more: usize) -> Result<()> {
+        self.watch.check()?;
+        let count = (self.insts.len() + more).saturating_sub(SPARE_INSTRUCTIONS);
+        Limit::Nodes.check(count / 4, "with its ops expanded, the graph")
+    }
+
+    /// Appends an instruction to `block`, exactly as given.
+    pub fn push(&mut self, block: BlockId, op: Op, inputs: &[Val], outputs: &[Ty]) -> Result<Vals> {
+        self.afford(0)?;
+        for ty in outputs {
+            if let Ty::Tensor(dtype, shape) = ty {
+                ensure!(dtype.size() > 0, Unsupported, "computing with {dtype} is not supported");
+                byte_size(*dtype, shape)?;
+            }
+        }
+        let id = InstId(self.insts.len() as u32);
+        let outputs: Vals = outputs.iter().map(|ty| self.new_value(ty.clone(), Def::Output(id), block)).collect();
+        let inst = Inst { op, inputs: inputs.into(), outputs: outputs.clone(), origin: self.origin.clone() };
+        self.ir.insts.push(inst);
+        self.ir[block].insts.push(id);
+        Ok(outputs)
+    }
+
+    /// Adds an instruction that may fail, outside the loops that it need not be in.
+    pub fn emit(&mut self, op: Op, inputs: &[Val], outputs: &[Ty]) -> Result<Vals> {
+        for &input in inputs.iter().filter(|&&input| self.is_fixed(input)) {
+            ensure!(self.dtype(input).size() > 0, Unsupported, "computing with {} is not supported", self.dtype(input));
+        }
+        let stays = op.has_effect() || !op.blocks().is_empty() || outputs.iter().any(|ty| matches!(ty, Ty::List(_)));
+        self.push(if stays { self.block } else { self.home(inputs, true) }, op, inputs, outputs)
+    }
+
+    /// Adds a primitive, unless its result is empty, constant or already there.
+    pub fn emit_prim(&mut self, prim: Prim, inputs: &[Val], dtype: DType, shape: &[usize]) -> Result<Val> {
+        let bytes = byte_size(dtype, shape)?;
+        if shape.contains(&0) {
+            return Ok(self.constant(Tensor::zeros(dtype, shape)?));
+        }
+        self.share(Some(prim.clone()), inputs, Ty::tensor(dtype, shape), |b, ty| {
+            if let Some(looked_up) = b.tabulated(&prim, inputs, dtype, shape)? {
+                return Ok(looked_up);
+            }
+            let can_fail = prim.can_fail(b, inputs);
+            if b.is_worth_folding(&prim, inputs, bytes) {
+                return b.fold(prim, inputs, ty, can_fail);
+            }
+            Ok(b.push(b.home(inputs, can_fail), Op::Prim(prim), inputs, &[ty])?[0])
+        })
+    }
+
+    /// A loop that replaces its variables `trips` times by what `step` makes of the trip's number and of them.
+    pub fn counted_loop(
+        &mut self,
+        trips: Val,
+        starts: &[Val],
+        step: impl FnOnce(&mut Self, Val, &[Val]) -> Result<Vec<Val>>,
+    ) -> Result<Vals> {
+        if self.splat(trips) == Some(0.0) {
+            return Ok(starts.into());
+        }
+        let (outer, starts) = (self.block, [&[self.like(trips, 0.0)?], starts].concat());
+        let types: Vec<Ty> = starts.iter().map(|&start| self.ty(start).clone()).collect();
+        let certain = self.splat(trips).is_some_and(|trips| trips > 0.0);
+        let test = self.new_block(BlockKind::Test, outer);
+        let body = self.new_block(BlockKind::Body { certain }, test);
+        let variables: Vec<Val> = types.iter().map(|ty| self.param(test, ty.clone())).collect();
+        let fill = || {
+            self.block = test;
+            self.ir[test].results = vec![self.less(variables[0], trips)?];
+            self.block = body;
+            let ends = step(self, variables[0], &variables[1..])?;
+            self.ir[body].results = [vec![self.with(Func::Add, variables[0], 1.0)?], ends].concat();
+            Ok(())
+        };
+        let filled: Result<()> = fill();
+        self.block = outer;
+        filled?;
+        Ok(self.push(outer, Op::While { test, body, limit: None }, &starts, &types)?[1..].into())
+    }
+
+    /// Keeps later work from being given a result that is there now, which a rewrite may drop or change.
+    pub fn stop_sharing(&mut self) {
+        self.shared.retain(|_, value| self.ir.is_const(*value));
+    }
+
+    /// The visible result of the same work on the same inputs, else the one that `make` adds. No primitive means
+    /// [`Op::Row`].
+    pub(super) fn share(
+        &mut self,
+        prim: Option<Prim>,
+        inputs: &[Val],
+        ty: Ty,
+        make: impl FnOnce(&mut Self, Ty) -> Result<Val>,
+    ) -> Result<Val> {
+        let key = (prim, Vals::from(inputs), ty);
+        if let Some(&known) = self.shared.get(&key).filter(|&&known| self.optimise && self.is_visible(known)) {
+            return Ok(known);
+        }
+        let value = make(self, key.2.clone())?;
+        self.shared.insert(key, value);
+        Ok(value)
+    }
+}

@@ -1,0 +1,126 @@
+//! Work that is no primitive: closures, and rules that wait for the shapes or values of a run.
+
+use std::sync::Arc;
+
+use super::{Builder, Op, Ty, Val, Vals};
+use base::error::{Result, ensure};
+use base::tensor::{DType, Object, Tensor};
+use runtime::{Closure, Io};
+
+/// A closure over dense inputs. It may fail, and should allocate only through its [`Io`].
+#[derive(Clone)]
+pub struct Kernel {
+    pub closure: Closure,
+    pub scratch: usize,
+    pub effect: bool,
+    pub in_place: bool,
+    /// It gives the rows of a matrix that its second input names, and does so for a matrix of any width.
+    pub picks_rows: bool,
+}
+
+impl Kernel {
+    pub fn new(closure: impl Fn(&mut Io<'_>) -> Result<()> + Send + Sync + 'static) -> Self {
+        Self { closure: Arc::new(closure), scratch: 0, effect: false, in_place: false, picks_rows: false }
+    }
+
+    /// Declares the working memory that it asks [`Io::scratch`] for, with 16 bytes to spare for each request.
+    pub fn scratch(self, bytes: usize) -> Self {
+        Self { scratch: bytes, ..self }
+    }
+
+    /// It runs where it stands, in order, even if its outputs are unused.
+    pub fn effect(self) -> Self {
+        Self { effect: true, ..self }
+    }
+
+    /// Output 0 starts with the values of the first input, and takes over its memory if nothing reads that later.
+    /// The closure does not see that input: its input 0 is the second one.
+    pub fn in_place(self) -> Self {
+        Self { in_place: true, ..self }
+    }
+}
+
+/// Adds the instructions for some work on tensors of known shape.
+pub type Rule = Arc<dyn Fn(&mut Builder, &[Val]) -> Result<Vals> + Send + Sync>;
+
+/// A rule that is compiled during the run, when the shapes and the values that it needs are known.
+#[derive(Clone)]
+pub struct Deferred {
+    pub rule: Rule,
+    /// For each of the rule's arguments, its value if it is constant. The others are the instruction's inputs.
+    pub constants: Arc<[Option<Tensor>]>,
+    pub kind: Deferral,
+}
+
+/// What is known of a rule that may have to wait for the run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Deferral {
+    /// The shapes of its inputs should alone decide those of its outputs, so it can be compiled with its neighbours.
+    /// A wrong guess only costs time, since the rule then waits for the run once more.
+    ShapeDriven,
+    /// It may ask for the values of its inputs.
+    ValueDriven,
+    /// It may add a kernel that has an effect.
+    Effect,
+}
+
+impl Builder {
+    /// Runs a closure that gives outputs of these types. An output whose shape depends on the data is [`Ty::Any`],
+    /// and can only be returned: no other builder call accepts it.
+    pub fn kernel(&mut self, kernel: Kernel, inputs: &[Val], outputs: &[Ty]) -> Result<Vals> {
+        let inputs = inputs.iter().map(|&input| self.dense(input)).collect::<Result<Vals>>()?;
+        let makes_lists = outputs.iter().any(|ty| matches!(ty, Ty::List(_)));
+        if !kernel.effect && !makes_lists && !inputs.is_empty() && inputs.iter().all(|&input| self.is_const(input)) {
+            return self.fold_kernel(&kernel, &inputs, outputs);
+        }
+        self.emit(Op::Kernel(kernel), &inputs, outputs)
+    }
+
+    /// Runs a closure that gives one tensor of this dtype and shape.
+    pub fn kernel1(&mut self, kernel: Kernel, inputs: &[Val], dtype: DType, shape: &[usize]) -> Result<Val> {
+        Ok(self.kernel(kernel, inputs, &[Ty::tensor(dtype, shape)])?[0])
+    }
+
+    /// The value as type `ty`: a tensor becomes an object, or an object is checked to be such a tensor.
+    pub fn convert(&mut self, value: Val, ty: &Ty) -> Result<Val> {
+        if self.ty(value) == ty || !self.is_fixed(value) && !matches!(ty, Ty::Tensor(..)) {
+            return Ok(value);
+        }
+        if self.dtype(value) == DType::String {
+            let text = Object::Tensor(self.tensor(value)?);
+            return Ok(self.emit(Op::Kernel(Kernel::new(move |io| io.put(text.clone()))), &[], &[Ty::Any])?[0]);
+        }
+        let value = self.dense(value)?;
+        let kernel = Kernel::new(|io| io.put_view(io.view(0)?));
+        Ok(self.emit(Op::Kernel(kernel), &[value], std::slice::from_ref(ty))?[0])
+    }
+
+    /// Applies `rule` now if the shapes and values that it needs are known, and otherwise during the run, which makes
+    /// its `outputs` objects.
+    pub fn apply(
+        &mut self,
+        inputs: &[Val],
+        outputs: usize,
+        kind: Deferral,
+        rule: impl Fn(&mut Builder, &[Val]) -> Result<Vals> + Send + Sync + 'static,
+    ) -> Result<Vals> {
+        if inputs.iter().all(|&input| self.is_fixed(input)) {
+            self.wanted = None;
+            let result = rule(self, inputs);
+            if self.wanted.take().is_none() || result.is_ok() {
+                let values = result?;
+                ensure!(values.len() == outputs, InvalidArgument, "it gives {} outputs, not {outputs}", values.len());
+                return Ok(values);
+            }
+        }
+        let (mut constants, mut varying) = (Vec::new(), Vals::new());
+        for &input in inputs {
+            constants.push(self.is_const(input).then(|| self.tensor(input)).transpose()?);
+            if !self.is_const(input) {
+                varying.push(self.dense(input)?);
+            }
+        }
+        let deferred = Deferred { rule: Arc::new(rule), constants: constants.into(), kind };
+        self.emit(Op::Deferred(deferred), &varying, &vec![Ty::Any; outputs])
+    }
+}

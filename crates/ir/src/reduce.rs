@@ -1,0 +1,58 @@
+//! Reductions along axes and over windows.
+
+use super::elementwise::widened;
+use super::{Builder, Prim, Val};
+use base::error::{Result, bail, ensure};
+use base::tensor::{DType, Shape};
+use kernels::{Reducer, Window};
+
+impl Builder {
+    /// Reduces the given axes, which stay with size 1 if `keep`. ArgMax and ArgMin take one axis and give int64.
+    pub fn reduce(&mut self, reducer: Reducer, x: Val, axes: &[usize], keep: bool) -> Result<Val> {
+        let (dtype, mut shape) = (self.dtype(x), self.shape(x));
+        let finds = matches!(reducer, Reducer::ArgMax | Reducer::ArgMin);
+        ensure!(axes.iter().all(|&axis| axis < shape.len()), InvalidArgument, "an axis is out of range");
+        ensure!(!finds || matches!(axes, &[axis] if shape[axis] > 0), InvalidArgument, "the axis to search is empty");
+        if dtype.is_complex() {
+            return self.reduce_complex(reducer, x, axes, keep);
+        }
+        let numeric = dtype.size() > 0;
+        let logical = matches!(reducer, Reducer::Max | Reducer::Min);
+        ensure!(numeric && (dtype != DType::Bool || logical || finds), DType, "{reducer:?} does not apply to {dtype}");
+
+        let mut value = self.cast(x, if finds && dtype == DType::Bool { DType::I32 } else { widened(dtype) })?;
+        let works = |shape: &Shape, axis: usize| axes.contains(&axis) && (finds || shape[axis] != 1);
+        let mut end = shape.len();
+        while let Some(last) = (0..end).rfind(|&axis| works(&shape, axis)) {
+            end = (0..last).rfind(|&axis| !axes.contains(&axis) && shape[axis] != 1).map_or(0, |axis| axis + 1);
+            let [outer, n, inner] = [&shape[..end], &shape[end..=last], &shape[last + 1..]].map(|s| s.iter().product());
+            let rows = self.reshape(value, &[outer, n, inner])?;
+            let result = if finds { DType::I64 } else { self.dtype(rows) };
+            value = self.emit_prim(Prim::Reduce(reducer), &[rows], result, &[outer, inner])?;
+            shape[end..=last].fill(1);
+        }
+        let kept = (0..shape.len()).filter(|axis| keep || !axes.contains(axis));
+        value = self.reshape(value, &kept.map(|axis| shape[axis]).collect::<Shape>())?;
+        if finds {
+            return Ok(value);
+        }
+        if logical && self.len(x) == 0 && dtype.is_integer() && widened(dtype) != dtype {
+            let bits = 8 * dtype.size() as i32 - i32::from(!dtype.is_unsigned());
+            let least = if dtype.is_unsigned() { 0.0 } else { -2f64.powi(bits) };
+            let bound = if reducer == Reducer::Max { least } else { 2f64.powi(bits) - 1.0 };
+            return self.full(dtype, &self.shape(value), bound);
+        }
+        self.cast(value, dtype)
+    }
+
+    /// The greatest element or the sum in each window of `[N, D, H, W, C]`, for `sizes` windows along D, H and W.
+    pub fn pool(&mut self, reducer: Reducer, x: Val, window: &Window, sizes: [usize; 3]) -> Result<Val> {
+        let dtype = self.dtype(x);
+        let &[batch, _, _, _, channels] = self.dims(x) else { bail!(Shape, "expected rank 5") };
+        let wide = self.cast(x, if matches!(dtype, DType::F16 | DType::F32) { DType::F32 } else { DType::F64 })?;
+        let wide = self.dense(wide)?;
+        let shape = [batch, sizes[0], sizes[1], sizes[2], channels];
+        let pooled = self.emit_prim(Prim::Pool(reducer, window.clone()), &[wide], self.dtype(wide), &shape)?;
+        self.cast(pooled, dtype)
+    }
+}

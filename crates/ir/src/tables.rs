@@ -1,0 +1,97 @@
+//! Moves work on the rows that were looked up in a constant table, such as embeddings, to the table itself.
+
+use super::{Builder, Contraction, Inst, Op, Prim, Ty, Val, Vals};
+use base::error::Result;
+use base::tensor::{DType, Layout};
+
+/// The most elements of a table of products: with more, its rows would seldom be in a cache.
+const MOST_ELEMENTS: usize = 1 << 20;
+
+/// From this inner size on, fetching a product's row from the last cache is quicker than computing it.
+const LEAST_SAVED: usize = 32;
+
+/// All the rows of a look-up, in some order.
+struct Picked {
+    lookup: Inst,
+    /// The first row and the axes before the last, counted in rows.
+    first: isize,
+    order: Layout,
+}
+
+impl Builder {
+    /// Whether to multiply all the rows of a constant table by constant weights, though a run needs only some.
+    pub fn is_worth_tabulating(&self, table: Val, weights: Val) -> bool {
+        let (rows, &[k, n]) = (self.dims(table)[0], self.dims(weights)) else { return false };
+        let fits = self.len(table) == rows * k && rows.saturating_mul(n) <= MOST_ELEMENTS;
+        self.is_const(table) && self.is_const(weights) && fits && (n <= 2 * k || k >= LEAST_SAVED)
+    }
+
+    fn picked(&self, x: Val) -> Option<Picked> {
+        let width = *self.dims(x).last()?;
+        let x = if let Some((Prim::Copy, &[copied])) = self.prim(self.whole(x).unwrap_or(x)) { copied } else { x };
+        let (base, offset) = self.source(x);
+        let lookup = self.maker(base).filter(|inst| matches!(&inst.op, Op::Kernel(kernel) if kernel.picks_rows))?;
+        let (table, mut order, step) = (lookup.inputs[0], self.layout(x), width as isize);
+        let has_rows = (order.shape.pop(), order.strides.pop()) == (Some(width), Some(1))
+            && self.dims(table)[1] == width
+            && order.strides.iter().chain([&offset]).all(|distance| distance % step == 0);
+        let is_whole = self.len(x) == self.len(base) && self.dtype(x) == self.dtype(base);
+        order.strides.iter_mut().for_each(|stride| *stride /= step);
+        (has_rows && is_whole && self.is_const(table)).then(|| Picked {
+            lookup: lookup.clone(),
+            first: offset / step,
+            order,
+        })
+    }
+
+    /// The constant's last axis, if it depends on no other.
+    fn same_for_each_row(&mut self, constant: Val) -> Option<Result<Val>> {
+        let layout = self.layout(constant);
+        let mut axes = layout.axes();
+        let last = axes.next_back()?;
+        axes.all(|(size, stride)| size == 1 || stride == 0)
+            .then(|| self.view(constant, 0, [last].into_iter().collect()))
+    }
+
+    /// The result of `prim` as a look-up in another table, if it can be one.
+    pub(super) fn tabulated(
+        &mut self,
+        prim: &Prim,
+        inputs: &[Val],
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<Option<Val>> {
+        let mut varying = inputs.iter().copied().filter(|&input| !self.is_const(input));
+        let (Some(x), None, true) = (varying.next(), varying.next(), self.optimise && dtype.is_float()) else {
+            return Ok(None);
+        };
+        let Some(Picked { lookup, first, order }) = self.picked(x) else { return Ok(None) };
+        let table = lookup.inputs[0];
+        let table = match *prim {
+            Prim::Contract(Contraction::MatMul { .. }, None)
+                if inputs.len() == 2 && x == inputs[0] && self.is_worth_tabulating(table, self.unpacked(inputs[1])) =>
+            {
+                self.matmul(table, self.unpacked(inputs[1]))?
+            }
+            // A table that was worked out is replaced, whereas the user's own would be doubled.
+            Prim::Map(func) if self.prim(self.base(table)).is_some() && self.dtype(table) == dtype => {
+                let operand = |&input: &Val| if input == x { Some(Ok(table)) } else { self.same_for_each_row(input) };
+                let Some(operands) = inputs.iter().map(operand).collect::<Option<Result<Vals>>>() else {
+                    return Ok(None);
+                };
+                self.map(func, &operands?)?
+            }
+            _ => return Ok(None),
+        };
+        let (table, width) = (self.dense(table)?, self.dims(table)[1]);
+        let ty = Ty::tensor(dtype, &[order.len(), width]);
+        // It goes where the first look-up is, and a bad index is still that node's error.
+        let origin = lookup.origin.iter().chain(&self.origin).cloned().collect();
+        let origin = std::mem::replace(&mut self.origin, origin);
+        let rows = self.push(self[lookup.outputs[0]].block, lookup.op, &[table, lookup.inputs[1]], &[ty]);
+        self.origin = origin;
+        let layout = order.axes().map(|(size, stride)| (size, stride * width as isize)).chain([(width, 1)]).collect();
+        let result = self.view(rows?[0], first * width as isize, layout)?;
+        self.reshape(result, shape).map(Some)
+    }
+}

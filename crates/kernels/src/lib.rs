@@ -1,0 +1,27 @@
+//! The arithmetic. Each function here turns operands of known layout into a [`Step`](runtime::Step) with all choices made.
+#![allow(unsafe_code)]
+
+mod bands;
+mod blocks;
+mod chain;
+mod copy;
+mod func;
+mod map;
+mod math;
+mod product;
+mod reduce;
+mod rows;
+#[cfg(test)]
+mod sample;
+mod simd;
+mod single;
+
+pub use bands::Bands;
+pub use copy::copy;
+pub use func::{Arg, Expr, Func, Reducer, Term};
+pub use map::{MOST_OPERANDS, MOST_TERMS, chain_dtype, map, overwrites, supports};
+pub use math::BERNOULLI;
+pub use product::{Epilogue, Window, Winograd, conv, depthwise, matmul, pack, packed_len, pool};
+pub use reduce::reduce;
+pub use rows::{add_products, add_rows, dot, subtract_weighted, vectorised};
+pub use simd::Float;

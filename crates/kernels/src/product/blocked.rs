@@ -1,0 +1,357 @@
+//! Cuts a product into blocks that stay in cache, and those into tiles.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use super::pack::{Fill, Panels};
+use super::sparse::{self, Masked, Skipper, Skipping};
+use super::tile::{self, Call, HEIGHTS, Routines, TileFn, Tiles};
+use super::{A, Axis, B, Bases, FIRST, OUT, Product, SECOND};
+use crate::simd;
+use base::error::Result;
+use runtime::{Frame, Loc, Split, Step, Target, Watch, share};
+
+/// Every height of tile divides a block's rows.
+const ROW_UNIT: usize = 24;
+const MOST_ROWS: usize = 10 * ROW_UNIT;
+/// The most elements of the inner axis in one pass, so that a panel's part stays in the second-level cache.
+const DEPTH: usize = 1024;
+/// What can be kept in the first-level cache while other data streams through it.
+const NEAR_BYTES: usize = 24 << 10;
+/// Weights of more bytes than this are prefetched, since other layers have probably pushed them out of cache.
+const FAR_BYTES: usize = 64 << 10;
+
+/// Neighbouring panels of one width.
+struct Strip {
+    /// Their numbers among all panels.
+    panels: Range<usize>,
+    /// The first one's first column.
+    left: usize,
+    columns: usize,
+    /// The elements from row to row when packed.
+    pitch: usize,
+    tail: usize,
+    routines: Routines,
+    skip_row: Option<unsafe fn(&Masked)>,
+    skip_tile: Option<(usize, TileFn)>,
+}
+
+impl Strip {
+    /// Covers `tiles.count` rows with the tallest tiles that fit.
+    #[inline]
+    fn columns_of(&self, mut tiles: Tiles, skipping: Skipping, mut visit: impl FnMut(TileFn, &Tiles)) {
+        let (mut remaining, mut ahead) = (tiles.count, tiles.ahead);
+        for (rows, routine) in HEIGHTS.into_iter().zip(self.routines) {
+            let Some(routine) = routine.filter(|_| remaining >= rows) else { continue };
+            let skips = self.skip_tile.filter(|&(height, _)| height == rows && skipping == Skipping::ByTile);
+            tiles.count = remaining / rows;
+            // A tile that skips makes about half as many steps, and has as much to prefetch.
+            tiles.ahead = (std::mem::take(&mut ahead) << usize::from(skips.is_some())).div_ceil(tiles.count).min(64);
+            visit(skips.map_or(routine, |(_, routine)| routine), &tiles);
+            tiles = tiles.below(tiles.count * rows);
+            remaining %= rows;
+        }
+    }
+}
+
+/// A part of the inner axis: the same elements of some of its runs.
+struct Pass {
+    runs: Range<usize>,
+    within: Range<usize>,
+}
+
+/// A product with its blocking chosen. A task is some panels of one block of rows of one matrix.
+pub struct Blocked {
+    product: Product,
+    strips: Vec<Strip>,
+    passes: Vec<Pass>,
+    /// How each panel is copied into scratch before use, if it is.
+    fill: Option<unsafe fn(&Fill)>,
+    skipper: Option<Skipper>,
+    prefetches: bool,
+    rows: usize,
+    block_rows: usize,
+    blocks: usize,
+    group_panels: usize,
+    groups: usize,
+    pub split: Split,
+}
+
+impl Blocked {
+    pub fn new(target: Target, product: Product) -> Self {
+        let Product { dtype, n, run, .. } = product;
+        let (size, k, rows) = (dtype.size(), product.k(), product.rows.iter().map(|axis| axis.size).product::<usize>());
+        let matrices: usize = product.outer.iter().map(|axis| axis.size).product();
+        let panels = Panels::new(target.level, dtype, n);
+        let copies = product.b.is_some_and(|[_, across]| across != 1 || rows > 16 && k * n * size > NEAR_BYTES);
+        let strips = strips(target, &product, product.b.is_some() && !copies);
+        let panel_count = strips.last().map_or(0, |strip| strip.panels.end);
+        let passes = passes(product.runs.len(), run);
+
+        let cycles = (matrices * rows.max(4)).saturating_mul((k + 4) * n.div_ceil(panels.lanes)) / 2;
+        let threads = Split::threads_for(target, cycles);
+        let tallest = if k * n * size <= NEAR_BYTES { MOST_ROWS / 2 } else { MOST_ROWS };
+        let wanted = if threads == 1 { 1 } else { 8 * threads };
+        // Threads divide the larger operand, so that each reads only its part of it.
+        let least_blocks = if rows > n { wanted.div_ceil(matrices) } else { 1 };
+        let block_rows = rows.div_ceil(rows.div_ceil(tallest).max(least_blocks)).next_multiple_of(ROW_UNIT);
+        let blocks = rows.div_ceil(block_rows);
+        // A task is short enough for a cancellation to be noticed soon.
+        let affordable = ((1 << 22) / (block_rows * k.max(1))).max(1);
+        let group_panels = (panel_count / wanted.div_ceil(matrices * blocks)).clamp(1, affordable);
+        let skipper = Skipper::new(target.level, &product, rows);
+        let pairs = skipper.is_some() && matrices * blocks * panel_count >= 4 * threads;
+        let group_panels = if pairs { group_panels.next_multiple_of(2) } else { group_panels };
+        let groups = panel_count.div_ceil(group_panels);
+        let widest = strips.iter().map(|strip| strip.pitch).max().unwrap_or(0);
+        let masks = passes.iter().map(|pass| block_rows * sparse::mask_bytes(pass.runs.len(), pass.within.len())).max();
+        let scratch =
+            if copies { k.min(DEPTH) * widest * size } else { masks.filter(|_| skipper.is_some()).unwrap_or(0) };
+        let split = Split::new(matrices * blocks * groups, threads, scratch);
+        let fill = copies.then(|| simd::routine::<Fill>(target.level, dtype));
+        let weights =
+            product.outer.iter().map(|axis| axis.size * axis.strides[B].unsigned_abs()).fold(k * n * size, usize::max);
+        let prefetches = product.b.is_none() && weights > FAR_BYTES;
+        Self {
+            prefetches,
+            product,
+            strips,
+            passes,
+            fill,
+            skipper,
+            rows,
+            block_rows,
+            blocks,
+            group_panels,
+            groups,
+            split,
+        }
+    }
+
+    /// # Safety
+    /// The frame has the operands' slots.
+    pub unsafe fn bases(&self, frame: &Frame) -> Bases {
+        // SAFETY: the caller vouches for the slots.
+        unsafe { Bases::of(frame, &self.product.locs) }
+    }
+
+    /// # Safety
+    /// The operands are at `bases`, and `scratch` has the bytes that [`Self::split`] asks for.
+    pub unsafe fn compute(&self, frame: &Frame, bases: Bases, scratch: *mut u8) -> Result<()> {
+        let watch = &frame.watch;
+        // SAFETY: the caller vouches for the memory, and tasks write different elements.
+        self.split.run(frame, scratch, |task, scratch| unsafe {
+            self.walk(task, bases, scratch, Some(watch), |routine, call| routine(call))
+        })?;
+        // The last task may have stopped between its passes.
+        watch.check()
+    }
+
+    /// Computes every task on this thread, for a product that needs no scratch.
+    ///
+    /// # Safety
+    /// The operands are at `bases`.
+    pub unsafe fn compute_here(&self, bases: Bases) {
+        debug_assert_eq!(self.split.scratch(), 0);
+        for task in 0..self.split.tasks {
+            // SAFETY: the caller vouches for the operands.
+            unsafe { self.walk(task, bases, std::ptr::null_mut(), None, |routine, call| routine(call)) }
+        }
+    }
+
+    /// Computes a task, by passing each column of tiles to `visit` unless skipping zeros is faster.
+    ///
+    /// # Safety
+    /// If panels are copied or zeros skipped, as for [`Self::compute`].
+    #[inline]
+    unsafe fn walk(
+        &self,
+        task: usize,
+        bases: Bases,
+        scratch: *mut u8,
+        watch: Option<&Watch>,
+        mut visit: impl FnMut(TileFn, &Call),
+    ) {
+        let product = &self.product;
+        let (group, rest) = (task % self.groups, task / self.groups);
+        let panels = group * self.group_panels..(group + 1) * self.group_panels;
+        let top = rest % self.blocks * self.block_rows;
+        let size = product.dtype.size() as isize;
+        let mut table = [MaybeUninit::uninit(); MOST_ROWS];
+        let mut block = Tiles {
+            count: self.block_rows.min(self.rows - top),
+            starts: Axis::offsets(&product.outer, rest / self.blocks),
+            strides: product.rows[product.rows.len() - 1].strides,
+            rows: std::ptr::null(),
+            runs: &product.runs[..],
+            run: product.run,
+            step: product.step * size,
+            tail: 0,
+            ahead: 0,
+            adds: product.adds,
+            clamp: product.clamp,
+        };
+        if product.rows.len() > 1 {
+            list_rows(&product.rows, top, &mut table[..block.count]);
+            block.strides[A] = 0;
+            block = Tiles { rows: table.as_ptr().cast(), ..block.below(top) };
+        } else {
+            block = block.below(top);
+        }
+        for (number, pass) in self.passes.iter().enumerate() {
+            let (mut part, mut bases) =
+                (Tiles { runs: &product.runs[pass.runs.clone()], run: pass.within.len(), ..block }, bases);
+            part.starts[A] += pass.within.start as isize * part.step;
+            part.clamp = part.clamp.filter(|_| number + 1 == self.passes.len());
+            if number > 0 {
+                if watch.is_some_and(|watch| watch.check().is_err()) {
+                    return;
+                }
+                part.adds = [false, true];
+                (bases.0[SECOND], part.starts[SECOND], part.strides[SECOND]) =
+                    (bases.0[OUT], part.starts[OUT], part.strides[OUT]);
+            }
+            // SAFETY: the caller vouches for the operands and the scratch.
+            let skipping = self
+                .skipper
+                .as_ref()
+                .map_or(Skipping::Nothing, |skipper| unsafe { skipper.choose(part, bases, scratch) });
+            let skipper = self.skipper.as_ref().filter(|_| skipping == Skipping::ByRow);
+            let inner = (pass.runs.start * product.run + pass.within.start) as isize;
+            for strip in &self.strips {
+                let mut mine = strip.panels.start.max(panels.start)..strip.panels.end.min(panels.end);
+                while let Some(panel) = mine.next() {
+                    let left = (strip.left + (panel - strip.panels.start) * strip.columns) as isize * size;
+                    let (down, start) = match product.b {
+                        Some([down, across]) => (down * size, left * across),
+                        None => (strip.pitch as isize * size, left * product.k() as isize),
+                    };
+                    let (mut tiles, mut bases) = (Tiles { tail: strip.tail, ..part }, bases);
+                    tiles.starts[FIRST..].iter_mut().for_each(|start| *start += left);
+                    (tiles.starts[B], tiles.strides[B]) = (part.starts[B] + start + inner * down, down);
+                    if let (Some(fill), Some(strides)) = (self.fill, product.b) {
+                        let (from, rows) = (bases.at(B, tiles.starts[B]), pass.runs.len() * tiles.run);
+                        // SAFETY: these rows and columns are in `b`, and the caller vouches for the scratch.
+                        unsafe {
+                            fill(&Fill { from, strides, rows, columns: strip.columns, to: scratch, pitch: strip.pitch })
+                        };
+                        (bases.0[B], tiles.starts[B], tiles.strides[B]) = (scratch, 0, strip.pitch as isize * size);
+                    }
+                    if self.prefetches {
+                        tiles.ahead = down as usize;
+                    }
+                    match skipper.and_then(|skipper| mine.next().map(|_| skipper.pair).or(strip.skip_row)) {
+                        // SAFETY: the scan has left the masks in the scratch.
+                        Some(skip) => unsafe { skip(&Masked::new(&tiles, bases, scratch, strip.pitch * product.k())) },
+                        None => strip.columns_of(tiles, skipping, |routine, tiles| visit(routine, &Call(tiles, bases))),
+                    }
+                }
+            }
+        }
+    }
+
+    /// The product as a step. A small one is resolved to its few calls now.
+    pub fn into_step(self) -> Box<dyn Step> {
+        let simple =
+            self.fill.is_none() && self.skipper.is_none() && self.passes.len() == 1 && self.product.rows.len() == 1;
+        if !simple || self.split.threads > 1 || self.split.tasks * self.group_panels > 8 {
+            return Box::new(self);
+        }
+        let mut calls = Vec::new();
+        for task in 0..self.split.tasks {
+            let nowhere = std::ptr::null_mut();
+            // SAFETY: nothing is copied or skipped, and a call's tiles are alive during its visit.
+            unsafe {
+                self.walk(task, Bases([nowhere; 5]), nowhere, None, |routine, call| calls.push((routine, *call.0)))
+            };
+        }
+        Box::new(Resolved { calls, locs: self.product.locs, _runs: self.product.runs })
+    }
+}
+
+impl Step for Blocked {
+    unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
+        // SAFETY: the caller vouches for the operands and the scratch.
+        unsafe { self.compute(frame, self.bases(frame), frame.scratch.as_ptr()) }
+    }
+
+    fn scratch(&self) -> usize {
+        self.split.scratch()
+    }
+}
+
+struct Resolved {
+    calls: Vec<(TileFn, Tiles)>,
+    locs: [Loc; 5],
+    /// What the tiles point to.
+    _runs: Vec<isize>,
+}
+
+// SAFETY: the tiles point only to `_runs`, which is never written.
+unsafe impl Send for Resolved {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Resolved {}
+
+impl Step for Resolved {
+    unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
+        // SAFETY: the caller vouches for the operands.
+        unsafe {
+            let mut call = Call(std::ptr::null(), Bases::of(frame, &self.locs));
+            for (routine, tiles) in &self.calls {
+                call.0 = tiles;
+                routine(&call);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Fills `table` with where the rows of `a` start, from the row `top` on.
+fn list_rows(axes: &[Axis], mut top: usize, mut table: &mut [MaybeUninit<isize>]) {
+    let Axis { size, strides } = axes[axes.len() - 1];
+    let Axis { size: lines, strides: between } = axes[axes.len() - 2];
+    while !table.is_empty() {
+        let (mut column, line) = (top % size, top / size % lines);
+        let mut start = Axis::offsets(axes, top - column)[A];
+        for _ in line..lines {
+            let Some(entries) = table.split_off_mut(..table.len().min(size - column)).filter(|e| !e.is_empty()) else {
+                return;
+            };
+            entries.iter_mut().zip(column..).for_each(|(entry, at)| _ = entry.write(start + at as isize * strides[A]));
+            (top, column, start) = (top + entries.len(), 0, start + between[A]);
+        }
+    }
+}
+
+/// The panels of `b`. Where it is read `in_place`, a last vector that is not whole is a panel of its own.
+fn strips(target: Target, product: &Product, in_place: bool) -> Vec<Strip> {
+    let panels = Panels::new(target.level, product.dtype, product.n);
+    let ragged = if in_place { panels.rest % panels.lanes } else { 0 };
+    let (mut next, mut left) = (0, 0);
+    let alike = usize::from(panels.rest == panels.columns);
+    let kinds = [(panels.usual + alike, panels.columns), (1 - alike, panels.rest - ragged), (1, ragged)].into_iter();
+    let strip = |(count, columns): (usize, usize)| {
+        let strip = Strip {
+            panels: next..next + count,
+            left,
+            columns,
+            pitch: panels.pitch(columns),
+            tail: (columns - 1) % panels.lanes + 1,
+            skip_tile: tile::skipping(target.level, product.dtype, columns.div_ceil(panels.lanes)),
+            skip_row: sparse::routine(target.level, product.dtype, columns.div_ceil(panels.lanes)),
+            routines: tile::routines(target.level, product.dtype, columns.div_ceil(panels.lanes)),
+        };
+        (next, left) = (next + count, left + count * columns);
+        strip
+    };
+    kinds.filter(|(count, columns)| count * columns > 0).map(strip).collect()
+}
+
+fn passes(runs: usize, run: usize) -> Vec<Pass> {
+    let even = |total: usize, most: usize| {
+        let count = total.div_ceil(most).max(1);
+        (0..count).map(move |part| share(part, count, total))
+    };
+    let groups = even(runs, (DEPTH / run.max(1)).max(1));
+    groups.flat_map(|runs| even(run, DEPTH).map(move |within| Pass { runs: runs.clone(), within })).collect()
+}

@@ -1,0 +1,141 @@
+//! Convolution as a matrix product whose rows are the input's windows, read where they lie.
+
+use std::ops::Range;
+
+use super::blocked::Blocked;
+use super::window::{Geometry, Span, Window};
+use super::{A, Bases, Epilogue, Nothing, Product, matmul};
+use crate::simd::require_float;
+use base::error::Result;
+use base::tensor::{ALIGN, Layout, byte_size};
+use runtime::{Frame, Operand, Split, Step, Target, share};
+
+/// The convolution of the dense image `x`, and then the epilogue.
+///
+/// `filter` is the matrix `[taps * input channels, output channels]` as [`pack`](super::pack()) writes it.
+pub fn conv(
+    target: Target,
+    x: &Operand,
+    filter: &Operand,
+    window: &Window,
+    epilogue: &Epilogue,
+    out: &Operand,
+) -> Result<Box<dyn Step>> {
+    require_float(out.dtype)?;
+    if out.layout.len() == 0 {
+        return Ok(Box::new(Nothing));
+    }
+    if !epilogue.fits() {
+        return epilogue.after(conv(target, x, filter, window, &Epilogue::default(), out)?, out);
+    }
+    let geometry = Geometry::new(x, window, out)?;
+    let (epilogue, out) = (epilogue.mapped(|addend| geometry.reordered(addend)), geometry.reordered(out));
+    let (spans, padded) = (geometry.spans, geometry.spans.iter().any(Span::is_padded));
+    let length = |span: &Span| if padded { span.covered() } else { span.input };
+    let bytes =
+        byte_size(x.dtype, &[&[geometry.batch, geometry.channels], &spans.each_ref().map(length)[..]].concat())?;
+    let image = geometry.image(length);
+    let mut rows = [image.strides[0]; 4];
+    for (axis, span) in spans.iter().enumerate() {
+        rows[axis + 1] = image.strides[axis + 1] * span.stride as isize;
+    }
+
+    // Taps that are neighbours in memory make one run.
+    let (mut run, mut runs) = (geometry.channels, vec![0]);
+    for (span, &stride) in spans.iter().zip(&image.strides[1..4]).rev().filter(|(span, _)| span.size != 1) {
+        let step = stride * span.dilation as isize;
+        if runs.len() == 1 && step == run as isize || span.size == 0 {
+            run *= span.size;
+        } else {
+            let step = step * x.dtype.size() as isize;
+            runs = (0..span.size as isize).flat_map(|tap| runs.iter().map(move |start| start + tap * step)).collect();
+        }
+    }
+    if !padded && runs.len() == 1 {
+        let axes = out.layout.shape.iter().copied().zip(rows).chain([(run, 1)]);
+        let windows = Operand { layout: axes.collect(), padded: false, ..x.clone() };
+        return matmul(target, &windows, filter, true, &epilogue, &out);
+    }
+    let blocked = Blocked::new(target, Product { run, runs, ..Product::new(x, &rows, filter, false, &epilogue, &out) });
+    if !padded {
+        return Ok(blocked.into_step());
+    }
+    let lines = geometry.batch * image.shape[1] * image.shape[2];
+    let threads = Split::threads_for(target, bytes / 16);
+    let split = Split::new(lines.min(4 * threads - 3), threads, 0);
+    let pixel = geometry.channels * x.dtype.size();
+    Ok(Box::new(Padded { blocked, spans, image, pixel, lines, split, bytes: bytes.next_multiple_of(ALIGN) }))
+}
+
+/// A convolution that first copies its input, with the padding, to scratch.
+struct Padded {
+    blocked: Blocked,
+    spans: [Span; 3],
+    /// The copy.
+    image: Layout,
+    /// The bytes of one position's channels.
+    pixel: usize,
+    /// The copy's count of runs along the last spatial axis.
+    lines: usize,
+    split: Split,
+    bytes: usize,
+}
+
+impl Padded {
+    /// # Safety
+    /// `from` has the input, and `to` room for the copy.
+    unsafe fn copy(&self, lines: Range<usize>, from: &Bases, to: &Bases) {
+        const SHORT_BYTES: usize = 512;
+        let ([depth, height, width], shape) = (&self.spans, &self.image.shape[..]);
+        let (line_bytes, left) = (shape[3] * self.pixel, width.before.min(shape[3]) * self.pixel);
+        let kept = (width.input * self.pixel).min(line_bytes - left);
+        // Short lines are cleared all at once, and long ones only where nothing is copied.
+        let (short, end) = (line_bytes <= SHORT_BYTES, lines.end * line_bytes);
+        let (mut written, mut line) = (lines.start * line_bytes, lines.start);
+        // SAFETY: every write is within the lines, and every read within a line of the input.
+        unsafe {
+            let clear = |bytes: Range<usize>| to.0[A].add(bytes.start).write_bytes(0, bytes.len());
+            if short {
+                clear(written..end);
+            }
+            while line < lines.end {
+                let (plane, top) = (line / shape[2], line % shape[2]);
+                let (n, d) = (plane / shape[1], (plane % shape[1]).wrapping_sub(depth.before));
+                let bottom = shape[2].min(top + lines.end - line);
+                for h in (top.max(height.before)..bottom.min(height.before + height.input)).filter(|_| d < depth.input)
+                {
+                    let source = ((n * depth.input + d) * height.input + h - height.before) * width.input * self.pixel;
+                    let start = (plane * shape[2] + h) * line_bytes + left;
+                    if !short {
+                        clear(written..start);
+                    }
+                    to.0[A].add(start).copy_from_nonoverlapping(from.0[A].add(source), kept);
+                    written = start + kept;
+                }
+                line += bottom - top;
+            }
+            if !short {
+                clear(written..end);
+            }
+        }
+    }
+}
+
+impl Step for Padded {
+    unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
+        // SAFETY: the caller vouches for the operands and the scratch, and tasks copy different lines.
+        unsafe {
+            let from = self.blocked.bases(frame);
+            let mut to = from;
+            to.0[A] = frame.scratch.as_ptr();
+            self.split.run(frame, frame.scratch.as_ptr(), |task, _| {
+                self.copy(share(task, self.split.tasks, self.lines), &from, &to);
+            })?;
+            self.blocked.compute(frame, to, frame.scratch.as_ptr().add(self.bytes))
+        }
+    }
+
+    fn scratch(&self) -> usize {
+        self.bytes + self.blocked.scratch()
+    }
+}

@@ -1,0 +1,144 @@
+//! What is done to the sums of a product before they are stored.
+
+use fearless_simd::prelude::*;
+use smallvec::SmallVec;
+
+use super::{Axis, Bases};
+use crate::simd::{Float, Isa, Vector};
+use base::error::{Result, bail};
+use base::tensor::{DType, Element};
+use runtime::{Frame, Loc, Operand, Step};
+
+/// Additions and then a clamp, applied to each element of a result.
+#[derive(Clone, Debug, Default)]
+pub struct Epilogue {
+    /// Each has the output's shape, and is broadcast by strides of 0.
+    pub addends: SmallVec<[Operand; 2]>,
+    /// The least and the greatest value. NaN stays NaN.
+    pub clamp: Option<(f64, f64)>,
+}
+
+impl Epilogue {
+    /// Whether vector kernels can apply it as they store: it has at most two addends, whose columns are neighbours.
+    pub(super) fn fits(&self) -> bool {
+        let unit =
+            |addend: &Operand| addend.layout.axes().next_back().is_none_or(|(size, stride)| size == 1 || stride == 1);
+        self.addends.len() <= 2 && self.addends.iter().all(unit)
+    }
+
+    /// The same for an output whose axes are rearranged as `rearrange` does.
+    pub(super) fn mapped(&self, rearrange: impl Fn(&Operand) -> Operand) -> Self {
+        Self { addends: self.addends.iter().map(rearrange).collect(), clamp: self.clamp }
+    }
+
+    /// Runs `step`, which computes `out` with no epilogue, and then applies this one in passes of its own.
+    pub(super) fn after(&self, step: Box<dyn Step>, out: &Operand) -> Result<Box<dyn Step>> {
+        let pass = |addend: &Operand| {
+            let axes = out.layout.axes().zip(&addend.layout.strides);
+            let axes = axes.map(|((size, to), &from)| Axis::new(size, [to, from, 0, 0, 0], out.dtype));
+            (addend.loc, Axis::merged(axes))
+        };
+        let (addends, clamp, len) = (self.addends.iter().map(pass).collect(), self.clamp, out.layout.len());
+        let apply = match out.dtype {
+            DType::F32 => Separate::apply::<f32>,
+            DType::F64 => Separate::apply::<f64>,
+            DType::I32 => Separate::apply::<i32>,
+            DType::I64 => Separate::apply::<i64>,
+            other => bail!(Unsupported, "a product of {other} is not supported"),
+        };
+        Ok(Box::new(Separate { step, apply, addends, clamp, out: out.loc, len }))
+    }
+}
+
+/// `value` within the bounds, or NaN if it is.
+#[inline(always)]
+pub fn clamped<S: Isa, T: Float>(value: Vector<S, T>, low: Vector<S, T>, high: Vector<S, T>) -> Vector<S, T> {
+    // Of a NaN and a number, x86 gives the second operand, and aarch64 the NaN.
+    if cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
+        high.min(low.max(value))
+    } else {
+        value.is_nan().select(value, high.min(low.max(value)))
+    }
+}
+
+/// An element whose arithmetic wraps if it is an integer.
+pub trait Number: Element + PartialOrd {
+    fn plus(self, other: Self) -> Self;
+    fn times(self, other: Self) -> Self;
+}
+
+macro_rules! numbers {
+    ($($t:ty: $plus:expr, $times:expr;)*) => {$(
+        impl Number for $t {
+            #[inline]
+            fn plus(self, other: Self) -> Self {
+                $plus(self, other)
+            }
+
+            #[inline]
+            fn times(self, other: Self) -> Self {
+                $times(self, other)
+            }
+        }
+    )*};
+}
+
+numbers! {
+    f32: std::ops::Add::add, std::ops::Mul::mul;
+    f64: std::ops::Add::add, std::ops::Mul::mul;
+    i32: i32::wrapping_add, i32::wrapping_mul;
+    i64: i64::wrapping_add, i64::wrapping_mul;
+}
+
+struct Separate {
+    step: Box<dyn Step>,
+    apply: unsafe fn(&Self, &Frame),
+    /// Each with its axes, whose strides are the output's and then its own.
+    addends: Vec<(Loc, Vec<Axis>)>,
+    clamp: Option<(f64, f64)>,
+    out: Loc,
+    len: usize,
+}
+
+impl Separate {
+    /// # Safety
+    /// As for [`Step::run`].
+    unsafe fn apply<T: Number>(&self, frame: &Frame) {
+        // SAFETY: the axes walk the output, which is dense, and an addend, which does not overlap it.
+        unsafe {
+            for (loc, axes) in &self.addends {
+                let bases = Bases::of(frame, &[self.out, *loc, *loc, *loc, *loc]);
+                let Axis { size, strides: [_, step, ..] } = axes[axes.len() - 1];
+                for row in 0..self.len / size {
+                    let [to, from, ..] = Axis::offsets(&axes[..axes.len() - 1], row);
+                    let (to, from) =
+                        (std::slice::from_raw_parts_mut(bases.at::<T>(0, to), size), bases.at::<T>(1, from));
+                    if step == 0 {
+                        let addend = *from;
+                        to.iter_mut().for_each(|sum| *sum = sum.plus(addend));
+                    } else {
+                        to.iter_mut().zip(0..).for_each(|(sum, at)| *sum = sum.plus(*from.byte_offset(at * step)));
+                    }
+                }
+            }
+            if let Some((low, high)) = self.clamp {
+                let (low, high) = (T::from_f64(low), T::from_f64(high));
+                for value in std::slice::from_raw_parts_mut(frame.at::<T>(self.out), self.len) {
+                    let raised = if *value < low { low } else { *value };
+                    *value = if raised > high { high } else { raised };
+                }
+            }
+        }
+    }
+}
+
+impl Step for Separate {
+    unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
+        // SAFETY: the caller vouches for the operands.
+        unsafe { self.step.run(frame).map(|()| (self.apply)(self, frame)) }
+    }
+
+    fn scratch(&self) -> usize {
+        self.step.scratch()
+    }
+}

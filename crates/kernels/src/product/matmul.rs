@@ -1,0 +1,128 @@
+//! Chooses the kernel for a matrix product.
+
+use super::blocked::Blocked;
+use super::epilogue::Number;
+use super::{A, Axis, B, Bases, Epilogue, Nothing, OUT, Product, vector};
+use crate::simd::{self, Float, Isa, Kernel, lanes_of, require_float};
+use base::error::{Result, bail, ensure};
+use base::tensor::{DType, Layout};
+use runtime::{Frame, Operand, Split, Step, Target};
+
+/// The longest sum that the single-row kernels take. Longer ones are summed in passes, which loses less precision.
+const LONGEST_ROW: usize = 1 << 13;
+
+/// `out`, dense `[batch.., m, n]`, is `a`, `[batch.., m, k]`, times `b`, `[batch.., k, n]`, and then the epilogue.
+///
+/// The inputs may have any strides. If `packed`, `b` is one matrix as [`pack`](super::pack()) writes it.
+pub fn matmul(
+    target: Target,
+    a: &Operand,
+    b: &Operand,
+    packed: bool,
+    epilogue: &Epilogue,
+    out: &Operand,
+) -> Result<Box<dyn Step>> {
+    let rank = a.layout.shape.len();
+    ensure!(rank >= 2 && out.layout.shape.len() == rank, Internal, "the operands of a product are not matrices");
+    if out.layout.len() == 0 {
+        return Ok(Box::new(Nothing));
+    }
+    let is_plain = epilogue.addends.is_empty() && epilogue.clamp.is_none();
+    if !is_plain && (!epilogue.fits() || out.dtype.is_integer()) {
+        return epilogue.after(matmul(target, a, b, packed, &Epilogue::default(), out)?, out);
+    }
+    let (m, k, n) = (a.layout.shape[rank - 2], a.layout.shape[rank - 1], out.layout.shape[rank - 1]);
+    if n == 1 && packed {
+        let shape = [&a.layout.shape[..rank - 2], &[k, 1]].concat();
+        let layout = shape.iter().enumerate().map(|(axis, &size)| (size, isize::from(axis + 2 >= rank))).collect();
+        return matmul(target, a, &Operand { layout, ..b.clone() }, false, epilogue, out);
+    }
+    // One column is computed as one row, so that vectors run along the results.
+    if n == 1 && m > 1 && a.layout.strides[rank - 2..].contains(&1) {
+        let epilogue = epilogue.mapped(transposed);
+        let out = Operand { layout: Layout::dense(&transposed(out).layout.shape), ..out.clone() };
+        return matmul(target, &transposed(b), &transposed(a), false, &epilogue, &out);
+    }
+    let mut product = Product::new(a, &a.layout.strides[..rank - 1], b, !packed, epilogue, out);
+    (product.run, product.step) = (k, if k > 1 { a.layout.strides[rank - 1] } else { 1 });
+    match out.dtype {
+        DType::I32 => return simd::step(target.level, DType::F32, Plain(product)),
+        DType::I64 => return simd::step(target.level, DType::F64, Plain(product)),
+        DType::F32 | DType::F64 => {}
+        other => bail!(Unsupported, "a matrix product of {other} is not supported"),
+    }
+    require_float(a.dtype)?;
+    let lanes = lanes_of(target.level, out.dtype);
+    if out.layout.len() == n && product.step == 1 {
+        let alone = Split::threads_for(target, k * n / lanes) == 1;
+        match product.b {
+            None if alone && k <= LONGEST_ROW => return Ok(vector::packed(target.level, &product)),
+            Some([1, across]) if (n == 1 || across != 1) && k <= LONGEST_ROW * lanes => {
+                return vector::dots(target.level, &product, across);
+            }
+            _ => {}
+        }
+    }
+    Ok(Blocked::new(target, product).into_step())
+}
+
+fn transposed(operand: &Operand) -> Operand {
+    let (mut operand, rank) = (operand.clone(), operand.layout.shape.len());
+    operand.layout.shape.swap(rank - 2, rank - 1);
+    operand.layout.strides.swap(rank - 2, rank - 1);
+    operand
+}
+
+/// A product of integers as wide as the kernel's float, with no epilogue.
+struct Plain(Product);
+
+impl Plain {
+    /// # Safety
+    /// As for [`Step::run`].
+    #[inline(always)]
+    unsafe fn compute<T: Number>(product: &Product, frame: &Frame) -> Result<()> {
+        let Some([down, across]) = product.b else { bail!(Internal, "integers are never packed") };
+        let count = |axes: &[Axis]| axes.iter().map(|axis| axis.size).product::<usize>();
+        // SAFETY: the product describes elements of its operands, and the output overlaps neither input.
+        unsafe {
+            let bases = Bases::of(frame, &product.locs);
+            for matrix in (0..count(&product.outer)).map(|matrix| Axis::offsets(&product.outer, matrix)) {
+                for row in (0..count(&product.rows)).map(|row| Axis::offsets(&product.rows, row)) {
+                    frame.watch.check()?;
+                    let [a, b, out] = [A, B, OUT].map(|operand| bases.at::<T>(operand, matrix[operand] + row[operand]));
+                    let sums = std::slice::from_raw_parts_mut(out, product.n);
+                    sums.fill(T::default());
+                    if (product.step, down) == (1, 1) {
+                        for (sum, column) in sums.iter_mut().zip(0..) {
+                            for inner in 0..product.run {
+                                *sum = sum.plus((*a.add(inner)).times(*b.offset(column * across).add(inner)));
+                            }
+                        }
+                        continue;
+                    }
+                    for inner in 0..product.run as isize {
+                        let (factor, b) = (*a.offset(inner * product.step), b.offset(inner * down));
+                        for (sum, column) in sums.iter_mut().zip(0..) {
+                            *sum = sum.plus(factor.times(*b.offset(column * across)));
+                        }
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Kernel for Plain {
+    #[inline(always)]
+    unsafe fn run<S: Isa, T: Float>(&self, _: S, frame: &mut Frame) -> Result<()> {
+        // SAFETY: the caller vouches for the operands.
+        unsafe {
+            if size_of::<T>() == 4 {
+                Self::compute::<i32>(&self.0, frame)
+            } else {
+                Self::compute::<i64>(&self.0, frame)
+            }
+        }
+    }
+}

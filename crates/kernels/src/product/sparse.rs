@@ -1,0 +1,339 @@
+//! Skips the zeros in a product's left operand. After a ReLU, about half of it is zero.
+//!
+//! Either a tile passes over the zeros that its rows share, or each row is computed on its own. The latter takes a load
+//! for each multiplication, so the weights are walked in slabs that stay in the first-level cache. They must be finite,
+//! since zero times infinity is not zero.
+
+use fearless_simd::prelude::*;
+
+use super::epilogue::clamped;
+use super::pack::{Panels, is_finite, packed_len};
+use super::tile::{self, Call, HEIGHTS, Tiles, load_row, store_row, widths};
+use super::{A, B, Bases, FIRST, OUT, Product, SECOND};
+use crate::simd::{self, Float, Isa, Routine, Vector, lanes, prefetch, with_simd};
+use base::tensor::DType;
+use runtime::SimdLevel;
+
+/// The elements that one mask covers.
+pub const WORD: usize = u64::BITS as usize;
+
+const SLAB_BYTES: usize = 32 << 10;
+
+/// The rows that are looked at to choose how to treat the rest: as many as the tallest tile has.
+const SAMPLE: usize = HEIGHTS[0];
+
+/// Tiles of one row each, with a mask of the elements that are not zero for each word of each run of each row.
+pub struct Masked {
+    call: Call,
+    masks: *mut u64,
+    /// The elements from a panel to the next.
+    apart: usize,
+}
+
+impl Masked {
+    pub fn new(tiles: &Tiles, bases: Bases, masks: *mut u8, apart: usize) -> Self {
+        Self { call: Call(tiles, bases), masks: masks.cast(), apart }
+    }
+}
+
+/// The bytes of one row's masks.
+pub fn mask_bytes(runs: usize, run: usize) -> usize {
+    runs * run.div_ceil(WORD) * size_of::<u64>()
+}
+
+/// Decides from the data whether to skip zeros.
+pub struct Skipper {
+    scan: unsafe fn(&Masked),
+    /// The routine for two panels of the usual width.
+    pub pair: unsafe fn(&Masked),
+    dtype: DType,
+    packed_len: usize,
+    vectors: usize,
+    panels: usize,
+    /// The panels when they go in pairs.
+    passes: usize,
+    /// That of the first panel's tiles.
+    height: usize,
+}
+
+impl Skipper {
+    /// None for a product that cannot gain.
+    pub fn new(level: SimdLevel, product: &Product, rows: usize) -> Option<Self> {
+        let (dtype, panels) = (product.dtype, Panels::new(level, product.dtype, product.n));
+        let widest = if panels.usual > 0 { panels.columns } else { panels.rest };
+        let vectors = product.n.div_ceil(panels.lanes);
+        let large = product.run >= WORD / 2 && vectors >= 2 && rows.saturating_mul(product.k() * vectors) >= 1 << 13;
+        let one_matrix = product.b.is_none() && product.outer.iter().all(|axis| axis.strides[B] == 0);
+        (large && one_matrix && product.step == 1).then(|| Self {
+            scan: simd::routine::<Scan>(level, dtype),
+            pair: pair_routine(level, dtype),
+            dtype,
+            packed_len: packed_len(level, dtype, product.k(), product.n),
+            vectors,
+            panels: panels.usual + 1,
+            height: tile::skipping(level, dtype, widest.div_ceil(panels.lanes)).map_or(1, |(height, _)| height),
+            passes: if panels.rest == panels.columns {
+                (panels.usual + 1).div_ceil(2)
+            } else {
+                panels.usual.div_ceil(2) + 1
+            },
+        })
+    }
+
+    /// The fastest way for the `tiles.count` rows, judged by a few from their middle.
+    ///
+    /// # Safety
+    /// The tiles describe elements of the operands at `bases`, and there is room for their masks at `masks`.
+    pub unsafe fn choose(&self, tiles: Tiles, bases: Bases, masks: *mut u8) -> Skipping {
+        let (elements, words) = (tiles.runs.len() * tiles.run, tiles.runs.len() * tiles.run.div_ceil(WORD));
+        let scan = |top: usize, count: usize| {
+            let tiles = Tiles { count, ..tiles.below(top) };
+            // SAFETY: the caller vouches for the rows and the masks, which the scan writes.
+            unsafe {
+                (self.scan)(&Masked::new(&tiles, bases, masks, 0));
+                std::slice::from_raw_parts(masks.cast::<u64>(), count * words)
+            }
+        };
+        let found = |masks: &[u64]| masks.iter().map(|mask| mask.count_ones() as usize).sum::<usize>();
+        let (count, middle) = (tiles.count.min(SAMPLE), tiles.count.saturating_sub(SAMPLE) / 2);
+        // SAFETY: the weights are packed.
+        if 5 * found(scan(middle, 1)) > 4 * elements || !unsafe { is_finite(bases.0[B], self.dtype, self.packed_len) } {
+            return Skipping::Nothing;
+        }
+        let sample = scan(middle, count);
+        let union =
+            |word: usize| sample[word..].iter().step_by(words).take(self.height).fold(0, |any, mask| any | mask);
+        let shared: usize = (0..words).map(|word| union(word).count_ones() as usize).sum();
+        // Half cycles for a row. The end of a word is a mispredicted branch, and a lone row is bound by its loads.
+        let dense = elements * self.vectors;
+        let by_tile =
+            if count < SAMPLE { dense } else { shared * self.vectors + words * self.panels * (6 + 60 / self.height) };
+        let by_row = found(sample) / count * (self.vectors + self.passes) * 17 / 16 + words * (28 + 52 * self.passes);
+        if by_row < by_tile.min(dense) {
+            scan(0, tiles.count);
+            Skipping::ByRow
+        } else if by_tile < dense {
+            Skipping::ByTile
+        } else {
+            Skipping::Nothing
+        }
+    }
+}
+
+/// Which zeros a product skips.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Skipping {
+    Nothing,
+    /// Those that all the rows of a tile have, as neighbouring pixels often do.
+    ByTile,
+    /// All. The masks have been written.
+    ByRow,
+}
+
+type Bits<S, T> = <Vector<S, T> as SimdFloat<S>>::Bits;
+
+/// A bit for each of up to `len` elements, from `offset` bytes into the rows, that is not zero in some row.
+///
+/// # Safety
+/// The rows have that many elements there, or a word of them.
+#[inline(always)]
+pub unsafe fn nonzeros<S: Isa, T: Float, const ROWS: usize>(
+    simd: S,
+    rows: &[*mut T; ROWS],
+    offset: isize,
+    len: usize,
+) -> u64 {
+    let (lanes, zero, mut zeros) = (lanes::<S, T>(), simd.splat(T::default()), 0);
+    macro_rules! add_vector {
+        ($at:expr, $load:ident $(, $part:ident)?) => {{
+            let mut any: Bits<S, T> = zero.bitcast();
+            for row in rows {
+                // SAFETY: the caller vouches for the elements.
+                any |= unsafe { simd.$load(row.byte_offset(offset).add($at) $(, $part)?) }.bitcast::<Bits<S, T>>();
+            }
+            zeros |= any.bitcast::<Vector<S, T>>().simd_eq(zero).to_bitmask() << $at;
+        }};
+    }
+    if len >= WORD {
+        for vector in 0..WORD / lanes {
+            add_vector!(vector * lanes, load);
+        }
+        return !zeros;
+    }
+    for at in (0..len.div_ceil(lanes)).map(|vector| vector * lanes) {
+        let part = simd.part::<T>(lanes.min(len - at));
+        add_vector!(at, load_part, part);
+    }
+    !(zeros | u64::MAX << len)
+}
+
+/// Where a row of `a` starts.
+///
+/// # Safety
+/// The tiles have the row.
+#[inline(always)]
+unsafe fn row_of<T>(tiles: &Tiles, a: *mut T, row: usize) -> *mut T {
+    a.wrapping_byte_offset(if tiles.rows.is_null() {
+        row as isize * tiles.strides[A]
+    } else {
+        // SAFETY: a table has an entry for each row.
+        unsafe { *tiles.rows.add(row) }
+    })
+}
+
+/// Writes the masks.
+struct Scan;
+
+impl Routine for Scan {
+    type Args = Masked;
+
+    #[inline(always)]
+    unsafe fn run<S: Isa, T: Float>(simd: S, Masked { call: Call(tiles, bases), masks, .. }: &Masked) {
+        // SAFETY: the tiles describe elements of `a`, whose runs have no gaps, and there is room for the masks.
+        unsafe {
+            let (tiles, mut masks) = (**tiles, *masks);
+            for row in 0..tiles.count {
+                let row = [row_of(&tiles, bases.at::<T>(A, tiles.starts[A]), row)];
+                for &run in &*tiles.runs {
+                    for first in (0..tiles.run.div_ceil(WORD)).map(|word| word * WORD) {
+                        *masks =
+                            nonzeros::<S, T, 1>(simd, &row, run + (first * size_of::<T>()) as isize, tiles.run - first);
+                        masks = masks.add(1);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// `WIDTH` vectors in one or two packed panels, each `PANEL` wide. A pair halves the cost of finding the elements.
+struct Skip<const WIDTH: usize, const PANEL: usize>;
+
+impl<const WIDTH: usize, const PANEL: usize> Routine for Skip<WIDTH, PANEL> {
+    type Args = Masked;
+
+    #[inline(always)]
+    unsafe fn run<S: Isa, T: Float>(simd: S, Masked { call: Call(tiles, bases), masks, apart, .. }: &Masked) {
+        let (pitch, sets) = (
+            PANEL * lanes::<S, T>(),
+            if WIDTH > PANEL {
+                1
+            } else if WIDTH > 2 {
+                2
+            } else {
+                4
+            },
+        );
+        let slab = SLAB_BYTES / (WORD * WIDTH * size_of::<Vector<S, T>>());
+        // SAFETY: the tiles describe elements of the operands, and the masks only elements of the runs.
+        unsafe {
+            let (tiles, bases, masks, apart) = (**tiles, *bases, *masks, *apart);
+            let start = |operand: usize| bases.at::<T>(operand, tiles.starts[operand]);
+            let (part, whole) = (simd.part::<T>(tiles.tail), tiles.tail == lanes::<S, T>());
+            let in_run = tiles.run.div_ceil(WORD);
+            let words = tiles.runs.len() * in_run;
+            let weights =
+                |word: usize| start(B).wrapping_add((word / in_run * tiles.run + word % in_run * WORD) * pitch);
+            let lines = (slab * WORD * tiles.ahead / 64).div_ceil(tiles.count).min(16);
+            for first in (0..words).step_by(slab) {
+                let count = slab.min(words - first);
+                let mut places = [(0, start(B)); 16];
+                for word in first..first + count {
+                    places[word - first] = (
+                        (*tiles.runs)[word / in_run] + (word % in_run * WORD * size_of::<T>()) as isize,
+                        weights(word),
+                    );
+                }
+                let mut next = weights(first + count).wrapping_add(if first + count == words {
+                    (WIDTH / PANEL - 1) * apart
+                } else {
+                    0
+                });
+                // The first slab adds the second addend, which may be the output; the others add the output.
+                let earlier = if first > 0 { Some(OUT) } else { tiles.adds[1].then_some(SECOND) };
+                let earlier = earlier.map(|operand| (start(operand), tiles.strides[operand]));
+                let biased = first == 0 && tiles.adds[0];
+                let bounds = tiles.clamp.filter(|_| first + count == words);
+                let (low, high) = bounds.unwrap_or_default();
+                let (low, high) = (simd.splat(T::from_f64(low)), simd.splat(T::from_f64(high)));
+                for row in 0..tiles.count {
+                    let mut sums = [[simd.splat(T::default()); WIDTH]; 4];
+                    if biased {
+                        sums[0] = load_row::<S, T, WIDTH>(
+                            simd,
+                            start(FIRST).byte_offset(row as isize * tiles.strides[FIRST]),
+                            part,
+                        );
+                    }
+                    // The rows share the prefetch of the slab that follows.
+                    for _ in 0..lines {
+                        for panel in 0..WIDTH / PANEL {
+                            prefetch(next.wrapping_add(panel * apart));
+                        }
+                        next = next.wrapping_byte_add(64);
+                    }
+                    let a = row_of(&tiles, start(A), row);
+                    for word in 0..count {
+                        let (offset, b) = *places.get_unchecked(word);
+                        let (a, mut mask) = (a.wrapping_byte_offset(offset), *masks.add(row * words + first + word));
+                        'word: loop {
+                            for set in 0..sets {
+                                if mask == 0 {
+                                    break 'word;
+                                }
+                                let at = mask.trailing_zeros() as usize;
+                                mask &= mask - 1;
+                                let (factor, weights) = (simd.splat(*a.add(at)), b.add(at * pitch));
+                                for v in 0..WIDTH {
+                                    let weights = weights.add(v / PANEL * apart + v % PANEL * lanes::<S, T>());
+                                    sums[set][v] = factor.mul_add(simd.load(weights), sums[set][v]);
+                                }
+                            }
+                        }
+                    }
+                    let mut total = sums[0];
+                    for set in 1..sets {
+                        for v in 0..WIDTH {
+                            total[v] += sums[set][v];
+                        }
+                    }
+                    if let Some((from, stride)) = earlier {
+                        let addend = load_row::<S, T, WIDTH>(simd, from.byte_offset(row as isize * stride), part);
+                        for v in 0..WIDTH {
+                            total[v] += addend[v];
+                        }
+                    }
+                    if bounds.is_some() {
+                        for v in 0..WIDTH {
+                            total[v] = clamped::<S, T>(total[v], low, high);
+                        }
+                    }
+                    store_row::<S, T, WIDTH>(
+                        simd,
+                        start(OUT).byte_offset(row as isize * tiles.strides[OUT]),
+                        total,
+                        part,
+                        whole,
+                    );
+                }
+            }
+        }
+    }
+}
+
+/// The routine for a panel of `width` vectors, if skipping can pay at that width.
+pub fn routine(level: SimdLevel, dtype: DType, width: usize) -> Option<unsafe fn(&Masked)> {
+    fn of<S: Isa, T: Float, const WIDTH: usize>() -> Option<unsafe fn(&Masked)> {
+        if const { WIDTH <= widths(S::REGISTERS).1 } { Some(S::call::<Skip<WIDTH, WIDTH>, T>) } else { None }
+    }
+    with_simd!(level, dtype, S, T => {
+        [of::<S, T, 2>, of::<S, T, 3>, of::<S, T, 4>, of::<S, T, 5>, of::<S, T, 6>].get(width.wrapping_sub(2))?()
+    })
+}
+
+fn pair_routine(level: SimdLevel, dtype: DType) -> unsafe fn(&Masked) {
+    fn of<S: Isa, T: Float>() -> unsafe fn(&Masked) {
+        if const { widths(S::REGISTERS).0 == 4 } { S::call::<Skip<8, 4>, T> } else { S::call::<Skip<6, 3>, T> }
+    }
+    with_simd!(level, dtype, S, T => of::<S, T>())
+}

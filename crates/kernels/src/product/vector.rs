@@ -1,0 +1,352 @@
+//! A single row times a matrix: what loops and recurrent cells spend their time on.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use fearless_simd::prelude::*;
+
+use super::epilogue::clamped;
+use super::pack::Panels;
+use super::tile::{load_row, load_weights, store_row, widths};
+use super::{A, B, FIRST, OUT, Product, SECOND};
+use crate::simd::{self, Float, Isa, Kernel, Vector, lanes, with_simd};
+use base::error::Result;
+use runtime::{Frame, Loc, SimdLevel, Step};
+
+/// Weights of more bytes than this do not all stay in the first-level cache from one call to the next.
+const CACHED_BYTES: usize = 32 << 10;
+
+/// What the two kernels share.
+struct Row {
+    locs: [Loc; 5],
+    k: usize,
+    adds: [bool; 2],
+    clamp: Option<(f64, f64)>,
+    /// Whether the output's last vector may be stored whole.
+    whole: bool,
+}
+
+impl Row {
+    fn new(product: &Product, lanes: usize) -> Self {
+        let whole = product.padded || product.n.is_multiple_of(lanes);
+        Self { locs: product.locs, k: product.run, adds: product.adds, clamp: product.clamp, whole }
+    }
+
+    /// The addend's vectors from the column `left` on, or zeros.
+    ///
+    /// # Safety
+    /// The output has those columns, the last vector's as `part` says.
+    #[inline(always)]
+    unsafe fn first<S: Isa, T: Float, const WIDTH: usize>(
+        &self,
+        simd: S,
+        frame: &Frame,
+        left: usize,
+        part: S::Part,
+    ) -> [Vector<S, T>; WIDTH] {
+        if self.adds[0] {
+            // SAFETY: an addend has the output's columns.
+            unsafe { load_row::<S, T, WIDTH>(simd, frame.at::<T>(self.locs[FIRST]).add(left), part) }
+        } else {
+            [simd.splat(T::default()); WIDTH]
+        }
+    }
+
+    /// Applies the rest of the epilogue and stores.
+    ///
+    /// # Safety
+    /// As for [`Self::first`].
+    #[inline(always)]
+    unsafe fn finish<S: Isa, T: Float, const WIDTH: usize>(
+        &self,
+        simd: S,
+        frame: &Frame,
+        left: usize,
+        (part, whole): (S::Part, bool),
+        mut sums: [Vector<S, T>; WIDTH],
+    ) {
+        // SAFETY: the caller vouches for the columns.
+        unsafe {
+            if self.adds[1] {
+                let addend = load_row::<S, T, WIDTH>(simd, frame.at::<T>(self.locs[SECOND]).add(left), part);
+                for v in 0..WIDTH {
+                    sums[v] += addend[v];
+                }
+            }
+            if let Some((low, high)) = self.clamp {
+                for v in 0..WIDTH {
+                    sums[v] = clamped::<S, T>(sums[v], simd.splat(T::from_f64(low)), simd.splat(T::from_f64(high)));
+                }
+            }
+            store_row::<S, T, WIDTH>(simd, frame.at::<T>(self.locs[OUT]).add(left), sums, part, whole);
+        }
+    }
+
+    /// One packed panel. Rows go in turn to several sets of sums, so that no sum waits for the one before.
+    ///
+    /// # Safety
+    /// As for [`Self::first`], and the panel starts at the column `left`.
+    #[inline(always)]
+    unsafe fn panel<S: Isa, T: Float, const WIDTH: usize>(
+        &self,
+        simd: S,
+        frame: &Frame,
+        left: usize,
+        (part, whole): (S::Part, bool),
+    ) {
+        let sets = const {
+            if WIDTH == 1 {
+                8
+            } else if WIDTH == 2 || WIDTH == 3 && S::REGISTERS > 16 {
+                4
+            } else {
+                2
+            }
+        };
+        let (pitch, all) = (WIDTH * lanes::<S, T>(), simd.part::<T>(lanes::<S, T>()));
+        // SAFETY: `a` has `k` elements, and the panel `k` rows.
+        unsafe {
+            let (mut a, mut b) = (frame.at::<T>(self.locs[A]), frame.at::<T>(self.locs[B]).add(left * self.k));
+            let mut sums = [[simd.splat(T::default()); WIDTH]; 8];
+            sums[0] = self.first::<S, T, WIDTH>(simd, frame, left, part);
+            macro_rules! add_row {
+                ($set:expr) => {{
+                    let (factor, weights) =
+                        (simd.splat(*a.add($set)), load_weights::<S, T, WIDTH>(simd, b.add($set * pitch), all));
+                    for v in 0..WIDTH {
+                        sums[$set][v] = factor.mul_add(weights[v], sums[$set][v]);
+                    }
+                }};
+            }
+            for _ in 0..self.k / sets {
+                for set in 0..sets {
+                    add_row!(set);
+                }
+                (a, b) = (a.add(sets), b.add(sets * pitch));
+            }
+            if !self.k.is_multiple_of(sets) {
+                for set in 0..sets - 1 {
+                    if set < self.k % sets {
+                        add_row!(set);
+                    }
+                }
+            }
+            for half in [4, 2, 1] {
+                for set in 0..if half < sets { half } else { 0 } {
+                    for v in 0..WIDTH {
+                        let other = sums[set + half][v];
+                        sums[set][v] += other;
+                    }
+                }
+            }
+            self.finish::<S, T, WIDTH>(simd, frame, left, (part, whole), sums[0]);
+        }
+    }
+}
+
+/// A row times packed weights whose last panel has `WIDTH` vectors.
+struct Packed<const WIDTH: usize> {
+    row: Row,
+    /// The panels before the last.
+    usual: usize,
+    /// The columns in the last vector.
+    tail: usize,
+    /// This step's bit of [`Frame::turns`], or none. Walking back the way it came, it meets cached weights first.
+    turn: u64,
+}
+
+impl<const WIDTH: usize> Packed<WIDTH> {
+    /// # Safety
+    /// As for [`Step::run`].
+    #[inline(always)]
+    unsafe fn usual_panels<S: Isa, T: Float>(&self, simd: S, frame: &Frame, backwards: bool) {
+        let (columns, all) = (widths(S::REGISTERS).0 * lanes::<S, T>(), (simd.part::<T>(lanes::<S, T>()), true));
+        for panel in 0..self.usual {
+            let left = columns * if backwards { self.usual - 1 - panel } else { panel };
+            // SAFETY: these panels are whole.
+            unsafe {
+                if const { widths(S::REGISTERS).0 == 4 } {
+                    self.row.panel::<S, T, 4>(simd, frame, left, all);
+                } else {
+                    self.row.panel::<S, T, 3>(simd, frame, left, all);
+                }
+            }
+        }
+    }
+}
+
+impl<const WIDTH: usize> Kernel for Packed<WIDTH> {
+    #[inline(always)]
+    unsafe fn run<S: Isa, T: Float>(&self, simd: S, frame: &mut Frame) -> Result<()> {
+        let last = (simd.part::<T>(self.tail), self.row.whole);
+        // SAFETY: the caller vouches for the operands.
+        unsafe {
+            if self.usual == 0 {
+                self.row.panel::<S, T, WIDTH>(simd, frame, 0, last);
+                return Ok(());
+            }
+            frame.turns ^= self.turn;
+            let backwards = frame.turns & self.turn != 0;
+            for phase in [false, true] {
+                if phase == backwards {
+                    self.usual_panels::<S, T>(simd, frame, backwards);
+                } else {
+                    let left = self.usual * widths(S::REGISTERS).0 * lanes::<S, T>();
+                    self.row.panel::<S, T, WIDTH>(simd, frame, left, last);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// One row, whose elements are neighbours, times packed weights of more than one column.
+pub fn packed(level: SimdLevel, product: &Product) -> Box<dyn Step> {
+    fn of<S: Isa, T: Float, const WIDTH: usize>(product: &Product, panels: Panels) -> Box<dyn Step> {
+        static STEPS: AtomicU32 = AtomicU32::new(0);
+        let large = product.run * product.n * size_of::<T>() > CACHED_BYTES;
+        let turn = if large { 1u64.rotate_left(STEPS.fetch_add(1, Ordering::Relaxed)) } else { 0 };
+        let (row, tail) = (Row::new(product, panels.lanes), (product.n - 1) % panels.lanes + 1);
+        if const { WIDTH <= widths(S::REGISTERS).1 } {
+            // SAFETY: a target's level is available.
+            unsafe { S::assume() }.step::<_, T>(Packed::<WIDTH> { row, usual: panels.usual, tail, turn })
+        } else {
+            unreachable!("no panel is wider than its level allows")
+        }
+    }
+    let panels = Panels::new(level, product.dtype, product.n);
+    with_simd!(level, product.dtype, S, T => {
+        let widths = [of::<S, T, 1>, of::<S, T, 2>, of::<S, T, 3>, of::<S, T, 4>, of::<S, T, 5>, of::<S, T, 6>];
+        widths[panels.rest.div_ceil(panels.lanes) - 1](product, panels)
+    })
+}
+
+/// Dot products of a row with columns whose elements are neighbours.
+struct Dots {
+    row: Row,
+    n: usize,
+    /// From column to column, in elements.
+    across: isize,
+}
+
+impl Dots {
+    /// The products with `4 * FOURS` columns, each still spread over a vector. A column starts at one of `columns`
+    /// plus a multiple of four strides.
+    ///
+    /// # Safety
+    /// The row `a` and those columns have `k` elements.
+    #[inline(always)]
+    unsafe fn products<S: Isa, T: Float, const FOURS: usize>(
+        &self,
+        simd: S,
+        mut a: *const T,
+        mut columns: [*const T; 4],
+    ) -> [[Vector<S, T>; 4]; FOURS] {
+        let (lanes, k, apart) = (lanes::<S, T>(), self.row.k, 4 * self.across);
+        let mut sums = [[simd.splat(T::default()); 4]; FOURS];
+        macro_rules! add_vector {
+            ($load:ident $(, $part:ident)?) => {
+                // SAFETY: the caller vouches for the elements.
+                unsafe {
+                    let factors = simd.$load(a $(, $part)?);
+                    for c in 0..4 {
+                        for four in 0..FOURS.min(lanes.div_ceil(4)) {
+                            let column = simd.$load(columns[c].offset(four as isize * apart) $(, $part)?);
+                            sums[four][c] = factors.mul_add(column, sums[four][c]);
+                        }
+                    }
+                }
+            };
+        }
+        for _ in 0..k / lanes {
+            add_vector!(load);
+            a = a.wrapping_add(lanes);
+            for c in 0..4 {
+                columns[c] = columns[c].wrapping_add(lanes);
+            }
+        }
+        if k % lanes != 0 {
+            let part = simd.part::<T>(k % lanes);
+            add_vector!(load_part, part);
+        }
+        sums
+    }
+
+    /// Where four columns from `left` on start. Past the end, the last repeats.
+    #[inline(always)]
+    fn columns<T>(&self, b: *const T, left: usize) -> [*const T; 4] {
+        let mut columns = [b; 4];
+        for c in 0..4 {
+            columns[c] = b.wrapping_offset((left + c).min(self.n - 1) as isize * self.across);
+        }
+        columns
+    }
+}
+
+/// Four spread sums, each narrowed to a quarter of a vector. Two lanes hold only the first two.
+#[inline(always)]
+fn quarters<S: Isa, T: Float>([p, q, r, s]: [Vector<S, T>; 4]) -> Vector<S, T> {
+    let front = pair_sums::<S, T>(p, q);
+    if lanes::<S, T>() == 2 { front } else { pair_sums::<S, T>(front, pair_sums::<S, T>(r, s)) }
+}
+
+/// The sums of neighbouring lanes: those of `left`, then those of `right`.
+#[inline(always)]
+fn pair_sums<S: Isa, T: Float>(left: Vector<S, T>, right: Vector<S, T>) -> Vector<S, T> {
+    let (even, odd) = left.deinterleave(right);
+    even + odd
+}
+
+impl Kernel for Dots {
+    #[inline(always)]
+    unsafe fn run<S: Isa, T: Float>(&self, simd: S, frame: &mut Frame) -> Result<()> {
+        let (lanes, zero) = (lanes::<S, T>(), simd.splat(T::default()));
+        // SAFETY: the caller vouches for the operands.
+        unsafe {
+            let (a, b) = (frame.at::<T>(self.row.locs[A]), frame.at::<T>(self.row.locs[B]));
+            if self.n == 1 {
+                let sum = simd.splat(self.products::<S, T, 1>(simd, a, [b; 4])[0][0].reduce_sum());
+                let part = simd.part::<T>(1);
+                let [first] = self.row.first::<S, T, 1>(simd, frame, 0, part);
+                self.row.finish::<S, T, 1>(simd, frame, 0, (part, self.row.whole), [sum + first]);
+                return Ok(());
+            }
+            for left in (0..self.n.div_ceil(lanes)).map(|vector| vector * lanes) {
+                let mut fours = [zero; 4];
+                if left + lanes <= self.n {
+                    let products = self.products::<S, T, 4>(simd, a, self.columns(b, left));
+                    for four in 0..lanes.div_ceil(4) {
+                        fours[four] = quarters::<S, T>(products[four]);
+                    }
+                } else {
+                    macro_rules! ragged {
+                        ($($four:literal)*) => {$(
+                            if 4 * $four < lanes && left + 4 * $four < self.n {
+                                let [products] = self.products::<S, T, 1>(simd, a, self.columns(b, left + 4 * $four));
+                                fours[$four] = quarters::<S, T>(products);
+                            }
+                        )*};
+                    }
+                    ragged!(0 1 2 3);
+                }
+                let sums = match lanes {
+                    16 => {
+                        pair_sums::<S, T>(pair_sums::<S, T>(fours[0], fours[1]), pair_sums::<S, T>(fours[2], fours[3]))
+                    }
+                    8 => pair_sums::<S, T>(fours[0], fours[1]),
+                    _ => fours[0],
+                };
+                let count = lanes.min(self.n - left);
+                let part = simd.part::<T>(count);
+                let [first] = self.row.first::<S, T, 1>(simd, frame, left, part);
+                self.row.finish::<S, T, 1>(simd, frame, left, (part, self.row.whole || count == lanes), [sums + first]);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// One row times columns that are `across` elements apart. Within the row and each column, elements are neighbours.
+pub fn dots(level: SimdLevel, product: &Product, across: isize) -> Result<Box<dyn Step>> {
+    let row = Row::new(product, simd::lanes_of(level, product.dtype));
+    simd::step(level, product.dtype, Dots { row, n: product.n, across })
+}

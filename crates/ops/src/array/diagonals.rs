@@ -1,0 +1,207 @@
+//! The diagonals and bands of matrices. A diagonal is a strided region, so reading one is a view.
+
+use super::indices::{Indices, prepared};
+use super::region::{self, Region};
+use super::{padding, scalar, vector};
+use crate::shared::joined;
+use crate::{Call, OpDef, op};
+use base::error::{Result, bail, ensure};
+use base::tensor::{Dims, Layout, Shape, byte_size};
+use ir::{Builder, Kernel, Val, Vals};
+
+pub const OPS: &[OpDef] = &[
+    op("Diag(diagonal: T) -> (output: T)", |b, c| {
+        let (shape, len) = (b.shape(c[0]), b.len(c[0]));
+        ensure!(!shape.is_empty(), Shape, "a scalar is no diagonal");
+        let (zeros, flat) = (b.full(b.dtype(c[0]), &[len, len], 0.0)?, b.reshape(c[0], &[len])?);
+        let matrix = set_diagonal(b, zeros, 0, flat)?;
+        b.reshape(matrix, &joined(&[&shape, &shape]))
+    }),
+    op("DiagPart(input: T) -> (diagonal: T)", |b, c| {
+        let shape = b.shape(c[0]);
+        let (half, other) = shape.split_at(shape.len() / 2);
+        ensure!(!half.is_empty() && half == other, Shape, "the two halves of the shape must be the same");
+        let matrix = b.reshape(c[0], &[half.iter().product(); 2])?;
+        diagonal(b, matrix, 0).and_then(|flat| b.reshape(flat, half))
+    }),
+    op("MatrixDiag(diagonal: T) -> (output: T)", matrix_diag),
+    op(
+        "MatrixDiagV2(diagonal: T, k: int32, num_rows: int32, num_cols: int32, padding_value: T) -> (output: T)",
+        matrix_diag,
+    ),
+    op(
+        "MatrixDiagV3(diagonal: T, k: int32, num_rows: int32, num_cols: int32, padding_value: T) -> (output: T) \
+         {align='RIGHT_LEFT'}",
+        matrix_diag,
+    ),
+    op("MatrixDiagPart(input: T) -> (diagonal: T)", diag_part),
+    op("MatrixDiagPartV2(input: T, k: int32, padding_value: T) -> (diagonal: T)", diag_part),
+    op("MatrixDiagPartV3(input: T, k: int32, padding_value: T) -> (diagonal: T) {align='RIGHT_LEFT'}", diag_part),
+    op("MatrixSetDiag(input: T, diagonal: T) -> (output: T)", set_diag),
+    op("MatrixSetDiagV2(input: T, diagonal: T, k: int32) -> (output: T)", set_diag),
+    op("MatrixSetDiagV3(input: T, diagonal: T, k: int32) -> (output: T) {align='RIGHT_LEFT'}", set_diag),
+    op("MatrixBandPart(input: T, num_lower: Tindex, num_upper: Tindex) -> (band: T) {Tindex=int64}", |b, c| {
+        band_part(b, c[0], c[1], c[2])
+    }),
+];
+
+/// The batch axes, the rows and the columns of some matrices.
+pub fn matrices(b: &Builder, x: Val) -> Result<(Shape, usize, usize)> {
+    match b.dims(x) {
+        [batch @ .., rows, columns] => Ok((batch.into(), *rows, *columns)),
+        other => bail!(Shape, "expected matrices, not {}", Dims(other)),
+    }
+}
+
+/// The length of diagonal `k`, which counts upwards from the main one.
+fn diagonal_len(rows: usize, columns: usize, k: i64) -> usize {
+    rows.saturating_sub(k.min(0).unsigned_abs() as usize).min(columns.saturating_sub(k.max(0) as usize))
+}
+
+/// Diagonal `k` of matrices with this layout.
+fn locate(whole: &Layout, k: i64) -> Region {
+    let batch = whole.shape.len() - 2;
+    let (down, right) = (whole.strides[batch], whole.strides[batch + 1]);
+    let len = diagonal_len(whole.shape[batch], whole.shape[batch + 1], k);
+    let offset = if k < 0 { -k as isize * down } else { k as isize * right };
+    Region { offset, layout: whole.axes().take(batch).chain([(len, down + right)]).collect() }
+}
+
+/// Diagonal `k` of each matrix.
+fn diagonal(b: &mut Builder, x: Val, k: i64) -> Result<Val> {
+    matrices(b, x)?;
+    let region = locate(&b.layout(x), k);
+    b.view(x, region.offset, region.layout)
+}
+
+/// `x` with `values` broadcast into diagonal `k` of each matrix.
+pub fn set_diagonal(b: &mut Builder, x: Val, k: i64, values: Val) -> Result<Val> {
+    matrices(b, x)?;
+    region::write(b, x, values, &[], move |whole, _| Ok(locate(whole, k)))
+}
+
+/// The diagonals from `low` to `high`, which are packed as rows of one length, the highest first.
+struct Band {
+    low: i64,
+    high: i64,
+    /// Whether short diagonals above the main one, and below it, lie at the end of their row.
+    to_right: [bool; 2],
+}
+
+impl Band {
+    /// The band that input `k` names, or the main diagonal for an op without that input.
+    fn of(b: &mut Builder, c: &Call<'_>, k: usize) -> Result<Self> {
+        let given = c.inputs.get(k).map_or(Ok(vec![0]), |&k| vector(b, k))?;
+        let (&[low @ high] | &[low, high]) = &given[..] else { bail!(Shape, "k has one or two elements") };
+        let valid = low <= high && given.iter().all(|&k| i32::try_from(k).is_ok());
+        ensure!(valid, InvalidArgument, "there are no diagonals from {low} up to {high}");
+        let to_right = match c.text_or("align", "LEFT_LEFT")? {
+            "LEFT_LEFT" => [false, false],
+            "LEFT_RIGHT" => [false, true],
+            "RIGHT_LEFT" => [true, false],
+            "RIGHT_RIGHT" => [true, true],
+            other => bail!(InvalidArgument, "align \"{other}\" is not two of LEFT and RIGHT"),
+        };
+        Ok(Self { low, high, to_right })
+    }
+
+    fn count(&self) -> usize {
+        (self.high - self.low) as usize + 1
+    }
+
+    /// The length of the longest diagonal, if the band lies within such a matrix.
+    fn width(&self, rows: usize, columns: usize) -> Result<usize> {
+        for k in [self.low, self.high] {
+            let inside = k == 0 || (1 - rows as i64..columns as i64).contains(&k);
+            ensure!(inside, Shape, "a matrix of {rows} by {columns} has no diagonal {k}");
+        }
+        Ok(diagonal_len(rows, columns, 0.clamp(self.low, self.high)))
+    }
+
+    /// The shape of the packed diagonals of `x`.
+    fn packed(&self, b: &Builder, x: Val) -> Result<Shape> {
+        let (batch, rows, columns) = matrices(b, x)?;
+        let count = [self.count()];
+        Ok(joined(&[&batch, &count[..usize::from(self.low < self.high)], &[self.width(rows, columns)?]]))
+    }
+
+    /// Where diagonal `k` starts in its row, which has `spare` positions too many.
+    fn start(&self, k: i64, spare: usize) -> usize {
+        if self.to_right[usize::from(k < 0)] { spare } else { 0 }
+    }
+
+    fn write(&self, b: &mut Builder, mut x: Val, packed: Val) -> Result<Val> {
+        let (shape, axis) = (self.packed(b, x)?, b.rank(x) - 2);
+        ensure!(*shape == *b.dims(packed), Shape, "the diagonals need shape {}", Dims(&shape));
+        if b.len(x) == 0 {
+            return b.same_dtype(&[x, packed]).map(|_| x);
+        }
+        b.afford(self.count())?;
+        for (number, k) in (self.low..=self.high).rev().enumerate() {
+            let row = if self.low < self.high { b.pick(packed, axis, number)? } else { packed };
+            let len = diagonal_len(b.dims(x)[axis], b.dims(x)[axis + 1], k);
+            let values = b.slice(row, axis, self.start(k, b.dims(row)[axis] - len), len)?;
+            x = set_diagonal(b, x, k, values)?;
+        }
+        Ok(x)
+    }
+}
+
+fn matrix_diag(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
+    let (band, given) = (Band::of(b, c, 1)?, b.shape(c[0]));
+    let Some(batch) = given.len().checked_sub(1 + usize::from(band.low < band.high)) else {
+        bail!(Shape, "the diagonals have too few axes")
+    };
+    let width = given[given.len() - 1] as i64;
+    let least = [width - band.high.min(0), width + band.low.max(0)];
+    let asked = if c.inputs.len() > 3 { [b.int(c[2])?, b.int(c[3])?] } else { [-1; 2] };
+    let square = asked == [-1; 2];
+    let [rows, columns] = [0, 1].map(|axis| match asked[axis] {
+        -1 if square => least[0].max(least[1]),
+        -1 => least[axis],
+        size => size,
+    });
+    ensure!(rows >= least[0] && columns >= least[1], Shape, "the diagonals do not fit {rows} by {columns}");
+    let fill = padding(b, c, 4)?;
+    let blank = b.broadcast(fill, &joined(&[&given[..batch], &[rows as usize, columns as usize]]))?;
+    band.write(b, blank, c[0])
+}
+
+fn set_diag(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
+    Band::of(b, c, 2)?.write(b, c[0], c[1])
+}
+
+fn diag_part(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
+    let (band, fill) = (Band::of(b, c, 1)?, padding(b, c, 2)?);
+    let (shape, axis) = (band.packed(b, c[0])?, b.rank(c[0]) - 2);
+    if byte_size(b.dtype(c[0]), &shape)? == 0 {
+        return b.broadcast(fill, &shape);
+    }
+    b.afford(band.count())?;
+    let (mut rows, mut amounts) = (Vals::new(), vec![(0, 0); axis + 1]);
+    for k in (band.low..=band.high).rev() {
+        let values = diagonal(b, c[0], k)?;
+        let spare = shape[shape.len() - 1] - b.dims(values)[axis];
+        amounts[axis] = (band.start(k, spare), spare - band.start(k, spare));
+        rows.push(b.pad(values, &amounts, fill)?);
+    }
+    let stacked = b.stack(&rows, axis)?;
+    b.reshape(stacked, &shape)
+}
+
+/// `x` with zeros outside the `lower` diagonals below the main one and the `upper` above it. A negative count is all.
+fn band_part(b: &mut Builder, x: Val, lower: Val, upper: Val) -> Result<Val> {
+    let (_, rows, columns) = matrices(b, x)?;
+    let width = b.dtype(x).size();
+    let kernel = Kernel::new(move |io| {
+        let count = |input| Indices::of(io, input).map(|count| usize::try_from(count.get(0)).unwrap_or(usize::MAX));
+        let (lower, upper) = (count(0)?, count(1)?);
+        for (out, row) in io.output::<u8>()?.chunks_mut((columns * width).max(1)).zip((0..rows).cycle()) {
+            out[..row.saturating_sub(lower).min(columns) * width].fill(0);
+            out[(row + 1).saturating_add(upper).min(columns) * width..].fill(0);
+        }
+        Ok(())
+    });
+    let [lower, upper] = [lower, upper].map(|count| scalar(b, count).and_then(|count| prepared(b, count)));
+    b.kernel1(kernel.in_place(), &[x, lower?, upper?], b.dtype(x), &b.shape(x))
+}

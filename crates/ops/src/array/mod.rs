@@ -1,0 +1,65 @@
+//! The ops that describe, make and rearrange tensors. Nearly all are views; the rest copy rows or strided regions.
+
+mod blocks;
+pub mod diagonals;
+pub mod gather;
+mod indices;
+mod join;
+mod region;
+pub mod scatter;
+mod shapes;
+mod slices;
+pub mod sources;
+mod sparse;
+
+use crate::Call;
+use base::error::{Result, ensure};
+use base::tensor::{Dims, Shape};
+use ir::{Builder, Val};
+
+/// The family's tables.
+pub const TABLES: &[&[super::OpDef]] = &[
+    shapes::OPS,
+    sources::OPS,
+    join::OPS,
+    slices::OPS,
+    gather::OPS,
+    scatter::OPS,
+    sparse::OPS,
+    blocks::OPS,
+    diagonals::OPS,
+];
+
+/// The elements of a constant of rank 1.
+fn vector(b: &mut Builder, value: Val) -> Result<Vec<i64>> {
+    ensure!(b.rank(value) <= 1, Shape, "expected a vector of integers, not {}", Dims(b.dims(value)));
+    b.ints(value)
+}
+
+/// The shape that a constant of rank 1 spells.
+fn shape_from(b: &mut Builder, value: Val) -> Result<Shape> {
+    ensure!(b.rank(value) <= 1, Shape, "a shape is a vector, not {}", Dims(b.dims(value)));
+    b.sizes(value)
+}
+
+/// A tensor of one element, with rank 0.
+fn scalar(b: &mut Builder, value: Val) -> Result<Val> {
+    ensure!(b.len(value) == 1, Shape, "expected a scalar, not {}", Dims(b.dims(value)));
+    b.reshape(value, &[])
+}
+
+/// The scalar to pad with: this input, or zero for an op without it.
+fn padding(b: &mut Builder, c: &Call<'_>, input: usize) -> Result<Val> {
+    match c.inputs.get(input) {
+        Some(&value) => scalar(b, value),
+        None => b.like(c[0], 0.0),
+    }
+}
+
+/// The amounts before and after each of `axes` axes, from a constant of shape `[axes, 2]`.
+fn margins(b: &mut Builder, value: Val, axes: usize) -> Result<Vec<(usize, usize)>> {
+    ensure!(b.dims(value) == [axes, 2], Shape, "the margins have shape {}, not [{axes},2]", Dims(b.dims(value)));
+    let amounts = b.ints(value)?;
+    ensure!(amounts.iter().all(|&amount| amount >= 0), InvalidArgument, "a margin in {} is negative", Dims(&amounts));
+    Ok(amounts.chunks_exact(2).map(|pair| (pair[0] as usize, pair[1] as usize)).collect())
+}

@@ -1,0 +1,114 @@
+//! Tensors that are made from a shape and a few scalars.
+
+use super::{scalar, shape_from};
+use crate::stateful::tensor_lists;
+use crate::{Call, OpDef, op};
+use base::error::{Result, bail, ensure};
+use base::tensor::{DType, Element, Tensor, f16};
+use ir::{Builder, Kernel, Prim, Ty, Val, Vals};
+use kernels::Func;
+use runtime::Io;
+
+pub const OPS: &[OpDef] = &[
+    op("Fill(dims: index_type, value: T) -> (output: T) {index_type=int32}", |b, c| {
+        let (shape, value) = (shape_from(b, c[0])?, scalar(b, c[1])?);
+        b.broadcast(value, &shape)
+    }),
+    op("ZerosLike(x: T) -> (y: T)", |b, c| b.full(b.dtype(c[0]), &b.shape(c[0]), 0.0))
+        .on_lists(tensor_lists::zeros_like),
+    op("OnesLike(x: T) -> (y: T)", |b, c| b.full(b.dtype(c[0]), &b.shape(c[0]), 1.0)),
+    // Zeros serve whether or not `init` asks for them.
+    op("Empty(shape: int32) -> (output: dtype) {init=false}", |b, c| {
+        let shape = shape_from(b, c[0])?;
+        b.full(c.dtype("dtype")?, &shape, 0.0)
+    }),
+    op("Range(start: Tidx, limit: Tidx, delta: Tidx) -> (output: Tidx) {Tidx=int32}", range),
+    op("LinSpace(start: T, stop: T, num: Tidx) -> (output: T) {Tidx=int32}", lin_space),
+];
+
+/// The constant 0, 1, .. `len` - 1.
+pub fn iota(b: &mut Builder, dtype: DType, len: usize) -> Result<Val> {
+    let mut counts = Tensor::zeros(DType::I64, &[len])?;
+    counts.values_mut::<i64>()?.iter_mut().zip(0..).for_each(|(slot, count)| *slot = count);
+    let counts = b.constant(counts);
+    b.cast(counts, dtype)
+}
+
+fn range(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
+    let dtype = b.same_dtype(c.inputs)?;
+    let bounds = c.inputs.iter().map(|&bound| scalar(b, bound)).collect::<Result<Vals>>()?;
+    let (start, limit, delta) = (bounds[0], bounds[1], bounds[2]);
+    // From i to i + k the length is known, even if i is not.
+    if let Some((Prim::Map(Func::Add), &[x, y])) = b.prim(limit)
+        && let Some(span) = [(x, y), (y, x)].iter().find(|pair| pair.0 == start).map(|pair| pair.1)
+        && dtype.is_integer()
+        && b.is_const(span)
+        && b.is_const(delta)
+    {
+        let zero = b.scalar(dtype, 0.0)?;
+        let steps = sequence(b, &[zero, span, delta])?;
+        return b.add(start, steps);
+    }
+    sequence(b, &bounds)
+}
+
+/// The values from a start up to a limit, a delta apart.
+fn sequence(b: &mut Builder, bounds: &[Val]) -> Result<Val> {
+    let kernel = match b.dtype(bounds[0]) {
+        DType::F16 => Kernel::new(float_range::<f16>),
+        DType::F32 => Kernel::new(float_range::<f32>),
+        DType::F64 => Kernel::new(float_range::<f64>),
+        DType::I8 => Kernel::new(|io| integer_range(io, |x| x as i8)),
+        DType::I16 => Kernel::new(|io| integer_range(io, |x| x as i16)),
+        DType::I32 => Kernel::new(|io| integer_range(io, |x| x as i32)),
+        DType::I64 => Kernel::new(|io| integer_range(io, |x| x)),
+        DType::U16 => Kernel::new(|io| integer_range(io, |x| x as u16)),
+        DType::U32 => Kernel::new(|io| integer_range(io, |x| x as u32)),
+        other => bail!(DType, "there is no range of {other}"),
+    };
+    Ok(b.kernel(kernel, bounds, &[Ty::Any])?[0])
+}
+
+fn range_bounds<T: Element + PartialOrd>(io: &Io<'_>) -> Result<[T; 3]> {
+    let [start, limit, delta] = [io.input::<T>(0)?[0], io.input(1)?[0], io.input(2)?[0]];
+    let arrives = delta > T::default() && start <= limit || delta < T::default() && start >= limit;
+    ensure!(arrives, Failed, "steps of {delta:?} from {start:?} never reach {limit:?}");
+    Ok([start, limit, delta])
+}
+
+fn integer_range<T: Element + bytemuck::Pod + Ord + Into<i64>>(
+    io: &mut Io<'_>,
+    narrow: impl Fn(i64) -> T,
+) -> Result<()> {
+    let [mut value, limit, delta] = range_bounds::<T>(io)?.map(Into::<i64>::into);
+    let len = limit.abs_diff(value).div_ceil(delta.unsigned_abs()) as usize;
+    for out in io.sized_output(T::DTYPE, &[len])? {
+        (*out, value) = (narrow(value), value.wrapping_add(delta));
+    }
+    Ok(())
+}
+
+fn float_range<T: Element + bytemuck::Pod + PartialOrd>(io: &mut Io<'_>) -> Result<()> {
+    let [start, limit, delta] = range_bounds::<T>(io)?.map(T::to_f64);
+    // The length is sensitive to rounding, so each step rounds as arithmetic in `T` would.
+    let rounded = |x: f64| T::from_f64(x).to_f64();
+    let len = rounded(rounded(limit - start) / delta).ceil() as usize;
+    for (count, out) in io.sized_output(T::DTYPE, &[len])?.iter_mut().enumerate() {
+        *out = T::from_f64(start + rounded(count as f64 * delta));
+    }
+    Ok(())
+}
+
+fn lin_space(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
+    let (start, stop, count) = (scalar(b, c[0])?, scalar(b, c[1])?, b.int(c[2])?);
+    ensure!(b.same_dtype(&[start, stop])?.is_float(), DType, "the ends are floats, not {}", b.dtype(start));
+    ensure!(count > 0, InvalidArgument, "num is {count}, and must be positive");
+    if count == 1 {
+        return b.expand(start, 0);
+    }
+    let (span, counts) = (b.sub(stop, start)?, iota(b, b.dtype(start), count as usize - 1)?);
+    let step = b.with(Func::Div, span, (count - 1) as f64)?;
+    let steps = b.mul(counts, step)?;
+    let pieces = [b.add(start, steps)?, b.expand(stop, 0)?];
+    b.concat(&pieces, 0)
+}

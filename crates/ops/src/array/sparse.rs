@@ -1,0 +1,205 @@
+//! Between dense tensors and lists of positions: finding, marking, sorting into parts and merging again.
+
+use super::indices::{BadIndices, Indices, Rows, copy_row, prepared};
+use super::scatter::{Combine, scatter_nd};
+use super::{scalar, shape_from};
+use crate::shared::joined;
+use crate::{Call, OpDef, multi, op};
+use base::error::{Result, ensure};
+use base::tensor::{self, DType, Dims, Shape, with_width};
+use ir::{Builder, Kernel, Ty, Val, Vals};
+use kernels::Func;
+use runtime::in_range;
+
+pub const OPS: &[OpDef] = &[
+    op("OneHot(indices: TI, depth: int32, on_value: T, off_value: T) -> (output: T) {axis=-1, TI=int64}", |b, c| {
+        let (depth, axis) = (b.int(c[1])?, tensor::axis(c.int("axis")?, b.rank(c[0]) + 1)?);
+        ensure!(depth >= 0, InvalidArgument, "the depth {depth} is negative");
+        one_hot(b, c[0], depth as usize, axis, c[2], c[3])
+    }),
+    op("Where(input: T) -> (index: int64) {T=bool}", positions),
+    multi("DynamicPartition(data: T, partitions: int32) -> (outputs: num_partitions*T)", partition),
+    op("DynamicStitch(indices: N*int32, data: N*T) -> (merged: T)", stitch),
+    op("ParallelDynamicStitch(indices: N*int32, data: N*T) -> (merged: T)", stitch),
+    op(
+        "SparseToDense(sparse_indices: Tindices, output_shape: Tindices, sparse_values: T, default_value: T) \
+         -> (dense: T) {validate_indices=true}",
+        sparse_to_dense,
+    ),
+    op("UnravelIndex(indices: Tidx, dims: Tidx) -> (output: Tidx) {Tidx=int32}", unravel_index),
+];
+
+/// Along a new `axis` of size `depth`: the scalar `on` at each index, and `off` elsewhere.
+fn one_hot(b: &mut Builder, indices: Val, depth: usize, axis: usize, on: Val, off: Val) -> Result<Val> {
+    let (dtype, indices, mut shape) = (b.same_dtype(&[on, off])?, prepared(b, indices)?, b.shape(indices));
+    ensure!(axis <= shape.len(), InvalidArgument, "axis {axis} is out of range for rank {}", shape.len());
+    let inner: usize = shape[axis..].iter().product();
+    shape.insert(axis, depth);
+    let kernel = Kernel::new(move |io| {
+        let (indices, on, out) = (Indices::of(io, 0)?, io.raw_input(1)?, io.output::<u8>()?);
+        if out.is_empty() {
+            return Ok(());
+        }
+        with_width!(dtype.size(), T => bytemuck::cast_slice_mut::<u8, T>(out).fill(io.raw_input(2)?[0]));
+        for outer in 0..indices.len() / inner {
+            for position in 0..inner {
+                let class = indices.get(outer * inner + position) as u64;
+                if class < depth as u64 {
+                    copy_row(out, (outer * depth + class as usize) * inner + position, on, 0, dtype.size());
+                }
+            }
+        }
+        Ok(())
+    });
+    let inputs = [indices, scalar(b, on)?, scalar(b, off)?];
+    b.kernel1(kernel, &inputs, dtype, &shape)
+}
+
+fn positions(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
+    let shape = b.shape(c[0]);
+    let mask = if b.dtype(c[0]).is_complex() { b.with(Func::NotEqual, c[0], 0.0)? } else { b.cast(c[0], DType::Bool)? };
+    let kernel = Kernel::new(move |io| {
+        let (mask, rank) = (io.raw_input::<u8>(0)?, shape.len());
+        let out = io.sized_output::<i64>(DType::I64, &[mask.iter().map(|&flag| usize::from(flag)).sum(), rank])?;
+        let (Some((&width, outer)), false) = (shape.split_last(), out.is_empty()) else { return Ok(()) };
+        let (place, mut next) = (io.scratch::<i64>(outer.len())?, 0);
+        place.fill(0);
+        for row in mask.chunks_exact(width) {
+            // Every position is written and only a hit is kept, since a branch on the mask is hard to predict.
+            let first = next;
+            for (column, &flag) in row.iter().enumerate() {
+                let Some(slot) = out.get_mut(next + rank - 1) else { break };
+                *slot = column as i64;
+                next += usize::from(flag) * rank;
+            }
+            for (axis, &index) in place.iter().enumerate() {
+                out[first..next].iter_mut().skip(axis).step_by(rank).for_each(|slot| *slot = index);
+            }
+            for (index, &size) in place.iter_mut().zip(outer).rev() {
+                *index += 1;
+                if *index < size as i64 {
+                    break;
+                }
+                *index = 0;
+            }
+        }
+        Ok(())
+    });
+    Ok(b.kernel(kernel.scratch(8 * b.rank(mask) + 16), &[mask], &[Ty::Any])?[0])
+}
+
+/// The shape of the rows of `data`, which has one for each of `indices`.
+fn row_shape(b: &Builder, data: Val, indices: Val) -> Result<Shape> {
+    let (data, indices) = (b.dims(data), b.dims(indices));
+    ensure!(data.starts_with(indices), Shape, "shape {} does not start with {}", Dims(data), Dims(indices));
+    Ok(data[indices.len()..].into())
+}
+
+fn partition(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
+    let (dtype, row, parts, ids) = (b.dtype(c[0]), row_shape(b, c[0], c[1])?, c.outputs, prepared(b, c[1])?);
+    let bytes = row.iter().product::<usize>() * dtype.size();
+    let kernel = Kernel::new(move |io| {
+        let (data, ids) = (io.raw_input(0)?, Indices::of(io, 1)?);
+        // A counting sort, after which each part ends where `ends` says.
+        let (ends, order) = (io.scratch::<usize>(parts)?, io.scratch::<usize>(ids.len())?);
+        ends.fill(0);
+        for position in 0..ids.len() {
+            ends[in_range(ids.get(position), parts)?] += 1;
+        }
+        ends.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
+        for position in 0..ids.len() {
+            let end = &mut ends[ids.get(position) as usize];
+            order[*end] = position;
+            *end += 1;
+        }
+        let mut start = 0;
+        for &end in &*ends {
+            let out = io.sized_output(dtype, &joined(&[&[end - start], &row]))?;
+            order[start..end].iter().enumerate().for_each(|(to, &from)| copy_row(out, to, data, from, bytes));
+            start = end;
+        }
+        Ok(())
+    });
+    b.kernel(kernel.scratch(8 * (parts + b.len(ids)) + 32), &[c[0], ids], &vec![Ty::Any; parts])
+}
+
+fn stitch(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
+    let (indices, data) = c.inputs.split_at(c.inputs.len() / 2);
+    ensure!(!data.is_empty() && data.len() == indices.len(), InvalidArgument, "expected as many tensors as indices");
+    let (dtype, row, pieces) = (b.same_dtype(data)?, row_shape(b, data[0], indices[0])?, data.len());
+    let (mut inputs, mut known_len) = (Vals::from(data), Some(0));
+    for (&data, &indices) in data.iter().zip(indices) {
+        ensure!(row_shape(b, data, indices)? == row, Shape, "the rows differ in shape");
+        let indices = prepared(b, indices)?;
+        known_len = match known_len {
+            Some(len) if b.is_const(indices) => Some(extent(len, Indices::Wide(&b.ints(indices)?))?),
+            _ => None,
+        };
+        inputs.push(indices);
+    }
+    let ty = known_len.map_or(Ty::Any, |len| Ty::Tensor(dtype, joined(&[&[len], &row])));
+    let bytes = row.iter().product::<usize>() * dtype.size();
+    let kernel = Kernel::new(move |io| {
+        let len = (pieces..2 * pieces).try_fold(0, |len, input| extent(len, Indices::of(io, input)?))?;
+        let out = io.sized_output(dtype, &joined(&[&[len], &row]))?;
+        out.fill(0);
+        for piece in 0..pieces {
+            let (data, indices) = (io.raw_input(piece)?, Indices::of(io, pieces + piece)?);
+            (0..indices.len()).for_each(|from| copy_row(out, indices.get(from) as usize, data, from, bytes));
+        }
+        Ok(())
+    });
+    Ok(b.kernel(kernel, &inputs, &[ty])?[0])
+}
+
+/// The least size, from `len` up, within which all `indices` lie.
+fn extent(len: usize, indices: Indices<'_>) -> Result<usize> {
+    (0..indices.len()).map(|position| indices.get(position)).try_fold(len, |len, index| {
+        ensure!(index >= 0, Failed, "index {index} is negative");
+        Ok(len.max(index as usize + 1))
+    })
+}
+
+fn sparse_to_dense(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
+    let (shape, mut tuples, given) = (shape_from(b, c[1])?, prepared(b, c[0])?, b.shape(c[0]));
+    let [count, depth] = [0, 1].map(|axis| given.get(axis).copied().unwrap_or(1));
+    ensure!(given.len() <= 2 && depth == shape.len(), Shape, "the indices do not fit shape {}", Dims(&shape));
+    tuples = b.reshape(tuples, &[count, depth])?;
+    if c.flag("validate_indices")? {
+        let rows = Rows { sizes: shape.clone(), count, bad: BadIndices::Fail };
+        let kernel = Kernel::new(move |io| {
+            let indices = Indices::of(io, 0)?;
+            rows.check(indices)?;
+            for tuple in 1..count {
+                let rises = rows.find(indices, tuple - 1) < rows.find(indices, tuple);
+                ensure!(rises, Failed, "entry {tuple} of the indices is repeated or out of order");
+            }
+            io.put_view(io.view(0)?)
+        });
+        tuples = b.kernel1(kernel, &[tuples], b.dtype(tuples), &[count, depth])?;
+    }
+    let (default, values) = (scalar(b, c[3])?, b.broadcast(c[2], &[count])?);
+    let blank = b.broadcast(default, &shape)?;
+    scatter_nd(b, Combine::Replace, blank, tuples, values, BadIndices::Fail)
+}
+
+fn unravel_index(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
+    ensure!(b.rank(c[0]) <= 1 && b.rank(c[1]) == 1, Shape, "expected a scalar or a vector, and a vector of sizes");
+    let kernel = Kernel::new(|io| {
+        let (indices, sizes, out) = (Indices::of(io, 0)?, Indices::of(io, 1)?, io.output::<i64>()?);
+        let len = (0..sizes.len()).try_fold(1usize, |len, axis| {
+            ensure!(sizes.get(axis) > 0, Failed, "the size {} is not positive", sizes.get(axis));
+            Ok(len.saturating_mul(sizes.get(axis) as usize).min(isize::MAX as usize))
+        })?;
+        for position in 0..indices.len() {
+            let mut left = in_range(indices.get(position), len)? as i64;
+            for axis in (0..sizes.len()).rev() {
+                (out[axis * indices.len() + position], left) = (left % sizes.get(axis), left / sizes.get(axis));
+            }
+        }
+        Ok(())
+    });
+    let inputs = [prepared(b, c[0])?, prepared(b, c[1])?];
+    let places = b.kernel1(kernel, &inputs, DType::I64, &joined(&[b.dims(c[1]), b.dims(c[0])]))?;
+    b.cast(places, b.dtype(c[0]))
+}

@@ -1,0 +1,155 @@
+//! A row of an op table, and what its rule is given.
+
+use std::ops::Index;
+use std::sync::Arc;
+
+use super::lower::{Item, Items, Lowering};
+use base::error::{Result, bail, error};
+use base::tensor::{DType, PartialShape, Tensor};
+use graph::{Attr, Function, Node, OpSignature};
+use ir::{Builder, Val, Vals};
+
+/// How an op becomes instructions.
+#[derive(Clone, Copy)]
+pub enum Rule {
+    One(fn(&mut Builder, &Call<'_>) -> Result<Val>),
+    Many(fn(&mut Builder, &Call<'_>) -> Result<Vals>),
+    Items(fn(&mut Lowering<'_>, &Call<'_, Item>) -> Result<Items>),
+}
+
+/// A row of an op table.
+pub struct OpDef {
+    signature: &'static str,
+    rule: Rule,
+    on_lists: Option<Rule>,
+    effect: bool,
+    late: bool,
+}
+
+/// An op on tensors that has one output. The rule sees known shapes only, and the right count of inputs. It is called
+/// during the run if a shape, or a value that it asks the builder for, is not known before.
+pub const fn op(signature: &'static str, rule: fn(&mut Builder, &Call<'_>) -> Result<Val>) -> OpDef {
+    OpDef { signature, rule: Rule::One(rule), on_lists: None, effect: false, late: false }
+}
+
+/// As [`op`], with any count of outputs.
+pub const fn multi(signature: &'static str, rule: fn(&mut Builder, &Call<'_>) -> Result<Vals>) -> OpDef {
+    OpDef { signature, rule: Rule::Many(rule), on_lists: None, effect: false, late: false }
+}
+
+/// An op that handles variables, lists, scopes or tensors of unknown shape itself.
+pub const fn stateful(signature: &'static str, rule: fn(&mut Lowering<'_>, &Call<'_, Item>) -> Result<Items>) -> OpDef {
+    OpDef { signature, rule: Rule::Items(rule), on_lists: None, effect: false, late: false }
+}
+
+impl OpDef {
+    /// It follows another rule when its first input is a list.
+    pub const fn on_lists(self, rule: fn(&mut Lowering<'_>, &Call<'_, Item>) -> Result<Items>) -> Self {
+        Self { on_lists: Some(Rule::Items(rule)), ..self }
+    }
+
+    /// Its rule may add a kernel that has an effect.
+    pub const fn effect(self) -> Self {
+        Self { effect: true, ..self }
+    }
+
+    /// It writes to a variable or a list, so it runs after every node that no edge puts behind it. Readers then see
+    /// the old value, and the write can be in place.
+    pub const fn writes(self) -> Self {
+        Self { late: true, ..self }
+    }
+}
+
+/// A row with its signature read.
+pub struct Op {
+    /// The signature's name, for nodes to share.
+    pub name: Arc<str>,
+    pub family: &'static str,
+    pub signature: OpSignature,
+    pub rule: Rule,
+    pub on_lists: Option<Rule>,
+    pub effect: bool,
+    pub late: bool,
+}
+
+impl Op {
+    pub(super) fn new(family: &'static str, def: &OpDef) -> Self {
+        let signature = OpSignature::parse(def.signature).unwrap_or_else(|| panic!("malformed: {}", def.signature));
+        Self {
+            name: signature.name.into(),
+            family,
+            signature,
+            rule: def.rule,
+            on_lists: def.on_lists,
+            effect: def.effect,
+            late: def.late,
+        }
+    }
+}
+
+/// One node, with its inputs as a rule sees them. `call[i]` is input `i`. An absent attribute has its op's default.
+pub struct Call<'a, T = Val> {
+    pub node: &'a Node,
+    pub signature: &'static OpSignature,
+    pub inputs: &'a [T],
+    /// How many outputs the node has.
+    pub outputs: usize,
+}
+
+impl<T> Index<usize> for Call<'_, T> {
+    type Output = T;
+
+    fn index(&self, input: usize) -> &T {
+        &self.inputs[input]
+    }
+}
+
+/// Each line makes a method that reads one value, and perhaps another that reads a list of them.
+macro_rules! getters {
+    ($($one:ident $(, $many:ident)?: $t:ty, $what:literal, $read:expr;)*) => {$(
+        pub fn $one(&self, name: &str) -> Result<$t> {
+            $read(self.attr(name)?).ok_or_else(|| error!(InvalidArgument, "attribute \"{name}\" is not {}", $what))
+        }
+
+        $(pub fn $many(&self, name: &str) -> Result<Vec<$t>> {
+            let values = match self.attr(name)? {
+                Attr::List(values) => values.iter().map($read).collect(),
+                _ => None,
+            };
+            values.ok_or_else(|| error!(InvalidArgument, "attribute \"{name}\" is no list of {}", $what))
+        })?
+    )*};
+}
+
+macro_rules! case {
+    ($($pattern:pat => $value:expr),*) => { |attr: &'a Attr| match attr { $($pattern => Some($value),)* _ => None } };
+}
+
+impl<'a, T> Call<'a, T> {
+    pub fn has(&self, name: &str) -> bool {
+        self.signature.attr(&self.node.attrs, name).is_some()
+    }
+
+    pub fn attr(&self, name: &str) -> Result<&'a Attr> {
+        match self.signature.attr(&self.node.attrs, name) {
+            Some(attr) => Ok(attr),
+            None => bail!(InvalidArgument, "attribute \"{name}\" is missing"),
+        }
+    }
+
+    /// The text of an attribute that only some of a rule's ops have.
+    pub fn text_or(&self, name: &str, absent: &'a str) -> Result<&'a str> {
+        if self.has(name) { self.text(name) } else { Ok(absent) }
+    }
+
+    getters! {
+        int, ints: i64, "an integer", case!(Attr::Int(x) => *x);
+        float, floats: f64, "a float", case!(Attr::Float(x) => f64::from(*x), Attr::Int(x) => *x as f64);
+        flag: bool, "a bool", case!(Attr::Bool(x) => *x);
+        text: &'a str, "text", case!(Attr::Bytes(x) => str::from_utf8(x).ok()?);
+        dtype: DType, "a dtype", case!(Attr::Type(x) => *x);
+        shape: &'a PartialShape, "a shape", case!(Attr::Shape(x) => x);
+        tensor: &'a Tensor, "a tensor", case!(Attr::Tensor(x) => x);
+        function, functions: &'a Arc<Function>, "a function", case!(Attr::Func(x) => x);
+    }
+}

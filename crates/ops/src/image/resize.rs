@@ -1,0 +1,176 @@
+//! Resizing, and its gradients.
+
+use std::ops::{AddAssign, Mul};
+
+use bytemuck::Pod;
+
+use super::sampling::{Axis, Between, Method, Tap, mix, readable, stretch};
+use crate::shared::{as_float, sizes_of, with_small, with_type};
+use crate::{Call, OpDef, op};
+use base::error::{Result, bail};
+use base::limits::Table;
+use base::tensor::{DType, Element, byte_size};
+use ir::{Builder, Kernel, Val};
+use kernels::vectorised;
+
+pub const OPS: &[OpDef] = &[
+    op(
+        "ResizeBilinear(images: T, size: int32) -> (resized_images: float32) {align_corners=false, \
+         half_pixel_centers=false}",
+        bilinear,
+    ),
+    op(
+        "ResizeNearestNeighbor(images: T, size: int32) -> (resized_images: T) {align_corners=false, \
+         half_pixel_centers=false}",
+        nearest,
+    ),
+    op(
+        "ResizeBicubic(images: T, size: int32) -> (resized_images: float32) {align_corners=false, \
+         half_pixel_centers=false}",
+        |b, call| separable(b, call, Method::Cubic),
+    ),
+    op("ResizeArea(images: T, size: int32) -> (resized_images: float32) {align_corners=false}", |b, call| {
+        separable(b, call, Method::Area)
+    }),
+    op(
+        "ResizeBilinearGrad(grads: float32, original_image: T) -> (output: T) {align_corners=false, \
+         half_pixel_centers=false}",
+        |b, call| gradient(b, call, Method::Linear),
+    ),
+    op(
+        "ResizeNearestNeighborGrad(grads: T, size: int32) -> (output: T) {align_corners=false, \
+         half_pixel_centers=false}",
+        |b, call| gradient(b, call, Method::Nearest),
+    ),
+    op(
+        "ResizeBicubicGrad(grads: float32, original_image: T) -> (output: T) {align_corners=false, \
+         half_pixel_centers=false}",
+        |b, call| gradient(b, call, Method::Cubic),
+    ),
+];
+
+/// A constant height and width.
+pub(super) fn height_and_width(b: &mut Builder, size: Val) -> Result<[usize; 2]> {
+    let [height, width] = *b.sizes(size)? else { bail!(Shape, "the size must be a height and a width") };
+    Ok([height, width])
+}
+
+/// How the node resizes rows and columns, and the shape that results.
+fn axes(b: &mut Builder, call: &Call<'_>) -> Result<(Axis, Axis, [usize; 4])> {
+    let ([batch, height, width, channels], to) = (sizes_of(b, call[0], "the images")?, height_and_width(b, call[1])?);
+    Ok((Axis::new(call, height, to[0])?, Axis::new(call, width, to[1])?, [batch, to[0], to[1], channels]))
+}
+
+fn bilinear(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
+    let ((down, across, shape @ [.., channels]), x) = (axes(b, call)?, readable(b, call[0])?);
+    if shape == b.dims(x) || b.len(x) == 0 {
+        let x = b.reshape(x, &shape)?;
+        return b.cast(x, DType::F32);
+    }
+    let line = byte_size(DType::F32, &shape[2..])? / size_of::<f32>();
+    let (rows, columns) = (down.table(Axis::between)?, across.table(Axis::between)?);
+    let kernel = with_type!(b.dtype(x), T in [u8, f32] => Kernel::new(move |io| {
+        // An even and an odd row of the input are kept stretched, since neighbouring outputs share them.
+        let (x, stretched, mut kept) = (io.input::<T>(0)?, [io.scratch(line)?, io.scratch(line)?], [None; 2]);
+        for (number, out) in io.output::<f32>()?.chunks_exact_mut(line).enumerate() {
+            let Between { low, high, fraction } = rows[number % down.to];
+            let [low, high] = [low, high].map(|row| number / down.to * down.from + row);
+            for row in [low, high].into_iter().filter(|&row| kept[row % 2].replace(row) != Some(row)) {
+                stretch(stretched[row % 2], &x[row * across.from * channels..], &columns, channels);
+            }
+            vectorised(#[inline(always)] || mix(out, stretched[low % 2], stretched[high % 2], fraction));
+        }
+        Ok(())
+    }));
+    b.kernel1(kernel.scratch(2 * (line * size_of::<f32>() + 16)), &[x], DType::F32, &shape)
+}
+
+fn nearest(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
+    let ((down, across, shape @ [.., channels]), x) = (axes(b, call)?, call[0]);
+    let pixel = channels * b.dtype(x).size();
+    if shape == b.dims(x) || b.bytes(x) == 0 {
+        return b.reshape(x, &shape);
+    }
+    let columns = across.table(Axis::nearest)?;
+    let kernel = Kernel::new(move |io| {
+        let (x, out, line) = (io.raw_input::<u8>(0)?, io.output::<u8>()?, across.to * pixel);
+        let mut previous = None;
+        for number in 0..shape[0] * down.to {
+            let (row, start) = (number / down.to * down.from + down.nearest(number % down.to), number * line);
+            if previous.replace(row) == Some(row) {
+                out.copy_within(start - line..start, start);
+                continue;
+            }
+            let (x, out) = (&x[row * across.from * pixel..], &mut out[start..][..line]);
+            with_small!(pixel in [1, 3, 4, 12] => for (out, column) in out.chunks_exact_mut(pixel).zip(&*columns) {
+                out.copy_from_slice(&x[column * pixel..][..pixel]);
+            });
+        }
+        Ok(())
+    });
+    b.kernel1(kernel, &[x], b.dtype(x), &shape)
+}
+
+/// Multiplies `[outer, from, inner]` by a sparse matrix, which gives `[outer, to, inner]`.
+fn weighted_sums<T, Sum>(taps: Table<Tap>, from: usize, to: usize, inner: usize) -> Kernel
+where
+    T: Element,
+    Sum: Pod + From<T> + From<f32> + AddAssign + Mul<Output = Sum>,
+{
+    Kernel::new(move |io| {
+        let (x, out) = (io.input::<T>(0)?, io.output::<Sum>()?);
+        for (x, out) in x.chunks_exact(from * inner).zip(out.chunks_exact_mut(to * inner)) {
+            out.fill(Sum::zeroed());
+            with_small!(inner in [1, 3] => for tap in &*taps {
+                let pairs = out[tap.to * inner..][..inner].iter_mut().zip(&x[tap.from * inner..][..inner]);
+                pairs.for_each(|(sum, &x)| *sum += Sum::from(x) * Sum::from(tap.weight));
+            });
+        }
+        Ok(())
+    })
+}
+
+/// Resizes axis `number` of `x` by a weighted sum, or, `backwards`, by the transpose of that sum.
+fn resample(b: &mut Builder, x: Val, number: usize, axis: Axis, method: Method, backwards: bool) -> Result<Val> {
+    let (mut shape, dtype) = (b.shape(x), if b.dtype(x) == DType::F64 { DType::F64 } else { DType::F32 });
+    let (from, inner) = (shape[number], shape[number + 1..].iter().product::<usize>());
+    let to = if backwards { axis.from } else { axis.to };
+    shape[number] = to;
+    if b.len(x) == 0 {
+        return b.full(dtype, &shape, 0.0);
+    }
+    let mut taps = axis.taps(method)?;
+    if backwards {
+        taps.items.iter_mut().for_each(|tap| std::mem::swap(&mut tap.from, &mut tap.to));
+    }
+    let kernel = match b.dtype(x) {
+        DType::U8 => weighted_sums::<u8, f32>(taps, from, to, inner),
+        DType::F32 => weighted_sums::<f32, f32>(taps, from, to, inner),
+        _ => weighted_sums::<f64, f64>(taps, from, to, inner),
+    };
+    b.kernel1(kernel, &[x], dtype, &shape)
+}
+
+/// Resamples both axes. The pass along the width is the slower, so it gets the image with fewer rows.
+fn resample_both(b: &mut Builder, x: Val, axes: [Axis; 2], method: Method, backwards: bool) -> Result<Val> {
+    let order = if (axes[0].to < axes[0].from) != backwards { [1, 2] } else { [2, 1] };
+    order.into_iter().try_fold(x, |x, number| resample(b, x, number, axes[number - 1], method, backwards))
+}
+
+fn separable(b: &mut Builder, call: &Call<'_>, method: Method) -> Result<Val> {
+    let ((down, across, _), x) = (axes(b, call)?, readable(b, call[0])?);
+    resample_both(b, x, [down, across], method, false)
+}
+
+fn gradient(b: &mut Builder, call: &Call<'_>, method: Method) -> Result<Val> {
+    let [_, height, width, _] = sizes_of(b, call[0], "the gradient")?;
+    let (from, dtype) = if matches!(method, Method::Nearest) {
+        (height_and_width(b, call[1])?, b.dtype(call[0]))
+    } else {
+        let [_, from @ .., _] = sizes_of::<4>(b, call[1], "the original image")?;
+        (from, b.dtype(call[1]))
+    };
+    let (axes, grad) = ([Axis::new(call, from[0], height)?, Axis::new(call, from[1], width)?], as_float(b, call[0])?);
+    let image = resample_both(b, grad, axes, method, true)?;
+    b.cast(image, dtype)
+}

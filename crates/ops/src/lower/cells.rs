@@ -1,0 +1,227 @@
+//! Things that ops assign to: a state's variables, and the stacks and arrays of one run.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::item::Form;
+use super::{Item, Lowering};
+use base::error::{Result, bail, error};
+use base::tensor::{Object, Tensor};
+use ir::{BlockId, Kernel, Ty, Val};
+
+/// One thing that can be assigned to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Cell(usize);
+
+/// What a variable holds when a plan is compiled.
+#[derive(Clone, Debug)]
+pub enum Stored {
+    Unset,
+    /// A value that the program may treat as a constant, so that it is folded and packed.
+    Steady(Tensor),
+    /// A value of which the program may rely only on the dtype and the shape.
+    Changing(Tensor),
+}
+
+/// The variables that a lowering reads.
+pub trait Variables {
+    fn get(&self, key: &str) -> Stored;
+}
+
+/// How a program uses one of the state's variables.
+pub struct Binding {
+    pub key: Arc<str>,
+    /// What the program assumes that it holds; nothing, if it is overwritten unread.
+    pub assumed: Option<Stored>,
+    /// The input that receives it, if it is [`Stored::Changing`].
+    pub input: Option<Val>,
+    /// What it holds after the run, if that differs. An unset object leaves it uninitialised.
+    pub output: Option<Val>,
+}
+
+struct Slot {
+    name: Arc<str>,
+    /// The cell whose making began this one's life: itself, its owner, or none for a variable.
+    born: Option<Cell>,
+    /// What it holds until it is written. A variable is only looked up when it is read.
+    first: Option<Item>,
+    written: Option<Item>,
+    stored: Option<Stored>,
+}
+
+pub(super) struct Cells<'a> {
+    variables: &'a dyn Variables,
+    slots: Vec<Slot>,
+    keyed: HashMap<(Option<Cell>, Arc<str>), Cell>,
+    /// Each write with what it replaced, so that a branch or a trial of a loop can be undone.
+    log: Vec<(Cell, Option<Item>)>,
+    /// How many cells there were when the function that is being lowered began.
+    scope: usize,
+}
+
+/// A point to undo writes back to.
+#[derive(Clone, Copy)]
+pub(super) struct Mark {
+    log: usize,
+    cells: usize,
+}
+
+impl<'a> Cells<'a> {
+    pub fn new(variables: &'a dyn Variables) -> Self {
+        Self { variables, slots: Vec::new(), keyed: HashMap::default(), log: Vec::new(), scope: 0 }
+    }
+
+    fn add(&mut self, name: Arc<str>, born: Option<Cell>, first: Option<Item>) -> Cell {
+        self.slots.push(Slot { name, born, first, written: None, stored: None });
+        Cell(self.slots.len() - 1)
+    }
+
+    fn keyed(&mut self, owner: Option<Cell>, key: &str, first: Option<Item>) -> Cell {
+        let key = (owner, Arc::<str>::from(key));
+        self.keyed.get(&key).copied().unwrap_or_else(|| {
+            let cell = self.add(key.1.clone(), owner.and_then(|owner| self.slots[owner.0].born), first);
+            self.keyed.insert(key, cell);
+            cell
+        })
+    }
+
+    /// Starts a function, and gives what [`Cells::end_scope`] takes.
+    pub fn begin_scope(&mut self) -> usize {
+        std::mem::replace(&mut self.scope, self.slots.len())
+    }
+
+    pub fn end_scope(&mut self, outer: usize) {
+        self.scope = outer;
+    }
+
+    pub fn mark(&self) -> Mark {
+        Mark { log: self.log.len(), cells: self.slots.len() }
+    }
+
+    /// Whether the cell's life began before `mark`.
+    pub fn is_older(&self, cell: Cell, mark: Mark) -> bool {
+        self.slots[cell.0].born.is_none_or(|born| born.0 < mark.cells)
+    }
+
+    /// The cells that were written since `mark`, in order, each once.
+    pub fn written(&self, mark: Mark) -> Vec<Cell> {
+        let mut cells: Vec<Cell> = self.log[mark.log..].iter().map(|(cell, _)| *cell).collect();
+        cells.sort_unstable();
+        cells.dedup();
+        cells
+    }
+
+    /// Undoes the writes since `mark`, and gives what each of those cells held last.
+    pub fn undo(&mut self, mark: Mark) -> HashMap<Cell, Item> {
+        let mut last = HashMap::default();
+        for (cell, before) in self.log.drain(mark.log..).rev() {
+            if let Some(after) = std::mem::replace(&mut self.slots[cell.0].written, before) {
+                last.entry(cell).or_insert(after);
+            }
+        }
+        last
+    }
+}
+
+impl Lowering<'_> {
+    /// The state's variable of this key.
+    pub fn variable(&mut self, key: &str) -> Cell {
+        self.cells.keyed(None, key, None)
+    }
+
+    /// A new cell that lasts for this run.
+    pub fn local(&mut self, name: &str, first: Item) -> Cell {
+        let cell = self.cells.add(name.into(), Some(Cell(self.cells.slots.len())), Some(Item::Never));
+        self.write(cell, first);
+        cell
+    }
+
+    /// The cell that `owner` has under `key`, such as an array's gradient. Until it is written it holds `first`, which
+    /// must be valid wherever the owner is.
+    pub fn companion(&mut self, owner: Cell, key: &str, first: Item) -> Cell {
+        self.cells.keyed(Some(owner), key, Some(first))
+    }
+
+    /// The cell that a handle or a reference means.
+    pub fn cell(&self, item: &Item) -> Result<Cell> {
+        match item {
+            Item::Handle(cell) | Item::Ref(cell, _) => Ok(*cell),
+            _ => bail!(Unsupported, "expected a variable or a resource, not a value"),
+        }
+    }
+
+    /// Whether the function that is being lowered made the cell.
+    pub fn is_own(&self, cell: Cell) -> bool {
+        !self.cells.is_older(cell, Mark { log: 0, cells: self.cells.scope })
+    }
+
+    pub fn cell_name(&self, cell: Cell) -> &Arc<str> {
+        &self.cells.slots[cell.0].name
+    }
+
+    /// What the cell holds, which may be [`Item::Unset`], or an object that is unset on some runs.
+    pub fn peek(&mut self, cell: Cell) -> Item {
+        let slot = &mut self.cells.slots[cell.0];
+        if let Some(item) = slot.written.as_ref().or(slot.first.as_ref()) {
+            return item.clone();
+        }
+        let item = match slot.stored.insert(self.cells.variables.get(&slot.name)) {
+            Stored::Unset => Item::Unset,
+            Stored::Steady(tensor) => Item::Value(self.b.constant(tensor.clone())),
+            Stored::Changing(tensor) => {
+                Item::Value(self.b.param(BlockId::INPUTS, Ty::tensor(tensor.dtype(), tensor.shape())))
+            }
+        };
+        slot.first.insert(item).clone()
+    }
+
+    /// What the cell holds; an error if that is nothing.
+    pub fn read(&mut self, cell: Cell) -> Result<Item> {
+        let name = self.cell_name(cell).trim_start_matches('\0').to_owned();
+        let unset = move || error!(Uninitialised, "variable \"{name}\" is uninitialised");
+        match self.peek(cell) {
+            Item::Unset => Err(unset()),
+            Item::Value(value) if *self.b.ty(value) == Ty::Any && self.cells.slots[cell.0].born.is_none() => {
+                let check = Kernel::new(move |io| match io.object(0)? {
+                    Object::Unset => Err(unset()),
+                    object => io.put(object),
+                });
+                Ok(Item::Value(self.b.kernel(check, &[value], &[Ty::Any])?[0]))
+            }
+            item => Ok(item),
+        }
+    }
+
+    pub fn write(&mut self, cell: Cell, item: Item) {
+        let before = self.cells.slots[cell.0].written.replace(item);
+        self.cells.log.push((cell, before));
+    }
+
+    pub(super) fn bindings(&mut self) -> Result<Vec<Binding>> {
+        let mut bindings = Vec::new();
+        for slot in std::mem::take(&mut self.cells.slots).into_iter().filter(|slot| slot.born.is_none()) {
+            let output = match slot.written.filter(|item| Some(item) != slot.first.as_ref()) {
+                Some(Item::Value(value)) if !matches!(self.b.ty(value), Ty::List(_)) => {
+                    Some(self.b.convert(value, &self.storable(value))?)
+                }
+                Some(Item::Unset) => self.carry(&Item::Unset, &Form::Value(Ty::Any))?,
+                None | Some(Item::Never) => None,
+                Some(_) => bail!(Unsupported, "variable \"{}\" can only hold a tensor", slot.name),
+            };
+            let input = match (&slot.stored, slot.first) {
+                (Some(Stored::Changing(_)), Some(Item::Value(input))) => Some(input),
+                _ => None,
+            };
+            if slot.stored.is_some() || output.is_some() {
+                bindings.push(Binding { key: slot.name, assumed: slot.stored, input, output });
+            }
+        }
+        Ok(bindings)
+    }
+
+    /// Strings have no place in the arena.
+    fn storable(&self, value: Val) -> Ty {
+        if self.b.dtype(value).size() > 0 { self.b.ty(value).clone() } else { Ty::Any }
+    }
+}

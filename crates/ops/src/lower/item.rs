@@ -1,0 +1,228 @@
+//! What a graph's tensor stands for while it is lowered, and how such things pass through loops and branches.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{Cell, Lowering};
+use base::error::{Result, bail};
+use base::tensor::{DType, List, Object, PartialShape, Tensor, TensorView, byte_size};
+use ir::{Kernel, Op, Ty, Val};
+use runtime::Io;
+
+/// A list of known length in which no item is set.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Blank {
+    pub dtype: DType,
+    pub len: usize,
+    pub item_shape: PartialShape,
+    /// The most items that pushing may bring it to.
+    pub most: Option<usize>,
+}
+
+impl Blank {
+    /// The list as an object.
+    pub fn object(&self) -> Result<Object> {
+        let mut list = List::new(self.dtype, self.item_shape.clone());
+        list.most = self.most;
+        list.resize(self.len)?;
+        Ok(Object::List(Arc::new(list)))
+    }
+}
+
+/// A list that was `empty`, and has only had one constant pushed on it. A gradient keeps shapes in such lists, and
+/// they stay known.
+#[derive(Debug, PartialEq)]
+pub struct Repeated {
+    pub empty: Blank,
+    pub item: Tensor,
+}
+
+/// The meaning of one of a node's outputs.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Item {
+    /// A tensor, or a list object.
+    Value(Val),
+    /// A list whose items are the rows of a tensor; an unset one is zeros.
+    Rows(Val),
+    Blank(Box<Blank>),
+    /// A list that repeats a constant, and its length as an int32.
+    Repeats(Arc<Repeated>, Val),
+    /// The gradient of an array before its first use: zeros, of shapes that are yet to be learnt.
+    Zeros,
+    /// A resource handle.
+    Handle(Cell),
+    /// A reference to a variable, which reads as what the variable holds by then. If it is fetched, it gives the value
+    /// beside it: what the variable held when the reference was made.
+    Ref(Cell, Option<Val>),
+    /// What an uninitialised variable holds.
+    Unset,
+    /// The output of code that did not run.
+    Never,
+}
+
+pub type Items = SmallVec<[Item; 1]>;
+
+/// The result of a rule that has one output.
+pub fn one(item: Item) -> Result<Items> {
+    Ok([item].into())
+}
+
+/// What is known of an item where paths meet: after a branch, or at the top of a loop.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Form {
+    /// The same item on every path, so nothing is carried.
+    Same(Item),
+    Value(Ty),
+    Rows(Ty),
+    Repeats(Arc<Repeated>, Ty),
+}
+
+impl Form {
+    /// The type of the value that carries it.
+    pub fn carrier(&self) -> Option<&Ty> {
+        if let Self::Value(ty) | Self::Rows(ty) | Self::Repeats(_, ty) = self { Some(ty) } else { None }
+    }
+
+    /// The item, given a way to get its carrier.
+    pub fn item(&self, carrier: impl FnOnce(&Ty) -> Val) -> Item {
+        match self {
+            Self::Same(item) => item.clone(),
+            Self::Value(ty) => Item::Value(carrier(ty)),
+            Self::Rows(ty) => Item::Rows(carrier(ty)),
+            Self::Repeats(repeated, ty) => Item::Repeats(repeated.clone(), carrier(ty)),
+        }
+    }
+
+    /// Its type as an object or a tensor.
+    fn plain(&self) -> Result<Ty> {
+        Ok(match self {
+            Self::Value(ty) => ty.clone(),
+            Self::Rows(Ty::Tensor(dtype, shape)) => Ty::list(Ty::tensor(*dtype, &shape[1..])),
+            Self::Repeats(repeated, _) => Ty::list(Ty::tensor(repeated.item.dtype(), repeated.item.shape())),
+            Self::Same(Item::Blank(_) | Item::Zeros) => Ty::list(Ty::Never),
+            Self::Same(Item::Unset) => Ty::Any,
+            _ => bail!(Unsupported, "which variable or array is meant depends on the data"),
+        })
+    }
+
+    /// The form that covers both. Neither is `Same` of a value: [`Lowering::form`] gives those their types.
+    pub fn join(&self, other: &Self) -> Result<Self> {
+        Ok(match (self, other) {
+            (a, b) if a == b => a.clone(),
+            (Self::Same(Item::Never), form) | (form, Self::Same(Item::Never)) => form.clone(),
+            (Self::Same(Item::Zeros), rows @ Self::Rows(_)) | (rows @ Self::Rows(_), Self::Same(Item::Zeros)) => {
+                rows.clone()
+            }
+            (Self::Same(Item::Blank(blank)), form @ Self::Repeats(repeated, _))
+            | (form @ Self::Repeats(repeated, _), Self::Same(Item::Blank(blank)))
+                if **blank == repeated.empty =>
+            {
+                form.clone()
+            }
+            (Self::Same(Item::Blank(blank)), rows @ Self::Rows(Ty::Tensor(_, shape)))
+            | (rows @ Self::Rows(Ty::Tensor(_, shape)), Self::Same(Item::Blank(blank)))
+                if blank.len == shape[0] =>
+            {
+                rows.clone()
+            }
+            (Self::Value(Ty::Tensor(a, _)), Self::Value(Ty::Tensor(b, _))) if a != b => {
+                bail!(DType, "a value is {a} on one path and {b} on another")
+            }
+            (a, b) => Self::Value(a.plain()?.join(&b.plain()?)),
+        })
+    }
+}
+
+impl Item {
+    /// Its value, if it is a plain one.
+    pub fn as_value(&self) -> Option<Val> {
+        if let Self::Value(value) = self { Some(*value) } else { None }
+    }
+}
+
+impl Lowering<'_> {
+    /// The item as a value of the IR: a reference is read, and a list becomes an object.
+    pub fn value(&mut self, item: &Item) -> Result<Val> {
+        match item {
+            Item::Value(value) => Ok(*value),
+            Item::Ref(cell, _) => self.read(*cell).and_then(|held| self.value(&held)),
+            &Item::Rows(rows) => {
+                let ty = Form::Rows(self.b.ty(rows).clone()).plain()?;
+                Ok(self.b.kernel(Kernel::new(list_of_rows), &[rows], &[ty])?[0])
+            }
+            Item::Blank(blank) => {
+                let blank = blank.clone();
+                let make = Kernel::new(move |io| io.put(blank.object()?));
+                Ok(self.b.kernel(make, &[], &[Ty::list(Ty::Never)])?[0])
+            }
+            Item::Repeats(repeated, len) => {
+                let (ty, repeated) = (self.form(item).plain()?, repeated.clone());
+                let make = Kernel::new(move |io| {
+                    let mut object =
+                        Blank { len: io.input::<i32>(0)?[0] as usize, ..repeated.empty.clone() }.object()?;
+                    object.list_mut()?.items.fill(Object::Tensor(repeated.item.clone()));
+                    io.put(object)
+                });
+                Ok(self.b.kernel(make, &[*len], &[ty])?[0])
+            }
+            Item::Zeros => bail!(Internal, "a gradient array is used before it has shapes"),
+            Item::Handle(_) => bail!(Unsupported, "a resource handle is used as a value"),
+            Item::Unset | Item::Never => bail!(Failed, "the tensor has no value: its branch did not run"),
+        }
+    }
+
+    /// The item, with a reference replaced by what its variable holds now.
+    pub fn dereferenced(&mut self, item: &Item) -> Result<Item> {
+        if let Item::Ref(cell, _) = item { self.read(*cell) } else { Ok(item.clone()) }
+    }
+
+    pub(super) fn fetched(&mut self, item: &Item) -> Result<Val> {
+        match *item {
+            Item::Ref(_, Some(value)) => Ok(value),
+            Item::Handle(cell) => self.value(&Item::Ref(cell, None)),
+            _ => self.value(item),
+        }
+    }
+
+    /// The form of an item that differs from path to path.
+    pub(super) fn form(&self, item: &Item) -> Form {
+        match item {
+            Item::Value(value) if self.b.dtype(*value) == DType::String => Form::Value(Ty::Any),
+            Item::Value(value) => Form::Value(self.b.ty(*value).clone()),
+            Item::Rows(rows) => Form::Rows(self.b.ty(*rows).clone()),
+            Item::Repeats(repeated, len) => Form::Repeats(repeated.clone(), self.b.ty(*len).clone()),
+            other => Form::Same(other.clone()),
+        }
+    }
+
+    /// The value that carries `item` in `form`, which covers it.
+    pub(super) fn carry(&mut self, item: &Item, form: &Form) -> Result<Option<Val>> {
+        let Some(ty) = form.carrier() else { return Ok(None) };
+        Ok(Some(match (item, ty) {
+            (Item::Rows(value) | Item::Repeats(_, value), Ty::Tensor(..)) => *value,
+            (Item::Never | Item::Blank(_) | Item::Zeros, Ty::Tensor(dtype, shape)) => {
+                self.b.full(*dtype, shape, 0.0)?
+            }
+            (Item::Never | Item::Unset | Item::Zeros, _) => {
+                let unset = Op::Kernel(Kernel::new(|io| io.put(Object::Unset)));
+                self.b.emit(unset, &[], std::slice::from_ref(ty))?[0]
+            }
+            _ => self.value(item).and_then(|value| self.b.convert(value, ty))?,
+        }))
+    }
+}
+
+/// Makes the output a list of the input's rows.
+pub fn list_of_rows(io: &mut Io<'_>) -> Result<()> {
+    let table = io.view(0)?;
+    let Some((&len, shape)) = table.shape().split_first() else { bail!(Shape, "a scalar has no rows") };
+    let size = byte_size(table.dtype(), shape)?;
+    let row = |row: usize| TensorView::from_bytes(table.dtype(), shape, &table.bytes()[row * size..][..size]);
+    let mut list = List::new(table.dtype(), shape.into());
+    list.resize(len)?;
+    for (index, item) in list.items.iter_mut().enumerate() {
+        *item = Object::Tensor(row(index)?.to_tensor()?);
+    }
+    io.put(Object::List(Arc::new(list)))
+}

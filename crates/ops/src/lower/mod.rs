@@ -1,0 +1,228 @@
+//! Turns a function into instructions by running it on symbols.
+//!
+//! Calls are inlined. Variables, stacks and arrays are [`Cell`]s whose contents are tracked here, so that the IR only
+//! sees values: a loop that assigns a variable carries it, and a run reads variables first and writes them last.
+
+mod branch;
+mod cells;
+mod item;
+mod repeat;
+
+use std::sync::Arc;
+
+pub use cells::{Binding, Cell, Stored, Variables};
+pub use item::{Blank, Item, Items, Repeated, list_of_rows, one};
+pub use repeat::check_loop;
+
+use super::stateful::arrays::push_arrays;
+use super::stateful::lists::{Lists, is_list};
+use super::{Call, Op, Rule};
+use base::error::{Error, ErrorKind, Result, bail, ensure, error};
+use base::limits::{self, Limit};
+use base::tensor::{DType, Dims};
+use graph::{ArgDef, ArgType, Attrs, Function, Node, Port};
+use ir::{Builder, Deferral, Ty, Val, Vals};
+
+/// The state of one lowering.
+pub struct Lowering<'a> {
+    pub b: &'a mut Builder,
+    pub lists: Lists,
+    cells: cells::Cells<'a>,
+    loops: repeat::Assigned,
+    root: &'a Function,
+    nesting: usize,
+    lowered: usize,
+}
+
+/// What a function became.
+pub struct Lowered {
+    pub results: Vec<Val>,
+    /// The variables that it touches.
+    pub bindings: Vec<Binding>,
+}
+
+/// Adds `function` on `args` to the builder's current block.
+pub fn lower(b: &mut Builder, function: &Function, args: &[Val], variables: &dyn Variables) -> Result<Lowered> {
+    let mut lowering = Lowering {
+        b,
+        lists: Lists::default(),
+        loops: Default::default(),
+        cells: cells::Cells::new(variables),
+        root: function,
+        nesting: 0,
+        lowered: 0,
+    };
+    let items = lowering.function(function, &args.iter().map(|&arg| Item::Value(arg)).collect::<Items>())?;
+    let fetch = |(item, &port): (&Item, &Port)| {
+        let value = lowering.fetched(item).and_then(|value| {
+            let (ty, dtype) = (lowering.b.ty(value), lowering.b.dtype(value));
+            ensure!(!matches!(ty, Ty::List(_)), Unsupported, "it is a list; fetch what stacks it");
+            ensure!(*ty == Ty::Any || dtype.size() > 0, Unsupported, "a tensor of {dtype} cannot be fetched");
+            Ok(value)
+        });
+        value.map_err(|error| error.within(format_args!("fetch \"{}\"", function.graph.port_name(port))))
+    };
+    let results = items.iter().zip(&function.results).map(fetch).collect::<Result<_>>()?;
+    Ok(Lowered { results, bindings: lowering.bindings()? })
+}
+
+impl Lowering<'_> {
+    /// Inlines a function.
+    pub fn function(&mut self, function: &Function, args: &[Item]) -> Result<Items> {
+        let (name, params) = (&function.name, function.params.len());
+        ensure!(args.len() == params, Graph, "function \"{name}\" takes {params} arguments, not {}", args.len());
+        ensure!(self.nesting <= limits::NESTING, Limit, "scopes nest deeper than the limit of {}", limits::NESTING);
+        let origin = self.b.origin.clone();
+        self.nesting += 1;
+        let outer = (std::mem::take(&mut self.lists.scope), self.cells.begin_scope());
+        let results = self.body(function, args);
+        self.cells.end_scope(outer.1);
+        let stacked = std::mem::replace(&mut self.lists.scope, outer.0);
+        self.nesting -= 1;
+        self.b.origin = origin;
+        let results = results?;
+        push_arrays(self, stacked)?;
+        Ok(results)
+    }
+
+    fn body(&mut self, function: &Function, args: &[Item]) -> Result<Items> {
+        let graph = &function.graph;
+        let mut outputs: Vec<Option<Items>> = vec![None; graph.len()];
+        for (param, arg) in function.params.iter().zip(args) {
+            outputs[param.index()] = Some([arg.clone()].into());
+        }
+        let mut awaited = vec![false; graph.len()];
+        graph.iter().flat_map(|(_, node)| &node.controls).for_each(|id| awaited[id.index()] = true);
+        let at = |outputs: &[Option<Items>], port: Port| {
+            let items = outputs[port.node.index()].as_deref().unwrap_or_default();
+            let missing = || {
+                error!(NotFound, "{} has {} outputs, so none is number {}", graph[port.node], items.len(), port.index)
+            };
+            items.get(port.index as usize).cloned().ok_or_else(missing)
+        };
+        for id in function.order(|node| super::find(&node.op).is_some_and(|op| op.late))? {
+            if outputs[id.index()].is_some() {
+                continue;
+            }
+            let node = graph.shared(id);
+            let mut inputs = node.inputs.iter().map(|&port| at(&outputs, port)).collect::<Result<Items>>()?;
+            // An Identity of a reference shares the variable's memory, unless an edge fixes when it reads.
+            if &*node.op == "Identity" && (awaited[id.index()] || !node.controls.is_empty()) {
+                inputs = inputs.iter().map(|input| self.dereferenced(input)).collect::<Result<_>>()?;
+            }
+            outputs[id.index()] = Some(self.node(node, &inputs)?);
+        }
+        if self.nesting == 1 {
+            let targets = function.effects.iter().flat_map(|id| outputs[id.index()].iter().flatten());
+            let values: Vals = targets.filter_map(Item::as_value).collect();
+            self.b.push(self.b.block, ir::Op::Keep, &values, &[])?;
+        }
+        function.results.iter().map(|&port| at(&outputs, port)).collect()
+    }
+
+    fn node(&mut self, node: &Arc<Node>, inputs: &[Item]) -> Result<Items> {
+        self.b.watch.check()?;
+        self.lowered += 1;
+        // A loop's body is lowered again until the types of its variables settle.
+        Limit::Nodes.check(self.lowered / 4, "with its loops' types worked out, the graph")?;
+        let Some(op) = super::find(&node.op) else { return Err(self.lacking(node)) };
+        self.b.origin = [node.clone()].into();
+        let outputs = self.dispatch(op, node, inputs).and_then(|outputs| {
+            let values = outputs.iter().filter_map(Item::as_value);
+            self.b.check_ranks(values).map(|()| outputs)
+        });
+        outputs.map_err(|error| match node.functions().next() {
+            Some(_) if error.is_located() || error.kind() == ErrorKind::Unsupported => error,
+            _ => self.b.describe(error, &inputs.iter().filter_map(Item::as_value).collect::<Vals>()).at_node(node),
+        })
+    }
+
+    /// One error for all the ops that the library lacks.
+    fn lacking(&self, node: &Node) -> Error {
+        let mut missing = super::missing(&self.root.graph);
+        missing.insert(&node.op, &node.name);
+        let list: Vec<_> = missing.iter().map(|(op, name)| format!("{op} (node \"{name}\")")).collect();
+        error!(Unsupported, "these ops are not supported: {}", list.join(", "))
+    }
+
+    /// Adds another op by name, for an op that is composed of others.
+    pub fn op(&mut self, name: &str, attrs: Attrs, inputs: &[Item]) -> Result<Items> {
+        let Some(op) = super::find(name) else { bail!(Internal, "there is no op {name}") };
+        self.dispatch(op, &Arc::new(Node::new("", name, &[], attrs)), inputs)
+    }
+
+    fn dispatch(&mut self, op: &'static Op, node: &Arc<Node>, inputs: &[Item]) -> Result<Items> {
+        let signature = &op.signature;
+        signature.check_input_count(inputs.len())?;
+        let outputs = signature.output_count(&node.attrs, inputs.len())?;
+        // A gradient keeps the values of both branches, and makes zeros for them, though only one branch has run.
+        if matches!(signature.name, "ZerosLike" | "TensorListSetItem" | "TensorListPushBack")
+            && inputs.last() == Some(&Item::Never)
+        {
+            return Ok([inputs[0].clone()].into());
+        }
+        let holds_lists = || node.attrs.get("T") == Some(&DType::Variant.into()) || is_list(self, &inputs[0]);
+        if let Rule::Items(rule) = op.on_lists.filter(|_| holds_lists()).unwrap_or(op.rule) {
+            return rule(self, &Call { node, signature, inputs, outputs });
+        }
+        let (node, rule) = (node.clone(), op.rule);
+        self.apply(inputs, outputs, op.effect, move |b, inputs| {
+            let call = Call { node: &node, signature, inputs, outputs };
+            match rule {
+                Rule::One(rule) => Ok([rule(b, &call)?].into_iter().collect()),
+                Rule::Many(rule) => rule(b, &call),
+                Rule::Items(_) => bail!(Internal, "a stateful rule cannot wait for the run"),
+            }
+        })
+    }
+
+    /// Applies a rule on tensors to items, as [`Builder::apply`] does.
+    pub fn apply(
+        &mut self,
+        inputs: &[Item],
+        outputs: usize,
+        effect: bool,
+        rule: impl Fn(&mut Builder, &[Val]) -> Result<Vals> + Send + Sync + 'static,
+    ) -> Result<Items> {
+        let values = inputs.iter().map(|input| self.value(input)).collect::<Result<Vals>>()?;
+        ensure!(values.iter().all(|&value| !matches!(self.b.ty(value), Ty::List(_))), DType, "an input is a list");
+        let kind = if effect { Deferral::Effect } else { self.deferral(&values) };
+        Ok(self.b.apply(&values, outputs, kind, rule)?.into_iter().map(Item::Value).collect())
+    }
+
+    /// Shapes drive the node that is being lowered if its signature has no index, size or axis that varies.
+    fn deferral(&self, inputs: &[Val]) -> Deferral {
+        let Some(op) = self.b.origin.first().and_then(|node| super::signature(&node.op)) else {
+            return Deferral::ValueDriven;
+        };
+        let is_data = |arg: &ArgDef| matches!(arg.dtype, ArgType::Attr("T") | ArgType::Fixed(DType::Bool));
+        let takes_data = op.inputs.len() == inputs.len()
+            && op.inputs.iter().zip(inputs).all(|(arg, &input)| is_data(arg) || self.b.is_const(input));
+        if takes_data && op.outputs.iter().all(is_data) { Deferral::ShapeDriven } else { Deferral::ValueDriven }
+    }
+
+    /// An item of one element as a scalar of `dtype` in the arena, such as an index. A bool is true when not zero.
+    pub fn scalar(&mut self, item: &Item, dtype: DType) -> Result<Val> {
+        let scalar = self.apply(std::slice::from_ref(item), 1, false, move |b, x| {
+            ensure!(b.len(x[0]) == 1, Shape, "expected one element, not {}", Dims(b.dims(x[0])));
+            let scalar = b.reshape(x[0], &[])?;
+            Ok([b.cast(scalar, dtype)?].into_iter().collect())
+        })?;
+        let scalar = self.value(&scalar[0])?;
+        self.b.convert(scalar, &Ty::tensor(dtype, &[]))
+    }
+
+    /// Lowers code that a run may never reach. An error that depends on the data becomes an instruction that fails,
+    /// and then there are no results.
+    fn guarded<T>(&mut self, code: impl FnOnce(&mut Self) -> Result<T>) -> Result<Option<T>> {
+        use ErrorKind::{Failed, InvalidArgument, Shape, Uninitialised};
+        let block = self.b.block;
+        match code(self) {
+            Err(error) if matches!(error.kind(), InvalidArgument | Shape | Uninitialised | Failed) => {
+                self.b.block = block;
+                self.b.push(block, ir::Op::Fail(error), &[], &[]).map(|_| None)
+            }
+            other => other.map(Some),
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! While. The body is lowered on the most that could be known of each variable, and again on less if it proves that
+//! wrong: a shape changes, a list gets its first item, a variable is assigned.
+
+use super::item::Form;
+use super::{Cell, Item, Items, Lowering};
+use base::error::{Result, ensure};
+use base::tensor::DType;
+use graph::Function;
+use ir::{BlockId, BlockKind, Op, Ty};
+
+/// The cells that each body assigned when it was last given these handles. Starting from them saves a trial, which in
+/// nested loops would double the work with each level.
+pub(super) type Assigned = foldhash::HashMap<(*const Function, Vec<Cell>), Vec<Cell>>;
+
+struct Loop<'f> {
+    cond: &'f Function,
+    body: &'f Function,
+    /// Whether the condition writes to cells. It then runs before the loop and at the end of the body, and its answer
+    /// is one more variable, so that the loop ends with what it wrote.
+    rotated: bool,
+    /// The variables at the start, then what `cells` hold at the start.
+    starts: Vec<Item>,
+    cells: Vec<Cell>,
+    forms: Vec<Form>,
+}
+
+/// Fails unless the functions make a loop of `count` variables.
+pub fn check_loop(cond: &Function, body: &Function, count: usize) -> Result<()> {
+    let fits = body.params.len() == count && body.results.len() == count && cond.results.len() == 1;
+    ensure!(fits, Graph, "the body must take and return all {count} variables, and the condition return one value");
+    Ok(())
+}
+
+/// Whether the body hands variable `k` back as it got it.
+fn passes_through(body: &Function, k: usize) -> bool {
+    let mut port = body.results[k];
+    for _ in 0..body.graph.len() {
+        match &body.graph[port.node] {
+            node if matches!(&*node.op, "Identity" | "RefIdentity") && node.inputs.len() == 1 => port = node.inputs[0],
+            _ => break,
+        }
+    }
+    port == body.params[k].output(0)
+}
+
+impl Lowering<'_> {
+    /// Runs `body` on `inputs`, and then on its own results, while `cond` holds.
+    pub fn repeat(&mut self, cond: &Function, body: &Function, inputs: &[Item]) -> Result<Items> {
+        let count = inputs.len();
+        check_loop(cond, body, count)?;
+        let mut state = Loop { cond, body, rotated: false, starts: Vec::new(), cells: Vec::new(), forms: Vec::new() };
+        for (k, input) in inputs.iter().enumerate() {
+            let steady = passes_through(body, k);
+            let start = if steady { input.clone() } else { self.dereferenced(input)? };
+            state.forms.push(if steady { Form::Same(start.clone()) } else { self.form(&start) });
+            state.starts.push(start);
+        }
+        let key = (std::ptr::from_ref(body), inputs.iter().filter_map(|input| self.cell(input).ok()).collect());
+        let assigned = self.loops.get(&key).cloned().unwrap_or_default();
+        self.carry_cells(&mut state, &assigned);
+        let outer = self.b.block;
+        let (test, body) = loop {
+            let mark = self.cells.mark();
+            let trial = self.try_loop(&mut state);
+            self.b.block = outer;
+            self.cells.undo(mark);
+            match trial? {
+                Trial::Holds(test, body) => break (test, body),
+                Trial::Widened => {}
+                Trial::ConditionWrites => {
+                    let first = self.condition(cond, inputs)?;
+                    state.forms.truncate(count);
+                    state.forms.push(self.form(&first));
+                    state.starts.truncate(count);
+                    state.starts.push(first);
+                    state.cells.clear();
+                    state.rotated = true;
+                }
+            }
+        };
+        self.loops.insert(key, state.cells.clone());
+        let starts = self.carry_all(&state.starts, &state.forms)?;
+        let types: Vec<Ty> = state.forms.iter().filter_map(Form::carrier).cloned().collect();
+        let outputs = self.b.push(outer, Op::While { test, body, limit: None }, &starts, &types)?;
+        let mut items = self.resume(&state.forms, &outputs, &state.cells);
+        items.truncate(count);
+        Ok(items)
+    }
+
+    fn carry_cells(&mut self, state: &mut Loop<'_>, cells: &[Cell]) {
+        for &cell in cells {
+            let start = self.peek(cell);
+            state.forms.push(self.form(&start));
+            state.starts.push(start);
+            state.cells.push(cell);
+        }
+    }
+
+    fn condition(&mut self, cond: &Function, variables: &[Item]) -> Result<Item> {
+        let answer = self.function(cond, variables)?;
+        self.scalar(&answer[0], DType::Bool).map(Item::Value).map_err(|error| error.within("the condition"))
+    }
+
+    fn try_loop(&mut self, state: &mut Loop<'_>) -> Result<Trial> {
+        let count = state.body.params.len();
+        let test = self.b.new_block(BlockKind::Test, self.b.block);
+        self.b.block = test;
+        let params: Vec<_> =
+            state.forms.iter().filter_map(Form::carrier).map(|ty| self.b.param(test, ty.clone())).collect();
+        let variables = self.resume(&state.forms, &params, &state.cells);
+        let mark = self.cells.mark();
+        let go_on = if state.rotated { variables[count].clone() } else { self.condition(state.cond, &variables)? };
+        if self.cells.written(mark).iter().any(|&cell| self.cells.is_older(cell, mark)) {
+            return Ok(Trial::ConditionWrites);
+        }
+        self.b.ir[test].results = vec![self.value(&go_on)?];
+
+        let body = self.b.new_block(BlockKind::Body { certain: false }, test);
+        self.b.block = body;
+        let ends = self.guarded(|lowering| {
+            let mut ends = lowering.function(state.body, &variables[..count])?.into_vec();
+            for (end, form) in ends.iter_mut().zip(&state.forms) {
+                *end = if let Form::Same(same @ Item::Ref(..)) = form {
+                    same.clone()
+                } else {
+                    lowering.dereferenced(end)?
+                };
+            }
+            if state.rotated {
+                ends.push(lowering.condition(state.cond, &ends)?);
+            }
+            Ok(ends)
+        })?;
+        let Some(mut ends) = ends else {
+            self.b.ir[body].results = params;
+            return Ok(Trial::Holds(test, body));
+        };
+
+        let known: foldhash::HashSet<Cell> = state.cells.iter().copied().collect();
+        let is_new = |cell: &Cell| self.cells.is_older(*cell, mark) && !known.contains(cell);
+        let new: Vec<Cell> = self.cells.written(mark).into_iter().filter(is_new).collect();
+        ends.extend(state.cells.iter().chain(&new).map(|&cell| self.peek(cell)));
+        self.cells.undo(mark);
+        self.carry_cells(state, &new);
+        let mut widened = !new.is_empty();
+        for (form, end) in state.forms.iter_mut().zip(&ends) {
+            if !matches!(form, Form::Same(same) if same == end) {
+                let own = if let Form::Same(same) = form { self.form(same) } else { form.clone() };
+                let wider = own.join(&self.form(end))?;
+                widened |= wider != *form;
+                *form = wider;
+            }
+        }
+        if widened {
+            return Ok(Trial::Widened);
+        }
+        self.b.ir[body].results = self.carry_all(&ends, &state.forms)?;
+        Ok(Trial::Holds(test, body))
+    }
+}
+
+enum Trial {
+    /// The forms hold from trip to trip, and these are the loop's blocks.
+    Holds(BlockId, BlockId),
+    Widened,
+    ConditionWrites,
+}

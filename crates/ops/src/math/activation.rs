@@ -1,0 +1,113 @@
+//! Activations, biases, and the ops that compute their gradients.
+
+use super::{gated, widely};
+use crate::{Call, OpDef, op};
+use base::error::{Result, bail, ensure};
+use base::tensor::Shape;
+use ir::{Builder, Val, calc};
+use kernels::{Func, Reducer};
+
+const SELU_SCALE: f64 = 1.050_700_987_355_480_5;
+const SELU_SCALED_ALPHA: f64 = 1.758_099_340_847_376_8;
+
+pub const OPS: &[OpDef] = &[
+    op("Relu(features: T) -> (activations: T)", |b, c| b.with(Func::Maximum, c[0], 0.0)),
+    op("Relu6(features: T) -> (activations: T)", |b, c| calc!(b, Minimum(Maximum({ c[0] }, 0.0), 6.0))),
+    op("LeakyRelu(features: T) -> (activations: T) {alpha=0.2, T=float32}", |b, c| leak(b, c, c[0], c[0])),
+    op("Elu(features: T) -> (activations: T)", |b, c| {
+        widely(b, c[0], |b, x| calc!(b, Select(Less(x, 0.0), Expm1(x), x)))
+    }),
+    op("Selu(features: T) -> (activations: T)", |b, c| {
+        widely(b, c[0], |b, x| calc!(b, Select(Less(x, 0.0), Mul(Expm1(x), SELU_SCALED_ALPHA), Mul(x, SELU_SCALE))))
+    }),
+    op("Softplus(features: T) -> (activations: T)", |b, c| {
+        widely(b, c[0], |b, x| calc!(b, Add(Maximum(x, 0.0), Log1p(Exp(Neg(Abs(x)))))))
+    }),
+    op("Softsign(features: T) -> (activations: T)", |b, c| widely(b, c[0], |b, x| calc!(b, Div(x, Add(Abs(x), 1.0))))),
+    op("ReluGrad(gradients: T, features: T) -> (backprops: T)", |b, c| {
+        backward(b, c, |b, dy, x| calc!(b, Less(0.0, x)).and_then(|open| gated(b, dy, open)))
+    }),
+    op("Relu6Grad(gradients: T, features: T) -> (backprops: T)", |b, c| {
+        backward(b, c, |b, dy, x| calc!(b, And(Less(0.0, x), Less(x, 6.0))).and_then(|open| gated(b, dy, open)))
+    }),
+    op("LeakyReluGrad(gradients: T, features: T) -> (backprops: T) {alpha=0.2, T=float32}", |b, c| {
+        b.same_shape(c.inputs)?;
+        leak(b, c, c[0], c[1])
+    }),
+    op("EluGrad(gradients: T, outputs: T) -> (backprops: T)", |b, c| {
+        backward(b, c, |b, dy, y| calc!(b, Select(Less(y, 0.0), Mul(dy, Add(y, 1.0)), dy)))
+    }),
+    op("SeluGrad(gradients: T, outputs: T) -> (backprops: T)", |b, c| {
+        backward(b, c, |b, dy, y| calc!(b, Mul(dy, Select(Less(y, 0.0), Add(y, SELU_SCALED_ALPHA), SELU_SCALE))))
+    }),
+    op("SoftplusGrad(gradients: T, features: T) -> (backprops: T)", |b, c| {
+        backward(b, c, |b, dy, x| calc!(b, Mul(dy, Sigmoid(x))))
+    }),
+    op("SoftsignGrad(gradients: T, features: T) -> (backprops: T)", |b, c| {
+        backward(b, c, |b, dy, x| calc!(b, Div(dy, Mul(Add(Abs(x), 1.0), Add(Abs(x), 1.0)))))
+    }),
+    op("TanhGrad(y: T, dy: T) -> (z: T)", |b, c| backward(b, c, |b, y, dy| calc!(b, Mul(dy, Sub(1.0, Mul(y, y)))))),
+    op("SigmoidGrad(y: T, dy: T) -> (z: T)", |b, c| backward(b, c, |b, y, dy| calc!(b, Mul(Mul(dy, y), Sub(1.0, y))))),
+    op("SqrtGrad(y: T, dy: T) -> (z: T)", |b, c| conjugating(b, c, |b, y, dy| calc!(b, Div(Mul(dy, 0.5), y)))),
+    op("RsqrtGrad(y: T, dy: T) -> (z: T)", |b, c| {
+        conjugating(b, c, |b, y, dy| calc!(b, Mul(Mul(Mul(dy, y), Mul(y, y)), { -0.5 })))
+    }),
+    op("ReciprocalGrad(y: T, dy: T) -> (z: T)", reciprocal_grad),
+    op("InvGrad(y: T, dy: T) -> (z: T)", reciprocal_grad),
+    op("BiasAdd(value: T, bias: T) -> (output: T) {data_format='NHWC'}", bias_add),
+    op("BiasAddV1(value: T, bias: T) -> (output: T)", bias_add),
+    op("BiasAddGrad(out_backprop: T) -> (output: T) {data_format='NHWC'}", |b, c| {
+        let channels = channel_axis(b, c)?;
+        let others: Shape = (0..b.rank(c[0])).filter(|&axis| axis != channels).collect();
+        b.reduce(Reducer::Sum, c[0], &others, false)
+    }),
+];
+
+type Formula = fn(&mut Builder, Val, Val) -> Result<Val>;
+
+/// A gradient op, whose two inputs have one shape.
+fn backward(b: &mut Builder, c: &Call<'_>, formula: Formula) -> Result<Val> {
+    b.same_shape(c.inputs)?;
+    formula(b, c[0], c[1])
+}
+
+/// A gradient op that takes the forward op's output first, and conjugates it.
+fn conjugating(b: &mut Builder, c: &Call<'_>, formula: Formula) -> Result<Val> {
+    b.same_shape(c.inputs)?;
+    let y = b.conj(c[0])?;
+    formula(b, y, c[1])
+}
+
+fn reciprocal_grad(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
+    conjugating(b, c, |b, y, dy| calc!(b, Neg(Mul(dy, Mul(y, y)))))
+}
+
+fn leak(b: &mut Builder, c: &Call<'_>, value: Val, x: Val) -> Result<Val> {
+    ensure!(b.dtype(x).is_float(), DType, "expected floats, not {}", b.dtype(x));
+    let alpha = c.float("alpha")?;
+    // A maximum is half the work of a choice. It needs a slope that no dtype rounds to zero, for infinity's sake.
+    if value == x && (1e-4..=1.0).contains(&alpha) {
+        return calc!(b, Maximum(Mul(x, alpha), x));
+    }
+    calc!(b, Select(Less(0.0, x), value, Mul(value, alpha)))
+}
+
+fn channel_axis(b: &Builder, c: &Call<'_>) -> Result<usize> {
+    let rank = b.rank(c[0]);
+    ensure!(rank >= 2, Shape, "the input must have at least two axes");
+    match c.text_or("data_format", "NHWC")? {
+        "NHWC" => Ok(rank - 1),
+        "NCHW" => Ok(1),
+        other => bail!(InvalidArgument, "attribute \"data_format\" is \"{other}\", not \"NHWC\" or \"NCHW\""),
+    }
+}
+
+fn bias_add(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
+    let axis = channel_axis(b, c)?;
+    let channels = b.dims(c[0])[axis];
+    ensure!(b.dims(c[1]) == [channels], Shape, "the bias must be a vector of {channels}");
+    let mut shape = b.shape(c[1]);
+    shape.resize(b.rank(c[0]) - axis, 1);
+    let bias = b.reshape(c[1], &shape)?;
+    b.add(c[0], bias)
+}

@@ -1,0 +1,105 @@
+//! Ops that put values into bins.
+
+use super::number::{Number, widen, widen_ordered, with_wide};
+use super::{indices, size};
+use crate::{Call, OpDef, op};
+use base::error::{Result, bail, ensure};
+use base::tensor::{DType, Element, Tensor};
+use ir::{Builder, Kernel, Val};
+
+pub const OPS: &[OpDef] = &[
+    op("Bincount(arr: int32, size: int32, weights: T) -> (bins: T)", |b, c| bincount(b, c, None, false)),
+    op("DenseBincount(input: Tidx, size: Tidx, weights: T) -> (output: T) {binary_output=false}", |b, c| {
+        ensure!(b.rank(c[0]) <= 2, Shape, "the input must have at most two axes");
+        bincount(b, c, (b.rank(c[0]) == 2).then(|| b.dims(c[0])[0]), c.flag("binary_output")?)
+    }),
+    op("HistogramFixedWidth(values: T, value_range: T, nbins: int32) -> (out: dtype) {dtype=int32}", histogram),
+    op("Bucketize(input: T) -> (output: int32) {boundaries}", bucketize),
+    op("LowerBound(sorted_inputs: T, values: T) -> (output: out_type) {out_type=int32}", |b, c| {
+        search(b, c[0], c[1], false, c.dtype("out_type")?)
+    }),
+    op("UpperBound(sorted_inputs: T, values: T) -> (output: out_type) {out_type=int32}", |b, c| {
+        search(b, c[0], c[1], true, c.dtype("out_type")?)
+    }),
+];
+
+/// Counts all the input together, or each of its `rows`. Values past the last bin are left out.
+fn bincount(b: &mut Builder, c: &Call<'_>, rows: Option<usize>, binary: bool) -> Result<Val> {
+    let (values, bins, weights) = (indices(b, c[0])?, size(b, c[1])?, widen(b, c[2])?);
+    ensure!(b.len(weights) == 0 || b.len(weights) == b.len(values), Shape, "expected no weights, or one a value");
+    let width = (b.len(values) / rows.unwrap_or(1).max(1)).max(1);
+    let kernel = with_wide!(b.dtype(weights), T => Kernel::new(move |io| {
+        let (weights, out, one) = (io.input::<T>(1)?, io.output::<T>()?, T::from_f64(1.0));
+        out.fill(T::default());
+        for (row, values) in io.input::<i64>(0)?.chunks(width).enumerate() {
+            let out = &mut out[row * bins..][..bins];
+            for (at, &value) in values.iter().enumerate() {
+                ensure!(value >= 0, Failed, "the value {value} is negative");
+                if let Some(bin) = out.get_mut(value as usize) {
+                    *bin = if binary { one } else { bin.plus(*weights.get(row * width + at).unwrap_or(&one)) };
+                }
+            }
+        }
+        Ok(())
+    }));
+    let shape: Vec<usize> = rows.into_iter().chain([bins]).collect();
+    let counts = b.kernel1(kernel, &[values, weights], b.dtype(weights), &shape)?;
+    b.cast(counts, b.dtype(c[2]))
+}
+
+fn histogram(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
+    let bins = size(b, c[2])?;
+    ensure!(b.dims(c[1]) == [2], Shape, "the range must be a vector of two values");
+    ensure!(bins > 0, InvalidArgument, "there must be at least one bin");
+    b.same_dtype(&c.inputs[..2])?;
+    let inputs = [widen(b, c[0])?, widen(b, c[1])?];
+    let kernel = with_wide!(b.dtype(inputs[0]), T => Kernel::new(move |io| {
+        let (range, counts) = (io.input::<T>(1)?, io.output::<i64>()?);
+        let (low, high) = (range[0].to_f64(), range[1].to_f64());
+        ensure!(low < high, Failed, "the range from {low} to {high} is empty");
+        let step = (high - low) / bins as f64;
+        counts.fill(0);
+        for &x in io.input::<T>(0)? {
+            ensure!(!x.to_f64().is_nan(), Failed, "a value is NaN");
+            // Floats are subtracted in their own precision, which decides the bin of a value on an edge.
+            let offset = if T::DTYPE.is_float() { T::from_f64(x.to_f64() - low).to_f64() } else { x.to_f64() - low };
+            counts[((offset / step) as usize).min(bins - 1)] += 1;
+        }
+        Ok(())
+    }));
+    let counts = b.kernel1(kernel, &inputs, DType::I64, &[bins])?;
+    b.cast(counts, c.dtype("dtype")?)
+}
+
+fn bucketize(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
+    let edges = c.floats("boundaries")?;
+    ensure!(edges.is_sorted(), InvalidArgument, "attribute \"boundaries\" is not sorted");
+    let dtype = if b.dtype(c[0]) == DType::F64 { DType::F64 } else { DType::F32 };
+    let edges = b.constant(Tensor::from_f64s(dtype, &[1, edges.len()], &edges)?);
+    let values = b.cast(c[0], dtype)?;
+    let values = b.reshape(values, &[1, b.len(values)])?;
+    let buckets = search(b, edges, values, true, DType::I32)?;
+    b.reshape(buckets, &b.shape(c[0]))
+}
+
+/// Where each value belongs in the sorted row of the same number: before its equals, or `after` them.
+fn search(b: &mut Builder, sorted: Val, values: Val, after: bool, dtype: DType) -> Result<Val> {
+    let (&[rows, len], &[value_rows, width]) = (b.dims(sorted), b.dims(values)) else {
+        bail!(Shape, "both inputs must be matrices")
+    };
+    ensure!(rows == value_rows, Shape, "the inputs differ in their counts of rows");
+    b.same_dtype(&[sorted, values])?;
+    let inputs = [widen_ordered(b, sorted)?, widen_ordered(b, values)?];
+    let kernel = with_wide!(b.dtype(inputs[0]), T => Kernel::new(move |io| {
+        let (sorted, values) = (io.input::<T>(0)?, io.input::<T>(1)?.chunks(width.max(1)));
+        for (row, (values, out)) in values.zip(io.output::<i64>()?.chunks_mut(width.max(1))).enumerate() {
+            let edges = &sorted[row * len..][..len];
+            for (out, x) in out.iter_mut().zip(values) {
+                *out = if after { edges.partition_point(|edge| !x.lt(edge)) } else { edges.partition_point(|edge| edge < x) } as i64;
+            }
+        }
+        Ok(())
+    }));
+    let positions = b.kernel1(kernel, &inputs, DType::I64, &[rows, width])?;
+    b.cast(positions, dtype)
+}

@@ -1,0 +1,178 @@
+//! Einstein summation, as views around at most one matrix product.
+
+use std::cmp::Reverse;
+
+use crate::array::sources::iota;
+use base::error::{Result, bail, ensure};
+use base::limits;
+use base::tensor::{DType, Layout, Shape};
+use ir::{Builder, Val};
+use kernels::Reducer;
+
+/// The name of an axis.
+#[derive(Clone, Copy, PartialEq)]
+enum Label {
+    Letter(char),
+    /// An axis of the ellipsis, counted from its end. Only these broadcast.
+    Unnamed(usize),
+}
+
+/// A tensor whose axes have distinct labels.
+struct Labelled {
+    value: Val,
+    labels: Vec<Label>,
+}
+
+/// The labels of a subscript whose ellipsis, if it has one, stands for `unnamed` axes.
+fn parse(subscript: &str, unnamed: usize) -> Result<Vec<Label>> {
+    ensure!(subscript.len() <= 4 * limits::RANK, Limit, "a subscript is past the limit of {} axes", limits::RANK);
+    let ((before, after), unnamed) = subscript.split_once("...").map_or(((subscript, ""), 0), |ends| (ends, unnamed));
+    ensure!(!before.contains('.') && !after.contains('.'), InvalidArgument, "a dot is no part of one ellipsis");
+    let [before, after] = [before, after].map(|letters| letters.chars().map(Label::Letter));
+    Ok(before.chain((0..unnamed).rev().map(Label::Unnamed)).chain(after).collect())
+}
+
+impl Labelled {
+    /// Axes that share a label become their diagonal.
+    fn new(b: &mut Builder, subscript: &str, value: Val) -> Result<Self> {
+        let given = parse(subscript, b.rank(value).saturating_sub(parse(subscript, 0)?.len()))?;
+        ensure!(given.len() == b.rank(value), Shape, "\"{subscript}\" does not fit rank {}", b.rank(value));
+        let (mut labels, mut axes) = (Vec::new(), Vec::<(usize, isize)>::new());
+        for (label, (size, stride)) in given.into_iter().zip(b.layout(value).axes()) {
+            if let Some(first) = labels.iter().position(|&known| known == label) {
+                ensure!(axes[first].0 == size, Shape, "axes of one label differ in size");
+                axes[first].1 += stride;
+            } else {
+                labels.push(label);
+                axes.push((size, stride));
+            }
+        }
+        Ok(Self { value: b.view(value, 0, axes.into_iter().collect())?, labels })
+    }
+
+    fn axis(&self, label: Label) -> Option<usize> {
+        self.labels.iter().position(|&own| own == label)
+    }
+
+    fn has(&self, label: Label) -> bool {
+        self.axis(label).is_some()
+    }
+
+    fn size(&self, b: &Builder, label: Label) -> usize {
+        self.axis(label).map_or(1, |axis| b.dims(self.value)[axis])
+    }
+
+    /// Sums along the axes whose labels are not needed.
+    fn keep(&mut self, b: &mut Builder, needed: impl Fn(Label) -> bool) -> Result<()> {
+        let axes: Shape = (0..self.labels.len()).filter(|&axis| !needed(self.labels[axis])).collect();
+        if !axes.is_empty() {
+            self.value = b.reduce(Reducer::Sum, self.value, &axes, false)?;
+            self.labels.retain(|&label| needed(label));
+        }
+        Ok(())
+    }
+
+    /// The chosen labels in the order of memory, in which their axes merge without a copy if they can at all.
+    fn chosen(&self, b: &Builder, choose: impl Fn(Label) -> bool) -> Vec<Label> {
+        let strides = b.layout(self.value).strides;
+        let mut labels: Vec<Label> = self.labels.iter().copied().filter(|&label| choose(label)).collect();
+        labels.sort_by_key(|&label| Reverse(self.axis(label).map(|axis| strides[axis])));
+        labels
+    }
+
+    /// A view with one axis for each label of `order`; of size 1 for a label that it lacks.
+    fn arranged(&self, b: &mut Builder, order: &[Label]) -> Result<Val> {
+        let Layout { shape, strides } = b.layout(self.value);
+        let axes = order.iter().map(|&label| self.axis(label).map_or((1, 0), |axis| (shape[axis], strides[axis])));
+        b.view(self.value, 0, axes.collect())
+    }
+
+    /// Matrices whose rows and columns each merge several axes. The batch axes stay apart, so any strides suit them.
+    fn matrices(&self, b: &mut Builder, batch: &[Label], rows: &[Label], columns: &[Label]) -> Result<Val> {
+        let merged = [rows, columns].map(|labels| labels.iter().map(|&label| self.size(b, label)).product());
+        let shape: Shape = batch.iter().map(|&label| self.size(b, label)).chain(merged).collect();
+        let arranged = self.arranged(b, &[batch, rows, columns].concat())?;
+        b.reshape(arranged, &shape)
+    }
+}
+
+/// The result of an equation such as `bij,bjk->bik` on one or two tensors.
+pub fn einsum(b: &mut Builder, equation: &str, inputs: &[Val]) -> Result<Val> {
+    let Some((subscripts, result)) = equation.split_once("->") else { bail!(InvalidArgument, "it has no \"->\"") };
+    let (named, given) = (subscripts.split(',').count(), inputs.len());
+    ensure!(named == given && given <= 2, InvalidArgument, "it names {named} inputs of {given}; 1 or 2 are possible");
+    let operands = subscripts.split(',').zip(inputs).map(|(subscript, &x)| Labelled::new(b, subscript, x));
+    let mut operands = operands.collect::<Result<Vec<_>>>()?;
+    let unnamed = |operand: &Labelled| operand.labels.iter().filter(|label| matches!(label, Label::Unnamed(_))).count();
+    let unnamed = operands.iter().map(unnamed).max().unwrap_or(0);
+    ensure!(unnamed == 0 || result.contains("..."), InvalidArgument, "the output lacks the inputs' ellipsis");
+    let output = parse(result, unnamed)?;
+    let mut distinct = Vec::new();
+    for &label in &output {
+        ensure!(operands.iter().any(|x| x.has(label)), InvalidArgument, "an output label is in no input");
+        distinct.extend((!distinct.contains(&label)).then_some(label));
+    }
+    let mut made = operands.remove(0);
+    if let Some(other) = operands.pop() {
+        made = contract(b, made, other, &distinct)?;
+    }
+    made.keep(b, |label| distinct.contains(&label))?;
+    spread(b, &made, &output)
+}
+
+/// The tensor in the output's order. A label that the output repeats is a diagonal, with zeros around it.
+fn spread(b: &mut Builder, made: &Labelled, output: &[Label]) -> Result<Val> {
+    let layout = b.layout(made.value);
+    let first = |label: &Label| output.iter().position(|other| other == label).unwrap_or_default();
+    let axes = output.iter().enumerate().filter_map(|(position, label)| {
+        let axis = made.axis(*label)?;
+        Some((layout.shape[axis], if first(label) == position { layout.strides[axis] } else { 0 }))
+    });
+    let mut value = b.view(made.value, 0, axes.collect())?;
+    if b.len(value) == 0 {
+        return Ok(value);
+    }
+    for (axis, label) in output.iter().enumerate().filter(|(axis, label)| first(label) != *axis) {
+        let size = made.size(b, *label);
+        let counts = iota(b, DType::I64, size)?;
+        let [rows, columns] = [first(label), axis].map(|along| {
+            let shape: Shape = (along..output.len()).map(|axis| if axis == along { size } else { 1 }).collect();
+            b.reshape(counts, &shape)
+        });
+        let (diagonal, zero) = (b.equal(rows?, columns?)?, b.like(value, 0.0)?);
+        value = b.select(diagonal, value, zero)?;
+    }
+    Ok(value)
+}
+
+fn contract(b: &mut Builder, mut left: Labelled, mut right: Labelled, output: &[Label]) -> Result<Labelled> {
+    for &label in &left.labels {
+        if let Label::Letter(letter) = label {
+            let fits = !right.has(label) || left.size(b, label) == right.size(b, label);
+            ensure!(fits, Shape, "the axes labelled {letter} differ in size");
+        }
+    }
+    left.keep(b, |label| output.contains(&label) || right.has(label))?;
+    right.keep(b, |label| output.contains(&label) || left.has(label))?;
+    let batch: Vec<Label> = output.iter().copied().filter(|&label| left.has(label) && right.has(label)).collect();
+    // Weights go on the right, where they are packed. Otherwise the product's rows should be the output's.
+    let swap = match batch.is_empty() && b.depth(left.value) != b.depth(right.value) {
+        true => b.depth(left.value) < b.depth(right.value),
+        false => output.iter().rfind(|label| !batch.contains(label)).is_some_and(|&label| left.has(label)),
+    };
+    let (left, right) = if swap { (right, left) } else { (left, right) };
+    let larger = if b.is_const(right.value) || b.len(left.value) >= b.len(right.value) { &left } else { &right };
+    let inner = larger.chosen(b, |label| !output.contains(&label));
+    let (rows, columns) = (left.chosen(b, |label| !right.has(label)), right.chosen(b, |label| !left.has(label)));
+    if inner.is_empty() || rows.is_empty() && columns.is_empty() && !batch.is_empty() {
+        let labels = [output, &inner].concat();
+        let (x, y) = (left.arranged(b, &labels)?, right.arranged(b, &labels)?);
+        return Ok(Labelled { value: b.mul(x, y)?, labels });
+    }
+    let (x, y) = (left.matrices(b, &batch, &rows, &inner)?, right.matrices(b, &batch, &inner, &columns)?);
+    let product = b.matmul(x, y)?;
+    let mut shape = Shape::from_slice(&b.dims(product)[..batch.len()]);
+    shape.extend(rows.iter().map(|&label| left.size(b, label)));
+    shape.extend(columns.iter().map(|&label| right.size(b, label)));
+    Ok(Labelled { value: b.reshape(product, &shape)?, labels: [batch, rows, columns].concat() })
+}

@@ -1,0 +1,78 @@
+//! Arithmetic, reductions, matrix products, searches, checks and random numbers.
+
+mod activation;
+mod binary;
+mod bins;
+pub mod check;
+mod einsum;
+mod matmul;
+pub mod number;
+mod quantise;
+pub mod random;
+mod rank;
+pub mod reduce;
+mod scan;
+mod segment;
+mod sets;
+mod softmax;
+mod special;
+mod unary;
+
+use super::OpDef;
+use base::error::{Result, ensure};
+use base::tensor::{DType, byte_size};
+use ir::{Builder, Val, Vals};
+
+pub const ELEMENTWISE: &[&[OpDef]] = &[unary::OPS, binary::OPS, activation::OPS, special::OPS, quantise::OPS];
+pub const REDUCTIONS: &[&[OpDef]] = &[reduce::OPS, softmax::OPS, scan::OPS, segment::OPS, matmul::OPS];
+pub const SEARCHES: &[&[OpDef]] = &[rank::OPS, bins::OPS, sets::OPS];
+
+/// Floats in a dtype that kernels compute in, so that a formula on float16 rounds once, at its end.
+fn wide_float(b: &mut Builder, x: Val) -> Result<Val> {
+    let dtype = b.dtype(x);
+    ensure!(dtype.is_float(), DType, "expected floats, not {dtype}");
+    b.cast(x, if dtype == DType::F16 { DType::F32 } else { dtype })
+}
+
+/// Applies `formula` to [`wide_float`] of `x`, and gives the result the dtype of `x`.
+fn widely(b: &mut Builder, x: Val, formula: impl FnOnce(&mut Builder, Val) -> Result<Val>) -> Result<Val> {
+    let wide = wide_float(b, x)?;
+    let result = formula(b, wide)?;
+    b.cast(result, b.dtype(x))
+}
+
+/// Applies a linear function of real tensors, also to a complex one.
+fn by_parts(b: &mut Builder, x: Val, linear: impl Fn(&mut Builder, Val) -> Result<Val>) -> Result<Val> {
+    if !b.dtype(x).is_complex() {
+        return linear(b, x);
+    }
+    let [re, im] = b.parts(x)?.map(|part| linear(b, part));
+    b.complex(re?, im?)
+}
+
+/// An input that holds the size of one axis.
+fn size(b: &mut Builder, x: Val) -> Result<usize> {
+    ensure!(b.len(x) == 1, Shape, "expected one size, not {}", b.len(x));
+    Ok(b.sizes(x)?[0])
+}
+
+/// The bytes that a kernel declares for one request of `len` elements of scratch memory.
+fn room<T>(len: usize) -> Result<usize> {
+    Ok(byte_size(DType::U8, &[len, size_of::<T>()])? + 16)
+}
+
+fn cast_all(b: &mut Builder, values: &[Val], dtype: DType) -> Result<Vals> {
+    values.iter().map(|&value| b.cast(value, dtype)).collect()
+}
+
+/// Integers of any dtype as int64.
+fn indices(b: &mut Builder, x: Val) -> Result<Val> {
+    ensure!(b.dtype(x).is_integer(), DType, "expected integers, not {}", b.dtype(x));
+    b.cast(x, DType::I64)
+}
+
+/// `x` where `open` is true, and `x` times zero elsewhere.
+fn gated(b: &mut Builder, x: Val, open: Val) -> Result<Val> {
+    let factor = b.cast(open, b.dtype(x))?;
+    b.mul(x, factor)
+}

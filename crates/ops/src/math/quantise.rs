@@ -1,0 +1,97 @@
+//! Rounding floats to the levels that a quantised model will have.
+
+use super::gated;
+use crate::{Call, OpDef, multi, op};
+use base::error::{Result, ensure};
+use base::tensor::{DType, Dims, Shape};
+use ir::{Builder, Val, Vals, calc};
+use kernels::Reducer;
+
+pub const OPS: &[OpDef] = &[
+    op(
+        "FakeQuantWithMinMaxArgs(inputs: float32) -> (outputs: float32) {min=-6.0, max=6.0, num_bits=8, narrow_range=false}",
+        |b, c| Grid::of_attrs(b, c)?.snap(b, c[0]),
+    ),
+    op(
+        "FakeQuantWithMinMaxVars(inputs: float32, min: float32, max: float32) -> (outputs: float32) {num_bits=8, narrow_range=false}",
+        |b, c| Grid::of_inputs(b, c, false)?.snap(b, c[0]),
+    ),
+    op(
+        "FakeQuantWithMinMaxVarsPerChannel(inputs: float32, min: float32, max: float32) -> (outputs: float32) {num_bits=8, narrow_range=false}",
+        |b, c| Grid::of_inputs(b, c, true)?.snap(b, c[0]),
+    ),
+    op(
+        "FakeQuantWithMinMaxArgsGradient(gradients: float32, inputs: float32) -> (backprops: float32) {min=-6.0, max=6.0, num_bits=8, narrow_range=false}",
+        |b, c| Ok(Grid::of_attrs(b, c)?.gradients(b, c)?[0]),
+    ),
+    multi(
+        "FakeQuantWithMinMaxVarsGradient(gradients: float32, inputs: float32, min: float32, max: float32) -> (backprops_wrt_input: float32, backprop_wrt_min: float32, backprop_wrt_max: float32) {num_bits=8, narrow_range=false}",
+        |b, c| Grid::of_inputs(b, c, false)?.gradients(b, c),
+    ),
+    multi(
+        "FakeQuantWithMinMaxVarsPerChannelGradient(gradients: float32, inputs: float32, min: float32, max: float32) -> (backprops_wrt_input: float32, backprop_wrt_min: float32, backprop_wrt_max: float32) {num_bits=8, narrow_range=false}",
+        |b, c| Grid::of_inputs(b, c, true)?.gradients(b, c),
+    ),
+];
+
+/// Evenly spaced levels, moved so that zero is one of them.
+struct Grid {
+    low: Val,
+    high: Val,
+    step: Val,
+    steps_per_unit: Val,
+    /// Where both bounds were given as zero, as they are before any training.
+    unset: Val,
+}
+
+impl Grid {
+    fn of_attrs(b: &mut Builder, c: &Call<'_>) -> Result<Self> {
+        let (min, max) = (c.float("min")?, c.float("max")?);
+        ensure!(min < max, InvalidArgument, "attribute \"min\" is {min}, which is not less than \"max\", {max}");
+        let (min, max) = (b.scalar(DType::F32, min)?, b.scalar(DType::F32, max)?);
+        Self::new(b, c, min, max)
+    }
+
+    fn of_inputs(b: &mut Builder, c: &Call<'_>, per_channel: bool) -> Result<Self> {
+        let (bounds, sizes) = (&c.inputs[c.inputs.len() - 2..], b.dims(c[0]));
+        let shape = &sizes[sizes.len().saturating_sub(per_channel.into())..];
+        ensure!(bounds.iter().all(|&bound| b.dims(bound) == shape), Shape, "min and max need shape {}", Dims(shape));
+        Self::new(b, c, bounds[0], bounds[1])
+    }
+
+    fn new(b: &mut Builder, c: &Call<'_>, min: Val, max: Val) -> Result<Self> {
+        let bits = c.int("num_bits")?;
+        ensure!((2..=16).contains(&bits), InvalidArgument, "attribute \"num_bits\" is {bits}, not from 2 to 16");
+        let (first, last) = (f64::from(c.flag("narrow_range")?), f64::from((1 << bits) - 1));
+        let step = calc!(b, Div(Sub(max, min), { last - first }))?;
+        let zero = calc!(b, Floor(Add(Minimum(Maximum(Sub(first, Div(min, step)), first), last), 0.5)))?;
+        Ok(Self {
+            low: calc!(b, Mul(Sub(first, zero), step))?,
+            high: calc!(b, Mul(Sub(last, zero), step))?,
+            step,
+            steps_per_unit: calc!(b, Div({ last - first }, Sub(max, min)))?,
+            unset: calc!(b, And(Equal(min, 0.0), Equal(max, 0.0)))?,
+        })
+    }
+
+    fn snap(self, b: &mut Builder, x: Val) -> Result<Val> {
+        let Self { low, high, step, steps_per_unit, unset } = self;
+        let zero = calc!(b, Floor(Add(Mul(Neg(low), steps_per_unit), 0.5)))?;
+        let level = calc!(b, Mul(Sub(Maximum(Minimum(x, high), low), low), steps_per_unit))?;
+        calc!(b, Select(unset, 0.0, Mul(Floor(Add(Sub(level, zero), 0.5)), step)))
+    }
+
+    /// The gradients of the input, of the lower bound and of the upper one.
+    fn gradients(self, b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
+        let (Self { low, high, unset, .. }, dy, x) = (self, c[0], c[1]);
+        b.same_shape(&[dy, x])?;
+        let inside = calc!(b, Or(unset, And(LessEqual(low, x), LessEqual(x, high))))?;
+        let mut gradients = Vals::from_slice(&[gated(b, dy, inside)?]);
+        let axes: Shape = (0..b.rank(x) - b.rank(low)).collect();
+        for outside in [b.less(x, low)?, b.less(high, x)?] {
+            let share = gated(b, dy, outside)?;
+            gradients.push(b.reduce(Reducer::Sum, share, &axes, false)?);
+        }
+        Ok(gradients)
+    }
+}

@@ -1,0 +1,129 @@
+//! Ops that rank the elements of each row.
+
+use super::check::all_finite;
+use super::number::{Number, narrow_ordered, widen_ordered, with_wide};
+use super::{indices, room, size};
+use crate::{Call, OpDef, multi, op};
+use base::error::{Result, bail, ensure};
+use base::tensor::DType;
+use ir::{Builder, Kernel, Ty, Val, Vals};
+use runtime::in_range;
+
+pub const OPS: &[OpDef] = &[
+    multi("TopK(input: T) -> (values: T, indices: int32) {k, sorted=true}", |b, c| {
+        let k = b.array(&[], &[c.int("k")?])?;
+        top_k(b, c[0], k, DType::I32)
+    }),
+    multi(
+        "TopKV2(input: T, k: Tk) -> (values: T, indices: index_type) {sorted=true, Tk=int32, index_type=int32}",
+        |b, c| top_k(b, c[0], c[1], c.dtype("index_type")?),
+    ),
+    op("InTopK(predictions: float32, targets: T) -> (precision: bool) {k, T=int32}", |b, c| {
+        let k = b.array(&[], &[c.int("k")?])?;
+        in_top_k(b, c[0], c[1], k)
+    }),
+    op("InTopKV2(predictions: float32, targets: T, k: T) -> (precision: bool) {T=int32}", |b, c| {
+        in_top_k(b, c[0], c[1], c[2])
+    }),
+    op("NthElement(input: T, n: int32) -> (values: T) {reverse=false}", nth_element),
+];
+
+/// An element's rank and then its position, in one integer that sorts the greatest and earliest element first.
+type Entry = u128;
+
+fn entry<T: Number>(value: T, position: usize) -> Entry {
+    Entry::from((value.key() ^ i64::MAX) as u64) << 64 | position as Entry
+}
+
+fn position(entry: Entry) -> usize {
+    entry as u64 as usize
+}
+
+/// How many elements are tested against the threshold at once.
+const GROUP: usize = 16;
+
+/// The `k` greatest elements in order. `entries` has room for the row, or for more than `k + GROUP`.
+fn greatest<'a, T: Number>(row: &[T], k: usize, entries: &'a mut [Entry]) -> &'a [Entry] {
+    let (mut held, mut threshold) = (0, None);
+    for (number, group) in row.chunks(GROUP).enumerate() {
+        if held + group.len() > entries.len() {
+            threshold = Some(row[position(*entries[..held].select_nth_unstable(k - 1).1)]);
+            held = k;
+        }
+        let beaten = |x: T| threshold.is_some_and(|least| x <= least);
+        if !group.iter().fold(true, |all, &x| all & beaten(x)) {
+            for (offset, &x) in group.iter().enumerate() {
+                entries[held] = entry(x, number * GROUP + offset);
+                held += usize::from(!beaten(x));
+            }
+        }
+    }
+    entries[..held].select_nth_unstable(k - 1);
+    entries[..k].sort_unstable();
+    &entries[..k]
+}
+
+fn row_len(b: &Builder, x: Val) -> Result<usize> {
+    let Some(&len) = b.dims(x).last() else { bail!(Shape, "the input must have at least one axis") };
+    Ok(len)
+}
+
+/// The results are always sorted, which `sorted=false` allows.
+fn top_k(b: &mut Builder, x: Val, k: Val, index_type: DType) -> Result<Vals> {
+    let (len, k, mut shape) = (row_len(b, x)?, size(b, k)?, b.shape(x));
+    ensure!(k <= len, Shape, "k is {k}, but a row has {len} elements");
+    shape[b.rank(x) - 1] = k;
+    if shape.contains(&0) {
+        return [b.dtype(x), index_type].into_iter().map(|dtype| b.full(dtype, &shape, 0.0)).collect();
+    }
+    let (wide, most) = (widen_ordered(b, x)?, len.min(2 * k + GROUP));
+    let kernel = with_wide!(b.dtype(wide), T => Kernel::new(move |io| {
+        let (rows, entries) = (io.input::<T>(0)?.chunks_exact(len), io.scratch(most)?);
+        let outputs = io.output::<T>()?.chunks_exact_mut(k).zip(io.output::<i64>()?.chunks_exact_mut(k));
+        for (row, (values, positions)) in rows.zip(outputs) {
+            io.watch().check()?;
+            for ((value, at), &entry) in values.iter_mut().zip(positions).zip(greatest(row, k, entries)) {
+                (*value, *at) = (row[position(entry)], position(entry) as i64);
+            }
+        }
+        Ok(())
+    }));
+    let types = [b.dtype(wide), DType::I64].map(|dtype| Ty::tensor(dtype, &shape));
+    let made = b.kernel(kernel.scratch(room::<Entry>(most)?), &[wide], &types)?;
+    Ok(Vals::from_slice(&[narrow_ordered(b, made[0], b.dtype(x))?, b.cast(made[1], index_type)?]))
+}
+
+fn nth_element(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
+    let (len, reverse, shape) = (row_len(b, c[0])?, c.flag("reverse")?, b.shape(c[0]));
+    let (wide, n) = (widen_ordered(b, c[0])?, indices(b, c[1])?);
+    let n = b.reshape(n, &[])?;
+    let kernel = with_wide!(b.dtype(wide), T => Kernel::new(move |io| {
+        let (n, entries) = (in_range(io.input::<i64>(1)?[0], len)?, io.scratch::<Entry>(len)?);
+        for (row, out) in io.input::<T>(0)?.chunks_exact(len).zip(io.output::<T>()?) {
+            entries.iter_mut().zip(row).enumerate().for_each(|(at, (to, &x))| *to = entry(x, at));
+            *out = row[position(*entries.select_nth_unstable(if reverse { n } else { len - 1 - n }).1)];
+        }
+        Ok(())
+    }));
+    let kernel = kernel.scratch(room::<Entry>(len)?);
+    let found = b.kernel1(kernel, &[wide, n], b.dtype(wide), &shape[..shape.len() - 1])?;
+    narrow_ordered(b, found, b.dtype(c[0]))
+}
+
+/// False for a target that is out of range, and for a row that is not all finite.
+fn in_top_k(b: &mut Builder, predictions: Val, targets: Val, k: Val) -> Result<Val> {
+    let &[rows, classes] = b.dims(predictions) else { bail!(Shape, "the predictions must be a matrix") };
+    ensure!(b.dims(targets) == [rows] && b.len(k) == 1, Shape, "expected one target for each row, and one k");
+    let kernel = Kernel::new(move |io| {
+        let (predictions, targets, k) = (io.input::<f32>(0)?, io.input::<i64>(1)?, io.input::<i64>(2)?[0]);
+        for (number, (hit, &target)) in io.output::<u8>()?.iter_mut().zip(targets).enumerate() {
+            let row = &predictions[number * classes..][..classes];
+            let own = usize::try_from(target).ok().and_then(|target| row.get(target));
+            let ahead = own.map(|own| row.iter().filter(|&other| other > own).count() as i64);
+            *hit = u8::from(ahead.is_some_and(|ahead| ahead < k) && all_finite(row));
+        }
+        Ok(())
+    });
+    let inputs = [predictions, indices(b, targets)?, indices(b, k)?];
+    b.kernel1(kernel, &inputs, DType::Bool, &[rows])
+}

@@ -1,0 +1,95 @@
+//! Running sums and products along an axis.
+
+use bytemuck::Pod;
+
+use super::number::{Number, widen, with_wide};
+use super::{by_parts, widely};
+use crate::shared::with_type;
+use crate::{Call, OpDef, op};
+use base::error::Result;
+use base::tensor::{Complex32, Complex64, DType, Element};
+use ir::{Builder, Kernel, Val};
+
+pub const OPS: &[OpDef] = &[
+    op("Cumsum(x: T, axis: Tidx) -> (out: T) {exclusive=false, reverse=false, Tidx=int32}", |b, c| {
+        by_parts(b, c[0], |b, x| scan(b, c, x, |b, x, walk| with_wide!(b.dtype(x), T => walk.kernel(0.0, T::plus))))
+    }),
+    op("Cumprod(x: T, axis: Tidx) -> (out: T) {exclusive=false, reverse=false, Tidx=int32}", |b, c| {
+        scan(b, c, c[0], |b, x, walk| match b.dtype(x) {
+            DType::C64 => walk.kernel(1.0, |x: Complex32, y| x * y),
+            DType::C128 => walk.kernel(1.0, |x: Complex64, y| x * y),
+            dtype => with_wide!(dtype, T => walk.kernel(1.0, T::times)),
+        })
+    }),
+    op("CumulativeLogsumexp(x: T, axis: Tidx) -> (out: T) {exclusive=false, reverse=false, Tidx=int32}", |b, c| {
+        let kernel = |b: &Builder, x, walk: Walk| {
+            with_type!(b.dtype(x), T in [f32, f64] => {
+                walk.kernel(f64::NEG_INFINITY, |x: T, y: T| T::from_f64(log_add_exp(x.to_f64(), y.to_f64())))
+            })
+        };
+        widely(b, c[0], |b, x| scan(b, c, x, kernel))
+    }),
+];
+
+fn log_add_exp(x: f64, y: f64) -> f64 {
+    let gap = if x == y { 0.0 } else { (x - y).abs() };
+    x.max(y) + (-gap).exp().ln_1p()
+}
+
+/// The way through blocks of `[len, inner]`.
+#[derive(Clone, Copy)]
+struct Walk {
+    len: usize,
+    inner: usize,
+    exclusive: bool,
+    reverse: bool,
+}
+
+impl Walk {
+    fn kernel<T: Element + Pod>(self, start: f64, combine: impl Fn(T, T) -> T + Send + Sync + 'static) -> Kernel {
+        let (Self { len, inner, exclusive, reverse }, start) = (self, T::from_f64(start));
+        Kernel::new(move |io| {
+            let blocks = io.input::<T>(0)?.chunks_exact(len * inner);
+            for (x, out) in blocks.zip(io.output::<T>()?.chunks_exact_mut(len * inner)) {
+                let steps = (0..len).map(|step| if reverse { len - 1 - step } else { step });
+                if inner == 1 {
+                    steps.fold(start, |before, at| {
+                        let after = combine(before, x[at]);
+                        out[at] = if exclusive { before } else { after };
+                        after
+                    });
+                    continue;
+                }
+                let mut last = None;
+                for at in steps {
+                    let row = |at: usize| at * inner..(at + 1) * inner;
+                    match last.replace(at) {
+                        None if exclusive => out[row(at)].fill(start),
+                        None => out[row(at)].copy_from_slice(&x[row(at)]),
+                        Some(last) => {
+                            let [before, after] = out.get_disjoint_mut([row(last), row(at)]).expect("the rows differ");
+                            let terms = &x[row(if exclusive { last } else { at })];
+                            for ((after, &before), &term) in after.iter_mut().zip(&*before).zip(terms) {
+                                *after = combine(before, term);
+                            }
+                        }
+                    }
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+fn scan(b: &mut Builder, c: &Call<'_>, x: Val, kernel: fn(&Builder, Val, Walk) -> Kernel) -> Result<Val> {
+    let shape = b.shape(x);
+    let axis = b.axis(c[1], shape.len())?;
+    if b.len(x) == 0 {
+        return Ok(x);
+    }
+    let inner = shape[axis + 1..].iter().product();
+    let walk = Walk { len: shape[axis], inner, exclusive: c.flag("exclusive")?, reverse: c.flag("reverse")? };
+    let wide = if b.dtype(x).is_complex() { x } else { widen(b, x)? };
+    let result = b.kernel1(kernel(b, wide, walk), &[wide], b.dtype(wide), &shape)?;
+    b.cast(result, b.dtype(x))
+}

@@ -1,0 +1,231 @@
+//! Reductions of the rows that share an id.
+
+use super::number::{Number, extremes, narrow_ordered, widen, widen_ordered, with_wide};
+use super::{by_parts, indices, size};
+use crate::shared::joined;
+use crate::{Call, OpDef, op};
+use base::error::{Result, ensure};
+use ir::{Builder, Kernel, Ty, Val, calc};
+use runtime::{Io, in_range};
+
+pub const OPS: &[OpDef] = &[
+    op("SegmentSum(data: T, segment_ids: Tindices) -> (output: T)", |b, c| {
+        sorted(b, Merge::Sum, c[0], c[1], None, None)
+    }),
+    op("SegmentMean(data: T, segment_ids: Tindices) -> (output: T)", |b, c| {
+        sorted(b, Merge::Mean, c[0], c[1], None, None)
+    }),
+    op("SegmentProd(data: T, segment_ids: Tindices) -> (output: T)", |b, c| {
+        sorted(b, Merge::Prod, c[0], c[1], None, None)
+    }),
+    op("SegmentMax(data: T, segment_ids: Tindices) -> (output: T)", |b, c| {
+        sorted(b, Merge::Max, c[0], c[1], None, None)
+    }),
+    op("SegmentMin(data: T, segment_ids: Tindices) -> (output: T)", |b, c| {
+        sorted(b, Merge::Min, c[0], c[1], None, None)
+    }),
+    op(
+        "SegmentSumV2(data: T, segment_ids: Tindices, num_segments: Tnumsegments) -> (output: T) {Tnumsegments=int32}",
+        |b, c| unsorted(b, c, Merge::Sum),
+    ),
+    op(
+        "UnsortedSegmentSum(data: T, segment_ids: Tindices, num_segments: Tnumsegments) -> (output: T) {Tnumsegments=int32}",
+        |b, c| unsorted(b, c, Merge::Sum),
+    ),
+    op(
+        "SegmentProdV2(data: T, segment_ids: Tindices, num_segments: Tnumsegments) -> (output: T) {Tnumsegments=int32}",
+        |b, c| unsorted(b, c, Merge::Prod),
+    ),
+    op(
+        "UnsortedSegmentProd(data: T, segment_ids: Tindices, num_segments: Tnumsegments) -> (output: T) {Tnumsegments=int32}",
+        |b, c| unsorted(b, c, Merge::Prod),
+    ),
+    op(
+        "SegmentMaxV2(data: T, segment_ids: Tindices, num_segments: Tnumsegments) -> (output: T) {Tnumsegments=int32}",
+        |b, c| unsorted(b, c, Merge::Max),
+    ),
+    op(
+        "UnsortedSegmentMax(data: T, segment_ids: Tindices, num_segments: Tnumsegments) -> (output: T) {Tnumsegments=int32}",
+        |b, c| unsorted(b, c, Merge::Max),
+    ),
+    op(
+        "SegmentMinV2(data: T, segment_ids: Tindices, num_segments: Tnumsegments) -> (output: T) {Tnumsegments=int32}",
+        |b, c| unsorted(b, c, Merge::Min),
+    ),
+    op(
+        "UnsortedSegmentMin(data: T, segment_ids: Tindices, num_segments: Tnumsegments) -> (output: T) {Tnumsegments=int32}",
+        |b, c| unsorted(b, c, Merge::Min),
+    ),
+    op(
+        "SparseSegmentSum(data: T, indices: Tidx, segment_ids: Tsegmentids) -> (output: T) {Tidx=int32, Tsegmentids=int32, sparse_gradient=false}",
+        |b, c| sparse(b, c, Merge::Sum),
+    ),
+    op(
+        "SparseSegmentSumWithNumSegments(data: T, indices: Tidx, segment_ids: Tsegmentids, num_segments: Tnumsegments) -> (output: T) {Tidx=int32, Tnumsegments=int32, Tsegmentids=int32, sparse_gradient=false}",
+        |b, c| sparse(b, c, Merge::Sum),
+    ),
+    op(
+        "SparseSegmentSumGrad(grad: T, indices: Tidx, segment_ids: Tsegmentids, output_dim0: int32) -> (output: T) {Tidx=int32, Tsegmentids=int32}",
+        |b, c| sparse_grad(b, c, Merge::Sum),
+    ),
+    op(
+        "SparseSegmentMean(data: T, indices: Tidx, segment_ids: Tsegmentids) -> (output: T) {Tidx=int32, Tsegmentids=int32, sparse_gradient=false}",
+        |b, c| sparse(b, c, Merge::Mean),
+    ),
+    op(
+        "SparseSegmentMeanWithNumSegments(data: T, indices: Tidx, segment_ids: Tsegmentids, num_segments: Tnumsegments) -> (output: T) {Tidx=int32, Tnumsegments=int32, Tsegmentids=int32, sparse_gradient=false}",
+        |b, c| sparse(b, c, Merge::Mean),
+    ),
+    op(
+        "SparseSegmentMeanGrad(grad: T, indices: Tidx, segment_ids: Tsegmentids, output_dim0: int32) -> (output: T) {Tidx=int32, Tsegmentids=int32}",
+        |b, c| sparse_grad(b, c, Merge::Mean),
+    ),
+    op(
+        "SparseSegmentSqrtN(data: T, indices: Tidx, segment_ids: Tsegmentids) -> (output: T) {Tidx=int32, Tsegmentids=int32, sparse_gradient=false}",
+        |b, c| sparse(b, c, Merge::SqrtN),
+    ),
+    op(
+        "SparseSegmentSqrtNWithNumSegments(data: T, indices: Tidx, segment_ids: Tsegmentids, num_segments: Tnumsegments) -> (output: T) {Tidx=int32, Tnumsegments=int32, Tsegmentids=int32, sparse_gradient=false}",
+        |b, c| sparse(b, c, Merge::SqrtN),
+    ),
+    op(
+        "SparseSegmentSqrtNGrad(grad: T, indices: Tidx, segment_ids: Tsegmentids, output_dim0: int32) -> (output: T) {Tidx=int32, Tsegmentids=int32}",
+        |b, c| sparse_grad(b, c, Merge::SqrtN),
+    ),
+];
+
+/// How a segment's rows become one.
+#[derive(Clone, Copy, PartialEq)]
+enum Merge {
+    Sum,
+    Mean,
+    /// The sum over the root of the count.
+    SqrtN,
+    Prod,
+    Max,
+    Min,
+}
+
+/// What the ids may be.
+#[derive(Clone, Copy, PartialEq)]
+enum Ids {
+    Sorted,
+    Unsorted,
+    /// Unsorted, and a negative one drops its row.
+    Dropping,
+}
+
+#[derive(Clone, Copy)]
+struct Segments {
+    merge: Merge,
+    ids: Ids,
+    /// How many there are, unless the last id decides.
+    count: Option<usize>,
+}
+
+impl Segments {
+    /// Row `rows[i]` of `data`, or else row `i`, goes to segment `ids[i]`.
+    fn reduce(self, b: &mut Builder, data: Val, ids: Val, rows: Option<Val>) -> Result<Val> {
+        ensure!(b.rank(data) > 0, Shape, "a scalar has no rows");
+        let fits = b.dims(ids) == rows.map_or(&b.dims(data)[..1], |rows| b.dims(rows)) && b.rank(ids) == 1;
+        ensure!(fits, Shape, "expected a vector with one segment id for each row");
+        let (dtype, shape) = (b.dtype(data), b.shape(data));
+        let orders = matches!(self.merge, Merge::Max | Merge::Min);
+        let wide = if orders { widen_ordered(b, data)? } else { widen(b, data)? };
+        let empty = match self.merge {
+            Merge::Prod => 1.0,
+            Merge::Max | Merge::Min if self.ids != Ids::Sorted => {
+                extremes(dtype)[usize::from(self.merge == Merge::Min)]
+            }
+            Merge::Max | Merge::Min if dtype.is_unsigned() => extremes(dtype)[0],
+            _ => 0.0,
+        };
+        let mut inputs = vec![wide];
+        for numbers in [ids].into_iter().chain(rows) {
+            inputs.push(indices(b, numbers)?);
+        }
+        let ty = self.count.map_or(Ty::Any, |count| Ty::Tensor(b.dtype(wide), joined(&[&[count], &shape[1..]])));
+        let kernel = with_wide!(b.dtype(wide), T => Kernel::new(move |io| self.run::<T>(io, &shape, empty)));
+        let result = b.kernel(kernel, &inputs, &[ty])?;
+        if b.dtype(wide) == dtype {
+            return Ok(result[0]);
+        }
+        let narrow = move |b: &mut Builder, x| if orders { narrow_ordered(b, x, dtype) } else { b.cast(x, dtype) };
+        Ok(b.apply(&result, 1, ir::Deferral::ValueDriven, move |b, x| Ok([narrow(b, x[0])?].into_iter().collect()))?[0])
+    }
+
+    fn run<T: Number>(self, io: &mut Io<'_>, shape: &[usize], empty: f64) -> Result<()> {
+        let (data, ids) = (io.input::<T>(0)?, io.input::<i64>(1)?);
+        let rows = if io.input_count() > 2 { Some(io.input::<i64>(2)?) } else { None };
+        let sorted = self.ids == Ids::Sorted;
+        ensure!(!sorted || ids.is_sorted(), Failed, "the segment ids are not in increasing order");
+        let count = self.count.unwrap_or_else(|| ids.last().map_or(0, |&last| last.max(0) as usize + 1));
+        let out = io.sized_output::<T>(T::DTYPE, &joined(&[&[count], &shape[1..]]))?;
+        let width: usize = shape[1..].iter().product();
+        out.fill(T::from_f64(empty));
+        let mut start = 0;
+        for (at, &id) in ids.iter().enumerate().filter(|(_, id)| **id >= 0 || self.ids != Ids::Dropping) {
+            let row = rows.map_or(Ok(at), |rows| in_range(rows[at], shape[0]))?;
+            let segment = in_range(id, count).map_err(|error| error.within("a segment id"))?;
+            let (to, from) = (&mut out[segment * width..][..width], &data[row * width..][..width]);
+            let pairs = to.iter_mut().zip(from);
+            match self.merge {
+                _ if sorted && at == start => to.copy_from_slice(from),
+                Merge::Sum | Merge::Mean | Merge::SqrtN => pairs.for_each(|(to, &x)| *to = to.plus(x)),
+                Merge::Prod => pairs.for_each(|(to, &x)| *to = to.times(x)),
+                Merge::Max => pairs.for_each(|(to, &x)| *to = if x > *to { x } else { *to }),
+                Merge::Min => pairs.for_each(|(to, &x)| *to = if x < *to { x } else { *to }),
+            }
+            if sorted && ids.get(at + 1) != Some(&id) {
+                let members = (at + 1 - std::mem::replace(&mut start, at + 1)) as f64;
+                if matches!(self.merge, Merge::Mean | Merge::SqrtN) {
+                    let divisor = if self.merge == Merge::Mean { members } else { members.sqrt() };
+                    to.iter_mut().for_each(|to| *to = to.over(divisor));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn sorted(b: &mut Builder, merge: Merge, data: Val, ids: Val, rows: Option<Val>, count: Option<usize>) -> Result<Val> {
+    let known =
+        if b.is_const(ids) { Some(b.ints(ids)?.last().map_or(0, |&last| last.max(0) as usize + 1)) } else { None };
+    Segments { merge, ids: Ids::Sorted, count: count.or(known) }.reduce(b, data, ids, rows)
+}
+
+fn sparse(b: &mut Builder, c: &Call<'_>, merge: Merge) -> Result<Val> {
+    let count = c.inputs.get(3).map(|&count| size(b, count)).transpose()?;
+    sorted(b, merge, c[0], c[2], Some(c[1]), count)
+}
+
+fn unsorted(b: &mut Builder, c: &Call<'_>, merge: Merge) -> Result<Val> {
+    let count = size(b, c[2])?;
+    scatter(b, merge, c[0], c[1], count)
+}
+
+/// The ids cover the leading axes of `data`.
+fn scatter(b: &mut Builder, merge: Merge, data: Val, ids: Val, count: usize) -> Result<Val> {
+    ensure!(b.dims(data).starts_with(b.dims(ids)), Shape, "the data's shape does not start with that of the ids");
+    let shape = joined(&[&[b.len(ids)], &b.dims(data)[b.rank(ids)..]]);
+    let (data, ids) = (b.reshape(data, &shape)?, b.reshape(ids, &shape[..1])?);
+    let reduce =
+        |b: &mut Builder, x| Segments { merge, ids: Ids::Dropping, count: Some(count) }.reduce(b, x, ids, None);
+    if merge == Merge::Sum { by_parts(b, data, reduce) } else { reduce(b, data) }
+}
+
+fn sparse_grad(b: &mut Builder, c: &Call<'_>, merge: Merge) -> Result<Val> {
+    let (mut grad, rows, ids) = (c[0], c[1], c[2]);
+    let count = Some(size(b, c[3])?);
+    if merge != Merge::Sum && b.rank(grad) > 0 {
+        grad = widen(b, grad)?;
+        let ones = b.full(b.dtype(grad), &b.shape(ids), 1.0)?;
+        let members = scatter(b, Merge::Sum, ones, ids, b.dims(grad)[0])?;
+        let mut shape = b.shape(members);
+        shape.resize(b.rank(grad), 1);
+        let members = b.reshape(members, &shape)?;
+        grad = if merge == Merge::Mean { b.div(grad, members)? } else { calc!(b, Mul(grad, Rsqrt(members)))? };
+    }
+    let sums = Segments { merge: Merge::Sum, ids: Ids::Unsorted, count }.reduce(b, grad, rows, Some(ids))?;
+    b.cast(sums, b.dtype(c[0]))
+}

@@ -1,0 +1,146 @@
+//! Distinct values and set differences.
+
+use std::hash::{BuildHasher, Hasher};
+
+use foldhash::fast::RandomState;
+
+use super::number::{Number, put_indices, widen, with_wide};
+use super::room;
+use crate::{Call, OpDef, multi};
+use base::error::{Result, bail, ensure};
+use base::tensor::{self, Shape, with_width};
+use ir::{Builder, Kernel, Ty, Vals};
+use runtime::Io;
+
+pub const OPS: &[OpDef] = &[
+    multi("Unique(x: T) -> (y: T, idx: out_idx) {out_idx=int32}", unique),
+    multi("UniqueV2(x: T, axis: Taxis) -> (y: T, idx: out_idx) {Taxis=int64, out_idx=int32}", unique),
+    multi("UniqueWithCounts(x: T) -> (y: T, idx: out_idx, count: out_idx) {out_idx=int32}", unique),
+    multi(
+        "UniqueWithCountsV2(x: T, axis: Taxis) -> (y: T, idx: out_idx, count: out_idx) {Taxis=int64, out_idx=int32}",
+        unique,
+    ),
+    multi("ListDiff(x: T, y: T) -> (out: T, idx: out_idx) {out_idx=int32}", difference),
+];
+
+const VACANT: usize = usize::MAX;
+
+/// A hash set of some of a matrix's rows, in a kernel's scratch memory.
+struct RowSet<'a, T> {
+    rows: &'a [T],
+    width: usize,
+    slots: &'a mut [usize],
+    hasher: RandomState,
+}
+
+fn slots_for(rows: usize) -> usize {
+    (2 * rows).next_power_of_two()
+}
+
+/// The scratch memory for a set of `members` rows and for `lists` lists of `len` positions.
+fn scratch_for(members: usize, lists: usize, len: usize) -> Result<usize> {
+    Ok(lists * room::<usize>(len)? + room::<usize>(slots_for(members))?)
+}
+
+impl<'a, T: Number> RowSet<'a, T> {
+    fn new(io: &mut Io<'a>, input: usize, count: usize, width: usize) -> Result<Self> {
+        let slots = io.scratch(slots_for(count))?;
+        slots.fill(VACANT);
+        Ok(Self { rows: io.input(input)?, width, slots, hasher: RandomState::default() })
+    }
+
+    /// The slot that holds the number of a row equal to `row`, or else the vacant one where it belongs.
+    fn slot(&self, row: &[T]) -> usize {
+        let mut hasher = self.hasher.build_hasher();
+        row.iter().for_each(|x| hasher.write_i64(x.key()));
+        let mut slot = hasher.finish() as usize;
+        loop {
+            slot &= self.slots.len() - 1;
+            if self.slots[slot] == VACANT || self.row(self.slots[slot]).iter().eq(row) {
+                return slot;
+            }
+            slot += 1;
+        }
+    }
+
+    fn row(&self, number: usize) -> &'a [T] {
+        &self.rows[number * self.width..][..self.width]
+    }
+
+    /// Adds a row, and gives the number of the first row that equals it.
+    fn insert(&mut self, number: usize) -> usize {
+        let row = self.row(number);
+        // A row with a NaN equals no other. Keeping such rows out keeps the probes short.
+        if row.iter().any(|x| x.partial_cmp(x).is_none()) {
+            return number;
+        }
+        let slot = &mut self.slots[self.slot(row)];
+        *slot = number.min(*slot);
+        *slot
+    }
+}
+
+/// Makes the next output the chosen positions of input 0 along an axis.
+fn put_chosen(io: &mut Io<'_>, axis: usize, chosen: &[usize]) -> Result<()> {
+    let x = io.view(0)?;
+    let mut shape = Shape::from_slice(x.shape());
+    let (len, inner): (usize, usize) =
+        (std::mem::replace(&mut shape[axis], chosen.len()), shape[axis + 1..].iter().product());
+    with_width!(x.dtype().size(), T => {
+        let (from, out) = (io.raw_input::<T>(0)?, io.sized_output::<T>(x.dtype(), &shape)?);
+        let rows = (0..).flat_map(|block| chosen.iter().map(move |at| (block * len + at) * inner));
+        out.chunks_mut(inner.max(1)).zip(rows).for_each(|(to, start)| to.copy_from_slice(&from[start..][..inner]));
+    });
+    Ok(())
+}
+
+fn unique(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
+    let axis = match *c.inputs.get(1).map(|&axes| b.ints(axes)).transpose()?.unwrap_or_default() {
+        [axis] => tensor::axis(axis, b.rank(c[0]))?,
+        [] if b.rank(c[0]) == 1 => 0,
+        _ => bail!(Shape, "expected a vector, or exactly one axis"),
+    };
+    let (len, dtype, counted) = (b.dims(c[0])[axis], c.dtype("out_idx")?, c.outputs == 3);
+    let width = b.len(c[0]) / len.max(1);
+    let rows = b.move_axis(c[0], axis, 0)?;
+    let rows = widen(b, rows)?;
+    let kernel = with_wide!(b.dtype(rows), T => Kernel::new(move |io| {
+        let mut seen = RowSet::<T>::new(io, 1, len, width)?;
+        let (firsts, groups, counts) = (io.scratch::<usize>(len)?, io.scratch::<usize>(len)?, io.scratch::<usize>(len)?);
+        let mut distinct = 0;
+        for number in 0..len {
+            let first = seen.insert(number);
+            if first == number {
+                (firsts[distinct], counts[distinct], groups[number]) = (number, 0, distinct);
+                distinct += 1;
+            }
+            groups[number] = groups[first];
+            counts[groups[first]] += 1;
+        }
+        put_chosen(io, axis, &firsts[..distinct])?;
+        put_indices(io, dtype, &[len], groups)?;
+        if counted { put_indices(io, dtype, &[distinct], counts) } else { Ok(()) }
+    }));
+    let types = [Ty::Any, Ty::tensor(dtype, &[len]), Ty::Any];
+    b.kernel(kernel.scratch(scratch_for(len, 3, len)?), &[c[0], rows], &types[..c.outputs])
+}
+
+fn difference(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
+    ensure!(b.rank(c[0]) == 1 && b.rank(c[1]) == 1, Shape, "both inputs must be vectors");
+    b.same_dtype(c.inputs)?;
+    let (len, removed, dtype) = (b.len(c[0]), b.len(c[1]), c.dtype("out_idx")?);
+    let inputs = [c[0], widen(b, c[0])?, widen(b, c[1])?];
+    let kernel = with_wide!(b.dtype(inputs[1]), T => Kernel::new(move |io| {
+        let (mut set, kept, mut count) = (RowSet::<T>::new(io, 2, removed, 1)?, io.scratch::<usize>(len)?, 0);
+        for number in 0..removed {
+            set.insert(number);
+        }
+        for (at, &x) in io.input::<T>(1)?.iter().enumerate() {
+            kept[count] = at;
+            count += usize::from(set.slots[set.slot(&[x])] == VACANT);
+        }
+        put_chosen(io, 0, &kept[..count])?;
+        put_indices(io, dtype, &[count], kept)
+    }));
+    b.kernel(kernel.scratch(scratch_for(removed, 1, len)?), &inputs, &[Ty::Any, Ty::Any])
+}

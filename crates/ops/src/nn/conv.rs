@@ -1,0 +1,291 @@
+//! Convolution and its two gradients. A depthwise convolution is one with a group for each channel.
+
+use std::array;
+
+use bytemuck::Pod;
+
+use super::patches::overlap_add;
+use super::sliding::{self, Format, Sliding, poll};
+use crate::shared::{as_float, with_type};
+use crate::{Call, OpDef, op};
+use base::error::{Result, ensure};
+use base::tensor::Shape;
+use ir::{Builder, Kernel, Val, Vals};
+use kernels::{Float, Window, add_products};
+use runtime::Io;
+
+pub const OPS: &[OpDef] = &[
+    op(
+        "Conv2D(input: T, filter: T) -> (output: T) {strides, use_cudnn_on_gpu=true, padding, \
+         explicit_paddings=[], data_format='NHWC', dilations=[1,1,1,1]}",
+        |b, call| forward(b, call, Kind::Dense(4)),
+    ),
+    op(
+        "Conv3D(input: T, filter: T) -> (output: T) {strides, padding, data_format='NDHWC', dilations=[1,1,1,1,1]}",
+        |b, call| forward(b, call, Kind::Dense(5)),
+    ),
+    op(
+        "DepthwiseConv2dNative(input: T, filter: T) -> (output: T) {strides, padding, explicit_paddings=[], \
+         data_format='NHWC', dilations=[1,1,1,1]}",
+        |b, call| forward(b, call, Kind::Depthwise),
+    ),
+    op(
+        "Conv2DBackpropInput(input_sizes: int32, filter: T, out_backprop: T) -> (output: T) {strides, \
+         use_cudnn_on_gpu=true, padding, explicit_paddings=[], data_format='NHWC', dilations=[1,1,1,1]}",
+        |b, call| by_input_sizes(b, call, Kind::Dense(4)),
+    ),
+    op(
+        "Conv2DBackpropInputV2(input: T, filter: T, out_backprop: T) -> (output: T) {strides, \
+         use_cudnn_on_gpu=true, padding, explicit_paddings=[], data_format='NHWC', dilations=[1,1,1,1]}",
+        |b, call| input_gradient(b, call, Kind::Dense(4), &b.shape(call[0])),
+    ),
+    op(
+        "Conv3DBackpropInput(input: T, filter: T, out_backprop: T) -> (output: T) {strides, padding, \
+         dilations=[1,1,1,1,1]}",
+        |b, call| input_gradient(b, call, Kind::Dense(5), &b.shape(call[0])),
+    ),
+    op(
+        "Conv3DBackpropInputV2(input_sizes: Tshape, filter: T, out_backprop: T) -> (output: T) {strides, padding, \
+         data_format='NDHWC', dilations=[1,1,1,1,1], Tshape=int32}",
+        |b, call| by_input_sizes(b, call, Kind::Dense(5)),
+    ),
+    op(
+        "DepthwiseConv2dNativeBackpropInput(input_sizes: int32, filter: T, out_backprop: T) -> (output: T) \
+         {strides, padding, explicit_paddings=[], data_format='NHWC', dilations=[1,1,1,1]}",
+        |b, call| by_input_sizes(b, call, Kind::Depthwise),
+    ),
+    op(
+        "Conv2DBackpropFilter(input: T, filter_sizes: int32, out_backprop: T) -> (output: T) {strides, \
+         use_cudnn_on_gpu=true, padding, explicit_paddings=[], data_format='NHWC', dilations=[1,1,1,1]}",
+        |b, call| by_filter_sizes(b, call, Kind::Dense(4)),
+    ),
+    op(
+        "Conv2DBackpropFilterV2(input: T, filter: T, out_backprop: T) -> (output: T) {strides, \
+         use_cudnn_on_gpu=true, padding, explicit_paddings=[], data_format='NHWC', dilations=[1,1,1,1]}",
+        |b, call| filter_gradient(b, call, Kind::Dense(4), &b.shape(call[1])),
+    ),
+    op(
+        "Conv3DBackpropFilter(input: T, filter: T, out_backprop: T) -> (output: T) {strides, padding, \
+         dilations=[1,1,1,1,1]}",
+        |b, call| filter_gradient(b, call, Kind::Dense(5), &b.shape(call[1])),
+    ),
+    op(
+        "Conv3DBackpropFilterV2(input: T, filter_sizes: int32, out_backprop: T) -> (output: T) {strides, padding, \
+         data_format='NDHWC', dilations=[1,1,1,1,1]}",
+        |b, call| by_filter_sizes(b, call, Kind::Dense(5)),
+    ),
+    op(
+        "DepthwiseConv2dNativeBackpropFilter(input: T, filter_sizes: int32, out_backprop: T) -> (output: T) \
+         {strides, padding, explicit_paddings=[], data_format='NHWC', dilations=[1,1,1,1]}",
+        |b, call| by_filter_sizes(b, call, Kind::Depthwise),
+    ),
+];
+
+#[derive(Clone, Copy)]
+enum Kind {
+    /// On images of this rank, with a filter that ends in `[inputs of a group, all outputs]`.
+    Dense(usize),
+    /// With a filter that ends in `[channels, outputs of a channel]`.
+    Depthwise,
+}
+
+impl Kind {
+    fn format(self, call: &Call<'_>) -> Result<Format> {
+        Format::of(call, if let Self::Dense(rank) = self { rank } else { 4 })
+    }
+}
+
+/// A convolution whose filter, in row-major order, is `[taps, inputs, groups, outputs]`.
+struct Convolution {
+    sliding: Sliding,
+    groups: usize,
+    /// The channels that one group reads.
+    inputs: usize,
+    /// The channels that one group writes.
+    outputs: usize,
+}
+
+impl Convolution {
+    fn new(call: &Call<'_>, kind: Kind, image: &[usize], filter: &[usize]) -> Result<Self> {
+        let format = kind.format(call)?;
+        ensure!(filter.len() == format.rank, Shape, "the filter must have rank {}, not {}", format.rank, filter.len());
+        let (taps, inputs, outputs) = (&filter[..format.rank - 2], filter[format.rank - 2], filter[format.rank - 1]);
+        ensure!(inputs > 0 && !taps.contains(&0), Shape, "the filter is empty");
+        let mut size = [1; 3];
+        size[3 - taps.len()..].copy_from_slice(taps);
+        let sliding = Sliding::new(call, format, image, sliding::window(call, format, size, "dilations")?)?;
+        let (channels, groups) = (sliding.channels, sliding.channels / inputs);
+        let fits = groups > 0 && channels % inputs == 0 && (groups == 1 || matches!(kind, Kind::Dense(_)));
+        ensure!(fits, Shape, "a filter for {inputs} channels does not fit an input of {channels}");
+        ensure!(outputs % groups == 0, Shape, "{outputs} output channels do not divide into {groups} groups");
+        Ok(match kind {
+            Kind::Dense(_) => Self { sliding, groups, inputs, outputs: outputs / groups },
+            Kind::Depthwise => Self { sliding, groups: channels, inputs: 1, outputs },
+        })
+    }
+
+    /// The input of a depthwise convolution, with each channel once for each of its outputs.
+    fn repeated(&self, b: &mut Builder, x: Val) -> Result<Val> {
+        let [batch, depth, height, width, _] = self.sliding.input_shape();
+        let x = b.expand(x, 5)?;
+        let repeated = b.broadcast(x, &[batch, depth, height, width, self.groups, self.outputs])?;
+        b.reshape(repeated, &[batch, depth, height, width, self.groups * self.outputs])
+    }
+
+    fn apply(&self, b: &mut Builder, x: Val, filter: Val) -> Result<Val> {
+        let &Self { ref sliding, groups, inputs, outputs } = self;
+        let filter = b.reshape(filter, &[sliding.taps() * inputs, groups * outputs])?;
+        if outputs == 0 {
+            return b.full(b.dtype(x), &sliding.output_shape(0), 0.0);
+        }
+        if inputs == 1 && (groups > 1 || outputs == 1) {
+            let repeated = self.repeated(b, x)?;
+            return b.depthwise(repeated, filter, &sliding.window, sliding.output);
+        }
+        b.afford(groups)?;
+        let group = |group: usize| {
+            let (x, filter) = (b.slice(x, 4, group * inputs, inputs)?, b.slice(filter, 1, group * outputs, outputs)?);
+            b.conv(x, filter, &sliding.window, sliding.output)
+        };
+        let results = (0..groups).map(group).collect::<Result<Vals>>()?;
+        b.concat(&results, 4)
+    }
+
+    /// The convolution that is this one's transpose when its filter is flipped, if the strides allow one.
+    fn mirrored(&self) -> Option<Self> {
+        let Sliding { ref window, input, output, .. } = self.sliding;
+        let reach = |axis: usize| (window.size[axis] - 1) * window.dilations[axis];
+        if window.strides != [1; 3] || (0..3).any(|axis| window.before[axis] > reach(axis)) {
+            return None;
+        }
+        let window = Window { before: array::from_fn(|axis| reach(axis) - window.before[axis]), ..window.clone() };
+        let channels = self.groups * self.outputs;
+        let sliding = Sliding { window, input: output, output: input, channels, ..self.sliding };
+        Some(Self { sliding, groups: self.groups, inputs: self.outputs, outputs: self.inputs })
+    }
+
+    /// With strides, each position's patch is computed and added to the image, so that no zeros are multiplied.
+    fn transposed(&self, b: &mut Builder, grad: Val, filter: Val) -> Result<Val> {
+        let &Self { ref sliding, groups, inputs, outputs } = self;
+        let (positions, taps) = (sliding.positions(), sliding.taps());
+        if b.len(grad) == 0 {
+            return b.full(b.dtype(grad), &sliding.input_shape(), 0.0);
+        }
+        let filter = b.reshape(filter, &[taps, inputs, groups, outputs])?;
+        if let Some(mirrored) = self.mirrored() {
+            let flipped = b.stride(filter, 0, taps - 1, taps, -1)?;
+            let flipped = b.transpose(flipped, &[0, 3, 2, 1])?;
+            return mirrored.apply(b, grad, flipped);
+        }
+        let patches = if inputs == 1 && groups > 1 {
+            let (grad, filter) = (b.reshape(grad, &[positions, 1, groups, outputs])?, b.pick(filter, 1, 0)?);
+            let term = |b: &mut Builder, output: usize| {
+                let (grad, filter) = (b.pick(grad, 3, output)?, b.pick(filter, 2, output)?);
+                b.mul(grad, filter)
+            };
+            (1..outputs).try_fold(term(b, 0)?, |sum, output| term(b, output).and_then(|term| b.add(sum, term)))?
+        } else {
+            let filter = b.reshape(filter, &[taps * inputs, groups, outputs])?;
+            let (grad, filter) = (self.by_group(b, grad)?, b.transpose(filter, &[1, 2, 0])?);
+            let patches = b.matmul(grad, filter)?;
+            let patches = b.reshape(patches, &[groups, positions, taps, inputs])?;
+            b.move_axis(patches, 0, 2)?
+        };
+        overlap_add(b, sliding, patches)
+    }
+
+    /// The output's gradient as `[groups, positions, outputs]`.
+    fn by_group(&self, b: &mut Builder, grad: Val) -> Result<Val> {
+        let grad = b.reshape(grad, &[self.sliding.positions(), self.groups, self.outputs])?;
+        b.move_axis(grad, 1, 0)
+    }
+
+    /// The filter's gradient, in the order of its elements.
+    fn correlate(&self, b: &mut Builder, x: Val, grad: Val) -> Result<Val> {
+        let (sliding, groups, inputs) = (self.sliding.clone(), self.groups, self.inputs);
+        let (positions, taps, dtype) = (sliding.positions(), sliding.taps(), b.dtype(x));
+        if inputs == 1 && (groups > 1 || self.outputs == 1) {
+            let (x, channels) = (self.repeated(b, x)?, groups * self.outputs);
+            let kernel = with_type!(dtype, T in [f32, f64] => {
+                Kernel::new(move |io| correlate_channels::<T>(io, &sliding, channels))
+            });
+            return b.kernel1(kernel, &[x, grad], dtype, &[taps, channels]);
+        }
+        let patches = sliding.patches(b, x, 0.0)?;
+        let patches = b.reshape(patches, &[positions, taps, groups, inputs])?;
+        let patches = b.transpose(patches, &[2, 1, 3, 0])?;
+        let (patches, grad) = (b.reshape(patches, &[groups, taps * inputs, positions])?, self.by_group(b, grad)?);
+        let sums = b.matmul(patches, grad)?;
+        b.move_axis(sums, 0, 1)
+    }
+
+    /// The node's last input, which is the output's gradient, as floats.
+    fn gradient(&self, b: &mut Builder, call: &Call<'_>) -> Result<Val> {
+        let grad = self.sliding.per_position(b, call[2], self.groups * self.outputs)?;
+        as_float(b, grad)
+    }
+}
+
+/// For each tap and each of so many channels, the sum of the products of an image and a gradient.
+fn correlate_channels<T: Float + Pod>(io: &mut Io<'_>, sliding: &Sliding, channels: usize) -> Result<()> {
+    let (x, grad, sums) = (io.input::<T>(0)?, io.input::<T>(1)?, io.output::<T>()?);
+    let Window { size: [.., size], strides: [.., stride], dilations: [.., dilation], before: [.., before] } =
+        sliding.window;
+    sums.fill(T::default());
+    sliding.for_each_line(io.watch(), |position, first, pixel| {
+        for tap in 0..size {
+            poll(io.watch(), tap)?;
+            let below = |edge: usize| edge.saturating_sub(tap * dilation).div_ceil(stride).min(sliding.output[2]);
+            let (start, end) = (below(before), below(before + sliding.input[2]));
+            if start < end {
+                let x = &x[(pixel + start * stride + tap * dilation - before) * channels..];
+                let (grad, sums) = (&grad[(position + start) * channels..], &mut sums[(first + tap) * channels..]);
+                add_products(&mut sums[..channels], end - start, (x, stride * channels), (grad, channels));
+            }
+        }
+        Ok(())
+    })
+}
+
+fn forward(b: &mut Builder, call: &Call<'_>, kind: Kind) -> Result<Val> {
+    b.same_dtype(call.inputs)?;
+    let convolution = Convolution::new(call, kind, b.dims(call[0]), b.dims(call[1]))?;
+    let format = convolution.sliding.format;
+    let x = format.inward(b, call[0])?;
+    let y = convolution.apply(b, x, call[1])?;
+    format.outward(b, y)
+}
+
+fn by_input_sizes(b: &mut Builder, call: &Call<'_>, kind: Kind) -> Result<Val> {
+    let mut image = b.sizes(call[0])?;
+    // Two sizes are the height and the width alone.
+    if let (2, &[batch, _, _, _], &[_, _, channels, _]) = (image.len(), b.dims(call[2]), b.dims(call[1])) {
+        image.insert(0, batch);
+        image.insert(kind.format(call)?.channel_axis().min(3), channels);
+    }
+    input_gradient(b, call, kind, &image)
+}
+
+fn input_gradient(b: &mut Builder, call: &Call<'_>, kind: Kind, image: &Shape) -> Result<Val> {
+    let dtype = b.same_dtype(&call.inputs[1..])?;
+    let convolution = Convolution::new(call, kind, image, b.dims(call[1]))?;
+    let (grad, filter) = (convolution.gradient(b, call)?, as_float(b, call[1])?);
+    let x = convolution.transposed(b, grad, filter)?;
+    let x = b.cast(x, dtype)?;
+    convolution.sliding.format.outward(b, x)
+}
+
+fn by_filter_sizes(b: &mut Builder, call: &Call<'_>, kind: Kind) -> Result<Val> {
+    let filter = b.sizes(call[1])?;
+    filter_gradient(b, call, kind, &filter)
+}
+
+fn filter_gradient(b: &mut Builder, call: &Call<'_>, kind: Kind, filter: &Shape) -> Result<Val> {
+    let dtype = b.same_dtype(&[call[0], call[2]])?;
+    let convolution = Convolution::new(call, kind, b.dims(call[0]), filter)?;
+    let x = convolution.sliding.format.inward(b, call[0])?;
+    let (x, grad) = (as_float(b, x)?, convolution.gradient(b, call)?);
+    let sums = convolution.correlate(b, x, grad)?;
+    let sums = b.cast(sums, dtype)?;
+    b.reshape(sums, filter)
+}

@@ -1,0 +1,250 @@
+//! Batch normalisation and local response normalisation, and their gradients.
+
+use std::slice::{Chunks, ChunksMut};
+
+use super::sliding::Format;
+use crate::math::reduce;
+use crate::shared::{as_float, expect_shape, sizes_of, with_small, with_type};
+use crate::{Call, OpDef, multi, op};
+use base::error::{Result, ensure};
+use base::tensor::Shape;
+use ir::{Builder, Kernel, Val, Vals, calc};
+use kernels::{Func, Reducer, add_rows};
+
+pub const OPS: &[OpDef] = &[
+    multi(
+        "FusedBatchNorm(x: T, scale: T, offset: T, mean: T, variance: T) -> (y: T, batch_mean: T, \
+         batch_variance: T, reserve_space_1: T, reserve_space_2: T) {epsilon=1e-04, exponential_avg_factor=1.0, \
+         data_format='NHWC', is_training=true}",
+        batch_norm,
+    ),
+    multi(
+        "FusedBatchNormV2(x: T, scale: U, offset: U, mean: U, variance: U) -> (y: T, batch_mean: U, \
+         batch_variance: U, reserve_space_1: U, reserve_space_2: U) {epsilon=1e-04, exponential_avg_factor=1.0, \
+         data_format='NHWC', is_training=true}",
+        batch_norm,
+    ),
+    multi(
+        "FusedBatchNormV3(x: T, scale: U, offset: U, mean: U, variance: U) -> (y: T, batch_mean: U, \
+         batch_variance: U, reserve_space_1: U, reserve_space_2: U, reserve_space_3: U) {epsilon=1e-04, \
+         exponential_avg_factor=1.0, data_format='NHWC', is_training=true}",
+        batch_norm,
+    ),
+    multi(
+        "FusedBatchNormGrad(y_backprop: T, x: T, scale: T, reserve_space_1: T, reserve_space_2: T) \
+         -> (x_backprop: T, scale_backprop: T, offset_backprop: T, reserve_space_3: T, reserve_space_4: T) \
+         {epsilon=1e-04, data_format='NHWC', is_training=true}",
+        batch_norm_gradient,
+    ),
+    multi(
+        "FusedBatchNormGradV2(y_backprop: T, x: T, scale: float32, reserve_space_1: U, reserve_space_2: U) \
+         -> (x_backprop: T, scale_backprop: U, offset_backprop: U, reserve_space_3: U, reserve_space_4: U) \
+         {epsilon=1e-04, data_format='NHWC', is_training=true}",
+        batch_norm_gradient,
+    ),
+    multi(
+        "FusedBatchNormGradV3(y_backprop: T, x: T, scale: float32, reserve_space_1: U, reserve_space_2: U, \
+         reserve_space_3: U) -> (x_backprop: T, scale_backprop: U, offset_backprop: U, reserve_space_4: U, \
+         reserve_space_5: U) {epsilon=1e-04, data_format='NHWC', is_training=true}",
+        batch_norm_gradient,
+    ),
+    op(
+        "BatchNormWithGlobalNormalization(t: T, m: T, v: T, beta: T, gamma: T) -> (result: T) {variance_epsilon, \
+         scale_after_normalization}",
+        global_norm,
+    ),
+    op("LRN(input: T) -> (output: T) {depth_radius=5, bias=1.0, alpha=1.0, beta=0.5, T=float32}", local_norm),
+    op(
+        "LRNGrad(input_grads: T, input_image: T, output_image: T) -> (output: T) {depth_radius=5, bias=1.0, \
+         alpha=1.0, beta=0.5, T=float32}",
+        local_norm_gradient,
+    ),
+];
+
+/// The channels of an image, in the node's own order of axes.
+struct Channels {
+    len: usize,
+    /// The shape in which one value for each channel broadcasts against the image.
+    shape: Shape,
+    others: Shape,
+    /// The count of each channel's elements.
+    samples: f64,
+}
+
+impl Channels {
+    fn of(b: &Builder, call: &Call<'_>, x: Val) -> Result<Self> {
+        let dims = b.dims(x);
+        ensure!(matches!(dims.len(), 4 | 5), Shape, "the input must have rank 4 or 5, not {}", dims.len());
+        let axis = Format::of(call, dims.len())?.channel_axis();
+        let others: Shape = (0..dims.len()).filter(|&other| other != axis).collect();
+        let shape = (0..dims.len()).map(|other| if other == axis { dims[axis] } else { 1 }).collect();
+        Ok(Self { len: dims[axis], shape, samples: others.iter().map(|&other| dims[other] as f64).product(), others })
+    }
+
+    /// An input that has one value for each channel, ready to broadcast.
+    fn vector(&self, b: &mut Builder, values: Val, what: &str) -> Result<Val> {
+        expect_shape(b, values, what, &[self.len])?;
+        let values = as_float(b, values)?;
+        b.reshape(values, &self.shape)
+    }
+
+    /// The reverse of [`Channels::vector`], with the dtype of `like`.
+    fn output(&self, b: &mut Builder, values: Val, like: Val) -> Result<Val> {
+        let values = b.cast(values, b.dtype(like))?;
+        b.reshape(values, &[self.len])
+    }
+
+    fn sum(&self, b: &mut Builder, x: Val) -> Result<Val> {
+        b.reduce(Reducer::Sum, x, &self.others, true)
+    }
+}
+
+fn inverse_deviation(b: &mut Builder, variance: Val, epsilon: f64) -> Result<Val> {
+    calc!(b, Rsqrt(Add(variance, epsilon)))
+}
+
+/// `(x - mean) * factor + offset` as one product and one sum of `x`, which can fold into the weights before it.
+fn rescale(b: &mut Builder, x: Val, mean: Val, factor: Val, offset: Val) -> Result<Val> {
+    let scaled_mean = b.mul(mean, factor)?;
+    let (scaled, shift) = (b.mul(x, factor)?, b.sub(offset, scaled_mean)?);
+    b.add(scaled, shift)
+}
+
+fn batch_norm(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
+    let (channels, x, epsilon) = (Channels::of(b, call, call[0])?, as_float(b, call[0])?, call.float("epsilon")?);
+    let (scale, offset) = (channels.vector(b, call[1], "scale")?, channels.vector(b, call[2], "offset")?);
+    let (y, statistics) = if call.flag("is_training")? {
+        let mean = reduce::mean(b, x, &channels.others, true)?;
+        let centred = b.sub(x, mean)?;
+        let squares = b.mul(centred, centred)?;
+        let variance = reduce::mean(b, squares, &channels.others, true)?;
+        let inverse = inverse_deviation(b, variance, epsilon)?;
+        let factor = b.mul(inverse, scale)?;
+        let scaled = b.mul(centred, factor)?;
+        let unbiased = b.with(Func::Mul, variance, channels.samples / (channels.samples - 1.0).max(1.0))?;
+        let rate = call.float("exponential_avg_factor")?;
+        let mut running = |new: Val, old: Val, what: &str| {
+            if rate == 1.0 {
+                return Ok(new);
+            }
+            let old = channels.vector(b, old, what)?;
+            calc!(b, Add(Mul(old, { 1.0 - rate }), Mul(new, rate)))
+        };
+        let statistics = [running(mean, call[3], "mean")?, running(unbiased, call[4], "variance")?, mean, variance];
+        (b.add(scaled, offset)?, statistics)
+    } else {
+        let (mean, variance) = (channels.vector(b, call[3], "mean")?, channels.vector(b, call[4], "variance")?);
+        let inverse = inverse_deviation(b, variance, epsilon)?;
+        let factor = b.mul(inverse, scale)?;
+        (rescale(b, x, mean, factor, offset)?, [mean, variance, mean, variance])
+    };
+    let mut outputs = Vals::from_slice(&[b.cast(y, b.dtype(call[0]))?]);
+    for values in statistics {
+        outputs.push(channels.output(b, values, call[1])?);
+    }
+    outputs.resize(call.outputs, b.like(call[1], 0.0)?);
+    Ok(outputs)
+}
+
+fn batch_norm_gradient(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
+    let channels = Channels::of(b, call, call[1])?;
+    expect_shape(b, call[0], "the gradient", &b.shape(call[1]))?;
+    let (mut grad, x) = (as_float(b, call[0])?, as_float(b, call[1])?);
+    let (mean, variance) = (channels.vector(b, call[3], "mean")?, channels.vector(b, call[4], "variance")?);
+    let (centred, inverse) = (b.sub(x, mean)?, inverse_deviation(b, variance, call.float("epsilon")?)?);
+    let products = b.mul(grad, centred)?;
+    let (covariance, offset_grad) = (channels.sum(b, products)?, channels.sum(b, grad)?);
+    let scale_grad = b.mul(covariance, inverse)?;
+    if call.flag("is_training")? {
+        let slope = b.mul(scale_grad, inverse)?;
+        let [slope, level] = [slope, offset_grad].map(|sum| b.with(Func::Div, sum, channels.samples));
+        let (explained, levelled) = (b.mul(centred, slope?)?, b.sub(grad, level?)?);
+        grad = b.sub(levelled, explained)?;
+    }
+    let scale = channels.vector(b, call[2], "scale")?;
+    let factor = b.mul(inverse, scale)?;
+    let (x_grad, unused) = (b.mul(grad, factor)?, b.full(b.dtype(call[3]), &[0], 0.0)?);
+    let [scale_grad, offset_grad] = [scale_grad, offset_grad].map(|sums| channels.output(b, sums, call[3]));
+    Ok(Vals::from_slice(&[b.cast(x_grad, b.dtype(call[1]))?, scale_grad?, offset_grad?, unused, unused]))
+}
+
+fn global_norm(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
+    let (channels, x) = (Channels::of(b, call, call[0])?, as_float(b, call[0])?);
+    let (mean, variance) = (channels.vector(b, call[1], "m")?, channels.vector(b, call[2], "v")?);
+    let mut factor = inverse_deviation(b, variance, call.float("variance_epsilon")?)?;
+    if call.flag("scale_after_normalization")? {
+        let scale = channels.vector(b, call[4], "gamma")?;
+        factor = b.mul(factor, scale)?;
+    }
+    let offset = channels.vector(b, call[3], "beta")?;
+    let y = rescale(b, x, mean, factor, offset)?;
+    b.cast(y, b.dtype(call[0]))
+}
+
+/// Copies the first `len` elements of each row.
+#[inline(always)]
+fn copy_rows<T: Copy>(to: ChunksMut<'_, T>, from: Chunks<'_, T>, len: usize) {
+    with_small!(len in [1, 2, 3, 4] => to.zip(from).for_each(|(to, from)| to[..len].copy_from_slice(&from[..len])));
+}
+
+/// For each element of an image, the sum of its pixel's channels that are within the node's radius of it.
+fn neighbourhood_sum(b: &mut Builder, call: &Call<'_>, x: Val) -> Result<Val> {
+    /// The elements that are padded together, and summed as one long row.
+    const BAND: usize = 2048;
+    /// The neighbours that are added between two checks of the watch.
+    const TERMS: usize = 256;
+    let (shape @ [_, _, _, channels], radius) = (sizes_of(b, x, "the input")?, call.int("depth_radius")?);
+    ensure!(radius >= 0, InvalidArgument, "depth_radius {radius} is negative");
+    if b.len(x) == 0 {
+        return Ok(x);
+    }
+    let (radius, dtype) = ((radius as usize).min(channels - 1), b.dtype(x));
+    // Neighbouring rows share the zeros between them.
+    let (pitch, pixels) = (channels + radius, BAND.div_ceil(channels).min(b.len(x) / channels));
+    let len = pixels * pitch + radius;
+    let kernel = with_type!(dtype, T in [f32, f64] => Kernel::new(move |io| {
+        let (padded, sums) = (io.scratch::<T>(len)?, io.scratch::<T>(len - 2 * radius)?);
+        padded.fill(0.0);
+        for band in io.output::<T>()?.chunks_mut(pixels * channels) {
+            copy_rows(padded[radius..].chunks_mut(pitch), band.chunks(channels), channels);
+            sums.fill(0.0);
+            for first in (0..=2 * radius).step_by(TERMS) {
+                io.watch().check()?;
+                add_rows(sums, TERMS.min(2 * radius + 1 - first), (&padded[first..], 1));
+            }
+            copy_rows(band.chunks_mut(channels), sums.chunks(pitch), channels);
+        }
+        Ok(())
+    }));
+    b.kernel1(kernel.in_place().scratch(2 * len * dtype.size() + 16), &[x], dtype, &shape)
+}
+
+/// The norm of each element's neighbourhood, and that norm to the power of `-beta`.
+fn local_norms(b: &mut Builder, call: &Call<'_>, x: Val) -> Result<(Val, Val)> {
+    let squares = b.mul(x, x)?;
+    let sums = neighbourhood_sum(b, call, squares)?;
+    let scaled = b.with(Func::Mul, sums, call.float("alpha")?)?;
+    let (norm, beta) = (b.with(Func::Add, scaled, call.float("bias")?)?, call.float("beta")?);
+    if beta == 0.5 {
+        return Ok((norm, b.map(Func::Rsqrt, &[norm])?));
+    }
+    Ok((norm, calc!(b, Exp(Mul(Log(norm), { -beta })))?))
+}
+
+fn local_norm(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
+    let x = as_float(b, call[0])?;
+    let (_, factor) = local_norms(b, call, x)?;
+    let y = b.mul(x, factor)?;
+    b.cast(y, b.dtype(call[0]))
+}
+
+fn local_norm_gradient(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
+    b.same_shape(call.inputs)?;
+    let (grad, x, y) = (as_float(b, call[0])?, as_float(b, call[1])?, as_float(b, call[2])?);
+    let ((norm, factor), weighted) = (local_norms(b, call, x)?, b.mul(grad, y)?);
+    let weighted = b.div(weighted, norm)?;
+    let sums = neighbourhood_sum(b, call, weighted)?;
+    let slope = b.with(Func::Mul, x, -2.0 * call.float("alpha")? * call.float("beta")?)?;
+    let x_grad = calc!(b, Add(Mul(grad, factor), Mul(slope, sums)))?;
+    b.cast(x_grad, b.dtype(call[0]))
+}

@@ -1,0 +1,59 @@
+//! Taking an image's windows apart, and adding them back together.
+
+use super::sliding::{self, Format, Sliding};
+use crate::shared::{as_float, sizes_of, with_type};
+use crate::{Call, OpDef, op};
+use base::error::{Result, ensure};
+use ir::{Builder, Kernel, Val};
+use kernels::{Func, Reducer};
+
+pub const OPS: &[OpDef] = &[
+    op("ExtractImagePatches(images: T) -> (patches: T) {ksizes, strides, rates, padding}", |b, call| {
+        extract(b, call, 4)
+    }),
+    op("ExtractVolumePatches(input: T) -> (patches: T) {ksizes, strides, padding}", |b, call| extract(b, call, 5)),
+    op("Dilation2D(input: T, filter: T) -> (output: T) {strides, rates, padding}", dilation),
+];
+
+fn extract(b: &mut Builder, call: &Call<'_>, rank: usize) -> Result<Val> {
+    let format = Format::of(call, rank)?;
+    let window = sliding::window(call, format, format.spatial(&call.ints("ksizes")?, "ksizes")?, "rates")?;
+    let sliding = Sliding::new(call, format, b.dims(call[0]), window)?;
+    let x = format.inward(b, call[0])?;
+    let patches = sliding.patches(b, x, 0.0)?;
+    let patches = b.reshape(patches, &sliding.output_shape(sliding.taps() * sliding.channels))?;
+    format.outward(b, patches)
+}
+
+/// The greatest sum of a pixel and its tap's weight in each window.
+fn dilation(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
+    let (format, dtype) = (Format::of(call, 4)?, b.same_dtype(call.inputs)?);
+    let [height, width, channels] = sizes_of(b, call[1], "the filter")?;
+    ensure!(height * width > 0, Shape, "the filter is empty");
+    let window = sliding::window(call, format, [1, height, width], "rates")?;
+    let sliding = Sliding::new(call, format, b.dims(call[0]), window)?;
+    ensure!(channels == sliding.channels, Shape, "the filter does not fit the input's channels");
+    let x = format.inward(b, call[0])?;
+    let (x, filter) = (as_float(b, x)?, as_float(b, call[1])?);
+    let patches = sliding.patches(b, x, f64::NEG_INFINITY)?;
+    let sums = b.map(Func::Add, &[patches, filter])?;
+    let greatest = b.reduce(Reducer::Max, sums, &[4, 5, 6], false)?;
+    let greatest = b.cast(greatest, dtype)?;
+    format.outward(b, greatest)
+}
+
+/// The image in which each pixel is the sum of the taps that lie on it: the transpose of [`Sliding::patches`].
+/// `patches` holds `[positions, taps, channels]` values, of float32 or float64.
+pub(super) fn overlap_add(b: &mut Builder, sliding: &Sliding, patches: Val) -> Result<Val> {
+    let (dtype, shape, sliding) = (b.dtype(patches), sliding.input_shape(), sliding.clone());
+    let (taps, channels) = (sliding.taps(), sliding.channels);
+    let kernel = with_type!(dtype, T in [f32, f64] => Kernel::new(move |io| {
+        let (patches, image) = (io.input::<T>(0)?, io.output::<T>()?);
+        image.fill(0.0);
+        sliding.for_each_run(io.watch(), |run| {
+            let values = &patches[(run.position * taps + run.tap) * channels..][..run.len * channels];
+            image[run.pixel * channels..].iter_mut().zip(values).for_each(|(sum, value)| *sum += value);
+        })
+    }));
+    b.kernel1(kernel, &[patches], dtype, &shape)
+}

@@ -1,0 +1,244 @@
+//! Max and average pooling, and their gradients.
+
+use std::array;
+
+use super::sliding::{Format, Sliding};
+use crate::array::gather::gather;
+use crate::array::scatter::{Combine, scatter};
+use crate::shared::{as_float, expect_shape, with_type};
+use crate::{Call, OpDef, multi, op};
+use base::error::{Result, ensure};
+use base::tensor::{DType, Tensor};
+use ir::{Builder, Kernel, Ty, Val, Vals};
+use kernels::{Reducer, Window};
+
+pub const OPS: &[OpDef] = &[
+    op(
+        "MaxPool(input: T) -> (output: T) {T=float32, ksize, strides, padding, explicit_paddings=[], \
+         data_format='NHWC'}",
+        max::<4>,
+    ),
+    op(
+        "MaxPoolV2(input: T, ksize: int32, strides: int32) -> (output: T) {T=float32, padding, data_format='NHWC'}",
+        max::<4>,
+    ),
+    op("MaxPool3D(input: T) -> (output: T) {ksize, strides, padding, data_format='NDHWC'}", max::<5>),
+    multi(
+        "MaxPoolWithArgmax(input: T) -> (output: T, argmax: Targmax) {ksize, strides, Targmax=int64, padding, \
+         include_batch_in_index=false}",
+        max_with_argmax,
+    ),
+    op(
+        "MaxPoolGrad(orig_input: T, orig_output: T, grad: T) -> (output: T) {ksize, strides, padding, \
+         explicit_paddings=[], data_format='NHWC', T=float32}",
+        max_gradient::<4>,
+    ),
+    op(
+        "MaxPoolGradV2(orig_input: T, orig_output: T, grad: T, ksize: int32, strides: int32) -> (output: T) \
+         {padding, data_format='NHWC', T=float32}",
+        max_gradient::<4>,
+    ),
+    op(
+        "MaxPool3DGrad(orig_input: TInput, orig_output: TInput, grad: T) -> (output: T) {ksize, strides, padding, \
+         data_format='NDHWC', T=float32, TInput=float32}",
+        max_gradient::<5>,
+    ),
+    op(
+        "MaxPoolGradWithArgmax(input: T, grad: T, argmax: Targmax) -> (output: T) {ksize, strides, padding, \
+         include_batch_in_index=false}",
+        argmax_gradient,
+    ),
+    op(
+        "MaxPoolGradGrad(orig_input: T, orig_output: T, grad: T) -> (output: T) {ksize, strides, padding, \
+         data_format='NHWC'}",
+        max_second_gradient::<4>,
+    ),
+    op(
+        "MaxPoolGradGradV2(orig_input: T, orig_output: T, grad: T, ksize: int32, strides: int32) -> (output: T) \
+         {padding, data_format='NHWC'}",
+        max_second_gradient::<4>,
+    ),
+    op(
+        "MaxPool3DGradGrad(orig_input: T, orig_output: T, grad: T) -> (output: T) {ksize, strides, padding, \
+         data_format='NDHWC'}",
+        max_second_gradient::<5>,
+    ),
+    op("AvgPool(value: T) -> (output: T) {ksize, strides, padding, data_format='NHWC'}", average::<4>),
+    op("AvgPool3D(input: T) -> (output: T) {ksize, strides, padding, data_format='NDHWC'}", average::<5>),
+    op(
+        "AvgPoolGrad(orig_input_shape: int32, grad: T) -> (output: T) {ksize, strides, padding, data_format='NHWC'}",
+        average_gradient::<4>,
+    ),
+    op(
+        "AvgPool3DGrad(orig_input_shape: int32, grad: T) -> (output: T) {ksize, strides, padding, \
+         data_format='NDHWC'}",
+        average_gradient::<5>,
+    ),
+];
+
+/// The window's sizes and strides, which the V2 ops take as their last two inputs.
+fn sizes_and_strides(b: &mut Builder, call: &Call<'_>) -> Result<[Vec<i64>; 2]> {
+    match *call.inputs {
+        [.., sizes, strides] if call.signature.name.ends_with("V2") => Ok([b.ints(sizes)?, b.ints(strides)?]),
+        _ => Ok([call.ints("ksize")?, call.ints("strides")?]),
+    }
+}
+
+fn sliding(b: &mut Builder, call: &Call<'_>, rank: usize, image: &[usize]) -> Result<Sliding> {
+    let (format, [sizes, strides]) = (Format::of(call, rank)?, sizes_and_strides(b, call)?);
+    let (size, strides) = (format.spatial(&sizes, "ksize")?, format.spatial(&strides, "strides")?);
+    let sliding = Sliding::new(call, format, image, Window { size, strides, dilations: [1; 3], before: [0; 3] })?;
+    let sees_image = |axis: usize| {
+        let ends = sliding.output[axis].checked_sub(1).map(|last| [0, last]);
+        ends.into_iter().flatten().all(|position| !sliding.inside(axis, position).0.is_empty())
+    };
+    ensure!((0..3).all(sees_image), InvalidArgument, "a window lies wholly in the padding");
+    Ok(sliding)
+}
+
+/// The windows over the node's first input, and that input with five axes.
+fn over_input(b: &mut Builder, call: &Call<'_>, rank: usize) -> Result<(Sliding, Val)> {
+    let sliding = sliding(b, call, rank, &b.shape(call[0]))?;
+    let x = sliding.format.inward(b, call[0])?;
+    Ok((sliding, x))
+}
+
+fn max<const RANK: usize>(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
+    let ([sizes, strides], format) = (sizes_and_strides(b, call)?, Format::of(call, RANK)?);
+    if let [1, 1, 1, 1, group @ (2..)] = format.spread(&sizes, 1, "ksize")? {
+        ensure!(sizes == strides, Unsupported, "pooling along the channels needs strides that equal ksize");
+        let (axis, group, mut shape) = (format.channel_axis(), group as usize, b.shape(call[0]));
+        ensure!(shape.len() == RANK && shape[axis] % group == 0, Shape, "ksize does not divide the channels");
+        shape[axis] /= group;
+        shape.insert(axis + 1, group);
+        let groups = b.reshape(call[0], &shape)?;
+        return b.reduce(Reducer::Max, groups, &[axis + 1], false);
+    }
+    let (sliding, x) = over_input(b, call, RANK)?;
+    let greatest = b.pool(Reducer::Max, x, &sliding.window, sliding.output)?;
+    sliding.format.outward(b, greatest)
+}
+
+/// The greatest element of each window, as a float, and the index in all of `x` where it first occurs.
+fn find_greatest(b: &mut Builder, sliding: &Sliding, x: Val) -> Result<(Val, Val)> {
+    let (x, sliding, channels) = (as_float(b, x)?, sliding.clone(), sliding.channels);
+    let types = [b.dtype(x), DType::I64].map(|dtype| Ty::tensor(dtype, &sliding.output_shape(channels)));
+    let kernel = with_type!(b.dtype(x), T in [f32, f64] => Kernel::new(move |io| {
+        let (x, greatest, places) = (io.input::<T>(0)?, io.output::<T>()?, io.output::<i64>()?);
+        places.fill(-1);
+        sliding.for_each_run(io.watch(), |run| {
+            let greatest = &mut greatest[run.position * channels..][..channels];
+            let places = &mut places[run.position * channels..][..channels];
+            for start in (run.pixel..run.pixel + run.len).map(|pixel| pixel * channels) {
+                if places.first() == Some(&-1) {
+                    greatest.copy_from_slice(&x[start..][..channels]);
+                    places.iter_mut().zip(start as i64..).for_each(|(place, index)| *place = index);
+                    continue;
+                }
+                for (channel, &value) in x[start..][..channels].iter().enumerate() {
+                    let wins = value > greatest[channel];
+                    places[channel] = std::hint::select_unpredictable(wins, (start + channel) as i64, places[channel]);
+                    greatest[channel] = if wins { value } else { greatest[channel] };
+                }
+            }
+        })
+    }));
+    let found = b.kernel(kernel, &[x], &types)?;
+    Ok((found[0], found[1]))
+}
+
+/// What turns the node's indices into indices in the whole batch.
+fn image_starts(b: &mut Builder, call: &Call<'_>, sliding: &Sliding) -> Result<Val> {
+    let len: usize = sliding.input_shape()[1..].iter().product();
+    let step = if call.flag("include_batch_in_index")? { 0 } else { len };
+    let mut starts = Tensor::zeros(DType::I64, &[sliding.batch, 1, 1, 1, 1])?;
+    starts.values_mut()?.iter_mut().enumerate().for_each(|(image, start)| *start = (image * step) as i64);
+    Ok(b.constant(starts))
+}
+
+fn max_with_argmax(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
+    let (sliding, x) = over_input(b, call, 4)?;
+    let ((greatest, places), starts) = (find_greatest(b, &sliding, x)?, image_starts(b, call, &sliding)?);
+    let places = b.sub(places, starts)?;
+    let results = [b.cast(greatest, b.dtype(x))?, b.cast(places, call.dtype("Targmax")?)?];
+    results.into_iter().map(|result| sliding.format.outward(b, result)).collect()
+}
+
+/// The image that has each of the output's gradients added at its place.
+fn route(b: &mut Builder, sliding: &Sliding, grad: Val, places: Val) -> Result<Val> {
+    let (grad, shape) = (sliding.per_position(b, grad, sliding.channels)?, sliding.input_shape());
+    let zeros = b.full(b.dtype(grad), &[shape.iter().product()], 0.0)?;
+    let image = scatter(b, Combine::Add, zeros, places, grad)?;
+    let image = b.reshape(image, &shape)?;
+    sliding.format.outward(b, image)
+}
+
+fn max_gradient<const RANK: usize>(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
+    let (sliding, x) = over_input(b, call, RANK)?;
+    let (_, places) = find_greatest(b, &sliding, x)?;
+    route(b, &sliding, call[2], places)
+}
+
+fn argmax_gradient(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
+    let (sliding, _) = over_input(b, call, 4)?;
+    let places = sliding.per_position(b, call[2], sliding.channels)?;
+    let (places, starts) = (b.cast(places, DType::I64)?, image_starts(b, call, &sliding)?);
+    let places = b.add(places, starts)?;
+    route(b, &sliding, call[1], places)
+}
+
+fn max_second_gradient<const RANK: usize>(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
+    let (sliding, x) = over_input(b, call, RANK)?;
+    expect_shape(b, call[2], "the gradient", &b.shape(call[0]))?;
+    let ((_, places), grad) = (find_greatest(b, &sliding, x)?, sliding.format.inward(b, call[2])?);
+    let grad = b.reshape(grad, &[b.len(grad)])?;
+    let picked = gather(b, grad, places, 0, 0)?;
+    sliding.format.outward(b, picked)
+}
+
+/// `x`, which has a value for each position, divided by the count of that window's taps outside the padding.
+fn per_tap(b: &mut Builder, sliding: &Sliding, x: Val) -> Result<Val> {
+    let mut counts = b.like(x, 1.0)?;
+    for axis in (0..3).filter(|_| sliding.positions() > 0) {
+        let (len, count) = (sliding.output[axis], |position| sliding.inside(axis, position).0.len());
+        let uniform = count(0) == sliding.window.size[axis] && count(len - 1) == count(0);
+        let shape: [usize; 4] = array::from_fn(|other| if other == axis && !uniform { len } else { 1 });
+        let mut along = Tensor::zeros(DType::F64, &shape)?;
+        along.values_mut()?.iter_mut().enumerate().for_each(|(position, taps)| *taps = count(position) as f64);
+        let along = b.constant(along);
+        let along = b.cast(along, b.dtype(x))?;
+        counts = b.mul(counts, along)?;
+    }
+    b.div(x, counts)
+}
+
+fn average<const RANK: usize>(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
+    let (sliding, x) = over_input(b, call, RANK)?;
+    let x = as_float(b, x)?;
+    let sums = b.pool(Reducer::Sum, x, &sliding.window, sliding.output)?;
+    let means = per_tap(b, &sliding, sums)?;
+    let means = b.cast(means, b.dtype(call[0]))?;
+    sliding.format.outward(b, means)
+}
+
+fn average_gradient<const RANK: usize>(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
+    let image = b.sizes(call[0])?;
+    let sliding = sliding(b, call, RANK, &image)?;
+    let (format, shape, channels) = (sliding.format, sliding.input_shape(), sliding.channels);
+    let grad = sliding.per_position(b, call[1], channels)?;
+    let grad = as_float(b, grad)?;
+    let shares = per_tap(b, &sliding, grad)?;
+    let kernel = with_type!(b.dtype(shares), T in [f32, f64] => Kernel::new(move |io| {
+        let (shares, image) = (io.input::<T>(0)?, io.output::<T>()?);
+        image.fill(0.0);
+        sliding.for_each_run(io.watch(), |run| {
+            let shares = &shares[run.position * channels..][..channels];
+            for pixel in run.pixel..run.pixel + run.len {
+                image[pixel * channels..].iter_mut().zip(shares).for_each(|(sum, share)| *sum += share);
+            }
+        })
+    }));
+    let image = b.kernel1(kernel, &[shares], b.dtype(shares), &shape)?;
+    let image = b.cast(image, b.dtype(call[1]))?;
+    format.outward(b, image)
+}

@@ -1,0 +1,282 @@
+//! TensorArrays and stacks: lists that live in a cell for the length of a run.
+//!
+//! The edges of an array's `flow` order its ops, so the value of a flow is always zero.
+
+use std::collections::BTreeMap;
+
+use super::lists;
+use super::objects::{self, Old, Write};
+use crate::lower::{Blank, Cell, Item, Items, Lowering, one};
+use crate::{Call, OpDef, stateful};
+use base::error::{Result, bail, ensure};
+use base::limits;
+use base::tensor::{DType, Object, PartialShape, Shape};
+use ir::{Kernel, Ty, Val};
+
+/// The table of the ops that both versions of TensorArray have, then the other rows.
+macro_rules! table {
+    ($(($version:literal, $handle:literal)),*; $($row:expr),* $(,)?) => {&[
+        $(
+            stateful(concat!("TensorArraySize", $version, "(handle: ", $handle, ", flow_in: float32) -> (size: int32)"), size),
+            stateful(concat!("TensorArrayRead", $version, "(handle: ", $handle, ", index: int32, flow_in: float32) -> (value: dtype)"), read),
+            stateful(concat!("TensorArrayGather", $version, "(handle: ", $handle, ", indices: int32, flow_in: float32) -> (value: dtype) {element_shape=?}"), gather),
+            stateful(concat!("TensorArrayConcat", $version, "(handle: ", $handle, ", flow_in: float32) -> (value: dtype, lengths: int64) {element_shape_except0=?}"), concat),
+            stateful(concat!("TensorArrayWrite", $version, "(handle: ", $handle, ", index: int32, value: T, flow_in: float32) -> (flow_out: float32)"), write).writes(),
+            stateful(concat!("TensorArrayScatter", $version, "(handle: ", $handle, ", indices: int32, value: T, flow_in: float32) -> (flow_out: float32)"), scatter).writes(),
+            stateful(concat!("TensorArraySplit", $version, "(handle: ", $handle, ", value: T, lengths: int64, flow_in: float32) -> (flow_out: float32)"), split).writes(),
+            stateful(concat!("TensorArrayClose", $version, "(handle: ", $handle, ") -> ()"), close),
+        )*
+        $($row),*
+    ]};
+}
+
+pub const OPS: &[OpDef] = table![
+    ("V2", "string"), ("V3", "resource");
+    stateful("TensorArrayV2(size: int32) -> (handle: string) {dtype, element_shape=?, dynamic_size=false, clear_after_read=true, tensor_array_name=''}", array),
+    stateful("TensorArrayV3(size: int32) -> (handle: resource, flow: float32) {dtype, element_shape=?, dynamic_size=false, clear_after_read=true, identical_element_shapes=false, tensor_array_name=''}", array),
+    stateful("TensorArrayGradV2(handle: string, flow_in: float32) -> (grad_handle: string) {source}", gradient),
+    stateful("TensorArrayGradV3(handle: resource, flow_in: float32) -> (grad_handle: resource, flow_out: float32) {source}", gradient),
+    stateful("TensorArrayGradWithShape(handle: resource, flow_in: float32, shape_to_prepend: int32) -> (grad_handle: resource, flow_out: float32) {source}", gradient),
+    stateful("Stack() -> (handle: &string) {elem_type, stack_name=''}", stack),
+    stateful("StackV2(max_size: int32) -> (handle: resource) {elem_type, stack_name=''}", stack),
+    stateful("StackPush(handle: &string, elem: T) -> (output: T) {swap_memory=false}", push),
+    stateful("StackPushV2(handle: resource, elem: T) -> (output: T) {swap_memory=false}", push),
+    stateful("StackPop(handle: &string) -> (elem: elem_type)", pop).writes(),
+    stateful("StackPopV2(handle: resource) -> (elem: elem_type)", pop).writes(),
+    stateful("StackClose(handle: &string) -> ()", close),
+    stateful("StackCloseV2(handle: resource) -> ()", close),
+];
+
+/// What a cell was made as.
+#[derive(Clone)]
+pub enum Array {
+    Plain {
+        grows: bool,
+    },
+    /// The gradient of another array, whose items have `leading` axes in front of that array's.
+    Gradient {
+        of: Cell,
+        leading: Shape,
+    },
+    /// A stack of arrays, as the gradient of nested loops keeps, which was last given `of`.
+    Stack {
+        of: Cell,
+    },
+}
+
+/// The arrays that one scope has pushed on stacks and popped from them.
+#[derive(Default)]
+pub struct Stacked {
+    /// The array that each stack is yet to get.
+    pushes: BTreeMap<Cell, Cell>,
+    /// For an array that was pushed: the stack that gave it back, its new cell, and the length of the stack then.
+    pops: BTreeMap<Cell, (Cell, Cell, Val)>,
+}
+
+fn flow(lw: &mut Lowering<'_>) -> Result<Item> {
+    lw.b.scalar(DType::F32, 0.0).map(Item::Value)
+}
+
+fn handle(lw: &mut Lowering<'_>, c: &Call<'_, Item>, cell: Cell, array: Array) -> Result<Items> {
+    lw.lists.arrays.insert(cell, array);
+    Ok([Item::Handle(cell), flow(lw)?].into_iter().take(c.outputs).collect())
+}
+
+fn array(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
+    let (shape, len) = (lists::shape_input(lw, c.shape("element_shape")?)?, lw.scalar(&c[0], DType::I32)?);
+    let list = lists::reserve(lw, c.dtype("dtype")?, shape, len)?;
+    let cell = lw.local(&c.node.name, list);
+    handle(lw, c, cell, Array::Plain { grows: c.flag("dynamic_size")? })
+}
+
+fn gradient(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
+    let of = lw.cell(&c[0])?;
+    let leading = c.inputs.get(2).map(|shape| lw.value(shape).and_then(|shape| lw.b.sizes(shape))).transpose()?;
+    let cell = lw.companion(of, c.text("source")?, Item::Zeros);
+    handle(lw, c, cell, Array::Gradient { of, leading: leading.unwrap_or_default() })
+}
+
+/// The list that an array holds, and how it is written. A gradient takes its shapes when it is first used.
+fn open(lw: &mut Lowering<'_>, cell: Cell, depth: usize) -> Result<(Item, Write)> {
+    ensure!(depth <= limits::NESTING, Limit, "gradient arrays nest deeper than {}", limits::NESTING);
+    let (of, leading) = match lw.lists.arrays.get(&cell).cloned() {
+        Some(Array::Plain { grows }) => return Ok((lw.peek(cell), Write { old: Old::Refused, grows })),
+        Some(Array::Gradient { of, leading }) => (of, leading),
+        _ => bail!(InvalidArgument, "\"{}\" is no TensorArray", lw.cell_name(cell)),
+    };
+    let (held, (forward, _)) = (lw.peek(cell), open(lw, of, depth + 1)?);
+    let list = shaped_gradient(lw, &held, &forward, leading)?;
+    if list != held {
+        lw.write(cell, list.clone());
+    }
+    Ok((list, Write { old: Old::Added, grows: false }))
+}
+
+/// The gradient that is `held`, or zeros like the `forward` list if nothing has been added to it yet.
+fn shaped_gradient(lw: &mut Lowering<'_>, held: &Item, forward: &Item, leading: Shape) -> Result<Item> {
+    let widened = |shape: &[usize]| [&*leading, shape].concat();
+    let mut blank = None;
+    let (mut inputs, item) = match (held, forward) {
+        (Item::Rows(_), _) => return Ok(held.clone()),
+        (_, &Item::Rows(rows)) => {
+            let (dtype, len, shape) = (lw.b.dtype(rows), lw.b.dims(rows)[0], widened(&lw.b.dims(rows)[1..]));
+            if *held == Item::Zeros {
+                return lw.b.full(dtype, &[&[len], &*shape].concat(), 0.0).map(Item::Rows);
+            }
+            blank = Some(Blank { dtype, len, item_shape: shape[..].into(), most: None });
+            (Vec::new(), Ty::tensor(dtype, &shape))
+        }
+        _ => match lists::object(lw, forward)? {
+            (list, Ty::Tensor(dtype, shape)) => (vec![list], Ty::tensor(dtype, &widened(&shape))),
+            (list, item) => (vec![list], item),
+        },
+    };
+    let (held, added) = if *held == Item::Zeros {
+        (None, Ty::Never)
+    } else {
+        lists::object(lw, held).map(|(list, item)| (Some(list), item))?
+    };
+    let position = held.map(|_| inputs.len());
+    inputs.extend(held);
+    let kernel = Kernel::new(move |io| {
+        let list = match (position.map_or(Ok(Object::Unset), |position| io.object(position))?, &blank) {
+            (Object::Unset, Some(blank)) => blank.object()?,
+            (Object::Unset, None) => objects::zeros_like(&io.object(0)?, &leading)?,
+            (list, _) => list,
+        };
+        io.put(list)
+    });
+    Ok(Item::Value(lw.b.kernel(kernel, &inputs, &[Ty::list(item.join(&added))])?[0]))
+}
+
+fn held(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Item> {
+    Ok(open(lw, lw.cell(&c[0])?, 0)?.0)
+}
+
+fn change(
+    lw: &mut Lowering<'_>,
+    c: &Call<'_, Item>,
+    change: impl FnOnce(&mut Lowering<'_>, &Item, Write) -> Result<Item>,
+) -> Result<Items> {
+    let cell = lw.cell(&c[0])?;
+    let (list, how) = open(lw, cell, 0)?;
+    let list = change(lw, &list, how)?;
+    lw.write(cell, list);
+    one(flow(lw)?)
+}
+
+fn any_shape(lw: &mut Lowering<'_>) -> Result<Val> {
+    lists::shape_input(lw, &PartialShape::unknown())
+}
+
+fn size(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
+    let list = held(lw, c)?;
+    one(Item::Value(lists::len(lw, &list)?))
+}
+
+fn read(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
+    let (list, index, asked) = (held(lw, c)?, lw.scalar(&c[1], DType::I32)?, any_shape(lw)?);
+    one(lists::get(lw, &list, index, asked)?)
+}
+
+fn gather(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
+    let (list, indices, asked) = (held(lw, c)?, lw.value(&c[1])?, lists::shape_input(lw, c.shape("element_shape")?)?);
+    one(lists::gather(lw, &list, Some(indices), asked)?)
+}
+
+fn concat(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
+    let rest = c.shape("element_shape_except0")?.sizes();
+    let shape = rest.map_or_else(PartialShape::unknown, |rest| PartialShape::new(&[&[-1], rest].concat()));
+    let (list, asked) = (held(lw, c)?, lists::shape_input(lw, &shape)?);
+    lists::concat(lw, &list, asked, None)
+}
+
+fn write(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
+    let (index, item) = (lw.scalar(&c[1], DType::I32)?, lw.value(&c[2])?);
+    change(lw, c, |lw, list, how| lists::set(lw, list, index, item, how))
+}
+
+fn scatter(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
+    let (indices, table) = (lw.value(&c[1])?, lw.value(&c[2])?);
+    let source = lists::rows(lw, table)?;
+    change(lw, c, |lw, list, how| lists::scatter(lw, list, Some(indices), &source, how))
+}
+
+fn split(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
+    let (table, lengths) = (lw.value(&c[1])?, lw.value(&c[2])?);
+    let source = lists::split(lw, table, lengths)?;
+    change(lw, c, |lw, list, how| lists::scatter(lw, list, None, &source, how))
+}
+
+/// The end of the run frees every list.
+fn close(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
+    lw.cell(&c[0]).map(|_| Items::new())
+}
+
+fn stack(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
+    let most = match c.inputs.first() {
+        Some(most) => lw.scalar(most, DType::I32)?,
+        None => lw.b.scalar(DType::I32, -1.0)?,
+    };
+    let (shape, len) = (any_shape(lw)?, lw.b.scalar(DType::I32, 0.0)?);
+    let of_arrays = c.dtype("elem_type")? == DType::Resource;
+    let list = lists::blank(lw, if of_arrays { DType::Variant } else { c.dtype("elem_type")? }, shape, len, most)?;
+    one(Item::Handle(lw.local(&c.node.name, list)))
+}
+
+/// Ends a scope: each stack gets what its array holds by now.
+pub fn push_arrays(lw: &mut Lowering<'_>, scope: Stacked) -> Result<()> {
+    for (stack, array) in scope.pushes {
+        let (list, _) = open(lw, array, 0)?;
+        let list = lw.value(&list)?;
+        push_value(lw, stack, list)?;
+        lw.lists.arrays.insert(stack, Array::Stack { of: array });
+    }
+    Ok(())
+}
+
+fn push_value(lw: &mut Lowering<'_>, stack: Cell, item: Val) -> Result<()> {
+    let list = lw.peek(stack);
+    let list = lists::push(lw, &list, item)?;
+    lw.write(stack, list);
+    Ok(())
+}
+
+fn push(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
+    let stack = lw.cell(&c[0])?;
+    if let Item::Handle(array) = c[1] {
+        // The stack gets what the array holds at the end of the scope that made it, when no write can follow.
+        let new = lw.is_own(array) && lw.lists.scope.pushes.insert(stack, array).is_none();
+        ensure!(new, Unsupported, "of resources, a stack can take only one TensorArray that the same scope made");
+        return one(c[1].clone());
+    }
+    let item = lw.value(&c[1])?;
+    push_value(lw, stack, item)?;
+    one(Item::Value(item))
+}
+
+fn pop(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
+    let (stack, asked) = (lw.cell(&c[0])?, any_shape(lw)?);
+    let awaited = lw.lists.scope.pushes.contains_key(&stack);
+    ensure!(!awaited, Unsupported, "a TensorArray cannot be popped in the scope that pushes it");
+    let list = lw.peek(stack);
+    let [list, item] = lists::pop(lw, &list, asked)?;
+    lw.write(stack, list.clone());
+    let Some(&Array::Stack { of }) = lw.lists.arrays.get(&stack) else { return one(item) };
+    // Stacks that took the same array give back the same array, as long as they are popped in step.
+    let left = lists::len(lw, &list)?;
+    if let Some(&(first, array, len)) = lw.lists.scope.pops.get(&of)
+        && first != stack
+    {
+        let check = Kernel::new(|io| {
+            let in_step = io.input::<i32>(0)? == io.input::<i32>(1)?;
+            ensure!(in_step, Unsupported, "stacks that hold one TensorArray must be popped in step");
+            Ok(())
+        });
+        lw.b.kernel(check.effect(), &[left, len], &[])?;
+        return one(Item::Handle(array));
+    }
+    let array = lw.local(&c.node.name, item);
+    lw.lists.scope.pops.insert(of, (stack, array, left));
+    handle(lw, c, array, Array::Plain { grows: false })
+}

@@ -1,0 +1,481 @@
+//! The one list type behind TensorLists, TensorArrays, stacks and optionals.
+//!
+//! A list of known length whose items share a shape is the rows of a tensor, and one that repeats a constant is a
+//! count. Any other is an object. Each function here keeps the cheapest form that it can.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::arrays::{Array, Stacked};
+use super::objects::{self, Old, Write, count, partial};
+use crate::lower::{Blank, Cell, Item, Items, Lowering, Repeated, list_of_rows};
+use base::error::{Error, Result, ensure};
+use base::limits;
+use base::tensor::{DType, PartialShape, byte_size};
+use graph::Attrs;
+use ir::{Kernel, Op, Ty, Val};
+use runtime::in_range;
+
+/// The most elements of a constant that a list may repeat in place of storing: enough for any shape.
+const REPEATED_ELEMENTS: usize = limits::RANK;
+
+/// What one lowering knows of lists beyond their items.
+#[derive(Default)]
+pub struct Lists {
+    /// The cells that are arrays.
+    pub(super) arrays: HashMap<Cell, Array>,
+    pub scope: Stacked,
+    /// The list objects in which at most one item is set, with its index and its value.
+    sparse: HashMap<Val, Option<(Val, Val)>>,
+}
+
+/// Whether the item is known to be a list.
+pub fn is_list(lw: &Lowering<'_>, item: &Item) -> bool {
+    match item {
+        Item::Value(value) => matches!(lw.b.ty(*value), Ty::List(_)),
+        other => matches!(other, Item::Rows(_) | Item::Blank(_) | Item::Repeats(..)),
+    }
+}
+
+/// The list as an object, and the type of its items.
+pub fn object(lw: &mut Lowering<'_>, list: &Item) -> Result<(Val, Ty)> {
+    let list = lw.value(list)?;
+    ensure!(!lw.b.is_fixed(list), DType, "expected a list, not a tensor");
+    Ok((list, if let Ty::List(item) = lw.b.ty(list) { Ty::clone(item) } else { Ty::Any }))
+}
+
+/// The type of what is read from a list whose items have type `item`.
+fn read_type(item: Ty) -> Ty {
+    if item == Ty::Never { Ty::Any } else { item }
+}
+
+fn make(lw: &mut Lowering<'_>, kernel: Kernel, inputs: &[Val], ty: Ty) -> Result<Item> {
+    Ok(Item::Value(lw.b.kernel(kernel, inputs, &[ty])?[0]))
+}
+
+fn known_ints(lw: &mut Lowering<'_>, value: Val) -> Result<Option<Vec<i64>>> {
+    let known = lw.b.is_const(value) || lw.b.is_fixed(value) && lw.b.len(value) == 0;
+    known.then(|| lw.b.ints(value)).transpose()
+}
+
+/// An attribute's shape as an `element_shape` input.
+pub fn shape_input(lw: &mut Lowering<'_>, shape: &PartialShape) -> Result<Val> {
+    match shape.sizes() {
+        Some(sizes) => lw.b.array(&[sizes.len()], sizes),
+        None => lw.b.array(&[], &[-1i64]),
+    }
+}
+
+/// A list of `len` unset items, to which pushes may add until it has `most`, if that is not negative.
+pub fn blank(lw: &mut Lowering<'_>, dtype: DType, shape: Val, len: Val, most: Val) -> Result<Item> {
+    let describe = move |item_shape, len, most: i64| {
+        Ok::<_, Error>(Blank { dtype, len: count(len)?, item_shape, most: most.try_into().ok() })
+    };
+    let item_shape = lw.b.is_const(shape).then(|| partial(lw.b.tensor(shape)?.view())).transpose()?;
+    if let Some(item_shape) = item_shape.clone().filter(|_| lw.b.is_const(len) && lw.b.is_const(most)) {
+        return Ok(Item::Blank(Box::new(describe(item_shape, lw.b.int(len)?, lw.b.int(most)?)?)));
+    }
+    let item = item_shape.and_then(|shape| shape.known()).filter(|_| dtype.size() > 0);
+    let [len, most] = [lw.b.cast(len, DType::I64)?, lw.b.cast(most, DType::I64)?];
+    let kernel =
+        Kernel::new(move |io| io.put(describe(partial(io.view(0)?)?, io.input(1)?[0], io.input(2)?[0])?.object()?));
+    let ty = Ty::list(item.map_or(Ty::Never, |shape| Ty::Tensor(dtype, shape)));
+    let list = lw.b.kernel(kernel, &[shape, len, most], &[ty])?[0];
+    lw.lists.sparse.insert(list, None);
+    Ok(Item::Value(list))
+}
+
+/// A list of `len` unset items that may grow without bound.
+pub fn reserve(lw: &mut Lowering<'_>, dtype: DType, shape: Val, len: Val) -> Result<Item> {
+    let unbounded = lw.b.scalar(DType::I32, -1.0)?;
+    blank(lw, dtype, shape, len, unbounded)
+}
+
+/// The list of a tensor's rows.
+pub fn rows(lw: &mut Lowering<'_>, table: Val) -> Result<Item> {
+    if lw.b.is_fixed(table) {
+        ensure!(lw.b.rank(table) > 0, Shape, "a scalar has no rows");
+        return Ok(Item::Rows(table));
+    }
+    make(lw, Kernel::new(list_of_rows), &[table], Ty::list(Ty::Any))
+}
+
+/// The list of a tensor's pieces, which have these `lengths` along its first axis.
+pub fn split(lw: &mut Lowering<'_>, table: Val, lengths: Val) -> Result<Item> {
+    if let (Some(lengths), Some((&rows, rest))) = (known_ints(lw, lengths)?, lw.b.shape(table).split_first())
+        && let Some(&each) = lengths.first().filter(|&&each| lengths.iter().all(|&other| other == each))
+        && count(each)?.checked_mul(lengths.len()) == Some(rows)
+    {
+        return lw.b.reshape(table, &[&[lengths.len(), each as usize], rest].concat()).map(Item::Rows);
+    }
+    let kernel = Kernel::new(|io| io.put(objects::split(io.view(0)?, io.input(1)?)?));
+    make(lw, kernel, &[table, lengths], Ty::list(Ty::Any))
+}
+
+/// The count of items, as an int32.
+pub fn len(lw: &mut Lowering<'_>, list: &Item) -> Result<Val> {
+    match list {
+        Item::Rows(rows) => return lw.b.scalar(DType::I32, lw.b.dims(*rows)[0] as f64),
+        Item::Blank(blank) => return lw.b.scalar(DType::I32, blank.len as f64),
+        Item::Repeats(_, len) => return Ok(*len),
+        _ => {}
+    }
+    let (list, _) = object(lw, list)?;
+    let kernel = Kernel::new(|io| {
+        io.output::<i32>()?[0] = io.object(0)?.list()?.items.len() as i32;
+        Ok(())
+    });
+    lw.b.kernel1(kernel, &[list], DType::I32, &[])
+}
+
+/// What is known of the items' shape, as an `element_shape` of `dtype`.
+pub fn item_shape(lw: &mut Lowering<'_>, list: &Item, dtype: DType) -> Result<Item> {
+    let known = match list {
+        Item::Rows(rows) => lw.b.dims(*rows)[1..].into(),
+        Item::Blank(blank) => blank.item_shape.clone(),
+        Item::Repeats(repeated, _) => repeated.empty.item_shape.clone(),
+        _ => match object(lw, list)? {
+            (_, Ty::Tensor(_, shape)) => shape[..].into(),
+            (list, _) => {
+                let kernel = Kernel::new(|io| {
+                    let object = io.object(0)?;
+                    let sizes = object.list()?.item_shape.sizes();
+                    let shape = sizes.map(<[i64]>::len);
+                    io.sized_output(DType::I64, shape.as_slice())?.copy_from_slice(sizes.unwrap_or(&[-1]));
+                    Ok(())
+                });
+                let sizes = make(lw, kernel, &[list], Ty::Any)?;
+                return Ok(lw.op("Cast", Attrs::new().with("DstT", dtype), &[sizes])?.remove(0));
+            }
+        },
+    };
+    let sizes = shape_input(lw, &known)?;
+    lw.b.cast(sizes, dtype).map(Item::Value)
+}
+
+/// The list as the rows of a tensor, if it has that form or can take it with items of this `shape`.
+fn as_rows(lw: &mut Lowering<'_>, list: &Item, shape: &[usize]) -> Result<Option<Val>> {
+    match list {
+        Item::Rows(rows) if lw.b.dims(*rows)[1..] == *shape => Ok(Some(*rows)),
+        Item::Blank(blank) if blank.item_shape.admits(shape) && blank.most.is_none() && blank.dtype.size() > 0 => {
+            let shape = [&[blank.len], shape].concat();
+            byte_size(blank.dtype, &shape).is_ok().then(|| lw.b.full(blank.dtype, &shape, 0.0)).transpose()
+        }
+        _ => Ok(None),
+    }
+}
+
+/// The list as the rows of a tensor, for an op that reads it and knows `asked` of its items' shape.
+fn readable_rows(lw: &mut Lowering<'_>, list: &Item, asked: Val) -> Result<Option<Val>> {
+    match list {
+        Item::Rows(rows) => Ok(Some(*rows)),
+        Item::Blank(blank) if lw.b.is_const(asked) => {
+            let shape = blank.item_shape.merge(&partial(lw.b.tensor(asked)?.view())?).and_then(|shape| shape.known());
+            shape.map_or(Ok(None), |shape| as_rows(lw, list, &shape))
+        }
+        _ => Ok(None),
+    }
+}
+
+/// The item at an int32 `index`. An unset one is zeros.
+pub fn get(lw: &mut Lowering<'_>, list: &Item, index: Val, asked: Val) -> Result<Item> {
+    if let Some(rows) = readable_rows(lw, list, asked)? {
+        return lw.b.row(rows, index).map(Item::Value);
+    }
+    if let Item::Repeats(repeated, len) = list {
+        let check =
+            Kernel::new(|io| in_range(io.input::<i32>(0)?[0].into(), io.input::<i32>(1)?[0] as usize).map(drop));
+        lw.b.kernel(check.effect(), &[index, *len], &[])?;
+        return Ok(Item::Value(lw.b.constant(repeated.item.clone())));
+    }
+    let (list, item) = object(lw, list)?;
+    let fixed = matches!(item, Ty::Tensor(..));
+    let kernel = Kernel::new(move |io| {
+        let object = io.object(0)?;
+        let list = object.list()?;
+        let item = list.items[in_range(io.input::<i32>(1)?[0].into(), list.items.len())?].clone();
+        objects::put_item(io, list, item, io.view(2)?, fixed)
+    });
+    make(lw, kernel, &[list, index, asked], read_type(item))
+}
+
+/// The list with `item` written at an int32 `index`.
+pub fn set(lw: &mut Lowering<'_>, list: &Item, index: Val, mut item: Val, how: Write) -> Result<Item> {
+    if lw.b.is_fixed(item)
+        && !how.grows
+        && let Some(rows) = as_rows(lw, list, &lw.b.shape(item))?
+    {
+        if how.old == Old::Added {
+            let old = lw.b.row(rows, index)?;
+            item = lw.b.add(old, item)?;
+        }
+        return lw.b.update(rows, index, item).map(Item::Rows);
+    }
+    let blank = matches!(list, Item::Blank(_));
+    let (list, items) = object(lw, list)?;
+    let kernel = Kernel::new(move |io| {
+        let (mut list, item) = (io.object(0)?, io.object(2)?);
+        objects::write(list.list_mut()?, io.input::<i32>(1)?[0].into(), item, how)?;
+        io.put(list)
+    });
+    let ty = Ty::list(items.join(lw.b.ty(item)));
+    let written = lw.b.kernel(kernel, &[list, index, item], &[ty])?[0];
+    if !how.grows && (blank || lw.lists.sparse.get(&list) == Some(&None)) {
+        lw.lists.sparse.insert(written, Some((index, item)));
+    }
+    Ok(Item::Value(written))
+}
+
+/// The items at `indices`, or all of them, along a new first axis.
+pub fn gather(lw: &mut Lowering<'_>, list: &Item, indices: Option<Val>, asked: Val) -> Result<Item> {
+    if let Some(rows) = readable_rows(lw, list, asked)? {
+        let Some(indices) = indices else { return Ok(Item::Value(rows)) };
+        if known_ints(lw, indices)?.is_some_and(|known| known.into_iter().eq(0..lw.b.dims(rows)[0] as i64)) {
+            return Ok(Item::Value(rows));
+        }
+        let flat = [indices, lw.b.array(&[1], &[-1])?].map(Item::Value);
+        let indices = lw.op("Reshape", Attrs::new(), &flat)?.remove(0);
+        return Ok(lw.op("Gather", Attrs::new(), &[Item::Value(rows), indices])?.remove(0));
+    }
+    let (list, item) = object(lw, list)?;
+    let item_shape = if let Ty::Tensor(dtype, shape) = &item { Some((*dtype, shape.clone())) } else { None };
+    let ty = match (item_shape, indices.filter(|&indices| lw.b.is_fixed(indices) && lw.b.len(indices) > 0)) {
+        (Some((dtype, shape)), Some(indices)) => Ty::tensor(dtype, &[&[lw.b.len(indices)], &*shape].concat()),
+        _ => Ty::Any,
+    };
+    let asked = if let Ty::Tensor(_, shape) = &item { shape_input(lw, &shape[..].into())? } else { asked };
+    let kernel = Kernel::new(|io| {
+        let positions = (io.input_count() > 2).then(|| io.input(2)).transpose()?;
+        let object = io.object(0)?;
+        objects::stack(io, object.list()?, positions, io.view(1)?)
+    });
+    make(lw, kernel, &[&[list, asked], indices.as_slice()].concat(), ty)
+}
+
+/// The list with the items of `source` written at `indices`, or from position 0 on.
+pub fn scatter(lw: &mut Lowering<'_>, list: &Item, indices: Option<Val>, source: &Item, how: Write) -> Result<Item> {
+    if let Item::Rows(table) = *source
+        && let Some(rows) = scatter_rows(lw, list, indices, table, how)?
+    {
+        return Ok(Item::Rows(rows));
+    }
+    let ((list, items), (source, new)) = (object(lw, list)?, object(lw, source)?);
+    let kernel = Kernel::new(move |io| {
+        let positions = (io.input_count() > 2).then(|| io.input::<i32>(2)).transpose()?;
+        let (source, mut object) = (io.object(1)?, io.object(0)?);
+        let (list, items) = (object.list_mut()?, &source.list()?.items);
+        let wanted = positions.map_or(if how.grows { items.len() } else { list.items.len() }, <[i32]>::len);
+        ensure!(wanted == items.len(), Shape, "there are {} items for {wanted} positions", items.len());
+        for (k, item) in items.iter().enumerate() {
+            objects::write(list, positions.map_or(k as i64, |at| at[k].into()), item.clone(), how)?;
+        }
+        io.put(object)
+    });
+    make(lw, kernel, &[&[list, source], indices.as_slice()].concat(), Ty::list(items.join(&new)))
+}
+
+fn scatter_rows(
+    lw: &mut Lowering<'_>,
+    list: &Item,
+    indices: Option<Val>,
+    table: Val,
+    how: Write,
+) -> Result<Option<Val>> {
+    let shape = lw.b.shape(table);
+    let known = match indices {
+        Some(indices) => known_ints(lw, indices)?,
+        None => Some(limits::collect((0..shape[0]).map(|index| index as i64))?),
+    };
+    let reach = known.as_ref().map(|known| known.iter().map(|&index| index.max(0) as usize + 1).max().unwrap_or(0));
+    let mut list = list.clone();
+    if let (Item::Blank(blank), Some(reach), true) = (&mut list, reach, how.grows) {
+        blank.len = blank.len.max(reach);
+    }
+    let Some(rows) = as_rows(lw, &list, &shape[1..])? else { return Ok(None) };
+    let len = lw.b.dims(rows)[0];
+    lw.b.same_dtype(&[rows, table])?;
+    if shape[0] == len && known.is_some_and(|known| known.into_iter().eq(0..len as i64)) {
+        return if how.old == Old::Added { lw.b.add(rows, table).map(Some) } else { Ok(Some(table)) };
+    }
+    let fits = !how.grows || reach.is_some_and(|reach| reach <= len);
+    let Some(indices) = indices.filter(|&indices| fits && lw.b.is_fixed(indices)) else { return Ok(None) };
+    let count = lw.b.len(indices);
+    let inputs = [rows, lw.b.reshape(indices, &[count, 1])?, table].map(Item::Value);
+    let op = if how.old == Old::Added { "TensorScatterAdd" } else { "TensorScatterUpdate" };
+    let rows = lw.op(op, Attrs::new(), &inputs)?;
+    lw.value(&rows[0]).map(Some)
+}
+
+/// The items joined along their first axis, and its size in each. `leading` has that size for unset items.
+pub fn concat(lw: &mut Lowering<'_>, list: &Item, asked: Val, leading: Option<Val>) -> Result<Items> {
+    if let Some(rows) = readable_rows(lw, list, asked)?
+        && let [len, each, ref rest @ ..] = *lw.b.shape(rows)
+    {
+        let joined = lw.b.reshape(rows, &[&[len * each], rest].concat())?;
+        return Ok([joined, lw.b.full(DType::I64, &[len], each as f64)?].into_iter().map(Item::Value).collect());
+    }
+    let (list, _) = object(lw, list)?;
+    let kernel = Kernel::new(|io| {
+        let leading = if io.input_count() > 2 { io.input(2)? } else { &[] };
+        let object = io.object(0)?;
+        objects::concat(io, object.list()?, io.view(1)?, leading)
+    });
+    let outputs = lw.b.kernel(kernel, &[&[list, asked], leading.as_slice()].concat(), &[Ty::Any, Ty::Any])?;
+    Ok(outputs.into_iter().map(Item::Value).collect())
+}
+
+/// The list cut to an int32 `len`, or filled up to it with unset items.
+pub fn resize(lw: &mut Lowering<'_>, list: &Item, len: Val) -> Result<Item> {
+    let known = lw.b.is_const(len).then(|| count(lw.b.int(len)?)).transpose()?;
+    match (list, known) {
+        (Item::Blank(blank), Some(len)) => return Ok(Item::Blank(Box::new(Blank { len, ..Blank::clone(blank) }))),
+        (&Item::Rows(rows), Some(len)) if len <= lw.b.dims(rows)[0] => {
+            return lw.b.slice(rows, 0, 0, len).map(Item::Rows);
+        }
+        _ => {}
+    }
+    let (list, items) = object(lw, list)?;
+    let kernel = Kernel::new(|io| {
+        let mut list = io.object(0)?;
+        list.list_mut()?.resize(count(io.input::<i32>(1)?[0].into())?)?;
+        io.put(list)
+    });
+    make(lw, kernel, &[list, len], Ty::list(items))
+}
+
+/// The count of a list that repeats a constant, after `step` more items.
+fn recount(lw: &mut Lowering<'_>, len: Val, step: i32, most: Option<usize>) -> Result<Val> {
+    let kernel = Kernel::new(move |io| {
+        let len = io.input::<i32>(0)?[0];
+        ensure!(len > 0 || step > 0, Failed, "the list is empty");
+        ensure!(len < i32::MAX, Limit, "a list cannot have more than {len} items");
+        ensure!(step < 0 || most.is_none_or(|most| (len as usize) < most), Failed, "the list is full at {len} items");
+        io.output::<i32>()?[0] = len + step;
+        Ok(())
+    });
+    // The item that is popped is a constant, so nothing else would make the check run.
+    let kernel = if step < 0 && !lw.b.is_const(len) { kernel.effect() } else { kernel };
+    lw.b.kernel1(kernel, &[len], DType::I32, &[])
+}
+
+/// The list with one more item at its end.
+pub fn push(lw: &mut Lowering<'_>, list: &Item, item: Val) -> Result<Item> {
+    if lw.b.is_const(item) && lw.b.len(item) <= REPEATED_ELEMENTS {
+        let item = lw.b.tensor(item)?;
+        let fits = |empty: &Blank| empty.len == 0 && empty.item_shape.admits(item.shape());
+        let repeated = match list {
+            Item::Blank(empty) if fits(empty) && [item.dtype(), DType::Variant].contains(&empty.dtype) => {
+                Some(Arc::new(Repeated { empty: Blank::clone(empty), item }))
+            }
+            Item::Repeats(repeated, _) if repeated.item == item => Some(repeated.clone()),
+            _ => None,
+        };
+        if let Some(repeated) = repeated {
+            let before = len(lw, list)?;
+            let after = recount(lw, before, 1, repeated.empty.most)?;
+            return Ok(Item::Repeats(repeated, after));
+        }
+    }
+    let (list, items) = object(lw, list)?;
+    let kernel = Kernel::new(|io| {
+        let (item, mut list) = (io.object(1)?, io.object(0)?);
+        list.list_mut()?.push(item)?;
+        io.put(list)
+    });
+    let ty = Ty::list(items.join(lw.b.ty(item)));
+    make(lw, kernel, &[list, item], ty)
+}
+
+/// The list without its last item, and that item.
+pub fn pop(lw: &mut Lowering<'_>, list: &Item, asked: Val) -> Result<[Item; 2]> {
+    if let Item::Repeats(repeated, len) = list {
+        let rest = Item::Repeats(repeated.clone(), recount(lw, *len, -1, None)?);
+        return Ok([rest, Item::Value(lw.b.constant(repeated.item.clone()))]);
+    }
+    let (list, item) = object(lw, list)?;
+    let fixed = matches!(item, Ty::Tensor(..));
+    let kernel = Kernel::new(move |io| {
+        let mut object = io.object(0)?;
+        let list = object.list_mut()?;
+        ensure!(!list.items.is_empty(), Failed, "the list is empty");
+        let item = list.items.pop().unwrap_or_default();
+        objects::put_item(io, list, item, io.view(1)?, fixed)?;
+        io.put(object)
+    });
+    let outputs = lw.b.kernel(kernel, &[list, asked], &[read_type(item.clone()), Ty::list(item)])?;
+    Ok([outputs[1], outputs[0]].map(Item::Value))
+}
+
+/// The items of one list, then those of another.
+pub fn chain(lw: &mut Lowering<'_>, first: &Item, second: &Item) -> Result<Item> {
+    if let (&Item::Rows(a), &Item::Rows(b)) = (first, second)
+        && lw.b.dims(a)[1..] == lw.b.dims(b)[1..]
+    {
+        return lw.b.concat(&[a, b], 0).map(Item::Rows);
+    }
+    let ((first, a), (second, b)) = (object(lw, first)?, object(lw, second)?);
+    let kernel = Kernel::new(|io| {
+        let (second, mut object) = (io.object(1)?, io.object(0)?);
+        let list = object.list_mut()?;
+        second.list()?.items.iter().try_for_each(|item| list.push(item.clone()))?;
+        io.put(object)
+    });
+    make(lw, kernel, &[first, second], Ty::list(a.join(&b)))
+}
+
+/// A list as long as `list`, with zeros for its items.
+pub fn zeros_like(lw: &mut Lowering<'_>, list: &Item) -> Result<Item> {
+    match list {
+        Item::Blank(_) => Ok(list.clone()),
+        &Item::Rows(rows) => lw.b.full(lw.b.dtype(rows), &lw.b.shape(rows), 0.0).map(Item::Rows),
+        _ => {
+            let (list, items) = object(lw, list)?;
+            make(
+                lw,
+                Kernel::new(|io| objects::zeros_like(&io.object(0)?, &[]).and_then(|zeros| io.put(zeros))),
+                &[list],
+                Ty::list(items),
+            )
+        }
+    }
+}
+
+/// The index and the value of the one item of a list that is not zeros, if it is known to be such a list.
+fn lone_item(lw: &Lowering<'_>, list: &Item) -> Option<(Val, Val)> {
+    match list {
+        Item::Value(list) => *lw.lists.sparse.get(list)?,
+        &Item::Rows(table) => {
+            let inst = lw.b.maker(table).filter(|inst| matches!(inst.op, Op::Update))?;
+            (lw.b.splat(inst.inputs[0]) == Some(0.0)).then(|| (inst.inputs[1], inst.inputs[2]))
+        }
+        _ => None,
+    }
+}
+
+/// The sums of two lists' items.
+pub fn add(lw: &mut Lowering<'_>, first: &Item, second: &Item) -> Result<Item> {
+    // The gradient of reading an item is a list with just that item, and a loop adds one such on each trip.
+    for (sum, term) in [(first, second), (second, first)] {
+        if let Some((index, item)) = lone_item(lw, term) {
+            return set(lw, sum, index, item, Write { old: Old::Added, grows: false });
+        }
+    }
+    match (first, second) {
+        (Item::Blank(blank), Item::Blank(other)) if blank.len == other.len => return Ok(first.clone()),
+        (Item::Blank(blank), &Item::Rows(rows)) | (&Item::Rows(rows), Item::Blank(blank))
+            if blank.len == lw.b.dims(rows)[0] =>
+        {
+            return Ok(Item::Rows(rows));
+        }
+        (&Item::Rows(a), &Item::Rows(b)) if lw.b.ty(a) == lw.b.ty(b) => return lw.b.add(a, b).map(Item::Rows),
+        _ => {}
+    }
+    let ((first, a), (second, b)) = (object(lw, first)?, object(lw, second)?);
+    let kernel = Kernel::new(|io| {
+        let (term, mut sum) = (io.object(1)?, io.object(0)?);
+        objects::add(&mut sum, &term)?;
+        io.put(sum)
+    });
+    make(lw, kernel, &[first, second], Ty::list(a.join(&b)))
+}

@@ -1,0 +1,181 @@
+//! Kernels written as safe closures over dense slices, for all work that has no vector kernel of its own.
+
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use super::{Frame, Loc, Step, Watch};
+use base::error::{Result, bail, ensure};
+use base::tensor::{DType, Element, Object, Shape, TensorView};
+
+/// Where a closure finds an input or leaves an output.
+#[derive(Clone, Debug)]
+pub enum Place {
+    /// A dense tensor whose shape was known when compiling.
+    Fixed { loc: Loc, dtype: DType, shape: Shape },
+    /// One of the frame's objects. After its `last_use` nothing reads it, so it may be moved out.
+    Object { index: usize, last_use: bool },
+}
+
+impl Place {
+    /// # Safety
+    /// The place is valid in `frame`, and is neither written nor freed during `'a`.
+    #[inline(always)]
+    pub unsafe fn view<'a>(&'a self, frame: &Frame) -> Result<TensorView<'a>> {
+        match self {
+            Self::Fixed { loc, dtype, shape } => {
+                let len = shape.iter().product::<usize>() * dtype.size();
+                // SAFETY: the caller vouches for the place, which is dense.
+                Ok(unsafe {
+                    TensorView::from_bytes_unchecked(*dtype, shape, std::slice::from_raw_parts(frame.at(*loc), len))
+                })
+            }
+            // SAFETY: the caller vouches that the object outlives `'a`.
+            Self::Object { index, .. } => unsafe { Self::object_view(frame, *index) },
+        }
+    }
+
+    /// Apart from [`Place::view`], which is on the path of every warm run.
+    #[inline(never)]
+    unsafe fn object_view<'a>(frame: &Frame, index: usize) -> Result<TensorView<'a>> {
+        // SAFETY: the caller vouches that the object outlives `'a`.
+        Ok(unsafe { &*std::ptr::from_ref(&frame.objects[index]) }.tensor()?.view())
+    }
+}
+
+/// The body of a closure kernel.
+pub type Closure = Arc<dyn Fn(&mut Io<'_>) -> Result<()> + Send + Sync>;
+
+/// A closure's inputs and outputs. Outputs are handed out once each, in order, and hold unspecified values.
+pub struct Io<'a> {
+    frame: &'a mut Frame,
+    inputs: &'a [Place],
+    outputs: &'a [Place],
+    scratch_used: usize,
+}
+
+impl<'a> Io<'a> {
+    /// The count of inputs.
+    pub fn input_count(&self) -> usize {
+        self.inputs.len()
+    }
+
+    /// An input that is a tensor, whether or not its shape was known when compiling.
+    pub fn view(&self, input: usize) -> Result<TensorView<'a>> {
+        // SAFETY: inputs are valid for the whole call and overlap no output; `object` never moves a tensor out.
+        unsafe { self.inputs[input].view(self.frame) }
+    }
+
+    /// The elements of an input.
+    pub fn input<T: Element>(&self, input: usize) -> Result<&'a [T]> {
+        self.view(input)?.values()
+    }
+
+    /// The bytes of an input as any plain type, for code that only moves elements.
+    pub fn raw_input<T: Pod>(&self, input: usize) -> Result<&'a [T]> {
+        let bytes = self.view(input)?.bytes();
+        Ok(if bytes.is_empty() { &[] } else { bytemuck::cast_slice(bytes) })
+    }
+
+    /// An input as an object. A list that nothing reads later is moved, so that changing it copies nothing.
+    pub fn object(&mut self, input: usize) -> Result<Object> {
+        match self.inputs[input] {
+            Place::Fixed { .. } => Ok(Object::Tensor(self.view(input)?.to_tensor()?)),
+            Place::Object { index, last_use } => Ok(match &mut self.frame.objects[index] {
+                list @ Object::List(_) if last_use => std::mem::take(list),
+                object => object.clone(),
+            }),
+        }
+    }
+
+    fn next_place(&mut self) -> Result<&'a Place> {
+        let Some(place) = self.outputs.split_off_first() else { bail!(Internal, "a kernel has too few outputs") };
+        Ok(place)
+    }
+
+    /// The next output, whose type was declared, as any plain type. Bools are `u8`s that must be 0 or 1.
+    pub fn output<T: Pod>(&mut self) -> Result<&'a mut [T]> {
+        let Place::Fixed { dtype, shape, .. } = self.outputs.first().unwrap_or(&UNSIZED) else {
+            bail!(Internal, "a kernel's output has no declared shape")
+        };
+        self.sized_output(*dtype, shape)
+    }
+
+    /// The next output, whose shape the data decides. If a type was declared for it, this must be that type.
+    pub fn sized_output<T: Pod>(&mut self, dtype: DType, shape: &[usize]) -> Result<&'a mut [T]> {
+        let len = base::tensor::byte_size(dtype, shape)?;
+        let start = match self.next_place()? {
+            Place::Object { index, .. } => self.frame.objects[*index].recycle(dtype, shape)?.as_mut_ptr(),
+            Place::Fixed { loc, dtype: declared, shape: sizes } => {
+                let (want, got) = (base::tensor::Dims(sizes), base::tensor::Dims(shape));
+                ensure!(*declared == dtype, DType, "expected {declared}, not {dtype}");
+                ensure!(**sizes == *shape, Shape, "expected shape {want}, not {got}");
+                // SAFETY: the step's places are valid in its frame.
+                unsafe { self.frame.at(*loc) }
+            }
+        };
+        if len == 0 {
+            return Ok(&mut []);
+        }
+        // SAFETY: each output is handed out once, has `len` bytes, and overlaps nothing else that the closure sees.
+        Ok(bytemuck::cast_slice_mut(unsafe { std::slice::from_raw_parts_mut(start, len) }))
+    }
+
+    /// Makes the next output hold `object`.
+    pub fn put(&mut self, object: Object) -> Result<()> {
+        if let Some(&Place::Object { index, .. }) = self.outputs.first() {
+            self.frame.objects[index] = object;
+            return self.next_place().map(drop);
+        }
+        self.put_view(object.tensor()?.view())
+    }
+
+    /// Makes the next output a copy of `view`.
+    pub fn put_view(&mut self, view: TensorView<'_>) -> Result<()> {
+        self.sized_output::<u8>(view.dtype(), view.shape())?.copy_from_slice(view.bytes());
+        Ok(())
+    }
+
+    /// The next `len` elements of the working memory that the kernel declared. Each request starts at a multiple of
+    /// 16 bytes, and its values are unspecified.
+    pub fn scratch<T: Pod>(&mut self, len: usize) -> Result<&'a mut [T]> {
+        let (start, bytes) = (self.scratch_used.next_multiple_of(16), len * size_of::<T>());
+        ensure!(
+            bytes == 0 || start + bytes <= self.frame.scratch.len(),
+            Internal,
+            "a kernel declared too little scratch"
+        );
+        self.scratch_used = start + bytes;
+        // SAFETY: the range lies in the scratch buffer, is aligned, and is handed out once in this call.
+        Ok(unsafe { std::slice::from_raw_parts_mut(self.frame.scratch.as_ptr().wrapping_add(start).cast(), len) })
+    }
+
+    /// What long work polls to learn that it must stop.
+    pub fn watch(&self) -> &Watch {
+        &self.frame.watch
+    }
+}
+
+static UNSIZED: Place = Place::Object { index: 0, last_use: false };
+
+struct ClosureStep {
+    closure: Closure,
+    inputs: Vec<Place>,
+    outputs: Vec<Place>,
+    scratch: usize,
+}
+
+impl Step for ClosureStep {
+    unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
+        (self.closure)(&mut Io { frame, inputs: &self.inputs, outputs: &self.outputs, scratch_used: 0 })
+    }
+
+    fn scratch(&self) -> usize {
+        self.scratch
+    }
+}
+
+/// A step that calls `closure`.
+pub fn closure(closure: Closure, inputs: Vec<Place>, outputs: Vec<Place>, scratch: usize) -> Box<dyn Step> {
+    Box::new(ClosureStep { closure, inputs, outputs, scratch })
+}

@@ -1,0 +1,16 @@
+//! What steps run in: the frame, the thread pool, cancellation and the floating-point mode.
+#![allow(unsafe_code)]
+
+mod closure;
+mod denormals;
+mod step;
+mod target;
+mod watch;
+mod workers;
+
+pub use closure::{Closure, Io, Place, closure};
+pub use denormals::{FloatMode, FlushDenormals, MaskTraps, in_host_mode};
+pub use step::{Frame, Loc, Operand, Step, in_range};
+pub use target::{SimdLevel, Target};
+pub use watch::{Budget, Canceller, Watch};
+pub use workers::{Split, Workers, share};
