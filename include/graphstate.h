@@ -137,6 +137,7 @@
 
 /**
  * A flag of an export: turn each variable into a constant of the same name, and drop what writes to variables.
+ * It is an error if the results depend on a variable that computing them writes.
  */
 #define GS_EXPORT_FROZEN 2
 

@@ -13,6 +13,7 @@ use base::error::{Result, ensure};
 /// A flag of an export: write text, not binary.
 pub const GS_EXPORT_TEXT: i32 = 1;
 /// A flag of an export: turn each variable into a constant of the same name, and drop what writes to variables.
+/// It is an error if the results depend on a variable that computing them writes.
 pub const GS_EXPORT_FROZEN: i32 = 2;
 
 fn given<'a>(tags: &'a [&'a str]) -> Option<&'a [&'a str]> {

@@ -4,24 +4,48 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::dependence::{Callee, Dependences, Traced};
 use super::variables::Declared;
 use super::wiring::forward_order;
-use base::error::{Result, bail, ensure, error};
+use base::error::{Result, bail, choices, ensure, error};
 use base::limits;
 use base::tensor::{DType, Tensor};
 use graph::{Attr, Attrs, Function, Graph, Node, NodeId, Port};
 
 /// A frozen graph, in which the variables have the values that `value` gives for their keys.
 ///
-/// A node that uses the result of a write is dropped with it. If one of `roots` is, that is an error.
+/// A node that uses the result of a write is dropped with it. It is an error if one of `roots` is, or if they depend on a
+/// variable that computing them writes. Without roots, the same holds for the nodes that stay.
 pub fn freeze(graph: &Graph, roots: &[NodeId], value: &dyn Fn(&str) -> Option<Tensor>) -> Result<Graph> {
-    let mut freezer = Freezer { value, functions: HashMap::default(), depth: 0, nodes: 0 };
+    let mut freezer =
+        Freezer { value, functions: HashMap::default(), dependences: Dependences::default(), depth: 0, nodes: 0 };
     let scope = freezer.scope(graph, HashMap::default())?;
+    refuse_state(&freezer.dependences, graph, &scope, roots)?;
     if let Some((root, write)) = roots.iter().find_map(|root| Some((*root, *scope.dropped.get(root)?))) {
         bail!(Graph, "cannot freeze: {} needs {}, which changes a variable", graph[root], graph[write]);
     }
     let mut frozen = Graph::default();
     frozen.append(&scope.graph, |id| !scope.dropped.contains_key(&id)).map(|_| frozen)
+}
+
+fn refuse_state(dependences: &Dependences, graph: &Graph, scope: &Scope, roots: &[NodeId]) -> Result<()> {
+    let traced = Traced { id: scope.id, graph };
+    let mut results = roots.to_vec();
+    if roots.is_empty() {
+        // Initialisers, restores and training steps write every variable, but no result waits for them.
+        results = dependences.reads_after_writes(traced);
+        let is_handle = |id: NodeId| graph[id].functions().next().is_none() && scope.is_resource(id.output(0));
+        results.retain(|&id| !scope.dropped.contains_key(&id) && !is_handle(id));
+    }
+    let state = dependences.state(traced, &results);
+    ensure!(
+        state.is_empty(),
+        Graph,
+        "cannot freeze: the graph changes a variable that its results depend on, and a frozen model cannot keep the \
+         state {}; save a SavedModel, or name fetches that need no write to it",
+        choices(state)
+    );
+    Ok(())
 }
 
 /// A tensor that referred to a variable, and now is its value.
@@ -34,26 +58,37 @@ struct Handle {
 /// A frozen function and which of its results were handles, or nothing if a result needs a write.
 type Frozen = Option<(Arc<Function>, Vec<Option<Handle>>)>;
 
+/// A function, and which of its arguments are handles.
+type Instance = (*const Function, Vec<Option<Handle>>);
+
 struct Freezer<'a> {
     value: &'a dyn Fn(&str) -> Option<Tensor>,
-    functions: HashMap<(*const Function, Vec<Option<Handle>>), Frozen>,
+    /// Each function that is done, with the id of its scope.
+    functions: HashMap<Instance, (usize, Frozen)>,
+    dependences: Dependences,
     depth: usize,
     nodes: usize,
 }
 
 /// A graph that is being frozen.
 struct Scope {
+    /// Tells it from the other scopes.
+    id: usize,
     graph: Graph,
     handles: HashMap<Port, Handle>,
     /// Each node that goes, with the write that is the reason.
     dropped: HashMap<NodeId, NodeId>,
+    /// Each write, with the handle that it writes through.
+    targets: Vec<(NodeId, Port)>,
 }
 
 impl Freezer<'_> {
     fn scope(&mut self, graph: &Graph, handles: HashMap<Port, Handle>) -> Result<Scope> {
         self.nodes += graph.len() + 1;
         limits::Limit::Nodes.check(self.nodes, "the frozen graph")?;
-        let mut scope = Scope { graph: graph.clone(), handles, dropped: HashMap::default() };
+        let mut scope =
+            Scope { id: self.nodes, graph: graph.clone(), handles, dropped: HashMap::default(), targets: Vec::new() };
+        let traced = Traced { id: scope.id, graph };
         let mut writes = Vec::new();
         for id in forward_order(graph)? {
             let node = &graph[id];
@@ -71,7 +106,7 @@ impl Freezer<'_> {
                 scope.become_op(id, "Const", Attrs::of_constant(value));
                 true
             } else if node.functions().next().is_some() {
-                self.call(&mut scope, id, node, &inputs)?
+                self.call(&mut scope, traced, id, &inputs)?
             } else {
                 scope.consume(id, node, &inputs)?
             };
@@ -79,20 +114,28 @@ impl Freezer<'_> {
                 writes.push(id);
             }
         }
+        self.dependences.add_nodes(traced);
+        scope.targets.iter().for_each(|&(id, handle)| self.dependences.add_write(traced, id, handle));
         scope.drop_with_users(writes);
         Ok(scope)
     }
 
     /// Gives a call, a loop or a branch its frozen functions. False if it has to go.
-    fn call(&mut self, scope: &mut Scope, id: NodeId, node: &Node, inputs: &[Option<Handle>]) -> Result<bool> {
+    fn call(&mut self, scope: &mut Scope, traced: Traced<'_>, id: NodeId, inputs: &[Option<Handle>]) -> Result<bool> {
+        let node = &traced.graph[id];
         let mut attrs = node.attrs.clone();
         let (mut args, mut outputs) = (inputs, Vec::new());
+        let mut callees = Vec::new();
+        let mut stays = true;
         for (name, attr) in node.attrs.iter().filter(|(_, attr)| attr.functions().next().is_some()) {
             let mut frozen = Vec::new();
             for function in attr.functions() {
                 // A branch does not receive the first input, which chooses it.
                 args = &inputs[inputs.len().saturating_sub(function.params.len())..];
-                let Some((function, results)) = self.function(function, args)? else { return Ok(false) };
+                let (inner, done) = self.function(function, args)?;
+                callees.push(Callee { function: function.clone(), id: inner, is_condition: name == "cond" });
+                stays &= done.is_some();
+                let (function, results) = done.unwrap_or_else(|| (function.clone(), Vec::new()));
                 frozen.push(Attr::Func(function));
                 if name != "cond" {
                     outputs = results;
@@ -112,10 +155,11 @@ impl Freezer<'_> {
         }
         scope.handles.extend(outputs.iter().enumerate().filter_map(|(index, it)| Some((id.output(index), (*it)?))));
         scope.graph.node_mut(id).attrs = attrs;
-        Ok(true)
+        self.dependences.add_call(traced, id, &callees, &|port| scope.is_resource(port));
+        Ok(stays)
     }
 
-    fn function(&mut self, function: &Arc<Function>, args: &[Option<Handle>]) -> Result<Frozen> {
+    fn function(&mut self, function: &Arc<Function>, args: &[Option<Handle>]) -> Result<(usize, Frozen)> {
         let key = (Arc::as_ptr(function), args.to_vec());
         if let Some(frozen) = self.functions.get(&key) {
             return Ok(frozen.clone());
@@ -125,6 +169,7 @@ impl Freezer<'_> {
         self.depth += 1;
         let mut scope = self.scope(&function.graph, handles().collect())?;
         self.depth -= 1;
+        self.dependences.add_body(scope.id, function);
         handles().for_each(|(port, handle)| scope.graph.node_mut(port.node).attrs.set("T", handle.dtype));
         let mut frozen = None;
         if function.results.iter().all(|port| !scope.dropped.contains_key(&port.node)) {
@@ -134,12 +179,16 @@ impl Freezer<'_> {
             let function = Function::of_part(name.clone(), &scope.graph, stays, params, results, effects)?;
             frozen = Some((Arc::new(function), returned));
         }
-        self.functions.insert(key, frozen.clone());
-        Ok(frozen)
+        self.functions.insert(key, (scope.id, frozen.clone()));
+        Ok((scope.id, frozen))
     }
 }
 
 impl Scope {
+    fn is_resource(&self, port: Port) -> bool {
+        self.handles.get(&port).is_some_and(|handle| handle.is_resource)
+    }
+
     fn become_op(&mut self, id: NodeId, op: &str, attrs: Attrs) {
         let node = self.graph.node_mut(id);
         (node.op, node.attrs) = (op.into(), attrs);
@@ -183,9 +232,13 @@ impl Scope {
                 node.controls.extend(node.inputs.drain(..).map(|port| port.node));
             }
             _ => {
-                let by_reference = ops::signature(&node.op)
-                    .is_some_and(|op| op.inputs.iter().zip(inputs).any(|(arg, handle)| arg.is_ref && handle.is_some()));
-                return Ok(!by_reference && inputs.iter().flatten().all(|handle| !handle.is_resource));
+                let args = ops::signature(&node.op).map_or(&[][..], |op| &op.inputs[..]);
+                let is_written = |index: usize| {
+                    inputs[index].is_some_and(|it| it.is_resource || args.get(index).is_some_and(|arg| arg.is_ref))
+                };
+                let before = self.targets.len();
+                self.targets.extend((0..inputs.len()).filter(|&at| is_written(at)).map(|at| (id, node.inputs[at])));
+                return Ok(self.targets.len() == before);
             }
         }
         Ok(true)

@@ -2,6 +2,7 @@
 
 mod atomic;
 mod checkpoint;
+mod dependence;
 mod detect;
 mod folder;
 mod freeze;

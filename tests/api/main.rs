@@ -8,6 +8,7 @@ mod building;
 mod building_flow;
 mod drawing;
 mod flow;
+mod freezing;
 mod gradients;
 mod header;
 mod inference;
