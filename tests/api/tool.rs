@@ -149,6 +149,21 @@ fn npy_files_come_in_either_order_of_axes_and_bytes() {
     folder.write_npy("text.npy", "<U2", "False", "(3,)", &columns);
     folder.fails("run saved --feed text.npy", 1, "neither a number nor bool");
     folder.fails("run saved --feed affine.pbtxt", 1, "not a .npy file");
+    folder.write("pointer.npy", "version https://git-lfs.github.com/spec/v1\noid sha256:0123abcd\nsize 152\n");
+    folder.fails("run saved --feed pointer.npy", 1, "Git LFS pointer");
+}
+
+#[test]
+fn npy_headers_may_have_long_sizes_and_the_native_order() {
+    let folder = Folder::new();
+    let rows = [1f32, 2.0, 3.0, 4.0, 5.0, 6.0].map(f32::to_le_bytes).concat();
+    for (dtype, shape) in [("<f4", "(2L, 3L)"), ("=f4", "(2, 3)")] {
+        folder.write_npy("x.npy", dtype, "False", shape, &rows);
+        assert_eq!(folder.ok("run saved --feed x.npy"), RESULT);
+    }
+    folder.write_identity("DT_UINT8");
+    folder.write_npy("bytes.npy", "=u1", "False", "(3L,)", b"1L=");
+    assert_eq!(folder.ok("run same.pbtxt --feed bytes.npy"), "y: uint8 [3]\n[49, 76, 61]\n");
 }
 
 #[test]

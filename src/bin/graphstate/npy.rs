@@ -18,14 +18,40 @@ const KINDS: [(&str, &[DType]); 5] = [
 
 /// Reads an array in either order of axes and of bytes.
 pub fn read(path: &Path) -> Result<Tensor> {
-    let tensor = std::fs::read(path).map_err(Into::into).and_then(|file| decode(&file));
+    let tensor = std::fs::read(path).map_err(Into::into).and_then(decode);
     tensor.map_err(|cause| format!("\"{}\": {cause}", path.display()).into())
 }
 
-fn decode(mut file: &[u8]) -> Result<Tensor> {
+/// Respells what NumPy reads and `npyz` does not: the `1L` of Python 2, and `=` for the machine's byte order.
+fn modernise_header(file: &mut [u8]) -> Option<()> {
+    let header = match file {
+        [0x93, b'N', b'U', b'M', b'P', b'Y', 1, _, a, b, rest @ ..] => {
+            rest.get_mut(..u16::from_le_bytes([*a, *b]).into())
+        }
+        [0x93, b'N', b'U', b'M', b'P', b'Y', _, _, a, b, c, d, rest @ ..] => {
+            rest.get_mut(..u32::from_le_bytes([*a, *b, *c, *d]) as usize)
+        }
+        _ => None,
+    }?;
+    for at in 1..header.len() {
+        match header[at] {
+            b'L' if header[at - 1].is_ascii_digit() => header[at] = b' ',
+            b'=' => header[at] = if cfg!(target_endian = "little") { b'<' } else { b'>' },
+            _ => {}
+        }
+    }
+    Some(())
+}
+
+fn decode(mut file: Vec<u8>) -> Result<Tensor> {
+    if file.starts_with(b"version https://git-lfs") {
+        return Err("it is a Git LFS pointer, not the array itself; fetch that with `git lfs pull`".into());
+    }
     if file.starts_with(b"PK") {
         return Err("it is a .npz archive; save the one array with numpy.save".into());
     }
+    modernise_header(&mut file);
+    let mut file = &file[..];
     let header = NpyHeader::from_reader(&mut file).map_err(|cause| format!("it is not a .npy file ({cause})"))?;
     let unsupported = || format!("its dtype, {}, is neither a number nor bool", header.dtype().descr());
     let npyz::DType::Plain(kind) = header.dtype() else { return Err(unsupported().into()) };
