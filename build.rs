@@ -15,6 +15,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     if option_env!("CARGO_PRIMARY_PACKAGE").is_some() {
         name_shared_library(&out)?;
     }
+    generate_descriptors(&out)?;
     generate_schema(&out)
 }
 
@@ -92,13 +93,37 @@ fn text_table(outer: &str, messages: &[DescriptorProto], enums: &[EnumDescriptor
                 same_name => format!("{same_name:?}"),
             };
             let (name, number, repeated) = (field.name(), field.number(), field.label() == Label::Repeated);
-            code +=
-                &format!("Field {{ name: {name:?}, number: {number}, repeated: {repeated}, kind: Kind::{kind} }},\n");
+            let in_oneof = field.oneof_index.is_some() && !field.proto3_optional();
+            code += &format!(
+                "Field {{ name: {name:?}, number: {number}, repeated: {repeated}, in_oneof: {in_oneof}, \
+                 kind: Kind::{kind} }},\n"
+            );
         }
         code += "]);\n";
         code += &text_table(&format!("{path}_"), &message.nested_type, &message.enum_type);
     }
     code
+}
+
+/// A static for each of TensorFlow's messages, with the names of all its fields.
+fn generate_descriptors(out: &Path) -> Result<(), Box<dyn Error>> {
+    let path = "src/formats/text/descriptors.txt";
+    println!("cargo::rerun-if-changed={path}");
+    let mut code = String::new();
+    for line in fs::read_to_string(path)?.lines().filter(|line| !line.starts_with('#')) {
+        let mut words = line.split(' ');
+        let name = words.next().unwrap_or_default();
+        code +=
+            &format!("pub static {}: Descriptor = Descriptor {{ name: {name:?}, fields: &[", name.replace('.', "_"));
+        for word in words {
+            code += &match word.split_once(':') {
+                Some((field, message)) => format!("({field:?}, Some(&{})), ", message.replace('.', "_")),
+                None => format!("({word:?}, None), "),
+            };
+        }
+        code += "] };\n";
+    }
+    Ok(fs::write(out.join("text_descriptors.rs"), code)?)
 }
 
 /// On the wire, a nested message and its bytes are the same.

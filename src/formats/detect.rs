@@ -15,6 +15,10 @@ pub enum Kind {
     SavedModel,
 }
 
+/// What a `saved_model.cpb` is told.
+pub const CHUNKED: &str = "it is a SavedModel in the chunked format (saved_model.cpb), which is not supported; save it \
+                           again without experimental_image_format, with large constants as variables";
+
 /// The kind of a file, and its binary form.
 pub fn recognise(file: Bytes) -> Result<(Kind, Bytes)> {
     ensure!(!file.is_empty(), Format, "it is empty");
@@ -26,15 +30,9 @@ pub fn recognise(file: Bytes) -> Result<(Kind, Bytes)> {
     if !is_text {
         return Ok((binary_kind(&file)?, file));
     }
-    let text = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&file);
-    let messages = [&text::table::GraphDef, &text::table::MetaGraphDef, &text::table::SavedModel];
-    match text::identify(text, &messages) {
-        Ok(Some(found)) => {
-            Ok(([Kind::Graph, Kind::MetaGraph, Kind::SavedModel][found], text::to_binary(text, messages[found])?))
-        }
-        Ok(None) => bail!(Format, "it is text, but has none of the fields of a GraphDef or a SavedModel"),
-        Err(cause) => Err(cause.within("it is text, but no GraphDef")),
-    }
+    let roots = [&text::GRAPH_DEF, &text::META_GRAPH_DEF, &text::SAVED_MODEL];
+    let found = text::identify(&file, &roots).map_err(|cause| cause.within("it is text, but no GraphDef"))?;
+    Ok(([Kind::Graph, Kind::MetaGraph, Kind::SavedModel][found], text::to_binary(&file, roots[found])?))
 }
 
 fn binary_kind(file: &Bytes) -> Result<Kind> {
@@ -79,9 +77,9 @@ fn foreign(file: &[u8]) -> Option<&'static str> {
         | [0xfe, 0xff, ..]
         | [1..=255, 0, 1..=255, 0, 1..=255, 0, ..]
         | [0, 1..=255, 0, 1..=255, 0, 1..=255, ..] => "it is text in UTF-16; save it as UTF-8",
-        _ if file.starts_with(b"version https://git-lfs") => {
-            "it is a Git LFS pointer, not the model itself; fetch that with `git lfs pull`"
-        }
+        // The signature of a Riegeli file.
+        [0x83, 0xaf, 0x70, 0xd1, 0x0d, 0x88, 0x4a, 0x3f, ..] => CHUNKED,
+        _ if file.starts_with(b"model_checkpoint_path") => "it only names a folder's checkpoints; import that folder",
         _ if file.ends_with(&table::MAGIC) => {
             "it is a checkpoint, which holds values but no graph; import the .meta file or the SavedModel that it \
              belongs to"

@@ -35,7 +35,23 @@ pub struct Source<'a> {
 impl<'a> Source<'a> {
     fn new(stream: impl Stream + 'a, len: u64) -> Result<Self> {
         Limit::FileBytes.check(len as usize, format_args!("a file of {len} bytes"))?;
-        Ok(Self { stream: Box::new(stream), len })
+        let mut source = Self { stream: Box::new(stream), len };
+        ensure!(
+            !source.is_lfs_pointer()?,
+            Unsupported,
+            "it is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`"
+        );
+        Ok(source)
+    }
+
+    fn is_lfs_pointer(&mut self) -> Result<bool> {
+        const START: &[u8] = b"version https://git-lfs";
+        const MOST_BYTES: u64 = 1024;
+        let mut start = [0; START.len()];
+        if (START.len() as u64..MOST_BYTES).contains(&self.len) {
+            self.read_into(0, &mut start)?;
+        }
+        Ok(start == START)
     }
 
     pub fn memory(bytes: &'a [u8]) -> Result<Self> {
@@ -78,6 +94,8 @@ impl<'a> Source<'a> {
 #[derive(Clone, Copy)]
 pub enum Folder<'a> {
     Disk(&'a Path),
+    /// A folder on disk, with the name of the model's main file in it.
+    Model(&'a Path, &'a str),
     /// Each file's name, relative to the folder, with its content.
     Memory(&'a [(&'a str, &'a [u8])]),
 }
@@ -90,29 +108,52 @@ impl<'a> Folder<'a> {
         Ok((Self::Disk(parent(path)), name))
     }
 
-    /// Opens a file, if it exists.
-    pub fn open(self, name: &str) -> Result<Option<Source<'a>>> {
+    /// The same folder, whose links may also lead to anything under the folder where the file `main` really lies. That
+    /// is how the caches of Hugging Face and Bazel hold a model.
+    pub fn with_main(self, main: &'a str) -> Self {
         match self {
-            Self::Memory(files) => {
-                let named = |known: &str| known.replace('\\', "/").trim_start_matches("./") == name;
-                files.iter().find(|(known, _)| named(known)).map(|(_, bytes)| Source::memory(bytes)).transpose()
-            }
-            Self::Disk(folder) => {
-                let path = folder.join(name);
-                let real = match path.canonicalize() {
-                    Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
-                    real => real.map_err(|cause| io_error(&path, &cause))?,
-                };
-                ensure!(
-                    real.starts_with(folder.canonicalize().map_err(|cause| io_error(folder, &cause))?),
-                    Io,
-                    "\"{name}\" is a link that leads out of the model's folder; copy the model with its links \
-                     resolved (cp -rL)"
-                );
-                Source::open(&real).map(Some)
-            }
+            Self::Disk(folder) | Self::Model(folder, _) => Self::Model(folder, main),
+            Self::Memory(_) => self,
         }
     }
+
+    /// Whether it has an entry of this name.
+    pub fn has(self, name: &str) -> bool {
+        match self {
+            Self::Disk(folder) | Self::Model(folder, _) => folder.join(name).exists(),
+            Self::Memory(files) => find(files, name).is_some(),
+        }
+    }
+
+    /// Opens a file, if it exists.
+    pub fn open(self, name: &str) -> Result<Option<Source<'a>>> {
+        let folder = match self {
+            Self::Disk(folder) | Self::Model(folder, _) => folder,
+            Self::Memory(files) => {
+                let source = find(files, name).map(Source::memory).transpose();
+                return source.map_err(|cause| cause.within(format_args!("\"{name}\"")));
+            }
+        };
+        let path = folder.join(name);
+        let real = match path.canonicalize() {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
+            real => real.map_err(|cause| io_error(&path, &cause))?,
+        };
+        let resolve = |path: &Path| path.canonicalize().map_err(|cause| io_error(path, &cause));
+        let is_inside = real.starts_with(resolve(folder)?)
+            || matches!(self, Self::Model(_, main) if real.starts_with(parent(&resolve(&folder.join(main))?)));
+        ensure!(
+            is_inside,
+            Io,
+            "\"{name}\" is a link that leads out of the model's folder; copy the model with its links resolved (cp -rL)"
+        );
+        Source::open(&real).map(Some)
+    }
+}
+
+fn find<'a>(files: &[(&str, &'a [u8])], name: &str) -> Option<&'a [u8]> {
+    let is_named = |known: &str| known.replace('\\', "/").trim_start_matches("./") == name;
+    files.iter().find(|(known, _)| is_named(known)).map(|&(_, bytes)| bytes)
 }
 
 /// The folder that holds `path`.

@@ -6,6 +6,7 @@ mod dependence;
 mod detect;
 mod folder;
 mod freeze;
+mod locate;
 mod names;
 mod read_graph;
 mod read_model;

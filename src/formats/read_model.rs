@@ -9,6 +9,7 @@ use bytes::Bytes;
 use super::checkpoint::Checkpoint;
 use super::detect::{Kind, recognise};
 use super::folder::{Folder, Source};
+use super::locate;
 use super::read_graph::read_graph;
 use super::restore_trace::trace;
 use super::schema::{self, MetaGraphDef, decode};
@@ -50,17 +51,19 @@ pub struct Loaded {
     pub collections: BTreeMap<String, Vec<Port>>,
 }
 
-/// Reads a GraphDef, a `.meta` file with the checkpoint beside it, or a SavedModel's folder or `saved_model.pb`.
+/// Reads a GraphDef, a `.meta` file with the checkpoint beside it, or a SavedModel's folder or `saved_model.pb`. The path
+/// may also be a checkpoint's prefix, a folder with a `checkpoint` file, or a folder of numbered versions.
 ///
 /// Of a SavedModel's meta graphs it takes the one with exactly these `tags`; with none given, the only one, else the
 /// one tagged `serve`. Like the other readers it has a new state's limits, unless it is called
 /// [within](crate::State::within_limits) a state's.
 pub fn read_path(path: &Path, tags: Option<&[&str]>) -> Result<Loaded> {
+    let path = &locate::model(path)?;
     let loaded = if path.is_dir() {
         read_folder(Folder::Disk(path), tags)
     } else {
         let (source, (folder, name)) = (Source::open(path)?, Folder::around(path)?);
-        source.read_all().and_then(|file| read_file(file, folder, name, tags))
+        source.read_all().and_then(|file| read_file(file, folder.with_main(name), name, tags))
     };
     loaded.map_err(|cause| cause.within(format!("\"{}\"", path.display())))
 }
@@ -77,16 +80,12 @@ pub fn read_files(files: &[(&str, &[u8])], tags: Option<&[&str]>) -> Result<Load
 
 fn read_folder(folder: Folder<'_>, tags: Option<&[&str]>) -> Result<Loaded> {
     for name in MODEL_FILES {
+        let folder = folder.with_main(name);
         if let Some(file) = folder.open(name)? {
             return read_file(file.read_all()?, folder, name, tags);
         }
     }
-    ensure!(
-        folder.open("model.weights.h5")?.is_none(),
-        Unsupported,
-        "it is an unpacked .keras model; load it in Keras and call model.export(\"folder\") to get a SavedModel"
-    );
-    bail!(Format, "it is no SavedModel, because it has neither saved_model.pb nor saved_model.pbtxt")
+    Err(locate::no_model(folder))
 }
 
 fn read_file(file: Bytes, folder: Folder<'_>, name: &str, tags: Option<&[&str]>) -> Result<Loaded> {

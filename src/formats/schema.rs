@@ -9,6 +9,7 @@ use super::folder::reserve;
 use base::error::{Result, error};
 
 #[allow(clippy::enum_variant_names, reason = "the names are TensorFlow's")]
+#[allow(dead_code, reason = "some messages only pass between text and binary")]
 mod generated {
     include!(concat!(env!("OUT_DIR"), "/schema.rs"));
 }

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 
 use super::checkpoint::{self, Checkpoint};
 use super::folder::Folder;
+use super::locate;
 use super::read_model::Loaded;
 use super::restore_trace::{restore_nodes, trace};
 use super::variables::{Declared, Stored, declarations, read_variables};
@@ -56,8 +57,11 @@ impl Loaded {
 /// The value of each of a graph's variables in the checkpoint `prefix`: under its key, else under the name that the
 /// graph's own saver gives it.
 pub fn read_checkpoint(graph: &Graph, prefix: &Path) -> Result<Vec<(Arc<str>, Tensor)>> {
+    let prefix = &locate::checkpoint(prefix)?;
     let (folder, name) = Folder::around(prefix)?;
     let name = name.strip_suffix(".index").filter(|_| prefix.is_file()).unwrap_or(name);
+    let index = format!("{name}.index");
+    let folder = folder.with_main(&index);
     let read = || {
         let missing = || error!(Io, "there is no checkpoint: \"{name}.index\" is missing");
         let mut checkpoint = Checkpoint::open(folder, name)?.ok_or_else(missing)?;

@@ -97,6 +97,7 @@ impl Constants {
     pub fn read(&mut self, proto: &schema::Tensor, dtype: DType) -> Result<Tensor> {
         let shape = read_whole_shape(proto.tensor_shape.as_ref())?;
         let size = byte_size(dtype, &shape)?;
+        check_fields(proto, dtype)?;
         if dtype == DType::String {
             return self.read_strings(proto, &shape);
         }
@@ -123,7 +124,6 @@ impl Constants {
         };
         let fits = given.len() <= size && given.len().is_multiple_of(dtype.size());
         ensure!(fits, Format, "the values do not fit {dtype}{}", Dims(&shape));
-        ensure!(size == 0 || !given.is_empty() || !has_values(proto), Format, "the values are not of type {dtype}");
         self.spend(size - given.len(), dtype, &shape)?;
 
         let mut tensor = Tensor::zeros(dtype, &shape)?;
@@ -154,8 +154,41 @@ impl Constants {
     }
 }
 
-fn has_values(proto: &schema::Tensor) -> bool {
-    *proto != schema::Tensor { dtype: proto.dtype, tensor_shape: proto.tensor_shape.clone(), ..Default::default() }
+/// Fails if values are listed in another field than the dtype's own.
+fn check_fields(proto: &schema::Tensor, dtype: DType) -> Result<()> {
+    let own = match dtype {
+        DType::F16 => "half_val",
+        DType::F32 => "float_val",
+        DType::F64 => "double_val",
+        DType::C64 => "scomplex_val",
+        DType::C128 => "dcomplex_val",
+        DType::I64 => "int64_val",
+        DType::U32 => "uint32_val",
+        DType::U64 => "uint64_val",
+        DType::Bool => "bool_val",
+        DType::String => "string_val",
+        _ => "int_val",
+    };
+    let counts = [
+        ("half_val", proto.half_val.len()),
+        ("float_val", proto.float_val.len()),
+        ("double_val", proto.double_val.len()),
+        ("scomplex_val", proto.scomplex_val.len()),
+        ("dcomplex_val", proto.dcomplex_val.len()),
+        ("int_val", proto.int_val.len()),
+        ("int64_val", proto.int64_val.len()),
+        ("uint32_val", proto.uint32_val.len()),
+        ("uint64_val", proto.uint64_val.len()),
+        ("bool_val", proto.bool_val.len()),
+        ("string_val", proto.string_val.len()),
+        ("float8_val", proto.float8_val.len()),
+        ("resource_handle_val", proto.resource_handle_val.len()),
+        ("variant_val", proto.variant_val.len()),
+    ];
+    match counts.into_iter().find(|&(field, count)| count > 0 && field != own) {
+        Some((field, _)) => bail!(Format, "the values in \"{field}\" are not of type {dtype}, which uses \"{own}\""),
+        None => Ok(()),
+    }
 }
 
 /// Takes `count` varints from the front of `bytes`.

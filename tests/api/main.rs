@@ -17,6 +17,7 @@ mod layers;
 mod layers_random;
 mod layers_run;
 mod limits;
+mod locating;
 mod mutants;
 mod networks;
 mod op_table;

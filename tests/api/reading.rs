@@ -74,7 +74,7 @@ fn text_as_people_save_it_reads_like_the_clean_file() {
         format!("\u{feff}{CLEAN}"),
         format!("# a \"title\" {{\n{}", CLEAN.replace('\n', " # é }\n")),
         CLEAN.replace("input: \"x\"\n  input: \"x:0\"", "input: ['x', \"x\" ':0'],"),
-        CLEAN.replace("  op:", "  device: '/cpu:0'; debug { a: [1, -2] b < c: '}' > } [ext.x]: - inf\n  op:"),
+        CLEAN.replace("  op:", "  device: '/cpu:0'; experimental_type { args: [{ i: - 2 }, < s: '}' >] }\n  op:"),
         CLEAN.replace('{', ": <").replace('}', ">"),
         format!("debug_info {{ files: 'a' }} {CLEAN}"),
         CLEAN.replace("DT_FLOAT", "DT_FLOAT_REF"),
@@ -93,7 +93,77 @@ fn malformed_text_is_refused_with_its_line() {
     refused(read(CLEAN.trim_end().trim_end_matches('}')), ErrorKind::Format, "the end of the file");
     let deep = format!("node {{ {}", "attr { value { func { ".repeat(10_000));
     refused(read(&deep), ErrorKind::Limit, "past the limit of 24 nested messages");
-    refused(read(&"unknown { ".repeat(100_000)), ErrorKind::Format, "a closing bracket");
+    let unused = format!("node {{ experimental_type {{ {}", "args { ".repeat(100_000));
+    refused(read(&unused), ErrorKind::Format, "the end of the file");
+    let two_values = CLEAN.replace("type: DT_FLOAT", "type: DT_FLOAT i: 1");
+    refused(read(&two_values), ErrorKind::Format, "line 11: only one of \"type\" and \"i\"");
+}
+
+/// A meta graph with fields that the library does not use, at every depth.
+fn meta_graph() -> String {
+    let nested = format!("{} none_value {{ }} {}", "tuple_value { values { ".repeat(30), "} }".repeat(30));
+    format!(
+        "meta_info_def {{ tags: 'serve' any_info {{ [types/some.Type] {{ anything: 1 }} }}
+                          stripped_op_list {{ op {{ attr {{ allowed_values {{ list {{ type: [DT_FLOAT] }} }} }} }} }} }}
+         graph_def {{ {CLEAN} versions {{ producer: 1 min_consumer: 12 bad_consumers: [] }} }}
+         collection_def {{ key: 'steps' value {{ int64_list {{ value: [1, 2] }} }} }}
+         object_graph_def {{ concrete_functions {{ key: 'f' value {{ output_signature {{ {nested} }} }} }} }}"
+    )
+}
+
+#[test]
+fn a_field_that_tensorflow_lacks_is_refused_in_every_message() {
+    let typo = CLEAN.replace("attr {", "attrs {");
+    refused(read(&typo), ErrorKind::Format, "line 11: NodeDef has no field \"attrs\"; it has \"name\", \"op\"");
+    refused(constant("dtype: DT_FLOAT float_vals: 1"), ErrorKind::Format, "TensorProto has no field \"float_vals\"");
+    refused(read(&CLEAN.replace("  op:", "[ext.x]: 1 op:")), ErrorKind::Format, "line 3: expected a field");
+    for whole in [meta_graph(), format!("meta_graphs {{ {} }}", meta_graph())] {
+        assert_eq!(read(&whole).unwrap().graph, read(CLEAN).unwrap().graph);
+        let starts = whole.match_indices('{').map(|(at, _)| at + 1).filter(|&at| !whole[at..].starts_with(" anything"));
+        for at in starts.chain([0, whole.len()]) {
+            let text = format!("{} typo: 1 {}", &whole[..at], &whole[at..]);
+            refused(read(&text), ErrorKind::Format, "has no field \"typo\"");
+        }
+    }
+}
+
+#[test]
+fn values_in_the_field_of_another_dtype_are_refused() {
+    for (fields, field) in [
+        ("DT_FLOAT double_val: 1", "double_val"),
+        ("DT_FLOAT float_val: 1 double_val: 2", "double_val"),
+        ("DT_FLOAT tensor_content: 'abcd' int_val: 2", "int_val"),
+        ("DT_FLOAT float8_val: 'a'", "float8_val"),
+        ("DT_INT32 variant_val { }", "variant_val"),
+        ("DT_INT64 int_val: 1", "int_val"),
+        ("DT_STRING float_val: 1", "float_val"),
+    ] {
+        refused(constant(&format!("dtype: {fields}")), ErrorKind::Format, &format!("the values in \"{field}\""));
+    }
+    let text =
+        "node { name: 'c' op: 'Const' attr { key: 'value' value { tensor { dtype: DT_DOUBLE double_val: 1 } } } }";
+    let mut binary = read(text).unwrap().to_graph_def(Export::default()).unwrap();
+    // The tensor's dtype, an empty shape and the tag of `double_val`.
+    let at = binary.windows(5).position(|bytes| bytes == b"\x08\x02\x12\x00\x32").unwrap();
+    binary[at + 1] = DType::F32.code() as u8;
+    refused(read_bytes(&binary), ErrorKind::Format, "the values in \"double_val\" are not of type float32");
+}
+
+#[test]
+fn a_constant_that_nothing_here_holds_keeps_its_values() {
+    for (fields, kept) in [
+        ("DT_FLOAT4_E2M1FN float8_val: 'a'", "float8_val: \"a\""),
+        ("DT_VARIANT variant_val { tensors { dtype: DT_INT32 int_val: 7 } }", "int_val: 7"),
+    ] {
+        let dtype = fields.split(' ').next().unwrap();
+        let text = format!(
+            "node {{ name: 'c' op: 'Const' attr {{ key: 'dtype' value {{ type: {dtype} }} }}
+                     attr {{ key: 'value' value {{ tensor {{ dtype: {fields} }} }} }} }}"
+        );
+        let exported = read(&text).unwrap().to_graph_def(Export { text: true, ..Export::default() }).unwrap();
+        let exported = String::from_utf8(exported).unwrap();
+        assert!(exported.contains(dtype) && exported.contains(kept), "{exported}");
+    }
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::{Result, terminal};
 
 #[derive(clap::Args)]
 pub struct ModelOptions {
-    /// A GraphDef (binary or text), a .meta file, or a SavedModel's folder
+    /// A GraphDef (binary or text), a .meta file or its prefix, or the folder of a SavedModel, of its versions or of checkpoints
     model: PathBuf,
     /// The tags of the SavedModel's meta graph [default: the only one, else serve]
     #[arg(long, value_delimiter = ',', value_name = "TAG,...")]
@@ -16,7 +16,7 @@ pub struct ModelOptions {
     /// Runs this node first, such as the one that initialises the variables
     #[arg(long, value_name = "NODE")]
     init: Vec<String>,
-    /// Then gives the variables their values in this checkpoint
+    /// Then gives the variables their values in this checkpoint, or in the latest one of this folder
     #[arg(long, value_name = "PREFIX")]
     checkpoint: Option<PathBuf>,
 }

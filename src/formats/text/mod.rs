@@ -1,7 +1,9 @@
 //! Protobuf's text format, translated to and from the binary one with a table of the schema.
 //!
-//! A reflection library would do it, but takes a tenth of the library's size, rejects fields that the schema lacks and
-//! recurses without a bound.
+//! A reflection library would do it, but takes a tenth of the library's size and recurses without a bound.
+//!
+//! `schema.proto` has the fields that are translated. `descriptors.txt` has the name of every field that TensorFlow knows,
+//! which tells one that the library does not use from a misspelt one.
 
 mod parse;
 mod print;
@@ -10,6 +12,21 @@ mod scalar;
 pub use parse::{identify, to_binary};
 pub use print::from_binary;
 
+/// A message that a whole file can be.
+pub struct Root(&'static Message, &'static Descriptor);
+
+pub static GRAPH_DEF: Root = Root(&table::GraphDef, &descriptors::GraphDef);
+pub static META_GRAPH_DEF: Root = Root(&table::MetaGraphDef, &descriptors::MetaGraphDef);
+pub static SAVED_MODEL: Root = Root(&table::SavedModel, &descriptors::SavedModel);
+pub static CHECKPOINT_STATE: Root = Root(&table::CheckpointState, &descriptors::CheckpointState);
+
+/// A message as TensorFlow defines it.
+struct Descriptor {
+    name: &'static str,
+    /// Each field's name, and its type if that is a message.
+    fields: &'static [(&'static str, Option<&'static Descriptor>)],
+}
+
 /// A message of the schema.
 pub struct Message(&'static [Field]);
 
@@ -17,6 +34,8 @@ struct Field {
     name: &'static str,
     number: usize,
     repeated: bool,
+    /// Whether it is one of several fields of which a message has at most one.
+    in_oneof: bool,
     kind: Kind,
 }
 
@@ -53,6 +72,14 @@ impl Message {
     fn field(&self, name: &str) -> Option<&'static Field> {
         self.0.iter().find(|field| field.name == name)
     }
+}
+
+/// A static for each line of `descriptors.txt`.
+#[allow(non_upper_case_globals, reason = "the names are TensorFlow's")]
+mod descriptors {
+    use super::Descriptor;
+
+    include!(concat!(env!("OUT_DIR"), "/text_descriptors.rs"));
 }
 
 /// A static for each message and each enum of the schema.

@@ -1,29 +1,34 @@
-//! From text to the binary format. Fields that the schema lacks are skipped.
+//! From text to the binary format. A field that the library does not use is skipped, and one that TensorFlow lacks is an
+//! error.
 
 use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::{Field, Kind, Message, scalar};
+use super::{Descriptor, Field, Kind, Message, Root, descriptors, scalar};
 use crate::formats::values::write_length;
-use base::error::{Error, Result, error};
+use base::error::{Error, Result, choices, error};
 use base::limits::Limit;
 
-/// Which of the `candidates` the text is, by the first field that one of them has.
-pub fn identify(text: &[u8], candidates: &[&Message]) -> Result<Option<usize>> {
-    let mut scanner = Scanner { text, at: 0 };
-    while scanner.first().is_some() {
-        let name = scanner.name()?;
-        if let Some(found) = candidates.iter().position(|message| message.field(name).is_some()) {
-            return Ok(Some(found));
-        }
-        scanner.skip_value()?;
-    }
-    Ok(None)
+/// Which of the `roots` the text is, by its first field. If none has that field, the error is the first root's.
+pub fn identify(text: &[u8], roots: &[&Root]) -> Result<usize> {
+    let mut scanner = Scanner::new(text);
+    let (start, name) = scanner.name()?;
+    let found = roots.iter().position(|Root(_, descriptor)| descriptor.fields.iter().any(|&(known, _)| known == name));
+    found.ok_or_else(|| scanner.unknown(start, name, roots[0].1))
 }
 
-pub fn to_binary(text: &[u8], message: &Message) -> Result<Bytes> {
-    Scanner { text, at: 0 }.fields(message, None, 0).map(Bytes::from)
+pub fn to_binary(text: &[u8], Root(message, descriptor): &Root) -> Result<Bytes> {
+    Scanner::new(text).fields(message, descriptor, None, 0).map(Bytes::from)
+}
+
+/// A bracket that is open inside a field that is being skipped.
+#[derive(Clone, Copy)]
+enum Open {
+    /// A message, with the byte that closes it.
+    Message(&'static Descriptor, u8),
+    /// A list, with the type of its items if they are messages.
+    List(Option<&'static Descriptor>),
 }
 
 struct Scanner<'a> {
@@ -36,6 +41,10 @@ fn is_word(byte: u8) -> bool {
 }
 
 impl<'a> Scanner<'a> {
+    fn new(text: &'a [u8]) -> Self {
+        Self { text: text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text), at: 0 }
+    }
+
     fn fault(&self, at: usize, what: &str) -> Error {
         let line = 1 + self.text[..at].iter().filter(|&&byte| byte == b'\n').count();
         error!(Format, "line {line}: {what}")
@@ -45,6 +54,11 @@ impl<'a> Scanner<'a> {
         let found: String = String::from_utf8_lossy(&self.text[token.clone()]).chars().take(40).collect();
         let found = if token.is_empty() { "the end of the file".into() } else { format!("{found:?}") };
         self.fault(token.start, &format!("expected {wanted}, but found {found}"))
+    }
+
+    fn unknown(&self, at: usize, name: &str, message: &Descriptor) -> Error {
+        let known = choices(message.fields.iter().map(|(known, _)| known));
+        self.fault(at, &format!("{} has no field \"{name:.80}\"; it has {known}", message.name))
     }
 
     /// The length of the run of bytes from the position on that `belongs` accepts.
@@ -96,21 +110,36 @@ impl<'a> Scanner<'a> {
         found
     }
 
-    /// A field's name and its colon. The name of an extension, which is in brackets, is given as empty.
-    fn name(&mut self) -> Result<&'a str> {
-        let mut name = "";
-        if self.first() == Some(b'[') {
-            self.skip_brackets()?;
-        } else {
-            let token = self.next()?;
-            let word = str::from_utf8(&self.text[token.clone()]).ok().filter(|word| word.bytes().any(is_word));
-            name = word.filter(|word| word.bytes().all(is_word)).ok_or_else(|| self.unexpected(token, "a field"))?;
-        }
+    /// Reads a field's name and its colon, and gives where the name starts too.
+    fn name(&mut self) -> Result<(usize, &'a str)> {
+        let token = self.next()?;
+        let word = str::from_utf8(&self.text[token.clone()]).ok().filter(|word| word.bytes().any(is_word));
+        let name = word.filter(|word| word.bytes().all(is_word));
+        let name = name.ok_or_else(|| self.unexpected(token.clone(), "a field"))?;
         if !self.eat(b":") && !matches!(self.first(), Some(b'{' | b'<' | b'[')) {
             let token = self.peek()?;
             return Err(self.unexpected(token, &format!("\":\" or \"{{\" after \"{name}\"")));
         }
-        Ok(name)
+        Ok((token.start, name))
+    }
+
+    /// As [`Self::name`], for a field of `message`, and gives its type too if that is a message.
+    fn field_of(&mut self, message: &Descriptor) -> Result<(usize, &'a str, Option<&'static Descriptor>)> {
+        let (start, name) = self.name()?;
+        match message.fields.iter().find(|&&(known, _)| known == name) {
+            Some(&(_, inner)) => Ok((start, name, inner)),
+            None => Err(self.unknown(start, name, message)),
+        }
+    }
+
+    /// Reads the bracket that opens a message, and gives the one that closes it.
+    fn open(&mut self) -> Result<u8> {
+        let token = self.next()?;
+        match self.text[token.clone()] {
+            [b'{'] => Ok(b'}'),
+            [b'<'] => Ok(b'>'),
+            _ => Err(self.unexpected(token, "\"{\"")),
+        }
     }
 
     fn skip_brackets(&mut self) -> Result<()> {
@@ -120,21 +149,46 @@ impl<'a> Scanner<'a> {
             match self.text[token.clone()] {
                 [] => return Err(self.unexpected(token, "a closing bracket")),
                 [b'{' | b'<' | b'['] => depth += 1,
-                [b'}' | b'>' | b']'] if depth == 1 => return Ok(()),
+                [b'}' | b'>' | b']'] if depth <= 1 => return Ok(()),
                 [b'}' | b'>' | b']'] => depth -= 1,
                 _ => {}
             }
         }
     }
 
-    fn skip_value(&mut self) -> Result<()> {
-        match self.first() {
-            Some(b'{' | b'<' | b'[') => self.skip_brackets(),
-            Some(b'"' | b'\'') => self.strings().map(drop),
-            _ => self.word().map(drop),
-        }?;
-        self.eat(b",;");
+    /// Moves over the value of a field that the library does not use, and checks the names in it. It does not recurse,
+    /// because the structures in an object graph nest deeper than the limit on messages.
+    fn skip_field(&mut self, inner: Option<&'static Descriptor>) -> Result<()> {
+        let mut open = Vec::from_iter(self.skip_or_open(inner)?);
+        while let Some(&innermost) = open.last() {
+            self.eat(b",;");
+            match innermost {
+                Open::List(_) if self.eat(b"]") => _ = open.pop(),
+                Open::List(item) => open.extend(self.skip_or_open(item)?),
+                Open::Message(_, close) if self.eat(&[close]) => _ = open.pop(),
+                // An `Any` may spell out a message of any type, after that type's address in brackets.
+                Open::Message(message, _) if std::ptr::eq(message, &descriptors::Any) && self.first() == Some(b'[') => {
+                    self.skip_brackets()?;
+                    self.eat(b":");
+                    self.skip_brackets()?;
+                }
+                Open::Message(message, _) => {
+                    let (_, _, inner) = self.field_of(message)?;
+                    open.extend(self.skip_or_open(inner)?);
+                }
+            }
+        }
         Ok(())
+    }
+
+    /// Moves over a single value, or into a list or a message.
+    fn skip_or_open(&mut self, message: Option<&'static Descriptor>) -> Result<Option<Open>> {
+        match message {
+            _ if self.eat(b"[") => Ok(Some(Open::List(message))),
+            Some(message) => Ok(Some(Open::Message(message, self.open()?))),
+            None if matches!(self.first(), Some(b'"' | b'\'')) => self.strings().map(|_| None),
+            None => self.word().map(|_| None),
+        }
     }
 
     /// A word, which a sign may stand apart from, and where it is.
@@ -163,34 +217,48 @@ impl<'a> Scanner<'a> {
     }
 
     /// The fields up to the byte `close`, or to the end of the text.
-    fn fields(&mut self, message: &Message, close: Option<u8>, depth: usize) -> Result<Vec<u8>> {
+    fn fields(
+        &mut self,
+        message: &Message,
+        descriptor: &Descriptor,
+        close: Option<u8>,
+        depth: usize,
+    ) -> Result<Vec<u8>> {
         Limit::MessageNesting
             .check(depth, "a message")
             .map_err(|cause| error!(Limit, "{}", self.fault(self.at, cause.message())))?;
-        let (mut binary, mut seen) = (Vec::new(), 0u64);
+        let mut binary = Vec::new();
+        let mut seen = 0u64;
+        let mut chosen = None;
         while self.first() != close {
-            let (start, name) = (self.at, self.name()?);
+            let (start, name, inner) = self.field_of(descriptor)?;
             let Some(field) = message.field(name) else {
-                self.skip_value()?;
+                self.skip_field(inner)?;
+                self.eat(b",;");
                 continue;
             };
             if !field.repeated && seen & (1 << field.number) != 0 {
                 return Err(self.fault(start, &format!("\"{name}\" is given twice")));
             }
             seen |= 1 << field.number;
+            if field.in_oneof
+                && let Some(other) = chosen.replace(name)
+            {
+                return Err(self.fault(start, &format!("only one of \"{other}\" and \"{name}\" may be given")));
+            }
             if field.repeated && self.eat(b"[") {
-                self.list(field, depth, &mut binary)?;
+                self.list(field, inner, depth, &mut binary)?;
             } else {
-                self.value(field, depth, &mut binary)?;
+                self.value(field, inner, depth, &mut binary)?;
             }
             self.eat(b",;");
         }
         self.next().map(|_| binary)
     }
 
-    fn list(&mut self, field: &Field, depth: usize, binary: &mut Vec<u8>) -> Result<()> {
+    fn list(&mut self, field: &Field, inner: Option<&Descriptor>, depth: usize, binary: &mut Vec<u8>) -> Result<()> {
         while !self.eat(b"]") {
-            self.value(field, depth, binary)?;
+            self.value(field, inner, depth, binary)?;
             if !self.eat(b",") && self.first() != Some(b']') {
                 let token = self.peek()?;
                 return Err(self.unexpected(token, "\",\" or \"]\""));
@@ -199,20 +267,15 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
-    fn value(&mut self, field: &Field, depth: usize, binary: &mut Vec<u8>) -> Result<()> {
+    fn value(&mut self, field: &Field, inner: Option<&Descriptor>, depth: usize, binary: &mut Vec<u8>) -> Result<()> {
         write_length(binary, field.number << 3 | field.kind.wire_type());
-        let content = match field.kind {
-            Kind::Bytes => self.strings()?,
-            Kind::Message(inner) => {
-                let token = self.next()?;
-                let close = match self.text[token.clone()] {
-                    [b'{'] => b'}',
-                    [b'<'] => b'>',
-                    _ => return Err(self.unexpected(token, "\"{\"")),
-                };
-                self.fields(inner, Some(close), depth + 1)?
+        let content = match (field.kind, inner) {
+            (Kind::Bytes, _) => self.strings()?,
+            (Kind::Message(message), Some(descriptor)) => {
+                let close = self.open()?;
+                self.fields(message, descriptor, Some(close), depth + 1)?
             }
-            kind => {
+            (kind, _) => {
                 let (word, token) = self.word()?;
                 let wrong = || self.unexpected(token, &format!("a value for \"{}\"", field.name));
                 return scalar::word(kind, &word, binary).ok_or_else(wrong);

@@ -3,6 +3,9 @@
 use super::{COUNTED, Kind, Message};
 use crate::formats::values::read_length;
 use base::error::{Result, error};
+use base::limits::Limit;
+
+const INDENT: &str = "  ";
 
 /// The text form of a message that the library wrote.
 pub fn from_binary(binary: &[u8], message: &Message) -> Result<String> {
@@ -12,6 +15,8 @@ pub fn from_binary(binary: &[u8], message: &Message) -> Result<String> {
 }
 
 fn print(mut binary: &[u8], message: &Message, indent: &str, text: &mut String) -> Option<()> {
+    // A constant that stayed encoded can nest to any depth.
+    Limit::MessageNesting.check(indent.len() / INDENT.len(), "a message").ok()?;
     while !binary.is_empty() {
         let tag = read_length(&mut binary).ok()?;
         let field = message.0.iter().find(|field| field.number == tag >> 3)?;
@@ -26,7 +31,7 @@ fn print(mut binary: &[u8], message: &Message, indent: &str, text: &mut String) 
             Kind::Bytes => line(&string(content)),
             Kind::Message(inner) => {
                 line(" {");
-                print(content, inner, &format!("{indent}  "), text)?;
+                print(content, inner, &format!("{indent}{INDENT}"), text)?;
                 text.extend([indent, "}\n"]);
             }
             kind => {
