@@ -27,10 +27,14 @@ pub fn recognise(file: Bytes) -> Result<(Kind, Bytes)> {
     }
     // Every binary graph has a control character near its start: the tag of an op or of a meta graph.
     let is_text = !file.iter().take(4096).any(|byte| matches!(byte, 0..=8 | 14..=25 | 27..=31));
-    if !is_text {
-        return Ok((binary_kind(&file)?, file));
-    }
     let roots = [&text::GRAPH_DEF, &text::META_GRAPH_DEF, &text::SAVED_MODEL];
+    if !is_text {
+        match binary_kind(&file) {
+            // Text with a stray control character is told its line.
+            Err(_) if text::identify(&file, &roots).is_ok() => {}
+            kind => return Ok((kind?, file)),
+        }
+    }
     let found = text::identify(&file, &roots).map_err(|cause| cause.within("it is text, but no GraphDef"))?;
     Ok(([Kind::Graph, Kind::MetaGraph, Kind::SavedModel][found], text::to_binary(&file, roots[found])?))
 }

@@ -3,7 +3,7 @@
 use graphstate::formats::{Export, read_bytes};
 use graphstate::{ErrorKind, Result, State};
 
-use crate::reading::refused;
+use crate::reading::{fixture, refused};
 use crate::sketch::{self, Library, check, function};
 
 const HEAD: &str = "x Placeholder dtype=float32; one 1.; two 2.
@@ -76,6 +76,16 @@ fn a_counter_that_no_result_depends_on_is_dropped() {
     let text = format!("{HEAD}; {count}; scale ReadVariableOp w ^count dtype=float32; y Mul x scale T=float32");
     for fetches in [&["y"][..], &[]] {
         check(&frozen(&text, &[], fetches).unwrap(), "x=2. y", "6.");
+    }
+}
+
+#[test]
+fn a_whole_model_is_frozen_in_spite_of_its_saver_and_initialisers() {
+    for name in ["sharded", "module"] {
+        let state = State::new();
+        state.import_file(fixture(name)).unwrap();
+        let bytes = state.export(Export { frozen: true, ..Export::default() }).unwrap();
+        assert!(read_bytes(&bytes).unwrap().graph.all_nodes().all(|node| !node.is_variable()));
     }
 }
 

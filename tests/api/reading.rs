@@ -95,6 +95,7 @@ fn malformed_text_is_refused_with_its_line() {
     refused(read(&deep), ErrorKind::Limit, "past the limit of 24 nested messages");
     let unused = format!("node {{ experimental_type {{ {}", "args { ".repeat(100_000));
     refused(read(&unused), ErrorKind::Format, "the end of the file");
+    refused(read(&CLEAN.replace("\"sum\"", "\"sum\"\0")), ErrorKind::Format, "line 2: expected a field");
     let two_values = CLEAN.replace("type: DT_FLOAT", "type: DT_FLOAT i: 1");
     refused(read(&two_values), ErrorKind::Format, "line 11: only one of \"type\" and \"i\"");
 }
