@@ -145,7 +145,7 @@ fn sources(ir: &Ir, value: Val) -> HashSet<Val> {
     let (mut seen, mut pending) = (HashSet::default(), vec![value]);
     while let Some(value) = pending.pop().map(|value| ir.base(value)) {
         if seen.insert(value) {
-            pending.extend(ir.maker(value).iter().flat_map(|inst| &inst.inputs));
+            pending.extend(ir.producer(value).iter().flat_map(|inst| &inst.inputs));
         }
     }
     seen

@@ -1,6 +1,6 @@
 //! Moves the additions and the clamp that follow a matmul or a convolution into its kernel.
 
-use super::reads::Reads;
+use super::uses::UseCounts;
 use base::error::Result;
 use ir::{Builder, Clamp, InstId, Op, Prim, Val};
 use kernels::Func;
@@ -8,10 +8,10 @@ use kernels::Func;
 const MOST_ADDENDS: usize = 2;
 
 /// The contraction takes the place of the last instruction that it absorbs. Its old place is left for pruning.
-pub fn absorb(b: &mut Builder, reads: &Reads) -> Result<()> {
+pub fn absorb(b: &mut Builder, uses: &UseCounts) -> Result<()> {
     // For the output of an absorbing instruction, the value that the reads were counted for.
     let mut counted = foldhash::HashMap::<Val, Val>::default();
-    for &block in &reads.blocks {
+    for &block in &uses.blocks {
         for id in b[block].insts.clone() {
             let (&Op::Prim(Prim::Map(func)), &[x, y], &[out]) = (&b[id].op, &b[id].inputs[..], &b[id].outputs[..])
             else {
@@ -20,7 +20,7 @@ pub fn absorb(b: &mut Builder, reads: &Reads) -> Result<()> {
             // Of two products, the later is the one that the sum waits for.
             for (product, other) in if b.base(x) > b.base(y) { [(x, y), (y, x)] } else { [(y, x), (x, y)] } {
                 let alone = |product: &Val| {
-                    b[*product].block == block && reads.of(*counted.get(product).unwrap_or(product)) == 1
+                    b[*product].block == block && uses.of(*counted.get(product).unwrap_or(product)) == 1
                 };
                 if let Some(product) = b.whole(product).filter(alone)
                     && try_absorb(b, id, func, product, other)?
@@ -35,7 +35,7 @@ pub fn absorb(b: &mut Builder, reads: &Reads) -> Result<()> {
 }
 
 fn try_absorb(b: &mut Builder, id: InstId, func: Func, product: Val, other: Val) -> Result<bool> {
-    let Some(mut inst) = b.maker(product).filter(|_| b.dtype(product).is_float()).cloned() else { return Ok(false) };
+    let Some(mut inst) = b.producer(product).filter(|_| b.dtype(product).is_float()).cloned() else { return Ok(false) };
     let Op::Prim(Prim::Contract(_, clamp)) = &mut inst.op else { return Ok(false) };
     let (low, high) = clamp.map_or((f64::NEG_INFINITY, f64::INFINITY), Clamp::bounds);
     match (func, b.splat(other)) {

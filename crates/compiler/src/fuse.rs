@@ -4,7 +4,7 @@
 
 use foldhash::HashMap;
 
-use super::reads::Reads;
+use super::uses::UseCounts;
 use base::error::Result;
 use base::tensor::{DType, Shape};
 use ir::{Builder, Inst, InstId, Op, Origin, Prim, Val, Vals};
@@ -20,17 +20,17 @@ struct Group {
 
 struct Fuser<'a> {
     b: &'a mut Builder,
-    reads: &'a Reads,
+    uses: &'a UseCounts,
     /// The open groups, by their latest member.
     groups: std::collections::BTreeMap<InstId, Group>,
     /// The open group that makes each value.
-    makers: HashMap<Val, InstId>,
+    producers: HashMap<Val, InstId>,
     done: Vec<InstId>,
 }
 
-pub fn fuse(b: &mut Builder, reads: &Reads) -> Result<()> {
-    let mut fuser = Fuser { b, reads, groups: Default::default(), makers: HashMap::default(), done: Vec::new() };
-    for &block in &reads.blocks {
+pub fn fuse(b: &mut Builder, uses: &UseCounts) -> Result<()> {
+    let mut fuser = Fuser { b, uses, groups: Default::default(), producers: HashMap::default(), done: Vec::new() };
+    for &block in &uses.blocks {
         for id in fuser.b[block].insts.clone() {
             fuser.visit(id)?;
         }
@@ -41,7 +41,7 @@ pub fn fuse(b: &mut Builder, reads: &Reads) -> Result<()> {
 }
 
 impl Fuser<'_> {
-    /// The group of this instruction alone, if it could share a pass. Scalars are quicker on their own.
+    /// The group of this instruction alone, if it could be fused. Scalars are quicker on their own.
     fn single(&self, id: InstId) -> Option<Group> {
         let (&Op::Prim(Prim::Map(func)), &[.., last], &[out]) =
             (&self.b[id].op, &self.b[id].inputs[..], &self.b[id].outputs[..])
@@ -67,17 +67,18 @@ impl Fuser<'_> {
             if !op.blocks().is_empty() || op.works_in_place() && self.groups.values().any(reads_tables) {
                 self.close_all()?;
             }
-            inputs.iter().try_for_each(|&input| self.close_maker(input))?;
+            inputs.iter().try_for_each(|&input| self.close_producer(input))?;
             self.done.push(id);
             return Ok(());
         };
         for &input in &inputs {
             if self.b.whole(input).is_none() {
-                self.close_maker(input)?;
+                self.close_producer(input)?;
             }
         }
         for &input in &inputs {
-            let Some(key) = self.makers.get(&self.b.base(input)).copied().filter(|key| self.groups.contains_key(key))
+            let Some(key) =
+                self.producers.get(&self.b.base(input)).copied().filter(|key| self.groups.contains_key(key))
             else {
                 continue;
             };
@@ -86,7 +87,7 @@ impl Fuser<'_> {
                 None => self.close(key)?,
             }
         }
-        self.makers.extend(group.members.iter().map(|&member| (self.b[member].outputs[0], id)));
+        self.producers.extend(group.members.iter().map(|&member| (self.b[member].outputs[0], id)));
         self.groups.insert(id, group);
         // Few groups are open at once in real graphs, and a bound keeps the work linear in any.
         const MOST_OPEN: usize = 64;
@@ -112,7 +113,7 @@ impl Fuser<'_> {
             inputs,
             made.iter()
                 .zip(inner_reads)
-                .filter(|(value, inner)| self.reads.of(**value) > *inner)
+                .filter(|(value, inner)| self.uses.of(**value) > *inner)
                 .map(|(value, _)| *value)
                 .collect(),
         )
@@ -137,8 +138,8 @@ impl Fuser<'_> {
         Some(Group { members, shape: shape.clone(), dtype })
     }
 
-    fn close_maker(&mut self, value: Val) -> Result<()> {
-        self.makers.get(&self.b.base(value)).copied().map_or(Ok(()), |key| self.close(key))
+    fn close_producer(&mut self, value: Val) -> Result<()> {
+        self.producers.get(&self.b.base(value)).copied().map_or(Ok(()), |key| self.close(key))
     }
 
     fn close_all(&mut self) -> Result<()> {
@@ -147,7 +148,7 @@ impl Fuser<'_> {
 
     fn close(&mut self, key: InstId) -> Result<()> {
         let Some(Group { mut members, shape, .. }) = self.groups.remove(&key) else { return Ok(()) };
-        members.iter().for_each(|&member| _ = self.makers.remove(&self.b[member].outputs[0]));
+        members.iter().for_each(|&member| _ = self.producers.remove(&self.b[member].outputs[0]));
         self.done.push(key);
         if members.len() == 1 {
             return Ok(());

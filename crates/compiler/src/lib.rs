@@ -1,6 +1,5 @@
 //! From the IR to a [`Program`]: rewrite loops, drop what is unused, fuse, place buffers, choose kernels.
 
-mod bands;
 mod blanks;
 mod deferred;
 mod emit;
@@ -12,25 +11,33 @@ mod lifetimes;
 mod loops;
 mod place;
 mod prune;
-mod reads;
 mod regions;
+mod row_tiling;
 mod scales;
+mod uses;
 mod winograd;
 
 use std::sync::Arc;
 
-use reads::Reads;
+use uses::UseCounts;
 
 use base::error::Result;
 use executor::Program;
 use ir::{BlockId, Builder, Constants, Def, Op, Val};
 use runtime::{Target, Watch};
 
-type Pass = fn(&mut Builder, &Reads) -> Result<()>;
+type Pass = fn(&mut Builder, &UseCounts) -> Result<()>;
 
 /// The rewrites that change instructions where they stand, in order.
-const PASSES: &[Pass] =
-    &[regions::join, blanks::leave_unfilled, scales::fold, epilogue::absorb, winograd::choose, fuse::fuse, bands::band];
+const PASSES: &[Pass] = &[
+    regions::join,
+    blanks::leave_unfilled,
+    scales::fold,
+    epilogue::absorb,
+    winograd::choose,
+    fuse::fuse,
+    row_tiling::fuse,
+];
 
 /// How to compile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -68,8 +75,8 @@ pub fn compile(mut b: Builder, results: &[Val]) -> Result<Program> {
     prune::prune(&mut b, root);
     for pass in if b.optimise { PASSES } else { &[] } {
         b.watch.check()?;
-        let reads = Reads::count(&b, root);
-        pass(&mut b, &reads)?;
+        let uses = UseCounts::new(&b, root);
+        pass(&mut b, &uses)?;
         prune::prune(&mut b, root);
     }
     let lifetimes = lifetimes::Lifetimes::of(&b, root);
@@ -86,7 +93,7 @@ fn own_results(b: &mut Builder, root: BlockId) -> Result<()> {
         let result = b[root].results[number];
         let base = b.base(result);
         let borrowed =
-            matches!(b[base].def, Def::Param) || b.maker(base).is_some_and(|inst| matches!(inst.op, Op::Row));
+            matches!(b[base].def, Def::Param) || b.producer(base).is_some_and(|inst| matches!(inst.op, Op::Row));
         b.ir[root].results[number] = if borrowed { b.copy(result)? } else { b.dense(result)? };
     }
     Ok(())

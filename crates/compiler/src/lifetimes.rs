@@ -159,7 +159,7 @@ impl Lifetimes {
     /// Keeps the memory under `value` alive from its birth to a read in `block` that ends at `until`.
     fn read(&mut self, ir: &Ir, value: Val, mut block: BlockId, mut until: Time) {
         let mut value = ir.base(value);
-        while let Some(row) = ir.maker(value).filter(|inst| matches!(inst.op, Op::Row)) {
+        while let Some(row) = ir.producer(value).filter(|inst| matches!(inst.op, Op::Row)) {
             value = ir.base(row.inputs[0]);
         }
         if ir.is_const(value) || matches!(ir[value].def, Def::Param) && ir[value].block == BlockId::INPUTS {

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 
 use super::lifetimes::{Lifetimes, Spans, Time, may_overwrite};
-use super::reads::Reads;
+use super::uses::UseCounts;
 use base::error::{Result, ensure};
 use base::limits;
 use base::tensor::{ALIGN, DType, Layout, Strides};
@@ -34,7 +34,7 @@ pub struct Placement {
     pub homes: HashMap<Val, Home>,
     /// For a loop variable, the next value whose buffer it trades with after each trip.
     pub swaps: HashMap<Val, Val>,
-    /// The strides of the pieces whose rows lie apart in their whole. Only their makers and that whole see them.
+    /// The strides of the pieces whose rows lie apart in their whole. Only their producers and that whole see them.
     pub gapped: HashMap<Val, Strides>,
     /// Sized so far.
     pub program: Program,
@@ -64,11 +64,11 @@ pub fn place(ir: &Ir, root: BlockId, lifetimes: &Lifetimes) -> Result<Placement>
         Placer { ir, buffers: Vec::new(), members: HashMap::default(), gapped: HashMap::default(), insts: Vec::new() };
     placer.collect(root, lifetimes);
     let insts = std::mem::take(&mut placer.insts);
-    let reads = Reads::count(ir, root);
-    insts.iter().rev().for_each(|inst| placer.nest_pieces(inst, &reads));
-    insts.iter().for_each(|inst| placer.share_carried(inst));
+    let uses = UseCounts::new(ir, root);
+    insts.iter().rev().for_each(|inst| placer.nest_pieces(inst, &uses));
+    insts.iter().for_each(|inst| placer.coalesce_carried(inst));
     let swaps = insts.iter().flat_map(|inst| placer.pair_carried(inst)).collect();
-    insts.iter().for_each(|inst| placer.share_elementwise(inst));
+    insts.iter().for_each(|inst| placer.coalesce_elementwise(inst));
 
     let (offsets, end) = placer.lay_out()?;
     let mut program = Program { arena: end + ALIGN, anchors: vec![(Program::ARENA, 0)], ..Program::default() };
@@ -149,7 +149,7 @@ impl<'a> Placer<'a> {
     }
 
     /// Lets two values share a buffer if they are never alive together.
-    fn share(&mut self, a: Val, b: Val) -> bool {
+    fn coalesce(&mut self, a: Val, b: Val) -> bool {
         let (Some(a), Some(b)) = (self.buffer(a), self.buffer(b)) else { return false };
         let (mut few, mut many) = (&self.buffers[a], &self.buffers[b]);
         if few.spans.len() > many.spans.len() {
@@ -164,7 +164,7 @@ impl<'a> Placer<'a> {
     }
 
     /// Has the pieces of a concatenation made where they belong. The whole may itself be a piece.
-    fn nest_pieces(&mut self, inst: &Inst, reads: &Reads) {
+    fn nest_pieces(&mut self, inst: &Inst, uses: &UseCounts) {
         let ir = self.ir;
         let (&Op::Prim(Prim::Concat(axis)), &[whole]) = (&inst.op, &inst.outputs[..]) else { return };
         let (outer, start) = self.members[&whole];
@@ -172,14 +172,14 @@ impl<'a> Placer<'a> {
         let mut offset = start.unwrap_or(0);
         for &piece in &inst.inputs {
             let (base, region) = (ir.base(piece), Layout { shape: ir.shape(piece), strides: strides.clone() });
-            let fits = |maker: &Inst| match &maker.op {
+            let fits = |producer: &Inst| match &producer.op {
                 Op::Prim(prim) if region.is_dense() => *prim != Prim::Pack,
-                Op::Prim(prim) => base == piece && reads.of(base) == 1 && can_leave_gaps(ir, prim, maker, &region),
+                Op::Prim(prim) => base == piece && uses.of(base) == 1 && can_leave_gaps(ir, prim, producer, &region),
                 _ => false,
             };
             if let Some(inner) = self.buffer(piece)
                 && ir[base].block == ir[whole].block
-                && ir.maker(base).is_some_and(fits)
+                && ir.producer(base).is_some_and(fits)
             {
                 // A piece is born early and dies late, since it cannot overwrite, or be overwritten by, other values.
                 for (from, to) in std::mem::take(&mut self.buffers[inner].spans).iter() {
@@ -192,15 +192,15 @@ impl<'a> Placer<'a> {
         }
     }
 
-    fn share_carried(&mut self, inst: &Inst) {
+    fn coalesce_carried(&mut self, inst: &Inst) {
         let ir = self.ir;
-        let mut share_all = |a: &[Val], b: &[Val]| a.iter().zip(b).for_each(|(&a, &b)| _ = self.share(a, b));
+        let mut coalesce_all = |a: &[Val], b: &[Val]| a.iter().zip(b).for_each(|(&a, &b)| _ = self.coalesce(a, b));
         match &inst.op {
-            op if op.works_in_place() => share_all(&inst.inputs[..1], &inst.outputs),
-            Op::Branch(arms) => arms.iter().for_each(|&arm| share_all(&ir[arm].results, &inst.outputs)),
+            op if op.works_in_place() => coalesce_all(&inst.inputs[..1], &inst.outputs),
+            Op::Branch(arms) => arms.iter().for_each(|&arm| coalesce_all(&ir[arm].results, &inst.outputs)),
             Op::While { test, body, .. } => {
-                share_all(&ir[*body].results, &ir[*test].params);
-                share_all(&inst.inputs, &ir[*test].params);
+                coalesce_all(&ir[*body].results, &ir[*test].params);
+                coalesce_all(&inst.inputs, &ir[*test].params);
             }
             _ => {}
         }
@@ -226,10 +226,10 @@ impl<'a> Placer<'a> {
         pairs
     }
 
-    fn share_elementwise(&mut self, inst: &Inst) {
+    fn coalesce_elementwise(&mut self, inst: &Inst) {
         if matches!(inst.op, Op::Prim(_)) && self.ir.bytes(inst.outputs[0]) >= LARGE {
             for input in (0..inst.inputs.len()).filter(|&input| may_overwrite(self.ir, inst, input)) {
-                let _ = inst.outputs.iter().any(|&output| self.share(inst.inputs[input], output));
+                let _ = inst.outputs.iter().any(|&output| self.coalesce(inst.inputs[input], output));
             }
         }
     }

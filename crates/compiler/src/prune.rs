@@ -71,7 +71,7 @@ impl Marks<'_> {
 }
 
 pub fn prune(b: &mut Builder, root: BlockId) {
-    b.stop_sharing();
+    b.forget_subexpressions();
     let ir = &mut b.ir;
     let mut marks = Marks {
         ir,

@@ -4,21 +4,21 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::reads::Reads;
+use super::uses::UseCounts;
 use base::error::Result;
 use ir::{Builder, Def, Deferral, Deferred, Inst, InstId, Ir, Op, Origin, Val, Vals};
 
 const MOST_MEMBERS: usize = 64;
 
-pub fn join(b: &mut Builder, reads: &Reads) -> Result<()> {
-    for &block in &reads.blocks {
+pub fn join(b: &mut Builder, uses: &UseCounts) -> Result<()> {
+    for &block in &uses.blocks {
         let insts = b[block].insts.clone();
         let runs: Vec<_> = insts
             .chunk_by(|&x, &y| follows_shapes(b, x) && follows_shapes(b, y))
             .flat_map(|run| run.chunks(MOST_MEMBERS))
             .collect();
         for run in runs.iter().filter(|run| run.len() > 1) {
-            b.ir[run[0]] = joined(b, reads, run);
+            b.ir[run[0]] = joined(b, uses, run);
             for output in b[run[0]].outputs.clone() {
                 b.ir[output].def = Def::Output(run[0]);
             }
@@ -32,14 +32,14 @@ fn follows_shapes(ir: &Ir, id: InstId) -> bool {
     matches!(ir[id].op, Op::Deferred(Deferred { kind: Deferral::ShapeDriven, .. })) && ir[id].origin.len() == 1
 }
 
-fn joined(ir: &Ir, reads: &Reads, run: &[InstId]) -> Inst {
+fn joined(ir: &Ir, uses: &UseCounts, run: &[InstId]) -> Inst {
     let members: Vec<Inst> = run.iter().map(|&id| ir[id].clone()).collect();
     let made: Vals = members.iter().flat_map(|member| &member.outputs).copied().collect();
     let read: Vals = members.iter().flat_map(|member| &member.inputs).copied().collect();
     let mut inputs: Vals = read.iter().copied().filter(|value| !made.contains(value)).collect();
     inputs.sort_unstable();
     inputs.dedup();
-    let escapes = |value: &Val| reads.of(*value) > read.iter().filter(|other| *other == value).count();
+    let escapes = |value: &Val| uses.of(*value) > read.iter().filter(|other| *other == value).count();
     let outputs: Vals = made.iter().copied().filter(escapes).collect();
 
     let (params, results) = (inputs.clone(), outputs.clone());

@@ -3,7 +3,7 @@
 
 use foldhash::HashMap;
 
-use super::reads::Reads;
+use super::uses::UseCounts;
 use base::error::Result;
 use base::tensor::Layout;
 use ir::{Builder, Def, InstId, Op, Prim, Val};
@@ -21,11 +21,11 @@ struct Affine {
 }
 
 /// It leaves unused instructions behind.
-pub fn fold(b: &mut Builder, reads: &Reads) -> Result<()> {
+pub fn fold(b: &mut Builder, uses: &UseCounts) -> Result<()> {
     let mut known: HashMap<Val, Affine> = HashMap::default();
     // Each result that an earlier value now holds.
     let mut moved: HashMap<Val, Val> = HashMap::default();
-    for &block in &reads.blocks {
+    for &block in &uses.blocks {
         b.block = block;
         for id in b[block].insts.clone() {
             match (&b[id].op, &b[id].inputs[..], &b[id].outputs[..]) {
@@ -36,7 +36,7 @@ pub fn fold(b: &mut Builder, reads: &Reads) -> Result<()> {
                 }
                 (&Op::Prim(Prim::Map(func @ (Func::Add | Func::Sub | Func::Mul))), &[x, y], &[out]) => {
                     let (x, constant) = if func != Func::Sub && b.is_const(x) { (y, x) } else { (x, y) };
-                    let alone = b.whole(x).filter(|&value| b.is_const(constant) && reads.of(value) == 1);
+                    let alone = b.whole(x).filter(|&value| b.is_const(constant) && uses.of(value) == 1);
                     let Some((value, &affine)) = alone.and_then(|value| Some((value, known.get(&value)?))) else {
                         continue;
                     };

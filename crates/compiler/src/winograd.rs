@@ -1,6 +1,6 @@
 //! Gives convolutions with constant filters Winograd's method, where it is clearly faster.
 
-use super::reads::Reads;
+use super::uses::UseCounts;
 use base::error::Result;
 use base::tensor::{ALIGN, DType};
 use ir::{Builder, Contraction, InstId, Op, Prim, Val};
@@ -10,8 +10,8 @@ use kernels::Winograd;
 const WORTHWHILE: f64 = 0.7;
 
 /// It leaves unused instructions behind.
-pub fn choose(b: &mut Builder, reads: &Reads) -> Result<()> {
-    for &block in &reads.blocks {
+pub fn choose(b: &mut Builder, uses: &UseCounts) -> Result<()> {
+    for &block in &uses.blocks {
         b.block = block;
         b[block].insts.clone().into_iter().try_for_each(|id| convert(b, id))?;
     }

@@ -82,14 +82,14 @@ impl Machine {
     pub fn touch(&mut self) {
         self.arena.touch();
         self.frame.scratch.touch();
-        self.frame.bands.iter_mut().for_each(|band| band.get_mut().scratch.touch());
+        self.frame.tile_frames.iter_mut().for_each(|inner| inner.get_mut().scratch.touch());
     }
 
     /// The bytes of the arena and the scratch.
     pub fn bytes(&self) -> usize {
         self.arena.len()
             + self.frame.scratch.len()
-            + self.frame.bands.iter().map(|band| band.lock().scratch.len()).sum::<usize>()
+            + self.frame.tile_frames.iter().map(|inner| inner.lock().scratch.len()).sum::<usize>()
     }
 
     /// Whether the machine may own any of these addresses. It is quick, and says no only if it owns none.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{Block, BlockId, BlockKind, Constants, Def, Inst, InstId, Ir, Op, Origin, Prim, Ty, Val, Vals, Value};
+use super::{Block, BlockId, BlockKind, Constants, Def, Inst, InstId, Ir, Op, Origin, Prim, Ty, Val, Vals, ValueData};
 use base::error::{Result, bail, ensure};
 use base::limits::Limit;
 use base::tensor::{self, DType, Dims, Element, Layout, Shape, Tensor, TensorView, byte_size};
@@ -19,7 +19,7 @@ const SPARE_INSTRUCTIONS: usize = 1 << 16;
 pub struct Builder {
     pub ir: Ir,
     pub target: Target,
-    /// Whether to simplify, share and hoist. Constants are folded either way, since shapes depend on them.
+    /// Whether to simplify, deduplicate and hoist. Constants are folded either way, since shapes depend on them.
     pub optimise: bool,
     /// Whether each step is to be timed.
     pub profile: bool,
@@ -36,7 +36,7 @@ pub struct Builder {
     pub(super) digests: HashMap<Val, u128>,
     pub(super) views: HashMap<(Val, isize, DType, Layout), Val>,
     scalars: HashMap<(DType, u128), Val>,
-    shared: HashMap<(Option<Prim>, Vals, Ty), Val>,
+    subexpressions: HashMap<(Option<Prim>, Vals, Ty), Val>,
 }
 
 impl Deref for Builder {
@@ -64,7 +64,7 @@ impl Builder {
             digests: HashMap::default(),
             views: HashMap::default(),
             scalars: HashMap::default(),
-            shared: HashMap::default(),
+            subexpressions: HashMap::default(),
         };
         for _ in 0..3 {
             builder.block = builder.new_block(BlockKind::Once, builder.block);
@@ -79,7 +79,7 @@ impl Builder {
     }
 
     pub fn new_value(&mut self, ty: Ty, def: Def, block: BlockId) -> Val {
-        self.ir.values.push(Value { ty, def, block });
+        self.ir.values.push(ValueData { ty, def, block });
         Val(self.values.len() as u32 - 1)
     }
 
@@ -197,7 +197,7 @@ impl Builder {
     }
 
     /// Whether the value is the same on every trip of the innermost loop, or on every run.
-    pub fn is_steady(&self, value: Val) -> bool {
+    pub fn is_loop_invariant(&self, value: Val) -> bool {
         self.is_const(value) || self.home(&[value], false) != self.block
     }
 
@@ -249,7 +249,7 @@ impl Builder {
         if shape.contains(&0) {
             return Ok(self.constant(Tensor::zeros(dtype, shape)?));
         }
-        self.share(Some(prim.clone()), inputs, Ty::tensor(dtype, shape), |b, ty| {
+        self.deduplicate(Some(prim.clone()), inputs, Ty::tensor(dtype, shape), |b, ty| {
             if let Some(looked_up) = b.tabulated(&prim, inputs, dtype, shape)? {
                 return Ok(looked_up);
             }
@@ -292,13 +292,13 @@ impl Builder {
     }
 
     /// Keeps later work from being given a result that is there now, which a rewrite may drop or change.
-    pub fn stop_sharing(&mut self) {
-        self.shared.retain(|_, value| self.ir.is_const(*value));
+    pub fn forget_subexpressions(&mut self) {
+        self.subexpressions.retain(|_, value| self.ir.is_const(*value));
     }
 
-    /// The visible result of the same work on the same inputs, else the one that `make` adds. No primitive means
-    /// [`Op::Row`].
-    pub(super) fn share(
+    /// Eliminates common subexpressions: gives the visible result of the same work on the same inputs, else the one
+    /// that `make` adds. No primitive means [`Op::Row`].
+    pub(super) fn deduplicate(
         &mut self,
         prim: Option<Prim>,
         inputs: &[Val],
@@ -306,11 +306,11 @@ impl Builder {
         make: impl FnOnce(&mut Self, Ty) -> Result<Val>,
     ) -> Result<Val> {
         let key = (prim, Vals::from(inputs), ty);
-        if let Some(&known) = self.shared.get(&key).filter(|&&known| self.optimise && self.is_visible(known)) {
+        if let Some(&known) = self.subexpressions.get(&key).filter(|&&known| self.optimise && self.is_visible(known)) {
             return Ok(known);
         }
         let value = make(self, key.2.clone())?;
-        self.shared.insert(key, value);
+        self.subexpressions.insert(key, value);
         Ok(value)
     }
 }

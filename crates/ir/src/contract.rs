@@ -43,12 +43,12 @@ impl Builder {
     fn matrix_product(&mut self, a: Val, b: Val) -> Result<Val> {
         let (m, k, n, dtype) = (self.dims(a)[0], self.dims(a)[1], self.dims(b)[1], self.dtype(a));
         let tuned = self.optimise && dtype.is_float();
-        let packed = tuned && n > 1 && self.is_steady(b) && self.depth(b) < self.depth(a);
+        let packed = tuned && n > 1 && self.is_loop_invariant(b) && self.depth(b) < self.depth(a);
         // The tile is the quicker way to write wide rows, as the projection of a sequence of samples has.
         if tuned && k == 1 && !(packed && n >= 32) {
             return self.mul(a, b);
         }
-        if tuned && n == 1 && m > 1 && self.is_steady(a) && self.depth(a) < self.depth(b) {
+        if tuned && n == 1 && m > 1 && self.is_loop_invariant(a) && self.depth(a) < self.depth(b) {
             let (row, columns) = (self.reshape(b, &[1, k])?, self.transpose(a, &[1, 0])?);
             return self.matrix_product(row, columns);
         }

@@ -1,9 +1,8 @@
 //! The form that is compiled: single assignment, a few primitives, and a known shape for nearly every value.
 //!
 //! Slices, transposes, reshapes and broadcasts are views, not work. Variables and lists are ordinary values that loops
-//! carry. The [`Builder`] folds, shares and hoists each instruction as it is added.
+//! carry. The [`Builder`] folds, deduplicates and hoists each instruction as it is added.
 
-mod banded;
 mod builder;
 mod complex;
 mod contract;
@@ -14,6 +13,7 @@ mod formula;
 mod kernel;
 mod prim;
 mod reduce;
+mod row_tiled;
 mod tables;
 mod views;
 mod windows;
@@ -23,12 +23,12 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-pub use banded::{Banded, Part, Rows, Store};
 pub use builder::Builder;
 pub use fold::Constants;
 pub use formula::Factor;
 pub use kernel::{Deferral, Deferred, Kernel};
 pub use prim::{Clamp, Contraction, Prim};
+pub use row_tiled::{RowTiled, RowView, Stage, Storage};
 
 use base::error::Error;
 use base::tensor::{DType, Layout, Shape, Strides, Tensor};
@@ -103,7 +103,7 @@ pub enum Def {
 }
 
 #[derive(Clone, Debug)]
-pub struct Value {
+pub struct ValueData {
     pub ty: Ty,
     pub def: Def,
     pub block: BlockId,
@@ -203,7 +203,7 @@ pub struct Block {
 /// All values, instructions and blocks. Only those that the root block reaches matter.
 #[derive(Default)]
 pub struct Ir {
-    pub values: Vec<Value>,
+    pub values: Vec<ValueData>,
     pub insts: Vec<Inst>,
     pub blocks: Vec<Block>,
 }
@@ -227,7 +227,7 @@ macro_rules! tables {
 }
 
 tables! {
-    Val => Value, values;
+    Val => ValueData, values;
     InstId => Inst, insts;
     BlockId => Block, blocks;
 }
@@ -302,13 +302,13 @@ impl Ir {
     }
 
     /// The instruction that makes exactly this value.
-    pub fn maker(&self, value: Val) -> Option<&Inst> {
+    pub fn producer(&self, value: Val) -> Option<&Inst> {
         if let Def::Output(inst) = self[value].def { Some(&self[inst]) } else { None }
     }
 
     /// The primitive that makes exactly this value, and its inputs.
     pub fn prim(&self, value: Val) -> Option<(&Prim, &[Val])> {
-        self.maker(value)
+        self.producer(value)
             .and_then(|inst| if let Op::Prim(prim) = &inst.op { Some((prim, &*inst.inputs)) } else { None })
     }
 

@@ -1,6 +1,6 @@
 //! The primitives: pure work on tensors of known shape, each with a kernel of its own.
 
-use super::{Banded, Ir, Val};
+use super::{Ir, RowTiled, Val};
 use base::error::Result;
 use base::tensor::Layout;
 use kernels::{Arg, Epilogue, Expr, Func, Reducer, Term, Window, Winograd};
@@ -51,7 +51,7 @@ pub enum Prim {
     Contract(Contraction, Option<Clamp>),
     Pool(Reducer, Window),
     /// Reductions of rows and the elementwise work around them, in one pass.
-    Banded(Box<Banded>),
+    RowTiled(Box<RowTiled>),
 }
 
 impl Prim {
@@ -70,7 +70,7 @@ impl Prim {
             }
             Self::Fused(expr) => kernels::map(target, expr, inputs, outputs)?,
             Self::Reduce(reducer) => kernels::reduce(target, *reducer, x, out)?,
-            Self::Banded(banded) => banded.step(target, inputs, outputs)?,
+            Self::RowTiled(row_tiled) => row_tiled.step(target, inputs, outputs)?,
             Self::Copy => kernels::copy(target, x, out),
             Self::Concat(axis) => return Ok(concat(target, *axis, inputs, out)),
             Self::Pack => kernels::pack(target, x, out)?,

@@ -30,7 +30,7 @@ impl Builder {
         let width = *self.dims(x).last()?;
         let x = if let Some((Prim::Copy, &[copied])) = self.prim(self.whole(x).unwrap_or(x)) { copied } else { x };
         let (base, offset) = self.source(x);
-        let lookup = self.maker(base).filter(|inst| matches!(&inst.op, Op::Kernel(kernel) if kernel.picks_rows))?;
+        let lookup = self.producer(base).filter(|inst| matches!(&inst.op, Op::Kernel(kernel) if kernel.picks_rows))?;
         let (table, mut order, step) = (lookup.inputs[0], self.layout(x), width as isize);
         let has_rows = (order.shape.pop(), order.strides.pop()) == (Some(width), Some(1))
             && self.dims(table)[1] == width

@@ -216,7 +216,7 @@ impl Builder {
         let span = self.span(table, index)?;
         let row = self.view(span, 0, layout)?;
         // A row that outlived an update of its table would force that update to copy the whole table.
-        if self[table].block == BlockId::INPUTS || self.is_steady(table) { Ok(row) } else { self.copy(row) }
+        if self[table].block == BlockId::INPUTS || self.is_loop_invariant(table) { Ok(row) } else { self.copy(row) }
     }
 
     /// The memory from the start of `table[index]` to its end. The strides of a row are not negative.
@@ -228,10 +228,10 @@ impl Builder {
             return self.view(table, position as isize * layout.strides[0], Layout::dense(&[len]));
         }
         let (inputs, ty) = ([table, index], Ty::tensor(self.dtype(table), &[len]));
-        self.share(None, &inputs, ty, |b, ty| Ok(b.emit(Op::Row, &inputs, &[ty])?[0]))
+        self.deduplicate(None, &inputs, ty, |b, ty| Ok(b.emit(Op::Row, &inputs, &[ty])?[0]))
     }
 
-    /// Makes `inst` the maker of `output`'s elements, under `shape`, and gives the value that it then outputs.
+    /// Makes `inst` the producer of `output`'s elements, under `shape`, and gives the value that it then outputs.
     pub fn remake(&mut self, output: Val, shape: &[usize], inst: InstId) -> Val {
         self.ir[output].def = Def::Output(inst);
         if self.dims(output) == shape {

@@ -1,7 +1,6 @@
 //! The arithmetic. Each function here turns operands of known layout into a [`Step`](runtime::Step) with all choices made.
 #![allow(unsafe_code)]
 
-mod bands;
 mod blocks;
 mod chain;
 mod copy;
@@ -10,18 +9,19 @@ mod map;
 mod math;
 mod product;
 mod reduce;
+mod row_tiles;
 mod rows;
 #[cfg(test)]
 mod sample;
 mod simd;
 mod single;
 
-pub use bands::Bands;
 pub use copy::copy;
 pub use func::{Arg, Expr, Func, Reducer, Term};
 pub use map::{MOST_OPERANDS, MOST_TERMS, chain_dtype, map, overwrites, supports};
 pub use math::BERNOULLI;
 pub use product::{Epilogue, Window, Winograd, conv, depthwise, matmul, pack, packed_len, pool};
 pub use reduce::reduce;
+pub use row_tiles::RowTiles;
 pub use rows::{add_products, add_rows, dot, subtract_weighted, vectorised};
 pub use simd::Float;

@@ -61,8 +61,8 @@ pub struct Frame {
     pub watch: Watch,
     /// The plan's threads. A nested frame has a clone.
     pub workers: Workers,
-    /// The frame in which each thread runs [`Bands`](super::Bands).
-    pub bands: Vec<Mutex<Frame>>,
+    /// The frame in which each thread runs steps on a tile of rows.
+    pub tile_frames: Vec<Mutex<Frame>>,
     /// Which way steps last walked their weights, a bit each. It is a hint, and never changes a result.
     pub turns: u64,
     /// The times of a profiled plan's steps.
@@ -78,7 +78,7 @@ impl Default for Frame {
             scratch: Buffer::default(),
             watch: Watch::default(),
             workers: Workers::default(),
-            bands: Vec::new(),
+            tile_frames: Vec::new(),
             turns: 0,
             tally: None,
         }

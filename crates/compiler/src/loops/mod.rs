@@ -1,11 +1,11 @@
 //! Rewrites loops and branches by adding all instructions again to a new root, so that what one rewrite finds out is
-//! folded, shared and hoisted like everything else.
+//! folded, deduplicated and hoisted like everything else.
 //!
 //! A loop whose trips can be counted loses its counters, and the work in it that does not depend on the carried state
 //! is done before it, for all trips at once. A branch between a few cheap scalars becomes a select.
 
 mod count;
-mod series;
+mod scan;
 
 use foldhash::HashMap;
 
@@ -13,7 +13,7 @@ use base::error::{ErrorKind, Result, error};
 use base::tensor::DType;
 use ir::{BlockId, BlockKind, Builder, Contraction, Def, Inst, InstId, Op, Prim, Ty, Val, Vals, chosen_arm};
 use kernels::Func;
-use series::{Counted, Series};
+use scan::{Counted, ScanInput};
 
 struct Rewriter<'a> {
     b: &'a mut Builder,
@@ -21,7 +21,7 @@ struct Rewriter<'a> {
     renamed: HashMap<Val, Val>,
     /// The counted loops around the current block, outermost first.
     loops: Vec<Counted>,
-    series: HashMap<Val, Series>,
+    scan_inputs: HashMap<Val, ScanInput>,
 }
 
 /// The root that replaces `root`.
@@ -30,7 +30,7 @@ pub fn rewrite(b: &mut Builder, root: BlockId) -> Result<BlockId> {
         return Ok(root);
     }
     let new = b.new_block(BlockKind::Once, BlockId::INPUTS);
-    Rewriter { b, renamed: HashMap::default(), loops: Vec::new(), series: HashMap::default() }.fill(new, root)?;
+    Rewriter { b, renamed: HashMap::default(), loops: Vec::new(), scan_inputs: HashMap::default() }.fill(new, root)?;
     Ok(new)
 }
 

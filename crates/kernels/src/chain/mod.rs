@@ -21,7 +21,7 @@ use base::error::Result;
 use base::tensor::DType;
 use runtime::{Frame, Loc, Operand, SimdLevel, Step, Target};
 
-/// An operand that reaches further than this is prefetched. A band of a large tensor must count.
+/// An operand that reaches further than this is prefetched. A row tile of a large tensor must count.
 const STREAM_BYTES: isize = 6 << 10;
 
 /// Whether a chain can apply `func` to arguments of `dtype`.

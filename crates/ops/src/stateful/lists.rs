@@ -446,7 +446,7 @@ fn lone_item(lw: &Lowering<'_>, list: &Item) -> Option<(Val, Val)> {
     match list {
         Item::Value(list) => *lw.lists.sparse.get(list)?,
         &Item::Rows(table) => {
-            let inst = lw.b.maker(table).filter(|inst| matches!(inst.op, Op::Update))?;
+            let inst = lw.b.producer(table).filter(|inst| matches!(inst.op, Op::Update))?;
             (lw.b.splat(inst.inputs[0]) == Some(0.0)).then(|| (inst.inputs[1], inst.inputs[2]))
         }
         _ => None,

@@ -1,5 +1,5 @@
-//! Values that depend on the trip's number but not on the carried state. Each is a row of a table that is made before
-//! the loop, so a hundred small products become one large one.
+//! Scan inputs: values that depend on the trip's number but not on the carried state. Each is a row of a table that is
+//! made before the loop, so a hundred small products become one large one.
 
 use super::Rewriter;
 use super::count::Counter;
@@ -25,7 +25,7 @@ pub struct Counted {
 
 /// Says that a value that is no view is a row of `table`, `[trips, len]`, in the loop at `level`.
 #[derive(Clone, Copy)]
-pub struct Series {
+pub struct ScanInput {
     level: usize,
     table: Val,
 }
@@ -44,7 +44,7 @@ impl Rewriter<'_> {
     pub(super) fn enter(&mut self, trips: usize, test: BlockId, outer: BlockId) -> Result<()> {
         let number = self.b.param(test, Ty::tensor(DType::I32, &[]));
         let table = self.b.array(&[trips, 1], &(0..trips as i32).collect::<Vec<_>>())?;
-        self.series.insert(number, Series { level: self.loops.len(), table });
+        self.scan_inputs.insert(number, ScanInput { level: self.loops.len(), table });
         self.loops.push(Counted { trips, number, depth: self.b[test].depth, outer });
         Ok(())
     }
@@ -66,15 +66,15 @@ impl Rewriter<'_> {
     /// This trip's row of a table whose rows are dense.
     fn current(&mut self, level: usize, table: Val, shape: &[usize]) -> Result<Val> {
         let row = self.b.span(table, self.loops[level].number)?;
-        self.series.insert(row, Series { level, table });
+        self.scan_inputs.insert(row, ScanInput { level, table });
         self.b.reshape(row, shape)
     }
 
-    /// The innermost loop of which an input is a series, if no input changes otherwise during that loop.
+    /// The innermost loop of which an input is a scan input, if no input changes otherwise during that loop.
     fn level(&self, inputs: &[Val]) -> Option<usize> {
         let level_of = |input: Val| {
             let base = self.b.base(input);
-            self.series.get(&base).filter(|_| self.b.dtype(base) == self.b.dtype(input)).map(|series| series.level)
+            self.scan_inputs.get(&base).filter(|_| self.b.dtype(base) == self.b.dtype(input)).map(|scan| scan.level)
         };
         let level = inputs.iter().filter_map(|&input| level_of(input)).max()?;
         let depth = self.loops[level].depth;
@@ -84,8 +84,8 @@ impl Rewriter<'_> {
     /// The value on all trips, along a new first axis.
     fn stacked(&mut self, level: usize, value: Val) -> Result<Val> {
         let (trips, (base, offset), layout) = (self.loops[level].trips, self.b.source(value), self.b.layout(value));
-        let (from, offset, stride) = match self.series.get(&base).filter(|series| series.level == level) {
-            Some(series) => (series.table, offset, self.b.layout(series.table).strides[0]),
+        let (from, offset, stride) = match self.scan_inputs.get(&base).filter(|scan| scan.level == level) {
+            Some(scan) => (scan.table, offset, self.b.layout(scan.table).strides[0]),
             None => (value, 0, 0),
         };
         self.b.view(from, offset, std::iter::once((trips, stride)).chain(layout.axes()).collect())
@@ -134,7 +134,7 @@ impl Rewriter<'_> {
         }
     }
 
-    /// A row whose index rises or falls evenly with the trips is a series with nothing to compute.
+    /// A row whose index rises or falls evenly with the trips is a scan input with nothing to compute.
     pub(super) fn row(&mut self, table: Val, index: Val, ty: &Ty) -> Result<Val> {
         let (layout, Ty::Tensor(_, shape)) = (self.b.layout(table), ty) else { unreachable!("a row is a tensor") };
         if shape[0] > 0
@@ -179,7 +179,7 @@ impl Rewriter<'_> {
 
     /// The constant table and the index of which `x` is a row, if multiplying all rows beforehand costs little memory.
     fn looked_up(&mut self, x: Val, weights: Val) -> Option<(Val, Val)> {
-        let inst = self.b.maker(self.b.whole(x)?).filter(|inst| matches!(inst.op, Op::Row))?;
+        let inst = self.b.producer(self.b.whole(x)?).filter(|inst| matches!(inst.op, Op::Row))?;
         let (table, index, k) = (inst.inputs[0], inst.inputs[1], self.b.len(x));
         let rows = self.b.dims(table)[0];
         if !(self.b.is_worth_tabulating(table, weights) && self.b.len(table) == rows * k && self.b.is_dense(table)) {
@@ -191,14 +191,14 @@ impl Rewriter<'_> {
     /// `concat(x, h) @ w` as `x @ w1 + h @ w2`, if that lets a part leave the loop.
     fn split_product(&mut self, joined: Val, weights: Val) -> Result<Option<Val>> {
         let Some((Prim::Concat(1), pieces)) = self.b.prim(joined) else { return Ok(None) };
-        if !self.b.is_steady(weights) || self.b.is_steady(joined) {
+        if !self.b.is_loop_invariant(weights) || self.b.is_loop_invariant(joined) {
             return Ok(None);
         }
         let (mut parts, mut start) = (Vec::<(Varies, usize, Vals)>::new(), 0);
         for piece in Vals::from_slice(pieces) {
             let rows = self.b.slice(weights, 0, start, self.b.dims(piece)[1])?;
             let varies = match () {
-                _ if self.level(&[piece, weights]).is_some() || self.b.is_steady(piece) => Varies::Ahead,
+                _ if self.level(&[piece, weights]).is_some() || self.b.is_loop_invariant(piece) => Varies::Ahead,
                 _ if self.looked_up(piece, rows).is_some() => Varies::ByRow,
                 _ => Varies::Freely,
             };

@@ -1,12 +1,12 @@
-//! Joins a large reduction of rows with the elementwise work around it, so that a softmax or a normalisation reads
-//! and writes memory once, and shares its rows among threads.
+//! Row-tiled fusion. Joins a large reduction of rows with the elementwise work around it, so that a softmax or a
+//! normalisation reads and writes memory once, and spreads its rows over threads.
 
 use foldhash::HashSet;
 
-use super::reads::Reads;
+use super::uses::UseCounts;
 use base::error::Result;
 use base::tensor::Layout;
-use ir::{Banded, Builder, Def, Inst, InstId, Ir, Op, Part, Prim, Rows, Store, Val, Vals};
+use ir::{Builder, Def, Inst, InstId, Ir, Op, Prim, RowTiled, RowView, Stage, Storage, Val, Vals};
 use runtime::Split;
 
 /// A tensor of fewer bytes stays in the second-level cache from step to step without help.
@@ -15,8 +15,8 @@ const CACHED_BYTES: usize = 256 << 10;
 /// The most instructions on either side of the reduction.
 const REACH: usize = 12;
 
-pub fn band(b: &mut Builder, reads: &Reads) -> Result<()> {
-    for &block in &reads.blocks {
+pub fn fuse(b: &mut Builder, uses: &UseCounts) -> Result<()> {
+    for &block in &uses.blocks {
         let (insts, mut done) = (std::mem::take(&mut b.ir[block].insts), Vec::new());
         let mut rest = &insts[..];
         while let [id, after @ ..] = rest {
@@ -39,7 +39,7 @@ pub fn band(b: &mut Builder, reads: &Reads) -> Result<()> {
                     rest = &rest[1..];
                 }
             }
-            group.finish(b, reads, &mut done);
+            group.finish(b, uses, &mut done);
             done.extend(markers);
         }
         b.ir[block].insts = done;
@@ -95,10 +95,10 @@ impl Group {
         }
         let (one, others) = (std::slice::from_ref(&id), &self.insts[..]);
         let (writers, readers) = if before { (one, others) } else { (others, one) };
-        let is_shared =
-            |&&input: &&Val| matches!(ir[ir.base(input)].def, Def::Output(maker) if writers.contains(&maker));
-        let mut shared = readers.iter().flat_map(|&reader| &ir[reader].inputs).filter(is_shared);
-        let joins = shared.all(|&input| self.stays_in_row(ir, input));
+        let is_internal =
+            |&&input: &&Val| matches!(ir[ir.base(input)].def, Def::Output(producer) if writers.contains(&producer));
+        let mut internal = readers.iter().flat_map(|&reader| &ir[reader].inputs).filter(is_internal);
+        let joins = internal.all(|&input| self.stays_in_row(ir, input));
         if joins {
             self.insts.insert(if before { 0 } else { self.insts.len() }, id);
         }
@@ -106,7 +106,7 @@ impl Group {
     }
 
     /// Appends the group to `done`, as one instruction if that gains anything.
-    fn finish(self, b: &mut Builder, reads: &Reads, done: &mut Vec<InstId>) {
+    fn finish(self, b: &mut Builder, uses: &UseCounts, done: &mut Vec<InstId>) {
         let threads = Split::threads_for(b.target, self.bytes / 32 * self.insts.len());
         if threads == 1 && (self.insts.len() == 1 || self.bytes <= CACHED_BYTES) {
             return done.extend(self.insts);
@@ -116,29 +116,29 @@ impl Group {
         let read = || insts().flat_map(|inst| inst.inputs.iter().copied());
         let made: HashSet<Val> = insts().flat_map(|inst| inst.outputs.iter().copied()).collect();
         let inputs: Vals = read().filter(|&input| !made.contains(&ir.base(input))).collect();
-        let escapes = |value: &Val| reads.of(*value) > read().filter(|&x| ir.base(x) == *value).count();
+        let escapes = |value: &Val| uses.of(*value) > read().filter(|&x| ir.base(x) == *value).count();
         let (mut outputs, temporaries): (Vec<Val>, Vec<Val>) =
             insts().flat_map(|inst| inst.outputs.iter().copied()).partition(escapes);
         outputs.sort_unstable();
         let rows = |&value: &Val| {
             let (base, offset) = ir.source(value);
             let find = |list: &[Val], value: Val| list.iter().position(|&other| other == value);
-            let (store, offset) = match (find(&temporaries, base), find(&outputs, base)) {
-                (Some(index), _) => (Store::Temporary(index), offset),
-                (_, Some(index)) => (Store::Operand(inputs.len() + index), offset),
-                _ => (Store::Operand(find(&inputs, value)?), 0),
+            let (storage, offset) = match (find(&temporaries, base), find(&outputs, base)) {
+                (Some(index), _) => (Storage::Temporary(index), offset),
+                (_, Some(index)) => (Storage::Operand(inputs.len() + index), offset),
+                _ => (Storage::Operand(find(&inputs, value)?), 0),
             };
-            Some(Rows { store, offset, dtype: ir.dtype(value), layout: self.by_rows(ir, value)? })
+            Some(RowView { storage, offset, dtype: ir.dtype(value), layout: self.by_rows(ir, value)? })
         };
-        let part = |inst: &Inst| {
+        let stage = |inst: &Inst| {
             let Op::Prim(prim) = &inst.op else { return None };
             let [inputs, outputs] =
                 [&inst.inputs, &inst.outputs].map(|values| values.iter().map(rows).collect::<Option<_>>());
-            Some(Part { prim: prim.clone(), inputs: inputs?, outputs: outputs? })
+            Some(Stage { prim: prim.clone(), inputs: inputs?, outputs: outputs? })
         };
-        let Some(parts) = insts().map(part).collect() else { return done.extend(self.insts) };
+        let Some(stages) = insts().map(stage).collect() else { return done.extend(self.insts) };
         let temporaries = temporaries.iter().map(|&value| ir.bytes(value) / self.rows).collect();
-        let op = Op::Prim(Prim::Banded(Box::new(Banded { rows: self.rows, parts, temporaries, threads })));
+        let op = Op::Prim(Prim::RowTiled(Box::new(RowTiled { rows: self.rows, stages, temporaries, threads })));
         let origin = insts().flat_map(|inst| inst.origin.iter().cloned()).collect();
         let id = InstId(b.insts.len() as u32);
         outputs.iter().for_each(|&output| b.ir[output].def = Def::Output(id));

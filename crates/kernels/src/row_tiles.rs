@@ -1,40 +1,40 @@
-//! Runs several steps on one band of rows at a time, so that what passes between them stays in cache, and so that
-//! threads can take different bands.
+//! Runs several steps on one tile of rows at a time, so that what passes between them stays in cache, and so that
+//! threads can take different tiles.
 
 use parking_lot::Mutex;
 
 use base::error::Result;
 use runtime::{Frame, Loc, Split, Step};
 
-/// Steps on rows that do not depend on each other. They address a frame of their own, by [`Bands::TEMPORARIES`] and
-/// [`Bands::operand`].
-pub struct Bands {
-    /// Where each operand's first band is, and the bytes from band to band.
+/// Steps on rows that do not depend on each other. They address a frame of their own, by [`RowTiles::TEMPORARIES`] and
+/// [`RowTiles::operand`].
+pub struct RowTiles {
+    /// Where each operand's first tile is, and the bytes from tile to tile.
     pub operands: Vec<(Loc, isize)>,
-    /// The steps for every band but the last, and those for the last.
+    /// The steps for every tile but the last, and those for the last.
     pub steps: [Vec<Box<dyn Step>>; 2],
-    /// A task is a band, and its scratch holds the temporaries.
+    /// A task is a tile, and its scratch holds the temporaries.
     pub split: Split,
 }
 
-impl Bands {
-    /// Memory that lasts for one band.
+impl RowTiles {
+    /// Memory that lasts for one tile.
     pub const TEMPORARIES: Loc = Loc { slot: 1, offset: 0 };
 
-    /// The band of the operand with this index.
+    /// The tile of the operand with this index.
     pub fn operand(index: usize) -> Loc {
         Loc { slot: Self::TEMPORARIES.slot + 1 + index, offset: 0 }
     }
 }
 
-impl Step for Bands {
+impl Step for RowTiles {
     /// Gives each thread a frame that suits the steps. Only the first run allocates.
     fn prepare(&self, frame: &mut Frame) -> Result<()> {
         // Spare slots keep the frames of two threads off one cache line.
         let slots = Self::operand(self.operands.len()).slot + 16;
         let scratch = self.steps.iter().flatten().map(|step| step.scratch()).max().unwrap_or(0);
-        frame.bands.resize_with(frame.bands.len().max(self.split.threads), Mutex::default);
-        frame.bands[..self.split.threads].iter_mut().map(Mutex::get_mut).try_for_each(|inner| {
+        frame.tile_frames.resize_with(frame.tile_frames.len().max(self.split.threads), Mutex::default);
+        frame.tile_frames[..self.split.threads].iter_mut().map(Mutex::get_mut).try_for_each(|inner| {
             inner.slots.resize(inner.slots.len().max(slots), 0);
             inner.scratch.reserve(scratch)
         })
@@ -42,16 +42,16 @@ impl Step for Bands {
 
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
         self.prepare(frame)?;
-        let (slots, frames, failure) = (&frame.slots, &frame.bands, Mutex::new(Ok(())));
+        let (slots, frames, failure) = (&frame.slots, &frame.tile_frames, Mutex::new(Ok(())));
         let scratch = frame.scratch.as_ptr().expose_provenance();
-        self.split.each(frame, |band, thread| {
+        self.split.each(frame, |tile, thread| {
             let inner = &mut *frames[thread].lock();
             inner.slots[Self::TEMPORARIES.slot] = self.split.scratch_of(scratch, thread).addr();
             for (slot, (loc, stride)) in inner.slots[Self::operand(0).slot..].iter_mut().zip(&self.operands) {
-                *slot = slots[loc.slot].wrapping_add(loc.plus(band as isize * stride).offset);
+                *slot = slots[loc.slot].wrapping_add(loc.plus(tile as isize * stride).offset);
             }
-            let steps = &self.steps[usize::from(band + 1 == self.split.tasks)];
-            // SAFETY: the slots point at this band of operands that the caller vouches for, and bands do not overlap.
+            let steps = &self.steps[usize::from(tile + 1 == self.split.tasks)];
+            // SAFETY: the slots point at this tile of operands that the caller vouches for, and tiles do not overlap.
             if let Err(error) = steps.iter().try_for_each(|step| unsafe { step.run(inner) }) {
                 *failure.lock() = Err(error);
             }

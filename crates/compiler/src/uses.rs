@@ -1,17 +1,17 @@
-//! How often each value is read, which tells a rewrite whether it may change or drop it.
+//! Use counts, which tell a rewrite whether it may change or drop a value.
 
 use foldhash::HashMap;
 
 use ir::{BlockId, Ir, Val};
 
-pub struct Reads {
+pub struct UseCounts {
     /// The root and all the blocks inside it, each after its parent.
     pub blocks: Vec<BlockId>,
     counts: HashMap<Val, usize>,
 }
 
-impl Reads {
-    pub fn count(ir: &Ir, root: BlockId) -> Self {
+impl UseCounts {
+    pub fn new(ir: &Ir, root: BlockId) -> Self {
         let (mut blocks, mut counts, mut next) = (vec![root], HashMap::default(), 0);
         while let Some(&block) = blocks.get(next) {
             let insts = ir[block].insts.iter().map(|&id| &ir[id]);
