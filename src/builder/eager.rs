@@ -13,7 +13,7 @@ use crate::state::{Plan, Serial, State};
 use base::error::{Result, bail, ensure, error};
 use base::tensor::Tensor;
 use graph::{Attrs, Function, Graph, Node, NodeId, Port, with_nested};
-use ops::Op;
+use ops::{Op, Resource};
 
 /// The value of each output of a node. A handle, a list and a string have none: their makers run again when needed.
 type Values = SmallVec<[Option<Tensor>; 1]>;
@@ -83,11 +83,9 @@ fn is_plain(ty: &Type) -> bool {
 
 /// Whether running a node a second time changes nothing, and gives what the first time gave.
 fn is_repeatable(node: &Node) -> bool {
-    let changes =
-        |op: &Op| op.late && matches!(op.family, "Variables" | "Optimisers") || op.signature.has_attr("seed2");
     // An array or a stack would be made anew, without what was written to it.
-    let is_array = node.op.starts_with("TensorArray") || node.op.starts_with("Stack");
-    !is_array && !with_nested([node]).any(|inner| ops::find(&inner.op).is_some_and(changes))
+    let is_array = ops::find(&node.op).is_some_and(|op| op.resource == Some(Resource::Array));
+    !is_array && !with_nested([node]).any(|inner| ops::find(&inner.op).is_some_and(Op::changes_state))
 }
 
 /// `last` and the ancestors that it needs as a function of those that have a `known` value, which it also gives.
@@ -203,7 +201,7 @@ impl<'a> Lookup<'a> {
 
 fn held(state: &State, variable: &Node) -> Result<Tensor> {
     let key = variable.variable_key();
-    state.variables().get(key).ok_or_else(|| error!(Uninitialised, "variable \"{key}\" is uninitialised"))
+    state.variables().get(&key).ok_or_else(|| error!(Uninitialised, "variable \"{key}\" is uninitialised"))
 }
 
 impl Builder<'_> {

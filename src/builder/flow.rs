@@ -177,7 +177,15 @@ impl Builder<'_> {
         let is_one = ty.shape.sizes().is_none_or(|sizes| sizes.iter().all(|&size| size == 1 || size < 0));
         ensure!(ty.dtype.is_none_or(|dtype| dtype == want), DType, "{node} is {ty}, but a choice must be {want}");
         ensure!(is_one, Shape, "{node} is {ty}, but a choice must be one element");
-        self.read(value)
+        let value = self.read(value)?;
+        if ty.shape.rank() == Some(0) {
+            return Ok(value);
+        }
+        // To `If` and `While`, any other tensor is true when it is not empty.
+        self.generated(|b| {
+            let no_axes = b.sizes(&[])?;
+            b.call("Reshape", &[value, no_axes])
+        })
     }
 
     /// Ends the open branch with these results, and begins the next.

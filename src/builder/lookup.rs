@@ -180,7 +180,7 @@ impl<'a> Lookup<'a> {
 
     /// The graph's placeholders.
     pub fn graph_inputs(self) -> Vec<Value> {
-        self.nodes().filter(|value| self.model.graph[value.port.node].op.starts_with("Placeholder")).collect()
+        self.nodes().filter(|value| self.model.graph[value.port.node].is_placeholder()).collect()
     }
 
     /// The tensors that the graph ends in: the outputs of the nodes that have inputs and that no node reads, apart from

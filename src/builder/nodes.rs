@@ -10,8 +10,8 @@ use crate::infer::{self, Type};
 use base::error::{Error, ErrorKind, Result, bail, ensure};
 use base::limits::Limit;
 use base::tensor::DType;
-use graph::{ArgType, Attr, Attrs, Endpoint, Graph, Node, NodeId, OpSignature, Signature};
-use ops::Op;
+use graph::{ArgType, Attr, Attrs, Endpoint, Graph, Node, NodeId, Signature};
+use ops::{Op, Resource};
 
 impl Builder<'_> {
     /// Adds any op, and gives its first output, which also stands for the node. Counts and dtypes that the inputs imply
@@ -60,7 +60,7 @@ impl Builder<'_> {
     fn checked(&mut self, name: &str, op: &'static Op, inputs: &[Value], mut attrs: Attrs) -> Result<Value> {
         let signature = &op.signature;
         signature.check_attrs(&mut attrs)?;
-        let has_scopes = attrs.iter().any(|(_, attr)| attr.functions().next().is_some());
+        let has_scopes = attrs.scopes().next().is_some();
         let mut values = SmallVec::<[Value; 4]>::new();
         let mut types = SmallVec::<[Type; 3]>::new();
         for (&input, arg) in inputs.iter().zip(infer::arguments(signature, &attrs, inputs.len())?) {
@@ -80,7 +80,7 @@ impl Builder<'_> {
             types.push(ty);
         }
         infer::complete_inputs(signature, &mut attrs, &types)?;
-        self.seed(signature, &mut attrs);
+        self.seed(op, &mut attrs);
         let node = Node::new(self.unique_name(name), op.name.clone(), &[], attrs);
         self.insert(op, node, &values, &types)
     }
@@ -92,7 +92,7 @@ impl Builder<'_> {
             let types = inputs.iter().map(|&input| b.ty(input)).collect::<Result<Vec<_>>>()?;
             let mut attrs = node.attrs.clone();
             if node.is_variable() {
-                attrs.set("shared_name", node.variable_key());
+                attrs.set("shared_name", node.shared_name());
             }
             infer::complete_inputs(&op.signature, &mut attrs, &types)?;
             let copy = Node::new(b.unique_name(&b.scoped_name(&node.name)), node.op.clone(), &[], attrs);
@@ -102,8 +102,9 @@ impl Builder<'_> {
     }
 
     /// Gives a random op that has no seeds of its own the next pair from the graph's seed.
-    fn seed(&mut self, signature: &OpSignature, attrs: &mut Attrs) {
-        let is_unseeded = signature.has_attr("seed2") && ["seed", "seed2"].iter().all(|name| attrs.get(name).is_none());
+    fn seed(&mut self, op: &Op, attrs: &mut Attrs) {
+        let is_unseeded = op.resource == Some(Resource::RandomStream)
+            && ["seed", "seed2"].iter().all(|name| attrs.get(name).is_none());
         if is_unseeded && self.book().is_some_and(|book| book.seed != 0) {
             let is_eager = self.runs_at_once();
             let book = self.book_mut();
@@ -244,7 +245,7 @@ impl Builder<'_> {
         let (old, outputs) = (self.look().node(value)?, self.look().output_types(value)?);
         let mut node = Node { name, ..Node::clone(old) };
         if old.is_variable() {
-            node.attrs.set("shared_name", old.variable_key());
+            node.attrs.set("shared_name", old.shared_name());
         }
         self.swap(self.look().depth(value)?, value.port.node, node, outputs)
     }

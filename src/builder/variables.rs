@@ -91,7 +91,7 @@ impl Lookup<'_> {
             let suffixes = std::iter::once(String::new()).chain((1..).map(|suffix| format!("_{suffix}")));
             suffixes.map_while(|suffix| graph.find(&format!("{name}/Assign{suffix}"))).find(assigns)
         };
-        let id = named(graph[port.node].variable_key()).or_else(|| named(&graph[port.node].name))?;
+        let id = named(graph[port.node].shared_name()).or_else(|| named(&graph[port.node].name))?;
         Some(self.value(id.output(0)))
     }
 }
@@ -233,7 +233,7 @@ fn initialise(state: &State, look: Lookup<'_>, variables: &[Value]) -> Result<Ve
     let result = variables.iter().try_for_each(|&variable| {
         let node = look.node(variable)?;
         let Some(initialiser) = look.initialiser(variable) else { bail!(NotFound, "{node} has no initialiser") };
-        before.push((node.variable_key().into(), state.variables().get(node.variable_key())));
+        before.push((node.variable_key().into(), state.variables().get(&node.variable_key())));
         look.run_again(state, initialiser.port.node)
     });
     result.inspect_err(|_| before.drain(..).rev().for_each(|(key, old)| restore(state, &key, old)))?;
@@ -259,7 +259,7 @@ impl State {
     fn initialise_where(&self, is_due: impl Fn(&str) -> bool) -> Result<()> {
         let due = self.look(|look| {
             let is_due = |&variable: &Value| {
-                look.node(variable).is_ok_and(|node| is_due(node.variable_key()))
+                look.node(variable).is_ok_and(|node| is_due(&node.variable_key()))
                     && look.initialiser(variable).is_some()
             };
             Ok(look.variables().into_iter().filter(is_due).collect::<Vec<_>>())

@@ -50,7 +50,7 @@ pub fn sketch(function: &Function, types: Types, values: &HashMap<Place, String>
 }
 
 pub fn is_call(node: &Node) -> bool {
-    node.op.ends_with("PartitionedCall")
+    node.is_call()
 }
 
 pub fn check_size(nodes: usize, nesting: usize) -> Result<()> {

@@ -10,6 +10,7 @@ use super::wiring::forward_order;
 use base::error::{Result, bail, choices, ensure, error};
 use base::limits;
 use base::tensor::{DType, Tensor};
+use graph::annotations::GRADIENT;
 use graph::{Attr, Attrs, Function, Graph, Node, NodeId, Port};
 
 /// A frozen graph, in which the variables have the values that `value` gives for their keys.
@@ -127,7 +128,7 @@ impl Freezer<'_> {
         let (mut args, mut outputs) = (inputs, Vec::new());
         let mut callees = Vec::new();
         let mut stays = true;
-        for (name, attr) in node.attrs.iter().filter(|(_, attr)| attr.functions().next().is_some()) {
+        for (name, attr) in node.attrs.scopes() {
             let mut frozen = Vec::new();
             for function in attr.functions() {
                 // A branch does not receive the first input, which chooses it.
@@ -145,9 +146,7 @@ impl Freezer<'_> {
         }
         for (name, handles) in [("T", args), ("Tin", args), ("Tout", &outputs)] {
             if let Some(Attr::List(dtypes)) = node.attrs.get(name) {
-                let retyped =
-                    |(old, handle): (&Attr, &Option<Handle>)| handle.map_or(old.clone(), |it| it.dtype.into());
-                attrs.set(name, Attr::List(dtypes.iter().zip(handles).map(retyped).collect()));
+                attrs.set(name, retyped(dtypes, handles));
             }
         }
         if outputs.iter().flatten().any(|handle| handle.is_resource) {
@@ -184,6 +183,12 @@ impl Freezer<'_> {
     }
 }
 
+/// A list of dtypes, with that of its variable in the place of each handle.
+fn retyped(dtypes: &[Attr], handles: &[Option<Handle>]) -> Attr {
+    let dtype = |(old, handle): (&Attr, &Option<Handle>)| handle.map_or(old.clone(), |it| it.dtype.into());
+    Attr::List(dtypes.iter().zip(handles).map(dtype).collect())
+}
+
 impl Scope {
     fn is_resource(&self, port: Port) -> bool {
         self.handles.get(&port).is_some_and(|handle| handle.is_resource)
@@ -210,6 +215,14 @@ impl Scope {
                 self.become_op(id, op, attrs.with("T", handle.dtype));
             }
             "Switch" => {}
+            // It takes the handles only for its saved gradient, which cannot be used without them.
+            "IdentityN" if handle.is_resource && node.attrs.get(GRADIENT).is_some() => {
+                attrs.remove(GRADIENT);
+                if let Some(Attr::List(dtypes)) = node.attrs.get("T") {
+                    attrs.set("T", retyped(dtypes, inputs));
+                }
+                self.become_op(id, "IdentityN", attrs);
+            }
             "ReadVariableOp" => self.become_op(id, "Identity", Attrs::new().with("T", handle.dtype)),
             "VariableShape" => self.become_op(id, "Shape", attrs.with("T", handle.dtype)),
             "ResourceGatherNd" => self.become_op(id, "GatherNd", gathering()),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 
+use super::gradients::{Owner, SavedGradients};
 use super::schema::attr_value::Value;
 use super::schema::{self, decode};
 use super::values::{Constants, is_storable, read_dtype, read_shape};
@@ -13,10 +14,14 @@ use super::wiring::{Unwired, arg_dtypes, wire_function, wire_graph};
 use base::error::{Error, Result, bail, ensure, error};
 use base::limits::{self, Limit};
 use base::tensor::{DType, PartialShape};
-use graph::{Attr, Attrs, Function, Graph, Node};
+use graph::{Attr, Attrs, Function, Graph, Node, annotations};
 
 /// Up to this version of the format, a placeholder's empty shape means an unknown one.
-pub const LAST_WITHOUT_SCALAR_PLACEHOLDERS: i32 = 21;
+const LAST_WITHOUT_SCALAR_PLACEHOLDERS: i32 = 21;
+
+/// The versions that this library's first exports claim. TensorFlow had no `If` or `While` then, and in those files a
+/// predicate of one element means that element.
+const FIRST_EXPORTS: [i32; 3] = [6, 8, 22];
 
 /// The `shared_name` of a variable that shares with no other.
 const ANONYMOUS: &str = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
@@ -24,15 +29,24 @@ const ANONYMOUS: &str = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
 /// With how many different sets of attributes one function may be called.
 const MOST_INSTANCES: usize = 256;
 
-pub fn read_graph(bytes: &Bytes) -> Result<Graph> {
+/// `objects` is that of the graph's SavedModel, which says how its custom gradients are called.
+pub fn read_graph(bytes: &Bytes, objects: Option<&schema::ObjectGraph>) -> Result<Graph> {
     let def: schema::GraphDef = decode(bytes)?;
     ensure!(!def.node.is_empty() || def.versions.is_some(), Format, "it holds no graph");
     let mut reader = Reader { producer: def.versions.map_or(def.version, |it| it.producer), ..Default::default() };
-    for mut function in def.library.unwrap_or_default().function {
+    let library = def.library.unwrap_or_default();
+    let saved = SavedGradients::of(&library, objects);
+    for mut function in library.function {
         let signature = Rc::new(function.signature.take().unwrap_or_default());
         reader.library.insert(signature.name.clone(), Rc::new(Definition { signature, function }));
     }
-    wire_graph(reader.nodes(&def.node, &Attrs::new())?)
+    if let Some(saved) = saved {
+        let own = Reader { producer: reader.producer, library: reader.library.clone(), ..Default::default() };
+        reader.gradients = Some(Box::new((saved, own)));
+    }
+    let mut graph = wire_graph(reader.nodes(&def.node, &Attrs::new())?)?;
+    reader.attach_gradients(&mut graph, Owner::default());
+    Ok(graph)
 }
 
 struct Definition {
@@ -65,11 +79,23 @@ struct Reader {
     nodes: usize,
     ops: HashSet<Arc<str>>,
     constants: Constants,
+    /// They have a reader of their own, since one may call the function that it belongs to.
+    gradients: Option<Box<(SavedGradients, Reader)>>,
 }
 
 impl Reader {
     fn place(&self, cause: Error, what: &str, name: &str) -> Error {
         if self.is_placed { cause } else { cause.within(format!("{what} \"{name}\"")) }
+    }
+
+    #[inline(never)] // Its frame would be paid at every level of nesting.
+    fn attach_gradients(&mut self, graph: &mut Graph, owner: Owner<'_>) {
+        let Some((saved, reader)) = self.gradients.as_deref_mut() else { return };
+        saved.attach(graph, owner, &mut |name| {
+            reader.depth = self.depth;
+            reader.callers.clear();
+            reader.library.contains_key(name).then(|| reader.function(name, &Attrs::new()).ok())?
+        });
     }
 
     fn nodes(&mut self, defs: &[Bytes], bound: &Attrs) -> Result<Vec<Unwired>> {
@@ -94,12 +120,19 @@ impl Reader {
              jax2tf.convert(native_serialization=False, enable_xla=False), or from Keras on the TensorFlow backend"
         );
         let mut attrs = self.attrs(&def.attr, bound)?;
+        // Python gives this name, with a number, to a call's ordinary gradient.
+        if attrs.text(annotations::GRADIENT_NAME).is_some_and(|name| name.starts_with("PartitionedCall")) {
+            attrs.remove(annotations::GRADIENT_NAME);
+        }
         if let Some(callee) = self.library.get(&def.op).map(|callee| callee.signature.clone()) {
             let bound = self.bind(&callee, &attrs)?;
             let dtypes = |args: &[schema::op_def::Arg]| -> Result<Attr> {
                 Ok(Attr::List(args.iter().map(|arg| arg_dtypes(arg, &bound)).collect::<Result<Vec<_>>>()?.concat()))
             };
-            let attrs = Attrs::new().with("f", self.function(&def.op, &bound)?);
+            for (name, _) in bound.iter() {
+                attrs.remove(name);
+            }
+            let attrs = attrs.with("f", self.function(&def.op, &bound)?);
             let attrs = attrs.with("Tin", dtypes(&callee.input_arg)?).with("Tout", dtypes(&callee.output_arg)?);
             return Ok((Node::new(&*def.name, "PartitionedCall", &[], attrs), Some(callee)));
         }
@@ -116,7 +149,10 @@ impl Reader {
     fn modernise(&self, op: &str, attrs: &mut Attrs) {
         if matches!(op, "Const" | "Placeholder" | "Variable" | "VariableV2") && attrs.get("dtype").is_none() {
             match (attrs.get("T"), attrs.get("value")) {
-                (Some(&Attr::Type(dtype)), _) => attrs.set("dtype", dtype),
+                (Some(&Attr::Type(dtype)), _) => {
+                    attrs.remove("T");
+                    attrs.set("dtype", dtype);
+                }
                 (_, Some(Attr::Tensor(value))) => attrs.set("dtype", value.dtype()),
                 _ => {}
             }
@@ -124,6 +160,9 @@ impl Reader {
         let vague = op == "Placeholder" && self.producer <= LAST_WITHOUT_SCALAR_PLACEHOLDERS;
         if vague && attrs.get("shape") == Some(&Attr::Shape(PartialShape::new(&[]))) {
             attrs.set("shape", PartialShape::unknown());
+        }
+        if matches!(op, "If" | "While") && FIRST_EXPORTS.contains(&self.producer) {
+            attrs.set(annotations::ONE_ELEMENT, true);
         }
         if op == "VarHandleOp" && attrs.get("shared_name") == Some(&ANONYMOUS.into()) {
             attrs.set("shared_name", "");
@@ -133,7 +172,8 @@ impl Reader {
     fn attrs(&mut self, entries: &[schema::AttrEntry], bound: &Attrs) -> Result<Attrs> {
         let count = entries.len();
         ensure!(count <= limits::ATTRIBUTES, Limit, "{count} attributes are past the limit of {}", limits::ATTRIBUTES);
-        let kept = entries.iter().filter(|entry| !entry.key.starts_with('_'));
+        let kept =
+            entries.iter().filter(|entry| !entry.key.starts_with('_') || annotations::ALL.contains(&&*entry.key));
         let mut attrs = Attrs::with_capacity(kept.clone().count());
         for entry in kept {
             let value = self.attr(&entry.value, bound, entries);
@@ -241,12 +281,13 @@ impl Reader {
         self.descend(1)?;
         self.callers.push(name.clone());
         let beside = std::mem::take(&mut self.tallest);
-        let function = self
+        let mut function = self
             .nodes(&definition.function.node_def, &bound)
             .and_then(|nodes| wire_function(nodes, &definition.signature, &definition.function, &bound))
-            .map(Arc::new)
             .map_err(|cause| self.place(cause, "function", name))
             .inspect_err(|_| self.is_placed = true)?;
+        self.attach_gradients(&mut function.graph, Owner { name, params: &function.params });
+        let function = Arc::new(function);
         let height = std::mem::replace(&mut self.tallest, beside) + 1;
         self.callers.pop();
         self.depth -= 1;

@@ -91,7 +91,7 @@ fn read_folder(folder: Folder<'_>, tags: Option<&[&str]>) -> Result<Loaded> {
 fn read_file(file: Bytes, folder: Folder<'_>, name: &str, tags: Option<&[&str]>) -> Result<Loaded> {
     let (kind, binary) = recognise(file)?;
     let (meta, prefix) = match kind {
-        Kind::Graph => return Ok(Loaded { graph: read_graph(&binary)?, ..Loaded::default() }),
+        Kind::Graph => return Ok(Loaded { graph: read_graph(&binary, None)?, ..Loaded::default() }),
         Kind::MetaGraph => (decode(&binary)?, name.rsplit_once('.').map_or(name, |(stem, _)| stem)),
         Kind::SavedModel => (choose(decode::<schema::SavedModel>(&binary)?.meta_graphs, tags)?, VARIABLES),
     };
@@ -137,7 +137,7 @@ fn choose(mut metas: Vec<MetaGraphDef>, wanted: Option<&[&str]>) -> Result<MetaG
 
 /// The model without its values, and where in a checkpoint those are.
 fn read_meta_graph(meta: MetaGraphDef) -> Result<(Loaded, Vec<(Declared, Stored)>)> {
-    let mut graph = read_graph(&meta.graph_def)?;
+    let mut graph = read_graph(&meta.graph_def, meta.object_graph_def.as_ref())?;
     name_assets(&mut graph, &meta.asset_file_def)?;
     let node = |role: &str, name: &str| {
         graph.find_port(name).map(|port| port.node).ok_or_else(|| error!(Graph, "its {role} \"{name}\" does not exist"))

@@ -18,6 +18,8 @@ use graph::Graph;
 /// A variable's place in a checkpoint.
 struct Member {
     variable: Declared,
+    /// What it is saved as: its shared name, unless several containers have that.
+    name: Arc<str>,
     /// What the graph's own savers call it.
     aliases: Vec<Stored>,
     /// False if those savers leave it out although it is older than they are, as they do with local variables.
@@ -30,10 +32,16 @@ fn members(graph: &Graph) -> Result<Vec<Member>> {
     for (variable, stored) in trace(graph, &restores)? {
         aliases.entry(variable.key).or_default().push(stored);
     }
-    let members = declarations(graph).into_iter().map(|(variable, _, id)| {
+    let declared = declarations(graph);
+    let mut namesakes: HashMap<&str, usize> = HashMap::default();
+    for (_, node, _) in &declared {
+        *namesakes.entry(node.shared_name()).or_default() += 1;
+    }
+    let members = declared.into_iter().map(|(variable, node, id)| {
+        let name = if namesakes[node.shared_name()] == 1 { node.shared_name().into() } else { variable.key.clone() };
         let aliases = aliases.remove(&variable.key).unwrap_or_default();
         let older = id.zip(restores.last()).is_some_and(|(id, &saver)| id < saver);
-        Member { required: !older || !aliases.is_empty(), variable, aliases }
+        Member { required: !older || !aliases.is_empty(), variable, name, aliases }
     });
     Ok(members.collect())
 }
@@ -43,9 +51,9 @@ impl Loaded {
     pub(super) fn write_checkpoint(&self, prefix: &Path) -> Result<()> {
         let mut unsaved: HashMap<_, _> = self.variables.iter().map(|(key, value)| (key, value)).collect();
         let mut values = Vec::new();
-        for Member { variable, required, .. } in members(&self.graph)? {
+        for Member { variable, name, required, .. } in members(&self.graph)? {
             match unsaved.remove(&variable.key) {
-                Some(value) => values.push((variable.key, value.clone())),
+                Some(value) => values.push((name, value.clone())),
                 None if required => bail!(Uninitialised, "cannot save: variable \"{}\" has no value", variable.key),
                 None => {}
             }
@@ -66,8 +74,8 @@ pub fn read_checkpoint(graph: &Graph, prefix: &Path) -> Result<Vec<(Arc<str>, Te
         let missing = || error!(Io, "there is no checkpoint: \"{name}.index\" is missing");
         let mut checkpoint = Checkpoint::open(folder, name)?.ok_or_else(missing)?;
         let mut sources = Vec::new();
-        for Member { variable, aliases, required } in members(graph)? {
-            let own = Stored { name: variable.key.as_bytes().into(), ..Stored::default() };
+        for Member { variable, name, aliases, required } in members(graph)? {
+            let own = Stored { name: name.as_bytes().into(), ..Stored::default() };
             let found = [own.clone()].into_iter().chain(aliases).find(|stored| checkpoint.contains(&stored.name));
             sources.extend(found.or(required.then_some(own)).map(|stored| (variable, stored)));
         }

@@ -6,23 +6,22 @@ use bytes::Bytes;
 use foldhash::HashMap;
 
 use super::names::{Names, legalise};
-use super::read_graph::LAST_WITHOUT_SCALAR_PLACEHOLDERS;
+use super::retired::replace_retired;
 use super::schema::attr_value::{List, Value};
 use super::schema::{self, StringEntry, encode, op_def::Arg};
 use super::values::{write_shape, write_tensor};
-use super::variables::Declared;
 use super::wiring::{OUTPUT_NAMES, UNKNOWN_STRIDE};
 use base::error::{Result, bail, error};
 use base::tensor::DType;
-use graph::{ArgDef, Attr, Function, Graph, Node, Port};
+use graph::{ArgDef, Attr, Function, Graph, Node, Port, annotations};
 
-/// TensorFlow refuses an op in a file whose version is past that op's retirement, so a file claims the oldest version
-/// that means the same. These ops need one that is older still.
-const RETIRED: [(&str, i32); 2] = [("TopK", 7), ("BatchNormWithGlobalNormalization", 9)];
+/// The version that a file claims. TensorFlow refuses an op that was retired by then, and it retired TensorArrayV2 at 26.
+const PRODUCER: i32 = 23;
 
 /// The GraphDef, and the name that each node has in it.
 pub fn write_graph(graph: &Graph) -> Result<(schema::GraphDef, Vec<Arc<str>>)> {
-    let mut writer = Writer { producer: LAST_WITHOUT_SCALAR_PLACEHOLDERS + 1, ..Default::default() };
+    let graph = &*replace_retired(graph)?;
+    let mut writer = Writer::default();
     writer.library(graph)?;
     let (names, _) = Names::for_nodes(graph);
     let input = |port: &Port| match port.index {
@@ -34,8 +33,9 @@ pub fn write_graph(graph: &Graph) -> Result<(schema::GraphDef, Vec<Arc<str>>)> {
         let controls = node.controls.iter().map(|id| format!("^{}", names[id.index()]));
         nodes.push(writer.node(node, &names[id.index()], node.inputs.iter().map(input).chain(controls).collect())?);
     }
-    let library = Some(schema::FunctionLibrary { function: writer.library }).filter(|it| !it.function.is_empty());
-    let versions = Some(schema::Versions { producer: writer.producer });
+    let library = Some(schema::FunctionLibrary { function: writer.library, ..Default::default() })
+        .filter(|it| !it.function.is_empty());
+    let versions = Some(schema::Versions { producer: PRODUCER });
     Ok((schema::GraphDef { node: nodes, library, versions, ..Default::default() }, names))
 }
 
@@ -48,7 +48,6 @@ struct Written {
 
 #[derive(Default)]
 struct Writer {
-    producer: i32,
     library: Vec<schema::FunctionDef>,
     written: HashMap<*const Function, Written>,
     function_names: Names,
@@ -58,9 +57,6 @@ struct Writer {
 impl Writer {
     fn node(&mut self, node: &Node, name: &str, input: Vec<String>) -> Result<Bytes> {
         let attr = self.attrs(node, name).map_err(|cause| cause.within(node))?;
-        if let Some((_, retired)) = RETIRED.iter().find(|(op, _)| *op == &*node.op) {
-            self.producer = self.producer.min(retired - 1);
-        }
         // TensorFlow merges and folds the stateless forms, whatever their functions do.
         let op = match &*node.op {
             "PartitionedCall" if self.calls_stateful(node) => "StatefulPartitionedCall",
@@ -77,11 +73,10 @@ impl Writer {
         let mut attrs = node.attrs.clone();
         // Only a variable op that keeps its name, outside any function, finds its variable without a shared name.
         let anonymous = &*node.op == "VarHandleOp" || name != &*node.name || self.in_library;
-        if let Some(variable) = Declared::by(node).filter(|_| anonymous) {
-            attrs.set("shared_name", &*variable.key);
+        if node.is_variable() && anonymous {
+            attrs.set("shared_name", node.shared_name());
         }
-        let signature = ops::signature(&node.op);
-        let belongs = |key: &str| signature.map_or(!key.starts_with('_'), |op| op.has_attr(key));
+        let belongs = |key: &str| !key.starts_with('_') || annotations::ALL.contains(&key);
         let mut entries = Vec::new();
         for (key, attr) in attrs.iter().filter(|(key, _)| belongs(key)) {
             let value = match attr {
@@ -134,7 +129,10 @@ impl Writer {
     /// Puts each function that `graph` reaches in the library, once, and after those that it calls.
     fn library(&mut self, graph: &Graph) -> Result<()> {
         fn calls(graph: &Graph) -> impl Iterator<Item = (&Node, &Arc<Function>, bool)> {
-            graph.iter().rev().flat_map(|(_, node)| node.functions().map(move |function| (node, function, false)))
+            graph.iter().rev().flat_map(|(_, node)| {
+                let functions = node.attrs.iter().flat_map(|(_, attr)| attr.functions());
+                functions.map(move |function| (node, function, false))
+            })
         }
         self.in_library = true;
         let mut pending: Vec<_> = calls(graph).collect();
@@ -163,7 +161,9 @@ impl Writer {
     }
 
     fn define(&mut self, function: &Function, caller: &Node) -> Result<(schema::OpDef, schema::FunctionDef)> {
-        let (graph, needed) = (&function.graph, function.needed());
+        let graph = &*replace_retired(&function.graph)?;
+        let roots = function.results.iter().map(|port| port.node).chain(function.effects.iter().copied());
+        let needed = graph.ancestors(roots, |_, _| false);
         let (mut names, mut pool) = Names::for_nodes(graph);
         let mut arg = |name: String, dtype: Option<DType>| match dtype {
             Some(dtype) => Ok(Arg { name: pool.fresh(&name).to_string(), r#type: dtype.code(), ..Default::default() }),
@@ -209,8 +209,7 @@ impl Writer {
 
 /// Whether two runs of a node on the same inputs may differ.
 fn reads_state(node: &Node) -> bool {
-    let is_random = node.op.starts_with("Random") || matches!(&*node.op, "TruncatedNormal" | "Multinomial");
-    is_random || ops::signature(&node.op).is_none_or(|op| op.inputs.iter().chain(&op.outputs).any(ArgDef::is_handle))
+    ops::find(&node.op).is_none_or(|op| op.resource.is_some() || op.signature.outputs.iter().any(ArgDef::is_handle))
 }
 
 /// An output as a function names it: `argument:position`.

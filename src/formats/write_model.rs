@@ -148,7 +148,7 @@ impl Saver {
     fn include(&mut self, declared: Declared, node: &Node, id: Option<NodeId>, value: &Tensor) -> Result<()> {
         let variable = match id {
             Some(id) => id.output(0),
-            None => self.add("variable", &node.op, &[], node.attrs.clone().with("shared_name", &*declared.key))?,
+            None => self.add("variable", &node.op, &[], node.attrs.clone().with("shared_name", node.shared_name()))?,
         };
         let is_resource = &*node.op == "VarHandleOp";
         let (read, restore) = if is_resource {

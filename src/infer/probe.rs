@@ -13,7 +13,7 @@ use base::tensor::{DType, PartialShape, Shape, byte_size};
 use graph::{ArgType, Attr, Attrs, Function, Node};
 use ir::{BlockId, Builder, Constants, Ty, Val, Vals};
 use ops::lower::{self, Stored};
-use ops::{Call, Op, Rule};
+use ops::{Call, Op, Rule, Shapes};
 use runtime::{Budget, Target, Watch};
 
 /// Ops that only move integers, so that an unknown one stays unknown and the others stay known.
@@ -167,7 +167,7 @@ impl Prober<'_> {
         let mixes = mixes.filter(|&mixes| mixes <= MOST_MIXES);
         let names_sizes = self.node.attrs.iter().any(|(_, attr)| matches!(attr, Attr::Shape(_)));
         let is_matcher =
-            !names_sizes && (self.op.family == "Elementwise" || MATCHERS.contains(&self.op.signature.name));
+            !names_sizes && (self.op.shapes == Shapes::Matching || MATCHERS.contains(&self.op.signature.name));
         let mut successes = 0;
         for mix in 0..mixes.unwrap_or(0) {
             successes +=
@@ -177,7 +177,7 @@ impl Prober<'_> {
             nearby.iter().for_each(|&size| _ = self.attempt(|_| size));
         }
         // Where an op may ask for more than equal sizes, such as a multiple, the few tries that fit agree by chance.
-        let is_trusted = is_matcher || self.op.family == "Neural networks" && successes > 1;
+        let is_trusted = is_matcher || self.op.shapes == Shapes::Windowed && successes > 1;
         if mixes.is_none() || open_ints > 0 || !is_trusted {
             for output in self.agreed.iter_mut().flatten() {
                 let unknown = output.shape.rank().map(|rank| vec![-1; rank]);

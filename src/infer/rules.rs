@@ -8,7 +8,7 @@ use base::error::{Result, ensure};
 use base::tensor::{DType, PartialShape};
 use graph::{ArgDef, Attr, Function, Node};
 use ops::lower::check_loop;
-use ops::{Call, Op};
+use ops::{Call, ListOutput, Op, Shapes};
 
 /// How often a loop's types are widened before only their dtypes are kept.
 pub const MOST_ROUNDS: usize = 6;
@@ -72,7 +72,10 @@ pub fn apply(memo: &mut Memo, op: &'static Op, node: &Node, inputs: &[Type], out
         }
         "PartitionedCall" | "StatefulPartitionedCall" => memo.call(c.function("f")?, inputs).to_vec(),
         "If" | "StatelessIf" => branch(memo, &[c.function("then_branch")?, c.function("else_branch")?], &c)?,
-        "Case" | "StatelessCase" => branch(memo, &c.functions("branches")?, &c)?,
+        "Case" | "StatelessCase" => {
+            check_scalar(&c[0], "the choice")?;
+            branch(memo, &c.functions("branches")?, &c)?
+        }
         "While" | "StatelessWhile" => repeat(memo, &c)?,
         "Reshape" if c[0].shape.known().is_none() || c[1].known_ints().is_none() => shaped(reshape(&c[0], &c[1])),
         "Shape" if c[0].shape.rank().is_none() => shaped(PartialShape::new(&[-1])),
@@ -81,7 +84,7 @@ pub fn apply(memo: &mut Memo, op: &'static Op, node: &Node, inputs: &[Type], out
         "Where" => shaped(PartialShape::new(&[-1, c[0].shape.rank().map_or(-1, |rank| rank as i64)])),
         "Unique" => [shaped(PartialShape::new(&[-1])), shaped(c[0].shape.clone())].concat(),
         "ListDiff" => [shaped(PartialShape::new(&[-1])), shaped(PartialShape::new(&[-1]))].concat(),
-        name if name.contains("TensorList") || name.starts_with("TensorArray") => list(&c, outputs),
+        _ if let Shapes::List(reads) = op.shapes => list(&c, reads, outputs),
         _ if op.signature.outputs.first().is_some_and(|arg| arg.is_ref) => inputs.iter().take(1).cloned().collect(),
         _ => return Ok(false),
     };
@@ -123,7 +126,6 @@ fn check_scalar(choice: &Type, what: &str) -> Result<()> {
 }
 
 fn branch(memo: &mut Memo, branches: &[&Arc<Function>], c: &Call<'_, Type>) -> Result<Vec<Type>> {
-    check_scalar(&c[0], "the choice")?;
     let mut all: Option<Vec<Type>> = None;
     for branch in branches {
         let results = memo.call(branch, &c.inputs[1..]);
@@ -145,7 +147,6 @@ fn repeat(memo: &mut Memo, c: &Call<'_, Type>) -> Result<Vec<Type>> {
     check_loop(cond, body, count)?;
     let is_steady = |k: usize| body.results[k] == body.params[k].output(0);
     let mut types: Vec<Type> = (0..count).map(|k| if is_steady(k) { c[k].clone() } else { c[k].varying() }).collect();
-    check_scalar(&memo.call(cond, &types)[0], "the condition")?;
     for _ in 0..MOST_ROUNDS {
         let mut widened = false;
         let results = memo.call(body, &types);
@@ -164,8 +165,8 @@ fn repeat(memo: &mut Memo, c: &Call<'_, Type>) -> Result<Vec<Type>> {
     Ok(types.iter().map(vague).collect())
 }
 
-/// The ops of lists and arrays. Their arguments have the same names throughout, and those tell what they do.
-fn list(c: &Call<'_, Type>, outputs: &[Type]) -> Vec<Type> {
+/// The ops of lists and arrays. Their arguments have the same names throughout.
+fn list(c: &Call<'_, Type>, reads: ListOutput, outputs: &[Type]) -> Vec<Type> {
     let name = c.signature.name;
     let input = |name: &str| c.signature.inputs.iter().position(|arg| arg.name == name).map(|position| &c[position]);
     let mut item = c.inputs.first().and_then(|list| list.content.as_deref()).cloned().unwrap_or_default();
@@ -186,8 +187,8 @@ fn list(c: &Call<'_, Type>, outputs: &[Type]) -> Vec<Type> {
         let shape = match (declared.dtype, arg.name) {
             (Some(dtype @ (DType::Variant | DType::Resource)), _) => return Type::holder(dtype, item.clone()),
             (_, "flow" | "flow_out" | "length" | "size") => PartialShape::new(&[]),
-            _ if name.contains("Stack") || name.contains("Gather") => stacked(len, &item.shape),
-            _ if ["GetItem", "PopBack", "Read"].iter().any(|verb| name.contains(verb)) => item.shape.clone(),
+            _ if reads == ListOutput::Stacked => stacked(len, &item.shape),
+            _ if reads == ListOutput::Item => item.shape.clone(),
             _ => return Type::default(),
         };
         Type { dtype: item.dtype, shape, ..Type::default() }

@@ -80,7 +80,7 @@ impl State {
         let mut due = [&network.parameters[..], &network.carried].concat();
         self.look(|look| {
             due.retain(|&variable| {
-                look.node(variable).is_ok_and(|node| self.variables().get(node.variable_key()).is_none())
+                look.node(variable).is_ok_and(|node| self.variables().get(&node.variable_key()).is_none())
             });
             Ok(())
         })?;

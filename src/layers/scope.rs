@@ -36,7 +36,7 @@ fn declared(
     let mut copy = function.clone();
     for (id, node) in function.graph.iter() {
         let attrs = &mut copy.graph.node_mut(id).attrs;
-        if let Some(value) = variables.get(node.variable_key()).filter(|_| &*node.op == "VarHandleOp") {
+        if let Some(value) = variables.get(&node.variable_key()).filter(|_| &*node.op == "VarHandleOp") {
             attrs.set("dtype", value.dtype());
             attrs.set("shape", PartialShape::unknown());
         }

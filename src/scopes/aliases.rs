@@ -17,9 +17,11 @@ enum Form {
     Of(&'static str),
     /// This op of the operand goes before the operand.
     After(&'static str),
+    /// An operand that lies halfway between two integers moves to the one that is farther from zero.
+    HalvesAway,
 }
 
-use Form::{After, Logical, Of, Plain, Reversed};
+use Form::{After, HalvesAway, Logical, Of, Plain, Reversed};
 
 type Row = (i32, &'static str, Form);
 
@@ -38,7 +40,7 @@ const NAMES: &[(&str, &str)] = &[
 const NUMBERS: &[(&[i32], &[Row])] = &[
     (&[0], &[(1, "Sqrt", Plain), (3, "Rsqrt", Plain)]),
     (&[1], &[
-        (0, "Abs", Plain), (1, "Sign", Plain), (2, "OnesLike", Plain), (3, "Neg", Plain), (4, "Round", Plain),
+        (0, "Abs", Plain), (1, "Sign", Plain), (2, "OnesLike", Plain), (3, "Neg", Plain), (4, "Round", HalvesAway),
         (6, "Mul", After("Square")), (7, "Sub", After("OnesLike")), (11, "Reciprocal", Plain), (12, "Square", Plain),
         (15, "Identity", Plain), (17, "Ceil", Plain), (18, "Floor", Plain),
     ]),
@@ -123,6 +125,7 @@ impl Alias {
             }
             Of(first) => inputs[0] = draft.part(name, first, &inputs[..1], none())?,
             After(first) => inputs.insert(0, draft.part(name, first, &inputs, none())?),
+            HalvesAway => inputs[0] = halves_away(draft, name, inputs[0])?,
         }
         if reduces_all {
             let zero = draft.constant(name, Tensor::scalar(0)?)?;
@@ -137,4 +140,16 @@ impl Alias {
         }
         draft.add(name, op, &inputs, attrs.clone())
     }
+}
+
+/// `x`, but one further from zero than its rounded value where `Round` would take a half towards zero. Each step is exact.
+fn halves_away(draft: &mut Draft, owner: &str, x: Port) -> Result<Port> {
+    let mut add = |op, inputs: &[Port]| draft.part(owner, op, inputs, Attrs::new());
+    let even = add("Round", &[x])?;
+    let rest = add("Sub", &[x, even])?;
+    let doubled = add("AddV2", &[rest, rest])?;
+    let sign = add("Sign", &[x])?;
+    let is_half = add("Equal", &[doubled, sign])?;
+    let away = add("AddV2", &[x, rest])?;
+    add("SelectV2", &[is_half, away, x])
 }

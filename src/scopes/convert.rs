@@ -185,9 +185,8 @@ fn is_repeatable(node: &ScopeNode) -> bool {
         Action::Return => true,
         Action::Nested(_) => false,
         Action::Op(Alias { signature, .. }, _) => {
-            let is_random = signature.has_attr("seed");
-            let has_handles = signature.inputs.iter().chain(&signature.outputs).any(ArgDef::is_handle);
-            !(is_random || has_handles || ops::find(signature.name).is_some_and(|op| op.late))
+            let makes_handle = signature.outputs.iter().any(ArgDef::is_handle);
+            !(makes_handle || ops::find(signature.name).is_some_and(|op| op.late || op.resource.is_some()))
         }
     }
 }

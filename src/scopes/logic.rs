@@ -10,6 +10,7 @@ use super::draft::{Capture, Draft, passed_on};
 use super::{Arg, Table};
 use crate::state::{Model, Source, State};
 use base::error::{Result, bail};
+use graph::annotations::ONE_ELEMENT;
 use graph::{Attrs, Function, Port};
 
 /// How scopes run. A [`Plan`](crate::Plan) of it takes the variables `(0, e)` as its inputs and gives them back, and
@@ -185,7 +186,7 @@ fn repeat(draft: &mut Draft, name: &str, inputs: &[Port], cond: &Unit, lent: &[A
 
     starts.extend(draft.captured(&outside)?);
     let attrs = Attrs::new().with("cond", Arc::new(test.finish(vec![predicate]))).with("body", trip.clone());
-    let node = draft.add(name, "While", &starts, attrs)?;
+    let node = draft.add(name, "While", &starts, attrs.with(ONE_ELEMENT, true))?;
     Ok((0..count).map(|k| if passed_on(&trip, k) == Some(k) { inputs[k] } else { node.output(k) }).collect())
 }
 
@@ -216,7 +217,7 @@ fn choose(
     let answer = cond.call(draft, inputs, &HashMap::default())?;
     let args = [inputs, &answer[1..], &draft.captured(&outside)?].concat();
     let attrs = Attrs::new().with("then_branch", then_arm.clone()).with("else_branch", else_arm.clone());
-    let node = draft.add(name, "If", &[&answer[..1], &args].concat(), attrs)?;
+    let node = draft.add(name, "If", &[&answer[..1], &args].concat(), attrs.with(ONE_ELEMENT, true))?;
     let same = |k| passed_on(&then_arm, k).filter(|&param| passed_on(&else_arm, k) == Some(param));
     Ok((0..count).map(|k| same(k).map_or(node.output(k), |param| args[param])).collect())
 }

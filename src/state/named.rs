@@ -105,7 +105,7 @@ pub(crate) fn tensor(graph: &Graph, name: &str, fed: bool) -> Result<Port> {
         return Ok(port);
     }
     if fed {
-        let inputs = graph.iter().filter(|(_, node)| node.op.starts_with("Placeholder"));
+        let inputs = graph.iter().filter(|(_, node)| node.is_placeholder());
         bail!(
             NotFound,
             "no tensor \"{name}\"; the inputs are {}",
@@ -152,8 +152,7 @@ impl Source for Request {
             {
                 declared.set("T", dtype);
             }
-            if let Some(shape @ Attr::Shape(_)) = node.attrs.get("shape").filter(|_| node.op.starts_with("Placeholder"))
-            {
+            if let Some(shape @ Attr::Shape(_)) = node.attrs.get("shape").filter(|_| node.is_placeholder()) {
                 declared.set("shape", shape.clone());
             }
         }

@@ -101,7 +101,9 @@ impl Recipe {
         if let Some(known) = recipes.lock().get(&key).and_then(Weak::upgrade) {
             return Ok(known);
         }
-        let function = graph::structure(source.function(model, inputs)?)?;
+        let function = source.function(model, inputs)?;
+        ops::check_attr_names(function.graph.all_nodes())?;
+        let function = graph::structure(function)?;
         function.graph.check_size()?;
         let feeds = function.params.len();
         ensure!(feeds == inputs, InvalidArgument, "the plan takes {feeds} inputs, not {inputs}");

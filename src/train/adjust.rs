@@ -23,7 +23,7 @@ pub fn global_step(b: &mut Builder<'_>) -> Result<Value> {
 
 /// Initialises a variable of training's own, unless it has a value.
 pub(super) fn start(b: &mut Builder<'_>, variable: Value) -> Result<()> {
-    let is_set = b.values().get(b.look().node(variable)?.variable_key()).is_some();
+    let is_set = b.values().get(&b.look().node(variable)?.variable_key()).is_some();
     if is_set { Ok(()) } else { b.initialise(&[variable]) }
 }
 

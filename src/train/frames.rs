@@ -9,7 +9,7 @@ use crate::builder::{Builder, Value};
 use crate::infer::{Type, Types, complete_inputs, complete_outputs};
 use base::error::{Result, bail};
 use base::tensor::PartialShape;
-use graph::{Attr, Attrs, Function, Graph, Node, NodeId, Port, structure};
+use graph::{Attr, Attrs, Function, Graph, Node, NodeId, Port, structure, with_nested};
 
 /// Gives `ys` and `xs` as tensors between which no frame lies. What reads the frames is rewired to the new loops and
 /// branches, so that fetching it beside the gradients runs them once.
@@ -21,6 +21,7 @@ pub fn restructure(b: &mut Builder<'_>, ys: &[Value], xs: &[Value]) -> Result<(V
     if !graph.iter().any(|(id, node)| needed[id.index()] && is_among(&node.op, FRAMES)) {
         return unchanged;
     }
+    ops::check_attr_names(with_nested(graph.iter().filter(|(id, _)| needed[id.index()]).map(|(_, node)| node)))?;
     let function = structured(graph, &fetches)?;
     let prefix = b.scoped_name("");
     b.outside(|b| {
@@ -85,7 +86,7 @@ fn typed(node: &Node, inputs: &[Type]) -> Node {
     if &*node.op == "RefIdentity" && inputs.iter().all(|input| !input.is_ref) {
         new.op = "Identity".into();
     }
-    for (name, attr) in node.attrs.iter() {
+    for (name, attr) in node.attrs.scopes() {
         let Attr::Func(function) = attr else { continue };
         if function.params.iter().all(|&param| function.graph[param].attrs.get("T").is_some()) {
             continue;

@@ -86,14 +86,14 @@ fn connected_gradients(
 /// edges, and would miss that part.
 fn check_aliases(look: Lookup<'_>, ys: &[Value], xs: &[Value]) -> Result<()> {
     let nodes = xs.iter().filter_map(|&x| look.node(look.source(x)).ok()).map(|node| &**node);
-    let sources: HashMap<&str, &Node> =
+    let sources: HashMap<_, &Node> =
         nodes.filter(|node| node.is_variable()).map(|node| (node.variable_key(), node)).collect();
     let graph = &look.model().graph;
     let needed =
         graph.ancestors(ys.iter().filter_map(|&y| look.port(y).ok()).map(|port| port.node), |_, is_control| is_control);
     let reached = with_nested(graph.iter().filter(|(id, _)| needed[id.index()]).map(|(_, node)| node));
     for node in reached.filter(|node| node.is_variable()) {
-        if let Some(&source) = sources.get(node.variable_key()).filter(|source| !std::ptr::eq(**source, node)) {
+        if let Some(&source) = sources.get(&node.variable_key()).filter(|source| !std::ptr::eq(**source, node)) {
             bail!(Unsupported, "{node} names the same variable as {source}, so the gradient would be incomplete");
         }
     }

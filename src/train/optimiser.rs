@@ -244,7 +244,7 @@ fn trainable(b: &Builder<'_>) -> Vec<Value> {
 /// A variable's shape, from its value if the graph does not tell.
 fn sizes(b: &Builder<'_>, variable: Value) -> Result<Vec<usize>> {
     let node = b.look().node(variable)?;
-    match (b.shape(variable)?.known(), b.values().get(node.variable_key())) {
+    match (b.shape(variable)?.known(), b.values().get(&node.variable_key())) {
         (Some(sizes), _) => Ok(sizes.to_vec()),
         (None, Some(value)) => Ok(value.shape().to_vec()),
         (None, None) => bail!(Shape, "the shape of {node} is not known, and it has no value"),

@@ -120,7 +120,7 @@ impl Tape {
                 continue;
             }
             read.insert(value);
-            if seen.insert(value.output(0)) && !rules::is_constant(&look.node(value)?.op) {
+            if seen.insert(value.output(0)) && !rules::is_constant(look.node(value)?) {
                 let inputs: Vec<Value> = look.inputs(value)?.into_iter().map(|input| look.source(input)).collect();
                 pending.push((value.output(0), Some(inputs.clone())));
                 pending.extend(inputs.into_iter().rev().map(|input| (input, None)));

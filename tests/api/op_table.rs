@@ -8,6 +8,7 @@ fn the_table_of_ops_is_current() {
         "# Supported ops\n\nEach op has TensorFlow's name, inputs and attributes. An op that is not here matters only if a \
          plan needs it; one\nerror then lists every such op with a node's name. TensorFlow 1's Switch, Merge, Enter, Exit, \
          NextIteration and\nLoopCond are read too, and become loops and branches.\n\n\
+         An attribute that its op lacks is an error in a plan that needs the node, unless it starts with `_`.\n\n\
          This page is generated from the op tables by `UPDATE_GENERATED=1 cargo test`.\n\n| family | ops |\n|---|---|\n",
     );
     for (family, ops) in families {

@@ -275,7 +275,8 @@ fn random(op: &str, attrs: Attrs, input: Tensor) -> State {
     let state = State::new();
     let made = state.edit(|model| {
         let input = model.graph.add(Node::new("input", "Const", &[], Attrs::new().with("value", input)))?;
-        model.graph.add(Node::new("op", op, &[input.output(0)], attrs.with("dtype", DType::F32)))
+        let attrs = if op == "RandomShuffle" { attrs } else { attrs.with("dtype", DType::F32) };
+        model.graph.add(Node::new("op", op, &[input.output(0)], attrs))
     });
     made.map(|_| state).unwrap()
 }

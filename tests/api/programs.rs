@@ -157,7 +157,9 @@ impl<'a> Scope<'a> {
                 return self.values.push((part, Kind::Matrix(rows, kept)));
             }
         };
-        let y = self.node(op, &[x, argument], Attrs::new().with("keep_dims", true));
+        let reduces = graphstate::ops::signature(op).unwrap().has_attr("keep_dims");
+        let y =
+            self.node(op, &[x, argument], if reduces { Attrs::new().with("keep_dims", true) } else { Attrs::new() });
         self.values.push((y, kind));
     }
 

@@ -2,7 +2,7 @@
 
 use graphstate::graph::Attrs;
 use graphstate::scopes::{Arg, Logic, Totals};
-use graphstate::{DType, ErrorKind, Plan, State};
+use graphstate::{DType, ErrorKind, Plan, State, Tensor};
 
 use crate::allocations::counted;
 use crate::support::tensor;
@@ -81,4 +81,22 @@ fn a_warm_loop_allocates_nothing() {
     run();
     assert_eq!(counted(|| (0..9).for_each(|_| run())).0, 0);
     assert_eq!(state.space().get(total).unwrap(), tensor(&[], &[10 * (2 + 4 + 8)]));
+}
+
+#[test]
+fn the_numbered_round_takes_halves_away_from_zero() {
+    let state = State::new();
+    state.scopes().register(1).unwrap();
+    state.scopes().attach_numbered(1, 10, (1, 4), &[Arg::variable(0)], Attrs::new()).unwrap();
+    let round = |x: Tensor| {
+        let mut plan = Plan::new(&state, Logic::Once { scope: 1 });
+        plan.run(&[x.view()]).unwrap().get(0).unwrap().to_tensor().unwrap()
+    };
+    let x = [0.5, 1.5, 2.5, -0.5, -2.5, 0.499_999_97, 8_388_609.0, 0.0, f32::INFINITY];
+    let want = [1.0, 2.0, 3.0, -1.0, -3.0, 0.0, 8_388_609.0, 0.0, f32::INFINITY];
+    assert_eq!(round(Tensor::new(&[9], &x).unwrap()), Tensor::new(&[9], &want).unwrap());
+    for dtype in [DType::I32, DType::U8, DType::U64] {
+        let whole = Tensor::from_f64s(dtype, &[2], &[0.0, 3.0]).unwrap();
+        assert_eq!(round(whole.clone()), whole);
+    }
 }

@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use super::Function;
+use super::{Function, annotations};
 use base::tensor::{DType, PartialShape, Tensor};
 
 /// The value of an attribute.
@@ -114,6 +114,19 @@ impl Attrs {
     /// Each name with its value.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Attr)> {
         self.0.iter().map(|(name, value)| (&**name, value))
+    }
+
+    /// Those that hold the functions which the node runs. A saved gradient is not among them.
+    pub fn scopes(&self) -> impl Iterator<Item = (&str, &Attr)> {
+        self.iter().filter(|(name, attr)| attr.functions().next().is_some() && *name != annotations::GRADIENT)
+    }
+
+    /// The text that is set under `name`, unless it is empty.
+    pub fn text(&self, name: &str) -> Option<&str> {
+        match self.get(name)? {
+            Attr::Bytes(bytes) if !bytes.is_empty() => str::from_utf8(bytes).ok(),
+            _ => None,
+        }
     }
 }
 

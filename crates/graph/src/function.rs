@@ -48,7 +48,7 @@ impl Function {
             fed.insert(port, function.add_param(&name, Attrs::new())?);
         }
         // A placeholder that is fed has nothing left to run, so an edge that only waits for it is dropped.
-        let replaced = |id: NodeId| fed.contains_key(&id.output(0)) && graph[id].op.starts_with("Placeholder");
+        let replaced = |id: NodeId| fed.contains_key(&id.output(0)) && graph[id].is_placeholder();
         let targets = targets.iter().copied().filter(|&id| !replaced(id));
         let roots = fetches.iter().filter(|port| !fed.contains_key(port)).map(|port| port.node).chain(targets.clone());
         let cut = |port: Port, control| if control { replaced(port.node) } else { fed.contains_key(&port) };

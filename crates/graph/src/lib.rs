@@ -2,6 +2,7 @@
 //!
 //! Loops, branches and calls are nodes whose attributes hold [`Function`]s.
 
+pub mod annotations;
 mod attr;
 mod frames;
 mod function;

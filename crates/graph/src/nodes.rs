@@ -1,5 +1,6 @@
 //! Nodes and the edges between them.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::Index;
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
-use super::{Attr, Attrs, Function};
+use super::{Attr, Attrs, Function, annotations};
 use base::error::{Result, ensure};
 use base::tensor::Tensor;
 
@@ -66,7 +67,7 @@ impl Node {
 
     /// The scopes that it owns.
     pub fn functions(&self) -> impl Iterator<Item = &Arc<Function>> {
-        self.attrs.iter().flat_map(|(_, attr)| attr.functions())
+        self.attrs.scopes().flat_map(|(_, attr)| attr.functions())
     }
 
     /// Its value, if it is a constant.
@@ -74,19 +75,47 @@ impl Node {
         if let ("Const", Some(Attr::Tensor(value))) = (&*self.op, self.attrs.get("value")) { Some(value) } else { None }
     }
 
+    /// Whether it stands for a tensor that a run feeds.
+    pub fn is_placeholder(&self) -> bool {
+        matches!(&*self.op, "Placeholder" | "PlaceholderV2" | "PlaceholderWithDefault")
+    }
+
+    /// Whether it calls a function, once.
+    pub fn is_call(&self) -> bool {
+        matches!(&*self.op, "PartitionedCall" | "StatefulPartitionedCall")
+    }
+
+    /// Whether its predicate must have one element, where TensorFlow's `If` and `While` take any tensor.
+    pub fn tests_one_element(&self) -> bool {
+        self.attrs.get(annotations::ONE_ELEMENT) == Some(&Attr::Bool(true))
+    }
+
+    /// The name of the gradient that its file puts in the place of its op's.
+    pub fn custom_gradient(&self) -> Option<&str> {
+        self.attrs.text(annotations::GRADIENT_NAME)
+    }
+
     /// Whether it declares a variable.
     pub fn is_variable(&self) -> bool {
         matches!(&*self.op, "VarHandleOp" | "VariableV2" | "Variable")
     }
 
-    /// The key of the variable that it declares, in `State::variables`.
-    pub fn variable_key(&self) -> &str {
-        match self.attrs.get("shared_name") {
-            Some(Attr::Bytes(name)) if !name.is_empty() => str::from_utf8(name).unwrap_or(&self.name),
-            _ => &self.name,
+    /// The name, within its container, of the variable that it declares.
+    pub fn shared_name(&self) -> &str {
+        self.attrs.text("shared_name").unwrap_or(&self.name)
+    }
+
+    /// The key of that variable among a state's: its shared name, after `container::` if it is not in the default one.
+    pub fn variable_key(&self) -> Cow<'_, str> {
+        match self.attrs.text("container") {
+            None | Some(DEFAULT_CONTAINER) => self.shared_name().into(),
+            Some(container) => format!("{container}::{}", self.shared_name()).into(),
         }
     }
 }
+
+/// TensorFlow's name for the container of the variables that name none.
+const DEFAULT_CONTAINER: &str = "localhost";
 
 /// `nodes`, and then those of their scopes at any depth. A function that many nodes share comes once.
 pub fn with_nested<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> impl Iterator<Item = &'a Node> {

@@ -132,7 +132,7 @@ impl OpSignature {
     /// How many outputs a node has. Where its attributes do not count them, it has as many as its scope returns, or
     /// as its own variadic input has.
     pub fn output_count(&self, attrs: &Attrs, inputs: usize) -> Result<usize> {
-        let returned = attrs.iter().filter(|(name, _)| *name != "cond").flat_map(|(_, attr)| attr.functions()).next();
+        let returned = attrs.scopes().filter(|(name, _)| *name != "cond").flat_map(|(_, attr)| attr.functions()).next();
         if let Some(function) = returned {
             return Ok(function.results.len());
         }
@@ -171,15 +171,23 @@ impl OpSignature {
         None
     }
 
+    /// Fails for an attribute that the op lacks. One that starts with `_` belongs to no op.
+    pub fn check_attr_names(&self, attrs: &Attrs) -> Result<()> {
+        let Some((name, _)) = attrs.iter().find(|(name, _)| !name.starts_with('_') && !self.has_attr(name)) else {
+            return Ok(());
+        };
+        let known = choices(self.attrs.iter().map(|def| def.name));
+        bail!(InvalidArgument, "it has no attribute \"{name}\"; its attributes are {known}")
+    }
+
     /// Fails for an attribute that the op lacks, or of another kind than its default. An integer may stand for a float.
     #[doc(hidden)]
     pub fn check_attrs(&self, attrs: &mut Attrs) -> Result<()> {
+        self.check_attr_names(attrs)?;
         let mut floats = Vec::new();
-        for (name, value) in attrs.iter().filter(|(name, _)| !name.starts_with('_')) {
-            let Some(def) = self.attrs.iter().find(|def| def.name == name) else {
-                let known = choices(self.attrs.iter().map(|def| def.name));
-                bail!(InvalidArgument, "it has no attribute \"{name}\"; its attributes are {known}")
-            };
+        for def in &self.attrs {
+            let name = def.name;
+            let Some(value) = attrs.get(name) else { continue };
             match (&def.default, value) {
                 (Some(Attr::Float(_)), &Attr::Int(value)) => floats.push((def.name, value as f32)),
                 (Some(default), _) if discriminant(default) != discriminant(value) => {

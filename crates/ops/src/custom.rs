@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
 
-use super::{Call, Op, multi};
+use super::{Call, Op, Shapes, multi};
 use base::error::{Result, bail, ensure, error};
 use base::limits;
 use base::process::Global;
@@ -79,7 +79,7 @@ pub fn register(
     );
     let list = |count, kind| (0..count).map(|n| format!("{kind}{n}: T{kind}{n}")).collect::<Vec<_>>().join(", ");
     let signature = format!("{name}({}) -> ({})", list(inputs, "in"), list(outputs, "out")).leak();
-    let op = Op::new("Custom", &multi(signature, lower).effect());
+    let op = Op { is_custom: true, ..Op::new(&multi(signature, lower).effect(), Shapes::Arbitrary) };
     known.insert(
         op.signature.name,
         Box::leak(Box::new(Custom { op, shapes: Box::new(shapes), compute: Box::new(compute) })),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::lower::{Item, Items, Lowering};
 use base::error::{Result, bail, error};
 use base::tensor::{DType, PartialShape, Tensor};
-use graph::{Attr, Function, Node, OpSignature};
+use graph::{ArgDef, Attr, Function, Node, OpSignature};
 use ir::{Builder, Val, Vals};
 
 /// How an op becomes instructions.
@@ -17,6 +17,39 @@ pub enum Rule {
     Items(fn(&mut Lowering<'_>, &Call<'_, Item>) -> Result<Items>),
 }
 
+/// What lasts from one node to the next, and an op uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resource {
+    Variable,
+    /// A TensorArray or a stack, which lasts for one run.
+    Array,
+    /// The counter of a random op, which each draw advances.
+    RandomStream,
+}
+
+/// How the shapes of an op's outputs follow from its inputs', which tells inference how to treat unknown sizes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shapes {
+    /// The rule may ask anything of a size, such as that it is a multiple of another.
+    Arbitrary,
+    /// It only asks for a size to be 1, large, or equal to another.
+    Matching,
+    /// Batches and channels match, and the other sizes follow from a window.
+    Windowed,
+    /// They follow from the items of a list or an array.
+    List(ListOutput),
+}
+
+/// What an op on a list or an array gives beside lists, counts and flows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ListOutput {
+    Item,
+    /// Items along a new first axis.
+    Stacked,
+    /// Nothing whose shape is known.
+    Other,
+}
+
 /// A row of an op table.
 pub struct OpDef {
     signature: &'static str,
@@ -24,25 +57,45 @@ pub struct OpDef {
     on_lists: Option<Rule>,
     effect: bool,
     late: bool,
+    resource: Option<Resource>,
+    shapes: Option<Shapes>,
 }
 
 /// An op on tensors that has one output. The rule sees known shapes only, and the right count of inputs. It is called
 /// during the run if a shape, or a value that it asks the builder for, is not known before.
 pub const fn op(signature: &'static str, rule: fn(&mut Builder, &Call<'_>) -> Result<Val>) -> OpDef {
-    OpDef { signature, rule: Rule::One(rule), on_lists: None, effect: false, late: false }
+    OpDef::new(signature, Rule::One(rule))
 }
 
 /// As [`op`], with any count of outputs.
 pub const fn multi(signature: &'static str, rule: fn(&mut Builder, &Call<'_>) -> Result<Vals>) -> OpDef {
-    OpDef { signature, rule: Rule::Many(rule), on_lists: None, effect: false, late: false }
+    OpDef::new(signature, Rule::Many(rule))
 }
 
 /// An op that handles variables, lists, scopes or tensors of unknown shape itself.
 pub const fn stateful(signature: &'static str, rule: fn(&mut Lowering<'_>, &Call<'_, Item>) -> Result<Items>) -> OpDef {
-    OpDef { signature, rule: Rule::Items(rule), on_lists: None, effect: false, late: false }
+    OpDef::new(signature, Rule::Items(rule))
 }
 
 impl OpDef {
+    const fn new(signature: &'static str, rule: Rule) -> Self {
+        Self { signature, rule, on_lists: None, effect: false, late: false, resource: None, shapes: None }
+    }
+
+    pub(super) fn name(&self) -> &'static str {
+        self.signature.split_once('(').map_or(self.signature, |(name, _)| name)
+    }
+
+    /// Its handles are those of TensorArrays or stacks. Any other op's are those of variables.
+    pub const fn on_arrays(self) -> Self {
+        Self { resource: Some(Resource::Array), ..self }
+    }
+
+    /// Its shapes follow in this way, and not in that of its table's other rows.
+    pub const fn shapes(self, shapes: Shapes) -> Self {
+        Self { shapes: Some(shapes), ..self }
+    }
+
     /// It follows another rule when its first input is a list.
     pub const fn on_lists(self, rule: fn(&mut Lowering<'_>, &Call<'_, Item>) -> Result<Items>) -> Self {
         Self { on_lists: Some(Rule::Items(rule)), ..self }
@@ -64,7 +117,10 @@ impl OpDef {
 pub struct Op {
     /// The signature's name, for nodes to share.
     pub name: Arc<str>,
-    pub family: &'static str,
+    /// Whether the host registered it.
+    pub is_custom: bool,
+    pub resource: Option<Resource>,
+    pub shapes: Shapes,
     pub signature: OpSignature,
     pub rule: Rule,
     pub on_lists: Option<Rule>,
@@ -73,17 +129,32 @@ pub struct Op {
 }
 
 impl Op {
-    pub(super) fn new(family: &'static str, def: &OpDef) -> Self {
+    /// `shapes` is that of the row's table.
+    pub(super) fn new(def: &OpDef, shapes: Shapes) -> Self {
         let signature = OpSignature::parse(def.signature).unwrap_or_else(|| panic!("malformed: {}", def.signature));
+        let takes_handle = signature.inputs.iter().any(ArgDef::is_handle);
+        let variable = takes_handle.then_some(Resource::Variable);
+        let stream = signature.has_attr("seed2").then_some(Resource::RandomStream);
         Self {
             name: signature.name.into(),
-            family,
+            is_custom: false,
+            resource: def.resource.or(variable).or(stream),
+            shapes: def.shapes.unwrap_or(shapes),
             signature,
             rule: def.rule,
             on_lists: def.on_lists,
             effect: def.effect,
             late: def.late,
         }
+    }
+
+    pub fn writes_variable(&self) -> bool {
+        self.late && self.resource == Some(Resource::Variable)
+    }
+
+    /// Whether running it changes what a later run sees.
+    pub fn changes_state(&self) -> bool {
+        self.writes_variable() || self.resource == Some(Resource::RandomStream)
     }
 }
 

@@ -22,33 +22,55 @@ use foldhash::HashMap;
 
 pub use custom::lock_custom;
 pub use custom::{Output, register};
-pub use def::{Call, Op, OpDef, Rule, multi, op, stateful};
+pub use def::{Call, ListOutput, Op, OpDef, Resource, Rule, Shapes, multi, op, stateful};
 
+use Shapes::{Arbitrary, List, Matching, Windowed};
+use base::error::Result;
 use base::process::Lazy;
-use graph::{Graph, OpSignature};
+use graph::{Function, Graph, Node, OpSignature};
 
-/// Each family's title and table.
-const FAMILIES: &[(&str, &[&[OpDef]])] = &[
-    ("Elementwise", math::ELEMENTWISE),
-    ("Reductions and matrix products", math::REDUCTIONS),
-    ("Searches and sets", math::SEARCHES),
-    ("Checks", &[math::check::OPS]),
-    ("Random numbers", &[math::random::OPS]),
-    ("Control flow", &[stateful::flow::OPS, stateful::frames::OPS, stateful::scoped::OPS]),
-    ("Variables", &[stateful::variables::OPS, stateful::variables::SCATTERS]),
-    ("Optimisers", &[stateful::optimisers::OPS, stateful::optimisers::RESOURCE_OPS]),
-    ("Lists", &[stateful::tensor_lists::OPS, stateful::arrays::OPS]),
-    ("Arrays", array::TABLES),
-    ("Linear algebra", linalg::TABLES),
-    ("Neural networks", &[nn::conv::OPS, nn::pool::OPS, nn::patches::OPS, nn::norm::OPS, nn::recurrent::OPS]),
-    ("Images", &[image::resize::OPS, image::boxes::OPS, image::colour::OPS]),
-    ("Signals", &[signal::fourier::OPS, signal::audio::OPS]),
+/// Ops that the manual lists together.
+struct Family {
+    title: &'static str,
+    /// That of each row which does not say.
+    shapes: Shapes,
+    tables: &'static [&'static [OpDef]],
+}
+
+impl Family {
+    const fn new(title: &'static str, shapes: Shapes, tables: &'static [&'static [OpDef]]) -> Self {
+        Self { title, shapes, tables }
+    }
+
+    fn rows(&self) -> impl Iterator<Item = &'static OpDef> {
+        self.tables.iter().copied().flatten()
+    }
+}
+
+const FAMILIES: &[Family] = &[
+    Family::new("Elementwise", Matching, math::ELEMENTWISE),
+    Family::new("Reductions and matrix products", Arbitrary, math::REDUCTIONS),
+    Family::new("Searches and sets", Arbitrary, math::SEARCHES),
+    Family::new("Checks", Arbitrary, &[math::check::OPS]),
+    Family::new("Random numbers", Arbitrary, &[math::random::OPS]),
+    Family::new("Control flow", Arbitrary, &[stateful::flow::OPS, stateful::frames::OPS, stateful::scoped::OPS]),
+    Family::new("Variables", Arbitrary, &[stateful::variables::OPS, stateful::variables::SCATTERS]),
+    Family::new("Optimisers", Arbitrary, &[stateful::optimisers::OPS, stateful::optimisers::RESOURCE_OPS]),
+    Family::new("Lists", List(ListOutput::Other), &[stateful::tensor_lists::OPS, stateful::arrays::OPS]),
+    Family::new("Arrays", Arbitrary, array::TABLES),
+    Family::new("Linear algebra", Arbitrary, linalg::TABLES),
+    Family::new(
+        "Neural networks",
+        Windowed,
+        &[nn::conv::OPS, nn::pool::OPS, nn::patches::OPS, nn::norm::OPS, nn::recurrent::OPS],
+    ),
+    Family::new("Images", Arbitrary, &[image::resize::OPS, image::boxes::OPS, image::colour::OPS]),
+    Family::new("Signals", Arbitrary, &[signal::fourier::OPS, signal::audio::OPS]),
 ];
 
 static OPS: Lazy<HashMap<&'static str, Op>> = Lazy::new(|| {
-    let rows =
-        FAMILIES.iter().flat_map(|&(family, tables)| tables.iter().copied().flatten().map(move |def| (family, def)));
-    rows.map(|(family, def)| Op::new(family, def)).map(|op| (op.signature.name, op)).collect()
+    let ops = FAMILIES.iter().flat_map(|family| family.rows().map(|row| Op::new(row, family.shapes)));
+    ops.map(|op| (op.signature.name, op)).collect()
 });
 
 pub fn find(op: &str) -> Option<&'static Op> {
@@ -62,12 +84,23 @@ pub fn signature(op: &str) -> Option<&'static OpSignature> {
 
 /// The signatures of all the ops that the library knows, by family and then by name.
 pub fn families() -> Vec<(&'static str, Vec<&'static OpSignature>)> {
-    let members = |family| {
-        let mut members: Vec<_> = OPS.values().filter(|op| op.family == family).map(|op| &op.signature).collect();
+    let members = |family: &Family| {
+        let mut members: Vec<_> = family.rows().map(|row| &OPS[row.name()].signature).collect();
         members.sort_by_key(|signature| signature.name);
         members
     };
-    FAMILIES.iter().map(|&(family, _)| (family, members(family))).collect()
+    FAMILIES.iter().map(|family| (family.title, members(family))).collect()
+}
+
+/// Fails for the first of `nodes` that has an attribute which its op lacks.
+pub fn check_attr_names<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> Result<()> {
+    // A custom op's own rule checks its attributes, and a parameter has those of the tensor that it stands for.
+    for node in nodes.into_iter().filter(|node| &*node.op != Function::PARAM) {
+        if let Some(op) = find(&node.op).filter(|op| !op.is_custom) {
+            op.signature.check_attr_names(&node.attrs).map_err(|error| error.at_node(node))?;
+        }
+    }
+    Ok(())
 }
 
 /// Each op of `graph`, or of a scope in it, that the library lacks, with the name of one node that uses it.
@@ -90,7 +123,6 @@ mod tests {
 
     #[test]
     fn every_signature_parses_and_no_op_is_listed_twice() {
-        let rows: usize = FAMILIES.iter().flat_map(|(_, tables)| *tables).map(|table| table.len()).sum();
-        assert_eq!(OPS.len(), rows);
+        assert_eq!(OPS.len(), FAMILIES.iter().flat_map(Family::rows).count());
     }
 }

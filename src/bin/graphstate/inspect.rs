@@ -98,7 +98,7 @@ impl<'a> Facts<'a> {
         let (mut variables, mut keys) = (Vec::new(), HashSet::new());
         for (id, node) in model.graph.iter() {
             if node.is_variable() && keys.insert(node.variable_key()) {
-                let (declared, value) = (End::of(model, id.output(0)), state.variables().get(node.variable_key()));
+                let (declared, value) = (End::of(model, id.output(0)), state.variables().get(&node.variable_key()));
                 let ty = value.as_ref().map_or(declared.ty, Type::of);
                 variables.push((End { name: node.variable_key().into(), ty, ..declared }, value.is_some()));
             }

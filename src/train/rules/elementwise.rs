@@ -24,9 +24,6 @@ pub const BROADCASTING: &[&str] = &[
     "Abs(x) -> g * Sign(x)",
     "Sign(x) -> is_complex(x) ? refuse('for complex numbers') : _",
     "Square(x) -> g * (2 * x)",
-    "Sqrt(x) -> 0.5 * g / z",
-    "Rsqrt(x) -> -0.5 * g * (z * Square(z))",
-    "Reciprocal|Inv(x) -> -g * Square(z)",
     "Exp(x) -> g * z",
     "Expm1(x) -> g * Exp(x)",
     "Log(x) -> g / x",
@@ -73,9 +70,13 @@ pub const BROADCASTING: &[&str] = &[
 ];
 
 pub const OTHERS: &[&str] = &[
-    "SqrtGrad(y, d) is 0.5 * d / conj(y)",
-    "RsqrtGrad(y, d) is -0.5 * d * conj(y * Square(y))",
-    "ReciprocalGrad|InvGrad(y, d) is -d * conj(Square(y))",
+    // These ops keep a gradient of zero at zero, even at a pole.
+    "Sqrt(x) -> SqrtGrad(z, g)",
+    "Rsqrt(x) -> RsqrtGrad(z, g)",
+    "Reciprocal|Inv(x) -> ReciprocalGrad(z, g)",
+    "SqrtGrad(y, d) -> -2 * SqrtGrad(y, MulNoNan(z, conj(g))), SqrtGrad(conj(y), g)",
+    "RsqrtGrad(y, d) -> 1.5 * ReciprocalGrad(y, conj(g) * d), RsqrtGrad(conj(y), g)",
+    "ReciprocalGrad|InvGrad(y, d) -> -2 * MulNoNan(conj(y), conj(g) * d), ReciprocalGrad(conj(y), g)",
     "Select(first, x, y) -> _, Select(first, g, zeros(g)), Select(first, zeros(g), g)",
     "Cast(x) -> like(g, x)",
     "Conj(x) -> conj(g)",

@@ -20,6 +20,7 @@ mod lists;
 mod networks;
 pub mod none;
 mod reductions;
+mod saved;
 
 use std::sync::Arc;
 
@@ -32,7 +33,7 @@ use crate::builder::{Builder, Value};
 use base::error::{Result, bail, ensure};
 use base::process::Lazy;
 use base::tensor::DType;
-use graph::Attr;
+use graph::{Attr, Node};
 
 /// How the library treats an op that lies between a result and a source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,8 +51,8 @@ pub fn support(op: &str) -> Option<Support> {
     if RULES.contains_key(op) { Some(Support::Differentiable) } else { none::support(op) }
 }
 
-pub fn is_constant(op: &str) -> bool {
-    support(op) == Some(Support::Constant)
+pub fn is_constant(node: &Node) -> bool {
+    support(node.custom_gradient().unwrap_or(&node.op)) == Some(Support::Constant)
 }
 
 /// A rule that a formula cannot state.
@@ -99,8 +100,12 @@ static RULES: Lazy<HashMap<&'static str, Rule>> = Lazy::new(|| {
 
 /// The gradients of a node's inputs.
 pub fn apply(b: &mut Builder<'_>, site: &mut Site<'_>) -> Result<Gradients> {
-    let (Some(rule), Some(signature)) = (RULES.get(&*site.node.op), ops::signature(&site.node.op)) else {
-        bail!(Unsupported, "the op {} has no gradient", site.node.op)
+    ops::check_attr_names([&*site.node])?;
+    let op = site.node.custom_gradient().unwrap_or(&site.node.op);
+    let (rule, signature) = match (RULES.get(op), ops::signature(op)) {
+        (Some(rule), Some(signature)) => (rule, signature),
+        (_, None) if site.node.custom_gradient().is_some() => return saved::gradient(b, site),
+        _ => bail!(Unsupported, "the op {op} has no gradient"),
     };
     signature.check_input_count(site.inputs.len())?;
     let (kind, clause) = match rule {

@@ -6,6 +6,7 @@ use super::halves::{Halves, Need};
 use super::joint::{Joint, Question};
 use super::{append, check_replaceable, function, install};
 use crate::builder::{Builder, Value};
+use crate::train::formula;
 use crate::train::sweep::{Gradients, Site};
 use base::error::{Result, bail};
 use base::tensor::DType;
@@ -13,7 +14,8 @@ use graph::{Attr, Attrs, Function, Node};
 
 pub fn gradient(b: &mut Builder<'_>, site: &mut Site<'_>) -> Result<Gradients> {
     check_replaceable(b, site)?;
-    let (is_if, is_case) = (site.node.op.ends_with("If"), site.node.op.ends_with("Case"));
+    let is_if = matches!(&*site.node.op, "If" | "StatelessIf");
+    let is_case = matches!(&*site.node.op, "Case" | "StatelessCase");
     let names: &[&str] = if is_if { &["then_branch", "else_branch"] } else { &["f"] };
     let branches: Vec<&Arc<Function>> = match site.attr("branches") {
         Some(list) => list.functions().collect(),
@@ -55,7 +57,7 @@ pub fn gradient(b: &mut Builder<'_>, site: &mut Site<'_>) -> Result<Gradients> {
         b.inline(&halves[own].backward, &values).map(|(_, results)| results)
     };
     let found = if is_if {
-        let condition = b.cast(site.inputs[0], DType::Bool)?;
+        let condition = predicate(b, site)?;
         b.cond(condition, |b| backward(b, 0), |b| backward(b, 1))?
     } else if is_case {
         b.case(site.inputs[0], halves.len(), backward)?
@@ -69,6 +71,15 @@ pub fn gradient(b: &mut Builder<'_>, site: &mut Site<'_>) -> Result<Gradients> {
         }
     }
     Ok(gradients)
+}
+
+/// Whether an `If` takes its first branch, as a bool of one element.
+fn predicate(b: &mut Builder<'_>, site: &Site<'_>) -> Result<Value> {
+    let tested = site.inputs[0];
+    if site.node.tests_one_element() || b.shape(tested)?.rank() == Some(0) {
+        return b.cast(tested, DType::Bool);
+    }
+    formula(b, "Size(x) > 0 & (Rank(x) > 0 | Any(flat(Cast(x, DstT=bool)), 0))", &[("x", tested)])
 }
 
 /// A branch that also returns what it keeps, and stand-ins for what the others keep.

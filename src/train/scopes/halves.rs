@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 
 use super::joint::Joint;
-use super::{contains, is_pure, origin, trips, writes_variable};
+use super::{contains, is_pure, origin, trips};
 use crate::infer::Type;
 use base::error::{Result, ensure};
 use base::tensor::DType;
@@ -75,8 +75,10 @@ impl Halves {
 
 impl Cutter<'_> {
     fn classify(&mut self, order: &[NodeId]) {
-        let writers =
-            self.graph.iter().filter(|(id, node)| self.is_forward[id.index()] && contains(node, writes_variable));
+        let writers = self
+            .graph
+            .iter()
+            .filter(|(id, node)| self.is_forward[id.index()] && contains(node, ops::Op::writes_variable));
         let touched = writers.flat_map(|(_, node)| &node.inputs).map(|&port| self.joint.ty(port));
         let written: HashSet<Type> = touched.filter(Type::is_variable).map(|ty| ty.read()).collect();
         // Two handles may mean one variable, unless they hold different types.

@@ -159,7 +159,8 @@ fn flatten(
         }
         let node = &graph[id];
         let (inputs, controls) = (outputs(&copies, &node.inputs)?, [after, &awaited(&copies, &node.controls)].concat());
-        copies[id.index()] = Some(if node.op.ends_with("PartitionedCall") {
+        copies[id.index()] = Some(if node.is_call() && node.custom_gradient().is_none() {
+            ops::check_attr_names([node])?;
             let (results, effects) = flatten(b, function(node, "f")?, &inputs, &controls, own_names)?;
             (results.clone(), [results, effects, controls].concat())
         } else {

@@ -19,7 +19,7 @@ use super::rules::Code;
 use super::sweep::Site;
 use crate::builder::{Builder, Value};
 use base::error::{Result, bail, ensure};
-use graph::{ArgDef, Attr, Attrs, Function, Graph, Node, NodeId, Port, with_nested};
+use graph::{Attr, Attrs, Function, Graph, Node, NodeId, Port, with_nested};
 use ops::Op;
 
 pub const RULES: &[(&str, Code)] = &[
@@ -60,7 +60,7 @@ impl Copies {
             "While" | "StatelessWhile" => function(node, "body").is_ok_and(|body| self.is_steady(body, output)),
             _ => false,
         };
-        (is_same && output < node.inputs.len()).then_some(output)
+        (is_same && output < node.inputs.len() && node.custom_gradient().is_none()).then_some(output)
     }
 
     fn origin(&mut self, graph: &Graph, mut port: Port) -> Port {
@@ -88,28 +88,14 @@ fn contains(node: &Node, test: fn(&Op) -> bool) -> bool {
     with_nested([node]).any(|node| ops::find(&node.op).is_none_or(test))
 }
 
-fn uses_array(op: &Op) -> bool {
-    ["TensorArray", "Stack"].iter().any(|family| op.signature.name.starts_with(family))
-}
-
-fn uses_variable(op: &Op) -> bool {
-    !uses_array(op) && op.signature.inputs.iter().any(ArgDef::is_handle)
-}
-
-fn writes_variable(op: &Op) -> bool {
-    op.late && uses_variable(op)
-}
-
 /// Whether running the op a second time could be noticed.
 fn leaves_trace(op: &Op) -> bool {
-    op.effect || writes_variable(op) || op.signature.has_attr("seed2")
+    op.effect || op.changes_state()
 }
 
 /// Whether a node gives the same outputs whenever it runs on the same inputs, and does nothing else.
 fn is_pure(node: &Node) -> bool {
-    !contains(node, |op| {
-        leaves_trace(op) || uses_array(op) || uses_variable(op) && op.signature.name != "VariableShape"
-    })
+    !contains(node, |op| op.effect || op.resource.is_some() && op.signature.name != "VariableShape")
 }
 
 /// Fails unless the node of a scope can be replaced from here.

@@ -58,12 +58,16 @@ fn limits(cond: &Function, body: &mut Joint) -> Option<Vec<Limit>> {
                 pending.extend(both);
                 continue;
             }
+            ("Reshape", &[comparison, _]) => {
+                pending.push(comparison);
+                continue;
+            }
             ("Less" | "LessEqual", &[low, high]) | ("Greater" | "GreaterEqual", &[high, low]) => (low, high),
             _ => return None,
         };
         let (low, high) = (origin(&cond.graph, low), origin(&cond.graph, high));
         let step = pace(cond, body, low)?.checked_sub(pace(cond, body, high)?).filter(|&step| step > 0)?;
-        limits.push(Limit { low, high, is_inclusive: node.op.ends_with("Equal"), step });
+        limits.push(Limit { low, high, is_inclusive: matches!(&*node.op, "LessEqual" | "GreaterEqual"), step });
     }
     None
 }

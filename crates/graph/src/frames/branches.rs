@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use super::liveness::{Guarded, Role, analyse};
 use super::schedule::{Step, schedule};
 use super::{Nesting, add, add_param, generated};
+use crate::annotations::ONE_ELEMENT;
 use crate::{Attrs, Function, Node, NodeId, Port};
 use base::error::Result;
 
@@ -88,7 +89,7 @@ impl Tree<'_> {
             None => format!("{}/if", items[predicate.node.index()].node.name).into(),
         };
         // The place of the predicate is kept, as are those of the choices among the results.
-        let node = generated(name.clone(), "If", &[Guarded::NO_VALUE], Attrs::new());
+        let node = generated(name.clone(), "If", &[Guarded::NO_VALUE], Attrs::new().with(ONE_ELEMENT, true));
         let node = add(&mut self.function(scope).graph, Node { generated: choices.is_empty(), ..node })?;
         for (slot, choice) in choices.iter().enumerate() {
             self.homes[choice.index()] = (scope, node.output(slot));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::{Flow, Nesting, Sets, add, add_param, branches, constant, generated, too_deep};
+use crate::annotations::ONE_ELEMENT;
 use crate::{Attr, Attrs, Function, Graph, Node, NodeId, Port};
 use base::error::{Result, bail, ensure};
 use base::limits;
@@ -217,7 +218,8 @@ impl Loop<'_> {
         let nexts: Vec<Port> = variables.iter().map(|variable| variable.next).collect();
         let body = self.scope(format!("{name}/body"), &variables, &body, &nexts)?;
         let firsts: Vec<Port> = variables.iter().map(|variable| variable.first).collect();
-        let node = Node::new(name, "While", &firsts, Attrs::new().with("cond", cond).with("body", body));
+        let attrs = Attrs::new().with("cond", cond).with("body", body).with(ONE_ELEMENT, true);
+        let node = Node::new(name, "While", &firsts, attrs);
         let node = add(self.graph, Node { controls, ..node })?;
 
         // What a loop captures shares a variable's memory in TensorFlow, so the body sees its own assignments.

@@ -106,7 +106,7 @@ impl Nesting {
         let mut changed = None;
         for (id, node) in function.graph.iter().filter(|(_, node)| node.functions().next().is_some()) {
             ensure!(depth < limits::NESTING, Limit, "{}", too_deep(node));
-            for (name, attr) in node.attrs.iter().filter(|(_, attr)| attr.functions().next().is_some()) {
+            for (name, attr) in node.attrs.scopes() {
                 let new = self.rewrite_attr(attr, depth + 1)?;
                 if new.functions().zip(attr.functions()).any(|(new, old)| !Arc::ptr_eq(new, old)) {
                     changed.get_or_insert_with(|| function.clone()).graph.node_mut(id).attrs.set(name, new);

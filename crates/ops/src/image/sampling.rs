@@ -58,7 +58,7 @@ impl Axis {
         let align_corners = call.flag("align_corners")?;
         let half_pixel = call.has("half_pixel_centers") && call.flag("half_pixel_centers")?;
         ensure!(!(align_corners && half_pixel), InvalidArgument, "align_corners excludes half_pixel_centers");
-        let corner = usize::from(align_corners && to > 1);
+        let corner = usize::from(align_corners && from > 1 && to > 1);
         Ok(Self { from, to, scale: (from - corner) as f32 / (to - corner) as f32, align_corners, half_pixel })
     }
 

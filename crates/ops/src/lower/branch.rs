@@ -72,7 +72,7 @@ impl Lowering<'_> {
         let mut live = items.clone().filter(|item| **item != Item::Never);
         if let Some(first) = live.next().filter(|first| live.all(|other| other == *first)) {
             let inside = |value: &Val| self.b.depth(*value) > self.b[self.b.block].depth;
-            if !matches!(first, Item::Value(value) | Item::Rows(value) | Item::Repeats(_, value) if inside(value)) {
+            if !matches!(first, Item::Value(value) | Item::Rows(value, _) | Item::Repeats(_, value) if inside(value)) {
                 return Ok(Form::Same(first.clone()));
             }
         }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{Cell, Lowering};
-use base::error::{Result, bail};
-use base::tensor::{DType, List, Object, PartialShape, Tensor, TensorView, byte_size};
+use base::error::{Result, bail, ensure};
+use base::tensor::{DType, Dims, List, Object, PartialShape, Tensor, TensorView, byte_size};
 use ir::{Kernel, Op, Ty, Val};
 use runtime::Io;
 
@@ -43,8 +43,9 @@ pub struct Repeated {
 pub enum Item {
     /// A tensor, or a list object.
     Value(Val),
-    /// A list whose items are the rows of a tensor; an unset one is zeros.
-    Rows(Val),
+    /// A list whose items are the rows of a tensor; an unset one is zeros. Beside it is the shape that the list was
+    /// declared with, which may admit other items.
+    Rows(Val, Arc<PartialShape>),
     Blank(Box<Blank>),
     /// A list that repeats a constant, and its length as an int32.
     Repeats(Arc<Repeated>, Val),
@@ -74,14 +75,14 @@ pub(super) enum Form {
     /// The same item on every path, so nothing is carried.
     Same(Item),
     Value(Ty),
-    Rows(Ty),
+    Rows(Ty, Arc<PartialShape>),
     Repeats(Arc<Repeated>, Ty),
 }
 
 impl Form {
     /// The type of the value that carries it.
     pub fn carrier(&self) -> Option<&Ty> {
-        if let Self::Value(ty) | Self::Rows(ty) | Self::Repeats(_, ty) = self { Some(ty) } else { None }
+        if let Self::Value(ty) | Self::Rows(ty, _) | Self::Repeats(_, ty) = self { Some(ty) } else { None }
     }
 
     /// The item, given a way to get its carrier.
@@ -89,7 +90,7 @@ impl Form {
         match self {
             Self::Same(item) => item.clone(),
             Self::Value(ty) => Item::Value(carrier(ty)),
-            Self::Rows(ty) => Item::Rows(carrier(ty)),
+            Self::Rows(ty, declared) => Item::Rows(carrier(ty), declared.clone()),
             Self::Repeats(repeated, ty) => Item::Repeats(repeated.clone(), carrier(ty)),
         }
     }
@@ -98,7 +99,7 @@ impl Form {
     fn plain(&self) -> Result<Ty> {
         Ok(match self {
             Self::Value(ty) => ty.clone(),
-            Self::Rows(Ty::Tensor(dtype, shape)) => Ty::list(Ty::tensor(*dtype, &shape[1..])),
+            Self::Rows(Ty::Tensor(dtype, shape), _) => Ty::list(Ty::tensor(*dtype, &shape[1..])),
             Self::Repeats(repeated, _) => Ty::list(Ty::tensor(repeated.item.dtype(), repeated.item.shape())),
             Self::Same(Item::Blank(_) | Item::Zeros) => Ty::list(Ty::Never),
             Self::Same(Item::Unset) => Ty::Any,
@@ -111,7 +112,7 @@ impl Form {
         Ok(match (self, other) {
             (a, b) if a == b => a.clone(),
             (Self::Same(Item::Never), form) | (form, Self::Same(Item::Never)) => form.clone(),
-            (Self::Same(Item::Zeros), rows @ Self::Rows(_)) | (rows @ Self::Rows(_), Self::Same(Item::Zeros)) => {
+            (Self::Same(Item::Zeros), rows @ Self::Rows(..)) | (rows @ Self::Rows(..), Self::Same(Item::Zeros)) => {
                 rows.clone()
             }
             (Self::Same(Item::Blank(blank)), form @ Self::Repeats(repeated, _))
@@ -120,11 +121,14 @@ impl Form {
             {
                 form.clone()
             }
-            (Self::Same(Item::Blank(blank)), rows @ Self::Rows(Ty::Tensor(_, shape)))
-            | (rows @ Self::Rows(Ty::Tensor(_, shape)), Self::Same(Item::Blank(blank)))
+            (Self::Same(Item::Blank(blank)), Self::Rows(ty @ Ty::Tensor(_, shape), declared))
+            | (Self::Rows(ty @ Ty::Tensor(_, shape), declared), Self::Same(Item::Blank(blank)))
                 if blank.len == shape[0] =>
             {
-                rows.clone()
+                Self::Rows(ty.clone(), declared.join(&blank.item_shape).into())
+            }
+            (Self::Rows(ty, declared), Self::Rows(same, other)) if ty == same => {
+                Self::Rows(ty.clone(), declared.join(other).into())
             }
             (Self::Value(Ty::Tensor(a, _)), Self::Value(Ty::Tensor(b, _))) if a != b => {
                 bail!(DType, "a value is {a} on one path and {b} on another")
@@ -147,9 +151,10 @@ impl Lowering<'_> {
         match item {
             Item::Value(value) => Ok(*value),
             Item::Ref(cell, _) => self.read(*cell).and_then(|held| self.value(&held)),
-            &Item::Rows(rows) => {
-                let ty = Form::Rows(self.b.ty(rows).clone()).plain()?;
-                Ok(self.b.kernel(Kernel::new(list_of_rows), &[rows], &[ty])?[0])
+            Item::Rows(rows, declared) => {
+                let (ty, declared) = (self.form(item).plain()?, declared.clone());
+                let make = Kernel::new(move |io| list_of_rows(io, PartialShape::clone(&declared)));
+                Ok(self.b.kernel(make, &[*rows], &[ty])?[0])
             }
             Item::Blank(blank) => {
                 let blank = blank.clone();
@@ -190,7 +195,7 @@ impl Lowering<'_> {
         match item {
             Item::Value(value) if self.b.dtype(*value) == DType::String => Form::Value(Ty::Any),
             Item::Value(value) => Form::Value(self.b.ty(*value).clone()),
-            Item::Rows(rows) => Form::Rows(self.b.ty(*rows).clone()),
+            Item::Rows(rows, declared) => Form::Rows(self.b.ty(*rows).clone(), declared.clone()),
             Item::Repeats(repeated, len) => Form::Repeats(repeated.clone(), self.b.ty(*len).clone()),
             other => Form::Same(other.clone()),
         }
@@ -200,7 +205,7 @@ impl Lowering<'_> {
     pub(super) fn carry(&mut self, item: &Item, form: &Form) -> Result<Option<Val>> {
         let Some(ty) = form.carrier() else { return Ok(None) };
         Ok(Some(match (item, ty) {
-            (Item::Rows(value) | Item::Repeats(_, value), Ty::Tensor(..)) => *value,
+            (Item::Rows(value, _) | Item::Repeats(_, value), Ty::Tensor(..)) => *value,
             (Item::Never | Item::Blank(_) | Item::Zeros, Ty::Tensor(dtype, shape)) => {
                 self.b.full(*dtype, shape, 0.0)?
             }
@@ -213,16 +218,23 @@ impl Lowering<'_> {
     }
 }
 
-/// Makes the output a list of the input's rows.
-pub fn list_of_rows(io: &mut Io<'_>) -> Result<()> {
+/// Makes the output a list of the first input's rows, which must have the `declared` shape.
+pub fn list_of_rows(io: &mut Io<'_>, declared: PartialShape) -> Result<()> {
     let table = io.view(0)?;
     let Some((&len, shape)) = table.shape().split_first() else { bail!(Shape, "a scalar has no rows") };
     let size = byte_size(table.dtype(), shape)?;
     let row = |row: usize| TensorView::from_bytes(table.dtype(), shape, &table.bytes()[row * size..][..size]);
-    let mut list = List::new(table.dtype(), shape.into());
+    check_declared(&declared, shape)?;
+    let mut list = List::new(table.dtype(), declared);
     list.resize(len)?;
     for (index, item) in list.items.iter_mut().enumerate() {
         *item = Object::Tensor(row(index)?.to_tensor()?);
     }
     io.put(Object::List(Arc::new(list)))
+}
+
+/// Fails unless a list that is `declared` so can hold items of `shape`.
+pub fn check_declared(declared: &PartialShape, shape: &[usize]) -> Result<()> {
+    ensure!(declared.admits(shape), Shape, "the list's items have shape {declared}, not {}", Dims(shape));
+    Ok(())
 }

@@ -11,7 +11,7 @@ mod repeat;
 use std::sync::Arc;
 
 pub use cells::{Binding, Cell, Stored, Variables};
-pub use item::{Blank, Item, Items, Repeated, list_of_rows, one};
+pub use item::{Blank, Item, Items, Repeated, check_declared, list_of_rows, one};
 pub use repeat::check_loop;
 
 use super::stateful::arrays::push_arrays;
@@ -210,6 +210,23 @@ impl Lowering<'_> {
         })?;
         let scalar = self.value(&scalar[0])?;
         self.b.convert(scalar, &Ty::tensor(dtype, &[]))
+    }
+
+    /// The predicate of `node`, which is an `If` or a `While`, as a bool in the arena.
+    pub fn predicate(&mut self, node: &Node, item: &Item) -> Result<Val> {
+        let truth = |b: &mut Builder, x: &[Val]| {
+            let holds = match (b.rank(x[0]), b.dtype(x[0])) {
+                (0, DType::String) => !b.tensor(x[0])?.strings()[0].is_empty(),
+                (0, _) => return Ok(x.into()),
+                _ => b.len(x[0]) > 0,
+            };
+            Ok([b.array(&[], &[holds])?].into_iter().collect())
+        };
+        let mut element: Items = [item.clone()].into();
+        if !node.tests_one_element() {
+            element = self.apply(&element, 1, false, truth)?;
+        }
+        self.scalar(&element[0], DType::Bool).map_err(|error| error.within("the condition"))
     }
 
     /// Lowers code that a run may never reach. An error that depends on the data becomes an instruction that fails,

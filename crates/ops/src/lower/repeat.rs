@@ -4,8 +4,7 @@
 use super::item::Form;
 use super::{Cell, Item, Items, Lowering};
 use base::error::{Result, ensure};
-use base::tensor::DType;
-use graph::Function;
+use graph::{Function, Node};
 use ir::{BlockId, BlockKind, Op, Ty};
 
 /// The cells that each body assigned when it was last given these handles. Starting from them saves a trial, which in
@@ -13,6 +12,7 @@ use ir::{BlockId, BlockKind, Op, Ty};
 pub(super) type Assigned = foldhash::HashMap<(*const Function, Vec<Cell>), Vec<Cell>>;
 
 struct Loop<'f> {
+    node: &'f Node,
     cond: &'f Function,
     body: &'f Function,
     /// Whether the condition writes to cells. It then runs before the loop and at the end of the body, and its answer
@@ -45,10 +45,11 @@ fn passes_through(body: &Function, k: usize) -> bool {
 
 impl Lowering<'_> {
     /// Runs `body` on `inputs`, and then on its own results, while `cond` holds.
-    pub fn repeat(&mut self, cond: &Function, body: &Function, inputs: &[Item]) -> Result<Items> {
+    pub fn repeat(&mut self, node: &Node, cond: &Function, body: &Function, inputs: &[Item]) -> Result<Items> {
         let count = inputs.len();
         check_loop(cond, body, count)?;
-        let mut state = Loop { cond, body, rotated: false, starts: Vec::new(), cells: Vec::new(), forms: Vec::new() };
+        let mut state =
+            Loop { node, cond, body, rotated: false, starts: Vec::new(), cells: Vec::new(), forms: Vec::new() };
         for (k, input) in inputs.iter().enumerate() {
             let steady = passes_through(body, k);
             let start = if steady { input.clone() } else { self.dereferenced(input)? };
@@ -68,7 +69,7 @@ impl Lowering<'_> {
                 Trial::Holds(test, body) => break (test, body),
                 Trial::Widened => {}
                 Trial::ConditionWrites => {
-                    let first = self.condition(cond, inputs)?;
+                    let first = self.condition(&state, inputs)?;
                     state.forms.truncate(count);
                     state.forms.push(self.form(&first));
                     state.starts.truncate(count);
@@ -96,9 +97,9 @@ impl Lowering<'_> {
         }
     }
 
-    fn condition(&mut self, cond: &Function, variables: &[Item]) -> Result<Item> {
-        let answer = self.function(cond, variables)?;
-        self.scalar(&answer[0], DType::Bool).map(Item::Value).map_err(|error| error.within("the condition"))
+    fn condition(&mut self, state: &Loop<'_>, variables: &[Item]) -> Result<Item> {
+        let answer = self.function(state.cond, variables)?;
+        self.predicate(state.node, &answer[0]).map(Item::Value)
     }
 
     fn try_loop(&mut self, state: &mut Loop<'_>) -> Result<Trial> {
@@ -109,7 +110,7 @@ impl Lowering<'_> {
             state.forms.iter().filter_map(Form::carrier).map(|ty| self.b.param(test, ty.clone())).collect();
         let variables = self.resume(&state.forms, &params, &state.cells);
         let mark = self.cells.mark();
-        let go_on = if state.rotated { variables[count].clone() } else { self.condition(state.cond, &variables)? };
+        let go_on = if state.rotated { variables[count].clone() } else { self.condition(state, &variables)? };
         if self.cells.written(mark).iter().any(|&cell| self.cells.is_older(cell, mark)) {
             return Ok(Trial::ConditionWrites);
         }
@@ -127,7 +128,7 @@ impl Lowering<'_> {
                 };
             }
             if state.rotated {
-                ends.push(lowering.condition(state.cond, &ends)?);
+                ends.push(lowering.condition(state, &ends)?);
             }
             Ok(ends)
         })?;

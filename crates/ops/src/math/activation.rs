@@ -48,9 +48,9 @@ pub const OPS: &[OpDef] = &[
     }),
     op("TanhGrad(y: T, dy: T) -> (z: T)", |b, c| backward(b, c, |b, y, dy| calc!(b, Mul(dy, Sub(1.0, Mul(y, y)))))),
     op("SigmoidGrad(y: T, dy: T) -> (z: T)", |b, c| backward(b, c, |b, y, dy| calc!(b, Mul(Mul(dy, y), Sub(1.0, y))))),
-    op("SqrtGrad(y: T, dy: T) -> (z: T)", |b, c| conjugating(b, c, |b, y, dy| calc!(b, Div(Mul(dy, 0.5), y)))),
+    op("SqrtGrad(y: T, dy: T) -> (z: T)", |b, c| with_pole(b, c, |b, y, dy| calc!(b, Div(Mul(dy, 0.5), y)))),
     op("RsqrtGrad(y: T, dy: T) -> (z: T)", |b, c| {
-        conjugating(b, c, |b, y, dy| calc!(b, Mul(Mul(Mul(dy, y), Mul(y, y)), { -0.5 })))
+        with_pole(b, c, |b, y, dy| calc!(b, Mul(Mul(Mul(dy, y), Mul(y, y)), { -0.5 })))
     }),
     op("ReciprocalGrad(y: T, dy: T) -> (z: T)", reciprocal_grad),
     op("InvGrad(y: T, dy: T) -> (z: T)", reciprocal_grad),
@@ -71,15 +71,17 @@ fn backward(b: &mut Builder, c: &Call<'_>, formula: Formula) -> Result<Val> {
     formula(b, c[0], c[1])
 }
 
-/// A gradient op that takes the forward op's output first, and conjugates it.
-fn conjugating(b: &mut Builder, c: &Call<'_>, formula: Formula) -> Result<Val> {
+/// The gradient op of a function whose derivative has a pole. It takes the function's output first, and conjugates it.
+/// A gradient of zero stays zero, so that a masked element gives no NaN.
+fn with_pole(b: &mut Builder, c: &Call<'_>, formula: Formula) -> Result<Val> {
     b.same_shape(c.inputs)?;
     let y = b.conj(c[0])?;
-    formula(b, y, c[1])
+    let gradient = formula(b, y, c[1])?;
+    calc!(b, Select(Equal({ c[1] }, 0.0), 0.0, gradient))
 }
 
 fn reciprocal_grad(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    conjugating(b, c, |b, y, dy| calc!(b, Neg(Mul(dy, Mul(y, y)))))
+    with_pole(b, c, |b, y, dy| calc!(b, Neg(Mul(dy, Mul(y, y)))))
 }
 
 fn leak(b: &mut Builder, c: &Call<'_>, value: Val, x: Val) -> Result<Val> {

@@ -10,15 +10,15 @@ use kernels::Reducer;
 pub const OPS: &[OpDef] = &[
     op(
         "FakeQuantWithMinMaxArgs(inputs: float32) -> (outputs: float32) {min=-6.0, max=6.0, num_bits=8, narrow_range=false}",
-        |b, c| Grid::of_attrs(b, c)?.snap(b, c[0]),
+        |b, c| Grid::of_attrs(b, c)?.snap(b, c[0], Scaling::Multiply),
     ),
     op(
         "FakeQuantWithMinMaxVars(inputs: float32, min: float32, max: float32) -> (outputs: float32) {num_bits=8, narrow_range=false}",
-        |b, c| Grid::of_inputs(b, c, false)?.snap(b, c[0]),
+        |b, c| Grid::of_inputs(b, c, false)?.snap(b, c[0], Scaling::Divide),
     ),
     op(
         "FakeQuantWithMinMaxVarsPerChannel(inputs: float32, min: float32, max: float32) -> (outputs: float32) {num_bits=8, narrow_range=false}",
-        |b, c| Grid::of_inputs(b, c, true)?.snap(b, c[0]),
+        |b, c| Grid::of_inputs(b, c, true)?.snap(b, c[0], Scaling::Multiply),
     ),
     op(
         "FakeQuantWithMinMaxArgsGradient(gradients: float32, inputs: float32) -> (backprops: float32) {min=-6.0, max=6.0, num_bits=8, narrow_range=false}",
@@ -33,6 +33,15 @@ pub const OPS: &[OpDef] = &[
         |b, c| Grid::of_inputs(b, c, true)?.gradients(b, c),
     ),
 ];
+
+/// How an op counts steps. The two round differently, which decides the level of a value halfway between two.
+#[derive(Clone, Copy)]
+enum Scaling {
+    /// By the steps in a unit.
+    Multiply,
+    /// By the step.
+    Divide,
+}
 
 /// Evenly spaced levels, moved so that zero is one of them.
 struct Grid {
@@ -74,10 +83,14 @@ impl Grid {
         })
     }
 
-    fn snap(self, b: &mut Builder, x: Val) -> Result<Val> {
+    fn snap(self, b: &mut Builder, x: Val, scaling: Scaling) -> Result<Val> {
         let Self { low, high, step, steps_per_unit, unset } = self;
         let zero = calc!(b, Floor(Add(Mul(Neg(low), steps_per_unit), 0.5)))?;
-        let level = calc!(b, Mul(Sub(Maximum(Minimum(x, high), low), low), steps_per_unit))?;
+        let height = calc!(b, Sub(Maximum(Minimum(x, high), low), low))?;
+        let level = match scaling {
+            Scaling::Multiply => b.mul(height, steps_per_unit)?,
+            Scaling::Divide => b.div(height, step)?,
+        };
         calc!(b, Select(unset, 0.0, Mul(Floor(Add(Sub(level, zero), 0.5)), step)))
     }
 

@@ -173,8 +173,9 @@ impl Segments {
                 _ if sorted && at == start => to.copy_from_slice(from),
                 Merge::Sum | Merge::Mean | Merge::SqrtN => pairs.for_each(|(to, &x)| *to = to.plus(x)),
                 Merge::Prod => pairs.for_each(|(to, &x)| *to = to.times(x)),
-                Merge::Max => pairs.for_each(|(to, &x)| *to = if x > *to { x } else { *to }),
-                Merge::Min => pairs.for_each(|(to, &x)| *to = if x < *to { x } else { *to }),
+                // As in TensorFlow, the later of two rows wins if either is NaN.
+                Merge::Max => pairs.for_each(|(to, &x)| *to = if *to > x { *to } else { x }),
+                Merge::Min => pairs.for_each(|(to, &x)| *to = if *to < x { *to } else { x }),
             }
             if sorted && ids.get(at + 1) != Some(&id) {
                 let members = (at + 1 - std::mem::replace(&mut start, at + 1)) as f64;

@@ -1,10 +1,11 @@
 //! Taking an image's windows apart, and adding them back together.
 
 use super::sliding::{self, Format, Sliding};
+use crate::math::number::extremes;
 use crate::shared::{as_float, sizes_of, with_type};
 use crate::{Call, OpDef, op};
 use base::error::{Result, ensure};
-use ir::{Builder, Kernel, Val};
+use ir::{Builder, Kernel, Val, calc};
 use kernels::{Func, Reducer};
 
 pub const OPS: &[OpDef] = &[
@@ -25,7 +26,7 @@ fn extract(b: &mut Builder, call: &Call<'_>, rank: usize) -> Result<Val> {
     format.outward(b, patches)
 }
 
-/// The greatest sum of a pixel and its tap's weight in each window.
+/// The greatest sum of a pixel and its tap's weight in each window, NaNs apart, and at least the dtype's lowest value.
 fn dilation(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     let (format, dtype) = (Format::of(call, 4)?, b.same_dtype(call.inputs)?);
     let [height, width, channels] = sizes_of(b, call[1], "the filter")?;
@@ -37,6 +38,8 @@ fn dilation(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     let (x, filter) = (as_float(b, x)?, as_float(b, call[1])?);
     let patches = sliding.patches(b, x, f64::NEG_INFINITY)?;
     let sums = b.map(Func::Add, &[patches, filter])?;
+    let lowest = if dtype.is_unsigned() { 0.0 } else { extremes(dtype)[0] };
+    let sums = calc!(b, Select(Less(lowest, sums), sums, lowest))?;
     let greatest = b.reduce(Reducer::Max, sums, &[4, 5, 6], false)?;
     let greatest = b.cast(greatest, dtype)?;
     format.outward(b, greatest)

@@ -79,7 +79,7 @@ pub const OPS: &[OpDef] = &[
 /// The window's sizes and strides, which the V2 ops take as their last two inputs.
 fn sizes_and_strides(b: &mut Builder, call: &Call<'_>) -> Result<[Vec<i64>; 2]> {
     match *call.inputs {
-        [.., sizes, strides] if call.signature.name.ends_with("V2") => Ok([b.ints(sizes)?, b.ints(strides)?]),
+        [.., sizes, strides] if !call.signature.has_attr("ksize") => Ok([b.ints(sizes)?, b.ints(strides)?]),
         _ => Ok([call.ints("ksize")?, call.ints("strides")?]),
     }
 }

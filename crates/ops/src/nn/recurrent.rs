@@ -79,7 +79,8 @@ impl Lstm {
         let peepholes = call.flag("use_peephole")?.then_some(peepholes);
         peepholes.iter().flatten().try_for_each(|&peephole| expect_shape(b, peephole, "a peephole", &[units]))?;
         let weights = [b.slice(weights, 0, 0, features)?, b.slice(weights, 0, features, units)?];
-        let quarters = if call.signature.name.ends_with("V2") { [0, 2, 1, 3] } else { [0, 1, 2, 3] };
+        let forgets_first = matches!(call.signature.name, "BlockLSTMV2" | "BlockLSTMGradV2");
+        let quarters = if forgets_first { [0, 2, 1, 3] } else { [0, 1, 2, 3] };
         Ok(Self { x, cell, hidden, weights, bias, peepholes, units, quarters })
     }
 

@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 
 use super::lists;
 use super::objects::{self, Old, Write};
+use super::tensor_lists::{ITEM, STACKED};
 use crate::lower::{Blank, Cell, Item, Items, Lowering, one};
-use crate::{Call, OpDef, stateful};
+use crate::{Call, OpDef, Shapes, stateful};
 use base::error::{Result, bail, ensure};
 use base::limits;
 use base::tensor::{DType, Object, PartialShape, Shape};
@@ -17,14 +18,14 @@ use ir::{Kernel, Ty, Val};
 macro_rules! table {
     ($(($version:literal, $handle:literal)),*; $($row:expr),* $(,)?) => {&[
         $(
-            stateful(concat!("TensorArraySize", $version, "(handle: ", $handle, ", flow_in: float32) -> (size: int32)"), size),
-            stateful(concat!("TensorArrayRead", $version, "(handle: ", $handle, ", index: int32, flow_in: float32) -> (value: dtype)"), read),
-            stateful(concat!("TensorArrayGather", $version, "(handle: ", $handle, ", indices: int32, flow_in: float32) -> (value: dtype) {element_shape=?}"), gather),
-            stateful(concat!("TensorArrayConcat", $version, "(handle: ", $handle, ", flow_in: float32) -> (value: dtype, lengths: int64) {element_shape_except0=?}"), concat),
-            stateful(concat!("TensorArrayWrite", $version, "(handle: ", $handle, ", index: int32, value: T, flow_in: float32) -> (flow_out: float32)"), write).writes(),
-            stateful(concat!("TensorArrayScatter", $version, "(handle: ", $handle, ", indices: int32, value: T, flow_in: float32) -> (flow_out: float32)"), scatter).writes(),
-            stateful(concat!("TensorArraySplit", $version, "(handle: ", $handle, ", value: T, lengths: int64, flow_in: float32) -> (flow_out: float32)"), split).writes(),
-            stateful(concat!("TensorArrayClose", $version, "(handle: ", $handle, ") -> ()"), close),
+            stateful(concat!("TensorArraySize", $version, "(handle: ", $handle, ", flow_in: float32) -> (size: int32)"), size).on_arrays(),
+            stateful(concat!("TensorArrayRead", $version, "(handle: ", $handle, ", index: int32, flow_in: float32) -> (value: dtype)"), read).on_arrays().shapes(ITEM),
+            stateful(concat!("TensorArrayGather", $version, "(handle: ", $handle, ", indices: int32, flow_in: float32) -> (value: dtype) {element_shape=?}"), gather).on_arrays().shapes(STACKED),
+            stateful(concat!("TensorArrayConcat", $version, "(handle: ", $handle, ", flow_in: float32) -> (value: dtype, lengths: int64) {element_shape_except0=?}"), concat).on_arrays(),
+            stateful(concat!("TensorArrayWrite", $version, "(handle: ", $handle, ", index: int32, value: T, flow_in: float32) -> (flow_out: float32)"), write).writes().on_arrays(),
+            stateful(concat!("TensorArrayScatter", $version, "(handle: ", $handle, ", indices: int32, value: T, flow_in: float32) -> (flow_out: float32)"), scatter).writes().on_arrays(),
+            stateful(concat!("TensorArraySplit", $version, "(handle: ", $handle, ", value: T, lengths: int64, flow_in: float32) -> (flow_out: float32)"), split).writes().on_arrays(),
+            stateful(concat!("TensorArrayClose", $version, "(handle: ", $handle, ") -> ()"), close).on_arrays(),
         )*
         $($row),*
     ]};
@@ -32,27 +33,25 @@ macro_rules! table {
 
 pub const OPS: &[OpDef] = table![
     ("V2", "string"), ("V3", "resource");
-    stateful("TensorArrayV2(size: int32) -> (handle: string) {dtype, element_shape=?, dynamic_size=false, clear_after_read=true, tensor_array_name=''}", array),
-    stateful("TensorArrayV3(size: int32) -> (handle: resource, flow: float32) {dtype, element_shape=?, dynamic_size=false, clear_after_read=true, identical_element_shapes=false, tensor_array_name=''}", array),
-    stateful("TensorArrayGradV2(handle: string, flow_in: float32) -> (grad_handle: string) {source}", gradient),
-    stateful("TensorArrayGradV3(handle: resource, flow_in: float32) -> (grad_handle: resource, flow_out: float32) {source}", gradient),
-    stateful("TensorArrayGradWithShape(handle: resource, flow_in: float32, shape_to_prepend: int32) -> (grad_handle: resource, flow_out: float32) {source}", gradient),
-    stateful("Stack() -> (handle: &string) {elem_type, stack_name=''}", stack),
-    stateful("StackV2(max_size: int32) -> (handle: resource) {elem_type, stack_name=''}", stack),
-    stateful("StackPush(handle: &string, elem: T) -> (output: T) {swap_memory=false}", push),
-    stateful("StackPushV2(handle: resource, elem: T) -> (output: T) {swap_memory=false}", push),
-    stateful("StackPop(handle: &string) -> (elem: elem_type)", pop).writes(),
-    stateful("StackPopV2(handle: resource) -> (elem: elem_type)", pop).writes(),
-    stateful("StackClose(handle: &string) -> ()", close),
-    stateful("StackCloseV2(handle: resource) -> ()", close),
+    stateful("TensorArrayV2(size: int32) -> (handle: string) {dtype, element_shape=?, dynamic_size=false, clear_after_read=true, tensor_array_name=''}", array).on_arrays(),
+    stateful("TensorArrayV3(size: int32) -> (handle: resource, flow: float32) {dtype, element_shape=?, dynamic_size=false, clear_after_read=true, identical_element_shapes=false, tensor_array_name=''}", array).on_arrays(),
+    stateful("TensorArrayGradV2(handle: string, flow_in: float32) -> (grad_handle: string) {source}", gradient).on_arrays(),
+    stateful("TensorArrayGradV3(handle: resource, flow_in: float32) -> (grad_handle: resource, flow_out: float32) {source}", gradient).on_arrays(),
+    stateful("TensorArrayGradWithShape(handle: resource, flow_in: float32, shape_to_prepend: int32) -> (grad_handle: resource, flow_out: float32) {source}", gradient).on_arrays(),
+    stateful("Stack() -> (handle: &string) {elem_type, stack_name=''}", stack).on_arrays().shapes(Shapes::Arbitrary),
+    stateful("StackV2(max_size: int32) -> (handle: resource) {elem_type, stack_name=''}", stack).on_arrays().shapes(Shapes::Arbitrary),
+    stateful("StackPush(handle: &string, elem: T) -> (output: T) {swap_memory=false}", push).on_arrays().shapes(Shapes::Arbitrary),
+    stateful("StackPushV2(handle: resource, elem: T) -> (output: T) {swap_memory=false}", push).on_arrays().shapes(Shapes::Arbitrary),
+    stateful("StackPop(handle: &string) -> (elem: elem_type)", pop).writes().on_arrays().shapes(Shapes::Arbitrary),
+    stateful("StackPopV2(handle: resource) -> (elem: elem_type)", pop).writes().on_arrays().shapes(Shapes::Arbitrary),
+    stateful("StackClose(handle: &string) -> ()", close).on_arrays().shapes(Shapes::Arbitrary),
+    stateful("StackCloseV2(handle: resource) -> ()", close).on_arrays().shapes(Shapes::Arbitrary),
 ];
 
 /// What a cell was made as.
 #[derive(Clone)]
 pub enum Array {
-    Plain {
-        grows: bool,
-    },
+    Plain(Write),
     /// The gradient of another array, whose items have `leading` axes in front of that array's.
     Gradient {
         of: Cell,
@@ -86,7 +85,10 @@ fn array(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
     let (shape, len) = (lists::shape_input(lw, c.shape("element_shape")?)?, lw.scalar(&c[0], DType::I32)?);
     let list = lists::reserve(lw, c.dtype("dtype")?, shape, len)?;
     let cell = lw.local(&c.node.name, list);
-    handle(lw, c, cell, Array::Plain { grows: c.flag("dynamic_size")? })
+    // An item of another shape turns the rows of a tensor into an object, in which the unset ones are set to zeros.
+    let grows = c.flag("dynamic_size")?;
+    let may_turn = !grows && c.shape("element_shape")?.known().is_none();
+    handle(lw, c, cell, Array::Plain(Write { old: if may_turn { Old::Replaced } else { Old::Refused }, grows }))
 }
 
 fn gradient(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
@@ -100,7 +102,7 @@ fn gradient(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
 fn open(lw: &mut Lowering<'_>, cell: Cell, depth: usize) -> Result<(Item, Write)> {
     ensure!(depth <= limits::NESTING, Limit, "gradient arrays nest deeper than {}", limits::NESTING);
     let (of, leading) = match lw.lists.arrays.get(&cell).cloned() {
-        Some(Array::Plain { grows }) => return Ok((lw.peek(cell), Write { old: Old::Refused, grows })),
+        Some(Array::Plain(how)) => return Ok((lw.peek(cell), how)),
         Some(Array::Gradient { of, leading }) => (of, leading),
         _ => bail!(InvalidArgument, "\"{}\" is no TensorArray", lw.cell_name(cell)),
     };
@@ -117,11 +119,12 @@ fn shaped_gradient(lw: &mut Lowering<'_>, held: &Item, forward: &Item, leading: 
     let widened = |shape: &[usize]| [&*leading, shape].concat();
     let mut blank = None;
     let (mut inputs, item) = match (held, forward) {
-        (Item::Rows(_), _) => return Ok(held.clone()),
-        (_, &Item::Rows(rows)) => {
+        (Item::Rows(..), _) => return Ok(held.clone()),
+        (_, &Item::Rows(rows, _)) => {
             let (dtype, len, shape) = (lw.b.dtype(rows), lw.b.dims(rows)[0], widened(&lw.b.dims(rows)[1..]));
             if *held == Item::Zeros {
-                return lw.b.full(dtype, &[&[len], &*shape].concat(), 0.0).map(Item::Rows);
+                let zeros = lw.b.full(dtype, &[&[len], &*shape].concat(), 0.0)?;
+                return Ok(Item::Rows(zeros, PartialShape::from(&shape[..]).into()));
             }
             blank = Some(Blank { dtype, len, item_shape: shape[..].into(), most: None });
             (Vec::new(), Ty::tensor(dtype, &shape))
@@ -165,17 +168,13 @@ fn change(
     one(flow(lw)?)
 }
 
-fn any_shape(lw: &mut Lowering<'_>) -> Result<Val> {
-    lists::shape_input(lw, &PartialShape::unknown())
-}
-
 fn size(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
     let list = held(lw, c)?;
     one(Item::Value(lists::len(lw, &list)?))
 }
 
 fn read(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
-    let (list, index, asked) = (held(lw, c)?, lw.scalar(&c[1], DType::I32)?, any_shape(lw)?);
+    let (list, index, asked) = (held(lw, c)?, lw.scalar(&c[1], DType::I32)?, lists::any_shape(lw)?);
     one(lists::get(lw, &list, index, asked)?)
 }
 
@@ -198,13 +197,15 @@ fn write(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
 
 fn scatter(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
     let (indices, table) = (lw.value(&c[1])?, lw.value(&c[2])?);
-    let source = lists::rows(lw, table)?;
+    let shape = lists::any_shape(lw)?;
+    let source = lists::rows(lw, table, shape)?;
     change(lw, c, |lw, list, how| lists::scatter(lw, list, Some(indices), &source, how))
 }
 
 fn split(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
     let (table, lengths) = (lw.value(&c[1])?, lw.value(&c[2])?);
-    let source = lists::split(lw, table, lengths)?;
+    let shape = lists::any_shape(lw)?;
+    let source = lists::split(lw, table, lengths, shape)?;
     change(lw, c, |lw, list, how| lists::scatter(lw, list, None, &source, how))
 }
 
@@ -218,7 +219,7 @@ fn stack(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
         Some(most) => lw.scalar(most, DType::I32)?,
         None => lw.b.scalar(DType::I32, -1.0)?,
     };
-    let (shape, len) = (any_shape(lw)?, lw.b.scalar(DType::I32, 0.0)?);
+    let (shape, len) = (lists::any_shape(lw)?, lw.b.scalar(DType::I32, 0.0)?);
     let of_arrays = c.dtype("elem_type")? == DType::Resource;
     let list = lists::blank(lw, if of_arrays { DType::Variant } else { c.dtype("elem_type")? }, shape, len, most)?;
     one(Item::Handle(lw.local(&c.node.name, list)))
@@ -256,7 +257,7 @@ fn push(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
 }
 
 fn pop(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
-    let (stack, asked) = (lw.cell(&c[0])?, any_shape(lw)?);
+    let (stack, asked) = (lw.cell(&c[0])?, lists::any_shape(lw)?);
     let awaited = lw.lists.scope.pushes.contains_key(&stack);
     ensure!(!awaited, Unsupported, "a TensorArray cannot be popped in the scope that pushes it");
     let list = lw.peek(stack);
@@ -278,5 +279,5 @@ fn pop(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
     }
     let array = lw.local(&c.node.name, item);
     lw.lists.scope.pops.insert(of, (stack, array, left));
-    handle(lw, c, array, Array::Plain { grows: false })
+    handle(lw, c, array, Array::Plain(Write { old: Old::Refused, grows: false }))
 }

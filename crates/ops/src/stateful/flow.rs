@@ -64,7 +64,7 @@ fn call(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
 }
 
 fn choose(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
-    let choice = lw.scalar(&c[0], DType::Bool).map_err(|error| error.within("the condition"))?;
+    let choice = lw.predicate(c.node, &c[0])?;
     lw.branch(choice, &[c.function("then_branch")?, c.function("else_branch")?], &c.inputs[1..])
 }
 
@@ -74,5 +74,5 @@ fn case(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
 }
 
 fn repeat(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
-    lw.repeat(c.function("cond")?, c.function("body")?, c.inputs)
+    lw.repeat(c.node, c.function("cond")?, c.function("body")?, c.inputs)
 }

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use super::arrays::{Array, Stacked};
 use super::objects::{self, Old, Write, count, partial};
-use crate::lower::{Blank, Cell, Item, Items, Lowering, Repeated, list_of_rows};
+use crate::lower::{Blank, Cell, Item, Items, Lowering, Repeated, check_declared, list_of_rows};
 use base::error::{Error, Result, ensure};
 use base::limits;
 use base::tensor::{DType, PartialShape, byte_size};
@@ -34,7 +34,7 @@ pub struct Lists {
 pub fn is_list(lw: &Lowering<'_>, item: &Item) -> bool {
     match item {
         Item::Value(value) => matches!(lw.b.ty(*value), Ty::List(_)),
-        other => matches!(other, Item::Rows(_) | Item::Blank(_) | Item::Repeats(..)),
+        other => matches!(other, Item::Rows(..) | Item::Blank(_) | Item::Repeats(..)),
     }
 }
 
@@ -72,7 +72,7 @@ pub fn blank(lw: &mut Lowering<'_>, dtype: DType, shape: Val, len: Val, most: Va
     let describe = move |item_shape, len, most: i64| {
         Ok::<_, Error>(Blank { dtype, len: count(len)?, item_shape, most: most.try_into().ok() })
     };
-    let item_shape = lw.b.is_const(shape).then(|| partial(lw.b.tensor(shape)?.view())).transpose()?;
+    let item_shape = known_shape(lw, shape)?;
     if let Some(item_shape) = item_shape.clone().filter(|_| lw.b.is_const(len) && lw.b.is_const(most)) {
         return Ok(Item::Blank(Box::new(describe(item_shape, lw.b.int(len)?, lw.b.int(most)?)?)));
     }
@@ -92,31 +92,69 @@ pub fn reserve(lw: &mut Lowering<'_>, dtype: DType, shape: Val, len: Val) -> Res
     blank(lw, dtype, shape, len, unbounded)
 }
 
-/// The list of a tensor's rows.
-pub fn rows(lw: &mut Lowering<'_>, table: Val) -> Result<Item> {
-    if lw.b.is_fixed(table) {
-        ensure!(lw.b.rank(table) > 0, Shape, "a scalar has no rows");
-        return Ok(Item::Rows(table));
+/// An `element_shape` input, if it is known before the run.
+fn known_shape(lw: &mut Lowering<'_>, shape: Val) -> Result<Option<PartialShape>> {
+    if lw.b.is_fixed(shape) && lw.b.len(shape) == 0 {
+        return Ok(Some(PartialShape::new(&[])));
     }
-    make(lw, Kernel::new(list_of_rows), &[table], Ty::list(Ty::Any))
+    lw.b.is_const(shape).then(|| partial(lw.b.tensor(shape)?.view())).transpose()
 }
 
-/// The list of a tensor's pieces, which have these `lengths` along its first axis.
-pub fn split(lw: &mut Lowering<'_>, table: Val, lengths: Val) -> Result<Item> {
+/// The `element_shape` input that admits any item.
+pub fn any_shape(lw: &mut Lowering<'_>) -> Result<Val> {
+    shape_input(lw, &PartialShape::unknown())
+}
+
+/// The list of a tensor's rows, whose items are `declared` to have this `element_shape`.
+pub fn rows(lw: &mut Lowering<'_>, table: Val, declared: Val) -> Result<Item> {
+    let mut item = Ty::Any;
+    if lw.b.is_fixed(table) {
+        ensure!(lw.b.rank(table) > 0, Shape, "a scalar has no rows");
+        if let Some(declared) = known_shape(lw, declared)? {
+            check_declared(&declared, &lw.b.dims(table)[1..])?;
+            return Ok(Item::Rows(table, declared.into()));
+        }
+        item = Ty::tensor(lw.b.dtype(table), &lw.b.dims(table)[1..]);
+    }
+    let kernel = Kernel::new(|io| list_of_rows(io, partial(io.view(1)?)?));
+    make(lw, kernel, &[table, declared], Ty::list(item))
+}
+
+/// The same for a tensor's pieces, which have these `lengths` along its first axis.
+pub fn split(lw: &mut Lowering<'_>, table: Val, lengths: Val, declared: Val) -> Result<Item> {
     if let (Some(lengths), Some((&rows, rest))) = (known_ints(lw, lengths)?, lw.b.shape(table).split_first())
         && let Some(&each) = lengths.first().filter(|&&each| lengths.iter().all(|&other| other == each))
         && count(each)?.checked_mul(lengths.len()) == Some(rows)
+        && let Some(declared) = known_shape(lw, declared)?
     {
-        return lw.b.reshape(table, &[&[lengths.len(), each as usize], rest].concat()).map(Item::Rows);
+        let pieces = lw.b.reshape(table, &[&[lengths.len(), each as usize], rest].concat())?;
+        if declared.admits(&lw.b.dims(pieces)[1..]) {
+            return Ok(Item::Rows(pieces, declared.into()));
+        }
     }
-    let kernel = Kernel::new(|io| io.put(objects::split(io.view(0)?, io.input(1)?)?));
-    make(lw, kernel, &[table, lengths], Ty::list(Ty::Any))
+    let kernel = Kernel::new(|io| io.put(objects::split(io.view(0)?, io.input(1)?, partial(io.view(2)?)?)?));
+    make(lw, kernel, &[table, lengths, declared], Ty::list(Ty::Any))
+}
+
+/// The shape that a list was declared with, unless it is an object.
+fn declared_shape(list: &Item) -> Option<Arc<PartialShape>> {
+    match list {
+        Item::Rows(_, declared) => Some(declared.clone()),
+        Item::Blank(blank) => Some(blank.item_shape.clone().into()),
+        Item::Repeats(repeated, _) => Some(repeated.empty.item_shape.clone().into()),
+        _ => None,
+    }
+}
+
+/// What `list` becomes when its items are the rows of `table`.
+fn with_rows(list: &Item, table: Val) -> Item {
+    Item::Rows(table, declared_shape(list).unwrap_or_default())
 }
 
 /// The count of items, as an int32.
 pub fn len(lw: &mut Lowering<'_>, list: &Item) -> Result<Val> {
     match list {
-        Item::Rows(rows) => return lw.b.scalar(DType::I32, lw.b.dims(*rows)[0] as f64),
+        Item::Rows(rows, _) => return lw.b.scalar(DType::I32, lw.b.dims(*rows)[0] as f64),
         Item::Blank(blank) => return lw.b.scalar(DType::I32, blank.len as f64),
         Item::Repeats(_, len) => return Ok(*len),
         _ => {}
@@ -129,35 +167,28 @@ pub fn len(lw: &mut Lowering<'_>, list: &Item) -> Result<Val> {
     lw.b.kernel1(kernel, &[list], DType::I32, &[])
 }
 
-/// What is known of the items' shape, as an `element_shape` of `dtype`.
+/// The shape that the list was declared with, as an `element_shape` of `dtype`.
 pub fn item_shape(lw: &mut Lowering<'_>, list: &Item, dtype: DType) -> Result<Item> {
-    let known = match list {
-        Item::Rows(rows) => lw.b.dims(*rows)[1..].into(),
-        Item::Blank(blank) => blank.item_shape.clone(),
-        Item::Repeats(repeated, _) => repeated.empty.item_shape.clone(),
-        _ => match object(lw, list)? {
-            (_, Ty::Tensor(_, shape)) => shape[..].into(),
-            (list, _) => {
-                let kernel = Kernel::new(|io| {
-                    let object = io.object(0)?;
-                    let sizes = object.list()?.item_shape.sizes();
-                    let shape = sizes.map(<[i64]>::len);
-                    io.sized_output(DType::I64, shape.as_slice())?.copy_from_slice(sizes.unwrap_or(&[-1]));
-                    Ok(())
-                });
-                let sizes = make(lw, kernel, &[list], Ty::Any)?;
-                return Ok(lw.op("Cast", Attrs::new().with("DstT", dtype), &[sizes])?.remove(0));
-            }
-        },
-    };
-    let sizes = shape_input(lw, &known)?;
-    lw.b.cast(sizes, dtype).map(Item::Value)
+    if let Some(declared) = declared_shape(list) {
+        let sizes = shape_input(lw, &declared)?;
+        return lw.b.cast(sizes, dtype).map(Item::Value);
+    }
+    let (list, _) = object(lw, list)?;
+    let kernel = Kernel::new(|io| {
+        let object = io.object(0)?;
+        let sizes = object.list()?.item_shape.sizes();
+        let shape = sizes.map(<[i64]>::len);
+        io.sized_output(DType::I64, shape.as_slice())?.copy_from_slice(sizes.unwrap_or(&[-1]));
+        Ok(())
+    });
+    let sizes = make(lw, kernel, &[list], Ty::Any)?;
+    Ok(lw.op("Cast", Attrs::new().with("DstT", dtype), &[sizes])?.remove(0))
 }
 
 /// The list as the rows of a tensor, if it has that form or can take it with items of this `shape`.
 fn as_rows(lw: &mut Lowering<'_>, list: &Item, shape: &[usize]) -> Result<Option<Val>> {
     match list {
-        Item::Rows(rows) if lw.b.dims(*rows)[1..] == *shape => Ok(Some(*rows)),
+        Item::Rows(rows, _) if lw.b.dims(*rows)[1..] == *shape => Ok(Some(*rows)),
         Item::Blank(blank) if blank.item_shape.admits(shape) && blank.most.is_none() && blank.dtype.size() > 0 => {
             let shape = [&[blank.len], shape].concat();
             byte_size(blank.dtype, &shape).is_ok().then(|| lw.b.full(blank.dtype, &shape, 0.0)).transpose()
@@ -169,7 +200,7 @@ fn as_rows(lw: &mut Lowering<'_>, list: &Item, shape: &[usize]) -> Result<Option
 /// The list as the rows of a tensor, for an op that reads it and knows `asked` of its items' shape.
 fn readable_rows(lw: &mut Lowering<'_>, list: &Item, asked: Val) -> Result<Option<Val>> {
     match list {
-        Item::Rows(rows) => Ok(Some(*rows)),
+        Item::Rows(rows, _) => Ok(Some(*rows)),
         Item::Blank(blank) if lw.b.is_const(asked) => {
             let shape = blank.item_shape.merge(&partial(lw.b.tensor(asked)?.view())?).and_then(|shape| shape.known());
             shape.map_or(Ok(None), |shape| as_rows(lw, list, &shape))
@@ -210,7 +241,7 @@ pub fn set(lw: &mut Lowering<'_>, list: &Item, index: Val, mut item: Val, how: W
             let old = lw.b.row(rows, index)?;
             item = lw.b.add(old, item)?;
         }
-        return lw.b.update(rows, index, item).map(Item::Rows);
+        return Ok(with_rows(list, lw.b.update(rows, index, item)?));
     }
     let blank = matches!(list, Item::Blank(_));
     let (list, items) = object(lw, list)?;
@@ -255,10 +286,10 @@ pub fn gather(lw: &mut Lowering<'_>, list: &Item, indices: Option<Val>, asked: V
 
 /// The list with the items of `source` written at `indices`, or from position 0 on.
 pub fn scatter(lw: &mut Lowering<'_>, list: &Item, indices: Option<Val>, source: &Item, how: Write) -> Result<Item> {
-    if let Item::Rows(table) = *source
+    if let Item::Rows(table, _) = *source
         && let Some(rows) = scatter_rows(lw, list, indices, table, how)?
     {
-        return Ok(Item::Rows(rows));
+        return Ok(with_rows(list, rows));
     }
     let ((list, items), (source, new)) = (object(lw, list)?, object(lw, source)?);
     let kernel = Kernel::new(move |io| {
@@ -330,8 +361,8 @@ pub fn resize(lw: &mut Lowering<'_>, list: &Item, len: Val) -> Result<Item> {
     let known = lw.b.is_const(len).then(|| count(lw.b.int(len)?)).transpose()?;
     match (list, known) {
         (Item::Blank(blank), Some(len)) => return Ok(Item::Blank(Box::new(Blank { len, ..Blank::clone(blank) }))),
-        (&Item::Rows(rows), Some(len)) if len <= lw.b.dims(rows)[0] => {
-            return lw.b.slice(rows, 0, 0, len).map(Item::Rows);
+        (&Item::Rows(rows, _), Some(len)) if len <= lw.b.dims(rows)[0] => {
+            return Ok(with_rows(list, lw.b.slice(rows, 0, 0, len)?));
         }
         _ => {}
     }
@@ -409,10 +440,10 @@ pub fn pop(lw: &mut Lowering<'_>, list: &Item, asked: Val) -> Result<[Item; 2]> 
 
 /// The items of one list, then those of another.
 pub fn chain(lw: &mut Lowering<'_>, first: &Item, second: &Item) -> Result<Item> {
-    if let (&Item::Rows(a), &Item::Rows(b)) = (first, second)
+    if let (&Item::Rows(a, _), &Item::Rows(b, _)) = (first, second)
         && lw.b.dims(a)[1..] == lw.b.dims(b)[1..]
     {
-        return lw.b.concat(&[a, b], 0).map(Item::Rows);
+        return Ok(with_rows(first, lw.b.concat(&[a, b], 0)?));
     }
     let ((first, a), (second, b)) = (object(lw, first)?, object(lw, second)?);
     let kernel = Kernel::new(|io| {
@@ -428,7 +459,7 @@ pub fn chain(lw: &mut Lowering<'_>, first: &Item, second: &Item) -> Result<Item>
 pub fn zeros_like(lw: &mut Lowering<'_>, list: &Item) -> Result<Item> {
     match list {
         Item::Blank(_) => Ok(list.clone()),
-        &Item::Rows(rows) => lw.b.full(lw.b.dtype(rows), &lw.b.shape(rows), 0.0).map(Item::Rows),
+        &Item::Rows(rows, _) => Ok(with_rows(list, lw.b.full(lw.b.dtype(rows), &lw.b.shape(rows), 0.0)?)),
         _ => {
             let (list, items) = object(lw, list)?;
             make(
@@ -445,7 +476,7 @@ pub fn zeros_like(lw: &mut Lowering<'_>, list: &Item) -> Result<Item> {
 fn lone_item(lw: &Lowering<'_>, list: &Item) -> Option<(Val, Val)> {
     match list {
         Item::Value(list) => *lw.lists.sparse.get(list)?,
-        &Item::Rows(table) => {
+        &Item::Rows(table, _) => {
             let inst = lw.b.producer(table).filter(|inst| matches!(inst.op, Op::Update))?;
             (lw.b.splat(inst.inputs[0]) == Some(0.0)).then(|| (inst.inputs[1], inst.inputs[2]))
         }
@@ -463,12 +494,15 @@ pub fn add(lw: &mut Lowering<'_>, first: &Item, second: &Item) -> Result<Item> {
     }
     match (first, second) {
         (Item::Blank(blank), Item::Blank(other)) if blank.len == other.len => return Ok(first.clone()),
-        (Item::Blank(blank), &Item::Rows(rows)) | (&Item::Rows(rows), Item::Blank(blank))
+        (Item::Blank(blank), &Item::Rows(rows, ref declared))
+        | (&Item::Rows(rows, ref declared), Item::Blank(blank))
             if blank.len == lw.b.dims(rows)[0] =>
         {
-            return Ok(Item::Rows(rows));
+            return Ok(Item::Rows(rows, declared.clone()));
         }
-        (&Item::Rows(a), &Item::Rows(b)) if lw.b.ty(a) == lw.b.ty(b) => return lw.b.add(a, b).map(Item::Rows),
+        (&Item::Rows(a, _), &Item::Rows(b, _)) if lw.b.ty(a) == lw.b.ty(b) => {
+            return Ok(with_rows(first, lw.b.add(a, b)?));
+        }
         _ => {}
     }
     let ((first, a), (second, b)) = (object(lw, first)?, object(lw, second)?);

@@ -143,13 +143,13 @@ pub fn concat(io: &mut Io<'_>, list: &List, asked: TensorView<'_>, leading: &[i6
     Ok(())
 }
 
-/// Cuts `table` along its first axis into items of these `lengths`.
-pub fn split(table: TensorView<'_>, lengths: &[i64]) -> Result<Object> {
+/// Cuts `table` along its first axis into items of these `lengths`, for a list that is `declared` with that shape.
+pub fn split(table: TensorView<'_>, lengths: &[i64], declared: PartialShape) -> Result<Object> {
     let Some((&rows, rest)) = table.shape().split_first() else { bail!(Shape, "a scalar has no rows") };
     let total = lengths.iter().try_fold(0usize, |total, &len| total.checked_add(usize::try_from(len).ok()?));
     ensure!(total == Some(rows), Failed, "the lengths do not add up to the {rows} rows that there are");
     let (size, mut bytes) = (byte_size(table.dtype(), rest)?, table.bytes());
-    let mut list = List::new(table.dtype(), PartialShape::unknown());
+    let mut list = List::new(table.dtype(), declared);
     list.resize(lengths.len())?;
     for (item, &len) in list.items.iter_mut().zip(lengths) {
         let (shape, piece);

@@ -70,7 +70,9 @@ fn gradient_descent<'a>(s: &'a Step<'a>) -> Vec<Term<'a>> {
 fn proximal<'a>(s: &'a Step<'a>, rate: Term<'a>) -> Term<'a> {
     let moved = s.get("var") - s.grad() * rate;
     let size = (moved.map(Func::Abs) - rate * s.get("l1")).zip(Func::Maximum, s.number(0.0));
-    moved.map(Func::Sign) * size / (s.number(1.0) + s.get("l2") * rate)
+    let shrunk = moved.map(Func::Sign) * size;
+    let shrinks = s.number(0.0).zip(Func::Less, s.get("l1"));
+    s.term(|b| b.select(shrinks.value, shrunk.value, moved.value)) / (s.number(1.0) + s.get("l2") * rate)
 }
 
 fn proximal_descent<'a>(s: &'a Step<'a>) -> Vec<Term<'a>> {
@@ -282,6 +284,9 @@ impl Optimiser {
 
 fn apply(lw: &mut Lowering<'_>, c: &Call<'_, Item>, formula: Formula) -> Result<Items> {
     let signature = c.signature;
+    for flag in signature.attrs.iter().filter(|attr| matches!(attr.default, Some(Attr::Bool(_)))) {
+        c.flag(flag.name)?;
+    }
     let slots =
         signature.inputs.iter().filter(|arg| arg.is_ref || arg.dtype == ArgType::Fixed(DType::Resource)).count();
     let cells = c.inputs[..slots].iter().map(|slot| lw.cell(slot)).collect::<Result<Vec<_>>>()?;

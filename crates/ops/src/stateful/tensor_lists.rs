@@ -3,11 +3,14 @@
 use super::lists;
 use super::objects::{Old, Write};
 use crate::lower::{Blank, Item, Items, Lowering, one};
-use crate::{Call, OpDef, stateful};
+use crate::{Call, ListOutput, OpDef, Shapes, stateful};
 use base::error::{Result, ensure};
 use base::tensor::{DType, PartialShape};
 use ir::{Kernel, Val};
 use kernels::Func;
+
+pub const ITEM: Shapes = Shapes::List(ListOutput::Item);
+pub const STACKED: Shapes = Shapes::List(ListOutput::Stacked);
 
 pub const OPS: &[OpDef] = &[
     stateful("EmptyTensorList(element_shape: shape_type, max_num_elements: int32) -> (handle: variant) {element_dtype}", empty),
@@ -18,21 +21,21 @@ pub const OPS: &[OpDef] = &[
     stateful("TensorListScatterV2(tensor: element_dtype, indices: int32, element_shape: shape_type, num_elements: int32) -> (output_handle: variant)", scatter),
     stateful("TensorListLength(input_handle: variant) -> (length: int32)", length),
     stateful("TensorListElementShape(input_handle: variant) -> (element_shape: shape_type)", element_shape),
-    stateful("TensorListGetItem(input_handle: variant, index: int32, element_shape: Tshape) -> (item: element_dtype) {Tshape=int32}", get),
-    stateful("TensorListStack(input_handle: variant, element_shape: int32) -> (tensor: element_dtype) {num_elements=-1}", stack),
-    stateful("TensorListGather(input_handle: variant, indices: int32, element_shape: int32) -> (values: element_dtype)", gather),
+    stateful("TensorListGetItem(input_handle: variant, index: int32, element_shape: Tshape) -> (item: element_dtype) {Tshape=int32}", get).shapes(ITEM),
+    stateful("TensorListStack(input_handle: variant, element_shape: int32) -> (tensor: element_dtype) {num_elements=-1}", stack).shapes(STACKED),
+    stateful("TensorListGather(input_handle: variant, indices: int32, element_shape: int32) -> (values: element_dtype)", gather).shapes(STACKED),
     stateful("TensorListConcat(input_handle: variant) -> (tensor: element_dtype, lengths: int64) {element_shape=?}", concat),
     stateful("TensorListConcatV2(input_handle: variant, element_shape: shape_type, leading_dims: int64) -> (tensor: element_dtype, lengths: int64)", concat),
     stateful("TensorListSetItem(input_handle: variant, index: int32, item: element_dtype) -> (output_handle: variant) {resize_if_index_out_of_bounds=false}", set).writes(),
     stateful("TensorListScatterIntoExistingList(input_handle: variant, tensor: element_dtype, indices: int32) -> (output_handle: variant)", scatter_into).writes(),
     stateful("TensorListPushBack(input_handle: variant, tensor: element_dtype) -> (output_handle: variant)", push).writes(),
-    stateful("TensorListPopBack(input_handle: variant, element_shape: int32) -> (output_handle: variant, tensor: element_dtype)", pop).writes(),
+    stateful("TensorListPopBack(input_handle: variant, element_shape: int32) -> (output_handle: variant, tensor: element_dtype)", pop).writes().shapes(ITEM),
     stateful("TensorListResize(input_handle: variant, size: int32) -> (output_handle: variant)", resize).writes(),
     stateful("TensorListConcatLists(input_a: variant, input_b: variant) -> (output: variant) {element_dtype}", chain).writes(),
-    stateful("OptionalNone() -> (optional: variant)", |_, _| one(none())),
-    stateful("OptionalFromValue(components: *Toutput_types) -> (optional: variant)", some),
-    stateful("OptionalHasValue(optional: variant) -> (has_value: bool)", has_value),
-    stateful("OptionalGetValue(optional: variant) -> (components: *output_types) {output_shapes}", components),
+    stateful("OptionalNone() -> (optional: variant)", |_, _| one(none())).shapes(Shapes::Arbitrary),
+    stateful("OptionalFromValue(components: *Toutput_types) -> (optional: variant)", some).shapes(Shapes::Arbitrary),
+    stateful("OptionalHasValue(optional: variant) -> (has_value: bool)", has_value).shapes(Shapes::Arbitrary),
+    stateful("OptionalGetValue(optional: variant) -> (components: *output_types) {output_shapes}", components).shapes(Shapes::Arbitrary),
 ];
 
 const GROWING: Write = Write { old: Old::Replaced, grows: true };
@@ -48,13 +51,13 @@ fn reserve(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
 }
 
 fn from_tensor(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
-    let table = lw.value(&c[0])?;
-    one(lists::rows(lw, table)?)
+    let (table, shape) = (lw.value(&c[0])?, lw.value(&c[1])?);
+    one(lists::rows(lw, table, shape)?)
 }
 
 fn split(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
-    let (table, lengths) = (lw.value(&c[0])?, lw.value(&c[2])?);
-    one(lists::split(lw, table, lengths)?)
+    let (table, shape, lengths) = (lw.value(&c[0])?, lw.value(&c[1])?, lw.value(&c[2])?);
+    one(lists::split(lw, table, lengths, shape)?)
 }
 
 fn scatter(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
@@ -66,13 +69,14 @@ fn scatter(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
     let grows = !lw.b.is_const(asked) || lw.b.int(asked)? < 0;
     let len = lw.b.with(Func::Maximum, asked, 0.0)?;
     let dtype = if lw.b.is_fixed(table) { lw.b.dtype(table) } else { c.dtype("element_dtype")? };
-    let (list, source) = (lists::reserve(lw, dtype, shape, len)?, lists::rows(lw, table)?);
+    let (list, source) = (lists::reserve(lw, dtype, shape, len)?, lists::rows(lw, table, shape)?);
     one(lists::scatter(lw, &list, Some(indices), &source, Write { grows, ..GROWING })?)
 }
 
 fn scatter_into(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
     let (table, indices) = (lw.value(&c[1])?, lw.value(&c[2])?);
-    let source = lists::rows(lw, table)?;
+    let shape = lists::any_shape(lw)?;
+    let source = lists::rows(lw, table, shape)?;
     one(lists::scatter(lw, &c[0], Some(indices), &source, GROWING)?)
 }
 
@@ -174,7 +178,7 @@ fn has_value(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
 
 fn components(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
     expect_len(lw, &c[0], c.outputs as i64)?;
-    let asked = lists::shape_input(lw, &PartialShape::unknown())?;
+    let asked = lists::any_shape(lw)?;
     let component = |k: usize| {
         let index = lw.b.scalar(DType::I32, k as f64)?;
         lists::get(lw, &c[0], index, asked)

@@ -59,7 +59,7 @@ pub const SCATTERS: &[OpDef] = scatters![
 ];
 
 fn named(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Cell {
-    lw.variable(c.text("shared_name").ok().filter(|name| !name.is_empty()).unwrap_or(&c.node.name))
+    lw.variable(&c.node.variable_key())
 }
 
 fn reference(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
