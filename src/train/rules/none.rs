@@ -34,7 +34,7 @@ pub fn is_among(op: &str, names: &str) -> bool {
 pub fn support(op: &str) -> Option<Support> {
     let signature = ops::signature(op)?;
     let is_discrete = |dtype| matches!(dtype, ArgType::Fixed(dtype) if dtype.size() > 0 && !dtype.real().is_float());
-    let is_text = |dtype| dtype == ArgType::Fixed(crate::DType::String);
+    let is_text = |dtype| dtype == ArgType::Fixed(base::tensor::DType::String);
     if signature.inputs.is_empty() {
         return Some(Support::Constant);
     }

@@ -3,19 +3,22 @@
 //! Calls are inlined. Variables, stacks and arrays are [`Cell`]s whose contents are tracked here, so that the IR only
 //! sees values: a loop that assigns a variable carries it, and a run reads variables first and writes them last.
 
+pub(crate) mod arrays;
 mod branch;
 mod cells;
 mod item;
+pub(crate) mod lists;
+pub(crate) mod objects;
 mod repeat;
 
 use std::sync::Arc;
 
 pub use cells::{Binding, Cell, Stored, Variables};
-pub use item::{Blank, Item, Items, Repeated, check_declared, list_of_rows, one};
+pub use item::{Blank, Item, Items, one};
 pub use repeat::check_loop;
 
-use super::stateful::arrays::push_arrays;
-use super::stateful::lists::{Lists, is_list};
+use self::arrays::push_arrays;
+use self::lists::{Lists, is_list};
 use super::{Call, Op, Rule};
 use base::error::{Error, ErrorKind, Result, bail, ensure, error};
 use base::limits::{self, Limit};

@@ -3,8 +3,6 @@
 pub mod arrays;
 pub mod flow;
 pub mod frames;
-pub mod lists;
-mod objects;
 pub mod optimisers;
 pub mod scoped;
 pub mod tensor_lists;

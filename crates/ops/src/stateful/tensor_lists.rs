@@ -1,8 +1,7 @@
 //! TensorLists and optionals, which are values.
 
-use super::lists;
-use super::objects::{Old, Write};
-use crate::lower::{Blank, Item, Items, Lowering, one};
+use crate::lower::objects::{Old, Write};
+use crate::lower::{Blank, Item, Items, Lowering, lists, one};
 use crate::{Call, ListOutput, OpDef, Shapes, stateful};
 use base::error::{Result, ensure};
 use base::tensor::{DType, PartialShape};

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::arrays::{Array, Stacked};
+use super::item::{Repeated, check_declared, list_of_rows};
 use super::objects::{self, Old, Write, count, partial};
-use crate::lower::{Blank, Cell, Item, Items, Lowering, Repeated, check_declared, list_of_rows};
+use super::{Blank, Cell, Item, Items, Lowering};
 use base::error::{Error, Result, ensure};
 use base::limits;
 use base::tensor::{DType, PartialShape, byte_size};
@@ -24,8 +25,8 @@ const REPEATED_ELEMENTS: usize = limits::RANK;
 #[derive(Default)]
 pub struct Lists {
     /// The cells that are arrays.
-    pub(super) arrays: HashMap<Cell, Array>,
-    pub scope: Stacked,
+    pub(crate) arrays: HashMap<Cell, Array>,
+    pub(crate) scope: Stacked,
     /// The list objects in which at most one item is set, with its index and its value.
     sparse: HashMap<Val, Option<(Val, Val)>>,
 }

@@ -1,0 +1,106 @@
+//! The cells that are TensorArrays and stacks, and the lists that they hold.
+
+use std::collections::BTreeMap;
+
+use super::objects::{self, Old, Write};
+use super::{Blank, Cell, Item, Lowering, lists};
+use base::error::{Result, bail, ensure};
+use base::limits;
+use base::tensor::{Object, PartialShape, Shape};
+use ir::{Kernel, Ty, Val};
+
+/// What a cell was made as.
+#[derive(Clone)]
+pub enum Array {
+    Plain(Write),
+    /// The gradient of another array, whose items have `leading` axes in front of that array's.
+    Gradient {
+        of: Cell,
+        leading: Shape,
+    },
+    /// A stack of arrays, as the gradient of nested loops keeps, which was last given `of`.
+    Stack {
+        of: Cell,
+    },
+}
+
+/// The arrays that one scope has pushed on stacks and popped from them.
+#[derive(Default)]
+pub struct Stacked {
+    /// The array that each stack is yet to get.
+    pub pushes: BTreeMap<Cell, Cell>,
+    /// For an array that was pushed: the stack that gave it back, its new cell, and the length of the stack then.
+    pub pops: BTreeMap<Cell, (Cell, Cell, Val)>,
+}
+
+/// The list that an array holds, and how it is written. A gradient takes its shapes when it is first used.
+pub fn open(lw: &mut Lowering<'_>, cell: Cell, depth: usize) -> Result<(Item, Write)> {
+    ensure!(depth <= limits::NESTING, Limit, "gradient arrays nest deeper than {}", limits::NESTING);
+    let (of, leading) = match lw.lists.arrays.get(&cell).cloned() {
+        Some(Array::Plain(how)) => return Ok((lw.peek(cell), how)),
+        Some(Array::Gradient { of, leading }) => (of, leading),
+        _ => bail!(InvalidArgument, "\"{}\" is no TensorArray", lw.cell_name(cell)),
+    };
+    let (held, (forward, _)) = (lw.peek(cell), open(lw, of, depth + 1)?);
+    let list = shaped_gradient(lw, &held, &forward, leading)?;
+    if list != held {
+        lw.write(cell, list.clone());
+    }
+    Ok((list, Write { old: Old::Added, grows: false }))
+}
+
+/// The gradient that is `held`, or zeros like the `forward` list if nothing has been added to it yet.
+fn shaped_gradient(lw: &mut Lowering<'_>, held: &Item, forward: &Item, leading: Shape) -> Result<Item> {
+    let widened = |shape: &[usize]| [&*leading, shape].concat();
+    let mut blank = None;
+    let (mut inputs, item) = match (held, forward) {
+        (Item::Rows(..), _) => return Ok(held.clone()),
+        (_, &Item::Rows(rows, _)) => {
+            let (dtype, len, shape) = (lw.b.dtype(rows), lw.b.dims(rows)[0], widened(&lw.b.dims(rows)[1..]));
+            if *held == Item::Zeros {
+                let zeros = lw.b.full(dtype, &[&[len], &*shape].concat(), 0.0)?;
+                return Ok(Item::Rows(zeros, PartialShape::from(&shape[..]).into()));
+            }
+            blank = Some(Blank { dtype, len, item_shape: shape[..].into(), most: None });
+            (Vec::new(), Ty::tensor(dtype, &shape))
+        }
+        _ => match lists::object(lw, forward)? {
+            (list, Ty::Tensor(dtype, shape)) => (vec![list], Ty::tensor(dtype, &widened(&shape))),
+            (list, item) => (vec![list], item),
+        },
+    };
+    let (held, added) = if *held == Item::Zeros {
+        (None, Ty::Never)
+    } else {
+        lists::object(lw, held).map(|(list, item)| (Some(list), item))?
+    };
+    let position = held.map(|_| inputs.len());
+    inputs.extend(held);
+    let kernel = Kernel::new(move |io| {
+        let list = match (position.map_or(Ok(Object::Unset), |position| io.object(position))?, &blank) {
+            (Object::Unset, Some(blank)) => blank.object()?,
+            (Object::Unset, None) => objects::zeros_like(&io.object(0)?, &leading)?,
+            (list, _) => list,
+        };
+        io.put(list)
+    });
+    Ok(Item::Value(lw.b.kernel(kernel, &inputs, &[Ty::list(item.join(&added))])?[0]))
+}
+
+/// Ends a scope: each stack gets what its array holds by now.
+pub fn push_arrays(lw: &mut Lowering<'_>, scope: Stacked) -> Result<()> {
+    for (stack, array) in scope.pushes {
+        let (list, _) = open(lw, array, 0)?;
+        let list = lw.value(&list)?;
+        push_value(lw, stack, list)?;
+        lw.lists.arrays.insert(stack, Array::Stack { of: array });
+    }
+    Ok(())
+}
+
+pub fn push_value(lw: &mut Lowering<'_>, stack: Cell, item: Val) -> Result<()> {
+    let list = lw.peek(stack);
+    let list = lists::push(lw, &list, item)?;
+    lw.write(stack, list);
+    Ok(())
+}
