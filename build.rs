@@ -16,6 +16,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         name_shared_library(&out)?;
     }
     generate_descriptors(&out)?;
+    generate_onnx_schema()?;
     generate_schema(&out)
 }
 
@@ -58,6 +59,13 @@ fn name_shared_library(out: &Path) -> Result<(), Box<dyn Error>> {
         }
     }
     Ok(())
+}
+
+fn generate_onnx_schema() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=src/formats/onnx/onnx.proto");
+    let mut schema = protox::compile(["onnx.proto"], ["src/formats/onnx"])?;
+    schema.file.iter_mut().for_each(|file| file.source_code_info = None);
+    Ok(prost_build::Config::new().bytes(["."]).compile_fds(schema)?)
 }
 
 fn generate_schema(out: &Path) -> Result<(), Box<dyn Error>> {

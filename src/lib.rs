@@ -47,5 +47,5 @@ pub mod graph {
 
 /// The ops that the library knows, and those that a program adds.
 pub mod ops {
-    pub use ::ops::{Output, families, missing, register, signature};
+    pub use ::ops::{OpKey, Output, families, missing, register, signature};
 }

@@ -292,7 +292,7 @@ impl Builder<'_> {
             return Ok(None);
         }
         let outputs: Arc<[Type]> = outputs.iter().map(Type::read).collect();
-        let general = Node { name: node.op.clone(), ..node.clone() };
+        let general = Node { name: node.op.plain().into(), ..node.clone() };
         let (function, _) = self.look().extract(&general, &mut (0..outputs.len()))?;
         let Some(state) = &plans.state else { bail!(Internal, "the plans have no state") };
         let mut plan = Plan::inner(&state.detached(), function);

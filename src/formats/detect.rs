@@ -13,6 +13,7 @@ pub enum Kind {
     Graph,
     MetaGraph,
     SavedModel,
+    Onnx,
 }
 
 /// What a `saved_model.cpb` is told.
@@ -43,13 +44,7 @@ fn binary_kind(file: &Bytes) -> Result<Kind> {
     // Field 1 is a number in a SavedModel and in ONNX, and a message in the others.
     if file[0] == 0x08 {
         let is_onnx = decode::<OnnxOutline>(file).is_ok_and(|model| model.graph.is_some());
-        ensure!(
-            !is_onnx,
-            Unsupported,
-            "it is an ONNX model; use the TensorFlow model that it was made from, or convert it to a SavedModel, \
-             for example with onnx2tf"
-        );
-        return Ok(Kind::SavedModel);
+        return Ok(if is_onnx { Kind::Onnx } else { Kind::SavedModel });
     }
     let outline: Outline = decode(file)?;
     let inner = |bytes: Option<&Bytes>| bytes.and_then(|bytes| decode::<Outline>(bytes).ok()).unwrap_or_default();

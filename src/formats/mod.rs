@@ -1,4 +1,4 @@
-//! TensorFlow's files: GraphDefs, meta graphs, SavedModels and checkpoints. Nothing outside this module knows protobuf.
+//! GraphDefs, meta graphs, SavedModels, checkpoints and ONNX models. Nothing outside this module knows protobuf.
 
 mod atomic;
 mod checkpoint;
@@ -9,6 +9,7 @@ mod freeze;
 mod gradients;
 mod locate;
 mod names;
+mod onnx;
 mod read_graph;
 mod read_model;
 mod restore_trace;

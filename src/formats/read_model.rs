@@ -92,6 +92,7 @@ fn read_file(file: Bytes, folder: Folder<'_>, name: &str, tags: Option<&[&str]>)
     let (kind, binary) = recognise(file)?;
     let (meta, prefix) = match kind {
         Kind::Graph => return Ok(Loaded { graph: read_graph(&binary, None)?, ..Loaded::default() }),
+        Kind::Onnx => return super::onnx::read(&binary, folder),
         Kind::MetaGraph => (decode(&binary)?, name.rsplit_once('.').map_or(name, |(stem, _)| stem)),
         Kind::SavedModel => (choose(decode::<schema::SavedModel>(&binary)?.meta_graphs, tags)?, VARIABLES),
     };

@@ -183,6 +183,9 @@ impl Memo {
         if let ("Const", Some(Attr::Tensor(value))) = (op.signature.name, node.attrs.get("value")) {
             return Ok([Type::of(value)].into());
         }
+        if let Some(op) = node.op.onnx() {
+            return Ok(vec![Type::default(); op.outputs.len()].into());
+        }
         let mut hasher = self.ops.hasher().build_hasher();
         (op.signature.name, inputs).hash(&mut hasher);
         node.attrs.hash(&mut hasher);

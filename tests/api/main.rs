@@ -22,6 +22,7 @@ mod limits;
 mod locating;
 mod mutants;
 mod networks;
+mod onnx;
 mod op_table;
 mod ops_array;
 mod ops_edges;

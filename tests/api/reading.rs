@@ -310,7 +310,6 @@ fn other_kinds_of_file_are_named() {
         (&b"PK\x03\x04rest"[..], ".keras"),
         (b"\x89HDF\r\n\x1a\n", ".h5"),
         (b"\x1c\0\0\0TFL3", ".tflite"),
-        (b"\x08\x08\x12\x01p\x3a\x00", "ONNX"),
         (b"\xff\xfen\0o\0", "UTF-16"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
         (b"node { name: 'a' op: 'XlaCallModule' }", "JAX"),

@@ -1,4 +1,4 @@
-//! The one graph that every way in builds: named nodes in TensorFlow's op vocabulary.
+//! The one graph that every way in builds: named nodes in the op vocabularies of TensorFlow and ONNX.
 //!
 //! Loops, branches and calls are nodes whose attributes hold [`Function`]s.
 
@@ -8,6 +8,7 @@ mod frames;
 mod function;
 mod interface;
 mod nodes;
+mod op_name;
 mod signature;
 mod size;
 
@@ -16,4 +17,5 @@ pub use frames::structure;
 pub use function::Function;
 pub use interface::{Endpoint, Signature};
 pub use nodes::{Graph, Node, NodeId, Port, with_nested};
+pub use op_name::{OnnxInput, OnnxOp, OpName};
 pub use signature::{ArgDef, ArgType, AttrDef, OpSignature};

@@ -9,6 +9,7 @@ use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
 use super::{Attr, Attrs, Function, annotations};
+use crate::OpName;
 use base::error::{Result, ensure};
 use base::tensor::Tensor;
 
@@ -43,7 +44,7 @@ pub struct Node {
     /// Its name, unique in its graph.
     pub name: Arc<str>,
     /// The name of its op, which the library need not know.
-    pub op: Arc<str>,
+    pub op: OpName,
     /// The tensors that it reads.
     pub inputs: SmallVec<[Port; 3]>,
     /// The nodes that must run before it.
@@ -52,12 +53,22 @@ pub struct Node {
     pub attrs: Attrs,
     /// Whether the library made it, as it makes gradients, rather than the user.
     pub generated: bool,
+    /// The names of its outputs, where its file names tensors apart from nodes, as ONNX does. An empty one is no name.
+    pub tensor_names: Box<[Arc<str>]>,
 }
 
 impl Node {
     /// A node with no control inputs.
-    pub fn new(name: impl Into<Arc<str>>, op: impl Into<Arc<str>>, inputs: &[Port], attrs: Attrs) -> Self {
-        Self { name: name.into(), op: op.into(), inputs: inputs.into(), controls: Vec::new(), attrs, generated: false }
+    pub fn new(name: impl Into<Arc<str>>, op: impl Into<OpName>, inputs: &[Port], attrs: Attrs) -> Self {
+        Self {
+            name: name.into(),
+            op: op.into(),
+            inputs: inputs.into(),
+            controls: Vec::new(),
+            attrs,
+            generated: false,
+            tensor_names: Box::default(),
+        }
     }
 
     /// The node of each input, then each control input.
@@ -144,6 +155,8 @@ impl fmt::Display for Node {
 pub struct Graph {
     nodes: Vec<Arc<Node>>,
     names: HashMap<Arc<str>, NodeId>,
+    /// The tensors that have names of their own. Of namesakes, the first counts.
+    tensors: HashMap<Arc<str>, Port>,
     /// For a name that has clashed, a number below which every suffix is taken.
     suffixes: HashMap<Box<str>, u32>,
 }
@@ -180,8 +193,23 @@ impl Graph {
         let id = NodeId(self.nodes.len() as u32);
         ensure!(!self.names.contains_key(&node.name), AlreadyExists, "two nodes are named \"{}\"", node.name);
         self.names.insert(node.name.clone(), id);
+        self.name_tensors(id, &node);
         self.nodes.push(Arc::new(node));
         Ok(id)
+    }
+
+    fn name_tensors(&mut self, id: NodeId, node: &Node) {
+        for (index, name) in node.tensor_names.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
+            self.tensors.entry(name.clone()).or_insert(id.output(index));
+        }
+    }
+
+    fn free_tensor_names(&mut self, id: NodeId, node: &Node) {
+        for name in &node.tensor_names {
+            if self.tensors.get(name).is_some_and(|port| port.node == id) {
+                self.tensors.remove(name);
+            }
+        }
     }
 
     /// Appends the nodes of `source` that `keep` accepts, and gives where each is here. It must accept the inputs of
@@ -241,6 +269,8 @@ impl Graph {
         ensure!(!taken, AlreadyExists, "two nodes are named \"{}\"", node.name);
         let old = std::mem::replace(&mut self.nodes[id.index()], node);
         self.free_name(&old.name);
+        self.free_tensor_names(id, &old);
+        self.name_tensors(id, &self.shared(id).clone());
         self.names.insert(self[id].name.clone(), id);
         Ok(old)
     }
@@ -251,10 +281,11 @@ impl Graph {
             && let Some(node) = self.nodes.pop()
         {
             self.free_name(&node.name);
+            self.free_tensor_names(NodeId(self.len() as u32), &node);
         }
     }
 
-    /// A node to change. Its name must stay as it is.
+    /// A node to change. Its names must stay as they are.
     pub fn node_mut(&mut self, id: NodeId) -> &mut Node {
         Arc::make_mut(&mut self.nodes[id.index()])
     }
@@ -269,17 +300,21 @@ impl Graph {
         self.names.get(name).copied()
     }
 
-    /// The tensor that `name` means: output 0 of the node of exactly that name, else `node:index`.
+    /// The tensor that `name` means: the one that has that name of its own, else output 0 of the node of exactly that name, else `node:index`.
     pub fn find_port(&self, name: &str) -> Option<Port> {
-        self.find(name).map(|node| node.output(0)).or_else(|| {
+        let own = self.tensors.get(name).copied();
+        own.or_else(|| Some(self.find(name)?.output(0))).or_else(|| {
             let (node, index) = name.rsplit_once(':')?;
             Some(Port { node: self.find(node)?, index: index.parse().ok()? })
         })
     }
 
-    /// A tensor's name, as `node:index`.
+    /// A tensor's name: its own, else `node:index`.
     pub fn port_name(&self, port: Port) -> String {
-        format!("{}:{}", self[port.node].name, port.index)
+        match self[port.node].tensor_names.get(port.index as usize) {
+            Some(name) if self.tensors.get(name) == Some(&port) => name.to_string(),
+            _ => format!("{}:{}", self[port.node].name, port.index),
+        }
     }
 
     /// For each node, whether `roots` need it. The walk stops at the edges that `cut` accepts; a control edge is

@@ -171,7 +171,7 @@ impl<T> Index<usize> for Call<'_, T> {
     type Output = T;
 
     fn index(&self, input: usize) -> &T {
-        &self.inputs[input]
+        self.get(input).expect("the node has the inputs that its row requires")
     }
 }
 

@@ -13,6 +13,7 @@ mod image;
 mod linalg;
 mod math;
 mod nn;
+pub mod onnx;
 mod signal;
 mod stateful;
 
@@ -73,12 +74,45 @@ static OPS: Lazy<HashMap<&'static str, Op>> = Lazy::new(|| {
     ops.map(|op| (op.signature.name, op)).collect()
 });
 
-pub fn find(op: &str) -> Option<&'static Op> {
-    OPS.get(op).or_else(|| custom::find(op))
+/// What names an op: a node's [`OpName`](graph::OpName), or text, which means one of TensorFlow's or the host's.
+pub trait OpKey {
+    #[doc(hidden)]
+    fn row(&self) -> Option<&'static Op>;
+}
+
+impl OpKey for str {
+    fn row(&self) -> Option<&'static Op> {
+        OPS.get(self).or_else(|| custom::find(self))
+    }
+}
+
+impl<T: OpKey + ?Sized> OpKey for &T {
+    fn row(&self) -> Option<&'static Op> {
+        T::row(self)
+    }
+}
+
+impl OpKey for String {
+    fn row(&self) -> Option<&'static Op> {
+        self.as_str().row()
+    }
+}
+
+impl OpKey for graph::OpName {
+    fn row(&self) -> Option<&'static Op> {
+        match self {
+            Self::TensorFlow(name) => name.row(),
+            Self::Onnx(op) => onnx::find(op).map(|entry| &entry.op),
+        }
+    }
+}
+
+pub fn find(op: &(impl OpKey + ?Sized)) -> Option<&'static Op> {
+    op.row()
 }
 
 /// The signature of an op that the library knows.
-pub fn signature(op: &str) -> Option<&'static OpSignature> {
+pub fn signature(op: &(impl OpKey + ?Sized)) -> Option<&'static OpSignature> {
     find(op).map(|op| &op.signature)
 }
 
@@ -95,7 +129,7 @@ pub fn families() -> Vec<(&'static str, Vec<&'static OpSignature>)> {
 /// Fails for the first of `nodes` that has an attribute which its op lacks.
 pub fn check_attr_names<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> Result<()> {
     // A custom op's own rule checks its attributes, and a parameter has those of the tensor that it stands for.
-    for node in nodes.into_iter().filter(|node| &*node.op != Function::PARAM) {
+    for node in nodes.into_iter().filter(|node| &*node.op != Function::PARAM && node.op.onnx().is_none()) {
         if let Some(op) = find(&node.op).filter(|op| !op.is_custom) {
             op.signature.check_attr_names(&node.attrs).map_err(|error| error.at_node(node))?;
         }

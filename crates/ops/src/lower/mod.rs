@@ -156,8 +156,13 @@ impl Lowering<'_> {
 
     fn dispatch(&mut self, op: &'static Op, node: &Arc<Node>, inputs: &[Item]) -> Result<Items> {
         let signature = &op.signature;
-        signature.check_input_count(inputs.len())?;
-        let outputs = signature.output_count(&node.attrs, inputs.len())?;
+        let outputs = match node.op.onnx() {
+            Some(op) => crate::onnx::check(node, op)?,
+            None => {
+                signature.check_input_count(inputs.len())?;
+                signature.output_count(&node.attrs, inputs.len())?
+            }
+        };
         // A gradient keeps the values of both branches, and makes zeros for them, though only one branch has run.
         if matches!(signature.name, "ZerosLike" | "TensorListSetItem" | "TensorListPushBack")
             && inputs.last() == Some(&Item::Never)
@@ -171,11 +176,15 @@ impl Lowering<'_> {
         let (node, rule) = (node.clone(), op.rule);
         self.apply(inputs, outputs, op.effect, move |b, inputs| {
             let call = Call { node: &node, signature, inputs, outputs };
-            match rule {
-                Rule::One(rule) => Ok([rule(b, &call)?].into_iter().collect()),
-                Rule::Many(rule) => rule(b, &call),
+            let mut values = match rule {
+                Rule::One(rule) => [rule(b, &call)?].into_iter().collect(),
+                Rule::Many(rule) => rule(b, &call)?,
                 Rule::Items(_) => bail!(Internal, "a stateful rule cannot wait for the run"),
+            };
+            if node.op.onnx().is_some() {
+                values.truncate(outputs);
             }
+            Ok(values)
         })
     }
 

@@ -1,0 +1,5 @@
+//! Attention and position embeddings.
+
+use super::Row;
+
+pub const OPS: &[Row] = &[];

@@ -1,0 +1,97 @@
+//! What a rule can ask of an ONNX node, beside what [`Call`] tells of any node.
+
+use crate::Call;
+use base::error::{Result, bail, error};
+use base::tensor::DType;
+use graph::{Attr, OnnxInput};
+
+/// ONNX's dtypes in order of number, from 1.
+const DTYPE_NAMES: [&str; 26] = [
+    "float32",
+    "uint8",
+    "int8",
+    "uint16",
+    "int16",
+    "int32",
+    "int64",
+    "string",
+    "bool",
+    "float16",
+    "float64",
+    "uint32",
+    "uint64",
+    "complex64",
+    "complex128",
+    "bfloat16",
+    "float8e4m3fn",
+    "float8e4m3fnuz",
+    "float8e5m2",
+    "float8e5m2fnuz",
+    "uint4",
+    "int4",
+    "float4e2m1",
+    "float8e8m0",
+    "uint2",
+    "int2",
+];
+
+/// The dtype that has this number in ONNX's files.
+pub fn dtype(number: i64) -> Result<DType> {
+    let index = usize::try_from(number).ok().and_then(|number| number.checked_sub(1));
+    let Some(name) = index.and_then(|index| DTYPE_NAMES.get(index)) else {
+        bail!(Unsupported, "dtype number {number} is not supported")
+    };
+    DType::from_name(name).ok_or_else(|| error!(Unsupported, "{name} is not supported"))
+}
+
+impl<'a, T> Call<'a, T> {
+    /// The version of the op's domain that the node's file imports.
+    pub fn opset(&self) -> i64 {
+        self.node.op.onnx().map_or(0, |op| op.opset())
+    }
+
+    /// The input at a position, unless the node leaves it out.
+    pub fn get(&self, position: usize) -> Option<&'a T> {
+        match self.node.op.onnx() {
+            Some(op) => self.inputs.get(op.input_index(position)?),
+            None => self.inputs.get(position),
+        }
+    }
+
+    /// Whether the node has the output at a position.
+    pub fn wants(&self, position: usize) -> bool {
+        self.node.op.onnx().is_some_and(|op| op.outputs.get(position) == Some(&true))
+    }
+
+    /// The bits of each integer of an input that is stored with fewer than 8.
+    pub fn bits(&self, position: usize) -> Option<u32> {
+        if let OnnxInput::Narrow(bits) = self.node.op.onnx()?.inputs.get(position)? { Some(*bits) } else { None }
+    }
+
+    /// An integer attribute that stands for a flag.
+    pub fn is_set(&self, name: &str) -> Result<bool> {
+        Ok(self.int(name)? != 0)
+    }
+
+    /// An integer attribute that is the number of a dtype.
+    pub fn onnx_dtype(&self, name: &str) -> Result<DType> {
+        dtype(self.int(name)?)
+    }
+
+    /// An attribute that lists words.
+    pub fn texts(&self, name: &str) -> Result<Vec<&'a str>> {
+        let text = |attr: &'a Attr| if let Attr::Bytes(text) = attr { str::from_utf8(text).ok() } else { None };
+        let texts = match self.attr(name)? {
+            Attr::List(values) => values.iter().map(text).collect(),
+            _ => None,
+        };
+        texts.ok_or_else(|| error!(InvalidArgument, "attribute \"{name}\" is no list of text"))
+    }
+}
+
+impl<T: Copy> Call<'_, T> {
+    /// As [`Call::get`], by value.
+    pub fn optional(&self, position: usize) -> Option<T> {
+        self.get(position).copied()
+    }
+}

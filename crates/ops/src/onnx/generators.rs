@@ -1,0 +1,5 @@
+//! Ranges, random numbers and windows.
+
+use super::Row;
+
+pub const OPS: &[Row] = &[];

@@ -1,0 +1,5 @@
+//! Losses.
+
+use super::Row;
+
+pub const OPS: &[Row] = &[];

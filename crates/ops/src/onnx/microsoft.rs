@@ -1,0 +1,5 @@
+//! The ops that ONNX Runtime's optimiser and quantiser leave in files.
+
+use super::Row;
+
+pub const OPS: &[Row] = &[];

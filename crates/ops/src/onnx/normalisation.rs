@@ -1,0 +1,5 @@
+//! Normalisation and softmax.
+
+use super::Row;
+
+pub const OPS: &[Row] = &[];

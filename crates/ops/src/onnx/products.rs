@@ -1,0 +1,5 @@
+//! Matrix products and determinants.
+
+use super::Row;
+
+pub const OPS: &[Row] = &[];

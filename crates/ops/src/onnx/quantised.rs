@@ -1,0 +1,5 @@
+//! Ops on quantised numbers.
+
+use super::Row;
+
+pub const OPS: &[Row] = &[];

@@ -1,0 +1,5 @@
+//! Sequences and optionals.
+
+use super::Row;
+
+pub const OPS: &[Row] = &[];

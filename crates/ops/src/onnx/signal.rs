@@ -1,0 +1,5 @@
+//! Fourier transforms and filter banks.
+
+use super::Row;
+
+pub const OPS: &[Row] = &[];

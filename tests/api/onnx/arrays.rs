@@ -1,0 +1,1 @@
+//! Ops that reshape, slice, pad and join.

@@ -1,0 +1,1 @@
+//! Constants, calls, branches and loops.

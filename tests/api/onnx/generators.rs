@@ -1,0 +1,1 @@
+//! Ranges, random numbers and windows.

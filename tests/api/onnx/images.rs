@@ -1,0 +1,1 @@
+//! Ops that resample images or pick boxes.

@@ -1,0 +1,1 @@
+//! Gathers, scatters and other ops on indices.

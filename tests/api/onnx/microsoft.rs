@@ -1,0 +1,1 @@
+//! The ops that ONNX Runtime's optimiser and quantiser leave in files.
