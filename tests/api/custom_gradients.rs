@@ -1,4 +1,4 @@
-//! Gradients that a model's author wrote. tools/make_gradient_fixtures.py makes the models and prints the numbers.
+//! Gradients that a model's author wrote. harness/fixtures/gradients.py makes the models and prints the numbers.
 
 use graphstate::formats::{Export, read_bytes};
 use graphstate::graph::Port;

@@ -187,7 +187,7 @@ fn a_scope_sees_one_step_at_a_time() {
     );
 }
 
-/// An array that tools/make_layer_fixtures.py wrote.
+/// An array that harness/fixtures/layers.py wrote.
 fn keras(name: &str) -> Tensor {
     let line =
         include_str!("../data/layers/keras.txt").lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(" |"));

@@ -1,4 +1,4 @@
-//! Gradients and optimisers against known answers and TensorFlow's numbers, which tools/make_training_fixtures.py makes.
+//! Gradients and optimisers against known answers and TensorFlow's numbers, which harness/fixtures/training.py makes.
 
 use graphstate::builder::{Builder, Value, Variable};
 use graphstate::graph::Attrs;

@@ -1,0 +1,1 @@
+"""The benchmarks, whose figures are in docs/performance.md."""

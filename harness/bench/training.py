@@ -1,0 +1,216 @@
+"""Times building and training beside TensorFlow and XLA, on one thread.
+
+Each figure is the best of several rounds, in microseconds. A peer's time on one addition is taken off its training
+steps, so its calls cost it nothing; ours include the call through ctypes. A step counts only if the losses agree.
+"""
+
+import argparse
+import ctypes
+from collections.abc import Callable, Sequence
+from ctypes import byref, c_double, c_int32, c_int64
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import tensorflow as tf
+
+from ..binding import CODES, Library, Plan, State, View
+from .compare import WITH_XLA, print_heading, print_row, time_peers
+from .timing import add_library_argument, library_on_one_core, microseconds, seconds
+
+RANDOM = np.random.default_rng(0)
+RATE, GS_OPTIMISER_ADAM = 1e-3, 3
+
+
+def ids(values: Sequence[int]) -> tuple[ctypes.Array[c_int64], c_int64]:
+    return (c_int64 * len(values))(*values), c_int64(len(values))
+
+
+class Graph(State):
+    """A state's named graph. A tensor is its id."""
+
+    def __init__(self, library: Library) -> None:
+        super().__init__(library, library.state().id)
+
+    def add(self, name: str, *arguments: object) -> int:
+        return self.library.create(name, self.id, *arguments).value
+
+    def op(self, op: str, *inputs: int, name: str = "", **integers: int) -> int:
+        attrs = self.library.create("gs_attrs_create")
+        for key, value in integers.items():
+            self.library.call("gs_attrs_set_int", attrs, key, c_int64(value))
+        tensor = self.add("gs_op_named", name, op, *ids(inputs), attrs)
+        self.library.call("gs_attrs_destroy", attrs)
+        return tensor
+
+    def outputs(self, node: int, count: int) -> list[int]:
+        tensors, capacity = ids([0] * count)
+        self.call("gs_node_outputs", c_int64(node), tensors, capacity, byref(c_int64()))
+        return list(tensors)
+
+    def constant(self, value: np.ndarray | np.generic) -> int:
+        array = np.asarray(value)
+        return self.add("gs_constant", "", byref(View.of(array)))
+
+    def placeholder(self, name: str, like: np.ndarray) -> int:
+        return self.add("gs_placeholder", name, CODES[like.dtype.name], ids(like.shape)[0], c_int32(like.ndim))
+
+    def repeat(self, trips: int, starts: list[int], body: Callable[..., list[int]]) -> list[int]:
+        variables, count = ids([self.constant(np.int32(0)), *starts])
+        self.call("gs_while_begin", variables, count, variables)
+        self.call("gs_while_condition", c_int64(self.op("Less", variables[0], self.constant(np.int32(trips)))))
+        results = [self.op("AddV2", variables[0], self.constant(np.int32(1))), *body(*variables)]
+        self.call("gs_block_end", "", *ids(results), variables, None)
+        return variables[1:]
+
+
+@dataclass
+class Problem:
+    """A classifier, written once for each side as a function of the input and the weights."""
+
+    x: np.ndarray
+    labels: np.ndarray
+    weights: list[np.ndarray]
+    ours: Callable[..., int]
+    theirs: Callable[..., tf.Tensor]
+
+    def in_graphstate(self, library: Library) -> tuple[Callable[[], object], Callable[[], float]]:
+        g = Graph(library)
+        variables = [g.add("gs_variable_create_from", "", byref(View.of(w)), 1) for w in self.weights]
+        logits = self.ours(g, g.placeholder("x", self.x), *variables)
+        losses = g.op("SparseSoftmaxCrossEntropyWithLogits", logits, g.placeholder("labels", self.labels))
+        loss, adam = g.op("Mean", losses, g.constant(np.int32(0)), name="loss"), (c_double * 10)()
+        library.call("gs_optimiser_init", GS_OPTIMISER_ADAM, c_int64(g.constant(np.float32(RATE))), adam)
+        g.add("gs_minimise", adam, c_int64(loss), *ids([]))
+        g.call("gs_initialise_all")
+        plan, inputs = Plan(g, ["x", "labels"], ["loss"], ["train"]), [self.x, self.labels]
+        return plan.bound(inputs), lambda: float(plan.run(inputs)[0])
+
+    def in_tensorflow(self, xla: bool) -> Callable[[], tf.Tensor]:
+        variables, adam = [tf.Variable(w) for w in self.weights], tf.compat.v1.train.AdamOptimizer(RATE)
+
+        @tf.function(jit_compile=xla)
+        def step(x: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_mean(
+                    tf.nn.sparse_softmax_cross_entropy_with_logits(labels, self.theirs(x, *variables))
+                )
+            adam.apply_gradients(zip(tape.gradient(loss, variables), variables, strict=True))
+            return loss
+
+        return partial(step, tf.constant(self.x), tf.constant(self.labels))
+
+
+def noise(*shape: int) -> np.ndarray:
+    return RANDOM.normal(0, shape[0] ** -0.5, shape).astype(np.float32)
+
+
+def layer(inputs: int, outputs: int) -> list[np.ndarray]:
+    return [noise(inputs, outputs), noise(outputs)]
+
+
+def dense(g: Graph, x: int, w: int, bias: int) -> int:
+    return g.op("BiasAdd", g.op("MatMul", x, w), bias)
+
+
+def mlp(batch: int, width: int) -> Problem:
+    def ours(g: Graph, x: int, *w: int) -> int:
+        return dense(g, g.op("Relu", dense(g, g.op("Relu", dense(g, x, *w[:2])), *w[2:4])), *w[4:])
+
+    def theirs(x: tf.Tensor, *w: tf.Variable) -> tf.Tensor:
+        return tf.nn.relu(tf.nn.relu(x @ w[0] + w[1]) @ w[2] + w[3]) @ w[4] + w[5]
+
+    weights = layer(width, width) + layer(width, width) + layer(width, 10)
+    return Problem(noise(batch, width), RANDOM.integers(0, 10, batch), weights, ours, theirs)
+
+
+def lstm(steps: int, batch: int, units: int) -> Problem:
+    zeros = np.zeros((batch, units), np.float32)
+
+    def ours(g: Graph, x: int, w: int, bias: int, *last: int) -> int:
+        def cell(t: int, h: int, c: int) -> list[int]:
+            one = g.constant(np.int32(1))
+            gates = dense(g, g.op("ConcatV2", g.op("Gather", x, t), h, one), w, bias)
+            i, f, new, o = g.outputs(g.op("Split", one, gates, num_split=4), 4)
+            c = g.op("AddV2", g.op("Mul", g.op("Sigmoid", f), c), g.op("Mul", g.op("Sigmoid", i), g.op("Tanh", new)))
+            return [g.op("Mul", g.op("Sigmoid", o), g.op("Tanh", c)), c]
+
+        return dense(g, g.repeat(steps, [g.constant(zeros)] * 2, cell)[0], *last)
+
+    def theirs(x: tf.Tensor, w: tf.Variable, bias: tf.Variable, *last: tf.Variable) -> tf.Tensor:
+        def cell(t: tf.Tensor, h: tf.Tensor, c: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+            i, f, new, o = tf.split(tf.concat([tf.gather(x, t), h], 1) @ w + bias, 4, 1)
+            c = tf.sigmoid(f) * c + tf.sigmoid(i) * tf.tanh(new)
+            return t + 1, tf.sigmoid(o) * tf.tanh(c), c
+
+        return (
+            tf.while_loop(lambda t, *_: t < steps, cell, (0, zeros, zeros), maximum_iterations=steps)[1] @ last[0]
+            + last[1]
+        )
+
+    weights = layer(units // 2 + units, 4 * units) + layer(units, 10)
+    return Problem(noise(steps, batch, units // 2), RANDOM.integers(0, 10, batch), weights, ours, theirs)
+
+
+def time_steps(library: Library, problems: dict[str, Problem]) -> None:
+    one = tf.constant(1.0)
+    floors = [microseconds(partial(tf.function(lambda x: x + 1, jit_compile=xla), one)) for xla in (False, True)]
+    for name, problem in problems.items():
+        step, checked_step = problem.in_graphstate(library)
+        peers = [problem.in_tensorflow(xla) for xla in (False, True)]
+        losses = [[float(call()) for _ in range(3)] for call in (checked_step, *peers)]
+        np.testing.assert_allclose(losses[1:], [losses[0]] * 2, rtol=1e-4)
+        theirs = time_peers(peers, floors)
+        print_row(name, microseconds(step), *theirs)
+
+
+def time_eager(library: Library) -> None:
+    """Both sides are called from Python, and neither has its call taken off."""
+    g, value, result = Graph(library), noise(4, 4), c_int64()
+    g.call("gs_graph_set_eager", 1)
+    x, constant = c_int64(g.constant(value)), tf.constant(value)
+    g.add("gs_op2", "AddV2", x, x)
+    ours = microseconds(partial(library.c.gs_op2, g.id, b"AddV2", x, x, byref(result)))
+    print_row("eager AddV2 of 4 x 4", ours, microseconds(partial(tf.add, constant, constant)))
+
+
+def time_names(library: Library, count: int) -> None:
+    g = Graph(library)
+    add = partial(library.c.gs_op1, g.id, b"Neg", c_int64(g.constant(np.float32(1))), byref(c_int64()))
+    spent = seconds(lambda: any(add() for _ in range(count)))
+    assert g.add("gs_graph_size") == count + 1
+    print_row(f"{count:,} nodes of one name, each", spent / count * 1e6)
+    g.call("gs_state_destroy")
+
+
+def time_diamonds(library: Library, count: int) -> None:
+    g = Graph(library)
+    x = y = g.placeholder("x", noise(4))
+    for _ in range(count):
+        y = g.op("Mul", g.op("Sin", y), g.op("Cos", y))
+    spent = seconds(lambda: g.add("gs_gradients", ids([y])[0], None, c_int64(1), *ids([x])))
+    print_row(f"gradient of {count:,} diamonds, each", spent / count * 1e6)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_library_argument(parser)
+    parser.add_argument("--tiny", action="store_true", help="only check that everything runs")
+
+
+def main(options: argparse.Namespace) -> None:
+    library = library_on_one_core(options)
+    batch, width, steps, nodes = 32, 64, 50, 1_000_000
+    if options.tiny:
+        batch, width, steps, nodes = 2, 4, 3, 10_000
+    print_heading(WITH_XLA)
+    problems = {
+        f"MLP step, {batch} x {width}": mlp(batch, width),
+        f"LSTM step, {steps} x {batch} x {width}": lstm(steps, batch, width),
+        f"LSTM step, {steps} x 1 x {width}": lstm(steps, 1, width),
+    }
+    time_steps(library, problems)
+    time_eager(library)
+    for count in nodes // 10, nodes:
+        time_names(library, count)
+    for count in nodes // 1000, nodes // 100:
+        time_diamonds(library, count)

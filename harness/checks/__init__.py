@@ -1,0 +1,1 @@
+"""Checks of the library, most of them on folders of cases."""

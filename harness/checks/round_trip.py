@@ -1,0 +1,63 @@
+"""Checks that importing, exporting and importing again changes no result, in binary and in text.
+
+A model that is a folder is saved as a SavedModel instead. Every copy must give what the original gives: the same bits,
+or the same status.
+"""
+
+import argparse
+import ctypes
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ..binding import Failure, Library, State
+from ..cases import Case, CaseStep
+from .runner import PASSED, Verdict, add_case_arguments, check_all, failed
+
+EXPORT_TEXT = 1
+
+# A step's status if it failed, else the dtype, shape and bytes of each fetch.
+Outcome = int | list[tuple[np.dtype, tuple[int, ...], bytes]]
+
+
+def run(state: State, case: Case, step: CaseStep) -> Outcome:
+    try:
+        outputs = case.plan(state, step).run(case.arrays(step.feeds))
+    except Failure as failure:
+        return failure.status
+    return [(output.dtype, output.shape, output.tobytes()) for output in outputs]
+
+
+def export(state: State, case: Case, folder: Path) -> None:
+    if case.model.is_dir():
+        state.call("gs_save_model", folder / "SavedModel")
+        return
+    for name, flags in ("binary", 0), ("text", EXPORT_TEXT):
+        state.call("gs_export_file", flags, None, ctypes.c_int64(0), folder / name)
+
+
+def check(library: Library, case: Case) -> Verdict:
+    differing = []
+    with tempfile.TemporaryDirectory() as scratch:
+        with library.load(case.model) as state:
+            export(state, case, Path(scratch))
+            original = [run(state, case, step) for step in case.steps]
+        for copy in sorted(Path(scratch).iterdir()):
+            with library.load(copy) as state:
+                if [run(state, case, step) for step in case.steps] != original:
+                    differing.append(copy.name)
+    if differing:
+        return failed(f"other results from: {', '.join(differing)}")
+    ran = any(isinstance(outcome, list) for outcome in original)
+    return PASSED if ran else Verdict("ran no step, before or after")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("library", type=Path)
+    add_case_arguments(parser)
+
+
+def main(options: argparse.Namespace) -> int:
+    return check_all(partial(check, Library(options.library)), options)

@@ -1,0 +1,1 @@
+"""Cases whose model is an ONNX file."""

@@ -1,0 +1,45 @@
+"""The text of a record, which docs/testing.md describes. Nothing in it is particular to one vocabulary of ops."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+# Enough digits of a result for the test's tolerance, and few enough that another processor seldom changes them.
+DIGITS = {"float16": 4, "float32": 6, "float64": 12}
+
+
+def elements(array: np.ndarray, exact: bool) -> Iterator[str]:
+    flat = np.ascontiguousarray(array).ravel()
+    if flat.dtype.kind in "biu":
+        return (str(int(value)) for value in flat)
+    parts = flat.view(flat.real.dtype)
+    if exact:
+        return (str(value).removesuffix(".0") for value in parts)
+    return (f"{value:.{DIGITS[parts.dtype.name]}g}" for value in parts)
+
+
+def tensor_line(keyword: str, name: str, array: np.ndarray, exact: bool) -> str:
+    shape = ",".join(map(str, array.shape))
+    return " ".join([keyword, name, array.dtype.name, f"[{shape}]", *elements(array, exact)])
+
+
+def case_lines(name: str, model: Iterable[str]) -> Iterator[str]:
+    yield f"\ncase {name}"
+    yield from (f"model {line}" for line in model)
+
+
+def step_lines(
+    ops: Iterable[str],
+    feeds: Mapping[str, np.ndarray],
+    fetches: Sequence[str],
+    targets: Iterable[str],
+    results: Sequence[np.ndarray] | None,
+) -> Iterator[str]:
+    """A step that runs `ops`. Without results it must fail."""
+    yield " ".join(["step" if results is not None else "failing", *ops])
+    yield from (tensor_line(" feed", name, value, exact=True) for name, value in feeds.items())
+    yield from (f" target {name}" for name in targets)
+    if results is None:
+        yield from (f" fetch {name}" for name in fetches)
+    else:
+        yield from (tensor_line(" fetch", name, y, exact=False) for name, y in zip(fetches, results, strict=True))
