@@ -52,22 +52,30 @@ pub fn run_op(op: &str, attrs: Attrs, inputs: &[Tensor]) -> Result<Vec<Tensor>> 
     fed
 }
 
-/// Floats match within `tolerance`, absolute plus relative, and NaN matches NaN. All else matches exactly.
-#[track_caller]
-pub fn assert_close(got: &Tensor, want: &Tensor, tolerance: f64) {
-    assert_eq!((got.dtype(), got.shape()), (want.dtype(), want.shape()), "got {got:?}, want {want:?}");
+/// How `got` differs from `want`, if it does. Floats match within `tolerance`, absolute plus relative, and NaN matches
+/// NaN. All else matches exactly.
+pub fn difference(got: &Tensor, want: &Tensor, tolerance: f64) -> Option<String> {
     let dtype = got.dtype().real();
-    if !dtype.is_float() {
-        return assert_eq!(got, want);
+    if !dtype.is_float() || (got.dtype(), got.shape()) != (want.dtype(), want.shape()) {
+        return (got != want).then(|| format!("got {got:?}, want {want:?}"));
     }
     let numbers = |tensor: &Tensor| {
         let shape = [tensor.bytes().len() / dtype.size()];
         graphstate::TensorView::from_bytes(dtype, &shape, tensor.bytes()).unwrap().to_f64s().unwrap()
     };
-    for (position, (a, b)) in numbers(got).into_iter().zip(numbers(want)).enumerate() {
-        let close =
-            a == b || (a.is_nan() && b.is_nan()) || b.is_finite() && (a - b).abs() <= tolerance * (1.0 + b.abs());
-        assert!(close, "at {position}: got {a}, want {b}\ngot {got:?}\nwant {want:?}");
+    let close = |a: f64, b: f64| {
+        a == b || (a.is_nan() && b.is_nan()) || b.is_finite() && (a - b).abs() <= tolerance * (1.0 + b.abs())
+    };
+    let (position, (a, b)) =
+        numbers(got).into_iter().zip(numbers(want)).enumerate().find(|&(_, (a, b))| !close(a, b))?;
+    Some(format!("at {position}: got {a}, want {b}\ngot {got:?}\nwant {want:?}"))
+}
+
+/// There is no [`difference`].
+#[track_caller]
+pub fn assert_close(got: &Tensor, want: &Tensor, tolerance: f64) {
+    if let Some(difference) = difference(got, want, tolerance) {
+        panic!("{difference}");
     }
 }
 
