@@ -134,15 +134,18 @@ impl Emitter<'_> {
     }
 
     pub fn inst(&mut self, code: &mut Sequence, id: InstId) -> Result<()> {
-        let (Inst { op, inputs, outputs, mut origin }, now) = (self.b[id].clone(), self.lifetimes.at(id));
+        let Inst { op, mut inputs, outputs, mut origin } = self.b[id].clone();
+        let now = self.lifetimes.at(id);
         // Errors name the nodes inside a loop or a branch, so only a profile asks whose it is.
         let owner = if self.b.profile { origin.clone() } else { Origin::new() };
         if op.works_in_place() {
             self.moves(code, &inputs[..1], &outputs[..1], now)?;
+            inputs[0] = outputs[0];
         }
         let step: Box<dyn Step> = match op {
             Op::Prim(prim) => {
-                let (inputs, outputs) = (self.operands(&inputs)?, self.operands(&outputs)?);
+                let inputs = self.operands(&inputs)?;
+                let outputs = self.operands(&outputs)?;
                 let steps = prim.steps(self.b.target, &inputs, &outputs);
                 for step in
                     steps.map_err(|error| origin.first().into_iter().fold(error, |error, node| error.at_node(node)))?

@@ -14,7 +14,13 @@ mod prune;
 mod regions;
 mod row_tiling;
 mod scales;
+#[cfg(test)]
+mod testing;
+#[cfg(test)]
+mod tests;
 mod uses;
+#[cfg(debug_assertions)]
+mod verify;
 mod winograd;
 
 use std::sync::Arc;
@@ -29,15 +35,25 @@ use runtime::{Target, Watch};
 type Pass = fn(&mut Builder, &UseCounts) -> Result<()>;
 
 /// The rewrites that change instructions where they stand, in order.
-const PASSES: &[Pass] = &[
-    regions::join,
-    blanks::leave_unfilled,
-    scales::fold,
-    epilogue::absorb,
-    winograd::choose,
-    fuse::fuse,
-    row_tiling::fuse,
+const PASSES: &[(&str, Pass)] = &[
+    ("regions", regions::join),
+    ("blanks", blanks::leave_unfilled),
+    ("scales", scales::fold),
+    ("epilogue", epilogue::absorb),
+    ("winograd", winograd::choose),
+    ("fuse", fuse::fuse),
+    ("row_tiling", row_tiling::fuse),
 ];
+
+/// In a debug build, runs a verifier and panics at a fault, so that no test or fuzzer can take it for a refusal.
+macro_rules! verify {
+    ($pass:expr, $verdict:expr) => {
+        #[cfg(debug_assertions)]
+        if let Err(fault) = $verdict {
+            panic!("after the pass `{}`: {fault}", $pass);
+        }
+    };
+}
 
 /// How to compile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -67,22 +83,31 @@ impl Options {
 pub fn compile(mut b: Builder, results: &[Val]) -> Result<Program> {
     let mut root = b.block;
     b.ir[root].results = results.to_vec();
+    verify!("lower", b.verify(root));
     if b.optimise {
-        prune::prune(&mut b, root);
+        tidy(&mut b, root, "prune");
         root = loops::rewrite(&mut b, root)?;
     }
     own_results(&mut b, root)?;
-    prune::prune(&mut b, root);
-    for pass in if b.optimise { PASSES } else { &[] } {
+    tidy(&mut b, root, "loops");
+    for (name, pass) in if b.optimise { PASSES } else { &[] } {
         b.watch.check()?;
         let uses = UseCounts::new(&b, root);
         pass(&mut b, &uses)?;
-        prune::prune(&mut b, root);
+        tidy(&mut b, root, name);
     }
     let lifetimes = lifetimes::Lifetimes::of(&b, root);
     b.watch.check()?;
     let placement = place::place(&b, root, &lifetimes)?;
+    verify!("place", verify::placement(&b, root, &placement));
     emit::emit(&mut b, root, &lifetimes, placement)
+}
+
+/// Drops the unused instructions that a pass leaves behind, which need not be well formed, and verifies the rest.
+#[cfg_attr(not(debug_assertions), expect(unused_variables, reason = "only the verifier names the pass"))]
+fn tidy(b: &mut Builder, root: BlockId, pass: &str) {
+    prune::prune(b, root);
+    verify!(pass, b.verify(root));
 }
 
 /// Makes each result dense, and no part of an input, whose memory is the caller's.

@@ -94,7 +94,7 @@ fn can_leave_gaps(ir: &Ir, prim: &Prim, inst: &Inst, region: &Layout) -> bool {
         func != Func::Cast
             && chain_dtype(func, ir.dtype(inst.inputs[0]), ir.dtype(inst.outputs[0])).is_some_and(DType::is_float)
     };
-    let writes_rows = matches!(prim, Prim::Fused(_) | Prim::Copy | Prim::Concat(_))
+    let writes_rows = matches!(prim, Prim::Fused(_) | Prim::Copy | Prim::Concat(_) | Prim::Pad(_))
         || matches!(prim, Prim::Map(func) if is_chain(*func));
     writes_rows && region.axes().next_back().is_some_and(|(size, stride)| size >= LEAST_ROW && stride == 1)
 }
@@ -163,16 +163,24 @@ impl<'a> Placer<'a> {
         fits
     }
 
-    /// Has the pieces of a concatenation made where they belong. The whole may itself be a piece.
+    /// Has the pieces of a concatenation, or what is padded, made where they belong. The whole may itself be a piece.
     fn nest_pieces(&mut self, inst: &Inst, uses: &UseCounts) {
         let ir = self.ir;
-        let (&Op::Prim(Prim::Concat(axis)), &[whole]) = (&inst.op, &inst.outputs[..]) else { return };
+        let (axis, margin, pieces) = match inst.op {
+            Op::Prim(Prim::Concat(axis)) => (axis, 0, &inst.inputs[..]),
+            Op::Prim(Prim::Pad(padding)) => (padding.axis, padding.before, &inst.inputs[..1]),
+            _ => return,
+        };
+        let whole = inst.outputs[0];
         let (outer, start) = self.members[&whole];
         let strides = self.gapped.get(&whole).cloned().unwrap_or_else(|| ir.layout(whole).strides);
-        let mut offset = start.unwrap_or(0);
-        for &piece in &inst.inputs {
-            let (base, region) = (ir.base(piece), Layout { shape: ir.shape(piece), strides: strides.clone() });
+        let stride = strides[axis] as usize * ir.dtype(whole).size();
+        let mut offset = start.unwrap_or(0) + margin * stride;
+        for &piece in pieces {
+            let base = ir.base(piece);
+            let region = Layout { shape: ir.shape(piece), strides: strides.clone() };
             let fits = |producer: &Inst| match &producer.op {
+                op if op.works_in_place() => false,
                 Op::Prim(prim) if region.is_dense() => *prim != Prim::Pack,
                 Op::Prim(prim) => base == piece && uses.of(base) == 1 && can_leave_gaps(ir, prim, producer, &region),
                 _ => false,
@@ -186,9 +194,11 @@ impl<'a> Placer<'a> {
                     self.buffers[outer].spans.add(from & !1, to.next_multiple_of(2));
                 }
                 self.members.insert(base, (outer, Some(offset)));
-                self.gapped.extend((!region.is_dense()).then(|| (base, strides.clone())));
+                if !region.is_dense() {
+                    self.gapped.insert(base, strides.clone());
+                }
             }
-            offset += ir.dims(piece)[axis] * strides[axis] as usize * ir.dtype(piece).size();
+            offset += ir.dims(piece)[axis] * stride;
         }
     }
 

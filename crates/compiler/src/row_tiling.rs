@@ -6,7 +6,8 @@ use foldhash::HashSet;
 use super::uses::UseCounts;
 use base::error::Result;
 use base::tensor::Layout;
-use ir::{Builder, Def, Inst, InstId, Ir, Op, Prim, RowTiled, RowView, Stage, Storage, Val, Vals};
+use ir::{Builder, Def, Inst, InstId, Ir, Op, Prim, RowTiled, RowView, Stage, StageOp, Storage, Val, Vals};
+use kernels::Expr;
 use runtime::Split;
 
 /// A tensor of fewer bytes stays in the second-level cache from step to step without help.
@@ -131,10 +132,18 @@ impl Group {
             Some(RowView { storage, offset, dtype: ir.dtype(value), layout: self.by_rows(ir, value)? })
         };
         let stage = |inst: &Inst| {
-            let Op::Prim(prim) = &inst.op else { return None };
+            let op = match &inst.op {
+                Op::Prim(Prim::Map(func)) => {
+                    StageOp::Map(Expr::of(*func, inst.inputs.len(), ir.dtype(inst.outputs[0])))
+                }
+                Op::Prim(Prim::Fused(expr)) => StageOp::Map(Expr::clone(expr)),
+                Op::Prim(Prim::Reduce(reducer)) => StageOp::Reduce(*reducer),
+                Op::Prim(Prim::Copy) => StageOp::Copy,
+                _ => return None,
+            };
             let [inputs, outputs] =
                 [&inst.inputs, &inst.outputs].map(|values| values.iter().map(rows).collect::<Option<_>>());
-            Some(Stage { prim: prim.clone(), inputs: inputs?, outputs: outputs? })
+            Some(Stage { op, inputs: inputs?, outputs: outputs? })
         };
         let Some(stages) = insts().map(stage).collect() else { return done.extend(self.insts) };
         let temporaries = temporaries.iter().map(|&value| ir.bytes(value) / self.rows).collect();

@@ -91,13 +91,15 @@ impl Builder {
 
     pub fn constant(&mut self, tensor: Tensor) -> Val {
         let bits = |bytes: &[u8]| bytes.iter().fold(0, |bits, &byte| bits << 8 | u128::from(byte));
-        let key =
-            (tensor.shape().is_empty() && tensor.dtype().size() > 0).then(|| (tensor.dtype(), bits(tensor.bytes())));
+        let is_scalar = tensor.shape().is_empty() && tensor.dtype().size() > 0;
+        let key = is_scalar.then(|| (tensor.dtype(), bits(tensor.bytes())));
         if let Some(&known) = key.and_then(|key| self.scalars.get(&key)) {
             return known;
         }
         let value = self.new_value(Ty::tensor(tensor.dtype(), tensor.shape()), Def::Const(tensor), BlockId::CONSTANTS);
-        self.scalars.extend(key.map(|key| (key, value)));
+        if let Some(key) = key {
+            self.scalars.insert(key, value);
+        }
         value
     }
 
@@ -246,7 +248,8 @@ impl Builder {
     /// Adds a primitive, unless its result is empty, constant or already there.
     pub fn emit_prim(&mut self, prim: Prim, inputs: &[Val], dtype: DType, shape: &[usize]) -> Result<Val> {
         let bytes = byte_size(dtype, shape)?;
-        if shape.contains(&0) {
+        // A scatter into an empty table still checks its indices.
+        if shape.contains(&0) && !matches!(prim, Prim::Scatter(..)) {
             return Ok(self.constant(Tensor::zeros(dtype, shape)?));
         }
         self.deduplicate(Some(prim.clone()), inputs, Ty::tensor(dtype, shape), |b, ty| {

@@ -1,14 +1,13 @@
 //! Work on constants, done when compiling with the kernels that plans use.
 //!
 //! Small results are worked out at once. Large ones wait until a program needs them, so that only the last form of a
-//! weight is kept, and programs for different shapes share it.
+//! weight is kept, and programs for different shapes use one copy.
 #![allow(unsafe_code)]
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use parking_lot::Mutex;
 
 use super::{BlockId, Builder, Def, Kernel, Op, Prim, Ty, Val, Vals};
 use base::error::{Result, bail};
@@ -17,25 +16,6 @@ use runtime::{FlushDenormals, Frame, Loc, Operand, Place, Step, Target};
 
 /// Results up to this many bytes are folded at once, and known by their contents.
 const SMALL: usize = 1024;
-
-/// The large constants that programs hold, by a digest of how they were made.
-#[derive(Default)]
-pub struct Constants(Mutex<HashMap<u128, Weak<Tensor>>>);
-
-impl Constants {
-    fn get_or_make(&self, digest: u128, make: impl FnOnce() -> Result<Tensor>) -> Result<Arc<Tensor>> {
-        if let Some(known) = self.0.lock().get(&digest).and_then(Weak::upgrade) {
-            return Ok(known);
-        }
-        let tensor = Arc::new(make()?);
-        let mut table = self.0.lock();
-        if table.len() == table.capacity() {
-            table.retain(|_, tensor| tensor.strong_count() > 0);
-        }
-        table.insert(digest, Arc::downgrade(&tensor));
-        Ok(tensor)
-    }
-}
 
 fn digest_of(parts: impl Hash) -> u128 {
     let half = |salt: u8| {
@@ -50,7 +30,7 @@ impl Builder {
     /// A result far larger than its inputs, such as a block of zeros, is cheaper to make in each run than to keep.
     pub(super) fn is_worth_folding(&self, prim: &Prim, inputs: &[Val], bytes: usize) -> bool {
         let read = |&input: &Val| self.bytes(self.base(input)).min(self.bytes(input));
-        let spreads = matches!(prim, Prim::Copy | Prim::Concat(_) | Prim::Map(_));
+        let spreads = matches!(prim, Prim::Copy | Prim::Concat(_) | Prim::Pad(_) | Prim::Scatter(..) | Prim::Map(_));
         inputs.iter().all(|&input| self.is_const(input))
             && (!spreads || bytes <= 16 * SMALL + 8 * inputs.iter().map(read).sum::<usize>())
     }
@@ -87,7 +67,8 @@ impl Builder {
 
     /// A tensor as a step sees it when its base lies at `base`.
     pub fn operand(&self, value: Val, base: Loc) -> Operand {
-        let (dtype, offset) = (self.dtype(value), self.source(value).1);
+        let dtype = self.dtype(value);
+        let (_, offset) = self.source(value);
         Operand { loc: base.plus(offset * dtype.size() as isize), dtype, layout: self.layout(value), padded: false }
     }
 
@@ -153,7 +134,8 @@ impl Builder {
         frame.watch = self.watch.clone();
         frame.watch.host_mode.get_or_insert(mode.replaced());
         frame.scratch.reserve(step.scratch())?;
-        // SAFETY: every operand of a folding step is the address of a live tensor, and its outputs are fresh.
+        // SAFETY: `run_prim` and `fold_kernel` make each operand from a tensor that they keep alive, and allocate the
+        // outputs apart from the inputs. The scratch is reserved just above.
         unsafe { step.run(frame) }
     }
 

@@ -5,16 +5,21 @@
 
 mod builder;
 mod complex;
+mod constants;
 mod contract;
 mod diagnostics;
 mod elementwise;
 mod fold;
 mod formula;
+mod indexed;
 mod kernel;
+mod pad;
 mod prim;
 mod reduce;
 mod row_tiled;
 mod tables;
+#[cfg(debug_assertions)]
+mod verify;
 mod views;
 mod windows;
 
@@ -24,11 +29,11 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 pub use builder::Builder;
-pub use fold::Constants;
+pub use constants::Constants;
 pub use formula::Factor;
 pub use kernel::{Deferral, Deferred, Kernel};
 pub use prim::{Clamp, Contraction, Prim};
-pub use row_tiled::{RowTiled, RowView, Stage, Storage};
+pub use row_tiled::{RowTiled, RowView, Stage, StageOp, Storage};
 
 use base::error::Error;
 use base::tensor::{DType, Layout, Shape, Strides, Tensor};
@@ -156,7 +161,7 @@ impl Op {
 
     /// Whether output 0 is input 0 with a part changed.
     pub fn works_in_place(&self) -> bool {
-        matches!(self, Self::Update | Self::Kernel(Kernel { in_place: true, .. }))
+        matches!(self, Self::Update | Self::Prim(Prim::Scatter(..)) | Self::Kernel(Kernel { in_place: true, .. }))
     }
 }
 
@@ -272,15 +277,16 @@ impl Ir {
 
     /// The value whose memory this one reads, and the offset of its first element there.
     pub fn source(&self, value: Val) -> (Val, isize) {
-        let (mut source, mut start) = (value, None);
-        while let Def::View { base, offset, .. } = self[source].def {
-            (source, start) = (base, start.or(Some(offset)));
-        }
-        (source, start.unwrap_or(0))
+        let offset = if let Def::View { offset, .. } = self[value].def { offset } else { 0 };
+        (self.base(value), offset)
     }
 
-    pub fn base(&self, value: Val) -> Val {
-        self.source(value).0
+    /// The value, which is no view, whose memory this one reads.
+    pub fn base(&self, mut value: Val) -> Val {
+        while let Def::View { base, .. } = self[value].def {
+            value = base;
+        }
+        value
     }
 
     pub fn layout(&self, value: Val) -> Layout {
@@ -308,8 +314,8 @@ impl Ir {
 
     /// The primitive that makes exactly this value, and its inputs.
     pub fn prim(&self, value: Val) -> Option<(&Prim, &[Val])> {
-        self.producer(value)
-            .and_then(|inst| if let Op::Prim(prim) = &inst.op { Some((prim, &*inst.inputs)) } else { None })
+        let inst = self.producer(value)?;
+        if let Op::Prim(prim) = &inst.op { Some((prim, &inst.inputs)) } else { None }
     }
 
     /// The matrix that a contraction's second input was packed from, or that input itself.

@@ -2,8 +2,7 @@
 
 use super::{Ir, RowTiled, Val};
 use base::error::Result;
-use base::tensor::Layout;
-use kernels::{Arg, Epilogue, Expr, Func, Reducer, Term, Window, Winograd};
+use kernels::{Epilogue, Expr, Func, Indexing, Padding, Reducer, Window, Winograd};
 use runtime::{Operand, Step, Target};
 
 /// Bounds on a contraction's result, kept as bits so that primitives can be compared and hashed.
@@ -45,6 +44,13 @@ pub enum Prim {
     Copy,
     /// The inputs side by side along an axis.
     Concat(usize),
+    /// The first input with margins along an axis. A second is the scalar that fills constant margins.
+    Pad(Padding),
+    /// `(table, indices)`: the slices that the indices name.
+    Gather(Indexing),
+    /// `(table, indices, updates)`: the table with each element that the indices name replaced by its update, or by the
+    /// function of both. It works in place if nothing reads the old table later.
+    Scatter(Indexing, Option<Func>),
     /// A matrix in the order that the matmul kernel reads it.
     Pack,
     /// The contraction of the first two inputs, plus the others, then clamped.
@@ -57,26 +63,40 @@ pub enum Prim {
 impl Prim {
     /// Whether some values of the inputs make it fail.
     pub fn can_fail(&self, ir: &Ir, inputs: &[Val]) -> bool {
-        matches!(self, Self::Map(func) if func.can_fail(ir.dtype(inputs[0])))
+        let fails = |func: Func| func.can_fail(ir.dtype(inputs[0]));
+        match self {
+            Self::Map(func) => fails(*func),
+            Self::Gather(indexing) => indexing.mode.can_fail(),
+            Self::Scatter(indexing, combine) => indexing.mode.can_fail() || combine.is_some_and(fails),
+            _ => false,
+        }
     }
 
     /// The steps that do the work, for plans and for constant folding alike.
     pub fn steps(&self, target: Target, inputs: &[Operand], outputs: &[Operand]) -> Result<Vec<Box<dyn Step>>> {
-        let (x, out) = (&inputs[0], &outputs[0]);
+        let x = &inputs[0];
+        let out = &outputs[0];
         Ok(vec![match self {
-            Self::Map(func) => {
-                let term = Term { func: *func, args: (0..inputs.len()).map(Arg::Input).collect(), dtype: out.dtype };
-                kernels::map(target, &Expr { terms: vec![term], outputs: vec![0] }, inputs, outputs)?
-            }
+            Self::Map(func) => kernels::map(target, &Expr::of(*func, inputs.len(), out.dtype), inputs, outputs)?,
             Self::Fused(expr) => kernels::map(target, expr, inputs, outputs)?,
             Self::Reduce(reducer) => kernels::reduce(target, *reducer, x, out)?,
             Self::RowTiled(row_tiled) => row_tiled.step(target, inputs, outputs)?,
             Self::Copy => kernels::copy(target, x, out),
-            Self::Concat(axis) => return Ok(concat(target, *axis, inputs, out)),
+            Self::Concat(axis) => return Ok(kernels::concat(target, *axis, inputs, out)),
+            Self::Pad(padding) => return Ok(kernels::pad(target, padding, inputs, out)),
+            Self::Gather(indexing) => kernels::gather(*indexing, x, &inputs[1], out),
+            Self::Scatter(indexing, combine) => {
+                let mut steps = kernels::scatter(target, *indexing, *combine, [out, &inputs[1], &inputs[2]])?;
+                if x.loc != out.loc {
+                    steps.insert(0, kernels::copy(target, x, out));
+                }
+                return Ok(steps);
+            }
             Self::Pack => kernels::pack(target, x, out)?,
             Self::Pool(reducer, window) => kernels::pool(target, *reducer, x, window, out)?,
             Self::Contract(contraction, clamp) => {
-                let (w, addends) = (&inputs[1], inputs[2..].iter().cloned().collect());
+                let w = &inputs[1];
+                let addends = inputs[2..].iter().cloned().collect();
                 let epilogue = Epilogue { addends, clamp: clamp.map(Clamp::bounds) };
                 match contraction {
                     Contraction::MatMul { packed } => kernels::matmul(target, x, w, *packed, &epilogue, out)?,
@@ -90,18 +110,4 @@ impl Prim {
             }
         }])
     }
-}
-
-/// One copy for each piece that was not made in its place.
-fn concat(target: Target, axis: usize, pieces: &[Operand], out: &Operand) -> Vec<Box<dyn Step>> {
-    let mut loc = out.loc;
-    let mut steps = Vec::new();
-    for piece in pieces {
-        let layout = Layout { shape: piece.layout.shape.clone(), strides: out.layout.strides.clone() };
-        if piece.loc != loc {
-            steps.push(kernels::copy(target, piece, &Operand { loc, dtype: out.dtype, layout, padded: false }));
-        }
-        loc = loc.plus(out.layout.strides[axis] * (piece.layout.shape[axis] * out.dtype.size()) as isize);
-    }
-    steps
 }

@@ -1,9 +1,8 @@
 //! Primitives that treat each row on its own, run together on one tile of rows at a time.
 
-use super::Prim;
 use base::error::Result;
 use base::tensor::{ALIGN, DType, Layout};
-use kernels::RowTiles;
+use kernels::{Expr, Reducer, RowTiles};
 use runtime::{Operand, Split, Step, Target};
 
 /// The bytes of a tile, over all the tensors that it touches: few enough to stay in any second-level cache.
@@ -28,9 +27,18 @@ pub struct RowView {
     pub layout: Layout,
 }
 
+/// The work that treats each row on its own.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum StageOp {
+    Map(Expr),
+    Reduce(Reducer),
+    Copy,
+}
+
+/// One of the instructions that were fused.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Stage {
-    pub prim: Prim,
+    pub op: StageOp,
     pub inputs: Vec<RowView>,
     pub outputs: Vec<RowView>,
 }
@@ -46,48 +54,64 @@ pub struct RowTiled {
 
 impl RowTiled {
     pub fn step(&self, target: Target, inputs: &[Operand], outputs: &[Operand]) -> Result<Box<dyn Step>> {
-        let mut strides = vec![0; inputs.len() + outputs.len()];
-        for rows in self.stages.iter().flat_map(|stage| stage.inputs.iter().chain(&stage.outputs)) {
-            if let Storage::Operand(index) = rows.storage {
-                strides[index] = rows.layout.strides[0] * rows.dtype.size() as isize;
-            }
-        }
-        let row_bytes =
-            strides.iter().map(|stride| stride.unsigned_abs().min(TILE_BYTES)).chain(self.temporaries.iter().copied());
-        let tile = (TILE_BYTES / row_bytes.sum::<usize>().max(1)).clamp(1, self.rows);
-        let (mut starts, mut end) = (Vec::new(), 0);
+        let strides = self.row_strides(inputs.len() + outputs.len());
+        let operand_bytes: usize = strides.iter().map(|stride| stride.unsigned_abs().min(TILE_BYTES)).sum();
+        let row_bytes = operand_bytes + self.temporaries.iter().sum::<usize>();
+        let height = (TILE_BYTES / row_bytes.max(1)).clamp(1, self.rows);
+        let last_height = (self.rows - 1) % height + 1;
+        let mut starts = Vec::new();
+        let mut scratch = 0;
         for bytes in &self.temporaries {
-            starts.push(end as isize);
-            end += (tile * bytes).next_multiple_of(ALIGN);
+            starts.push(scratch as isize);
+            scratch += (height * bytes).next_multiple_of(ALIGN);
         }
-        let steps = |height: usize| -> Result<_> {
-            let operand = |rows: &RowView| {
-                let start = match rows.storage {
-                    Storage::Operand(index) => RowTiles::operand(index),
-                    Storage::Temporary(index) => RowTiles::TEMPORARIES.plus(starts[index]),
-                };
-                let mut layout = rows.layout.clone();
-                layout.shape[0] = height;
-                Operand {
-                    loc: start.plus(rows.offset * rows.dtype.size() as isize),
-                    dtype: rows.dtype,
-                    layout,
-                    padded: false,
-                }
-            };
-            let mut steps = Vec::new();
-            for stage in &self.stages {
-                let [inputs, outputs] =
-                    [&stage.inputs, &stage.outputs].map(|list| Vec::from_iter(list.iter().map(operand)));
-                steps.extend(stage.prim.steps(Target { threads: 1, ..target }, &inputs, &outputs)?);
-            }
-            Ok(steps)
+        let steps = |height: usize| {
+            let serial = Target { threads: 1, ..target };
+            self.stages.iter().map(|stage| stage.step(serial, height, &starts)).collect::<Result<_>>()
         };
         let operands = inputs.iter().chain(outputs).zip(strides);
         Ok(Box::new(RowTiles {
-            operands: operands.map(|(operand, stride)| (operand.loc, stride * tile as isize)).collect(),
-            steps: [steps(tile)?, steps((self.rows - 1) % tile + 1)?],
-            split: Split::new(self.rows.div_ceil(tile), self.threads, end),
+            operands: operands.map(|(operand, stride)| (operand.loc, stride * height as isize)).collect(),
+            steps: [steps(height)?, steps(last_height)?],
+            split: Split::new(self.rows.div_ceil(height), self.threads, scratch),
         }))
+    }
+
+    /// The bytes from row to row in each operand.
+    fn row_strides(&self, operands: usize) -> Vec<isize> {
+        let mut strides = vec![0; operands];
+        for view in self.stages.iter().flat_map(|stage| stage.inputs.iter().chain(&stage.outputs)) {
+            if let Storage::Operand(index) = view.storage {
+                strides[index] = view.layout.strides[0] * view.dtype.size() as isize;
+            }
+        }
+        strides
+    }
+}
+
+impl Stage {
+    /// The step for a tile of `height` rows, whose temporaries lie at `starts`.
+    fn step(&self, target: Target, height: usize, starts: &[isize]) -> Result<Box<dyn Step>> {
+        let operands = |views: &[RowView]| Vec::from_iter(views.iter().map(|view| view.operand(height, starts)));
+        let inputs = operands(&self.inputs);
+        let outputs = operands(&self.outputs);
+        match &self.op {
+            StageOp::Map(expr) => kernels::map(target, expr, &inputs, &outputs),
+            StageOp::Reduce(reducer) => kernels::reduce(target, *reducer, &inputs[0], &outputs[0]),
+            StageOp::Copy => Ok(kernels::copy(target, &inputs[0], &outputs[0])),
+        }
+    }
+}
+
+impl RowView {
+    fn operand(&self, height: usize, starts: &[isize]) -> Operand {
+        let start = match self.storage {
+            Storage::Operand(index) => RowTiles::operand(index),
+            Storage::Temporary(index) => RowTiles::TEMPORARIES.plus(starts[index]),
+        };
+        let mut layout = self.layout.clone();
+        layout.shape[0] = height;
+        let loc = start.plus(self.offset * self.dtype.size() as isize);
+        Operand { loc, dtype: self.dtype, layout, padded: false }
     }
 }

@@ -10,9 +10,9 @@ const MOST_ELEMENTS: usize = 1 << 20;
 /// From this inner size on, fetching a product's row from the last cache is quicker than computing it.
 const LEAST_SAVED: usize = 32;
 
-/// All the rows of a look-up, in some order.
-struct Picked {
-    lookup: Inst,
+/// All the rows of a gather from a constant matrix, in some order.
+struct GatheredRows {
+    gather: Inst,
     /// The first row and the axes before the last, counted in rows.
     first: isize,
     order: Layout,
@@ -21,27 +21,37 @@ struct Picked {
 impl Builder {
     /// Whether to multiply all the rows of a constant table by constant weights, though a run needs only some.
     pub fn is_worth_tabulating(&self, table: Val, weights: Val) -> bool {
-        let (rows, &[k, n]) = (self.dims(table)[0], self.dims(weights)) else { return false };
+        let &[k, n] = self.dims(weights) else { return false };
+        let rows = self.dims(table)[0];
         let fits = self.len(table) == rows * k && rows.saturating_mul(n) <= MOST_ELEMENTS;
         self.is_const(table) && self.is_const(weights) && fits && (n <= 2 * k || k >= LEAST_SAVED)
     }
 
-    fn picked(&self, x: Val) -> Option<Picked> {
+    /// Whether the instruction gives whole rows of a constant matrix, and nothing else. It would do so for a matrix of
+    /// any width.
+    fn gathers_rows(&self, inst: &Inst) -> bool {
+        let (Op::Prim(Prim::Gather(indexing)), &[table, indices]) = (&inst.op, &inst.inputs[..]) else { return false };
+        let by_row = indexing.axis == 0 && matches!(self.dims(indices), [_, 1, 1]);
+        by_row
+            && indexing.mode.can_fail()
+            && self.is_const(table)
+            && self.dims(table)[1] == self.dims(inst.outputs[0])[1]
+    }
+
+    fn gathered_rows(&self, x: Val) -> Option<GatheredRows> {
         let width = *self.dims(x).last()?;
         let x = if let Some((Prim::Copy, &[copied])) = self.prim(self.whole(x).unwrap_or(x)) { copied } else { x };
         let (base, offset) = self.source(x);
-        let lookup = self.producer(base).filter(|inst| matches!(&inst.op, Op::Kernel(kernel) if kernel.picks_rows))?;
-        let (table, mut order, step) = (lookup.inputs[0], self.layout(x), width as isize);
-        let has_rows = (order.shape.pop(), order.strides.pop()) == (Some(width), Some(1))
-            && self.dims(table)[1] == width
+        let gather = self.producer(base).filter(|inst| self.gathers_rows(inst))?;
+        let mut order = self.layout(x);
+        let last_axis = order.shape.pop().zip(order.strides.pop());
+        let step = width as isize;
+        let has_rows = last_axis == Some((width, 1))
+            && self.dims(base)[1] == width
             && order.strides.iter().chain([&offset]).all(|distance| distance % step == 0);
         let is_whole = self.len(x) == self.len(base) && self.dtype(x) == self.dtype(base);
         order.strides.iter_mut().for_each(|stride| *stride /= step);
-        (has_rows && is_whole && self.is_const(table)).then(|| Picked {
-            lookup: lookup.clone(),
-            first: offset / step,
-            order,
-        })
+        (has_rows && is_whole).then(|| GatheredRows { gather: gather.clone(), first: offset / step, order })
     }
 
     /// The constant's last axis, if it depends on no other.
@@ -62,11 +72,12 @@ impl Builder {
         shape: &[usize],
     ) -> Result<Option<Val>> {
         let mut varying = inputs.iter().copied().filter(|&input| !self.is_const(input));
-        let (Some(x), None, true) = (varying.next(), varying.next(), self.optimise && dtype.is_float()) else {
+        let (Some(x), None) = (varying.next(), varying.next()) else { return Ok(None) };
+        if !self.optimise || !dtype.is_float() {
             return Ok(None);
-        };
-        let Some(Picked { lookup, first, order }) = self.picked(x) else { return Ok(None) };
-        let table = lookup.inputs[0];
+        }
+        let Some(GatheredRows { gather, first, order }) = self.gathered_rows(x) else { return Ok(None) };
+        let table = gather.inputs[0];
         let table = match *prim {
             Prim::Contract(Contraction::MatMul { .. }, None)
                 if inputs.len() == 2 && x == inputs[0] && self.is_worth_tabulating(table, self.unpacked(inputs[1])) =>
@@ -83,12 +94,13 @@ impl Builder {
             }
             _ => return Ok(None),
         };
-        let (table, width) = (self.dense(table)?, self.dims(table)[1]);
+        let table = self.dense(table)?;
+        let width = self.dims(table)[1];
         let ty = Ty::tensor(dtype, &[order.len(), width]);
         // It goes where the first look-up is, and a bad index is still that node's error.
-        let origin = lookup.origin.iter().chain(&self.origin).cloned().collect();
+        let origin = gather.origin.iter().chain(&self.origin).cloned().collect();
         let origin = std::mem::replace(&mut self.origin, origin);
-        let rows = self.push(self[lookup.outputs[0]].block, lookup.op, &[table, lookup.inputs[1]], &[ty]);
+        let rows = self.push(self[gather.outputs[0]].block, gather.op, &[table, gather.inputs[1]], &[ty]);
         self.origin = origin;
         let layout = order.axes().map(|(size, stride)| (size, stride * width as isize)).chain([(width, 1)]).collect();
         let result = self.view(rows?[0], first * width as isize, layout)?;

@@ -33,6 +33,9 @@ impl Builder {
             if let Some((piece, start)) = self.piece_holding(base, offset + low, offset + high) {
                 return self.view(piece, offset - start, layout);
             }
+            if let Some(fill) = self.fill_holding(base, offset + low, offset + high) {
+                return self.broadcast(fill, &layout.shape);
+            }
         }
         let key = (base, offset, dtype, layout);
         if let Some(&known) = self.views.get(&key) {
@@ -44,18 +47,32 @@ impl Builder {
         Ok(value)
     }
 
-    /// The dense piece of a concatenation that holds a range of its elements, and where that piece starts.
+    /// The dense piece of a concatenation or a padding that holds a range of its elements, and where that piece starts.
     /// It is how the constant parts of a partly constant index or shape stay known.
     fn piece_holding(&self, whole: Val, low: isize, high: isize) -> Option<(Val, isize)> {
         const MOST_SEARCHED: usize = 64;
-        let (&Prim::Concat(axis), pieces) = self.prim(whole)? else { return None };
-        let mut end = 0;
+        let (axis, margin, pieces) = match self.prim(whole)? {
+            (&Prim::Concat(axis), pieces) => (axis, 0, pieces),
+            (Prim::Pad(padding), inputs) => (padding.axis, padding.before, &inputs[..1]),
+            _ => return None,
+        };
+        let mut end = margin as isize * self.layout(whole).strides[axis];
         let piece = pieces.iter().take(MOST_SEARCHED).find(|&&piece| {
             end += self.len(piece) as isize;
             end > low
         })?;
         let adjacent = self.dims(whole)[..axis].iter().all(|&size| size == 1);
-        (adjacent && high < end && self.is_dense(*piece)).then(|| (*piece, end - self.len(*piece) as isize))
+        let start = end - self.len(*piece) as isize;
+        (adjacent && start <= low && high < end && self.is_dense(*piece)).then_some((*piece, start))
+    }
+
+    /// The scalar that fills a padded tensor's margins, if a range of its elements lies before or after all the others.
+    fn fill_holding(&self, padded: Val, low: isize, high: isize) -> Option<Val> {
+        let (Prim::Pad(padding), &[_, fill]) = self.prim(padded)? else { return None };
+        let stride = self.layout(padded).strides[padding.axis];
+        let first = padding.before as isize * stride;
+        let end = self.len(padded) as isize - padding.after as isize * stride;
+        (high < first || low >= end).then_some(fill)
     }
 
     /// The same elements in row-major order with no gaps. Objects pass through.
@@ -177,20 +194,6 @@ impl Builder {
         self.same_shape(items)?;
         let pieces = items.iter().map(|&item| self.expand(item, axis)).collect::<Result<Vals>>()?;
         self.concat(&pieces, axis)
-    }
-
-    /// `x` with copies of the scalar `fill` before and after it along each axis.
-    pub fn pad(&mut self, mut x: Val, amounts: &[(usize, usize)], fill: Val) -> Result<Val> {
-        ensure!(amounts.len() == self.rank(x), Shape, "{} paddings do not fit rank {}", amounts.len(), self.rank(x));
-        for (axis, &(before, after)) in amounts.iter().enumerate().rev().filter(|(_, amount)| **amount != (0, 0)) {
-            let mut shape = self.shape(x);
-            let [before, after] = [before, after].map(|size| {
-                shape[axis] = size;
-                self.broadcast(fill, &shape)
-            });
-            x = self.concat(&[before?, x, after?], axis)?;
-        }
-        Ok(x)
     }
 
     fn row_index(&mut self, table: Val, index: Val) -> Result<(Val, Option<usize>)> {

@@ -22,13 +22,24 @@ impl Builder {
     /// The spatial axis along which the image is one dense tensor between zeros, the count of zeros before, and it.
     fn padding(&self, x: Val) -> Option<(usize, usize, Val)> {
         let joined = self.whole(x)?;
-        let (&Prim::Concat(along), pieces) = self.prim(joined)? else { return None };
-        let mut filled = pieces.iter().enumerate().filter(|(_, piece)| self.splat(**piece) != Some(0.0));
-        let (Some((position, &inside)), None) = (filled.next(), filled.next()) else { return None };
+        let (along, before, inside) = self.between_zeros(joined)?;
         let around = |shape: &[usize], axis: usize| (shape[axis], shape[axis + 1..].iter().product::<usize>());
         let axis = (0..3).find(|axis| around(self.dims(x), axis + 1) == around(self.dims(joined), along))?;
-        let before = pieces[..position].iter().map(|&zeros| self.dims(zeros)[along]).sum();
         self.is_dense(inside).then_some((axis, before, inside))
+    }
+
+    /// The same along any axis of a padding or a concatenation.
+    fn between_zeros(&self, joined: Val) -> Option<(usize, usize, Val)> {
+        let is_zero = |value: Val| self.splat(value) == Some(0.0);
+        match self.prim(joined)? {
+            (Prim::Pad(padding), &[inside, fill]) if is_zero(fill) => Some((padding.axis, padding.before, inside)),
+            (&Prim::Concat(axis), pieces) => {
+                let position = pieces.iter().position(|&piece| !is_zero(piece))?;
+                let before = pieces[..position].iter().map(|&zeros| self.dims(zeros)[axis]).sum();
+                pieces[position + 1..].iter().all(|&piece| is_zero(piece)).then_some((axis, before, pieces[position]))
+            }
+            _ => None,
+        }
     }
 
     /// `y` with its batch moved back to space, if it is a convolution of an image whose blocks were moved to the

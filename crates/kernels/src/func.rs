@@ -106,6 +106,14 @@ pub struct Expr {
     pub outputs: Vec<usize>,
 }
 
+impl Expr {
+    /// One function of so many inputs, in order, whose result has `dtype`.
+    pub fn of(func: Func, inputs: usize, dtype: DType) -> Self {
+        let args = (0..inputs).map(Arg::Input).collect();
+        Self { terms: vec![Term { func, args, dtype }], outputs: vec![0] }
+    }
+}
+
 /// How the elements along an axis become one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Reducer {

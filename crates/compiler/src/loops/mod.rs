@@ -128,6 +128,9 @@ impl Rewriter<'_> {
             | Prim::Reduce(_)
             | Prim::Copy
             | Prim::Concat(_)
+            | Prim::Pad(_)
+            | Prim::Gather(_)
+            | Prim::Scatter(..)
             | Prim::Pack => {}
             _ => inputs = inputs.iter().map(|&input| self.b.dense(input)).collect::<Result<_>>()?,
         }

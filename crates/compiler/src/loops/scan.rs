@@ -7,7 +7,7 @@ use base::error::Result;
 use base::limits;
 use base::tensor::{DType, Shape};
 use ir::{BlockId, Op, Prim, Ty, Val, Vals};
-use kernels::Func;
+use kernels::{Func, Indexing, Padding};
 
 /// The most elements of a table that elementwise work makes from smaller inputs, and of any other.
 const MOST_SPREAD: usize = 1 << 18;
@@ -127,6 +127,16 @@ impl Rewriter<'_> {
                 self.ahead(level, inputs, shape, |this, inputs| this.plain(prim, inputs, *dtype, &all))
             }
             Prim::Concat(axis) => self.ahead(level, inputs, shape, |this, inputs| this.b.concat(inputs, axis + 1)),
+            Prim::Pad(padding) if inputs[1..].iter().all(|&fill| self.level(&[fill]) != Some(level)) => {
+                let all_trips = Prim::Pad(Padding { axis: padding.axis + 1, ..padding });
+                self.ahead(level, &inputs[..1], shape, |this, x| {
+                    this.plain(&all_trips, &[x, &inputs[1..]].concat(), *dtype, &all)
+                })
+            }
+            Prim::Gather(indexing) => {
+                let all_trips = Prim::Gather(Indexing { axis: indexing.axis + 1, ..indexing });
+                self.ahead(level, inputs, shape, |this, inputs| this.plain(&all_trips, inputs, *dtype, &all))
+            }
             Prim::Reduce(reducer) => {
                 self.ahead(level, inputs, shape, |this, inputs| this.b.reduce(reducer, inputs[0], &[2], false))
             }

@@ -1,6 +1,6 @@
 //! The diagonals and bands of matrices. A diagonal is a strided region, so reading one is a view.
 
-use super::indices::{Indices, prepared};
+use super::indices::Indices;
 use super::region::{self, Region};
 use super::{padding, scalar, vector};
 use crate::shared::joined;
@@ -202,6 +202,6 @@ fn band_part(b: &mut Builder, x: Val, lower: Val, upper: Val) -> Result<Val> {
         }
         Ok(())
     });
-    let [lower, upper] = [lower, upper].map(|count| scalar(b, count).and_then(|count| prepared(b, count)));
+    let [lower, upper] = [lower, upper].map(|count| scalar(b, count).and_then(|count| b.indices(count)));
     b.kernel1(kernel.in_place(), &[x, lower?, upper?], b.dtype(x), &b.shape(x))
 }

@@ -1,24 +1,23 @@
 //! Reading the rows that indices name.
 
-use super::indices::{BadIndices, Indices, Rows, copy_row, prepared};
-use crate::shared::joined;
+use super::indices::{Indices, copy_row, index_mode};
 use crate::{Call, OpDef, op};
 use base::error::{Result, ensure};
 use base::tensor;
 use ir::{Builder, Kernel, Val};
-use runtime::in_range;
+use kernels::IndexMode;
 
 pub const OPS: &[OpDef] = &[
     // Indices are checked whatever `validate_indices` says, as in TensorFlow.
     op("Gather(params: Tparams, indices: Tindices) -> (output: Tparams) {validate_indices=true}", |b, c| {
-        gather(b, c[0], c[1], 0, 0)
+        b.gather(c[0], c[1], 0, 0, IndexMode::Checked)
     }),
     op("GatherV2(params: Tparams, indices: Tindices, axis: Taxis) -> (output: Tparams) {batch_dims=0}", |b, c| {
         let (axis, batch) = (b.axis(c[2], b.rank(c[0]))?, batch_axes(c.int("batch_dims")?, b.rank(c[1]))?);
-        gather(b, c[0], c[1], axis, batch)
+        b.gather(c[0], c[1], axis, batch, IndexMode::Checked)
     }),
     op("GatherNd(params: Tparams, indices: Tindices) -> (output: Tparams) {bad_indices_policy=''}", |b, c| {
-        gather_nd(b, c[0], c[1], BadIndices::of(c)?)
+        b.gather_nd(c[0], c[1], 0, index_mode(c)?)
     }),
     op(
         "ReverseSequence(input: T, seq_lengths: Tlen) -> (output: T) {seq_dim, batch_dim=0, Tlen=int64}",
@@ -43,80 +42,8 @@ pub fn take(b: &mut Builder, x: Val, axis: usize, index: Val) -> Result<Val> {
     b.row(table, index)
 }
 
-/// The positions `indices` along `axis`. The first `batch` axes of `x` and `indices` go together.
-pub fn gather(b: &mut Builder, x: Val, indices: Val, axis: usize, batch: usize) -> Result<Val> {
-    let (from, given) = (b.shape(x), b.shape(indices));
-    ensure!(axis < from.len(), Shape, "rank {} has no axis {axis}", from.len());
-    ensure!(batch <= axis, InvalidArgument, "batch_dims {batch} is past axis {axis}");
-    ensure!(given.starts_with(&from[..batch]), Shape, "the first {batch} axes differ");
-    let (shape, indices) = (joined(&[&from[..axis], &given[batch..], &from[axis + 1..]]), prepared(b, indices)?);
-    if shape.contains(&0) {
-        return b.full(b.dtype(x), &shape, 0.0);
-    }
-    tensor::byte_size(b.dtype(x), &shape)?;
-    if b.len(indices) == 1 {
-        let row = take(b, x, axis, indices)?;
-        return b.reshape(row, &shape);
-    }
-    if batch == 0
-        && let Some((first, step)) = progression(b, indices, from[axis])?
-    {
-        let run = b.stride(x, axis, first, b.len(indices), step)?;
-        return b.reshape(run, &shape);
-    }
-    let [tables, count, inner] =
-        [&from[batch..axis], &given[batch..], &from[axis + 1..]].map(|s| s.iter().product::<usize>());
-    let (size, rows) = (from[axis], shape.iter().product::<usize>() / inner);
-    let kernel = Kernel::new(move |io| {
-        let (source, indices, out) = (io.raw_input(0)?, Indices::of(io, 1)?, io.output::<u8>()?);
-        let bytes = out.len() / rows;
-        for (table, out) in out.chunks_exact_mut(count * bytes).enumerate() {
-            let (source, first) = (&source[table * size * bytes..], table / tables * count);
-            for row in 0..count {
-                copy_row(out, row, source, in_range(indices.get(first + row), size)?, bytes);
-            }
-        }
-        Ok(())
-    });
-    b.kernel1(Kernel { picks_rows: (axis, from.len()) == (0, 2), ..kernel }, &[x, indices], b.dtype(x), &shape)
-}
-
-/// The first index and the step of several constant indices that are evenly spaced and within `size`.
-fn progression(b: &mut Builder, indices: Val, size: usize) -> Result<Option<(usize, isize)>> {
-    if !b.is_const(indices) {
-        return Ok(None);
-    }
-    let values = b.ints(indices)?;
-    let even = values.iter().all(|&index| (index as u64) < size as u64)
-        && values.windows(2).all(|pair| pair[1] - pair[0] == values[1] - values[0]);
-    Ok(even.then(|| (values[0] as usize, (values[1] - values[0]) as isize)))
-}
-
-/// The rows of `x` that the tuples along the last axis of `indices` name.
-fn gather_nd(b: &mut Builder, x: Val, indices: Val, bad: BadIndices) -> Result<Val> {
-    let ((rows, shape), indices) = (Rows::named(b.dims(x), b.dims(indices), bad)?, prepared(b, indices)?);
-    let depth = rows.sizes.len();
-    if rows.count == 1 && bad == BadIndices::Fail {
-        let tuple = b.reshape(indices, &[depth])?;
-        let row = (0..depth).try_fold(x, |x, axis| b.pick(tuple, 0, axis).and_then(|index| b.row(x, index)))?;
-        return b.reshape(row, &shape);
-    }
-    let bytes = b.dims(x)[depth..].iter().product::<usize>() * b.dtype(x).size();
-    let kernel = Kernel::new(move |io| {
-        let (source, indices, out) = (io.raw_input(0)?, Indices::of(io, 1)?, io.output::<u8>()?);
-        for tuple in 0..if bytes == 0 { 0 } else { rows.count } {
-            match rows.find(indices, tuple) {
-                Some(row) => copy_row(out, tuple, source, row, bytes),
-                None => rows.check(indices).map(|()| out[tuple * bytes..][..bytes].fill(0))?,
-            }
-        }
-        Ok(())
-    });
-    b.kernel1(kernel, &[x, indices], b.dtype(x), &shape)
-}
-
 fn reverse_sequence(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    let (shape, lengths) = (b.shape(c[0]), prepared(b, c[1])?);
+    let (shape, lengths) = (b.shape(c[0]), b.indices(c[1])?);
     let (time, batch) =
         (tensor::axis(c.int("seq_dim")?, shape.len())?, tensor::axis(c.int("batch_dim")?, shape.len())?);
     ensure!(time != batch, InvalidArgument, "seq_dim and batch_dim are both {time}");

@@ -1,18 +1,10 @@
 //! Reading indices in a kernel, and moving the rows that they name.
 
 use crate::Call;
-use crate::shared::joined;
-use base::error::{Result, bail, ensure};
-use base::tensor::{DType, Shape};
-use ir::{Builder, Val};
-use runtime::{Io, in_range};
-
-/// Integers in one of the two dtypes that [`Indices`] reads.
-pub fn prepared(b: &mut Builder, indices: Val) -> Result<Val> {
-    let dtype = b.dtype(indices);
-    ensure!(dtype.is_integer(), DType, "an index is an integer, not {dtype}");
-    b.cast(indices, if dtype == DType::I32 || dtype.size() < 4 { DType::I32 } else { DType::I64 })
-}
+use base::error::{Result, bail};
+use base::tensor::DType;
+use kernels::IndexMode;
+use runtime::Io;
 
 /// An input of either index type. Telling them apart costs less than a cast, or than two copies of each kernel.
 #[derive(Clone, Copy)]
@@ -44,59 +36,12 @@ impl<'a> Indices<'a> {
     }
 }
 
-/// What becomes of an index that is out of range.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum BadIndices {
-    Fail,
-    /// It reads zeros and writes nothing.
-    Ignore,
-}
-
-impl BadIndices {
-    /// The node's `bad_indices_policy`.
-    pub fn of<T>(c: &Call<'_, T>) -> Result<Self> {
-        match c.text_or("bad_indices_policy", "")? {
-            "" | "DEFAULT" | "ERROR" => Ok(Self::Fail),
-            "IGNORE" => Ok(Self::Ignore),
-            other => bail!(InvalidArgument, "bad_indices_policy \"{other}\" is none of DEFAULT, ERROR and IGNORE"),
-        }
-    }
-}
-
-/// The leading axes of a tensor, in which a tuple of indices names one row.
-pub struct Rows {
-    pub sizes: Shape,
-    /// The count of tuples.
-    pub count: usize,
-    pub bad: BadIndices,
-}
-
-impl Rows {
-    /// For tuples along the last axis of `indices`. Also gives the shape of all the rows that they name.
-    pub fn named(table: &[usize], indices: &[usize], bad: BadIndices) -> Result<(Self, Shape)> {
-        let Some((&depth, outer)) = indices.split_last() else { bail!(Shape, "the indices are a scalar") };
-        ensure!(depth <= table.len(), Shape, "{depth} indices are too many for rank {}", table.len());
-        let rows = Self { sizes: table[..depth].into(), count: outer.iter().product(), bad };
-        Ok((rows, joined(&[outer, &table[depth..]])))
-    }
-
-    /// The row that tuple number `tuple` names, if it is in range.
-    #[inline]
-    pub fn find(&self, indices: Indices<'_>, tuple: usize) -> Option<usize> {
-        self.sizes.iter().zip(tuple * self.sizes.len()..).try_fold(0, |row, (&size, position)| {
-            let index = indices.get(position) as u64;
-            (index < size as u64).then(|| row * size + index as usize)
-        })
-    }
-
-    /// Applies the policy to every tuple, so that a kernel fails before it writes.
-    pub fn check(&self, indices: Indices<'_>) -> Result<()> {
-        if self.bad == BadIndices::Fail {
-            for (position, &size) in (0..indices.len()).zip(self.sizes.iter().cycle()) {
-                in_range(indices.get(position), size)?;
-            }
-        }
-        Ok(())
+/// What the node's `bad_indices_policy` makes of an index that is out of range.
+pub fn index_mode<T>(c: &Call<'_, T>) -> Result<IndexMode> {
+    match c.text_or("bad_indices_policy", "")? {
+        "" | "DEFAULT" | "ERROR" => Ok(IndexMode::Checked),
+        "IGNORE" => Ok(IndexMode::Lenient),
+        other => bail!(InvalidArgument, "bad_indices_policy \"{other}\" is none of DEFAULT, ERROR and IGNORE"),
     }
 }
 

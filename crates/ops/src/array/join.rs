@@ -1,6 +1,5 @@
 //! Joining, splitting, repeating and padding.
 
-use super::indices::prepared;
 use super::shapes::{listed, reverse};
 use super::slices::window;
 use super::{margins, padding, shape_from, vector};
@@ -8,7 +7,7 @@ use crate::{Call, OpDef, multi, op};
 use base::error::{Result, bail, ensure};
 use base::tensor::{self, DType, Dims, Shape};
 use ir::{Builder, Val, Vals};
-use kernels::{Func, Reducer};
+use kernels::{Func, PadMode, Reducer};
 
 pub const OPS: &[OpDef] = &[
     op("Concat(concat_dim: int32, values: N*T) -> (output: T)", |b, c| concat(b, &c.inputs[1..], c[0])),
@@ -155,11 +154,12 @@ fn reversed_slice(b: &mut Builder, x: Val, axis: usize, start: usize, len: usize
 }
 
 fn mirror_pad(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    padded_axes(b, c)?.into_iter().try_rfold(c[0], |x, (axis, amounts)| {
-        let [before, after] =
-            mirrored(c, b.dims(x)[axis], amounts)?.map(|(at, len)| reversed_slice(b, x, axis, at, len));
-        b.concat(&[before?, x, after?], axis)
-    })
+    let amounts = margins(b, c[1], b.rank(c[0]))?;
+    for (&size, &amounts) in b.dims(c[0]).iter().zip(&amounts).filter(|(_, amounts)| **amounts != (0, 0)) {
+        mirrored(c, size, amounts)?;
+    }
+    let mode = if c.text("mode")? == "REFLECT" { PadMode::Reflect } else { PadMode::Symmetric };
+    b.pad_from_itself(c[0], &amounts, mode)
 }
 
 fn mirror_pad_grad(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
@@ -180,7 +180,7 @@ fn mirror_pad_grad(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
 fn roll(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let axes = vector(b, c[2])?;
     ensure!(b.dims(c[1]) == b.dims(c[2]), Shape, "expected one shift for each axis");
-    let shifts = prepared(b, c[1])?;
+    let shifts = b.indices(c[1])?;
     let (shifts, mut x) = (b.reshape(shifts, &[axes.len()])?, c[0]);
     for (number, &axis) in axes.iter().enumerate() {
         let (axis, shift) = (tensor::axis(axis, b.rank(x))?, b.pick(shifts, 0, number)?);

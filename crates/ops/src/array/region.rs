@@ -1,6 +1,6 @@
 //! Copies to and from a strided part of a dense tensor, which may be found only during the run.
 
-use super::indices::{Indices, copy_row, prepared};
+use super::indices::{Indices, copy_row};
 use base::error::{Result, ensure};
 use base::tensor::{Dims, Layout};
 use ir::{Builder, Kernel, Ty, Val, Vals};
@@ -64,7 +64,7 @@ impl<'b> Bounds<'_, 'b> {
 }
 
 fn with_bounds(b: &mut Builder, tensors: &[Val], bounds: &[Val]) -> Result<Vals> {
-    tensors.iter().map(|&tensor| Ok(tensor)).chain(bounds.iter().map(|&bound| prepared(b, bound))).collect()
+    tensors.iter().map(|&tensor| Ok(tensor)).chain(bounds.iter().map(|&bound| b.indices(bound))).collect()
 }
 
 /// A copy, of type `ty`, of the region of `x` that `locate` finds from the layout of `x` and the `bounds`.

@@ -1,6 +1,6 @@
 //! Reading and changing shapes, and the order of axes.
 
-use super::indices::{Indices, prepared};
+use super::indices::Indices;
 use super::{shape_from, vector};
 use crate::lower::{Item, Items, Lowering, one};
 use crate::math::number::put_indices;
@@ -193,7 +193,7 @@ fn invert_permutation(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
         }
         Ok(())
     });
-    let order = prepared(b, c[0])?;
+    let order = b.indices(c[0])?;
     let inverse = b.kernel1(kernel, &[order], DType::I64, &b.shape(order))?;
     b.cast(inverse, b.dtype(c[0]))
 }

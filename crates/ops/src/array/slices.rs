@@ -1,7 +1,7 @@
 //! Slices. One whose shape is known is a view, even if only the run knows where it starts.
 
 use super::gather::take;
-use super::indices::{Indices, prepared};
+use super::indices::Indices;
 use super::region::{self, Bounds, Region};
 use super::shape_from;
 use crate::{Call, OpDef, op};
@@ -246,7 +246,7 @@ impl Fixed {
 
 /// An index that counts from the end if it is negative, as one that counts from the start.
 fn wrapped(b: &mut Builder, index: Val, size: usize) -> Result<Val> {
-    let index = if size > i32::MAX as usize { b.cast(index, I64)? } else { prepared(b, index)? };
+    let index = if size > i32::MAX as usize { b.cast(index, I64)? } else { b.indices(index)? };
     let (negative, from_end) = (b.with(Func::Less, index, 0.0)?, b.with(Func::Add, index, size as f64)?);
     b.select(negative, from_end, index)
 }

@@ -1,14 +1,13 @@
 //! Between dense tensors and lists of positions: finding, marking, sorting into parts and merging again.
 
-use super::indices::{BadIndices, Indices, Rows, copy_row, prepared};
-use super::scatter::{Combine, scatter_nd};
+use super::indices::{Indices, copy_row};
 use super::{scalar, shape_from};
 use crate::shared::joined;
 use crate::{Call, OpDef, multi, op};
 use base::error::{Result, ensure};
 use base::tensor::{self, DType, Dims, Shape, with_width};
 use ir::{Builder, Kernel, Ty, Val, Vals};
-use kernels::Func;
+use kernels::{Func, IndexMode};
 use runtime::in_range;
 
 pub const OPS: &[OpDef] = &[
@@ -31,7 +30,7 @@ pub const OPS: &[OpDef] = &[
 
 /// Along a new `axis` of size `depth`: the scalar `on` at each index, and `off` elsewhere.
 fn one_hot(b: &mut Builder, indices: Val, depth: usize, axis: usize, on: Val, off: Val) -> Result<Val> {
-    let (dtype, indices, mut shape) = (b.same_dtype(&[on, off])?, prepared(b, indices)?, b.shape(indices));
+    let (dtype, indices, mut shape) = (b.same_dtype(&[on, off])?, b.indices(indices)?, b.shape(indices));
     ensure!(axis <= shape.len(), InvalidArgument, "axis {axis} is out of range for rank {}", shape.len());
     let inner: usize = shape[axis..].iter().product();
     shape.insert(axis, depth);
@@ -96,7 +95,7 @@ fn row_shape(b: &Builder, data: Val, indices: Val) -> Result<Shape> {
 }
 
 fn partition(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
-    let (dtype, row, parts, ids) = (b.dtype(c[0]), row_shape(b, c[0], c[1])?, c.outputs, prepared(b, c[1])?);
+    let (dtype, row, parts, ids) = (b.dtype(c[0]), row_shape(b, c[0], c[1])?, c.outputs, b.indices(c[1])?);
     let bytes = row.iter().product::<usize>() * dtype.size();
     let kernel = Kernel::new(move |io| {
         let (data, ids) = (io.raw_input(0)?, Indices::of(io, 1)?);
@@ -130,7 +129,7 @@ fn stitch(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let (mut inputs, mut known_len) = (Vals::from(data), Some(0));
     for (&data, &indices) in data.iter().zip(indices) {
         ensure!(row_shape(b, data, indices)? == row, Shape, "the rows differ in shape");
-        let indices = prepared(b, indices)?;
+        let indices = b.indices(indices)?;
         known_len = match known_len {
             Some(len) if b.is_const(indices) => Some(extent(len, Indices::Wide(&b.ints(indices)?))?),
             _ => None,
@@ -161,18 +160,21 @@ fn extent(len: usize, indices: Indices<'_>) -> Result<usize> {
 }
 
 fn sparse_to_dense(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    let (shape, mut tuples, given) = (shape_from(b, c[1])?, prepared(b, c[0])?, b.shape(c[0]));
+    let (shape, mut tuples, given) = (shape_from(b, c[1])?, b.indices(c[0])?, b.shape(c[0]));
     let [count, depth] = [0, 1].map(|axis| given.get(axis).copied().unwrap_or(1));
     ensure!(given.len() <= 2 && depth == shape.len(), Shape, "the indices do not fit shape {}", Dims(&shape));
     tuples = b.reshape(tuples, &[count, depth])?;
     if c.flag("validate_indices")? {
-        let rows = Rows { sizes: shape.clone(), count, bad: BadIndices::Fail };
+        let sizes = shape.clone();
         let kernel = Kernel::new(move |io| {
             let indices = Indices::of(io, 0)?;
-            rows.check(indices)?;
-            for tuple in 1..count {
-                let rises = rows.find(indices, tuple - 1) < rows.find(indices, tuple);
-                ensure!(rises, Failed, "entry {tuple} of the indices is repeated or out of order");
+            for (position, &size) in (0..indices.len()).zip(sizes.iter().cycle()) {
+                in_range(indices.get(position), size)?;
+            }
+            let tuple = |entry: usize| (entry * depth..(entry + 1) * depth).map(|position| indices.get(position));
+            for entry in 1..count {
+                let rises = tuple(entry - 1).lt(tuple(entry));
+                ensure!(rises, Failed, "entry {entry} of the indices is repeated or out of order");
             }
             io.put_view(io.view(0)?)
         });
@@ -180,7 +182,7 @@ fn sparse_to_dense(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     }
     let (default, values) = (scalar(b, c[3])?, b.broadcast(c[2], &[count])?);
     let blank = b.broadcast(default, &shape)?;
-    scatter_nd(b, Combine::Replace, blank, tuples, values, BadIndices::Fail)
+    b.scatter_nd(None, blank, tuples, values, IndexMode::Checked)
 }
 
 fn unravel_index(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
@@ -199,7 +201,7 @@ fn unravel_index(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
         }
         Ok(())
     });
-    let inputs = [prepared(b, c[0])?, prepared(b, c[1])?];
+    let inputs = [b.indices(c[0])?, b.indices(c[1])?];
     let places = b.kernel1(kernel, &inputs, DType::I64, &joined(&[b.dims(c[1]), b.dims(c[0])]))?;
     b.cast(places, b.dtype(c[0]))
 }

@@ -3,14 +3,13 @@
 use std::array;
 
 use super::sliding::{Format, Sliding};
-use crate::array::gather::gather;
-use crate::array::scatter::{Combine, scatter};
+use crate::array::scatter::scatter;
 use crate::shared::{as_float, expect_shape, with_type};
 use crate::{Call, OpDef, multi, op};
 use base::error::{Result, ensure};
 use base::tensor::{DType, Tensor};
 use ir::{Builder, Kernel, Ty, Val, Vals};
-use kernels::{Reducer, Window};
+use kernels::{Func, IndexMode, Reducer, Window};
 
 pub const OPS: &[OpDef] = &[
     op(
@@ -168,7 +167,7 @@ fn max_with_argmax(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
 fn route(b: &mut Builder, sliding: &Sliding, grad: Val, places: Val) -> Result<Val> {
     let (grad, shape) = (sliding.per_position(b, grad, sliding.channels)?, sliding.input_shape());
     let zeros = b.full(b.dtype(grad), &[shape.iter().product()], 0.0)?;
-    let image = scatter(b, Combine::Add, zeros, places, grad)?;
+    let image = scatter(b, Some(Func::Add), zeros, places, grad)?;
     let image = b.reshape(image, &shape)?;
     sliding.format.outward(b, image)
 }
@@ -192,7 +191,7 @@ fn max_second_gradient<const RANK: usize>(b: &mut Builder, call: &Call<'_>) -> R
     expect_shape(b, call[2], "the gradient", &b.shape(call[0]))?;
     let ((_, places), grad) = (find_greatest(b, &sliding, x)?, sliding.format.inward(b, call[2])?);
     let grad = b.reshape(grad, &[b.len(grad)])?;
-    let picked = gather(b, grad, places, 0, 0)?;
+    let picked = b.gather(grad, places, 0, 0, IndexMode::Checked)?;
     sliding.format.outward(b, picked)
 }
 

@@ -1,6 +1,6 @@
 //! Reference and resource variables: naming, reading, and assigning to all or a part of one.
 
-use crate::array::scatter::{self, Combine};
+use crate::array::scatter;
 use crate::lower::{Cell, Item, Items, Lowering, one};
 use crate::{Call, OpDef, stateful};
 use base::error::{Result, ensure};
@@ -41,10 +41,10 @@ pub const OPS: &[OpDef] = &[
 
 /// The rows for both kinds of variable: first the ops that name rows, then those that name tuples of indices.
 macro_rules! scatters {
-    ($($name:literal $locks:literal $combine:ident),*; $($tuples:literal $guards:literal),*) => {&[
+    ($($name:literal $locks:literal $combine:expr),*; $($tuples:literal $guards:literal),*) => {&[
         $(
-            stateful(concat!("Scatter", $name, "(ref: &T, indices: Tindices, updates: T) -> (output_ref: &T) {use_locking=", $locks, "}"), |lw, c| scatter(lw, c, Combine::$combine)).writes(),
-            stateful(concat!("ResourceScatter", $name, "(resource: resource, indices: Tindices, updates: dtype) -> ()"), |lw, c| scatter(lw, c, Combine::$combine)).writes(),
+            stateful(concat!("Scatter", $name, "(ref: &T, indices: Tindices, updates: T) -> (output_ref: &T) {use_locking=", $locks, "}"), |lw, c| scatter(lw, c, $combine)).writes(),
+            stateful(concat!("ResourceScatter", $name, "(resource: resource, indices: Tindices, updates: dtype) -> ()"), |lw, c| scatter(lw, c, $combine)).writes(),
         )*
         $(
             stateful(concat!("ScatterNd", $tuples, "(ref: &T, indices: Tindices, updates: T) -> (output_ref: &T) {use_locking=", $guards, ", bad_indices_policy=''}"), |lw, c| update(lw, c, concat!("TensorScatter", $tuples))).writes(),
@@ -54,7 +54,7 @@ macro_rules! scatters {
 }
 
 pub const SCATTERS: &[OpDef] = scatters![
-    "Update" true Replace, "Add" false Add, "Sub" false Sub, "Mul" false Mul, "Div" false Div, "Min" false Min, "Max" false Max;
+    "Update" true None, "Add" false Some(Func::Add), "Sub" false Some(Func::Sub), "Mul" false Some(Func::Mul), "Div" false Some(Func::Div), "Min" false Some(Func::Minimum), "Max" false Some(Func::Maximum);
     "Update" true, "Add" false, "Sub" false, "Min" false, "Max" false
 ];
 
@@ -133,7 +133,7 @@ fn adjust(lw: &mut Lowering<'_>, c: &Call<'_, Item>, op: &str) -> Result<Items> 
     store(lw, c, &new[0])
 }
 
-fn scatter(lw: &mut Lowering<'_>, c: &Call<'_, Item>, combine: Combine) -> Result<Items> {
+fn scatter(lw: &mut Lowering<'_>, c: &Call<'_, Item>, combine: Option<Func>) -> Result<Items> {
     let inputs = values(lw, c)?;
     let new = lw.apply(&inputs, 1, false, move |b, x| {
         Ok([scatter::scatter(b, combine, x[0], x[1], x[2])?].into_iter().collect())
