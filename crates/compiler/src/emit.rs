@@ -121,7 +121,8 @@ impl Emitter<'_> {
 
     fn add(&mut self, code: &mut Sequence, step: Box<dyn Step>, origin: &Origin) {
         self.program.scratch = self.program.scratch.max(step.scratch());
-        code.push(if self.b.profile { profile::timed(step, origin) } else { step }, origin.clone());
+        let step = if self.b.profile { profile::timed(step, origin) } else { step };
+        code.push(step, origin.clone());
     }
 
     fn block(&mut self, block: BlockId) -> Result<Sequence> {
@@ -147,15 +148,18 @@ impl Emitter<'_> {
                 let inputs = self.operands(&inputs)?;
                 let outputs = self.operands(&outputs)?;
                 let steps = prim.steps(self.b.target, &inputs, &outputs);
-                for step in
-                    steps.map_err(|error| origin.first().into_iter().fold(error, |error, node| error.at_node(node)))?
-                {
+                let steps = steps.map_err(|error| match origin.first() {
+                    Some(node) => error.at_node(node),
+                    None => error,
+                })?;
+                for step in steps {
                     self.add(code, step, &origin);
                 }
                 return Ok(());
             }
             Op::Row => {
-                let (slot, buffer) = (self.program.slots, self.home(inputs[0])?.buffer);
+                let slot = self.program.slots;
+                let buffer = self.home(inputs[0])?.buffer;
                 self.program.slots += 1;
                 self.homes.insert(outputs[0], Home { loc: Loc { slot, offset: 0 }, buffer, alone: false });
                 Box::new(control::Point { row: self.row(inputs[0], inputs[1])?, slot })
@@ -168,8 +172,8 @@ impl Emitter<'_> {
                 runtime::closure(kernel.closure, inputs, self.places(&outputs, None)?, kernel.scratch)
             }
             Op::Deferred(deferred) => {
-                let (inputs, outputs) =
-                    (self.places(&inputs, None)?, outputs.iter().map(|&x| self.object(x)).collect());
+                let inputs = self.places(&inputs, None)?;
+                let outputs = outputs.iter().map(|&x| self.object(x)).collect();
                 let options = Options { target: self.b.target, optimise: self.b.optimise, profile: false };
                 self.program.locals += 1;
                 Box::new(DeferredStep::new(
@@ -195,11 +199,11 @@ impl Emitter<'_> {
             }
             Op::While { test, body, limit } => {
                 let params = self.b[test].params.clone();
-                for (&param, &output) in
-                    params.iter().zip(&outputs).filter(|(param, _)| !self.b.is_fixed(**param)).collect::<Vec<_>>()
-                {
-                    let index = self.object(param);
-                    self.objects.insert(output, index);
+                for (&param, &output) in params.iter().zip(&outputs) {
+                    if !self.b.is_fixed(param) {
+                        let index = self.object(param);
+                        self.objects.insert(output, index);
+                    }
                 }
                 self.moves(code, &inputs, &params[..inputs.len()], now)?;
                 origin = owner;
@@ -217,17 +221,25 @@ impl Emitter<'_> {
         {
             return Ok(step);
         }
-        let (params, count) = (self.b[test].params.clone(), self.b[id].outputs.len());
+        let params = self.b[test].params.clone();
+        let count = self.b[id].outputs.len();
         let test_code = self.block(test)?;
-        let go_on = self.b[test].results.first().copied().map(|go_on| self.operand(go_on)).transpose()?;
-        let limit = limit.map(|limit| self.operand(params[count]).map(|number| (limit, number.loc))).transpose()?;
+        let go_on = match self.b[test].results[..] {
+            [go_on] => Some(self.operand(go_on)?.loc),
+            _ => None,
+        };
+        let limit = match limit {
+            Some(limit) => Some((limit, self.operand(params[count])?.loc)),
+            None => None,
+        };
         let body = self.block_into(body, &params[..count])?;
-        Ok(Box::new(control::While { test: test_code, go_on: go_on.map(|go_on| go_on.loc), limit, body }))
+        Ok(Box::new(control::While { test: test_code, go_on, limit, body }))
     }
 
     /// A block that ends by moving its results to `targets`.
     fn block_into(&mut self, block: BlockId, targets: &[Val]) -> Result<Sequence> {
-        let (mut code, results) = (self.block(block)?, self.b[block].results.clone());
+        let mut code = self.block(block)?;
+        let results = self.b[block].results.clone();
         self.carry(&mut code, results.into_iter().zip(targets.iter().copied()).collect(), Some(block))?;
         Ok(code)
     }
@@ -237,7 +249,8 @@ impl Emitter<'_> {
         let trades = |(from, to): &(Val, Val)| ending.is_some() && self.swaps.get(to) == Some(from);
         let (swapped, copied): (Vec<_>, Vec<_>) = pairs.into_iter().partition(trades);
         let (from, to): (Vec<Val>, Vec<Val>) = copied.into_iter().unzip();
-        self.moves(code, &from, &to, ending.map_or(0, |block| self.lifetimes.end(block)))?;
+        let now = ending.map_or(0, |block| self.lifetimes.end(block));
+        self.moves(code, &from, &to, now)?;
         for (from, to) in swapped {
             let swap = control::Swap(self.home(from)?.loc.slot, self.home(to)?.loc.slot);
             self.add(code, Box::new(swap), &Origin::new());
@@ -247,16 +260,21 @@ impl Emitter<'_> {
 
     /// Moves all of `from` to `to` at once: a source that another move overwrites is set aside first.
     fn moves(&mut self, code: &mut Sequence, from: &[Val], to: &[Val], now: Time) -> Result<()> {
-        let (mut tensors, mut first, mut then) = (Vec::new(), Vec::<Box<dyn Step>>::new(), Vec::<Box<dyn Step>>::new());
+        let mut tensors = Vec::new();
+        let mut first: Vec<Box<dyn Step>> = Vec::new();
+        let mut then: Vec<Box<dyn Step>> = Vec::new();
         for (&source, &target) in from.iter().zip(to) {
             if self.b.is_fixed(target) {
-                let (read, written) = (self.operand(source)?, self.operand(target)?);
+                let read = self.operand(source)?;
+                let written = self.operand(target)?;
                 if self.b.len(target) > 0 && !(read.loc == written.loc && read.layout.is_dense()) {
                     tensors.push((read, written, self.home(source)?.buffer, self.home(target)?.buffer));
                 }
             } else if source != target {
                 let last_use = self.ends(source, from, now + 1);
-                let (from, aside, to) = (self.object(source), self.new_object(), self.object(target));
+                let from = self.object(source);
+                let aside = self.new_object();
+                let to = self.object(target);
                 first.push(Box::new(control::Pass { from, to: aside, last_use }));
                 then.push(Box::new(control::Pass { from: aside, to, last_use: true }));
             }

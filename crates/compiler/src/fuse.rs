@@ -11,7 +11,7 @@ use ir::{Builder, Inst, InstId, Op, Origin, Prim, Val, Vals};
 use kernels::{Arg, Expr, Func, MOST_OPERANDS, MOST_TERMS, Term};
 
 #[derive(Clone)]
-struct Group {
+struct FusionGroup {
     members: Vec<InstId>,
     shape: Shape,
     /// The float that its chain computes in; bool while it has only logic.
@@ -22,7 +22,7 @@ struct Fuser<'a> {
     b: &'a mut Builder,
     uses: &'a UseCounts,
     /// The open groups, by their latest member.
-    groups: std::collections::BTreeMap<InstId, Group>,
+    groups: std::collections::BTreeMap<InstId, FusionGroup>,
     /// The open group that makes each value.
     producers: HashMap<Val, InstId>,
     done: Vec<InstId>,
@@ -42,7 +42,7 @@ pub fn fuse(b: &mut Builder, uses: &UseCounts) -> Result<()> {
 
 impl Fuser<'_> {
     /// The group of this instruction alone, if it could be fused. Scalars are quicker on their own.
-    fn single(&self, id: InstId) -> Option<Group> {
+    fn single(&self, id: InstId) -> Option<FusionGroup> {
         let (&Op::Prim(Prim::Map(func)), &[.., last], &[out]) =
             (&self.b[id].op, &self.b[id].inputs[..], &self.b[id].outputs[..])
         else {
@@ -50,20 +50,17 @@ impl Fuser<'_> {
         };
         let dtype =
             kernels::chain_dtype(func, self.b.dtype(last), self.b.dtype(out)).filter(|_| self.b.len(out) > 1)?;
-        Some(Group { members: vec![id], shape: self.b.shape(out), dtype })
+        Some(FusionGroup { members: vec![id], shape: self.b.shape(out), dtype })
     }
 
     fn visit(&mut self, id: InstId) -> Result<()> {
-        let (inputs, op) = (self.b[id].inputs.clone(), &self.b[id].op);
+        let inputs = self.b[id].inputs.clone();
+        let op = &self.b[id].op;
         let Some(mut group) = self.single(id) else {
             // Nested blocks read what they like, and a read that slipped past an update would make it copy its table.
-            let reads_tables = |group: &Group| {
-                group
-                    .members
-                    .iter()
-                    .flat_map(|&id| &self.b[id].inputs)
-                    .any(|&x| self.b.base(x) == self.b.base(inputs[0]))
-            };
+            let is_table = |&x: &Val| self.b.base(x) == self.b.base(inputs[0]);
+            let reads_tables =
+                |group: &FusionGroup| group.members.iter().flat_map(|&id| &self.b[id].inputs).any(is_table);
             if !op.blocks().is_empty() || op.works_in_place() && self.groups.values().any(reads_tables) {
                 self.close_all()?;
             }
@@ -83,7 +80,10 @@ impl Fuser<'_> {
                 continue;
             };
             match self.joined(&self.groups[&key], &group) {
-                Some(joined) => (group, _) = (joined, self.groups.remove(&key)),
+                Some(joined) => {
+                    self.groups.remove(&key);
+                    group = joined;
+                }
                 None => self.close(key)?,
             }
         }
@@ -91,35 +91,31 @@ impl Fuser<'_> {
         self.groups.insert(id, group);
         // Few groups are open at once in real graphs, and a bound keeps the work linear in any.
         const MOST_OPEN: usize = 64;
-        match self.groups.first_key_value().filter(|_| self.groups.len() > MOST_OPEN) {
-            Some((&oldest, _)) => self.close(oldest),
-            None => Ok(()),
+        if self.groups.len() > MOST_OPEN
+            && let Some((&oldest, _)) = self.groups.first_key_value()
+        {
+            self.close(oldest)?;
         }
+        Ok(())
     }
 
     /// The values that the group reads and does not make, and those that it makes and others read.
     fn boundary(&self, members: &[InstId]) -> (Vals, Vals) {
         let b = &*self.b;
         let made: Vec<Val> = members.iter().map(|&id| b[id].outputs[0]).collect();
-        let (mut inputs, mut inner_reads) = (Vals::new(), vec![0; made.len()]);
+        let (mut inputs, mut inner_uses) = (Vals::new(), vec![0; made.len()]);
         for &input in members.iter().flat_map(|&id| &b[id].inputs) {
             match made.iter().position(|&value| value == b.base(input)) {
-                Some(position) => inner_reads[position] += 1,
+                Some(position) => inner_uses[position] += 1,
                 None if !inputs.contains(&input) => inputs.push(input),
                 None => {}
             }
         }
-        (
-            inputs,
-            made.iter()
-                .zip(inner_reads)
-                .filter(|(value, inner)| self.uses.of(**value) > *inner)
-                .map(|(value, _)| *value)
-                .collect(),
-        )
+        let escaping = made.into_iter().zip(inner_uses).filter(|&(value, inner)| self.uses.of(value) > inner);
+        (inputs, escaping.map(|(value, _)| value).collect())
     }
 
-    fn joined(&self, first: &Group, second: &Group) -> Option<Group> {
+    fn joined(&self, first: &FusionGroup, second: &FusionGroup) -> Option<FusionGroup> {
         let dtype = if first.dtype == DType::Bool { second.dtype } else { first.dtype };
         let members = [&first.members[..], &second.members[..]].concat();
         if members.len() > MOST_TERMS || second.dtype != dtype && second.dtype != DType::Bool {
@@ -131,31 +127,39 @@ impl Fuser<'_> {
                 .iter()
                 .all(|&input| self.b.dims(input) == &shape[..] || self.b.layout(input).reshaped(shape).is_some())
         };
-        let shape = [&first.shape, &second.shape]
-            .into_iter()
-            .find(fits)
-            .filter(|_| inputs.len() + outputs.len() <= MOST_OPERANDS)?;
-        Some(Group { members, shape: shape.clone(), dtype })
+        if inputs.len() + outputs.len() > MOST_OPERANDS {
+            return None;
+        }
+        let shape = [&first.shape, &second.shape].into_iter().find(fits)?;
+        Some(FusionGroup { members, shape: shape.clone(), dtype })
     }
 
     fn close_producer(&mut self, value: Val) -> Result<()> {
-        self.producers.get(&self.b.base(value)).copied().map_or(Ok(()), |key| self.close(key))
+        let Some(&key) = self.producers.get(&self.b.base(value)) else { return Ok(()) };
+        self.close(key)
     }
 
     fn close_all(&mut self) -> Result<()> {
-        self.groups.keys().copied().collect::<Vec<_>>().into_iter().try_for_each(|key| self.close(key))
+        while let Some((&key, _)) = self.groups.first_key_value() {
+            self.close(key)?;
+        }
+        Ok(())
     }
 
     fn close(&mut self, key: InstId) -> Result<()> {
-        let Some(Group { mut members, shape, .. }) = self.groups.remove(&key) else { return Ok(()) };
-        members.iter().for_each(|&member| _ = self.producers.remove(&self.b[member].outputs[0]));
+        let Some(FusionGroup { mut members, shape, .. }) = self.groups.remove(&key) else { return Ok(()) };
+        for &member in &members {
+            self.producers.remove(&self.b[member].outputs[0]);
+        }
         self.done.push(key);
         if members.len() == 1 {
             return Ok(());
         }
         members.sort_unstable();
         let (mut inputs, mut outputs) = self.boundary(&members);
-        let (mut expr, mut terms, delays) = (Expr::default(), HashMap::default(), self.delays(&members));
+        let mut expr = Expr::default();
+        let mut terms = HashMap::default();
+        let delays = self.delays(&members);
         let mut by_delay = outputs.clone();
         by_delay.sort_by_key(|output| std::cmp::Reverse(delays[output]));
         by_delay.into_iter().for_each(|output| self.term(output, &inputs, &delays, &mut terms, &mut expr));

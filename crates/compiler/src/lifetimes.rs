@@ -1,7 +1,7 @@
 //! When each value is needed.
 //!
 //! Instructions are numbered in order through nested blocks. Each reads at time `2n` and writes at `2n + 1`, so an
-//! input that ends at `2n + 1` can share its memory with the output. A value is not alive in a branch that neither
+//! input that ends at `2n + 1` can be coalesced with the output. A value is not alive in a branch that neither
 //! reads it nor is followed by a reader, which lets both arms of a branch update it in place.
 
 use smallvec::SmallVec;
@@ -20,7 +20,8 @@ impl Spans {
         let first = self.0.partition_point(|span| span.1 < from);
         let end = self.0.partition_point(|span| span.0 <= to);
         for (start, stop) in self.0.drain(first..end) {
-            (from, to) = (from.min(start), to.max(stop));
+            from = from.min(start);
+            to = to.max(stop);
         }
         self.0.insert(first, (from, to));
     }
@@ -56,7 +57,7 @@ struct Extent {
 
 pub struct Lifetimes {
     spans: Vec<Spans>,
-    births: Vec<Time>,
+    definitions: Vec<Time>,
     reads: Vec<Time>,
     extents: Vec<Extent>,
     now: Time,
@@ -81,7 +82,7 @@ impl Lifetimes {
     pub fn of(ir: &Ir, root: BlockId) -> Self {
         let mut lifetimes = Self {
             spans: vec![Spans::default(); ir.values.len()],
-            births: vec![0; ir.values.len()],
+            definitions: vec![0; ir.values.len()],
             reads: vec![0; ir.insts.len()],
             extents: vec![Extent::default(); ir.blocks.len()],
             now: 0,
@@ -114,25 +115,27 @@ impl Lifetimes {
         values.iter().for_each(|value| self.spans[value.0 as usize].add(time + 1, time + 2));
     }
 
-    fn bear(&mut self, values: &[Val], time: Time) {
-        values.iter().for_each(|value| self.births[value.0 as usize] = time + 1);
+    fn define(&mut self, values: &[Val], time: Time) {
+        values.iter().for_each(|value| self.definitions[value.0 as usize] = time + 1);
         self.write(values, time);
     }
 
     fn number(&mut self, ir: &Ir, block: BlockId) {
         self.extents[block.0 as usize].start = self.now + 2;
         for &id in &ir[block].insts {
-            let (inst, owner) = (&ir[id], self.tick());
+            let inst = &ir[id];
+            let owner = self.tick();
             self.reads[id.0 as usize] = owner;
             let blocks = inst.op.blocks();
             blocks.iter().for_each(|&inner| self.number(ir, inner));
             let exit = if blocks.is_empty() { owner } else { self.tick() };
-            self.bear(&inst.outputs, exit);
+            self.define(&inst.outputs, exit);
             for &inner in &blocks {
                 let extent = &mut self.extents[inner.0 as usize];
-                (extent.owner, extent.exit) = (owner, exit);
+                extent.owner = owner;
+                extent.exit = exit;
                 match ir[inner].kind {
-                    BlockKind::Test => self.bear(&ir[inner].params, owner),
+                    BlockKind::Test => self.define(&ir[inner].params, owner),
                     BlockKind::Body { .. } => self.write(&ir[ir[inner].parent].params, self.end(inner)),
                     BlockKind::Once => self.write(&inst.outputs, self.end(inner)),
                 }
@@ -156,7 +159,7 @@ impl Lifetimes {
         }
     }
 
-    /// Keeps the memory under `value` alive from its birth to a read in `block` that ends at `until`.
+    /// Keeps the memory under `value` alive from its definition to a read in `block` that ends at `until`.
     fn read(&mut self, ir: &Ir, value: Val, mut block: BlockId, mut until: Time) {
         let mut value = ir.base(value);
         while let Some(row) = ir.producer(value).filter(|inst| matches!(inst.op, Op::Row)) {
@@ -179,6 +182,6 @@ impl Lifetimes {
             assert!(ir[block].depth > 0, "a value is read outside its block");
             block = ir[block].parent;
         }
-        spans.add(self.births[value.0 as usize], until);
+        spans.add(self.definitions[value.0 as usize], until);
     }
 }

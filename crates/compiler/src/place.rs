@@ -1,14 +1,14 @@
 //! Gives every tensor its place in the arena.
 //!
-//! Values that would otherwise be copied into each other share a buffer wherever their lifetimes allow: a loop variable
-//! with its next value, a table with its update, the pieces of a concatenation with the whole.
+//! Values that would otherwise be copied into each other are coalesced, given one buffer, wherever their lifetimes allow: a
+//! loop variable with its next value, a table with its update, the pieces of a concatenation with the whole.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 
 use super::lifetimes::{Lifetimes, Spans, Time, may_overwrite};
-use super::uses::UseCounts;
+use super::uses::{UseCounts, used_in};
 use base::error::{Result, ensure};
 use base::limits;
 use base::tensor::{ALIGN, DType, Layout, Strides};
@@ -24,7 +24,7 @@ const LARGE: usize = 2048;
 #[derive(Clone, Copy, Debug)]
 pub struct Home {
     pub loc: Loc,
-    /// Its buffer, which is the same for values that share one.
+    /// Its buffer, which is the same for coalesced values.
     pub buffer: usize,
     /// Whether it has the buffer to itself while it lives.
     pub alone: bool,
@@ -40,7 +40,7 @@ pub struct Placement {
     pub program: Program,
 }
 
-struct Buffer {
+struct VirtualBuffer {
     /// The buffer that it was merged into, or itself.
     parent: usize,
     bytes: usize,
@@ -51,7 +51,7 @@ struct Buffer {
 
 struct Placer<'a> {
     ir: &'a Ir,
-    buffers: Vec<Buffer>,
+    buffers: Vec<VirtualBuffer>,
     /// Each tensor's buffer before merging, and its offset there if it is a piece of another tensor.
     members: HashMap<Val, (usize, Option<usize>)>,
     gapped: HashMap<Val, Strides>,
@@ -65,7 +65,8 @@ pub fn place(ir: &Ir, root: BlockId, lifetimes: &Lifetimes) -> Result<Placement>
     placer.collect(root, lifetimes);
     let insts = std::mem::take(&mut placer.insts);
     let uses = UseCounts::new(ir, root);
-    insts.iter().rev().for_each(|inst| placer.nest_pieces(inst, &uses));
+    let alignments = wider_alignments(ir, &uses);
+    insts.iter().rev().for_each(|inst| placer.nest_pieces(inst, &uses, &alignments));
     insts.iter().for_each(|inst| placer.coalesce_carried(inst));
     let swaps = insts.iter().flat_map(|inst| placer.pair_carried(inst)).collect();
     insts.iter().for_each(|inst| placer.coalesce_elementwise(inst));
@@ -87,6 +88,20 @@ pub fn place(ir: &Ir, root: BlockId, lifetimes: &Lifetimes) -> Result<Placement>
     Ok(Placement { homes, swaps, gapped: placer.gapped, program })
 }
 
+/// The alignment of each value that is also read as wider elements than its own.
+fn wider_alignments(ir: &Ir, uses: &UseCounts) -> HashMap<Val, usize> {
+    let mut alignments = HashMap::default();
+    for value in uses.blocks.iter().flat_map(|&block| used_in(ir, block)) {
+        let base = ir.base(value);
+        let needed = ir.dtype(value).real().size();
+        if needed > ir.dtype(base).size() {
+            let alignment = alignments.entry(base).or_default();
+            *alignment = needed.max(*alignment);
+        }
+    }
+    alignments
+}
+
 /// Whether a primitive can write its output to rows that lie apart, and the rows are long enough to gain by it.
 fn can_leave_gaps(ir: &Ir, prim: &Prim, inst: &Inst, region: &Layout) -> bool {
     const LEAST_ROW: usize = 32;
@@ -106,7 +121,7 @@ impl<'a> Placer<'a> {
         for &value in ir[block].params.iter().chain(made).filter(|&&value| ir.is_fixed(value)) {
             let parent = self.buffers.len();
             self.members.insert(value, (parent, None));
-            self.buffers.push(Buffer {
+            self.buffers.push(VirtualBuffer {
                 parent,
                 bytes: ir.bytes(value),
                 spans: lifetimes.spans(value).clone(),
@@ -141,17 +156,19 @@ impl<'a> Placer<'a> {
 
     /// Merges the later buffer into the earlier, so that a long chain of merges stays one step deep.
     fn merge(&mut self, a: usize, b: usize) {
-        let (kept, gone) = (a.min(b), a.max(b));
+        let kept = a.min(b);
+        let gone = a.max(b);
         self.buffers[gone].parent = kept;
         for (from, to) in std::mem::take(&mut self.buffers[gone].spans).iter() {
             self.buffers[kept].spans.add(from, to);
         }
     }
 
-    /// Lets two values share a buffer if they are never alive together.
+    /// Gives two values one buffer if they are never alive together, and tells whether it did.
     fn coalesce(&mut self, a: Val, b: Val) -> bool {
         let (Some(a), Some(b)) = (self.buffer(a), self.buffer(b)) else { return false };
-        let (mut few, mut many) = (&self.buffers[a], &self.buffers[b]);
+        let mut few = &self.buffers[a];
+        let mut many = &self.buffers[b];
         if few.spans.len() > many.spans.len() {
             (few, many) = (many, few);
         }
@@ -164,7 +181,7 @@ impl<'a> Placer<'a> {
     }
 
     /// Has the pieces of a concatenation, or what is padded, made where they belong. The whole may itself be a piece.
-    fn nest_pieces(&mut self, inst: &Inst, uses: &UseCounts) {
+    fn nest_pieces(&mut self, inst: &Inst, uses: &UseCounts, alignments: &HashMap<Val, usize>) {
         let ir = self.ir;
         let (axis, margin, pieces) = match inst.op {
             Op::Prim(Prim::Concat(axis)) => (axis, 0, &inst.inputs[..]),
@@ -187,6 +204,7 @@ impl<'a> Placer<'a> {
             };
             if let Some(inner) = self.buffer(piece)
                 && ir[base].block == ir[whole].block
+                && alignments.get(&base).is_none_or(|&alignment| offset.is_multiple_of(alignment))
                 && ir.producer(base).is_some_and(fits)
             {
                 // A piece is born early and dies late, since it cannot overwrite, or be overwritten by, other values.
@@ -204,7 +222,11 @@ impl<'a> Placer<'a> {
 
     fn coalesce_carried(&mut self, inst: &Inst) {
         let ir = self.ir;
-        let mut coalesce_all = |a: &[Val], b: &[Val]| a.iter().zip(b).for_each(|(&a, &b)| _ = self.coalesce(a, b));
+        let mut coalesce_all = |a: &[Val], b: &[Val]| {
+            for (&a, &b) in a.iter().zip(b) {
+                self.coalesce(a, b);
+            }
+        };
         match &inst.op {
             op if op.works_in_place() => coalesce_all(&inst.inputs[..1], &inst.outputs),
             Op::Branch(arms) => arms.iter().for_each(|&arm| coalesce_all(&ir[arm].results, &inst.outputs)),
@@ -229,7 +251,8 @@ impl<'a> Placer<'a> {
                 && !variables.contains(&b)
                 && self.buffers[a].partner.or(self.buffers[b].partner).is_none()
             {
-                (self.buffers[a].partner, self.buffers[b].partner) = (Some(b), Some(a));
+                self.buffers[a].partner = Some(b);
+                self.buffers[b].partner = Some(a);
                 pairs.push((param, next));
             }
         }
@@ -239,7 +262,11 @@ impl<'a> Placer<'a> {
     fn coalesce_elementwise(&mut self, inst: &Inst) {
         if matches!(inst.op, Op::Prim(_)) && self.ir.bytes(inst.outputs[0]) >= LARGE {
             for input in (0..inst.inputs.len()).filter(|&input| may_overwrite(self.ir, inst, input)) {
-                let _ = inst.outputs.iter().any(|&output| self.coalesce(inst.inputs[input], output));
+                for &output in &inst.outputs {
+                    if self.coalesce(inst.inputs[input], output) {
+                        break;
+                    }
+                }
             }
         }
     }
@@ -304,7 +331,8 @@ impl Gaps {
     }
 
     fn give(&mut self, offset: usize, bytes: usize) {
-        let (start, end) = (self.absorb_before(offset), offset + bytes + self.remove(offset + bytes));
+        let start = self.absorb_before(offset);
+        let end = offset + bytes + self.remove(offset + bytes);
         self.by_offset.insert(start, end - start);
         self.by_size.insert((end - start, start));
     }

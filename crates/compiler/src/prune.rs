@@ -23,7 +23,11 @@ impl Marks<'_> {
                 let variables = self.ir[*test].params.iter().take(self.ir[id].inputs.len());
                 self.variables.extend(variables.enumerate().map(|(k, &param)| (param, (id, k))));
             }
-            if op.blocks().into_iter().fold(op.has_effect(), |any, inner| self.effects(inner) | any) {
+            let mut has_effect = op.has_effect();
+            for inner in op.blocks() {
+                has_effect |= self.effects(inner);
+            }
+            if has_effect {
                 self.inst(id);
                 found = true;
             }
@@ -34,11 +38,8 @@ impl Marks<'_> {
     fn inst(&mut self, id: InstId) {
         if !std::mem::replace(&mut self.insts[id.0 as usize], true) {
             let inst = &self.ir[id];
-            self.pending.extend(if let Op::While { test, .. } = inst.op {
-                &self.ir[test].results[..]
-            } else {
-                &inst.inputs
-            });
+            let needed = if let Op::While { test, .. } = inst.op { &self.ir[test].results[..] } else { &inst.inputs };
+            self.pending.extend(needed);
         }
     }
 

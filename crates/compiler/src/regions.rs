@@ -6,6 +6,7 @@ use foldhash::HashMap;
 
 use super::uses::UseCounts;
 use base::error::Result;
+use base::tensor::Tensor;
 use ir::{Builder, Def, Deferral, Deferred, Inst, InstId, Ir, Op, Origin, Val, Vals};
 
 const MOST_MEMBERS: usize = 64;
@@ -42,16 +43,18 @@ fn joined(ir: &Ir, uses: &UseCounts, run: &[InstId]) -> Inst {
     let escapes = |value: &Val| uses.of(*value) > read.iter().filter(|other| *other == value).count();
     let outputs: Vals = made.iter().copied().filter(escapes).collect();
 
-    let (params, results) = (inputs.clone(), outputs.clone());
+    let params = inputs.clone();
+    let results = outputs.clone();
     let rule = move |b: &mut Builder, args: &[Val]| {
         let mut values: HashMap<Val, Val> = params.iter().copied().zip(args.iter().copied()).collect();
         for (position, member) in members.iter().enumerate() {
             let Op::Deferred(Deferred { rule, constants, .. }) = member.op.clone() else { continue };
             let mut varying = member.inputs.iter().map(|input| values[input]);
-            let args: Vals = constants
-                .iter()
-                .filter_map(|known| known.clone().map(|known| b.constant(known)).or_else(|| varying.next()))
-                .collect();
+            let argument = |known: &Option<Tensor>| match known {
+                Some(tensor) => Some(b.constant(tensor.clone())),
+                None => varying.next(),
+            };
+            let args: Vals = constants.iter().filter_map(argument).collect();
             b.origin = member.origin.clone();
             // The first rule cannot wait again, or the same group would come back for ever.
             let made = if position == 0 {

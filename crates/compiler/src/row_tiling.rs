@@ -18,11 +18,12 @@ const REACH: usize = 12;
 
 pub fn fuse(b: &mut Builder, uses: &UseCounts) -> Result<()> {
     for &block in &uses.blocks {
-        let (insts, mut done) = (std::mem::take(&mut b.ir[block].insts), Vec::new());
+        let insts = std::mem::take(&mut b.ir[block].insts);
+        let mut done = Vec::new();
         let mut rest = &insts[..];
         while let [id, after @ ..] = rest {
             rest = after;
-            let Some(mut group) = Group::start(b, *id) else {
+            let Some(mut group) = RowGroup::start(b, *id) else {
                 done.push(*id);
                 continue;
             };
@@ -49,17 +50,18 @@ pub fn fuse(b: &mut Builder, uses: &UseCounts) -> Result<()> {
 }
 
 /// Neighbouring instructions in which a row of each output depends only on that row of the others.
-struct Group {
+struct RowGroup {
     rows: usize,
     /// The bytes that the first reduction reads.
     bytes: usize,
     insts: Vec<InstId>,
 }
 
-impl Group {
+impl RowGroup {
     fn start(b: &Builder, id: InstId) -> Option<Self> {
         let (Op::Prim(Prim::Reduce(_)), &[x]) = (&b[id].op, &b[id].inputs[..]) else { return None };
-        let (rows, bytes) = (b.dims(x)[0], b.bytes(x));
+        let rows = b.dims(x)[0];
+        let bytes = b.bytes(x);
         let pays = bytes > CACHED_BYTES || Split::threads_for(b.target, bytes / 8) > 1;
         (pays && rows > 1 && bytes / rows <= CACHED_BYTES).then(|| Self { rows, bytes, insts: vec![id] })
     }
@@ -77,8 +79,8 @@ impl Group {
     fn stays_in_row(&self, ir: &Ir, view: Val) -> bool {
         let (base, offset) = ir.source(view);
         self.by_rows(ir, view).is_some_and(|layout| {
-            let (row, (low, high)) =
-                ((ir.len(base) / self.rows) as isize, Layout::from_iter(layout.axes().skip(1)).reach());
+            let row = (ir.len(base) / self.rows) as isize;
+            let (low, high) = Layout::from_iter(layout.axes().skip(1)).reach();
             ir.dtype(base) == ir.dtype(view) && layout.strides[0] == row && offset + low >= 0 && offset + high < row
         })
     }
@@ -94,7 +96,8 @@ impl Group {
         if !by_row || inst.inputs.iter().chain(&inst.outputs).any(|&value| self.by_rows(ir, value).is_none()) {
             return false;
         }
-        let (one, others) = (std::slice::from_ref(&id), &self.insts[..]);
+        let one = std::slice::from_ref(&id);
+        let others = &self.insts[..];
         let (writers, readers) = if before { (one, others) } else { (others, one) };
         let is_internal =
             |&&input: &&Val| matches!(ir[ir.base(input)].def, Def::Output(producer) if writers.contains(&producer));

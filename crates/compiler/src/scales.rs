@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use super::uses::UseCounts;
 use base::error::Result;
 use base::tensor::Layout;
-use ir::{Builder, Def, InstId, Op, Prim, Val};
+use ir::{BlockId, Builder, Def, InstId, Op, Prim, Val};
 use kernels::Func;
 
 /// A factor outside this range could make a weight overflow or vanish where the product would not.
@@ -23,8 +23,8 @@ struct Affine {
 /// It leaves unused instructions behind.
 pub fn fold(b: &mut Builder, uses: &UseCounts) -> Result<()> {
     let mut known: HashMap<Val, Affine> = HashMap::default();
-    // Each result that an earlier value now holds.
-    let mut moved: HashMap<Val, Val> = HashMap::default();
+    // Each result that an earlier value now holds, with that value and its block.
+    let mut moved: HashMap<Val, (Val, BlockId)> = HashMap::default();
     for &block in &uses.blocks {
         b.block = block;
         for id in b[block].insts.clone() {
@@ -36,17 +36,17 @@ pub fn fold(b: &mut Builder, uses: &UseCounts) -> Result<()> {
                 }
                 (&Op::Prim(Prim::Map(func @ (Func::Add | Func::Sub | Func::Mul))), &[x, y], &[out]) => {
                     let (x, constant) = if func != Func::Sub && b.is_const(x) { (y, x) } else { (x, y) };
-                    let alone = b.whole(x).filter(|&value| b.is_const(constant) && uses.of(value) == 1);
-                    let Some((value, &affine)) = alone.and_then(|value| Some((value, known.get(&value)?))) else {
-                        continue;
-                    };
+                    let is_sole_use = |&value: &Val| b.is_const(constant) && uses.of(value) == 1;
+                    let Some(value) = b.whole(x).filter(is_sole_use) else { continue };
+                    let Some(&affine) = known.get(&value) else { continue };
                     let Some(row) = affine.row(b, constant)? else { continue };
                     if func != Func::Mul && affine.shift.is_none() {
                         b.ir[id].inputs = [x, constant].into_iter().collect();
                         known.insert(out, Affine { shift: Some(id), ..affine });
                     } else if affine.absorb(b, func, row)? {
                         known.insert(out, affine);
-                        moved.insert(out, moved.get(&value).copied().unwrap_or(value));
+                        let holder = moved.get(&value).copied().unwrap_or((value, b[value].block));
+                        moved.insert(out, holder);
                     }
                 }
                 _ => {}
@@ -54,13 +54,16 @@ pub fn fold(b: &mut Builder, uses: &UseCounts) -> Result<()> {
         }
     }
     for value in &mut b.ir.values {
-        if let Def::View { base, .. } = &mut value.def {
-            *base = moved.get(base).copied().unwrap_or(*base);
+        if let Def::View { base, .. } = &mut value.def
+            && let Some(&(earlier, block)) = moved.get(base)
+        {
+            *base = earlier;
+            value.block = block;
         }
     }
-    for (result, base) in moved {
+    for (result, (base, block)) in moved {
         b.ir[result].def = Def::View { base, offset: 0, strides: Layout::dense(b.dims(result)).strides };
-        b.ir[result].block = b[base].block;
+        b.ir[result].block = block;
     }
     Ok(())
 }
@@ -86,10 +89,8 @@ impl Affine {
             }
             let weights = b[self.contraction].inputs[1];
             let scaled = b.mul(b.unpacked(weights), row)?;
-            changes.push((
-                self.contraction,
-                if b.unpacked(weights) == weights { b.dense(scaled)? } else { b.pack(scaled)? },
-            ));
+            let scaled = if b.unpacked(weights) == weights { b.dense(scaled)? } else { b.pack(scaled)? };
+            changes.push((self.contraction, scaled));
         }
         if let Some(shift) = self.shift {
             if func != Func::Mul && matches!(b[shift].op, Op::Prim(Prim::Map(Func::Sub))) {
@@ -102,7 +103,11 @@ impl Affine {
             changes.push((shift, b.reshape(spread, &b.shape(constant))?));
         }
         let folded = changes.iter().all(|&(_, constant)| b.is_const(constant));
-        changes.into_iter().filter(|_| folded).for_each(|(id, constant)| b.ir[id].inputs[1] = constant);
+        if folded {
+            for (id, constant) in changes {
+                b.ir[id].inputs[1] = constant;
+            }
+        }
         Ok(folded)
     }
 }

@@ -10,13 +10,20 @@ pub struct UseCounts {
     counts: HashMap<Val, usize>,
 }
 
+/// The inputs of a block's own instructions, and its results.
+pub fn used_in(ir: &Ir, block: BlockId) -> impl Iterator<Item = Val> {
+    let inputs = ir[block].insts.iter().flat_map(|&id| &ir[id].inputs);
+    inputs.chain(&ir[block].results).copied()
+}
+
 impl UseCounts {
     pub fn new(ir: &Ir, root: BlockId) -> Self {
-        let (mut blocks, mut counts, mut next) = (vec![root], HashMap::default(), 0);
+        let mut blocks = vec![root];
+        let mut counts = HashMap::default();
+        let mut next = 0;
         while let Some(&block) = blocks.get(next) {
-            let insts = ir[block].insts.iter().map(|&id| &ir[id]);
-            blocks.extend(insts.clone().flat_map(|inst| inst.op.blocks()));
-            for &value in insts.flat_map(|inst| &inst.inputs).chain(&ir[block].results) {
+            blocks.extend(ir[block].insts.iter().flat_map(|&id| ir[id].op.blocks()));
+            for value in used_in(ir, block) {
                 *counts.entry(ir.base(value)).or_default() += 1;
             }
             next += 1;

@@ -173,7 +173,8 @@ impl Builder {
     pub fn splat(&self, value: Val) -> Option<f64> {
         let (base, offset) = self.source(value);
         let Def::Const(tensor) = &self[base].def else { return None };
-        let (dtype, size) = (self.dtype(value), self.dtype(value).size());
+        let dtype = self.dtype(value);
+        let size = self.dtype(value).size();
         if dtype.is_complex() || size == 0 || self.len(value) == 0 || self.layout(value).reach() != (0, 0) {
             return None;
         }
@@ -204,7 +205,8 @@ impl Builder {
     }
 
     fn is_visible(&self, value: Val) -> bool {
-        let (home, mut block) = (self[value].block, self.block);
+        let home = self[value].block;
+        let mut block = self.block;
         while self[block].depth > self[home].depth {
             block = self[block].parent;
         }
@@ -242,7 +244,8 @@ impl Builder {
             ensure!(self.dtype(input).size() > 0, Unsupported, "computing with {} is not supported", self.dtype(input));
         }
         let stays = op.has_effect() || !op.blocks().is_empty() || outputs.iter().any(|ty| matches!(ty, Ty::List(_)));
-        self.push(if stays { self.block } else { self.home(inputs, true) }, op, inputs, outputs)
+        let block = if stays { self.block } else { self.home(inputs, true) };
+        self.push(block, op, inputs, outputs)
     }
 
     /// Adds a primitive, unless its result is empty, constant or already there.
@@ -274,7 +277,9 @@ impl Builder {
         if self.splat(trips) == Some(0.0) {
             return Ok(starts.into());
         }
-        let (outer, starts) = (self.block, [&[self.like(trips, 0.0)?], starts].concat());
+        let outer = self.block;
+        let first_trip = self.like(trips, 0.0)?;
+        let starts = [&[first_trip], starts].concat();
         let types: Vec<Ty> = starts.iter().map(|&start| self.ty(start).clone()).collect();
         let certain = self.splat(trips).is_some_and(|trips| trips > 0.0);
         let test = self.new_block(BlockKind::Test, outer);
@@ -285,7 +290,8 @@ impl Builder {
             self.ir[test].results = vec![self.less(variables[0], trips)?];
             self.block = body;
             let ends = step(self, variables[0], &variables[1..])?;
-            self.ir[body].results = [vec![self.with(Func::Add, variables[0], 1.0)?], ends].concat();
+            let next_trip = self.with(Func::Add, variables[0], 1.0)?;
+            self.ir[body].results = [vec![next_trip], ends].concat();
             Ok(())
         };
         let filled: Result<()> = fill();

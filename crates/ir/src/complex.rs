@@ -28,7 +28,8 @@ fn interleaved<T: Pod + Add<Output = T> + Sub<Output = T> + Mul<Output = T>>(fun
 impl Builder {
     /// The real and the imaginary parts. Those of a real tensor are itself and zeros.
     pub fn parts(&mut self, x: Val) -> Result<Parts> {
-        let (real, shape) = (self.dtype(x).real(), self.shape(x));
+        let real = self.dtype(x).real();
+        let shape = self.shape(x);
         if !self.dtype(x).is_complex() {
             return Ok([x, self.full(real, &shape, 0.0)?]);
         }
@@ -73,8 +74,10 @@ impl Builder {
 
     /// `sqrt(x² + y²)`, without squaring values whose squares would overflow or vanish.
     pub fn hypot(&mut self, x: Val, y: Val) -> Result<Val> {
-        let (x, y) = (calc!(self, Abs(x))?, calc!(self, Abs(y))?);
-        let (small, large) = (self.min(x, y)?, self.max(x, y)?);
+        let x = calc!(self, Abs(x))?;
+        let y = calc!(self, Abs(y))?;
+        let small = self.min(x, y)?;
+        let large = self.max(x, y)?;
         let ratio = calc!(self, Select(Less(small, large), Div(small, large), 1.0))?;
         calc!(self, Mul(large, Sqrt(Add(Mul(ratio, ratio), 1.0))))
     }
@@ -98,8 +101,10 @@ impl Builder {
             return self.kernel1(kernel(func), args, self.dtype(x), &self.shape(x));
         }
         let first = args[usize::from(func == Func::Select)];
-        let (x, y) = (self.parts(first)?, self.parts(args[args.len() - 1])?);
-        let ([a, b], [c, d]) = (x, y);
+        let x = self.parts(first)?;
+        let y = self.parts(args[args.len() - 1])?;
+        let [a, b] = x;
+        let [c, d] = y;
         let [re, im] = match func {
             Func::Equal => return calc!(self, And(Equal(a, c), Equal(b, d))),
             Func::NotEqual => return calc!(self, Or(NotEqual(a, c), NotEqual(b, d))),
@@ -120,7 +125,8 @@ impl Builder {
                 [self.div(a, size)?, self.div(b, size)?]
             }
             Func::Pow => {
-                let (base, power) = (args[0], args[1]);
+                let base = args[0];
+                let power = args[1];
                 let base_or_one = calc!(self, Select(Equal(power, 0.0), 1.0, base))?;
                 return calc!(self, Select(Equal(base_or_one, 0.0), 0.0, Exp(Mul(power, Log(base_or_one)))));
             }
@@ -130,14 +136,18 @@ impl Builder {
     }
 
     fn product(&mut self, [a, b]: Parts, [c, d]: Parts, by: fn(&mut Self, Val, Val) -> Result<Val>) -> Result<Parts> {
-        let (ac, bd, ad, bc) = (by(self, a, c)?, by(self, b, d)?, by(self, a, d)?, by(self, b, c)?);
+        let ac = by(self, a, c)?;
+        let bd = by(self, b, d)?;
+        let ad = by(self, a, d)?;
+        let bc = by(self, b, c)?;
         Ok([self.sub(ac, bd)?, self.add(ad, bc)?])
     }
 
     fn quotient(&mut self, [a, b]: Parts, [c, d]: Parts) -> Result<Parts> {
         // Scaling the divisor keeps its square in range.
         let scale = calc!(self, Maximum(Abs(c), Abs(d)))?;
-        let (u, v) = (self.div(c, scale)?, self.div(d, scale)?);
+        let u = self.div(c, scale)?;
+        let v = self.div(d, scale)?;
         let norm = calc!(self, Add(Mul(c, u), Mul(d, v)))?;
         Ok([calc!(self, Div(Add(Mul(a, u), Mul(b, v)), norm))?, calc!(self, Div(Sub(Mul(b, u), Mul(a, v)), norm))?])
     }
@@ -162,7 +172,8 @@ impl Builder {
     }
 
     pub(super) fn matmul_complex(&mut self, a: Val, b: Val) -> Result<Val> {
-        let (x, y) = (self.parts(a)?, self.parts(b)?);
+        let x = self.parts(a)?;
+        let y = self.parts(b)?;
         let [re, im] = self.product(x, y, Self::matmul)?;
         self.complex(re, im)
     }
@@ -170,7 +181,8 @@ impl Builder {
     pub(super) fn reduce_complex(&mut self, reducer: Reducer, x: Val, axes: &[usize], keep: bool) -> Result<Val> {
         if reducer == Reducer::Sum {
             let [re, im] = self.parts(x)?;
-            let (re, im) = (self.reduce(reducer, re, axes, keep)?, self.reduce(reducer, im, axes, keep)?);
+            let re = self.reduce(reducer, re, axes, keep)?;
+            let im = self.reduce(reducer, im, axes, keep)?;
             return self.complex(re, im);
         }
         ensure!(reducer == Reducer::Prod, DType, "{reducer:?} does not apply to {}", self.dtype(x));
@@ -187,7 +199,8 @@ impl Builder {
         }
         while let size @ 2.. = self.dims(x)[axis] {
             let half = size / 2;
-            let (low, high) = (self.slice(x, axis, 0, half)?, self.slice(x, axis, half, half)?);
+            let low = self.slice(x, axis, 0, half)?;
+            let high = self.slice(x, axis, half, half)?;
             let pieces = [self.mul(low, high)?, self.slice(x, axis, 2 * half, size % 2)?];
             x = self.concat(&pieces, axis)?;
         }

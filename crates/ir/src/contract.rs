@@ -10,7 +10,8 @@ impl Builder {
     /// `[.., m, k]` by `[.., k, n]`, whose leading axes broadcast. Transpose an operand with a view.
     pub fn matmul(&mut self, a: Val, b: Val) -> Result<Val> {
         let dtype = self.same_dtype(&[a, b])?;
-        let (left, right) = (self.shape(a), self.shape(b));
+        let left = self.shape(a);
+        let right = self.shape(b);
         let ([batch_a @ .., m, k], [batch_b @ .., inner, n]) = (&left[..], &right[..]) else {
             bail!(Shape, "a matrix has at least two axes")
         };
@@ -22,14 +23,16 @@ impl Builder {
         let batch = tensor::broadcast(batch_a, batch_b)?;
         let with = |rows: usize, columns: usize| batch.iter().copied().chain([rows, columns]).collect::<Shape>();
         let wide = if dtype == DType::U64 { DType::I64 } else { widened(dtype) };
-        let (a, b) = (self.cast(a, wide)?, self.cast(b, wide)?);
+        let a = self.cast(a, wide)?;
+        let b = self.cast(b, wide)?;
         tensor::byte_size(wide, &with(*m, *n))?;
         // The kernel's tables grow with the inner size, so memory must bound it, which a broadcast does not take.
         let a = if *k > 1 << 20 && self.layout(a).strides.last() == Some(&0) { self.copy(a)? } else { a };
         let product = if *k == 0 {
             self.full(wide, &with(*m, *n), 0.0)?
         } else if batch_b.iter().all(|&size| size == 1) {
-            let (a, b) = (self.reshape(a, &[self.len(a) / k, *k])?, self.reshape(b, &[*k, *n])?);
+            let a = self.reshape(a, &[self.len(a) / k, *k])?;
+            let b = self.reshape(b, &[*k, *n])?;
             self.matrix_product(a, b)?
         } else {
             let inputs = [self.broadcast(a, &with(*m, *k))?, self.broadcast(b, &with(*k, *n))?];
@@ -41,7 +44,10 @@ impl Builder {
 
     /// Packs the operand that stays the same, so that the packing is done once or outside the loop.
     fn matrix_product(&mut self, a: Val, b: Val) -> Result<Val> {
-        let (m, k, n, dtype) = (self.dims(a)[0], self.dims(a)[1], self.dims(b)[1], self.dtype(a));
+        let m = self.dims(a)[0];
+        let k = self.dims(a)[1];
+        let n = self.dims(b)[1];
+        let dtype = self.dtype(a);
         let tuned = self.optimise && dtype.is_float();
         let packed = tuned && n > 1 && self.is_loop_invariant(b) && self.depth(b) < self.depth(a);
         // The tile is the quicker way to write wide rows, as the projection of a sequence of samples has.
@@ -49,7 +55,8 @@ impl Builder {
             return self.mul(a, b);
         }
         if tuned && n == 1 && m > 1 && self.is_loop_invariant(a) && self.depth(a) < self.depth(b) {
-            let (row, columns) = (self.reshape(b, &[1, k])?, self.transpose(a, &[1, 0])?);
+            let row = self.reshape(b, &[1, k])?;
+            let columns = self.transpose(a, &[1, 0])?;
             return self.matrix_product(row, columns);
         }
         let b = if packed { self.pack(b)? } else { b };
@@ -57,7 +64,9 @@ impl Builder {
     }
 
     pub fn pack(&mut self, matrix: Val) -> Result<Val> {
-        let (dtype, k, n) = (self.dtype(matrix), self.dims(matrix)[0], self.dims(matrix)[1]);
+        let dtype = self.dtype(matrix);
+        let k = self.dims(matrix)[0];
+        let n = self.dims(matrix)[1];
         self.emit_prim(Prim::Pack, &[matrix], dtype, &[kernels::packed_len(self.target.level, dtype, k, n)])
     }
 
@@ -94,7 +103,8 @@ impl Builder {
             return self.matmul(x, filter);
         }
         let wide = if matches!(dtype, DType::F16 | DType::F32) { DType::F32 } else { DType::F64 };
-        let (x, filter) = (self.cast(x, wide)?, self.cast(filter, wide)?);
+        let x = self.cast(x, wide)?;
+        let filter = self.cast(filter, wide)?;
         let (x, window) = self.unpadded(x, window)?;
         let (kind, filter) = match depthwise {
             true => (Contraction::Depthwise(window), self.dense(filter)?),

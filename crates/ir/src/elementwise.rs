@@ -47,7 +47,8 @@ impl Builder {
             return self.cast_complex(x, dtype);
         }
         if [from, dtype].contains(&DType::F16) && ![from, dtype].contains(&DType::F32) {
-            return self.cast(x, DType::F32).and_then(|single| self.cast(single, dtype));
+            let single = self.cast(x, DType::F32)?;
+            return self.cast(single, dtype);
         }
         self.map_as(Func::Cast, [x].into_iter().collect(), dtype)
     }
@@ -95,7 +96,10 @@ impl Builder {
             _ => return None,
         };
         let is_neutral = |arg| self.splat(arg) == Some(neutral);
-        is_neutral(args[1]).then_some(args[0]).or_else(|| (commutes && is_neutral(args[0])).then_some(args[1]))
+        if is_neutral(args[1]) {
+            return Some(args[0]);
+        }
+        (commutes && is_neutral(args[0])).then_some(args[1])
     }
 
     /// Logic on bools that were all cast from bytes, as fed ones are, done on the bytes so that the casts take no pass.
@@ -134,8 +138,10 @@ impl Builder {
             order.sort_by_key(|&axis| std::cmp::Reverse(layout.strides[axis].abs()));
             order
         };
-        if let Some(agreed) = full.next().map(order).filter(|first| full.all(|other| order(other) == *first)) {
-            axes = agreed;
+        if let Some(first) = full.next().map(order)
+            && full.all(|other| order(other) == first)
+        {
+            axes = first;
         }
         let in_order = axes.is_sorted();
         let kept = |layout: &Layout| -> Layout {
@@ -147,7 +153,8 @@ impl Builder {
             *input = self.with_adjacent_elements(*input)?;
         }
         let result = self.emit_prim(Prim::Map(func), &inputs, dtype, &self.shape(inputs[0]))?;
-        let (made, mut spread) = (self.layout(result), Layout { strides: shape.iter().map(|_| 0).collect(), shape });
+        let made = self.layout(result);
+        let mut spread: Layout = shape.iter().map(|&size| (size, 0)).collect();
         for (position, &axis) in axes.iter().enumerate() {
             spread.strides[axis] = made.strides[if in_order { axis } else { position }];
         }

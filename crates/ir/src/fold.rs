@@ -93,7 +93,8 @@ impl Builder {
     /// Runs the waiting instructions that `goal` needs, and frees each result after its last use.
     fn work_out(&self, goal: Val) -> Result<Tensor> {
         let waiting = |value: Val| self.prim(value).map_or(&[][..], |(_, inputs)| inputs).iter().map(|&x| self.base(x));
-        let (mut needed, mut pending) = (HashSet::default(), vec![goal]);
+        let mut needed = HashSet::default();
+        let mut pending = vec![goal];
         while let Some(value) = pending.pop() {
             if self.known(value).is_none() && needed.insert(value) {
                 pending.extend(waiting(value));

@@ -113,10 +113,13 @@ impl Builder {
                 return Ok(values);
             }
         }
-        let (mut constants, mut varying) = (Vec::new(), Vals::new());
+        let mut constants = Vec::new();
+        let mut varying = Vals::new();
         for &input in inputs {
-            constants.push(self.is_const(input).then(|| self.tensor(input)).transpose()?);
-            if !self.is_const(input) {
+            if self.is_const(input) {
+                constants.push(Some(self.tensor(input)?));
+            } else {
+                constants.push(None);
                 varying.push(self.dense(input)?);
             }
         }

@@ -9,7 +9,8 @@ use kernels::{Reducer, Window};
 impl Builder {
     /// Reduces the given axes, which stay with size 1 if `keep`. ArgMax and ArgMin take one axis and give int64.
     pub fn reduce(&mut self, reducer: Reducer, x: Val, axes: &[usize], keep: bool) -> Result<Val> {
-        let (dtype, mut shape) = (self.dtype(x), self.shape(x));
+        let dtype = self.dtype(x);
+        let mut shape = self.shape(x);
         let finds = matches!(reducer, Reducer::ArgMax | Reducer::ArgMin);
         ensure!(axes.iter().all(|&axis| axis < shape.len()), InvalidArgument, "an axis is out of range");
         ensure!(!finds || matches!(axes, &[axis] if shape[axis] > 0), InvalidArgument, "the axis to search is empty");

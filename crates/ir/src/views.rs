@@ -94,7 +94,10 @@ impl Builder {
         }
         match self.layout(x).reshaped(shape) {
             Some(layout) => self.view(x, 0, layout),
-            None => self.copy(x).and_then(|copy| self.view(copy, 0, Layout::dense(shape))),
+            None => {
+                let copy = self.copy(x)?;
+                self.view(copy, 0, Layout::dense(shape))
+            }
         }
     }
 
@@ -141,11 +144,13 @@ impl Builder {
     pub fn stride(&mut self, x: Val, axis: usize, start: usize, len: usize, step: isize) -> Result<Val> {
         let mut layout = self.layout(x);
         ensure!(axis < layout.shape.len(), Shape, "rank {} has no axis {axis}", layout.shape.len());
-        let (size, stride) = (layout.shape[axis], layout.strides[axis]);
+        let size = layout.shape[axis];
+        let stride = layout.strides[axis];
         let last = start as i128 + (len as i128 - 1) * step as i128;
         let inside = if len == 0 { start <= size } else { start < size && (0..size as i128).contains(&last) };
         ensure!(inside, Shape, "{len} positions from {start} are out of range for an axis of size {size}");
-        (layout.shape[axis], layout.strides[axis]) = (len, if len > 1 { stride * step } else { stride });
+        layout.shape[axis] = len;
+        layout.strides[axis] = if len > 1 { stride * step } else { stride };
         self.view(x, start as isize * stride, layout)
     }
 
@@ -174,7 +179,8 @@ impl Builder {
 
     pub fn concat(&mut self, pieces: &[Val], axis: usize) -> Result<Val> {
         ensure!(!pieces.is_empty(), InvalidArgument, "there is nothing to join");
-        let (dtype, mut shape) = (self.same_dtype(pieces)?, self.shape(pieces[0]));
+        let dtype = self.same_dtype(pieces)?;
+        let mut shape = self.shape(pieces[0]);
         ensure!(axis < shape.len(), InvalidArgument, "axis {axis} is out of range for rank {}", shape.len());
         shape[axis] = 0;
         for &piece in pieces {
@@ -230,7 +236,8 @@ impl Builder {
         if let (_, Some(position)) = self.row_index(table, index)? {
             return self.view(table, position as isize * layout.strides[0], Layout::dense(&[len]));
         }
-        let (inputs, ty) = ([table, index], Ty::tensor(self.dtype(table), &[len]));
+        let inputs = [table, index];
+        let ty = Ty::tensor(self.dtype(table), &[len]);
         self.deduplicate(None, &inputs, ty, |b, ty| Ok(b.emit(Op::Row, &inputs, &[ty])?[0]))
     }
 
@@ -250,7 +257,8 @@ impl Builder {
         let (index, _) = self.row_index(table, index)?;
         self.same_dtype(&[table, row])?;
         ensure!(self.dims(table)[1..] == *self.dims(row), Shape, "the row does not fit the table");
-        let (ty, row) = (self.ty(table).clone(), self.dense(row)?);
+        let ty = self.ty(table).clone();
+        let row = self.dense(row)?;
         Ok(self.emit(Op::Update, &[table, index, row], &[ty])?[0])
     }
 

@@ -10,7 +10,9 @@ impl Builder {
     /// The image `[N, D, H, W, C]` without the zeros that were joined around it, and the window that pads as they did.
     pub(super) fn unpadded(&mut self, mut x: Val, window: &Window) -> Result<(Val, Window)> {
         let mut window = window.clone();
-        while let Some((axis, before, inside)) = self.padding(x).filter(|_| self.optimise) {
+        while self.optimise
+            && let Some((axis, before, inside)) = self.padding(x)
+        {
             let mut shape = self.shape(x);
             shape[axis + 1] = self.len(inside) / (self.len(x) / shape[axis + 1]);
             window.before[axis] += before;
@@ -47,7 +49,8 @@ impl Builder {
     pub fn dilated(&mut self, y: Val, block: &[usize], kept: &[usize]) -> Result<Option<Val>> {
         let Some(found) = self.find_dilated(y, block, kept).filter(|_| self.optimise) else { return Ok(None) };
         let Dilated { source, image, filter, window, sizes, depthwise } = found;
-        let (x, filter) = (self.view(source, 0, Layout::dense(&image))?, self.unpacked(filter));
+        let x = self.view(source, 0, Layout::dense(&image))?;
+        let filter = self.unpacked(filter);
         let result = self.convolve(x, filter, &window, sizes, depthwise)?;
         let shape: Shape = [&image[..1], kept, &self.dims(y)[block.len() + 1..]].concat().into();
         self.reshape(result, &shape).map(Some)
@@ -61,7 +64,9 @@ impl Builder {
             return None;
         };
         let (Prim::Copy, &[source]) = self.prim(self.whole(x)?)? else { return None };
-        let (from, to, axes) = (self.dims(x), self.dims(made), block.len());
+        let from = self.dims(x);
+        let to = self.dims(made);
+        let axes = block.len();
         // The convolution has three spatial axes, and those of `y` are neighbours among them.
         let spread = |first: usize, values: &[usize]| {
             let mut all = [1; 3];
@@ -84,7 +89,8 @@ impl Builder {
         });
         let scaled = |values: [usize; 3]| std::array::from_fn(|axis| values[axis] * block[axis]);
         let window = Window { dilations: scaled(window.dilations), before: scaled(window.before), ..window.clone() };
-        let (sizes, depthwise) = (spread(first, kept), matches!(kind, Contraction::Depthwise(_)));
+        let sizes = spread(first, kept);
+        let depthwise = matches!(kind, Contraction::Depthwise(_));
         (expected == found).then_some(Dilated { source, image, filter, window, sizes, depthwise })
     }
 }

@@ -64,7 +64,9 @@ impl Rewriter<'_> {
             }
         }
 
-        let (mut trips, mut others, mut pending) = (usize::MAX, Vec::new(), self.b[test].results.clone());
+        let mut trips = usize::MAX;
+        let mut others = Vec::new();
+        let mut pending = self.b[test].results.clone();
         let mut seen = foldhash::HashSet::default();
         while let Some(condition) = pending.pop() {
             let counter = |value| counters.iter().find(|counter| self.b.whole(value) == Some(params[counter.variable]));

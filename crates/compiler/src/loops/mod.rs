@@ -40,7 +40,8 @@ impl Rewriter<'_> {
         let (base, offset) = self.b.source(old);
         let Some(&new) = self.renamed.get(&base) else { return Ok(old) };
         let Def::View { .. } = self.b[old].def else { return Ok(new) };
-        let (dtype, layout) = (self.b.dtype(old), self.b.layout(old));
+        let dtype = self.b.dtype(old);
+        let layout = self.b.layout(old);
         let dense = if self.b.is_dense(new) { new } else { self.prim(&Prim::Copy, &[new], &self.b.ty(new).clone())? };
         if dtype == self.b.dtype(dense) {
             return self.b.view(dense, offset, layout);
@@ -143,7 +144,8 @@ impl Rewriter<'_> {
             return self.inline(arms[chosen_arm(known, is_bool, arms.len())]);
         }
         if is_bool && arms.iter().all(|&arm| self.is_trivial(arm)) {
-            let (yes, no) = (self.inline(arms[0])?, self.inline(arms[1])?);
+            let yes = self.inline(arms[0])?;
+            let no = self.inline(arms[1])?;
             return yes.iter().zip(&no).map(|(&yes, &no)| self.b.select(choice, yes, no)).collect();
         }
         let blocks: Vec<BlockId> = arms.iter().map(|_| self.b.new_block(BlockKind::Once, self.b.block)).collect();
@@ -191,10 +193,11 @@ impl Rewriter<'_> {
         let body = self.b.new_block(BlockKind::Body { certain: exact.is_some() }, test);
         let mut variables: Vals = types.iter().map(|ty| self.b.param(test, ty.clone())).collect();
         self.b.block = test;
-        for (k, variable) in
-            variables.iter_mut().enumerate().filter(|(k, _)| self.b[old_body].results[*k] == params[*k])
-        {
-            *variable = starts[k];
+        for (k, variable) in variables.iter_mut().enumerate() {
+            let is_invariant = self.b[old_body].results[k] == params[k];
+            if is_invariant {
+                *variable = starts[k];
+            }
         }
         if let Some(count) = &count {
             self.enter(count.trips, test, outer)?;
@@ -220,9 +223,10 @@ impl Rewriter<'_> {
 
         let limit = count.as_ref().map(|count| count.trips);
         let mut outputs = self.b.push(outer, Op::While { test, body, limit }, starts, types)?;
-        for counter in count.iter().filter(|_| exact.is_some()).flat_map(|count| &count.counters) {
+        let Some((trips, count)) = exact.zip(count) else { return Ok(outputs) };
+        for counter in &count.counters {
             let output = outputs[counter.variable];
-            let last = counter.start + counter.step * limit.unwrap_or(0) as i64;
+            let last = counter.start + counter.step * trips as i64;
             outputs[counter.variable] = self.b.integers(self.b.dtype(output), &self.b.shape(output), &[last])?;
         }
         Ok(outputs)

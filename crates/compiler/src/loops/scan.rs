@@ -51,9 +51,8 @@ impl Rewriter<'_> {
 
     /// The value of a counter of the innermost loop.
     pub(super) fn counter(&mut self, counter: &Counter, ty: &Ty) -> Result<Val> {
-        let (level, Ty::Tensor(dtype, shape)) = (self.loops.len() - 1, ty) else {
-            unreachable!("a counter is a tensor")
-        };
+        let Ty::Tensor(dtype, shape) = ty else { unreachable!("a counter is a tensor") };
+        let level = self.loops.len() - 1;
         let Counted { trips, number, .. } = self.loops[level];
         if (counter.start, counter.step, *dtype) == (0, 1, DType::I32) {
             return self.b.reshape(number, shape);
@@ -83,7 +82,9 @@ impl Rewriter<'_> {
 
     /// The value on all trips, along a new first axis.
     fn stacked(&mut self, level: usize, value: Val) -> Result<Val> {
-        let (trips, (base, offset), layout) = (self.loops[level].trips, self.b.source(value), self.b.layout(value));
+        let trips = self.loops[level].trips;
+        let (base, offset) = self.b.source(value);
+        let layout = self.b.layout(value);
         let (from, offset, stride) = match self.scan_inputs.get(&base).filter(|scan| scan.level == level) {
             Some(scan) => (scan.table, offset, self.b.layout(scan.table).strides[0]),
             None => (value, 0, 0),
@@ -92,7 +93,7 @@ impl Rewriter<'_> {
     }
 
     /// Does `work` before the loop on the stacked inputs, and gives this trip's part of its result.
-    fn ahead(
+    fn hoist_batched(
         &mut self,
         level: usize,
         inputs: &[Val],
@@ -113,32 +114,33 @@ impl Rewriter<'_> {
         let Ty::Tensor(dtype, shape) = ty else { unreachable!("a primitive makes a tensor") };
         let len: usize = shape.iter().product();
         let level = self.level(inputs).filter(|&level| {
-            let (total, is_large) =
-                (self.loops[level].trips * len, |&input: &Val| self.b.len(self.b.base(input)) >= len);
+            let total = self.loops[level].trips * len;
+            let is_large = |&input: &Val| self.b.len(self.b.base(input)) >= len;
             let follows = inputs.iter().any(|input| self.level(&[*input]) == Some(level) && is_large(input));
-            total <= if follows { MOST_ELEMENTS } else { MOST_SPREAD }
-                && shape.len() < limits::RANK
-                && !prim.can_fail(self.b, inputs)
+            let most = if follows { MOST_ELEMENTS } else { MOST_SPREAD };
+            total <= most && shape.len() < limits::RANK && !prim.can_fail(self.b, inputs)
         });
         let Some(level) = level else { return self.plain(prim, inputs, *dtype, shape) };
         let all: Shape = std::iter::once(self.loops[level].trips).chain(shape.iter().copied()).collect();
         match *prim {
             Prim::Map(_) | Prim::Copy => {
-                self.ahead(level, inputs, shape, |this, inputs| this.plain(prim, inputs, *dtype, &all))
+                self.hoist_batched(level, inputs, shape, |this, inputs| this.plain(prim, inputs, *dtype, &all))
             }
-            Prim::Concat(axis) => self.ahead(level, inputs, shape, |this, inputs| this.b.concat(inputs, axis + 1)),
+            Prim::Concat(axis) => {
+                self.hoist_batched(level, inputs, shape, |this, inputs| this.b.concat(inputs, axis + 1))
+            }
             Prim::Pad(padding) if inputs[1..].iter().all(|&fill| self.level(&[fill]) != Some(level)) => {
                 let all_trips = Prim::Pad(Padding { axis: padding.axis + 1, ..padding });
-                self.ahead(level, &inputs[..1], shape, |this, x| {
+                self.hoist_batched(level, &inputs[..1], shape, |this, x| {
                     this.plain(&all_trips, &[x, &inputs[1..]].concat(), *dtype, &all)
                 })
             }
             Prim::Gather(indexing) => {
                 let all_trips = Prim::Gather(Indexing { axis: indexing.axis + 1, ..indexing });
-                self.ahead(level, inputs, shape, |this, inputs| this.plain(&all_trips, inputs, *dtype, &all))
+                self.hoist_batched(level, inputs, shape, |this, inputs| this.plain(&all_trips, inputs, *dtype, &all))
             }
             Prim::Reduce(reducer) => {
-                self.ahead(level, inputs, shape, |this, inputs| this.b.reduce(reducer, inputs[0], &[2], false))
+                self.hoist_batched(level, inputs, shape, |this, inputs| this.b.reduce(reducer, inputs[0], &[2], false))
             }
             _ => self.plain(prim, inputs, *dtype, shape),
         }
@@ -146,7 +148,8 @@ impl Rewriter<'_> {
 
     /// A row whose index rises or falls evenly with the trips is a scan input with nothing to compute.
     pub(super) fn row(&mut self, table: Val, index: Val, ty: &Ty) -> Result<Val> {
-        let (layout, Ty::Tensor(_, shape)) = (self.b.layout(table), ty) else { unreachable!("a row is a tensor") };
+        let Ty::Tensor(_, shape) = ty else { unreachable!("a row is a tensor") };
+        let layout = self.b.layout(table);
         if shape[0] > 0
             && let Some(level) = self.level(&[table, index]).filter(|_| self.level(&[table]).is_none())
         {
@@ -169,11 +172,12 @@ impl Rewriter<'_> {
             self.level(&[x, weights]).filter(|&level| self.loops[level].trips * shape[0] * shape[1] <= MOST_ELEMENTS)
         {
             if self.level(&[weights]) != Some(level) {
-                return self.ahead(level, &[x], &shape, |this, x| this.b.matmul(x[0], weights));
+                return self.hoist_batched(level, &[x], &shape, |this, x| this.b.matmul(x[0], weights));
             }
             if self.level(&[x]) != Some(level) {
-                return self.ahead(level, &[weights], &shape, |this, weights| {
-                    let (rows, columns) = (this.b.transpose(weights[0], &[0, 2, 1])?, this.b.transpose(x, &[1, 0])?);
+                return self.hoist_batched(level, &[weights], &shape, |this, weights| {
+                    let rows = this.b.transpose(weights[0], &[0, 2, 1])?;
+                    let columns = this.b.transpose(x, &[1, 0])?;
                     let product = this.b.matmul(rows, columns)?;
                     this.b.transpose(product, &[0, 2, 1])
                 });
@@ -184,13 +188,18 @@ impl Rewriter<'_> {
             let row = self.b.row(products, index)?;
             return self.b.reshape(row, &shape);
         }
-        self.split_product(x, weights).transpose().unwrap_or_else(|| self.b.matmul(x, weights))
+        match self.split_product(x, weights)? {
+            Some(sum) => Ok(sum),
+            None => self.b.matmul(x, weights),
+        }
     }
 
     /// The constant table and the index of which `x` is a row, if multiplying all rows beforehand costs little memory.
     fn looked_up(&mut self, x: Val, weights: Val) -> Option<(Val, Val)> {
         let inst = self.b.producer(self.b.whole(x)?).filter(|inst| matches!(inst.op, Op::Row))?;
-        let (table, index, k) = (inst.inputs[0], inst.inputs[1], self.b.len(x));
+        let table = inst.inputs[0];
+        let index = inst.inputs[1];
+        let k = self.b.len(x);
         let rows = self.b.dims(table)[0];
         if !(self.b.is_worth_tabulating(table, weights) && self.b.len(table) == rows * k && self.b.is_dense(table)) {
             return None;
@@ -204,13 +213,16 @@ impl Rewriter<'_> {
         if !self.b.is_loop_invariant(weights) || self.b.is_loop_invariant(joined) {
             return Ok(None);
         }
-        let (mut parts, mut start) = (Vec::<(Varies, usize, Vals)>::new(), 0);
+        let mut parts: Vec<(Varies, usize, Vals)> = Vec::new();
+        let mut start = 0;
         for piece in Vals::from_slice(pieces) {
             let rows = self.b.slice(weights, 0, start, self.b.dims(piece)[1])?;
-            let varies = match () {
-                _ if self.level(&[piece, weights]).is_some() || self.b.is_loop_invariant(piece) => Varies::Ahead,
-                _ if self.looked_up(piece, rows).is_some() => Varies::ByRow,
-                _ => Varies::Freely,
+            let varies = if self.level(&[piece, weights]).is_some() || self.b.is_loop_invariant(piece) {
+                Varies::Ahead
+            } else if self.looked_up(piece, rows).is_some() {
+                Varies::ByRow
+            } else {
+                Varies::Freely
             };
             match parts.last_mut().filter(|part| part.0 == varies && varies == Varies::Freely) {
                 Some(part) => part.2.push(piece),

@@ -114,7 +114,9 @@ impl<'a> Claims<'a> {
             let key = (claim.slot, claim.start);
             match self.held.get_mut(&key) {
                 Some((_, count)) if *count > 1 => *count -= 1,
-                _ => _ = self.held.remove(&key),
+                _ => {
+                    self.held.remove(&key);
+                }
             }
         }
         Ok(())
