@@ -1858,7 +1858,8 @@ gs_status gs_optimiser_init(int32_t kind, gs_tensor rate, struct gs_optimiser *o
 
 /**
  * Adds a node that moves `variables` one step towards a lower sum of `loss`. With a count of 0 they are the trainable
- * variables. What the optimiser remembers is kept in new variables, which are initialised here.
+ * variables, which is an error where an imported file does not say which those are. What the optimiser remembers is
+ * kept in new variables, which are initialised here.
  */
 gs_status gs_minimise(gs_state state,
                       const struct gs_optimiser *optimiser,

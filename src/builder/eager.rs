@@ -325,6 +325,7 @@ impl Builder<'_> {
             bail!(InvalidArgument, "{} cannot be dropped: it is a variable, or still in use", graph[id]);
         }
         self.model.collections.values_mut().for_each(|members| members.retain(|port| !goes(port.node)));
+        self.model.imports.retain(|import| import.nodes.end <= nodes);
         self.truncate(nodes);
         let eras = &mut self.book_mut().eras;
         eras.retain(|&(first, _)| first < nodes);

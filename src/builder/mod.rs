@@ -31,6 +31,7 @@ pub use context::{Context, VariableScope};
 pub(crate) use default::Defaults;
 pub use lookup::{Lookup, Value};
 pub use variables::{Initialiser, TRAINABLE_VARIABLES, VARIABLES, Variable};
+pub(crate) use variables::{UNKNOWN_TRAINABILITY, trainability};
 
 use crate::state::{Inside, Model, Serial, State, feedback};
 use base::error::Result;
@@ -104,7 +105,7 @@ impl State {
     pub fn reset(&self) -> Result<()> {
         let _inside = Inside::enter()?;
         self.edit(|model| {
-            (model.graph, model.collections, model.signatures) = Default::default();
+            (model.graph, model.collections, model.signatures, model.imports) = Default::default();
             (model.types, model.serial) = Default::default();
             let book = model.part_mut::<Book>();
             *book = Book { is_eager: book.is_eager, ..Book::default() };

@@ -1,5 +1,7 @@
 //! Variables: making, sharing, reading, assigning and initialising them.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::context::check_name;
@@ -7,12 +9,35 @@ use super::{Builder, Lookup, Undo, Value};
 use crate::state::State;
 use base::error::{Result, bail, ensure};
 use base::tensor::{DType, PartialShape, Tensor, byte_size};
-use graph::{Attrs, NodeId};
+use foldhash::HashMap;
+use graph::{Attrs, Graph, NodeId, Port};
 
 /// The collection that every variable joins.
 pub const VARIABLES: &str = "variables";
 /// The collection of the variables that training changes.
 pub const TRAINABLE_VARIABLES: &str = "trainable_variables";
+
+/// The collection in which a saved model lists the members of [`VARIABLES`] of which nothing said whether they train.
+pub(crate) const UNKNOWN_TRAINABILITY: &str = "unknown_trainability";
+
+/// Whether each variable is trainable, by its key, as far as the collections tell. They do of one that is in any
+/// collection of variables, such as `local_variables`.
+pub(crate) fn trainability<'a>(
+    graph: &'a Graph,
+    collections: &BTreeMap<String, Vec<Port>>,
+) -> HashMap<Cow<'a, str>, bool> {
+    let key = |port: &Port| Some(&graph[port.node]).filter(|node| node.is_variable()).map(|node| node.variable_key());
+    let members = |name: &str| collections.get(name).into_iter().flatten().filter_map(key);
+    let mut known = HashMap::default();
+    for name in collections.keys().filter(|name| name.ends_with(VARIABLES)) {
+        known.extend(members(name).map(|key| (key, false)));
+    }
+    for key in members(UNKNOWN_TRAINABILITY) {
+        known.remove(&key);
+    }
+    known.extend(members(TRAINABLE_VARIABLES).map(|key| (key, true)));
+    known
+}
 
 /// A variable's first value. A seed of 0 means the graph's seed, or a random one if that is unset.
 #[derive(Clone, Debug)]

@@ -139,7 +139,8 @@ pub unsafe extern "C" fn gs_optimiser_init(kind: i32, rate: gs_tensor, optimiser
 }
 
 /// Adds a node that moves `variables` one step towards a lower sum of `loss`. With a count of 0 they are the trainable
-/// variables. What the optimiser remembers is kept in new variables, which are initialised here.
+/// variables, which is an error where an imported file does not say which those are. What the optimiser remembers is
+/// kept in new variables, which are initialised here.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_minimise(
     state: gs_state,

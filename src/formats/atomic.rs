@@ -1,6 +1,7 @@
 //! Replaces files and folders so that a crash or a full disk leaves the old or the new one whole.
 
 use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
@@ -11,9 +12,33 @@ use base::error::{Result, ensure};
 pub struct Turn(Option<File>);
 
 impl Turn {
-    /// Waits for the turn. Where a folder cannot be opened or locked, saves are atomic but do not wait for each other.
+    /// Waits for the turn. Where a folder cannot be opened or locked, saves do not wait for each other.
     pub fn take(folder: &Path) -> Self {
-        Self(File::open(folder).ok().filter(|folder| folder.lock().is_ok()))
+        Self::wait(folder, File::lock)
+    }
+
+    /// As [`Self::take`], for a reader. Readers do not wait for each other.
+    pub fn share(folder: &Path) -> Self {
+        Self::wait(folder, File::lock_shared)
+    }
+
+    fn wait(folder: &Path, lock: fn(&File) -> io::Result<()>) -> Self {
+        loop {
+            match File::open(folder).and_then(|folder| lock(&folder).map(|()| folder)) {
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+                locked => return Self(locked.ok()),
+            }
+        }
+    }
+
+    /// A name beside `destination` that no other save is using. Under a lock it is always the same, so that saves which
+    /// are killed do not pile up.
+    fn staging_path(&self, destination: &Path, role: &str) -> PathBuf {
+        let name = destination.file_name().unwrap_or_default().display();
+        // A forked child has its parent's hash keys, and another machine's process may have the same id.
+        let unique = || format!("-{:016x}", RandomState::new().hash_one(std::process::id()));
+        let suffix = if self.0.is_some() { String::new() } else { unique() };
+        destination.with_file_name(format!(".{name}.{role}{suffix}"))
     }
 }
 
@@ -25,24 +50,20 @@ impl Drop for Turn {
 }
 
 /// A file or folder that is complete under a temporary name beside its destination. Dropping it removes that name.
-///
-/// The name is always the same, so that saves which are killed do not pile up. The caller holds the folder's [`Turn`].
 pub struct Staged {
     temporary: PathBuf,
     destination: PathBuf,
 }
 
 impl Staged {
-    fn beside(destination: &Path, role: &str) -> Self {
-        let name = destination.file_name().unwrap_or_default().display();
-        let temporary = destination.with_file_name(format!(".{name}.{role}"));
-        let staged = Self { temporary, destination: destination.into() };
+    fn beside(turn: &Turn, destination: &Path, role: &str) -> Self {
+        let staged = Self { temporary: turn.staging_path(destination, role), destination: destination.into() };
         staged.discard();
         staged
     }
 
     /// Stages the concatenation of `parts`. Two files for one destination differ in `role`.
-    pub fn file(destination: &Path, role: &str, parts: &[&[u8]]) -> Result<Self> {
+    pub fn file(turn: &Turn, destination: &Path, role: &str, parts: &[&[u8]]) -> Result<Self> {
         let old = fs::metadata(destination).ok();
         ensure!(
             old.as_ref().is_none_or(fs::Metadata::is_file),
@@ -50,7 +71,7 @@ impl Staged {
             "\"{}\" is not a regular file",
             destination.display()
         );
-        let staged = Self::beside(destination, role);
+        let staged = Self::beside(turn, destination, role);
         staged.attempt(|| {
             let file = File::create_new(&staged.temporary)?;
             old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
@@ -63,15 +84,15 @@ impl Staged {
     }
 
     /// Stages the same content for another destination.
-    pub fn twin(&self, destination: &Path) -> Result<Self> {
-        let twin = Self::beside(destination, "twin");
+    pub fn twin(&self, turn: &Turn, destination: &Path) -> Result<Self> {
+        let twin = Self::beside(turn, destination, "twin");
         twin.attempt(|| share(&self.temporary, &twin.temporary))?;
         Ok(twin)
     }
 
     /// Stages a folder that holds what `destination` does, apart from the entries named in `replaced`.
-    pub fn folder(destination: &Path, replaced: &[&str]) -> Result<Self> {
-        let staged = Self::beside(destination, "new");
+    pub fn folder(turn: &Turn, destination: &Path, replaced: &[&str]) -> Result<Self> {
+        let staged = Self::beside(turn, destination, "new");
         let mut pending = vec![(destination.to_owned(), staged.temporary.clone(), replaced)];
         while let Some((from, to, skipped)) = pending.pop() {
             staged.attempt(|| {
@@ -124,8 +145,8 @@ impl Drop for Staged {
 /// Writes one file. If `path` is a link, the file that it leads to is replaced.
 pub fn write_file(path: &Path, content: &[u8]) -> Result<()> {
     let path = path.canonicalize().unwrap_or_else(|_| path.into());
-    let _turn = Turn::take(parent(&path));
-    Staged::file(&path, "new", &[content])?.commit()
+    let turn = Turn::take(parent(&path));
+    Staged::file(&turn, &path, "new", &[content])?.commit()
 }
 
 /// Gives a file a second name, or a copy on a file system that has no links.
@@ -142,4 +163,22 @@ fn exchange(a: &Path, b: &Path) -> io::Result<()> {
     #[cfg(not(any(target_os = "linux", target_os = "macos")))]
     let swapped = Err(io::Error::from(io::ErrorKind::Unsupported));
     swapped.map_err(|cause| io::Error::other(format!("cannot be replaced in one step ({cause}); save to a new folder")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn saves_that_have_no_lock_leave_each_others_files_alone() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("graph.pb");
+        let staged =
+            [b"1", b"2"].map(|content| (Staged::file(&Turn(None), &path, "new", &[content]).unwrap(), content));
+        write_file(&path, b"3").unwrap();
+        for (file, content) in staged {
+            file.commit().unwrap();
+            assert_eq!(fs::read(&path).unwrap(), content);
+        }
+    }
 }

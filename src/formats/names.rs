@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use graph::Graph;
+use graph::{Graph, Port};
 
 /// Hands out names, each once.
 #[derive(Default)]
@@ -35,6 +35,11 @@ impl Names {
         self.taken.insert(name.clone(), 0);
         name
     }
+}
+
+/// A tensor as a meta graph names it, given the name of each node.
+pub fn tensor_name(names: &[Arc<str>], port: Port) -> String {
+    format!("{}:{}", names[port.node.index()], port.index)
 }
 
 fn is_legal(name: &str) -> bool {

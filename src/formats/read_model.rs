@@ -1,24 +1,27 @@
 //! Reads a whole model: its graph, signatures, collections and the values of its variables.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::checkpoint::Checkpoint;
+use super::checkpoint::{Checkpoint, between_saves};
 use super::detect::{Kind, recognise};
-use super::folder::{Folder, Source};
+use super::folder::{Folder, Source, parent};
 use super::locate;
+use super::origin::Origin;
 use super::read_graph::read_graph;
-use super::restore_trace::trace;
+use super::restore_trace::{Trace, trace};
 use super::schema::{self, MetaGraphDef, decode};
 use super::values::{read_dtype, read_shape};
-use super::variables::{Declared, Stored, read_variables};
-use crate::builder::{self, TRAINABLE_VARIABLES};
+use super::variables::read_variables;
+use super::{assets, objects, trainable};
+use crate::builder;
 use base::error::{Result, bail, choices, ensure, error};
 use base::tensor::Tensor;
-use graph::{Attrs, Endpoint, Graph, NodeId, Port, Signature};
+use foldhash::HashSet;
+use graph::{Endpoint, Graph, NodeId, Port, Signature};
 
 /// The names that a SavedModel's graph may have in its folder.
 pub const MODEL_FILES: [&str; 2] = ["saved_model.pb", "saved_model.pbtxt"];
@@ -31,10 +34,10 @@ pub const SERVE: &str = "serve";
 
 /// The signatures that only name an op.
 const INIT_SIGNATURE: &str = "__saved_model_init_op";
-const TRAIN_SIGNATURE: &str = "__saved_model_train_op";
+pub const TRAIN_SIGNATURE: &str = "__saved_model_train_op";
 
 /// The collections that name the init op in older files, the preferred one first.
-const INIT_COLLECTIONS: [&str; 2] = ["saved_model_main_op", "legacy_init_op"];
+pub const INIT_COLLECTIONS: [&str; 2] = ["saved_model_main_op", "legacy_init_op"];
 
 /// All that a model's files hold.
 #[derive(Clone, Debug, Default)]
@@ -49,6 +52,8 @@ pub struct Loaded {
     pub init: Vec<NodeId>,
     /// Its named lists of tensors, such as `trainable_variables`.
     pub collections: BTreeMap<String, Vec<Port>>,
+    /// The rest of its files, which a save writes back. A GraphDef has none.
+    pub origins: Vec<Origin>,
 }
 
 /// Reads a GraphDef, a `.meta` file with the checkpoint beside it, or a SavedModel's folder or `saved_model.pb`. The path
@@ -59,13 +64,27 @@ pub struct Loaded {
 /// [within](crate::State::within_limits) a state's.
 pub fn read_path(path: &Path, tags: Option<&[&str]>) -> Result<Loaded> {
     let path = &locate::model(path)?;
-    let loaded = if path.is_dir() {
-        read_folder(Folder::Disk(path), tags)
-    } else {
-        let (source, (folder, name)) = (Source::open(path)?, Folder::around(path)?);
-        source.read_all().and_then(|file| read_file(file, folder.with_main(name), name, tags))
+    let read = || {
+        if path.is_dir() {
+            read_folder(Folder::Disk(path), tags)
+        } else {
+            let (source, (folder, name)) = (Source::open(path)?, Folder::around(path)?);
+            source.read_all().and_then(|file| read_file(file, folder.with_main(name), name, tags))
+        }
     };
-    loaded.map_err(|cause| cause.within(format!("\"{}\"", path.display())))
+    between_saves(&prefixes(path), read).map_err(|cause| cause.within(format!("\"{}\"", path.display())))
+}
+
+/// The checkpoints that the model at `path` may have.
+fn prefixes(path: &Path) -> Vec<PathBuf> {
+    match Folder::around(path) {
+        Ok((_, name)) if !path.is_dir() => [VARIABLES, stem(name)].map(|prefix| parent(path).join(prefix)).into(),
+        _ => vec![path.join(VARIABLES)],
+    }
+}
+
+fn stem(name: &str) -> &str {
+    name.rsplit_once('.').map_or(name, |(stem, _)| stem)
 }
 
 /// Reads a GraphDef, binary or text, from memory.
@@ -90,21 +109,29 @@ fn read_folder(folder: Folder<'_>, tags: Option<&[&str]>) -> Result<Loaded> {
 
 fn read_file(file: Bytes, folder: Folder<'_>, name: &str, tags: Option<&[&str]>) -> Result<Loaded> {
     let (kind, binary) = recognise(file)?;
-    let (meta, prefix) = match kind {
-        Kind::Graph => return Ok(Loaded { graph: read_graph(&binary, None)?, ..Loaded::default() }),
+    let (mut meta, prefix): (MetaGraphDef, _) = match kind {
+        Kind::Graph => {
+            let graph = read_graph(&binary, None)?;
+            return Ok(Loaded { collections: trainable::from_marks(&graph, &binary)?, graph, ..Loaded::default() });
+        }
         Kind::Onnx => return super::onnx::read(&binary, folder),
-        Kind::MetaGraph => (decode(&binary)?, name.rsplit_once('.').map_or(name, |(stem, _)| stem)),
+        Kind::MetaGraph => (decode(&binary)?, stem(name)),
         Kind::SavedModel => (choose(decode::<schema::SavedModel>(&binary)?.meta_graphs, tags)?, VARIABLES),
     };
     drop(binary);
-    let (mut loaded, sources) = read_meta_graph(meta)?;
+    let (mut loaded, restored) = read_meta_graph(&meta)?;
     if kind == Kind::MetaGraph {
         // TensorFlow runs an init op only for a SavedModel.
         loaded.init.clear();
     }
-    if !sources.is_empty() {
+    let saved_objects = meta.object_graph_def.take();
+    let mut origin = Origin::new(&loaded.graph, &meta, &loaded.init)?;
+    origin.assets = assets::read(folder, &assets::listed(&meta)?).map(Arc::new);
+    drop(meta);
+    if !restored.read.is_empty() {
         match Checkpoint::open(folder, prefix)? {
-            Some(mut checkpoint) => loaded.variables = read_variables(&mut checkpoint, &sources)?,
+            Some(mut checkpoint) => read_values(&mut checkpoint, &restored, &mut loaded, &mut origin)?,
+            None if restored.assigned.is_empty() => {}
             None if kind == Kind::SavedModel => bail!(Io, "its variables are missing: there is no \"{prefix}.index\""),
             None if prefix != name && folder.open(prefix).is_ok_and(|file| file.is_some()) => bail!(
                 Unsupported,
@@ -114,7 +141,36 @@ fn read_file(file: Bytes, folder: Folder<'_>, name: &str, tags: Option<&[&str]>)
             None => {}
         }
     }
+    if let (Some(objects), Some(stored)) = (saved_objects, &origin.objects)
+        && !loaded.collections.contains_key(builder::VARIABLES)
+    {
+        let sorted = trainable::from_objects(&loaded.graph, &objects, &decode(stored)?, &restored.assigned);
+        loaded.collections.extend(sorted);
+    }
+    loaded.origins.push(origin);
     Ok(loaded)
+}
+
+/// Reads all that a model's saver restores.
+fn read_values(
+    checkpoint: &mut Checkpoint<'_>,
+    restored: &Trace,
+    loaded: &mut Loaded,
+    origin: &mut Origin,
+) -> Result<()> {
+    // Of several assignments to a variable, the last counts.
+    let mut seen = HashSet::default();
+    let last = restored.assigned.iter().rev().filter(|(variable, _)| seen.insert(&variable.key));
+    let mut sources: Vec<_> = last.cloned().collect();
+    sources.reverse();
+    loaded.variables = read_variables(checkpoint, &sources)?;
+    origin.objects = objects::read_encoded(checkpoint)?;
+
+    let mut taken: HashSet<_> = restored.assigned.iter().map(|(_, stored)| &stored.name[..]).collect();
+    taken.insert(objects::OBJECT_GRAPH);
+    let others = restored.read.iter().map(|stored| &stored.name).filter(|name| taken.insert(name));
+    origin.tables = checkpoint.entries(others).map(Arc::new);
+    Ok(())
 }
 
 fn choose(mut metas: Vec<MetaGraphDef>, wanted: Option<&[&str]>) -> Result<MetaGraphDef> {
@@ -137,14 +193,14 @@ fn choose(mut metas: Vec<MetaGraphDef>, wanted: Option<&[&str]>) -> Result<MetaG
 }
 
 /// The model without its values, and where in a checkpoint those are.
-fn read_meta_graph(meta: MetaGraphDef) -> Result<(Loaded, Vec<(Declared, Stored)>)> {
+fn read_meta_graph(meta: &MetaGraphDef) -> Result<(Loaded, Trace)> {
     let mut graph = read_graph(&meta.graph_def, meta.object_graph_def.as_ref())?;
-    name_assets(&mut graph, &meta.asset_file_def)?;
+    assets::feed_names(&mut graph, &assets::listed(meta)?)?;
     let node = |role: &str, name: &str| {
         graph.find_port(name).map(|port| port.node).ok_or_else(|| error!(Graph, "its {role} \"{name}\" does not exist"))
     };
     let (mut signatures, mut init) = (BTreeMap::new(), Vec::new());
-    for entry in meta.signature_def {
+    for entry in meta.signature_def.iter().cloned() {
         let def = entry.value.unwrap_or_default();
         if entry.key == INIT_SIGNATURE {
             let infos = def.outputs.iter().filter_map(|output| output.value.as_ref());
@@ -155,52 +211,20 @@ fn read_meta_graph(meta: MetaGraphDef) -> Result<(Loaded, Vec<(Declared, Stored)
         }
     }
     let mut collections = BTreeMap::new();
-    for entry in meta.collection_def {
+    for entry in meta.collection_def.iter().cloned() {
         let ports = collection(&graph, &entry.key, entry.value.unwrap_or_default());
         if !ports.is_empty() {
             collections.insert(entry.key, ports);
         }
     }
-    if let Some(objects) = meta.object_graph_def.filter(|_| !collections.contains_key(builder::VARIABLES)) {
-        collections.extend(sort_variables(&graph, objects));
-    }
     if let Some(ports) = INIT_COLLECTIONS.iter().find_map(|name| collections.get(*name)).filter(|_| init.is_empty()) {
         init = ports.iter().map(|port| port.node).collect();
     }
-    let sources = match meta.saver_def.filter(|saver| !saver.restore_op_name.is_empty()) {
+    let restored = match meta.saver_def.as_ref().filter(|saver| !saver.restore_op_name.is_empty()) {
         Some(saver) => trace(&graph, &[node("restore op", &saver.restore_op_name)?])?,
-        None => Vec::new(),
+        None => Trace::default(),
     };
-    Ok((Loaded { graph, signatures, variables: Vec::new(), init, collections }, sources))
-}
-
-/// The collections of variables, from the flags that TensorFlow 2 keeps in their place.
-fn sort_variables(graph: &Graph, objects: schema::ObjectGraph) -> impl Iterator<Item = (String, Vec<Port>)> {
-    let mut flags = BTreeMap::<String, bool>::new();
-    for variable in objects.nodes.into_iter().filter_map(|object| object.variable) {
-        *flags.entry(variable.name).or_default() |= variable.trainable;
-    }
-    // Variables that share a name get numbered nodes.
-    let is_trainable = |name: &str| *flags.get(name).or_else(|| flags.get(name.rsplit_once('_')?.0)).unwrap_or(&true);
-    let all: Vec<Port> =
-        graph.iter().filter(|(_, node)| &*node.op == "VarHandleOp").map(|(id, _)| id.output(0)).collect();
-    let trainable = all.iter().copied().filter(|port| is_trainable(&graph[port.node].name)).collect();
-    [(builder::VARIABLES.into(), all), (TRAINABLE_VARIABLES.into(), trainable)]
-        .into_iter()
-        .filter(|(_, it)| !it.is_empty())
-}
-
-/// TensorFlow feeds each asset's path to the init op. Nothing here opens an asset, so its name in the folder will do.
-fn name_assets(graph: &mut Graph, assets: &[schema::AssetFileDef]) -> Result<()> {
-    for asset in assets {
-        let port = asset.tensor_info.as_ref().and_then(|info| graph.find_port(&info.name));
-        if let Some(port) = port.filter(|port| &*graph[port.node].op == "Placeholder") {
-            let path = Tensor::from_strings(&[], vec![format!("assets/{}", asset.filename).into()])?;
-            let node = graph.node_mut(port.node);
-            (node.op, node.attrs) = ("Const".into(), Attrs::of_constant(path));
-        }
-    }
-    Ok(())
+    Ok((Loaded { graph, signatures, init, collections, ..Loaded::default() }, restored))
 }
 
 /// Sparse and ragged values name no one tensor, and are left out.
@@ -219,9 +243,14 @@ fn endpoints(graph: &Graph, entries: Vec<schema::signature_def::Entry>) -> Resul
 /// The tensors and variables of a collection. Python keeps other things in them too, which are left out.
 fn collection(graph: &Graph, name: &str, def: schema::CollectionDef) -> Vec<Port> {
     let mut names = def.node_list.unwrap_or_default().value;
-    if name.ends_with("variables") || name == "global_step" {
+    if holds_variables(name) {
         let variables = def.bytes_list.iter().flat_map(|list| &list.value).map(decode::<schema::VariableDef>);
         names.extend(variables.flatten().map(|variable| variable.variable_name));
     }
     names.iter().filter_map(|name| graph.find_port(name)).collect()
+}
+
+/// Whether the messages in the collection of this name describe variables.
+pub fn holds_variables(collection: &str) -> bool {
+    collection.ends_with("variables") || collection == "global_step"
 }

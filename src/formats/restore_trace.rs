@@ -8,8 +8,16 @@ use base::limits;
 use base::tensor::{DType, PartialShape, Tensor};
 use graph::{Attr, Function, Graph, Node, NodeId, Port};
 
-/// Each variable that the nodes `restores` assign from a checkpoint, with the tensor that it gets.
-pub fn trace(graph: &Graph, restores: &[NodeId]) -> Result<Vec<(Declared, Stored)>> {
+/// What restore ops do with a checkpoint.
+#[derive(Default)]
+pub struct Trace {
+    /// Each variable that they assign, with the tensor that it gets.
+    pub assigned: Vec<(Declared, Stored)>,
+    /// Each tensor that they read, for a variable or for anything else.
+    pub read: Vec<Stored>,
+}
+
+pub fn trace(graph: &Graph, restores: &[NodeId]) -> Result<Trace> {
     let mut tracer = Tracer::default();
     tracer.call(&Function::extract(graph, &[], &[], restores)?, Vec::new())?;
     Ok(tracer.found)
@@ -41,7 +49,7 @@ enum Known {
 
 #[derive(Default)]
 struct Tracer {
-    found: Vec<(Declared, Stored)>,
+    found: Trace,
     steps: usize,
 }
 
@@ -67,9 +75,9 @@ impl Tracer {
                 vec![node.constant().filter(|value| value.dtype() == DType::String).cloned().map(Strings)]
             }
             ("RestoreV2" | "RestoreSlice", [_, Some(Strings(names)), Some(Strings(slices))]) => {
-                names.strings().iter().zip(slices.strings()).map(|(name, slice)| stored(name, slice)).collect()
+                names.strings().iter().zip(slices.strings()).map(|(name, slice)| self.read(name, slice)).collect()
             }
-            ("Restore", [_, Some(Strings(names))]) => names.strings().iter().map(|name| stored(name, b"")).collect(),
+            ("Restore", [_, Some(Strings(names))]) => names.strings().iter().map(|name| self.read(name, b"")).collect(),
             ("Reshape", [Some(Known::Stored(source)), _]) => {
                 vec![Some(Known::Stored(Stored { reshaped: true, ..source.clone() }))]
             }
@@ -79,7 +87,7 @@ impl Tracer {
                     variable.shape = PartialShape::unknown();
                 }
                 if super::values::is_storable(variable.dtype) {
-                    self.found.push((variable, source.clone()));
+                    self.found.assigned.push((variable, source.clone()));
                 }
                 Vec::new()
             }
@@ -90,8 +98,10 @@ impl Tracer {
             _ => vec![Declared::by(node).map(Variable)],
         })
     }
-}
 
-fn stored(name: &[u8], slice: &[u8]) -> Option<Known> {
-    Some(Known::Stored(Stored { name: name.into(), slice: String::from_utf8_lossy(slice).into(), reshaped: false }))
+    fn read(&mut self, name: &[u8], slice: &[u8]) -> Option<Known> {
+        let stored = Stored { name: name.into(), slice: String::from_utf8_lossy(slice).into(), reshaped: false };
+        self.found.read.push(stored.clone());
+        Some(Known::Stored(stored))
+    }
 }

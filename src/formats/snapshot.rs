@@ -3,23 +3,24 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use base::error::{Result, bail, ensure, error};
+use base::tensor::Tensor;
+use foldhash::{HashMap, HashSet};
+use graph::Graph;
 
-use super::checkpoint::{self, Checkpoint};
-use super::folder::Folder;
+use super::atomic::Turn;
+use super::checkpoint::{self, Checkpoint, Contents, Entries};
+use super::folder::{Folder, parent};
 use super::locate;
-use super::read_model::Loaded;
+use super::objects::{self, OBJECT_GRAPH, Translation};
+use super::origin::Origin;
+use super::read_model::{Loaded, VARIABLES};
 use super::restore_trace::{restore_nodes, trace};
 use super::variables::{Declared, Stored, declarations, read_variables};
-use base::error::{Result, bail, error};
-use base::tensor::Tensor;
-use graph::Graph;
 
 /// A variable's place in a checkpoint.
 struct Member {
     variable: Declared,
-    /// What it is saved as: its shared name, unless several containers have that.
-    name: Arc<str>,
     /// What the graph's own savers call it.
     aliases: Vec<Stored>,
     /// False if those savers leave it out although it is older than they are, as they do with local variables.
@@ -29,57 +30,159 @@ struct Member {
 fn members(graph: &Graph) -> Result<Vec<Member>> {
     let restores = restore_nodes(graph);
     let mut aliases: HashMap<Arc<str>, Vec<Stored>> = HashMap::default();
-    for (variable, stored) in trace(graph, &restores)? {
+    for (variable, stored) in trace(graph, &restores)?.assigned {
         aliases.entry(variable.key).or_default().push(stored);
     }
-    let declared = declarations(graph);
-    let mut namesakes: HashMap<&str, usize> = HashMap::default();
-    for (_, node, _) in &declared {
-        *namesakes.entry(node.shared_name()).or_default() += 1;
-    }
-    let members = declared.into_iter().map(|(variable, node, id)| {
-        let name = if namesakes[node.shared_name()] == 1 { node.shared_name().into() } else { variable.key.clone() };
+    let members = declarations(graph).into_iter().map(|(variable, _, id)| {
         let aliases = aliases.remove(&variable.key).unwrap_or_default();
         let older = id.zip(restores.last()).is_some_and(|(id, &saver)| id < saver);
-        Member { required: !older || !aliases.is_empty(), variable, name, aliases }
+        Member { required: !older || !aliases.is_empty(), variable, aliases }
     });
     Ok(members.collect())
 }
 
+fn unset(variable: &Declared) -> base::error::Error {
+    error!(Uninitialised, "cannot save: variable \"{}\" has no value", variable.key)
+}
+
 impl Loaded {
-    /// Saves the values of the graph's variables, each under its key, as the checkpoint `prefix`.
+    /// Saves the values of the graph's variables as the checkpoint `prefix`.
     pub(super) fn write_checkpoint(&self, prefix: &Path) -> Result<()> {
-        let mut unsaved: HashMap<_, _> = self.variables.iter().map(|(key, value)| (key, value)).collect();
-        let mut values = Vec::new();
-        for Member { variable, name, required, .. } in members(&self.graph)? {
-            match unsaved.remove(&variable.key) {
-                Some(value) => values.push((name, value.clone())),
-                None if required => bail!(Uninitialised, "cannot save: variable \"{}\" has no value", variable.key),
-                None => {}
+        let members = members(&self.graph)?;
+        let valued: HashSet<_> = self.variables.iter().map(|(key, _)| key).collect();
+        if let Some(member) = members.iter().find(|it| it.required && !valued.contains(&it.variable.key)) {
+            return Err(unset(&member.variable));
+        }
+        let Some(model) = checkpoint::model_of(prefix) else {
+            return checkpoint::write(prefix, &self.lay_out(&members, &[])?);
+        };
+        let mut contents = self.lay_out(&members, &Vec::from_iter(&self.origins))?;
+        let _turn = Turn::take(parent(&model));
+        // Nothing can be kept of a checkpoint that is missing or damaged, and a save is the way to mend it.
+        if let Ok(Some(mut old)) = Checkpoint::open(Folder::Disk(&model), VARIABLES) {
+            let kept = keep_loadable(&mut old, &members, &mut contents);
+            kept.map_err(|cause| cause.within(format!("the checkpoint of the model \"{}\"", model.display())))?;
+        }
+        checkpoint::write(prefix, &contents)
+    }
+
+    /// The checkpoint of a SavedModel, which the savers of the `readers` can restore too.
+    pub(super) fn checkpoint_for(&self, readers: &[&Origin]) -> Result<Contents> {
+        self.lay_out(&members(&self.graph)?, readers)
+    }
+
+    /// Each value under its variable's name, and under the names that the graph's savers give it where those are free.
+    /// For the savers of the `readers` they must be.
+    fn lay_out(&self, members: &[Member], readers: &[&Origin]) -> Result<Contents> {
+        let values: HashMap<_, _> = self.variables.iter().map(|(key, value)| (key, value)).collect();
+        let mut contents = Contents::default();
+        let mut entries = HashMap::default();
+        for Member { variable, .. } in members {
+            if let Some(value) = values.get(&variable.key) {
+                entries.insert(&variable.key, contents.insert(variable.name.as_bytes(), value)?);
             }
         }
-        checkpoint::write(prefix, &values)
+        let mut alias = |variable: &Declared, stored: &Stored| {
+            let entry = entries.get(&variable.key).ok_or_else(|| unset(variable))?;
+            let added = contents.alias(&stored.name, &stored.slice, entry);
+            added.map_err(|cause| cause.within(format!("variable \"{}\"", variable.key)))
+        };
+        let restores: Vec<_> = readers.iter().filter_map(|origin| origin.restore_op()).collect();
+        for (variable, stored) in trace(&self.graph, &restores)?.assigned {
+            ensure!(
+                alias(&variable, &stored)?,
+                Unsupported,
+                "cannot save: the model's saver reads variable \"{}\" from \"{}\", which is another variable's name",
+                variable.key,
+                String::from_utf8_lossy(&stored.name)
+            );
+        }
+        for Member { variable, aliases, .. } in members.iter().filter(|it| values.contains_key(&it.variable.key)) {
+            aliases.iter().try_for_each(|stored| alias(variable, stored).map(drop))?;
+        }
+        for origin in &self.origins {
+            let tables = origin.tables.clone().map_err(|cause| cause.within("cannot save the model's tables"))?;
+            if let Some(name) = tables.keys().find(|name| contents.get(name).is_some()) {
+                bail!(AlreadyExists, "cannot save: a table's name \"{}\" is taken", String::from_utf8_lossy(name));
+            }
+            contents.copy(&tables);
+        }
+        if let Some(objects) = self.origins.iter().find_map(|origin| origin.objects.as_ref()) {
+            contents.insert(OBJECT_GRAPH, &Tensor::from_strings(&[], vec![objects.to_vec()])?)?;
+        }
+        Ok(contents)
     }
 }
 
-/// The value of each of a graph's variables in the checkpoint `prefix`: under its key, else under the name that the
-/// graph's own saver gives it.
-pub fn read_checkpoint(graph: &Graph, prefix: &Path) -> Result<Vec<(Arc<str>, Tensor)>> {
-    let prefix = &locate::checkpoint(prefix)?;
-    let (folder, name) = Folder::around(prefix)?;
-    let name = name.strip_suffix(".index").filter(|_| prefix.is_file()).unwrap_or(name);
-    let index = format!("{name}.index");
-    let folder = folder.with_main(&index);
-    let read = || {
-        let missing = || error!(Io, "there is no checkpoint: \"{name}.index\" is missing");
-        let mut checkpoint = Checkpoint::open(folder, name)?.ok_or_else(missing)?;
-        let mut sources = Vec::new();
-        for Member { variable, name, aliases, required } in members(graph)? {
-            let own = Stored { name: name.as_bytes().into(), ..Stored::default() };
-            let found = [own.clone()].into_iter().chain(aliases).find(|stored| checkpoint.contains(&stored.name));
-            sources.extend(found.or(required.then_some(own)).map(|stored| (variable, stored)));
+/// Sees to it that `contents` serves every graph that the `old` checkpoint of a SavedModel does.
+fn keep_loadable(old: &mut Checkpoint<'_>, members: &[Member], contents: &mut Contents) -> Result<()> {
+    for Member { variable, aliases, .. } in members {
+        let whole = aliases.iter().filter(|stored| stored.slice.is_empty() && !stored.reshaped);
+        for name in whole.map(|stored| &stored.name[..]).chain([variable.name.as_bytes()]) {
+            if let Some((dtype, shape)) = old.describe(name)? {
+                variable.check(dtype, &shape)?;
+            }
         }
-        read_variables(&mut checkpoint, &sources)
+    }
+    let others: Vec<_> = old.names().filter(|name| contents.get(name).is_none()).map(<[u8]>::to_vec).collect();
+    contents.copy(&old.entries(&others)?);
+    Ok(())
+}
+
+/// What a checkpoint holds for a graph.
+pub struct Restored {
+    pub variables: Vec<(Arc<str>, Tensor)>,
+    /// For each origin, the contents of its tables, if the checkpoint has them and they have changed.
+    pub tables: Vec<Option<Entries>>,
+}
+
+/// Reads the checkpoint `prefix` for a graph, and for the models that were imported into it.
+pub fn read_checkpoint(graph: &Graph, origins: &[Origin], prefix: &Path) -> Result<Restored> {
+    let is_index = prefix.is_file() && prefix.as_os_str().as_encoded_bytes().ends_with(b".index");
+    let prefix = &locate::checkpoint(prefix)?;
+    let index = if is_index { prefix.clone() } else { checkpoint::index_path(prefix) };
+    let (folder, index_name) = Folder::around(&index)?;
+    let name = checkpoint::prefix_of(index_name);
+    let members = members(graph)?;
+    let read = || {
+        let missing = || error!(Io, "there is no checkpoint: \"{index_name}\" is missing");
+        let mut checkpoint = Checkpoint::open(folder.with_main(index_name), name)?.ok_or_else(missing)?;
+        let sources = sources(&mut checkpoint, &members, origins)?;
+        let variables = read_variables(&mut checkpoint, &sources)?;
+        let tables = origins.iter().map(|origin| changed_tables(&mut checkpoint, origin)).collect::<Result<_>>()?;
+        Ok(Restored { variables, tables })
     };
-    read().map_err(|cause| cause.within(format!("\"{}\"", prefix.display())))
+    let restored = checkpoint::between_saves(&[parent(&index).join(name)], read);
+    restored.map_err(|cause| cause.within(format!("\"{}\"", prefix.display())))
+}
+
+/// Where each variable's value is: under its name, else at its place in the object graph, else under the name that one
+/// of the graph's savers gives it.
+fn sources(checkpoint: &mut Checkpoint<'_>, members: &[Member], origins: &[Origin]) -> Result<Vec<(Declared, Stored)>> {
+    let mut translation = Translation::default();
+    for own in origins.iter().filter_map(|origin| origin.objects.as_ref()) {
+        if let Some(other) = objects::read_encoded(checkpoint)? {
+            translation.add(own, &other)?;
+        }
+    }
+    let translate =
+        |stored: &Stored| Some(Stored { name: translation.names.get(&stored.name)?.clone(), ..stored.clone() });
+    let mut sources = Vec::new();
+    for Member { variable, aliases, required } in members {
+        let own = Stored { name: variable.name.as_bytes().into(), ..Stored::default() };
+        let translated = aliases.iter().filter_map(translate);
+        let mut places = [own.clone()].into_iter().chain(translated).chain(aliases.iter().cloned());
+        let found = places.find(|stored| checkpoint.contains(&stored.name));
+        let required = *required && !aliases.iter().any(|stored| translation.optional.contains(&stored.name));
+        sources.extend(found.or(required.then_some(own)).map(|stored| (variable.clone(), stored)));
+    }
+    Ok(sources)
+}
+
+fn changed_tables(checkpoint: &mut Checkpoint<'_>, origin: &Origin) -> Result<Option<Entries>> {
+    let Ok(old) = &origin.tables else { return Ok(None) };
+    if !old.keys().all(|name| checkpoint.contains(name)) {
+        return Ok(None);
+    }
+    Ok(Some(checkpoint.entries(old.keys())?).filter(|new| *new != **old))
 }

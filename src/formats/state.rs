@@ -1,17 +1,19 @@
 //! Files into a [`State`], and a state into files.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use foldhash::HashSet;
 
+use super::checkpoint::Entries;
+use super::origin::Origin;
 use super::read_model::{Loaded, read_path};
 use super::snapshot::read_checkpoint;
 use super::variables::declarations;
 use super::write_model::Export;
-use crate::state::{Model, Plan, Request, State};
-use base::error::{Result, bail, choices};
+use crate::state::{Import, Model, Plan, Request, State};
+use base::error::{Result, bail};
 use base::limits;
-use graph::NodeId;
 use runtime::Budget;
 
 impl State {
@@ -40,6 +42,8 @@ impl State {
             for (name, ports) in loaded.collections {
                 model.collections.entry(name).or_default().extend(ports);
             }
+            let origins = loaded.origins.into_iter().map(|origin| Arc::new(origin.after(first)) as _).collect();
+            model.imports.push(Import { nodes: first as usize..model.graph.len(), origins });
             loaded.variables.into_iter().for_each(|(key, value)| self.variables().put(&key, value));
             Ok(())
         })
@@ -80,9 +84,31 @@ impl State {
 
     /// Gives the graph's variables their values in a checkpoint. If one is missing or does not fit, none changes.
     pub fn restore_checkpoint(&self, prefix: impl AsRef<Path>) -> Result<()> {
-        let values = self.within_limits(|| read_checkpoint(&self.model().graph, prefix.as_ref()))?;
-        values.into_iter().for_each(|(key, value)| self.variables().put(&key, value));
+        let restored = {
+            let model = self.model();
+            self.within_limits(|| read_checkpoint(&model.graph, &Origin::all(&model), prefix.as_ref()))?
+        };
+        self.replace_tables(restored.tables)?;
+        restored.variables.into_iter().for_each(|(key, value)| self.variables().put(&key, value));
         Ok(())
+    }
+
+    /// Gives each import for which there are any the new contents of its tables, for the next save.
+    fn replace_tables(&self, tables: Vec<Option<Entries>>) -> Result<()> {
+        if tables.iter().all(Option::is_none) {
+            return Ok(());
+        }
+        self.edit(|model| {
+            let origins = Origin::all(model);
+            let held = model.imports.iter_mut().flat_map(|import| &mut import.origins);
+            for ((held, mut origin), tables) in held.zip(origins).zip(tables) {
+                if let Some(tables) = tables {
+                    origin.tables = Ok(Arc::new(tables));
+                    *held = Arc::new(origin);
+                }
+            }
+            Ok(())
+        })
     }
 
     /// Writes the graph, its signatures and its variables as a SavedModel, tagged `serve`. If it fails or is killed, the
@@ -95,7 +121,8 @@ impl State {
         let model = self.model();
         let (graph, signatures, collections) =
             (model.graph.clone(), model.signatures.clone(), model.collections.clone());
-        Loaded { graph, signatures, collections, variables: self.variables().all(), init: Vec::new() }
+        let origins = Origin::all(&model);
+        Loaded { graph, signatures, collections, origins, variables: self.variables().all(), init: Vec::new() }
     }
 }
 
@@ -114,38 +141,5 @@ impl Loaded {
         plan.run(&[])?;
         self.variables = scratch.variables().all();
         Ok(())
-    }
-
-    /// The ops that the init op groups, without those that need an op which the library lacks. Those fill lookup
-    /// tables, and matter only to a plan that uses one, which then fails on the table's own op.
-    fn runnable_init(&self) -> Result<Vec<NodeId>> {
-        let is_group = |id: NodeId| &*self.graph[id].op == "NoOp";
-        let (mut pending, mut seen, mut parts) = (self.init.clone(), HashSet::default(), Vec::new());
-        while let Some(id) = pending.pop() {
-            match seen.insert(id) {
-                true if is_group(id) => pending.extend(&self.graph[id].controls),
-                true => parts.push(id),
-                false => {}
-            }
-        }
-        if parts.is_empty() || ops::missing(&self.graph.pruned(&parts)?).is_empty() {
-            return Ok(parts);
-        }
-        let restored: HashSet<_> = self.variables.iter().map(|(key, _)| key).collect();
-        let mut runnable = Vec::new();
-        for part in parts {
-            let needed = self.graph.pruned(&[part])?;
-            let missing = ops::missing(&needed);
-            if missing.is_empty() {
-                runnable.push(part);
-            } else if declarations(&needed).iter().any(|(variable, ..)| restored.contains(&variable.key)) {
-                bail!(
-                    Unsupported,
-                    "it works on saved variables with ops that the library lacks: {}",
-                    choices(missing.keys())
-                );
-            }
-        }
-        Ok(runnable)
     }
 }

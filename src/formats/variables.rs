@@ -14,6 +14,8 @@ use graph::{Attr, Graph, Node, NodeId};
 pub struct Declared {
     /// Its key in the variable space.
     pub key: Arc<str>,
+    /// What it is saved as. Among [`declarations`], that is its shared name unless several containers have it.
+    pub name: Arc<str>,
     pub dtype: DType,
     pub shape: PartialShape,
 }
@@ -27,12 +29,13 @@ impl Declared {
             Some(Attr::Shape(shape)) if &*node.op != "Variable" || shape.sizes() != Some(&[]) => shape.clone(),
             _ => PartialShape::unknown(),
         };
-        Some(Self { key: node.variable_key().into(), dtype, shape })
+        let key: Arc<str> = node.variable_key().into();
+        Some(Self { name: key.clone(), key, dtype, shape })
     }
 
-    /// Fails unless the variable can hold `value`.
-    pub fn check(&self, value: &Tensor) -> Result<()> {
-        let (Self { key, dtype, shape }, got, sizes) = (self, value.dtype(), value.shape());
+    /// Fails unless the variable can hold a value of this dtype and these sizes.
+    pub fn check(&self, got: DType, sizes: &[usize]) -> Result<()> {
+        let Self { key, dtype, shape, .. } = self;
         ensure!(got == *dtype, DType, "variable \"{key}\" is {dtype}, but the saved value is {got}");
         ensure!(shape.admits(sizes), Shape, "variable \"{key}\" is {shape}, but the saved value is {}", Dims(sizes));
         Ok(())
@@ -46,7 +49,15 @@ pub fn declarations(graph: &Graph) -> Vec<(Declared, &Node, Option<NodeId>)> {
         let variable = Declared::by(node).filter(|variable| keys.insert(variable.key.clone()))?;
         Some((variable, node, (position < graph.len()).then_some(NodeId(position as u32))))
     };
-    graph.all_nodes().enumerate().filter_map(declaration).collect()
+    let mut all: Vec<_> = graph.all_nodes().enumerate().filter_map(declaration).collect();
+    let mut namesakes: HashMap<&str, usize> = HashMap::default();
+    for &(_, node, _) in &all {
+        *namesakes.entry(node.shared_name()).or_default() += 1;
+    }
+    for (variable, node, _) in all.iter_mut().filter(|(_, node, _)| namesakes[node.shared_name()] == 1) {
+        variable.name = node.shared_name().into();
+    }
+    all
 }
 
 /// A tensor of a checkpoint.
@@ -75,7 +86,7 @@ pub fn read_variables(
         if let Some(shape) = variable.shape.known().filter(|_| stored.reshaped) {
             value = value.reshaped(&shape)?;
         }
-        variable.check(&value)?;
+        variable.check(value.dtype(), value.shape())?;
         values.push((variable.key.clone(), value));
     }
     Ok(values)

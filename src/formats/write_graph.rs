@@ -9,6 +9,7 @@ use super::names::{Names, legalise};
 use super::retired::replace_retired;
 use super::schema::attr_value::{List, Value};
 use super::schema::{self, StringEntry, encode, op_def::Arg};
+use super::trainable::MARK;
 use super::values::{write_shape, write_tensor};
 use super::wiring::{OUTPUT_NAMES, UNKNOWN_STRIDE};
 use base::error::{Result, bail, error};
@@ -76,7 +77,7 @@ impl Writer {
         if node.is_variable() && anonymous {
             attrs.set("shared_name", node.shared_name());
         }
-        let belongs = |key: &str| !key.starts_with('_') || annotations::ALL.contains(&key);
+        let belongs = |key: &str| !key.starts_with('_') || key == MARK || annotations::ALL.contains(&key);
         let mut entries = Vec::new();
         for (key, attr) in attrs.iter().filter(|(key, _)| belongs(key)) {
             let value = match attr {

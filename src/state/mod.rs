@@ -24,7 +24,7 @@ pub(crate) use id::{fresh_id, lock_ids};
 pub(crate) use input::Input;
 pub(crate) use inside::Inside;
 pub use model::Model;
-pub(crate) use model::Serial;
+pub(crate) use model::{Import, Serial};
 pub use named::Request;
 pub(crate) use named::tensor as find_tensor;
 pub use plan::Plan;

@@ -2,6 +2,7 @@
 
 use std::any::{Any, TypeId};
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -21,11 +22,20 @@ pub struct Model {
     pub signatures: BTreeMap<String, Signature>,
     /// Named, ordered lists of tensors.
     pub collections: BTreeMap<String, Vec<Port>>,
+    pub(crate) imports: Vec<Import>,
     parts: HashMap<TypeId, Arc<dyn Any + Send + Sync>>,
     pub(crate) types: SharedTypes,
     pub(crate) serial: Serial,
     recipes: OnceLock<Arc<Recipes>>,
     pub(crate) constants: Arc<Constants>,
+}
+
+/// An imported model, for as long as the graph has its nodes.
+#[derive(Clone)]
+pub(crate) struct Import {
+    pub nodes: Range<usize>,
+    /// What its files hold beside the graph. Only the module that reads and writes them knows the type.
+    pub origins: Vec<Arc<dyn Any + Send + Sync>>,
 }
 
 /// A number that tells one graph's tensors from another's. The default is a new one.

@@ -4,9 +4,11 @@ use foldhash::HashSet;
 
 use super::adjust::{Clip, start};
 use super::{connected_gradients, in_scope};
-use crate::builder::{Builder, Initialiser, TRAINABLE_VARIABLES, VARIABLES, Value, Variable};
+use crate::builder::{Builder, Initialiser, TRAINABLE_VARIABLES, VARIABLES, Value, Variable, trainability};
 use base::error::{Result, bail, ensure};
 use graph::Attrs;
+
+const ASK_FOR_LIST: &str = "pass the list of the variables to train";
 
 /// How a gradient changes a variable. The constants of this type hold TensorFlow's defaults.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -134,13 +136,24 @@ impl Optimiser {
     }
 
     /// A node that moves `variables` one step towards a lower sum of `loss`. With none given, they are the trainable
-    /// variables. Those that `loss` does not depend on are left alone.
+    /// variables, which is an error if `loss` depends on one of which its file does not tell. Those that `loss` does not
+    /// depend on are left alone.
     pub fn minimise(&self, b: &mut Builder<'_>, loss: Value, variables: &[Value]) -> Result<Value> {
         b.atomically(|b| {
-            let variables = if variables.is_empty() { trainable(b) } else { variables.to_vec() };
-            let found = in_scope(b, |b| connected_gradients(b, &[loss], &variables, &[]))?;
-            let pairs: Vec<_> = found.into_iter().zip(variables).filter_map(|(found, x)| Some((found?, x))).collect();
-            ensure!(!pairs.is_empty(), InvalidArgument, "{} depends on no variable to train", b.look().node(loss)?);
+            let (chosen, unknown) = if variables.is_empty() { trainable(b) } else { (variables.to_vec(), Vec::new()) };
+            let found = in_scope(b, |b| connected_gradients(b, &[loss], &[&chosen[..], &unknown].concat(), &[]))?;
+            if let Some((_, &variable)) = found[chosen.len()..].iter().zip(&unknown).find(|(found, _)| found.is_some())
+            {
+                let name = &b.look().node(variable)?.name;
+                bail!(InvalidArgument, "nothing says whether variable \"{name}\" is trainable; {ASK_FOR_LIST}");
+            }
+            let pairs: Vec<_> = found.into_iter().zip(chosen).filter_map(|(found, x)| Some((found?, x))).collect();
+            ensure!(
+                !pairs.is_empty(),
+                InvalidArgument,
+                "{} depends on no variable to train; {ASK_FOR_LIST}",
+                b.look().node(loss)?
+            );
             self.update(b, &pairs, Some(loss))
         })
     }
@@ -230,15 +243,20 @@ impl Optimiser {
     }
 }
 
-/// The members of [`TRAINABLE_VARIABLES`] that hold floats. Imported variables that are in no collection count too.
-fn trainable(b: &Builder<'_>) -> Vec<Value> {
-    let look = b.look();
-    let (chosen, sorted) = (look.collection(TRAINABLE_VARIABLES), look.collection(VARIABLES));
-    let sorted: HashSet<Value> = chosen.iter().copied().chain(sorted).collect();
-    let unsorted = look.variables().into_iter().filter(|variable| !sorted.contains(variable));
-    let mut all: Vec<Value> = chosen.into_iter().chain(unsorted).collect();
-    all.retain(|&variable| look.dtype(variable).is_ok_and(|dtype| dtype.real().is_float()));
-    all
+/// The variables to train, and the imported ones of which nothing tells. All hold floats.
+///
+/// The first are the members of [`TRAINABLE_VARIABLES`], and those that were built as bare ops and are in no collection.
+fn trainable(b: &Builder<'_>) -> (Vec<Value>, Vec<Value>) {
+    let (look, model) = (b.look(), b.look().model());
+    let known = trainability(&model.graph, &model.collections);
+    let is_unsorted =
+        |&variable: &Value| look.node(variable).is_ok_and(|node| !known.contains_key(&*node.variable_key()));
+    let is_float = |&variable: &Value| look.dtype(variable).is_ok_and(|dtype| dtype.real().is_float());
+    let is_imported =
+        |variable: &Value| model.imports.iter().any(|it| it.nodes.contains(&variable.port().node.index()));
+    let unsorted = look.variables().into_iter().filter(is_unsorted).filter(is_float);
+    let (unknown, built): (Vec<_>, Vec<_>) = unsorted.partition(is_imported);
+    (look.collection(TRAINABLE_VARIABLES).into_iter().filter(is_float).chain(built).collect(), unknown)
 }
 
 /// A variable's shape, from its value if the graph does not tell.

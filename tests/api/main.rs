@@ -41,10 +41,13 @@ mod profile;
 mod programs;
 mod reading;
 mod recurrent;
+mod resaving;
 mod retired_ops;
 mod saving;
+mod saving_together;
 mod scopes;
 mod streams;
 #[cfg(feature = "cli")]
 mod tool;
+mod trainable;
 mod training;

@@ -11,47 +11,47 @@ use graphstate::{DType, ErrorKind, Plan, Request, Result, State, Tensor};
 use crate::reading::{fixture, refused};
 use crate::support::tensor;
 
-fn imported(name: &str) -> State {
+pub fn imported(name: &str) -> State {
     let state = State::new();
     state.import_file(fixture(name)).unwrap();
     state
 }
 
-fn from_bytes(bytes: impl AsRef<[u8]>) -> State {
+pub fn from_bytes(bytes: impl AsRef<[u8]>) -> State {
     let state = State::new();
     state.import(read_bytes(bytes.as_ref()).unwrap()).unwrap();
     state
 }
 
-fn run(state: &State, request: Request, inputs: &[Tensor]) -> Result<Vec<f64>> {
+pub fn run(state: &State, request: Request, inputs: &[Tensor]) -> Result<Vec<f64>> {
     let inputs: Vec<_> = inputs.iter().map(Tensor::view).collect();
     Plan::new(state, request).run(&inputs)?.get(0)?.to_f64s()
 }
 
-fn serving() -> Request {
+pub fn serving() -> Request {
     Request::new().signature("serving_default")
 }
 
 /// The `sharded` model's y at x = [1, 1].
-fn sharded_y(state: &State) -> Vec<f64> {
+pub fn sharded_y(state: &State) -> Vec<f64> {
     run(state, serving().feed("x").fetch("y"), &[tensor(&[1, 2], &[1f32, 1.0])]).unwrap()
 }
 
 /// The `module` model's total of three entries.
-fn module_total(state: &State) -> Vec<f64> {
+pub fn module_total(state: &State) -> Vec<f64> {
     run(state, serving().feed("n").fetch("total"), &[tensor(&[], &[3i32])]).unwrap()
 }
 
 /// The `meta` model's y at x = 10.
-fn meta_y(state: &State) -> Vec<f64> {
+pub fn meta_y(state: &State) -> Vec<f64> {
     run(state, Request::new().feed("x").fetch("y"), &[tensor(&[], &[10f32])]).unwrap()
 }
 
-fn step(state: &State) {
+pub fn step(state: &State) {
     run(state, Request::new().fetch("step"), &[]).unwrap();
 }
 
-fn variable(name: &str, dtype: &str, size: usize) -> String {
+pub fn variable(name: &str, dtype: &str, size: usize) -> String {
     format!(
         "node {{ name: '{name}' op: 'VariableV2' attr {{ key: 'dtype' value {{ type: {dtype} }} }}
                  attr {{ key: 'shape' value {{ shape {{ dim {{ size: {size} }} }} }} }} }}"
@@ -292,4 +292,32 @@ fn saves_from_several_threads_do_not_mix() {
     });
     state.restore_checkpoint(&prefix).unwrap();
     assert!(matches!(meta_y(&state)[..], [a, b] if a == b));
+}
+
+#[test]
+fn a_prefix_that_ends_in_a_slash_names_files_inside_that_folder() {
+    let (root, state) = (tempfile::tempdir().unwrap(), imported("meta/model.meta"));
+    let prefix = root.path().join("run/");
+    state.save_checkpoint(&prefix).unwrap();
+    assert!(root.path().join("run/.index").is_file() && root.path().join("run/.data-00000-of-00001").is_file());
+    for path in [prefix, root.path().join("run/.index")] {
+        step(&state);
+        state.restore_checkpoint(path).unwrap();
+        assert_eq!(meta_y(&state), [20.0, 30.0]);
+    }
+}
+
+#[test]
+fn the_weights_that_keras_saved_restore_through_the_object_graph() {
+    let want: f64 = fs::read_to_string(fixture("lstm/y.txt")).unwrap().trim().parse().unwrap();
+    let (folder, first, second) = (tempfile::tempdir().unwrap(), imported("lstm"), State::new());
+    first.save_model(folder.path()).and_then(|()| second.import_file(folder.path())).unwrap();
+    for state in [first, second] {
+        let y = || run(&state, serving().feed("x").fetch("y"), &[tensor(&[1, 2, 1], &[1f32, 2.0])]).unwrap()[0];
+        assert_eq!(y(), 0.0);
+        state.restore_checkpoint(fixture("lstm/weights")).unwrap();
+        let got = y();
+        assert!((got - want).abs() < 1e-6, "{got} is not {want}");
+        refused(state.restore_checkpoint(fixture("module/variables/variables")), ErrorKind::NotFound, "no tensor");
+    }
 }

@@ -1,12 +1,20 @@
 //! TensorFlow's checkpoints: a sorted index, `PREFIX.index`, and the values in `PREFIX.data-*` shards.
 
+mod contents;
 mod reader;
 mod slice;
 pub mod table;
+mod turns;
 mod writer;
 
+use std::path::{Path, PathBuf};
+
+pub use contents::{Contents, Entries};
 pub use reader::Checkpoint;
+pub use turns::{between_saves, model_of};
 pub use writer::write;
+
+const INDEX: &str = ".index";
 
 /// A CRC-32C in the form that the files store it.
 fn mask(crc: u32) -> u32 {
@@ -19,7 +27,17 @@ fn lengths_crc(lengths: impl Iterator<Item = usize>) -> u32 {
 }
 
 fn index_name(prefix: &str) -> String {
-    format!("{prefix}.index")
+    format!("{prefix}{INDEX}")
+}
+
+/// The prefix of the checkpoint whose index has this name.
+pub fn prefix_of(index: &str) -> &str {
+    index.strip_suffix(INDEX).unwrap_or(index)
+}
+
+/// A prefix is the start of a path, and no path itself: the index of `run/` is `run/.index`.
+pub fn index_path(prefix: &Path) -> PathBuf {
+    super::locate::with_suffix(prefix, INDEX)
 }
 
 fn shard_name(prefix: &str, shard: i32, shards: i32) -> String {

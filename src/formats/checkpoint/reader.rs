@@ -2,12 +2,12 @@
 
 use super::slice::{self, Region};
 use super::table::{self, Table};
-use super::{index_name, lengths_crc, mask, shard_name};
+use super::{Entries, index_name, lengths_crc, mask, shard_name};
 use crate::formats::folder::{Folder, Source};
 use crate::formats::schema::{BundleEntry, BundleHeader, decode};
 use crate::formats::values::{normalise, read_dtype, read_lengths, read_whole_shape, split_strings};
 use base::error::{Result, bail, choices, ensure, error};
-use base::tensor::{DType, Dims, Tensor, byte_size};
+use base::tensor::{DType, Dims, Shape, Tensor, byte_size};
 
 /// An open checkpoint.
 pub struct Checkpoint<'a> {
@@ -30,7 +30,7 @@ impl<'a> Checkpoint<'a> {
             ensure!(header.endianness == 0, Unsupported, "it was written on a big-endian machine");
             Ok(Some(Self { folder, prefix, index, shards: header.num_shards, open: None }))
         };
-        read().map_err(|cause: crate::Error| cause.within(format!("\"{name}\"")))
+        read().map_err(|cause: base::error::Error| cause.within(format!("\"{name}\"")))
     }
 
     /// Into how many data files it is split.
@@ -42,16 +42,50 @@ impl<'a> Checkpoint<'a> {
         self.index.contains_key(name)
     }
 
+    /// The names of its tensors. The header's is empty, and a slice's starts with a NUL.
+    pub fn names(&self) -> impl Iterator<Item = &[u8]> {
+        self.index.keys().filter(|key| key.first().is_some_and(|&byte| byte != 0)).map(Vec::as_slice)
+    }
+
+    fn entry(&self, name: &[u8]) -> Result<BundleEntry> {
+        let Some(entry) = self.index.get(name) else {
+            let names = choices(self.names().map(String::from_utf8_lossy));
+            bail!(NotFound, "the checkpoint has no tensor \"{}\"; it has {names}", String::from_utf8_lossy(name));
+        };
+        decode(entry).map_err(|cause| cause.within(place(name)))
+    }
+
+    /// The dtype and the shape of the tensor `name`, if there is one.
+    pub fn describe(&self, name: &[u8]) -> Result<Option<(DType, Shape)>> {
+        if !self.contains(name) {
+            return Ok(None);
+        }
+        let entry = self.entry(name)?;
+        Ok(Some((read_dtype(entry.dtype)?, read_whole_shape(entry.shape.as_ref())?)))
+    }
+
     /// The tensor `name`, or the part of it that `slice` gives in a restore op's notation.
     pub fn read(&mut self, name: &[u8], slice: &str) -> Result<Tensor> {
-        let shown = String::from_utf8_lossy(name);
-        let Some(entry) = self.index.get(name) else {
-            let names = self.index.keys().filter(|key| key.first().is_some_and(|&byte| byte != 0));
-            let names = choices(names.map(|key| String::from_utf8_lossy(key)));
-            bail!(NotFound, "the checkpoint has no tensor \"{shown}\"; it has {names}");
-        };
-        let tensor = decode(entry).and_then(|entry| self.assemble(name, &entry, slice));
-        tensor.map_err(|cause| cause.within(format!("tensor \"{shown}\" of the checkpoint")))
+        let entry = self.entry(name)?;
+        self.assemble(name, &entry, slice).map_err(|cause| cause.within(place(name)))
+    }
+
+    /// Tensors of any dtype, with their slices, as they are stored. Their checksums go with them.
+    pub fn entries<'n>(&mut self, names: impl IntoIterator<Item = &'n Vec<u8>>) -> Result<Entries> {
+        let mut entries = Entries::new();
+        for name in names {
+            let slices = self.entry(name)?.slices;
+            for key in slices.iter().map(|slice| slice::key(name, slice)).chain([name.clone()]) {
+                let entry = self.entry(&key)?;
+                let data = self.in_shard(entry.shard_id, |shard| {
+                    shard.check_range(entry.offset as u64, entry.size as u64)?;
+                    shard.read(entry.offset as u64, entry.size as u64)
+                });
+                let data = data.map_err(|cause| cause.within(place(name)))?;
+                entries.insert(key, (BundleEntry { shard_id: 0, offset: 0, ..entry }, data));
+            }
+        }
+        Ok(entries)
     }
 
     fn assemble(&mut self, name: &[u8], entry: &BundleEntry, slice: &str) -> Result<Tensor> {
@@ -87,14 +121,22 @@ impl<'a> Checkpoint<'a> {
     }
 
     fn stored(&mut self, entry: &BundleEntry, dtype: DType, shape: &[usize]) -> Result<Tensor> {
-        let name = shard_name(self.prefix, entry.shard_id, self.shards);
+        self.in_shard(entry.shard_id, |shard| read_stored(shard, entry, dtype, shape))
+    }
+
+    fn in_shard<T>(&mut self, id: i32, read: impl FnOnce(&mut Source<'a>) -> Result<T>) -> Result<T> {
+        let name = shard_name(self.prefix, id, self.shards);
         let shard = match self.open.take() {
-            Some((id, shard)) if id == entry.shard_id => shard,
+            Some((open, shard)) if open == id => shard,
             _ => self.folder.open(&name)?.ok_or_else(|| error!(Io, "the file \"{name}\" is missing"))?,
         };
-        let (_, shard) = self.open.insert((entry.shard_id, shard));
-        read_stored(shard, entry, dtype, shape).map_err(|cause| cause.within(format!("\"{name}\"")))
+        let (_, shard) = self.open.insert((id, shard));
+        read(shard).map_err(|cause| cause.within(format!("\"{name}\"")))
     }
+}
+
+fn place(name: &[u8]) -> String {
+    format!("tensor \"{}\" of the checkpoint", String::from_utf8_lossy(name))
 }
 
 fn read_stored(shard: &mut Source<'_>, entry: &BundleEntry, dtype: DType, shape: &[usize]) -> Result<Tensor> {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::formats::schema::{TensorSlice, tensor_slice::Extent};
 use base::error::{Result, ensure, error};
-use base::tensor::{Dims, Shape};
+use base::tensor::{DType, Dims, Shape, byte_size};
 
 /// A range along each axis of a tensor.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,17 +27,12 @@ impl Region {
         ranges.map(Self).ok_or_else(|| error!(Format, "a slice lies outside the shape {}", Dims(shape)))
     }
 
-    /// Reads a restore op's notation, in which `4 6 0,2:-` is the first two rows of a 4 x 6 matrix.
+    /// The part of a tensor of `shape` that `text` means in a restore op's notation.
     pub fn parse(text: &str, shape: &[usize]) -> Result<Self> {
-        let Some((sizes, extents)) = text.rsplit_once(' ') else { return Ok(Self::whole(shape)) };
-        let agrees = sizes.split(' ').map(|size| size.parse().ok()).eq(shape.iter().copied().map(Some));
-        ensure!(agrees, Shape, "the graph expects a slice of [{sizes}], but the checkpoint has {}", Dims(shape));
-        let extent = |text: &str| match text.split_once(',') {
-            Some((start, length)) => Some(Extent { start: start.parse().ok()?, length: Some(length.parse().ok()?) }),
-            None => (text == "-").then(Extent::default),
-        };
-        let extent = extents.split(':').map(extent).collect::<Option<_>>();
-        Self::new(&TensorSlice { extent: extent.ok_or_else(|| error!(Format, "\"{text}\" is no slice"))? }, shape)
+        let Some((sizes, slice)) = parse(text)? else { return Ok(Self::whole(shape)) };
+        let (wanted, held) = (Dims(&sizes), Dims(shape));
+        ensure!(sizes[..] == *shape, Shape, "the graph expects a slice of {wanted}, but the checkpoint has {held}");
+        Self::new(&slice, shape)
     }
 
     pub fn shape(&self) -> Shape {
@@ -65,6 +60,21 @@ impl Region {
             start..start + width
         })
     }
+}
+
+/// The whole's shape and the slice, unless `text` means all of a tensor. In a restore op's notation, `4 6 0,2:-` is the
+/// first two rows of a 4 x 6 matrix.
+pub fn parse(text: &str) -> Result<Option<(Shape, TensorSlice)>> {
+    let Some((sizes, extents)) = text.rsplit_once(' ') else { return Ok(None) };
+    let extent = |text: &str| match text.split_once(',') {
+        Some((start, length)) => Some(Extent { start: start.parse().ok()?, length: Some(length.parse().ok()?) }),
+        None => (text == "-").then(Extent::default),
+    };
+    let shape: Option<Shape> = sizes.split(' ').map(|size| size.parse().ok()).collect();
+    let extents: Option<Vec<_>> = extents.split(':').map(extent).collect();
+    let (shape, extent) = shape.zip(extents).ok_or_else(|| error!(Format, "\"{text}\" is no slice"))?;
+    byte_size(DType::U8, &shape)?;
+    Ok(Some((shape, TensorSlice { extent })))
 }
 
 /// The key under which one slice of the tensor `name` is stored, in TensorFlow's order-preserving code.

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::{Descriptor, Field, Kind, Message, Root, descriptors, scalar};
+use super::{Descriptor, Field, Kind, Message, Root, descriptors, scalar, table};
+use crate::formats::schema::{Any, encode};
 use crate::formats::values::write_length;
 use base::error::{Error, Result, choices, error};
 use base::limits::Limit;
@@ -231,6 +232,10 @@ impl<'a> Scanner<'a> {
         let mut seen = 0u64;
         let mut chosen = None;
         while self.first() != close {
+            if std::ptr::eq(descriptor, &descriptors::Any) && self.first() == Some(b'[') {
+                self.spelt_out(depth, &mut binary)?;
+                continue;
+            }
             let (start, name, inner) = self.field_of(descriptor)?;
             let Some(field) = message.field(name) else {
                 self.skip_field(inner)?;
@@ -254,6 +259,23 @@ impl<'a> Scanner<'a> {
             self.eat(b",;");
         }
         self.next().map(|_| binary)
+    }
+
+    /// An `Any` whose message is spelt out after its type's address. Unless that describes an asset, it stays empty.
+    fn spelt_out(&mut self, depth: usize, binary: &mut Vec<u8>) -> Result<()> {
+        let start = self.at;
+        self.skip_brackets()?;
+        let address = self.text[start + 1..self.at - 1].trim_ascii();
+        self.eat(b":");
+        if address.ends_with(b"/tensorflow.AssetFileDef") {
+            let close = self.open()?;
+            let asset = self.fields(&table::AssetFileDef, &descriptors::AssetFileDef, Some(close), depth + 1)?;
+            binary.extend(encode(&Any { type_url: String::from_utf8_lossy(address).into(), value: asset.into() })?);
+        } else {
+            self.skip_brackets()?;
+        }
+        self.eat(b",;");
+        Ok(())
     }
 
     fn list(&mut self, field: &Field, inner: Option<&Descriptor>, depth: usize, binary: &mut Vec<u8>) -> Result<()> {
