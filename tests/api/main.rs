@@ -41,6 +41,7 @@ mod profile;
 mod programs;
 mod reading;
 mod recurrent;
+mod released;
 mod resaving;
 mod retired_ops;
 mod saving;

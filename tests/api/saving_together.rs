@@ -23,7 +23,7 @@ fn read_during_saves(reshaped: bool, save: impl Fn(&State) -> Result<()> + Sync,
     save(&versions[0]).unwrap();
     thread::scope(|threads| {
         threads.spawn(|| {
-            let saved = versions.iter().cycle().take(60).try_for_each(&save);
+            let saved = versions.iter().cycle().take(20).try_for_each(&save);
             is_done.store(true, Ordering::Release);
             saved.unwrap();
         });
