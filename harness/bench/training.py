@@ -5,63 +5,21 @@ steps, so its calls cost it nothing; ours include the call through ctypes. A ste
 """
 
 import argparse
-import ctypes
-from collections.abc import Callable, Sequence
-from ctypes import byref, c_double, c_int32, c_int64
+from collections.abc import Callable
+from ctypes import byref, c_int64
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import tensorflow as tf
 
-from ..binding import CODES, Library, Plan, State, View
+from ..binding import Library, Plan
+from ..graph import Graph, ids
 from .compare import WITH_XLA, print_heading, print_row, time_peers
 from .timing import add_library_argument, library_on_one_core, microseconds, seconds
 
 RANDOM = np.random.default_rng(0)
-RATE, GS_OPTIMISER_ADAM = 1e-3, 3
-
-
-def ids(values: Sequence[int]) -> tuple[ctypes.Array[c_int64], c_int64]:
-    return (c_int64 * len(values))(*values), c_int64(len(values))
-
-
-class Graph(State):
-    """A state's named graph. A tensor is its id."""
-
-    def __init__(self, library: Library) -> None:
-        super().__init__(library, library.state().id)
-
-    def add(self, name: str, *arguments: object) -> int:
-        return self.library.create(name, self.id, *arguments).value
-
-    def op(self, op: str, *inputs: int, name: str = "", **integers: int) -> int:
-        attrs = self.library.create("gs_attrs_create")
-        for key, value in integers.items():
-            self.library.call("gs_attrs_set_int", attrs, key, c_int64(value))
-        tensor = self.add("gs_op_named", name, op, *ids(inputs), attrs)
-        self.library.call("gs_attrs_destroy", attrs)
-        return tensor
-
-    def outputs(self, node: int, count: int) -> list[int]:
-        tensors, capacity = ids([0] * count)
-        self.call("gs_node_outputs", c_int64(node), tensors, capacity, byref(c_int64()))
-        return list(tensors)
-
-    def constant(self, value: np.ndarray | np.generic) -> int:
-        array = np.asarray(value)
-        return self.add("gs_constant", "", byref(View.of(array)))
-
-    def placeholder(self, name: str, like: np.ndarray) -> int:
-        return self.add("gs_placeholder", name, CODES[like.dtype.name], ids(like.shape)[0], c_int32(like.ndim))
-
-    def repeat(self, trips: int, starts: list[int], body: Callable[..., list[int]]) -> list[int]:
-        variables, count = ids([self.constant(np.int32(0)), *starts])
-        self.call("gs_while_begin", variables, count, variables)
-        self.call("gs_while_condition", c_int64(self.op("Less", variables[0], self.constant(np.int32(trips)))))
-        results = [self.op("AddV2", variables[0], self.constant(np.int32(1))), *body(*variables)]
-        self.call("gs_block_end", "", *ids(results), variables, None)
-        return variables[1:]
+RATE = 1e-3
 
 
 @dataclass
@@ -76,12 +34,11 @@ class Problem:
 
     def in_graphstate(self, library: Library) -> tuple[Callable[[], object], Callable[[], float]]:
         g = Graph(library)
-        variables = [g.add("gs_variable_create_from", "", byref(View.of(w)), 1) for w in self.weights]
+        variables = [g.variable("", w, trainable=True) for w in self.weights]
         logits = self.ours(g, g.placeholder("x", self.x), *variables)
         losses = g.op("SparseSoftmaxCrossEntropyWithLogits", logits, g.placeholder("labels", self.labels))
-        loss, adam = g.op("Mean", losses, g.constant(np.int32(0)), name="loss"), (c_double * 10)()
-        library.call("gs_optimiser_init", GS_OPTIMISER_ADAM, c_int64(g.constant(np.float32(RATE))), adam)
-        g.add("gs_minimise", adam, c_int64(loss), *ids([]))
+        loss = g.op("Mean", losses, g.constant(np.int32(0)), name="loss")
+        g.minimise(loss, g.constant(np.float32(RATE)))
         g.call("gs_initialise_all")
         plan, inputs = Plan(g, ["x", "labels"], ["loss"], ["train"]), [self.x, self.labels]
         return plan.bound(inputs), lambda: float(plan.run(inputs)[0])

@@ -1,4 +1,4 @@
-//! The files that a released library wrote open whole. `tools/make_released_fixtures.py` describes their model.
+//! The files that a released library wrote open whole. `harness/fixtures/released.py` describes their model.
 
 use std::fs;
 use std::path::PathBuf;
