@@ -1,4 +1,5 @@
-/* The library leaves the host's floating-point mode and signals as they are, and raises no floating-point trap. */
+/* The library leaves the host's floating-point mode and signals as they are, raises no floating-point trap, and gives
+ * the same results in any mode. */
 #define _GNU_SOURCE
 #include <fenv.h>
 #include <float.h>
@@ -66,6 +67,116 @@ static void the_mode_stays(int rounding) {
     CHECK(fegetround() == rounding && memcmp(before, after, sizeof before) == 0);
 }
 
+/* Rounds differently in each mode. */
+static float third_and_back(void) {
+    volatile float one = 1, three = 3;
+    volatile float up = one / three, down = -one / three, part = one / 10;
+    return (up + down) + part;
+}
+
+/* An op that gives what its caller's arithmetic does, and a rule that notes the same. */
+static int32_t note_mode(void *user, const gs_view *inputs, int64_t output, int32_t *dtype, int64_t *sizes,
+                         int32_t *rank) {
+    (void)inputs, (void)output, (void)sizes;
+    *(float *)user = third_and_back();
+    *dtype = GS_FLOAT32;
+    *rank = 0;
+    return 0;
+}
+
+static int32_t give_mode(void *user, const gs_view *inputs, const gs_view *outputs, void *const *buffers) {
+    (void)user, (void)inputs, (void)outputs;
+    *(float *)buffers[0] = third_and_back();
+    return 0;
+}
+
+static float rule_saw;
+
+enum { COUNT = 1 << 18 };
+
+/* What the library computes in each of its ways. */
+typedef struct {
+    float parsed, converted, folded, eager, looped;
+    float run[COUNT];
+} results;
+
+static float value_of(gs_state state, gs_tensor tensor) {
+    gs_plan plan;
+    gs_view out;
+    OK(gs_plan_create(state, &plan));
+    OK(gs_plan_fetch_tensor(plan, tensor));
+    OK(gs_plan_run(plan, NULL, 0, &out, 1));
+    return *(const float *)out.data;
+}
+
+static void compute(results *all) {
+    static const char GRAPH[] = "node { name: 'c' op: 'Const' attr { key: 'dtype' value { type: DT_FLOAT } }"
+                                "  attr { key: 'value' value { tensor { dtype: DT_FLOAT float_val: 0.7 } } } }";
+    gs_state state;
+    gs_tensor small, x, y, i, more, next;
+    gs_plan plan;
+    gs_view out;
+    OK(gs_state_create(&state));
+    OK(gs_import_memory(state, GRAPH, sizeof GRAPH - 1));
+    OK(gs_plan_create(state, &plan));
+    OK(gs_plan_fetch(plan, "c"));
+    OK(gs_plan_run(plan, NULL, 0, &out, 1));
+    all->parsed = *(const float *)out.data;
+
+    OK(gs_scalar(state, GS_FLOAT32, 1e-6, &small));
+    all->converted = value_of(state, small);
+    OK(gs_op1(state, "Expm1", small, &y));
+    all->folded = value_of(state, y);
+
+    /* It is large enough for the worker threads, which start in this thread's mode. */
+    OK(gs_placeholder(state, "", GS_FLOAT32, SHAPE(COUNT), &x));
+    OK(gs_op1(state, "Expm1", x, &y));
+    OK(gs_plan_create(state, &plan));
+    OK(gs_plan_feed_tensor(plan, x));
+    OK(gs_plan_fetch_tensor(plan, y));
+    OK(gs_plan_set_threads(plan, 3));
+    gs_view view = view_of(all->run, SHAPE(COUNT), GS_FLOAT32);
+    for (int round = 0; round < 2; round++) {
+        for (int at = 0; at < COUNT; at++) all->run[at] = all->converted;
+        OK(gs_plan_run_into(plan, &view, 1, &view, 1));
+    }
+
+    OK(gs_scalar(state, GS_FLOAT32, 1e-3, &x));
+    OK(gs_while_begin(state, &small, 1, &i));
+    OK(gs_op2(state, "Less", i, x, &more));
+    OK(gs_while_condition(state, more));
+    OK(gs_op2(state, "Add", i, small, &next));
+    OK(gs_block_end(state, "", &next, 1, &y, NULL));
+    all->looped = value_of(state, y);
+
+    OK(gs_op1(state, "HostMode", small, &y));
+    CHECK(value_of(state, y) == third_and_back() && rule_saw == third_and_back());
+
+    OK(gs_graph_set_eager(state, 1));
+    OK(gs_scalar(state, GS_FLOAT32, 1e-6, &small));
+    OK(gs_op1(state, "Expm1", small, &y));
+    all->eager = value_of(state, y);
+    rule_saw = 0;
+    OK(gs_op1(state, "HostMode", small, &y));
+    CHECK(value_of(state, y) == third_and_back() && rule_saw == third_and_back());
+    OK(gs_state_destroy(state));
+}
+
+static void the_rounding_changes_no_result(void) {
+    static const int MODES[] = {FE_UPWARD, FE_DOWNWARD, FE_TOWARDZERO};
+    static results nearest, other;
+    OK(gs_op_register("HostMode", 1, 1, note_mode, give_mode, &rule_saw));
+    compute(&nearest);
+    CHECK(nearest.parsed == 0.7f && nearest.converted == 1e-6f && fabs(nearest.folded - 1.0000005e-6) < 2e-13);
+    CHECK(nearest.eager == nearest.folded && nearest.run[COUNT - 1] == nearest.folded);
+    for (size_t mode = 0; mode < sizeof MODES / sizeof *MODES; mode++) {
+        CHECK(fesetround(MODES[mode]) == 0);
+        compute(&other);
+        CHECK(fesetround(FE_TONEAREST) == 0);
+        CHECK(memcmp(&nearest, &other, sizeof nearest) == 0);
+    }
+}
+
 static void nothing_traps(void) {
 #ifdef __GLIBC__
     feclearexcept(FE_ALL_EXCEPT);
@@ -86,6 +197,7 @@ int main(void) {
     the_mode_stays(FE_UPWARD);
     the_mode_stays(FE_TOWARDZERO);
     the_mode_stays(FE_TONEAREST);
+    the_rounding_changes_no_result();
     nothing_traps();
 
     CHECK(pthread_sigmask(SIG_BLOCK, NULL, &blocked_after) == 0);

@@ -7,7 +7,7 @@ use libc::c_char;
 
 use super::host;
 use base::error::{Error, Result, error};
-use runtime::MaskTraps;
+use runtime::StandardFloatMode;
 
 /// What a call returns: `GS_OK`, or one of the `GS_ERROR_` numbers, with the cause in `gs_last_error`.
 pub type gs_status = i32;
@@ -71,11 +71,11 @@ fn report(error: &Error) -> gs_status {
 /// Runs the body of an export.
 #[inline]
 pub fn guard(body: impl FnOnce() -> Result<()>) -> gs_status {
-    let _mode = MaskTraps::begin();
+    let _mode = StandardFloatMode::begin();
     guard_run(body)
 }
 
-/// As [`guard`], for a run. That sets the floating-point mode itself, and reading it twice would cost nanoseconds.
+/// As [`guard`], for the calls of a real-time thread, which set the floating-point mode themselves if they compute.
 #[inline]
 pub fn guard_run(body: impl FnOnce() -> Result<()>) -> gs_status {
     host::settle();

@@ -4,6 +4,7 @@ use libc::{c_char, c_void};
 
 use super::plan::{self, gs_plan};
 use super::results::{give_elements, give_info, give_names};
+use super::status::guard_run;
 use super::view::{dtype, gs_view, view};
 use super::{array, gs_status, guard, out, text};
 use crate::scopes::Key;
@@ -59,7 +60,7 @@ pub unsafe extern "C" fn gs_plan_feed_back(
 /// or put. A plan that trains carries its weights too. A prepared plan does this without allocating.
 #[unsafe(no_mangle)]
 pub extern "C" fn gs_stream_reset(plan: gs_plan) -> gs_status {
-    guard(|| plan::with(plan, |slot| slot.plan.reset_stream()))
+    guard_run(|| plan::with(plan, |slot| slot.plan.reset_stream()))
 }
 
 /// Lists the names in the stream state of a plan that was prepared or has run.

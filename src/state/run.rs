@@ -10,7 +10,7 @@ use super::recipe::{Assumption, Compiled, Recipe, Types};
 use base::error::{Result, ensure};
 use base::tensor::{ALIGN, Object, Tensor, TensorView};
 use executor::Machine;
-use runtime::{FlushDenormals, MaskTraps};
+use runtime::{FlushDenormals, StandardFloatMode};
 
 /// Weights that change within this many runs of being compiled in are passed to the program from then on. After
 /// `SETTLED` runs without a change they are compiled in again.
@@ -153,7 +153,7 @@ impl Plan {
         }
         let _entered = self.state.enter();
         self.may_allocate = true;
-        let _mode = MaskTraps::begin();
+        let _mode = StandardFloatMode::begin();
         let feeds = views(inputs)
             .map(|view| view.map(|view| (view.dtype(), view.shape().into())))
             .collect::<Result<Types>>()?;

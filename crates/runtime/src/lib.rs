@@ -2,14 +2,14 @@
 #![allow(unsafe_code)]
 
 mod closure;
-mod denormals;
+mod float_mode;
 mod step;
 mod target;
 mod watch;
 mod workers;
 
 pub use closure::{Closure, Io, Place, closure};
-pub use denormals::{FloatMode, FlushDenormals, MaskTraps, in_host_mode};
+pub use float_mode::{FloatMode, FlushDenormals, StandardFloatMode, in_host_mode};
 pub use step::{Frame, Loc, Operand, Step, in_range};
 pub use target::{SimdLevel, Target};
 pub use watch::{Budget, Canceller, Watch};

@@ -42,7 +42,7 @@ pub struct Watch {
     budget: Budget,
     is_bounded: bool,
     /// The host's floating-point mode, while a run has replaced it. A thread-local would be allocated on first use.
-    pub host_mode: Option<super::denormals::FloatMode>,
+    pub host_mode: Option<super::float_mode::FloatMode>,
     trips_left: u64,
     deadline: Option<Instant>,
 }
