@@ -20,6 +20,7 @@ mod layers_random;
 mod layers_run;
 mod limits;
 mod locating;
+mod loud_inputs;
 mod mutants;
 mod networks;
 mod onnx;
@@ -46,6 +47,7 @@ mod resaving;
 mod retired_ops;
 mod saving;
 mod saving_together;
+mod scalar_loops;
 mod scopes;
 mod streams;
 #[cfg(feature = "cli")]

@@ -13,9 +13,9 @@ use executor::{Program, profile};
 use ir::{BlockId, Builder, Inst, InstId, Op, Origin, Val};
 use runtime::{Loc, Operand, Place, Step};
 
-pub(super) struct Emitter<'a> {
-    pub b: &'a mut Builder,
-    pub lifetimes: &'a Lifetimes,
+struct Emitter<'a> {
+    b: &'a mut Builder,
+    lifetimes: &'a Lifetimes,
     homes: HashMap<Val, Home>,
     swaps: HashMap<Val, Val>,
     gapped: HashMap<Val, Strides>,
@@ -53,7 +53,7 @@ impl Emitter<'_> {
         Ok(home)
     }
 
-    pub fn operand(&mut self, value: Val) -> Result<Operand> {
+    fn operand(&mut self, value: Val) -> Result<Operand> {
         let home = self.home(value)?;
         let mut operand = self.b.operand(value, home.loc);
         operand.padded = home.alone && self.b.whole(value).is_some();
@@ -61,12 +61,6 @@ impl Emitter<'_> {
             operand.layout.strides.clone_from(strides);
         }
         Ok(operand)
-    }
-
-    /// The buffer of a value that lies in the arena, or in an input.
-    #[cfg(feature = "jit")]
-    pub fn buffer(&self, value: Val) -> Option<usize> {
-        self.homes.get(&self.b.base(value)).map(|home| home.buffer)
     }
 
     fn operands(&mut self, values: &[Val]) -> Result<Vec<Operand>> {
@@ -134,7 +128,7 @@ impl Emitter<'_> {
         Ok(code)
     }
 
-    pub fn inst(&mut self, code: &mut Sequence, id: InstId) -> Result<()> {
+    fn inst(&mut self, code: &mut Sequence, id: InstId) -> Result<()> {
         let Inst { op, mut inputs, outputs, mut origin } = self.b[id].clone();
         let now = self.lifetimes.at(id);
         // Errors name the nodes inside a loop or a branch, so only a profile asks whose it is.
@@ -245,7 +239,7 @@ impl Emitter<'_> {
     }
 
     /// Moves each pair's first value to its second. At the end of a block, those that trade buffers do that instead.
-    pub fn carry(&mut self, code: &mut Sequence, pairs: Vec<(Val, Val)>, ending: Option<BlockId>) -> Result<()> {
+    fn carry(&mut self, code: &mut Sequence, pairs: Vec<(Val, Val)>, ending: Option<BlockId>) -> Result<()> {
         let trades = |(from, to): &(Val, Val)| ending.is_some() && self.swaps.get(to) == Some(from);
         let (swapped, copied): (Vec<_>, Vec<_>) = pairs.into_iter().partition(trades);
         let (from, to): (Vec<Val>, Vec<Val>) = copied.into_iter().unzip();
@@ -292,5 +286,36 @@ impl Emitter<'_> {
         }
         first.into_iter().chain(then).for_each(|step| self.add(code, step, &Origin::new()));
         Ok(())
+    }
+}
+
+#[cfg(feature = "jit")]
+impl super::jit::StepEmitter for Emitter<'_> {
+    fn ir(&self) -> &Builder {
+        self.b
+    }
+
+    fn lifetimes(&self) -> &Lifetimes {
+        self.lifetimes
+    }
+
+    fn constant(&mut self, value: Val) -> Result<base::tensor::Tensor> {
+        self.b.tensor(value)
+    }
+
+    fn operand(&mut self, value: Val) -> Result<Operand> {
+        Emitter::operand(self, value)
+    }
+
+    fn buffer(&self, value: Val) -> Option<usize> {
+        self.homes.get(&self.b.base(value)).map(|home| home.buffer)
+    }
+
+    fn emit(&mut self, code: &mut Sequence, id: InstId) -> Result<()> {
+        self.inst(code, id)
+    }
+
+    fn carry(&mut self, code: &mut Sequence, pairs: Vec<(Val, Val)>, ending: Option<BlockId>) -> Result<()> {
+        Emitter::carry(self, code, pairs, ending)
     }
 }

@@ -4,10 +4,10 @@ use super::uses::UseCounts;
 use base::error::Result;
 use base::tensor::{ALIGN, DType};
 use ir::{Builder, Contraction, InstId, Op, Prim, Val};
-use kernels::Winograd;
+use kernels::{Func, Reducer, Winograd};
 
 /// The most that the method may cost of the direct one, which is a little more exact and can skip zeros.
-const WORTHWHILE: f64 = 0.7;
+const MOST_RELATIVE_COST: f64 = 0.7;
 
 /// It leaves unused instructions behind.
 pub fn choose(b: &mut Builder, uses: &UseCounts) -> Result<()> {
@@ -20,39 +20,49 @@ pub fn choose(b: &mut Builder, uses: &UseCounts) -> Result<()> {
 
 fn convert(b: &mut Builder, id: InstId) -> Result<()> {
     let Op::Prim(Prim::Contract(Contraction::Conv(window), clamp)) = &b[id].op else { return Ok(()) };
-    let (x, packed, out) = (b[id].inputs[0], b[id].inputs[1], b[id].outputs[0]);
-    let pays = |tiling: &Winograd| {
+    let x = b[id].inputs[0];
+    let packed = b[id].inputs[1];
+    let out = b[id].outputs[0];
+    let is_profitable = |tiling: &Winograd| {
         let [cycles, direct] = tiling.cycles(b.target.level, b.dtype(x));
-        cycles < WORTHWHILE * direct && b.is_const(packed) && b.unpacked(packed) != packed
+        cycles < MOST_RELATIVE_COST * direct && b.is_const(packed) && b.unpacked(packed) != packed
     };
-    let Some(tiling) = Winograd::new(b.dims(x), window, b.dims(out)).filter(pays) else { return Ok(()) };
+    let Some(tiling) = Winograd::new(b.dims(x), window, b.dims(out)).filter(is_profitable) else { return Ok(()) };
     let op = Op::Prim(Prim::Contract(Contraction::Winograd(window.clone()), *clamp));
     let filters = filters(b, &tiling, packed, b.dims(x)[4])?;
     if b.is_const(filters) {
-        (b.ir[id].op, b.ir[id].inputs[1]) = (op, filters);
+        b.ir[id].op = op;
+        b.ir[id].inputs[1] = filters;
     }
     Ok(())
 }
 
-/// The packed filter, followed by its packed value at each point. Those are worked out in float64.
+/// The operand that [`Winograd::step`] takes. The filter's values at the points are worked out in float64.
 fn filters(b: &mut Builder, tiling: &Winograd, packed: Val, channels: usize) -> Result<Val> {
-    let (filter, dtype, points) = (b.unpacked(packed), b.dtype(packed), tiling.points());
-    let (taps, outputs) = (b.dims(filter)[0] / channels, b.dims(filter)[1]);
+    let filter = b.unpacked(packed);
+    let dtype = b.dtype(packed);
+    let points = tiling.points();
+    let taps = b.dims(filter)[0] / channels;
+    let outputs = b.dims(filter)[1];
     let wide = b.cast(filter, DType::F64)?;
-    let (evaluation, by_tap) =
-        (b.array(&[points, taps], &tiling.evaluation())?, b.reshape(wide, &[taps, channels * outputs])?);
+    let evaluation = b.array(&[points, taps], &tiling.evaluation())?;
+    let by_tap = b.reshape(wide, &[taps, channels * outputs])?;
     let values = b.matmul(evaluation, by_tap)?;
     let values = b.cast(values, dtype)?;
     let values = b.reshape(values, &[points, channels, outputs])?;
-    let mut matrices = vec![packed];
+    let mut parts = vec![packed];
     for point in 0..points {
         let matrix = b.pick(values, 0, point)?;
-        matrices.push(b.pack(matrix)?);
+        parts.push(b.pack(matrix)?);
     }
+    let squares = b.mul(values, values)?;
+    let energies = b.reduce(Reducer::Sum, squares, &[0, 2], false)?;
+    parts.push(b.with(Func::Div, energies, points as f64)?);
     let mut pieces = Vec::new();
-    for matrix in matrices {
-        let gap = b.bytes(matrix).next_multiple_of(ALIGN) - b.bytes(matrix);
-        pieces.extend([matrix, b.full(dtype, &[gap / dtype.size()], 0.0)?]);
+    for part in parts {
+        let gap = b.bytes(part).next_multiple_of(ALIGN) - b.bytes(part);
+        pieces.push(part);
+        pieces.push(b.full(dtype, &[gap / dtype.size()], 0.0)?);
     }
     b.concat(&pieces, 0)
 }

@@ -11,7 +11,7 @@ pub const BLOCK: usize = 8192;
 
 /// Where one operand lies. Distances are in bytes.
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct BlockOperand {
     pub loc: Loc,
     /// The bytes of an element.
     pub size: usize,
@@ -21,7 +21,7 @@ pub struct Place {
 }
 
 /// One piece of the work.
-pub struct Block<const N: usize> {
+pub struct MatrixBlock<const N: usize> {
     /// Its first element in each operand.
     pub at: [*mut u8; N],
     pub rows: usize,
@@ -33,7 +33,7 @@ pub struct Block<const N: usize> {
 /// A stack of matrices that covers every element of some operands once, in no promised order.
 #[derive(Clone, Debug)]
 pub struct Blocks {
-    pub places: SmallVec<[Place; 2]>,
+    pub places: SmallVec<[BlockOperand; 2]>,
     pub rows: usize,
     pub columns: usize,
     outer: SmallVec<[usize; 4]>,
@@ -57,7 +57,7 @@ impl Blocks {
             let mut outer = layout.strides;
             outer.iter_mut().for_each(|stride| *stride *= operand.dtype.size() as isize);
             let column = outer.pop().unwrap_or(0);
-            Place {
+            BlockOperand {
                 loc: operand.loc,
                 size: operand.dtype.size(),
                 column,
@@ -77,7 +77,7 @@ impl Blocks {
     }
 
     /// Spreads the blocks over as many threads as work of so many cycles deserves, each with `scratch` bytes.
-    pub fn shared(self, target: Target, cycles: usize, scratch: usize) -> Self {
+    pub fn parallel(self, target: Target, cycles: usize, scratch: usize) -> Self {
         Self { split: Split::new(self.split.tasks, Split::threads_for(target, cycles), scratch), ..self }
     }
 
@@ -96,21 +96,21 @@ impl Blocks {
     /// # Safety
     /// The frame has the operands' slots.
     #[inline(always)]
-    pub unsafe fn each<const N: usize>(&self, frame: &Frame, work: impl Fn(Block<N>) + Sync) -> Result<()> {
+    pub unsafe fn each<const N: usize>(&self, frame: &Frame, work: impl Fn(MatrixBlock<N>) + Sync) -> Result<()> {
         let (mut at, scratch) = ([std::ptr::null_mut(); N], frame.scratch.as_ptr());
         for (start, place) in at.iter_mut().zip(&self.places) {
-            // SAFETY: the caller vouches for the slot.
+            // SAFETY: the frame has the operand's slot, by this function's contract.
             *start = unsafe { frame.at::<u8>(place.loc) };
         }
         if self.is_single() {
-            work(Block { at, rows: self.rows, columns: self.columns, scratch });
+            work(MatrixBlock { at, rows: self.rows, columns: self.columns, scratch });
             return Ok(());
         }
         let starts = at.map(<*mut u8>::expose_provenance);
         self.split.run(frame, scratch, |index, scratch| {
             let mut at = starts.map(std::ptr::with_exposed_provenance_mut);
             let [rows, columns] = self.seek(index, &mut at);
-            work(Block { at, rows, columns, scratch });
+            work(MatrixBlock { at, rows, columns, scratch });
         })
     }
 

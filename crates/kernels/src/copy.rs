@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::u32x4;
 use smallvec::SmallVec;
 
-use super::blocks::{Block, Blocks, Place};
+use super::blocks::{BlockOperand, Blocks, MatrixBlock};
 use super::simd::Baseline;
 use base::error::Result;
 use base::tensor::{ALIGN, Layout, with_width};
@@ -18,34 +18,38 @@ const UNWATCHED: usize = 1 << 22;
 
 /// Copies between operands of one shape and element size, with any strides on both sides.
 pub fn copy(target: Target, from: &Operand, to: &Operand) -> Box<dyn Step> {
-    let (size, len) = (to.dtype.size(), to.layout.len());
+    let size = to.dtype.size();
+    let len = to.layout.len();
     if len == 0 || len * size <= UNWATCHED && from.layout.is_dense() && to.layout.is_dense() {
         return dense(from, to, len * size);
     }
     let [from, to] = in_writing_order(from, to);
     let blocks = Blocks::new([&from, &to].into_iter());
-    let (source, sink, unit) = (&blocks.places[0], &blocks.places[1], size as isize);
+    let source = &blocks.places[0];
+    let sink = &blocks.places[1];
+    let unit = size as isize;
     let transposes = sink.column == unit && source.row == unit && source.column != 0 && source.column != unit;
-    let kernel: Kernel = with_width!(size, T => match source.column {
+    let kernel: CopyFn = with_width!(size, T => match source.column {
         _ if transposes && len >= 64 => transpose::<T>,
         0 if sink.column == unit => fill::<T>,
         column if column == unit && sink.column == unit => rows::<T>,
         column if column == -unit && sink.column == unit && blocks.columns > 4 => reversed::<T>,
-        _ => scatter::<T>,
+        _ => strided::<T>,
     });
     let blocks = if transposes && blocks.rows >= 4 { blocks.cut(64, 64) } else { blocks };
-    Box::new(Strided { blocks: blocks.shared(target, if transposes { len } else { len * size / 16 }, 0), kernel })
+    let cycles = if transposes { len } else { len * size / 16 };
+    Box::new(StridedCopy { blocks: blocks.parallel(target, cycles, 0), kernel })
 }
 
 fn dense(from: &Operand, to: &Operand, bytes: usize) -> Box<dyn Step> {
     let whole = from.padded && to.padded;
     let (from, to) = (from.loc, to.loc);
     match bytes {
-        1 => Box::new(Ends::<1> { from, to, last: 0 }),
-        4..8 => Box::new(Ends::<4> { from, to, last: bytes - 4 }),
-        8..16 => Box::new(Ends::<8> { from, to, last: bytes - 8 }),
-        16..=32 if !whole => Box::new(Ends::<16> { from, to, last: bytes - 16 }),
-        _ => Box::new(Run { from, to, bytes: if whole { bytes.next_multiple_of(ALIGN) } else { bytes } }),
+        1 => Box::new(OverlappingCopy::<1> { from, to, last: 0 }),
+        4..8 => Box::new(OverlappingCopy::<4> { from, to, last: bytes - 4 }),
+        8..16 => Box::new(OverlappingCopy::<8> { from, to, last: bytes - 8 }),
+        16..=32 if !whole => Box::new(OverlappingCopy::<16> { from, to, last: bytes - 16 }),
+        _ => Box::new(ByteCopy { from, to, bytes: if whole { bytes.next_multiple_of(ALIGN) } else { bytes } }),
     }
 }
 
@@ -63,15 +67,16 @@ fn in_writing_order(from: &Operand, to: &Operand) -> [Operand; 2] {
 }
 
 /// From `N` to twice `N` bytes, moved as the first `N` and the last `N`.
-struct Ends<const N: usize> {
+struct OverlappingCopy<const N: usize> {
     from: Loc,
     to: Loc,
     last: usize,
 }
 
-impl<const N: usize> Step for Ends<N> {
+impl<const N: usize> Step for OverlappingCopy<N> {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
-        // SAFETY: both operands hold `last + N` bytes.
+        // SAFETY: `dense` chose `last + N` to be the size of both operands, which are valid by the contract of
+        // `Step::run`.
         unsafe {
             let (from, to) = (frame.at::<[u8; N]>(self.from), frame.at::<[u8; N]>(self.to));
             let (head, tail) = (*from, *from.byte_add(self.last));
@@ -83,15 +88,15 @@ impl<const N: usize> Step for Ends<N> {
 }
 
 /// Consecutive bytes.
-struct Run {
+struct ByteCopy {
     from: Loc,
     to: Loc,
     bytes: usize,
 }
 
-impl Step for Run {
+impl Step for ByteCopy {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
-        // SAFETY: both operands own that many bytes.
+        // SAFETY: `dense` counts only bytes that both operands own, and they are valid by the contract of `Step::run`.
         unsafe { ptr::copy(frame.at::<u8>(self.from), frame.at(self.to), self.bytes) };
         Ok(())
     }
@@ -99,9 +104,9 @@ impl Step for Run {
 
 /// One operand's part of a block.
 #[derive(Clone, Copy)]
-struct Side<'a>(*mut u8, &'a Place);
+struct CopySide<'a>(*mut u8, &'a BlockOperand);
 
-impl Side<'_> {
+impl CopySide<'_> {
     #[inline(always)]
     fn at<T>(self, row: usize, column: usize) -> *mut T {
         self.0.wrapping_offset(row as isize * self.1.row + column as isize * self.1.column).cast()
@@ -110,59 +115,64 @@ impl Side<'_> {
 
 /// Copies a block of so many rows and columns, which both sides hold. Complex numbers are less aligned than the
 /// type that stands for them, so no access assumes alignment.
-type Kernel = unsafe fn(Side, Side, usize, usize);
+type CopyFn = unsafe fn(CopySide, CopySide, usize, usize);
 
-struct Strided {
+struct StridedCopy {
     blocks: Blocks,
-    kernel: Kernel,
+    kernel: CopyFn,
 }
 
-impl Step for Strided {
+impl Step for StridedCopy {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
         let (from, to) = (&self.blocks.places[0], &self.blocks.places[1]);
-        // SAFETY: the operands are valid, each block lies within them, and the kernel suits their strides.
+        // SAFETY: the operands are valid by the contract of `Step::run`. `Blocks::each` gives only blocks that lie in
+        // the operands, and `copy` chose the kernel for their strides.
         unsafe {
-            self.blocks.each(frame, |Block { at: [source, sink], rows, columns, .. }| {
-                (self.kernel)(Side(source, from), Side(sink, to), rows, columns);
+            self.blocks.each(frame, |MatrixBlock { at: [source, sink], rows, columns, .. }| {
+                (self.kernel)(CopySide(source, from), CopySide(sink, to), rows, columns);
             })
         }
     }
 }
 
 /// Columns are consecutive on both sides.
-unsafe fn rows<T>(from: Side, to: Side, rows: usize, columns: usize) {
+unsafe fn rows<T>(from: CopySide, to: CopySide, rows: usize, columns: usize) {
     if columns <= 4 {
-        // SAFETY: the block is the same.
-        return unsafe { scatter::<T>(from, to, rows, columns) };
+        // SAFETY: `strided` takes any block that this function does.
+        return unsafe { strided::<T>(from, to, rows, columns) };
     }
     for row in 0..rows {
-        // SAFETY: the row lies in the block.
+        // SAFETY: `StridedCopy::run` passes a block that lies in both operands, and `copy` chooses this kernel only for
+        // consecutive columns.
         unsafe { ptr::copy(from.at::<u8>(row, 0), to.at(row, 0), columns * size_of::<T>()) };
     }
 }
 
 /// Each row repeats one element into consecutive columns.
-unsafe fn fill<T: Copy>(from: Side, to: Side, rows: usize, columns: usize) {
+unsafe fn fill<T: Copy>(from: CopySide, to: CopySide, rows: usize, columns: usize) {
     for row in 0..rows {
-        // SAFETY: the row lies in the block.
+        // SAFETY: `StridedCopy::run` passes a block that lies in both operands, and `copy` chooses this kernel only for
+        // consecutive columns in the destination.
         unsafe {
-            let (value, to) = (from.at::<T>(row, 0).read_unaligned(), to.at::<T>(row, 0));
+            let value = from.at::<T>(row, 0).read_unaligned();
+            let to = to.at::<T>(row, 0);
             (0..columns).for_each(|column| to.add(column).write_unaligned(value));
         }
     }
 }
 
 /// Columns are consecutive on both sides, and run backwards in the source.
-unsafe fn reversed<T>(from: Side, to: Side, rows: usize, columns: usize) {
+unsafe fn reversed<T>(from: CopySide, to: CopySide, rows: usize, columns: usize) {
     for row in 0..rows {
         let (from, to) = (from.at::<T>(row, 0), to.at::<T>(row, 0));
-        // SAFETY: the elements lie in the block.
+        // SAFETY: `StridedCopy::run` passes a block that lies in both operands, and `copy` chooses this kernel only for
+        // these strides.
         (0..columns).for_each(|j| unsafe { to.add(j).write_unaligned(from.sub(j).read_unaligned()) });
     }
 }
 
 /// Any strides. The longer side of the block is the inner loop.
-unsafe fn scatter<T>(from: Side, to: Side, rows: usize, columns: usize) {
+unsafe fn strided<T>(from: CopySide, to: CopySide, rows: usize, columns: usize) {
     let mut axes = [(rows, from.1.row, to.1.row), (columns, from.1.column, to.1.column)];
     if columns <= 4 && rows > columns {
         axes.reverse();
@@ -170,7 +180,7 @@ unsafe fn scatter<T>(from: Side, to: Side, rows: usize, columns: usize) {
     let [outer, inner] = axes;
     for i in 0..outer.0 as isize {
         for j in 0..inner.0 as isize {
-            // SAFETY: the element lies in the block.
+            // SAFETY: `StridedCopy::run` passes a block that lies in both operands, and the element lies in it.
             unsafe {
                 let value = from.0.offset(i * outer.1 + j * inner.1).cast::<T>().read_unaligned();
                 to.0.offset(i * outer.2 + j * inner.2).cast::<T>().write_unaligned(value);
@@ -180,9 +190,11 @@ unsafe fn scatter<T>(from: Side, to: Side, rows: usize, columns: usize) {
 }
 
 /// Rows are consecutive in the source and columns in the destination.
-unsafe fn transpose<T: Copy>(from: Side, to: Side, rows: usize, columns: usize) {
-    let (tall, wide) = (rows & !3, columns & !3);
-    // SAFETY: the squares and the two margins lie in the block.
+unsafe fn transpose<T: Copy>(from: CopySide, to: CopySide, rows: usize, columns: usize) {
+    let tall = rows & !3;
+    let wide = columns & !3;
+    // SAFETY: `StridedCopy::run` passes a block that lies in both operands, and the squares and the two margins lie in
+    // it.
     unsafe {
         for row in (0..tall).step_by(4) {
             for column in (0..wide).step_by(4) {
@@ -190,7 +202,7 @@ unsafe fn transpose<T: Copy>(from: Side, to: Side, rows: usize, columns: usize) 
             }
         }
         for (row, column, rows, columns) in [(0, wide, tall, columns - wide), (tall, 0, rows - tall, columns)] {
-            scatter::<T>(Side(from.at(row, column), from.1), Side(to.at(row, column), to.1), rows, columns);
+            strided::<T>(CopySide(from.at(row, column), from.1), CopySide(to.at(row, column), to.1), rows, columns);
         }
     }
 }
@@ -198,7 +210,7 @@ unsafe fn transpose<T: Copy>(from: Side, to: Side, rows: usize, columns: usize) 
 /// Transposes four runs of four elements. The runs of each side are so many bytes apart.
 #[inline(always)]
 unsafe fn transpose_square<T>(from: *const T, from_step: isize, to: *mut T, to_step: isize) {
-    // SAFETY: both squares are valid, and a vector of the baseline is just its four words.
+    // SAFETY: `transpose` passes squares that lie in its block, and a vector of the baseline is just its four words.
     unsafe {
         if size_of::<T>() != 4 {
             for (i, j) in (0..16).map(|index| (index / 4, index % 4)) {

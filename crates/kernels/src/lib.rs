@@ -1,10 +1,15 @@
 //! The arithmetic. Each function here turns operands of known layout into a [`Step`](runtime::Step) with all choices made.
+//!
+//! The unsafe code rests on the contract of [`Step::run`](runtime::Step::run): the operands are valid in the frame, outputs
+//! are apart from inputs, and the scratch is large enough. The compiler's placement of buffers and the executor's machine
+//! establish it. The function that makes a step keeps every access within the operands' layouts.
 #![allow(unsafe_code)]
 
 mod blocks;
 mod chain;
 mod copy;
-mod func;
+pub mod elementwise;
+mod expr;
 mod indexed;
 mod map;
 mod math;
@@ -19,9 +24,10 @@ mod simd;
 mod single;
 
 pub use copy::copy;
-pub use func::{Arg, Expr, Func, Reducer, Term};
+pub use elementwise::Func;
+pub use expr::{Arg, Expr, MOST_OPERANDS, MOST_TERMS, Reducer, Term};
 pub use indexed::{IndexMode, Indexing, gather, scatter};
-pub use map::{MOST_OPERANDS, MOST_TERMS, chain_dtype, map, overwrites, supports};
+pub use map::{chain_dtype, map, overwrites, supports};
 pub use math::BERNOULLI;
 pub use pad::{PadMode, Padding, concat, pad};
 pub use product::{Epilogue, Window, Winograd, conv, depthwise, matmul, pack, packed_len, pool};

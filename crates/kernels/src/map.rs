@@ -1,22 +1,16 @@
 //! Elementwise work: chooses between a vector chain and a plain loop.
 
-use super::{Arg, Expr, Func, Term, chain, single};
+use super::{Arg, Expr, Func, MOST_OPERANDS, MOST_TERMS, Term, chain, single};
 use base::error::{Result, bail, ensure};
 use base::tensor::DType;
 use runtime::{Operand, Step, Target};
-
-/// The most terms of one [`Expr`].
-pub const MOST_TERMS: usize = 48;
-
-/// The most inputs and outputs, together, of one [`Expr`].
-pub const MOST_OPERANDS: usize = 24;
 
 /// Whether [`map`] can apply `func` to arguments of `dtype`: for Select the values' dtype. It is not for Cast.
 pub fn supports(func: Func, dtype: DType) -> bool {
     chain::has(func, dtype) || single::find(func, dtype, dtype).is_some()
 }
 
-/// The float dtype of the chain in which this term can share a pass with others, or `None` if it runs as an
+/// The float dtype of the chain in which this term can be fused with others, or `None` if it runs as an
 /// expression of one term. Terms on bools alone, which may join a chain of either float, give bool.
 pub fn chain_dtype(func: Func, argument: DType, result: DType) -> Option<DType> {
     match (argument, result) {
@@ -66,20 +60,12 @@ fn plain_loop(target: Target, expr: &Expr, term: &Term, inputs: &[Operand], outp
         Arg::Input(index) => inputs.get(*index),
         Arg::Term(_) => None,
     };
-    let work =
-        single::Work { func: term.func, level: target.level, operands: [input(0)?, input(1)?, input(2)?, output] };
+    let work = single::TermOperands {
+        func: term.func,
+        level: target.level,
+        operands: [input(0)?, input(1)?, input(2)?, output],
+    };
     Some(single::find(term.func, argument, term.dtype)?(&work))
-}
-
-impl Expr {
-    /// The dtype that a term computes on, which is that of its last argument.
-    pub(super) fn argument_dtype(&self, term: &Term, inputs: &[Operand]) -> DType {
-        match term.args.last() {
-            Some(&Arg::Input(index)) => inputs[index].dtype,
-            Some(&Arg::Term(index)) => self.terms[index].dtype,
-            None => term.dtype,
-        }
-    }
 }
 
 #[cfg(test)]

@@ -47,7 +47,9 @@ impl Step for RowTiles {
 
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
         self.prepare(frame)?;
-        let (slots, frames, failure) = (&frame.slots, &frame.tile_frames, Mutex::new(Ok(())));
+        let slots = &frame.slots;
+        let frames = &frame.tile_frames;
+        let failure = Mutex::new(Ok(()));
         let scratch = frame.scratch.as_ptr().expose_provenance();
         self.split.each(frame, |tile, thread| {
             let inner = &mut *frames[thread].lock();

@@ -8,7 +8,7 @@ use runtime::SimdLevel;
 /// Calls `work`, which is `#[inline(always)]`, with the level's instructions, for the compiler to vectorise its loops.
 #[inline(always)]
 pub fn vectorised<R>(work: impl FnOnce() -> R) -> R {
-    // SAFETY: the preferred level is available.
+    // SAFETY: `SimdLevel::preferred` gives only an available level.
     with_isa!(SimdLevel::preferred(), S => unsafe { S::assume() }.vectorize(work))
 }
 
@@ -16,27 +16,28 @@ pub fn vectorised<R>(work: impl FnOnce() -> R) -> R {
 /// `args` suits the routine.
 #[inline(always)]
 unsafe fn call<R: Routine, T: Float>(args: &R::Args) {
-    // SAFETY: the preferred level is available.
+    // SAFETY: `SimdLevel::preferred` gives only an available level, and the arguments suit the routine by this
+    // function's contract.
     with_isa!(SimdLevel::preferred(), S => unsafe { S::call::<R, T>(args) })
 }
 
 /// The elements of a matrix, and the distance from one of its rows to the next.
-pub type Rows<'a, T> = (&'a [T], usize);
+pub type StridedRows<'a, T> = (&'a [T], usize);
 
 /// Adds to `target` the first `count` rows, which are as long as it is.
-pub fn add_rows<T: Float>(target: &mut [T], count: usize, rows: Rows<'_, T>) {
-    Fold::<PLAIN>::call(target, count, rows, (&[], 0));
+pub fn add_rows<T: Float>(target: &mut [T], count: usize, rows: StridedRows<'_, T>) {
+    RowSum::<PLAIN>::call(target, count, rows, (&[], 0));
 }
 
 /// Adds to `target` the products of the first `count` rows of two matrices.
-pub fn add_products<T: Float>(target: &mut [T], count: usize, rows: Rows<'_, T>, factors: Rows<'_, T>) {
-    Fold::<PRODUCTS>::call(target, count, rows, factors);
+pub fn add_products<T: Float>(target: &mut [T], count: usize, rows: StridedRows<'_, T>, factors: StridedRows<'_, T>) {
+    RowSum::<PRODUCTS>::call(target, count, rows, factors);
 }
 
 /// Subtracts from `target` each weight times its row.
 #[inline]
-pub fn subtract_weighted<T: Float>(target: &mut [T], weights: &[T], rows: Rows<'_, T>) {
-    Fold::<WEIGHTED>::call(target, weights.len(), rows, (weights, 1));
+pub fn subtract_weighted<T: Float>(target: &mut [T], weights: &[T], rows: StridedRows<'_, T>) {
+    RowSum::<WEIGHTED>::call(target, weights.len(), rows, (weights, 1));
 }
 
 const PLAIN: u8 = 0;
@@ -45,7 +46,7 @@ const WEIGHTED: u8 = 2;
 
 /// Rows that are summed into a target, a tile of its columns at a time in registers. No product is fused with a sum, so
 /// that the results are the same at every level.
-struct Fold<const KIND: u8> {
+struct RowSum<const KIND: u8> {
     target: *mut u8,
     len: usize,
     count: usize,
@@ -53,35 +54,39 @@ struct Fold<const KIND: u8> {
     sources: [(*const u8, usize); 2],
 }
 
-impl<const KIND: u8> Fold<KIND> {
+impl<const KIND: u8> RowSum<KIND> {
     #[inline(always)]
-    fn call<T: Float>(target: &mut [T], count: usize, rows: Rows<'_, T>, factors: Rows<'_, T>) {
+    fn call<T: Float>(target: &mut [T], count: usize, rows: StridedRows<'_, T>, factors: StridedRows<'_, T>) {
         let len = target.len();
         if count == 0 || len == 0 {
             return;
         }
-        let holds =
-            |(all, stride): Rows<'_, T>, len| (count - 1).saturating_mul(stride).saturating_add(len) <= all.len();
+        let holds = |(all, stride): StridedRows<'_, T>, len| {
+            (count - 1).saturating_mul(stride).saturating_add(len) <= all.len()
+        };
         assert!(holds(rows, len) && (KIND == PLAIN || holds(factors, if KIND == WEIGHTED { 1 } else { len })));
         let sources = [rows, factors].map(|(all, stride)| (all.as_ptr().cast(), stride));
-        // SAFETY: every row has been checked to lie in its slice.
+        // SAFETY: the assertion above has checked that every row lies in its slice.
         unsafe { call::<Self, T>(&Self { target: target.as_mut_ptr().cast(), len, count, sources }) }
     }
 
     /// Does `N` vectors from column `start`, the last of which has only the lanes of `part`, if there is one.
     #[inline(always)]
     unsafe fn tile<S: Isa, T: Float, const N: usize>(&self, simd: S, start: usize, part: Option<S::Part>) {
-        let ([(rows, stride), (factors, step)], target) = (self.sources, self.target.cast::<T>());
+        let [(rows, stride), (factors, step)] = self.sources;
+        let target = self.target.cast::<T>();
         let mut sums = [simd.splat(T::default()); N];
-        // SAFETY: the caller vouches that the tile lies in the target, and so it lies in every row.
+        // SAFETY: `run` keeps the tile within the target, and `call` has checked that each row is as long.
         unsafe {
             for (j, sum) in sums.iter_mut().enumerate() {
                 *sum = load(simd, target.add(start + j * lanes::<S, T>()), part.filter(|_| j == N - 1));
             }
             for number in 0..self.count {
-                let (row, factors) = (rows.cast::<T>().add(number * stride), factors.cast::<T>().add(number * step));
+                let row = rows.cast::<T>().add(number * stride);
+                let factors = factors.cast::<T>().add(number * step);
                 for (j, sum) in sums.iter_mut().enumerate() {
-                    let (column, part) = (start + j * lanes::<S, T>(), part.filter(|_| j == N - 1));
+                    let column = start + j * lanes::<S, T>();
+                    let part = part.filter(|_| j == N - 1);
                     let x = load(simd, row.add(column), part);
                     *sum = match KIND {
                         PLAIN => *sum + x,
@@ -97,13 +102,14 @@ impl<const KIND: u8> Fold<KIND> {
     }
 }
 
-impl<const KIND: u8> Routine for Fold<KIND> {
+impl<const KIND: u8> Routine for RowSum<KIND> {
     type Args = Self;
 
     #[inline(always)]
     unsafe fn run<S: Isa, T: Float>(simd: S, fold: &Self) {
-        let (width, mut start) = (lanes::<S, T>(), 0);
-        // SAFETY: each tile ends at the target's end or before it.
+        let width = lanes::<S, T>();
+        let mut start = 0;
+        // SAFETY: the conditions below end each tile at the target's end or before it.
         unsafe {
             while fold.len - start > 8 * width {
                 fold.tile::<S, T, 8>(simd, start, None);
@@ -126,13 +132,13 @@ impl<const KIND: u8> Routine for Fold<KIND> {
 
 #[inline(always)]
 unsafe fn load<S: Isa, T: Float>(simd: S, from: *const T, part: Option<S::Part>) -> Vector<S, T> {
-    // SAFETY: the caller vouches for the lanes.
+    // SAFETY: `RowSum::tile` passes only lanes that lie in a row or in the target.
     unsafe { if let Some(part) = part { simd.load_part(from, part) } else { simd.load(from) } }
 }
 
 #[inline(always)]
 unsafe fn store<S: Isa, T: Float>(simd: S, to: *mut T, part: Option<S::Part>, value: Vector<S, T>) {
-    // SAFETY: the caller vouches for the lanes.
+    // SAFETY: `RowSum::tile` passes only lanes that lie in the target.
     unsafe { if let Some(part) = part { simd.store_part(to, part, value) } else { simd.store(to, value) } }
 }
 
@@ -140,7 +146,7 @@ unsafe fn store<S: Isa, T: Float>(simd: S, to: *mut T, part: Option<S::Part>, va
 #[inline]
 pub fn dot<T: Float>(x: &[T], y: &[T]) -> T {
     let mut sum = T::default();
-    // SAFETY: both have that many elements.
+    // SAFETY: the length is that of the shorter slice, and `sum` is a local of `T`.
     unsafe { call::<Dot, T>(&(x.as_ptr().cast(), y.as_ptr().cast(), x.len().min(y.len()), (&raw mut sum).cast())) };
     sum
 }
@@ -153,9 +159,11 @@ impl Routine for Dot {
 
     #[inline(always)]
     unsafe fn run<S: Isa, T: Float>(simd: S, &(x, y, len, sum): &Self::Args) {
-        let (x, y, width) = (x.cast::<T>(), y.cast::<T>(), lanes::<S, T>());
+        let x = x.cast::<T>();
+        let y = y.cast::<T>();
+        let width = lanes::<S, T>();
         let (mut sums, mut at) = ([simd.splat(T::default()); 4], 0);
-        // SAFETY: no lane past `len` is read.
+        // SAFETY: no lane past `len` is read, and `dot` passes slices of at least that length.
         unsafe {
             while at + sums.len() * width <= len {
                 for sum in &mut sums {

@@ -55,7 +55,8 @@ impl Sample {
 
     /// The elements in row-major order.
     pub fn values(&self) -> Vec<f64> {
-        let (Operand { dtype, layout, .. }, bytes) = (&self.operand, self.memory.bytes());
+        let Operand { dtype, layout, .. } = &self.operand;
+        let bytes = self.memory.bytes();
         assert!(bytes[self.owned..].iter().all(|&byte| byte == GUARD), "a write past the end of {:?}", self.operand);
         let positions = layout.axes().fold(vec![-layout.reach().0], |starts, (size, stride)| {
             starts.iter().flat_map(|start| (0..size as isize).map(move |i| start + i * stride)).collect()

@@ -45,7 +45,7 @@ pub fn prefetch<T>(address: *const T) {
 }
 
 /// The body of a step.
-pub trait Kernel: Send + Sync + 'static {
+pub trait VectorStep: Send + Sync + 'static {
     /// Implementations are `#[inline(always)]`.
     ///
     /// # Safety
@@ -82,7 +82,7 @@ pub trait Isa: Simd {
     unsafe fn assume() -> Self;
 
     /// The kernel as a step whose `run` is compiled for this level.
-    fn step<K: Kernel, T: Float>(self, kernel: K) -> Box<dyn Step>;
+    fn step<K: VectorStep, T: Float>(self, kernel: K) -> Box<dyn Step>;
 
     /// The routine as a function that is compiled for this level.
     ///
@@ -114,7 +114,8 @@ pub trait Isa: Simd {
     /// A whole vector is readable. It need not be aligned.
     #[inline(always)]
     unsafe fn load<T: Float>(self, from: *const T) -> Vector<Self, T> {
-        // SAFETY: a vector is its lanes and a token of no size.
+        // SAFETY: a vector's worth is accessible by this function's contract, and a vector is only its lanes and a
+        // token of no size.
         unsafe { from.cast::<Vector<Self, T>>().read_unaligned() }
     }
 
@@ -128,7 +129,7 @@ pub trait Isa: Simd {
 }
 
 /// A kernel with its level and element type fixed.
-struct Compiled<K, S, T>(K, S, PhantomData<T>);
+struct Specialised<K, S, T>(K, S, PhantomData<T>);
 
 macro_rules! isa {
     ($token:ty, $registers:literal, $assume:expr, $($features:literal,)? { $($parts:tt)* }) => {
@@ -138,28 +139,29 @@ macro_rules! isa {
             #[inline(always)]
             #[allow(unused_unsafe, reason = "the baseline's token is safe to make")]
             unsafe fn assume() -> Self {
-                // SAFETY: the caller vouches for the level.
+                // SAFETY: the processor has the level, by this function's contract.
                 unsafe { $assume }
             }
 
-            fn step<K: Kernel, T: Float>(self, kernel: K) -> Box<dyn Step> {
-                Box::new(Compiled(kernel, self, PhantomData::<T>))
+            fn step<K: VectorStep, T: Float>(self, kernel: K) -> Box<dyn Step> {
+                Box::new(Specialised(kernel, self, PhantomData::<T>))
             }
 
             $(#[target_feature(enable = $features)])?
             #[inline(never)]
             unsafe fn call<R: Routine, T: Float>(args: &R::Args) {
-                // SAFETY: the caller vouches for the level and the arguments.
+                // SAFETY: the processor has the level and the arguments suit the routine, by this function's contract.
                 unsafe { R::run::<Self, T>(Self::assume(), args) }
             }
 
             $($parts)*
         }
 
-        impl<K: Kernel, T: Float> Step for Compiled<K, $token, T> {
+        impl<K: VectorStep, T: Float> Step for Specialised<K, $token, T> {
             $(#[target_feature(enable = $features)])?
             unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
-                // SAFETY: the token proves the level, and the caller vouches for the frame.
+                // SAFETY: the token exists only if the processor has the level, and `VectorStep::run` has the contract
+                // of this function.
                 unsafe { self.0.run::<$token, T>(self.1, frame) }
             }
 
@@ -195,21 +197,21 @@ isa!(Baseline, 16, baseline(), {
     #[inline(always)]
     unsafe fn load_part<T: Float>(self, from: *const T, count: usize) -> Vector<Self, T> {
         if count == lanes::<Self, T>() {
-            // SAFETY: every lane is readable.
+            // SAFETY: the part is every lane, and its lanes are readable by this function's contract.
             return unsafe { self.load(from) };
         }
-        // SAFETY: only the first `count` lanes are read.
+        // SAFETY: only the part's lanes are read, which are readable by this function's contract.
         SimdBase::from_fn(self, |lane| if lane < count { unsafe { *from.add(lane) } } else { T::default() })
     }
 
     #[inline(always)]
     unsafe fn store_part<T: Float>(self, to: *mut T, count: usize, value: Vector<Self, T>) {
         if count == lanes::<Self, T>() {
-            // SAFETY: every lane is writable.
+            // SAFETY: the part is every lane, and its lanes are writable by this function's contract.
             return unsafe { self.store(to, value) };
         }
         for lane in (0..lanes::<Self, T>()).filter(|&lane| lane < count) {
-            // SAFETY: only the first `count` lanes are written.
+            // SAFETY: only the part's lanes are written, which are writable by this function's contract.
             unsafe { *to.add(lane) = value[lane] }
         }
     }
@@ -231,13 +233,14 @@ mod x86 {
         #[inline(always)]
         fn part<T: Float>(self, count: usize) -> __m256i {
             let words = (count * size_of::<T>() / 4) as i32;
-            // SAFETY: the token proves the level.
+            // SAFETY: the token exists only if the processor has the level.
             unsafe { _mm256_cmpgt_epi32(_mm256_set1_epi32(words), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)) }
         }
 
         #[inline(always)]
         unsafe fn load_part<T: Float>(self, from: *const T, part: __m256i) -> Vector<Self, T> {
-            // SAFETY: the token proves the level, the caller vouches for the lanes, and the sizes are equal.
+            // SAFETY: the token proves the level, the masked lanes are accessible by this function's contract, and both
+            // vector types are 32 bytes of lanes.
             unsafe { transmute_copy(&_mm256_maskload_ps(from.cast(), part)) }
         }
 
@@ -265,7 +268,8 @@ mod x86 {
 
             #[inline(always)]
             unsafe fn load_part<T: Float>(self, from: *const T, part: __mmask16) -> Vector<Self, T> {
-                // SAFETY: the token proves the level, the caller vouches for the lanes, and the sizes are equal.
+                // SAFETY: the token proves the level, the masked lanes are accessible by this function's contract, and
+                // both vector types are 64 bytes of lanes.
                 unsafe { transmute_copy(&_mm512_maskz_loadu_ps(part, from.cast())) }
             }
 
@@ -324,9 +328,9 @@ pub fn require_float(dtype: DType) -> Result<()> {
 }
 
 /// The kernel as a step for `level`, which is one of [`SimdLevel::available`], and for float32 or float64.
-pub fn step<K: Kernel>(level: SimdLevel, dtype: DType, kernel: K) -> Result<Box<dyn Step>> {
+pub fn step<K: VectorStep>(level: SimdLevel, dtype: DType, kernel: K) -> Result<Box<dyn Step>> {
     require_float(dtype)?;
-    // SAFETY: a target's level is available.
+    // SAFETY: a `Target` holds only a level that `SimdLevel::available` has found.
     Ok(with_simd!(level, dtype, S, T => unsafe { S::assume() }.step::<K, T>(kernel)))
 }
 

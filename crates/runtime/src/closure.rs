@@ -25,12 +25,12 @@ impl Place {
         match self {
             Self::Fixed { loc, dtype, shape } => {
                 let len = shape.iter().product::<usize>() * dtype.size();
-                // SAFETY: the caller vouches for the place, which is dense.
+                // SAFETY: the place is dense, and is valid and unchanged during `'a` by this function's contract.
                 Ok(unsafe {
                     TensorView::from_bytes_unchecked(*dtype, shape, std::slice::from_raw_parts(frame.at(*loc), len))
                 })
             }
-            // SAFETY: the caller vouches that the object outlives `'a`.
+            // SAFETY: the object is unchanged during `'a`, by this function's contract.
             Self::Object { index, .. } => unsafe { Self::object_view(frame, *index) },
         }
     }
@@ -38,7 +38,7 @@ impl Place {
     /// Apart from [`Place::view`], which is on the path of every warm run.
     #[inline(never)]
     unsafe fn object_view<'a>(frame: &Frame, index: usize) -> Result<TensorView<'a>> {
-        // SAFETY: the caller vouches that the object outlives `'a`.
+        // SAFETY: the object is unchanged during `'a`, by the contract of `view`, which alone calls this.
         Ok(unsafe { &*std::ptr::from_ref(&frame.objects[index]) }.tensor()?.view())
     }
 }
@@ -110,7 +110,7 @@ impl<'a> Io<'a> {
                 let (want, got) = (base::tensor::Dims(sizes), base::tensor::Dims(shape));
                 ensure!(*declared == dtype, DType, "expected {declared}, not {dtype}");
                 ensure!(**sizes == *shape, Shape, "expected shape {want}, not {got}");
-                // SAFETY: the step's places are valid in its frame.
+                // SAFETY: the step's places are valid in its frame, by the contract of `Step::run`.
                 unsafe { self.frame.at(*loc) }
             }
         };

@@ -3,6 +3,7 @@
 
 mod closure;
 mod float_mode;
+mod split;
 mod step;
 mod target;
 mod watch;
@@ -10,7 +11,8 @@ mod workers;
 
 pub use closure::{Closure, Io, Place, closure};
 pub use float_mode::{FloatMode, FlushDenormals, StandardFloatMode, in_host_mode};
+pub use split::Split;
 pub use step::{Frame, Loc, Operand, Step, in_range};
 pub use target::{SimdLevel, Target};
 pub use watch::{Budget, Canceller, Watch};
-pub use workers::{Split, Workers, share};
+pub use workers::{Workers, partition};

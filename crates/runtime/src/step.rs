@@ -90,7 +90,7 @@ impl Frame {
     /// The frame has the slot.
     #[inline(always)]
     pub unsafe fn at<T>(&self, loc: Loc) -> *mut T {
-        // SAFETY: the caller vouches for the slot.
+        // SAFETY: the frame has the slot, by this function's contract.
         let base = unsafe { *self.slots.get_unchecked(loc.slot) };
         std::ptr::with_exposed_provenance_mut(base.wrapping_add(loc.offset))
     }

@@ -5,8 +5,10 @@
 #![allow(unsafe_code)]
 
 mod arithmetic;
+mod cost_model;
+mod fallback;
 mod native;
-mod survey;
+mod register;
 mod translate;
 
 use cranelift_codegen::Context;
@@ -15,10 +17,10 @@ use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{Module, ModuleError, default_libcall_names};
 
-use super::emit::Emitter;
 use base::error::{Result, bail};
+pub(super) use fallback::StepEmitter;
 use ir::InstId;
-use native::{Code, CompiledLoop};
+use native::{CompiledLoop, ExecutableMemory};
 use runtime::Step;
 
 fn define(module: &mut JITModule, context: &mut Context) -> Result<*const u8, Box<ModuleError>> {
@@ -29,21 +31,21 @@ fn define(module: &mut JITModule, context: &mut Context) -> Result<*const u8, Bo
 }
 
 /// The loop as one step, if that is worth it and the system lets code be made.
-pub(super) fn compile(emitter: &mut Emitter<'_>, id: InstId) -> Result<Option<Box<dyn Step>>> {
+pub(super) fn compile(emitter: &mut dyn StepEmitter, id: InstId) -> Result<Option<Box<dyn Step>>> {
     if !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
         return Ok(None);
     }
-    let Some(survey) = survey::Survey::of(emitter, id) else { return Ok(None) };
+    let Some(model) = cost_model::CostModel::of(emitter, id) else { return Ok(None) };
     let flags = [("opt_level", "speed"), ("enable_verifier", if cfg!(debug_assertions) { "true" } else { "false" })];
     let Ok(builder) = JITBuilder::with_flags(&flags, default_libcall_names()) else { return Ok(None) };
-    let mut code = Code::new(JITModule::new(builder));
+    let mut code = ExecutableMemory::new(JITModule::new(builder));
     let module = code.module();
 
     let mut context = module.make_context();
     context.func.signature.params = vec![AbiParam::new(types::I64); 2];
     let mut variables = FunctionBuilderContext::new();
     let mut function = FunctionBuilder::new(&mut context.func, &mut variables);
-    let parts = translate::translate(emitter, &survey, &mut function, id)?;
+    let parts = translate::translate(emitter, &model, &mut function, id)?;
     function.finalize(module.target_config());
 
     let made = define(module, &mut context);

@@ -10,9 +10,9 @@ use executor::control::Sequence;
 use runtime::{Frame, Step};
 
 /// Executable memory, which a module does not free by itself.
-pub struct Code(ManuallyDrop<JITModule>);
+pub struct ExecutableMemory(ManuallyDrop<JITModule>);
 
-impl Code {
+impl ExecutableMemory {
     pub fn new(module: JITModule) -> Self {
         Self(ManuallyDrop::new(module))
     }
@@ -22,19 +22,19 @@ impl Code {
     }
 }
 
-impl Drop for Code {
+impl Drop for ExecutableMemory {
     fn drop(&mut self) {
-        // SAFETY: the step that calls the code owns this, so none of it is running.
+        // SAFETY: the `CompiledLoop` that calls the code owns this, so none of the code is running or can run again.
         unsafe { ManuallyDrop::take(&mut self.0).free_memory() }
     }
 }
 
-// SAFETY: once its code is made, the module is only dropped.
-unsafe impl Sync for Code {}
+// SAFETY: the module is reached only through `&mut self`, so a shared reference gives no access to it.
+unsafe impl Sync for ExecutableMemory {}
 
 /// What the code passes to each call back.
 #[repr(C)]
-pub struct Context<'a> {
+pub struct CallbackContext<'a> {
     /// The trips that were granted and not made, which the code stores when it ends.
     unspent: u64,
     frame: &'a mut Frame,
@@ -42,40 +42,45 @@ pub struct Context<'a> {
     outcome: Result<()>,
 }
 
-impl Context<'_> {
+impl CallbackContext<'_> {
     /// Gives 0, and keeps the error, if `work` fails. A panic cannot unwind through the code.
     fn attempt(&mut self, work: impl FnOnce(&mut Self) -> Result<u64>) -> u64 {
-        let result =
-            catch_unwind(AssertUnwindSafe(|| work(self))).unwrap_or_else(|_| Err(error!(Internal, "a step panicked")));
-        result.map_err(|error| self.outcome = Err(error)).unwrap_or(0)
+        let error = match catch_unwind(AssertUnwindSafe(|| work(self))) {
+            Ok(Ok(value)) => return value,
+            Ok(Err(error)) => error,
+            Err(_) => error!(Internal, "a step panicked"),
+        };
+        self.outcome = Err(error);
+        0
     }
 }
 
 /// Runs ordinary steps.
-pub extern "C" fn run_part(context: &mut Context<'_>, part: u64) -> u64 {
-    // SAFETY: the parts belong to the same program as the loop, which stored their inputs.
+pub extern "C" fn run_part(context: &mut CallbackContext<'_>, part: u64) -> u64 {
+    // SAFETY: the parts belong to the same program as the loop, so the frame suits them. `Translator::delegate` stores
+    // their inputs before the call.
     context.attempt(|context| unsafe { context.parts[part as usize].run::<true>(context.frame) }.map(|()| 1))
 }
 
 /// Gives the count of trips that the code may make before it asks again.
-pub extern "C" fn grant_trips(context: &mut Context<'_>, most: u64) -> u64 {
+pub extern "C" fn grant_trips(context: &mut CallbackContext<'_>, most: u64) -> u64 {
     context.attempt(|context| context.frame.watch.grant(most))
 }
 
-type Entry = unsafe extern "C" fn(&mut Context<'_>, *mut usize);
+type EntryPoint = unsafe extern "C" fn(&mut CallbackContext<'_>, *mut usize);
 
 pub struct CompiledLoop {
-    entry: Entry,
+    entry: EntryPoint,
     parts: Vec<Sequence>,
-    _code: Code,
+    _code: ExecutableMemory,
 }
 
 impl CompiledLoop {
     /// # Safety
     /// `entry` lies in `code`, takes a context and a frame's slots, and does what a [`Step`] may.
-    pub unsafe fn new(code: Code, entry: *const u8, parts: Vec<Sequence>) -> Self {
-        // SAFETY: the caller vouches for the signature.
-        Self { entry: unsafe { std::mem::transmute::<*const u8, Entry>(entry) }, parts, _code: code }
+    pub unsafe fn new(code: ExecutableMemory, entry: *const u8, parts: Vec<Sequence>) -> Self {
+        // SAFETY: `entry` is a function of this signature, by this function's contract.
+        Self { entry: unsafe { std::mem::transmute::<*const u8, EntryPoint>(entry) }, parts, _code: code }
     }
 }
 
@@ -86,8 +91,9 @@ impl Step for CompiledLoop {
 
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
         let slots = frame.slots.as_mut_ptr();
-        let mut context = Context { unspent: 0, frame, parts: &self.parts, outcome: Ok(()) };
-        // SAFETY: the code addresses the same operands that the loop's steps would.
+        let mut context = CallbackContext { unspent: 0, frame, parts: &self.parts, outcome: Ok(()) };
+        // SAFETY: the translator addresses only the operands that the loop's steps would, which are valid by the
+        // contract of `Step::run`. `_code` keeps the function mapped.
         unsafe { (self.entry)(&mut context, slots) };
         context.frame.watch.refund(context.unspent);
         context.outcome

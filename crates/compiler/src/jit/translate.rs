@@ -5,10 +5,10 @@ use cranelift_codegen::ir::{AbiParam, Block, InstBuilder, MemFlagsData, SigRef, 
 use cranelift_frontend::{FunctionBuilder, Switch, Variable};
 use foldhash::HashMap;
 
-use super::arithmetic::{apply, constant, type_of};
+use super::arithmetic::{apply, constant, is_within, type_of};
+use super::cost_model::{CostModel, combiner, is_small};
+use super::fallback::StepEmitter;
 use super::native;
-use super::survey::{Survey, folding, is_small};
-use crate::emit::Emitter;
 use base::error::Result;
 use base::tensor::{DType, Layout};
 use executor::Program;
@@ -20,10 +20,10 @@ use runtime::Loc;
 /// The trips between two looks at whether the run must stop.
 const TRIPS_A_GRANT: i64 = 1 << 14;
 
-struct Translator<'a, 'e, 'f> {
-    e: &'a mut Emitter<'e>,
+struct Translator<'a, 'f> {
+    emitter: &'a mut dyn StepEmitter,
     f: &'a mut FunctionBuilder<'f>,
-    survey: &'a Survey,
+    model: &'a CostModel,
     /// The depth of the outermost loop's test: values above it do not change.
     depth: usize,
     variables: HashMap<Val, Vec<Variable>>,
@@ -40,30 +40,32 @@ struct Translator<'a, 'e, 'f> {
 
 /// Fills the function, and gives the steps that it calls back.
 pub fn translate(
-    e: &mut Emitter<'_>,
-    survey: &Survey,
+    emitter: &mut dyn StepEmitter,
+    model: &CostModel,
     f: &mut FunctionBuilder<'_>,
     id: InstId,
 ) -> Result<Vec<Sequence>> {
-    let (entry, failed) = (f.create_block(), f.create_block());
+    let entry = f.create_block();
+    let failed = f.create_block();
     f.append_block_params_for_function_params(entry);
     f.switch_to_block(entry);
     let mut signature = Signature::new(f.func.signature.call_conv);
-    (signature.params, signature.returns) = (vec![AbiParam::new(types::I64); 2], vec![AbiParam::new(types::I64)]);
-    let (context, slots) = (f.block_params(entry)[0], f.block_params(entry)[1]);
-    let (callback, trips, test) = (f.import_signature(signature), f.declare_var(types::I64), e.b[id].op.blocks()[0]);
-    let (depth, variables, pointers) = (e.b[test].depth, HashMap::default(), HashMap::default());
+    signature.params = vec![AbiParam::new(types::I64); 2];
+    signature.returns = vec![AbiParam::new(types::I64)];
+    let context = f.block_params(entry)[0];
+    let trips = f.declare_var(types::I64);
+    let test = emitter.ir()[id].op.blocks()[0];
     let mut t = Translator {
-        e,
-        f,
-        survey,
-        depth,
-        variables,
-        pointers,
+        depth: emitter.ir()[test].depth,
+        variables: HashMap::default(),
+        pointers: HashMap::default(),
         parts: Vec::new(),
+        slots: f.block_params(entry)[1],
+        callback: f.import_signature(signature),
+        emitter,
+        f,
+        model,
         context,
-        slots,
-        callback,
         trips,
         failed,
     };
@@ -72,9 +74,9 @@ pub fn translate(
     t.f.def_var(trips, none);
     let arena = t.slot(Program::ARENA);
     t.pointers.insert(Program::ARENA, arena);
-    let outputs = t.e.b[id].outputs.clone();
-    t.e.b[test].params.clone()[..outputs.len()].iter().try_for_each(|&param| t.reload(param))?;
-    t.repeat(id)?;
+    let outputs = t.emitter.ir()[id].outputs.clone();
+    t.emitter.ir()[test].params.clone()[..outputs.len()].iter().try_for_each(|&param| t.reload(param))?;
+    t.while_loop(id)?;
     outputs.iter().try_for_each(|&output| t.spill(output))?;
     let unspent = t.f.use_var(trips);
     t.f.ins().store(MemFlagsData::trusted(), unspent, context, 0);
@@ -94,7 +96,7 @@ fn offsets(layout: &Layout) -> Vec<isize> {
     layout.axes().fold(vec![0], along)
 }
 
-impl Translator<'_, '_, '_> {
+impl Translator<'_, '_> {
     fn integer(&mut self, number: i64) -> Value {
         self.f.ins().iconst(types::I64, number)
     }
@@ -113,17 +115,19 @@ impl Translator<'_, '_, '_> {
     }
 
     fn registers(&mut self, base: Val) -> Option<&[Variable]> {
-        let (b, f) = (&*self.e.b, &mut *self.f);
+        let b = self.emitter.ir();
+        let f = &mut *self.f;
         let declare = || (0..b.len(base)).map(|_| f.declare_var(type_of(b.dtype(base)))).collect();
-        self.survey.registers.contains(&base).then(|| &self.variables.entry(base).or_insert_with(declare)[..])
+        self.model.registers.contains(&base).then(|| &self.variables.entry(base).or_insert_with(declare)[..])
     }
 
     /// The elements of a small value.
     fn read(&mut self, value: Val) -> Result<Vec<Value>> {
-        let ((base, start), dtype, offsets) =
-            (self.e.b.source(value), self.e.b.dtype(value), offsets(&self.e.b.layout(value)));
-        if self.e.b.is_const(value) {
-            let tensor = self.e.b.tensor(value)?;
+        let (base, start) = self.emitter.ir().source(value);
+        let dtype = self.emitter.ir().dtype(value);
+        let offsets = offsets(&self.emitter.ir().layout(value));
+        if self.emitter.ir().is_const(value) {
+            let tensor = self.emitter.constant(value)?;
             return Ok(tensor.bytes().chunks(dtype.size()).map(|bytes| constant(self.f, dtype, bytes)).collect());
         }
         match self.registers(base).map(<[_]>::to_vec) {
@@ -135,10 +139,13 @@ impl Translator<'_, '_, '_> {
     }
 
     fn load(&mut self, value: Val) -> Result<Vec<Value>> {
-        let operand = self.e.operand(value)?;
-        let steady = self.e.b.depth(value) < self.depth;
-        let flags =
-            if steady { MemFlagsData::trusted().with_readonly().with_can_move() } else { MemFlagsData::trusted() };
+        let operand = self.emitter.operand(value)?;
+        let is_invariant = self.emitter.ir().depth(value) < self.depth;
+        let flags = if is_invariant {
+            MemFlagsData::trusted().with_readonly().with_can_move()
+        } else {
+            MemFlagsData::trusted()
+        };
         let load = |offset: isize| {
             let address = self.address(operand.loc.plus(offset * operand.dtype.size() as isize));
             self.f.ins().load(type_of(operand.dtype), flags, address, 0)
@@ -154,7 +161,7 @@ impl Translator<'_, '_, '_> {
     }
 
     fn store(&mut self, base: Val, elements: &[Value]) -> Result<()> {
-        let loc = self.e.operand(base)?.loc;
+        let loc = self.emitter.operand(base)?.loc;
         let address = self.address(loc);
         self.store_at(address, elements);
         Ok(())
@@ -168,26 +175,27 @@ impl Translator<'_, '_, '_> {
 
     /// Puts a value in its place in the arena, if it lives in registers.
     fn spill(&mut self, value: Val) -> Result<()> {
-        let base = self.e.b.base(value);
-        if self.survey.registers.contains(&base) {
-            self.read(base).and_then(|elements| self.store(base, &elements))
-        } else {
-            Ok(())
+        let base = self.emitter.ir().base(value);
+        if self.model.registers.contains(&base) {
+            let elements = self.read(base)?;
+            self.store(base, &elements)?;
         }
+        Ok(())
     }
 
     fn reload(&mut self, base: Val) -> Result<()> {
-        if self.survey.registers.contains(&base) {
-            self.load(base).and_then(|elements| self.write(base, &elements))
-        } else {
-            Ok(())
+        if self.model.registers.contains(&base) {
+            let elements = self.load(base)?;
+            self.write(base, &elements)?;
         }
+        Ok(())
     }
 
     /// Calls a function of the runtime, and goes on only if it does not give 0.
-    fn call(&mut self, function: extern "C" fn(&mut native::Context<'_>, u64) -> u64, argument: i64) -> Value {
-        let (callee, argument, next) =
-            (self.integer(function as usize as i64), self.integer(argument), self.f.create_block());
+    fn call(&mut self, function: extern "C" fn(&mut native::CallbackContext<'_>, u64) -> u64, argument: i64) -> Value {
+        let callee = self.integer(function as usize as i64);
+        let argument = self.integer(argument);
+        let next = self.f.create_block();
         let call = self.f.ins().call_indirect(self.callback, callee, &[self.context, argument]);
         let result = self.f.inst_results(call)[0];
         self.f.ins().brif(result, next, &[], self.failed, &[]);
@@ -204,16 +212,17 @@ impl Translator<'_, '_, '_> {
 
     /// Runs an instruction's ordinary steps.
     fn delegate(&mut self, id: InstId) -> Result<()> {
-        self.e.b[id].inputs.clone().into_iter().try_for_each(|input| self.spill(input))?;
+        self.emitter.ir()[id].inputs.clone().into_iter().try_for_each(|input| self.spill(input))?;
         let mut part = Sequence::default();
-        self.e.inst(&mut part, id)?;
+        self.emitter.emit(&mut part, id)?;
         self.call_part(part);
         Ok(())
     }
 
     /// Goes on if `holds`. If not, the instruction's ordinary steps run, and fail with their message.
     fn require(&mut self, holds: Value, id: InstId) -> Result<()> {
-        let (next, fails) = (self.f.create_block(), self.f.create_block());
+        let next = self.f.create_block();
+        let fails = self.f.create_block();
         self.f.ins().brif(holds, next, &[], fails, &[]);
         self.f.switch_to_block(fails);
         self.f.set_cold_block(fails);
@@ -225,59 +234,70 @@ impl Translator<'_, '_, '_> {
     }
 
     fn block(&mut self, block: BlockId) -> Result<()> {
-        self.e.b[block].insts.clone().into_iter().try_for_each(|id| self.inst(id))
+        self.emitter.ir()[block].insts.clone().into_iter().try_for_each(|id| self.inst(id))
     }
 
     fn inst(&mut self, id: InstId) -> Result<()> {
-        let Inst { op, inputs, outputs, .. } = self.e.b[id].clone();
+        let Inst { op, inputs, outputs, .. } = self.emitter.ir()[id].clone();
         match op {
-            Op::Prim(prim) if self.survey.scalar.contains(&id) => {
+            Op::Prim(prim) if self.model.scalar.contains(&id) => {
                 let results = self.prim(id, &prim, &inputs, outputs[0])?;
                 outputs.iter().zip(results).try_for_each(|(&output, elements)| self.write(output, &elements))
             }
             Op::Row => {
                 // The check of the index adds the ordinary step, which gives the row its slot.
-                let (address, slot) = (self.row(id, inputs[0])?, self.e.operand(outputs[0])?.loc.slot);
+                let address = self.row(id, inputs[0])?;
+                let slot = self.emitter.operand(outputs[0])?.loc.slot;
                 self.f.ins().store(MemFlagsData::trusted(), address, self.slots, (slot * size_of::<usize>()) as i32);
                 self.pointers.insert(slot, address);
                 Ok(())
             }
-            Op::Update if is_small(self.e.b, inputs[2]) => {
+            Op::Update if is_small(self.emitter.ir(), inputs[2]) => {
                 let address = self.row(id, outputs[0])?;
                 self.moves(&inputs[..1], &outputs, None)?;
-                self.read(inputs[2]).map(|elements| self.store_at(address, &elements))
+                let elements = self.read(inputs[2])?;
+                self.store_at(address, &elements);
+                Ok(())
             }
             Op::Branch(arms) => self.branch(inputs[0], &arms, &outputs),
             Op::While { test, .. } => {
-                self.moves(&inputs, &self.e.b[test].params.clone()[..inputs.len()], None)?;
-                self.repeat(id)
+                self.moves(&inputs, &self.emitter.ir()[test].params.clone()[..inputs.len()], None)?;
+                self.while_loop(id)
             }
-            _ => self.delegate(id).and_then(|()| outputs.iter().try_for_each(|&output| self.reload(output))),
+            _ => {
+                self.delegate(id)?;
+                outputs.iter().try_for_each(|&output| self.reload(output))
+            }
         }
     }
 
     /// The address of the row of `table` that the instruction's second input chooses.
     fn row(&mut self, id: InstId, table: Val) -> Result<Value> {
-        let (table, index) = (self.e.operand(table)?, self.e.b[id].inputs[1]);
+        let table = self.emitter.operand(table)?;
+        let index = self.emitter.ir()[id].inputs[1];
         let position = self.read(index)?[0];
-        let position =
-            if self.e.b.dtype(index) == DType::I32 { self.f.ins().sextend(types::I64, position) } else { position };
+        let position = if self.emitter.ir().dtype(index) == DType::I32 {
+            self.f.ins().sextend(types::I64, position)
+        } else {
+            position
+        };
         let len = self.integer(table.layout.shape[0] as i64);
         let inside = self.f.ins().icmp(IntCC::UnsignedLessThan, position, len);
         self.require(inside, id)?;
-        let (start, stride) =
-            (self.address(table.loc), self.integer(table.layout.strides[0] as i64 * table.dtype.size() as i64));
+        let start = self.address(table.loc);
+        let stride = self.integer(table.layout.strides[0] as i64 * table.dtype.size() as i64);
         let offset = self.f.ins().imul(position, stride);
         Ok(self.f.ins().iadd(start, offset))
     }
 
     /// Moves all at once. With the block that they end, large values may be swapped.
     fn moves(&mut self, from: &[Val], to: &[Val], ending: Option<BlockId>) -> Result<()> {
-        let (mut small, mut large) = (Vec::new(), Vec::new());
+        let mut small = Vec::new();
+        let mut large = Vec::new();
         for (&source, &target) in from.iter().zip(to) {
             let in_registers =
-                [self.e.b.base(source), target].iter().any(|value| self.survey.registers.contains(value));
-            if in_registers && is_small(self.e.b, target) {
+                [self.emitter.ir().base(source), target].iter().any(|value| self.model.registers.contains(value));
+            if in_registers && is_small(self.emitter.ir(), target) {
                 small.push((target, self.read(source)?));
             } else {
                 self.spill(source)?;
@@ -285,15 +305,16 @@ impl Translator<'_, '_, '_> {
             }
         }
         let mut part = Sequence::default();
-        self.e.carry(&mut part, large, ending)?;
+        self.emitter.carry(&mut part, large, ending)?;
         self.call_part(part);
         small.iter().try_for_each(|(target, elements)| self.write(*target, elements))
     }
 
     fn branch(&mut self, choice: Val, arms: &[BlockId], outputs: &[Val]) -> Result<()> {
-        let (chosen, after) = (self.read(choice)?[0], self.f.create_block());
+        let chosen = self.read(choice)?[0];
+        let after = self.f.create_block();
         let blocks: Vec<Block> = arms.iter().map(|_| self.f.create_block()).collect();
-        if self.e.b.dtype(choice) == DType::Bool {
+        if self.emitter.ir().dtype(choice) == DType::Bool {
             self.f.ins().brif(chosen, blocks[0], &[], blocks[1], &[]);
         } else {
             let mut switch = Switch::new();
@@ -303,7 +324,7 @@ impl Translator<'_, '_, '_> {
         for (&arm, block) in arms.iter().zip(blocks) {
             self.f.switch_to_block(block);
             self.block(arm)?;
-            self.moves(&self.e.b[arm].results.clone(), outputs, Some(arm))?;
+            self.moves(&self.emitter.ir()[arm].results.clone(), outputs, Some(arm))?;
             self.f.ins().jump(after, &[]);
         }
         self.f.switch_to_block(after);
@@ -311,11 +332,13 @@ impl Translator<'_, '_, '_> {
     }
 
     /// A loop whose variables have their first values.
-    fn repeat(&mut self, id: InstId) -> Result<()> {
-        let Op::While { test, body, limit } = self.e.b[id].op else { unreachable!("it is a loop") };
-        let (params, outputs) = (self.e.b[test].params.clone(), self.e.b[id].outputs.clone());
+    fn while_loop(&mut self, id: InstId) -> Result<()> {
+        let Op::While { test, body, limit } = self.emitter.ir()[id].op else { unreachable!("it is a loop") };
+        let params = self.emitter.ir()[test].params.clone();
+        let outputs = self.emitter.ir()[id].outputs.clone();
         let [top, asks, granted, exit] = [(); 4].map(|()| self.f.create_block());
-        let (number, first) = (self.f.declare_var(types::I32), self.f.ins().iconst(types::I32, 0));
+        let number = self.f.declare_var(types::I32);
+        let first = self.f.ins().iconst(types::I32, 0);
         self.f.def_var(number, first);
         self.f.ins().jump(top, &[]);
         self.f.switch_to_block(top);
@@ -328,7 +351,7 @@ impl Translator<'_, '_, '_> {
             self.f.def_var(number, next);
         }
         self.block(test)?;
-        if let Some(&go_on) = self.e.b[test].results.first() {
+        if let Some(&go_on) = self.emitter.ir()[test].results.first() {
             let go_on = self.read(go_on)?[0];
             self.leave_unless(go_on, exit);
         }
@@ -338,9 +361,9 @@ impl Translator<'_, '_, '_> {
         self.f.switch_to_block(asks);
         self.f.set_cold_block(asks);
         // A value that stayed in a register across this rare call would be kept on the stack for the whole loop.
-        let now = self.e.lifetimes.end(test) + 1;
+        let now = self.emitter.lifetimes().end(test) + 1;
         let mut alive: Vec<Val> = self.variables.keys().copied().collect();
-        alive.retain(|&value| self.e.lifetimes.spans(value).meets(now, now + 1));
+        alive.retain(|&value| self.emitter.lifetimes().spans(value).meets(now, now + 1));
         alive.sort_unstable();
         alive.iter().try_for_each(|&value| self.spill(value))?;
         let grant = self.call(native::grant_trips, TRIPS_A_GRANT);
@@ -354,7 +377,7 @@ impl Translator<'_, '_, '_> {
         self.f.def_var(self.trips, left);
 
         self.block(body)?;
-        self.moves(&self.e.b[body].results.clone(), &params, Some(body))?;
+        self.moves(&self.emitter.ir()[body].results.clone(), &params, Some(body))?;
         self.f.ins().jump(top, &[]);
         self.f.switch_to_block(exit);
         self.moves(&params, &outputs, None)
@@ -368,15 +391,24 @@ impl Translator<'_, '_, '_> {
 
     /// The elements of each output.
     fn prim(&mut self, id: InstId, prim: &Prim, inputs: &[Val], out: Val) -> Result<Vec<Vec<Value>>> {
-        let (dtype, len, dims) = (self.e.b.dtype(out), self.e.b.len(out), self.e.b.shape(inputs[0]));
-        let read = inputs
-            .iter()
-            .map(|&input| self.read(if self.e.b.is_const(input) { self.e.b.unpacked(input) } else { input }));
-        let x: Vec<Vec<Value>> = read.collect::<Result<_>>()?;
-        if prim.can_fail(self.e.b, inputs) {
-            x[1].iter().try_for_each(|&divisor| self.require(divisor, id))?;
+        let dtype = self.emitter.ir().dtype(out);
+        let len = self.emitter.ir().len(out);
+        let dims = self.emitter.ir().shape(inputs[0]);
+        let mut x = Vec::new();
+        for &input in inputs {
+            let ir = self.emitter.ir();
+            x.push(self.read(if ir.is_const(input) { ir.unpacked(input) } else { input })?);
         }
-        let (f, across) = (&mut *self.f, |i: usize| x.iter().map(|x| x[i]).collect::<Vec<_>>());
+        if let Prim::Map(func) = prim
+            && let Some(domain) = func.domain().filter(|_| prim.can_fail(self.emitter.ir(), inputs))
+        {
+            for &second in &x[1] {
+                let is_defined = is_within(self.f, domain, second);
+                self.require(is_defined, id)?;
+            }
+        }
+        let f = &mut *self.f;
+        let across = |i: usize| x.iter().map(|x| x[i]).collect::<Vec<_>>();
         let fold = |f: &mut FunctionBuilder<'_>, func, terms: Vec<Value>| {
             terms[1..].iter().fold(terms[0], |a, &b| apply(f, func, &[a, b], dtype))
         };
@@ -399,21 +431,25 @@ impl Translator<'_, '_, '_> {
             }
             Prim::Concat(axis) => {
                 let outer: usize = dims[..*axis].iter().product();
-                (0..outer)
-                    .flat_map(|row| {
-                        x.iter().flat_map(move |piece| &piece[row * piece.len() / outer..][..piece.len() / outer])
-                    })
-                    .copied()
-                    .collect()
+                let mut elements = Vec::new();
+                for row in 0..outer {
+                    for piece in &x {
+                        let width = piece.len() / outer;
+                        elements.extend(&piece[row * width..][..width]);
+                    }
+                }
+                elements
             }
             Prim::Reduce(reducer) => {
-                let (func, n, inner) = (folding(*reducer).unwrap_or(Func::Add), dims[1], dims[2]);
-                (0..len)
-                    .map(|i| fold(f, func, (0..n).map(|j| x[0][(i / inner * n + j) * inner + i % inner]).collect()))
-                    .collect()
+                let func = combiner(*reducer).unwrap_or(Func::Add);
+                let n = dims[1];
+                let inner = dims[2];
+                let line = |i: usize| (0..n).map(|j| x[0][(i / inner * n + j) * inner + i % inner]).collect();
+                (0..len).map(|i| fold(f, func, line(i))).collect()
             }
             Prim::Contract(..) => {
-                let (k, n) = (dims[1], len / dims[0]);
+                let k = dims[1];
+                let n = len / dims[0];
                 let entry = |i: usize| {
                     let products =
                         (0..k).map(|j| apply(f, Func::Mul, &[x[0][i / n * k + j], x[1][j * n + i % n]], dtype));

@@ -2,9 +2,9 @@
 
 use smallvec::SmallVec;
 
-use super::calls::{self, Callee, Gather, LoadBools, StoreBools};
-use super::halves;
-use super::machine::{Access, Address, Instruction, Op, TILE_BYTES};
+use super::bytecode::{AccessPattern, Bytecode, ChainInstruction, Opcode, OperandAddress, TILE_BYTES};
+use super::calls::{ChainCallee, LoadBools, LoadStrided, StoreBools};
+use super::{functions, halves};
 use crate::simd::routine;
 use crate::{Arg, Expr, Func, Term};
 use base::error::{Result, bail};
@@ -13,61 +13,55 @@ use runtime::{Loc, Operand, SimdLevel};
 
 /// How the machine computes a function.
 #[derive(Clone, Copy)]
-pub enum Form {
-    Unary(Op),
+pub enum Selection {
+    Unary(Opcode),
     /// The instructions for when the accumulator is the first argument, and the second.
-    Binary(Op, Op),
+    Binary(Opcode, Opcode),
     /// Some instructions that [`Assembler::compose`] knows.
     Composed,
-    Called(Callee),
+    Called(ChainCallee),
 }
 
-impl Form {
-    /// The form of `func` on floats, or on bools if `logical`, in a chain of `dtype`.
+impl Selection {
+    /// The instructions for `func` on floats, or on bools if `logical`, in a chain of `dtype`.
     pub fn of(func: Func, logical: bool, level: SimdLevel, dtype: DType) -> Option<Self> {
         let either_way = |op| Self::Binary(op, op);
         Some(match func {
             Func::Cast | Func::Select => Self::Composed,
-            Func::Equal => either_way(Op::Equal),
-            Func::NotEqual => either_way(Op::NotEqual),
-            Func::Less => Self::Binary(Op::Less, Op::Greater),
-            Func::LessEqual => Self::Binary(Op::LessEqual, Op::GreaterEqual),
-            Func::Maximum => either_way(Op::Maximum),
-            Func::Minimum => either_way(Op::Minimum),
+            Func::Equal => either_way(Opcode::Equal),
+            Func::NotEqual => either_way(Opcode::NotEqual),
+            Func::Less => Self::Binary(Opcode::Less, Opcode::Greater),
+            Func::LessEqual => Self::Binary(Opcode::LessEqual, Opcode::GreaterEqual),
+            Func::Maximum => either_way(Opcode::Maximum),
+            Func::Minimum => either_way(Opcode::Minimum),
             Func::Not if logical => Self::Composed,
-            Func::And if logical => either_way(Op::Mul),
-            Func::Or if logical => either_way(Op::Maximum),
-            Func::Xor if logical => either_way(Op::NotEqual),
+            Func::And if logical => either_way(Opcode::Mul),
+            Func::Or if logical => either_way(Opcode::Maximum),
+            Func::Xor if logical => either_way(Opcode::NotEqual),
             _ if logical => return None,
-            Func::Add => either_way(Op::Add),
-            Func::Sub => Self::Binary(Op::Sub, Op::SubFrom),
-            Func::Mul => either_way(Op::Mul),
-            Func::Div => Self::Binary(Op::Div, Op::DivInto),
-            Func::Neg => Self::Unary(Op::Neg),
-            Func::Abs => Self::Unary(Op::Abs),
-            Func::Sqrt => Self::Unary(Op::Sqrt),
-            Func::Exp => Self::Unary(Op::Exp),
-            Func::Tanh => Self::Unary(Op::Tanh),
-            Func::Sigmoid => Self::Unary(Op::Sigmoid),
-            Func::Rsqrt | Func::FloorDiv => Self::Composed,
-            _ => Self::Called(calls::function(func, level, dtype)?),
+            Func::Add => either_way(Opcode::Add),
+            Func::Sub => Self::Binary(Opcode::Sub, Opcode::SubFrom),
+            Func::Mul => either_way(Opcode::Mul),
+            Func::Div => Self::Binary(Opcode::Div, Opcode::DivInto),
+            Func::Neg => Self::Unary(Opcode::Neg),
+            Func::Abs => Self::Unary(Opcode::Abs),
+            Func::Sqrt => Self::Unary(Opcode::Sqrt),
+            Func::Exp => Self::Unary(Opcode::Exp),
+            Func::Tanh => Self::Unary(Opcode::Tanh),
+            Func::Sigmoid => Self::Unary(Opcode::Sigmoid),
+            Func::Rsqrt => Self::Unary(Opcode::Rsqrt),
+            _ => Self::Called(functions::callee(func, level, dtype)?),
         })
     }
 }
 
 /// An input or a term.
 #[derive(Clone, Copy)]
-struct Value {
+struct VirtualRegister {
     /// Where instructions find it, once they can.
-    home: Option<Address>,
-    /// The reads that are still to come.
-    reads: usize,
-}
-
-/// A program and the bytes of scratch that it needs.
-pub struct Code {
-    pub instructions: Vec<Instruction>,
-    pub scratch: usize,
+    address: Option<OperandAddress>,
+    /// The count of uses that are still to come.
+    uses: usize,
 }
 
 struct Assembler<'a> {
@@ -75,14 +69,14 @@ struct Assembler<'a> {
     dtype: DType,
     inputs: &'a [Operand],
     /// Of the inputs, then the outputs.
-    addresses: &'a [Address],
+    addresses: &'a [OperandAddress],
     /// The inputs, then the terms.
-    values: SmallVec<[Value; 8]>,
+    values: SmallVec<[VirtualRegister; 8]>,
     /// The value in the accumulator.
     held: Option<usize>,
     /// A bit for each tile of scratch that is in use.
     taken: u128,
-    code: Code,
+    code: Bytecode,
 }
 
 /// The code of `expr` in a chain of `dtype`. `addresses` has those of the inputs, then those of the outputs.
@@ -91,18 +85,18 @@ pub fn assemble(
     dtype: DType,
     expr: &Expr,
     inputs: &[Operand],
-    addresses: &[Address],
-) -> Result<Code> {
-    let code = Code { instructions: Vec::with_capacity(2 * expr.terms.len() + 3), scratch: 0 };
-    let values = SmallVec::from_elem(Value { home: None, reads: 0 }, inputs.len() + expr.terms.len());
+    addresses: &[OperandAddress],
+) -> Result<Bytecode> {
+    let code = Bytecode { instructions: Vec::with_capacity(2 * expr.terms.len() + 3), scratch: 0 };
+    let values = SmallVec::from_elem(VirtualRegister { address: None, uses: 0 }, inputs.len() + expr.terms.len());
     let mut assembler = Assembler { level, dtype, inputs, addresses, values, held: None, taken: 1, code };
     for (index, (input, address)) in inputs.iter().zip(addresses).enumerate() {
         let is_direct = input.dtype == dtype && [0, dtype.size() as isize].contains(&address.column);
-        assembler.values[index].home = is_direct.then_some(*address);
+        assembler.values[index].address = is_direct.then_some(*address);
     }
     for &arg in expr.terms.iter().flat_map(|term| &term.args) {
         let value = assembler.value(arg);
-        assembler.values[value].reads += 1;
+        assembler.values[value].uses += 1;
     }
     for (index, term) in expr.terms.iter().enumerate() {
         assembler.term(term, expr.argument_dtype(term, inputs))?;
@@ -110,11 +104,11 @@ pub fn assemble(
         for (output, _) in expr.outputs.iter().enumerate().filter(|(_, term)| **term == index) {
             assembler.store(addresses[inputs.len() + output], term.dtype);
         }
-        if term.dtype == DType::F16 && assembler.values[inputs.len() + index].reads > 0 {
+        if term.dtype == DType::F16 && assembler.values[inputs.len() + index].uses > 0 {
             assembler.call(halves::round(level), assembler.spill_address(0));
         }
     }
-    assembler.unary(Op::End);
+    assembler.unary(Opcode::End);
     Ok(assembler.code)
 }
 
@@ -127,17 +121,17 @@ impl Assembler<'_> {
     }
 
     fn term(&mut self, term: &Term, argument: DType) -> Result<()> {
-        let Some(form) = Form::of(term.func, argument == DType::Bool, self.level, self.dtype) else {
+        let Some(selection) = Selection::of(term.func, argument == DType::Bool, self.level, self.dtype) else {
             bail!(Unsupported, "{:?} is not defined on {argument}", term.func);
         };
         let mut args: SmallVec<[usize; 3]> = term.args.iter().map(|&arg| self.value(arg)).collect();
-        match form {
-            Form::Binary(Op::Mul, _) if args[0] == args[1] => {
-                self.values[args[0]].reads -= 1;
+        match selection {
+            Selection::Binary(Opcode::Mul, _) if args[0] == args[1] => {
+                self.values[args[0]].uses -= 1;
                 self.prepare(&args[..1]);
-                self.unary(Op::Square);
+                self.unary(Opcode::Square);
             }
-            Form::Binary(forward, backward) => {
+            Selection::Binary(forward, backward) => {
                 let swaps = self.held == Some(args[1]);
                 if swaps {
                     args.reverse();
@@ -145,15 +139,15 @@ impl Assembler<'_> {
                 let operands = self.prepare(&args);
                 self.emit(if swaps { backward } else { forward }, operands[0]);
             }
-            Form::Unary(op) => {
+            Selection::Unary(op) => {
                 self.prepare(&args);
                 self.unary(op);
             }
-            Form::Called(callee) => {
+            Selection::Called(callee) => {
                 let operands = self.prepare(&args);
                 self.call(callee, operands.first().copied().unwrap_or(self.spill_address(0)));
             }
-            Form::Composed => {
+            Selection::Composed => {
                 let operands = self.prepare(&args);
                 self.compose(term, argument, &operands);
             }
@@ -161,43 +155,38 @@ impl Assembler<'_> {
         Ok(())
     }
 
-    fn compose(&mut self, term: &Term, argument: DType, operands: &[Address]) {
+    fn compose(&mut self, term: &Term, argument: DType, operands: &[OperandAddress]) {
         match term.func {
-            Func::Select => operands.iter().for_each(|&operand| self.emit(Op::Select, operand)),
-            Func::Not => self.emit(Op::Equal, self.constant(false)),
+            Func::Select => operands.iter().for_each(|&operand| self.emit(Opcode::Select, operand)),
+            Func::Not => self.emit(Opcode::Equal, self.zero()),
             Func::Cast if term.dtype == DType::Bool && argument != DType::Bool => {
-                self.emit(Op::NotEqual, self.constant(false));
-            }
-            Func::Rsqrt => {
-                self.unary(Op::Sqrt);
-                self.emit(Op::DivInto, self.constant(true));
-            }
-            Func::FloorDiv => {
-                self.emit(Op::Div, operands[0]);
-                if let Some(floor) = calls::function(Func::Floor, self.level, self.dtype) {
-                    self.call(floor, self.spill_address(0));
-                }
+                self.emit(Opcode::NotEqual, self.zero());
             }
             _ => {}
         }
     }
 
     /// Puts the first argument in the accumulator, which the caller may then change, and gives where the others are.
-    fn prepare(&mut self, args: &[usize]) -> SmallVec<[Address; 2]> {
-        let (first, others) = (args[0], &args[1..]);
+    fn prepare(&mut self, args: &[usize]) -> SmallVec<[OperandAddress; 2]> {
+        let first = args[0];
+        let others = &args[1..];
         for &value in others {
-            if self.values[value].home.is_none() {
-                self.hold(value);
-                self.keep();
+            if self.values[value].address.is_none() {
+                self.load(value);
+                self.spill();
             }
         }
-        self.hold(first);
-        self.values[first].reads -= 1;
-        self.keep();
-        let operands = others.iter().filter_map(|&value| self.values[value].home).collect();
-        others.iter().for_each(|&value| self.values[value].reads -= 1);
+        self.load(first);
+        self.values[first].uses -= 1;
+        self.spill();
+        let operands = others.iter().filter_map(|&value| self.values[value].address).collect();
+        others.iter().for_each(|&value| self.values[value].uses -= 1);
         for &value in args {
-            if let Value { home: Some(Address { access: Access::Spilled, loc, .. }), reads: 0 } = self.values[value] {
+            if let VirtualRegister {
+                address: Some(OperandAddress { access: AccessPattern::Spilled, loc, .. }),
+                uses: 0,
+            } = self.values[value]
+            {
                 self.taken &= !(1 << (loc.offset / TILE_BYTES));
             }
         }
@@ -205,86 +194,92 @@ impl Assembler<'_> {
     }
 
     /// Puts a value in the accumulator.
-    fn hold(&mut self, value: usize) {
+    fn load(&mut self, value: usize) {
         if self.held == Some(value) {
             return;
         }
-        self.keep();
+        self.spill();
         self.held = Some(value);
-        if let Some(home) = self.values[value].home {
-            return self.emit(Op::Load, home);
+        if let Some(address) = self.values[value].address {
+            return self.emit(Opcode::Load, address);
         }
         if self.code.instructions.is_empty() {
-            self.emit(Op::Load, self.constant(false));
+            self.emit(Opcode::Load, self.zero());
         }
         let address = self.addresses[value];
         let (op, callee) = match self.inputs[value].dtype {
-            DType::Bool => (Op::Call, routine::<LoadBools>(self.level, self.dtype)),
-            DType::F16 if address.column == DType::F16.size() as isize => (Op::LoadHalves, halves::load(self.level)),
-            DType::F16 => (Op::Call, halves::load(self.level)),
-            _ => (Op::Call, routine::<Gather>(self.level, self.dtype)),
+            DType::Bool => (Opcode::Call, routine::<LoadBools>(self.level, self.dtype)),
+            DType::F16 if address.column == DType::F16.size() as isize => {
+                (Opcode::LoadHalves, halves::load(self.level))
+            }
+            DType::F16 => (Opcode::Call, halves::load(self.level)),
+            _ => (Opcode::Call, routine::<LoadStrided>(self.level, self.dtype)),
         };
         self.call_as(op, callee, address);
     }
 
     /// Spills the accumulator if it has the only copy of a value that is still to be read.
-    fn keep(&mut self) {
+    fn spill(&mut self) {
         if let Some(held) = self.held
-            && let Value { home: None, reads: 1.. } = self.values[held]
+            && let VirtualRegister { address: None, uses: 1.. } = self.values[held]
         {
             let tile = self.taken.trailing_ones() as usize;
             self.taken |= 1 << tile;
             self.code.scratch = self.code.scratch.max((tile + 1) * TILE_BYTES);
-            self.values[held].home = Some(self.spill_address(tile));
-            self.emit(Op::Store, self.spill_address(tile));
+            self.values[held].address = Some(self.spill_address(tile));
+            self.emit(Opcode::Store, self.spill_address(tile));
         }
     }
 
-    fn store(&mut self, output: Address, dtype: DType) {
+    fn store(&mut self, output: OperandAddress, dtype: DType) {
         match dtype {
-            DType::Bool => self.call_as(Op::StoreBools, routine::<StoreBools>(self.level, self.dtype), output),
-            DType::F16 => self.call_as(Op::StoreHalves, halves::store(self.level), output),
-            _ => self.emit(Op::Store, output),
+            DType::Bool => self.call_as(Opcode::StoreBools, routine::<StoreBools>(self.level, self.dtype), output),
+            DType::F16 => self.call_as(Opcode::StoreHalves, halves::store(self.level), output),
+            _ => self.emit(Opcode::Store, output),
         }
     }
 
-    fn spill_address(&self, tile: usize) -> Address {
+    fn spill_address(&self, tile: usize) -> OperandAddress {
         let loc = Loc { slot: Loc::ABSOLUTE, offset: tile * TILE_BYTES };
-        Address { access: Access::Spilled, streams: false, loc, row: 0, column: self.dtype.size() as isize }
+        OperandAddress {
+            access: AccessPattern::Spilled,
+            streams: false,
+            loc,
+            row: 0,
+            column: self.dtype.size() as isize,
+        }
     }
 
-    /// One or zero.
-    fn constant(&self, one: bool) -> Address {
-        static SINGLE: [f32; 2] = [0.0, 1.0];
-        static DOUBLE: [f64; 2] = [0.0, 1.0];
-        let index = usize::from(one);
-        let loc = if self.dtype == DType::F64 { Loc::absolute(&DOUBLE[index]) } else { Loc::absolute(&SINGLE[index]) };
-        Address { access: Access::Splat, streams: false, loc, row: 0, column: 0 }
+    fn zero(&self) -> OperandAddress {
+        /// Its first four bytes are also the zero of float32.
+        static ZERO: f64 = 0.0;
+        let loc = Loc::absolute(&ZERO);
+        OperandAddress { access: AccessPattern::Splat, streams: false, loc, row: 0, column: 0 }
     }
 
-    fn emit(&mut self, op: Op, mut operand: Address) {
+    fn emit(&mut self, op: Opcode, mut operand: OperandAddress) {
         // One instruction prefetches for all that use its operand.
         operand.streams &= !self.code.instructions.iter().any(|it| it.operand.streams && it.operand.loc == operand.loc);
-        if let Some(Instruction { op: last @ Op::Store, .. }) = self.code.instructions.last_mut() {
+        if let Some(ChainInstruction { op: last @ Opcode::Store, .. }) = self.code.instructions.last_mut() {
             match op {
-                Op::Load => *last = Op::StoreAndLoad,
-                Op::End => *last = Op::StoreAndEnd,
+                Opcode::Load => *last = Opcode::StoreAndLoad,
+                Opcode::End => *last = Opcode::StoreAndEnd,
                 _ => {}
             }
         }
-        self.code.instructions.push(Instruction { op, operand, callee: None });
+        self.code.instructions.push(ChainInstruction { op, operand, callee: None });
     }
 
-    fn unary(&mut self, op: Op) {
+    fn unary(&mut self, op: Opcode) {
         self.emit(op, self.spill_address(0));
     }
 
-    fn call(&mut self, callee: Callee, operand: Address) {
-        self.call_as(Op::Call, callee, operand);
+    fn call(&mut self, callee: ChainCallee, operand: OperandAddress) {
+        self.call_as(Opcode::Call, callee, operand);
     }
 
-    fn call_as(&mut self, op: Op, callee: Callee, operand: Address) {
+    fn call_as(&mut self, op: Opcode, callee: ChainCallee, operand: OperandAddress) {
         self.code.scratch = self.code.scratch.max(TILE_BYTES);
-        self.code.instructions.push(Instruction { op, operand, callee: Some(callee) });
+        self.code.instructions.push(ChainInstruction { op, operand, callee: Some(callee) });
     }
 }

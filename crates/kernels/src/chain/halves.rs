@@ -2,27 +2,27 @@
 
 use half::slice::HalfFloatSliceExt;
 
-use super::calls::{Call, Callee};
+use super::calls::{CalleeArgs, ChainCallee};
 use crate::simd::{Float, Isa, Routine, lanes, with_isa};
 use base::tensor::f16;
 use runtime::SimdLevel;
 
 /// Room for the widest vector's elements.
-type Halves = [f16; 16];
+type HalfLanes = [f16; 16];
 
 /// The callee that fills the tile from float16.
-pub fn load(level: SimdLevel) -> Callee {
-    with_isa!(level, S => S::call::<Load, f32>)
+pub fn load(level: SimdLevel) -> ChainCallee {
+    with_isa!(level, S => S::call::<LoadHalves, f32>)
 }
 
 /// The callee that writes the tile to consecutive float16.
-pub fn store(level: SimdLevel) -> Callee {
-    with_isa!(level, S => S::call::<Store, f32>)
+pub fn store(level: SimdLevel) -> ChainCallee {
+    with_isa!(level, S => S::call::<StoreHalves, f32>)
 }
 
 /// The callee that rounds the tile to the nearest float16.
-pub fn round(level: SimdLevel) -> Callee {
-    with_isa!(level, S => S::call::<Round, f32>)
+pub fn round(level: SimdLevel) -> ChainCallee {
+    with_isa!(level, S => S::call::<RoundToHalves, f32>)
 }
 
 /// # Safety
@@ -31,7 +31,8 @@ pub fn round(level: SimdLevel) -> Callee {
 pub unsafe fn widen<S: Isa>(from: *const f16, to: *mut f32) {
     #[cfg(target_arch = "x86_64")]
     use std::arch::x86_64::*;
-    // SAFETY: the width of a vector tells the level, and the caller vouches for the rest.
+    // SAFETY: only the level with these instructions has vectors of this width. The processor has it, and both sides
+    // have a vector's elements, by this function's contract.
     unsafe {
         match lanes::<S, f32>() {
             #[cfg(target_arch = "x86_64")]
@@ -63,23 +64,26 @@ pub unsafe fn narrow<S: Isa>(from: *const f32, to: *mut f16) {
     }
 }
 
-struct Load;
+struct LoadHalves;
 
-impl Routine for Load {
-    type Args = Call;
+impl Routine for LoadHalves {
+    type Args = CalleeArgs;
 
     #[inline(always)]
-    unsafe fn run<S: Isa, T: Float>(_: S, call: &Call) {
-        let (len, column, width) = (call.len, call.column, lanes::<S, f32>());
+    unsafe fn run<S: Isa, T: Float>(_: S, call: &CalleeArgs) {
+        let len = call.len;
+        let column = call.column;
+        let width = lanes::<S, f32>();
         let whole = if column == size_of::<f16>() as isize { len / width } else { 0 };
         for (to, from) in call.rows::<f32, f16>() {
-            // SAFETY: the operand's row has `len` elements, and the tile's is whole vectors.
+            // SAFETY: the interpreter gives a tile whose row is whole vectors, and an operand whose row has `len`
+            // elements.
             unsafe {
                 for first in (0..whole).map(|vector| vector * width) {
                     widen::<S>(from.add(first), to.add(first));
                 }
                 for first in (whole..len.div_ceil(width)).map(|vector| vector * width) {
-                    let mut halves: Halves = [*from; _];
+                    let mut halves: HalfLanes = [*from; _];
                     let distinct = if column == 0 { 0 } else { width.min(len - first) };
                     for (half, at) in halves[..distinct].iter_mut().zip(first as isize..) {
                         *half = *from.byte_offset(at * column);
@@ -91,23 +95,26 @@ impl Routine for Load {
     }
 }
 
-struct Store;
+struct StoreHalves;
 
-impl Routine for Store {
-    type Args = Call;
+impl Routine for StoreHalves {
+    type Args = CalleeArgs;
 
     #[inline(always)]
-    unsafe fn run<S: Isa, T: Float>(_: S, call: &Call) {
-        let (len, width) = (call.len, lanes::<S, f32>());
-        let (whole, rest) = (len / width, len % width);
+    unsafe fn run<S: Isa, T: Float>(_: S, call: &CalleeArgs) {
+        let len = call.len;
+        let width = lanes::<S, f32>();
+        let whole = len / width;
+        let rest = len % width;
         for (from, to) in call.rows::<f32, f16>() {
-            // SAFETY: the operand's row has `len` elements, and the tile's is whole vectors.
+            // SAFETY: the interpreter gives a tile whose row is whole vectors, and an operand whose row has `len`
+            // elements.
             unsafe {
                 for first in (0..whole).map(|vector| vector * width) {
                     narrow::<S>(from.add(first), to.add(first));
                 }
                 if rest > 0 {
-                    let mut halves = Halves::default();
+                    let mut halves = HalfLanes::default();
                     narrow::<S>(from.add(len - rest), halves.as_mut_ptr());
                     to.add(len - rest).copy_from_nonoverlapping(halves.as_ptr(), rest);
                 }
@@ -116,16 +123,16 @@ impl Routine for Store {
     }
 }
 
-struct Round;
+struct RoundToHalves;
 
-impl Routine for Round {
-    type Args = Call;
+impl Routine for RoundToHalves {
+    type Args = CalleeArgs;
 
     #[inline(always)]
-    unsafe fn run<S: Isa, T: Float>(_: S, call: &Call) {
+    unsafe fn run<S: Isa, T: Float>(_: S, call: &CalleeArgs) {
         for at in call.vectors::<f32>(lanes::<S, f32>()) {
-            let mut halves = Halves::default();
-            // SAFETY: both have a vector's elements.
+            let mut halves = HalfLanes::default();
+            // SAFETY: `CalleeArgs::vectors` gives whole vectors of the tile, and `HalfLanes` has room for the widest.
             unsafe {
                 narrow::<S>(at, halves.as_mut_ptr());
                 widen::<S>(halves.as_ptr(), at);

@@ -1,11 +1,15 @@
 //! Writes slices into a table, or combines them with what is there.
 
+use std::marker::PhantomData;
+
 use base::error::Result;
-use base::tensor::Layout;
+use base::tensor::{DType, Layout};
 use runtime::{Frame, Loc, Operand, Step, Target};
 
-use super::{Indexing, Traversal, copy_runs};
-use crate::func::{Expr, Func};
+use super::runs::copy_runs;
+use super::traversal::{Indexing, Traversal};
+use crate::elementwise::{Func, Scalar};
+use crate::expr::Expr;
 use crate::map::map;
 use crate::row_tiles::prepare_tile_frames;
 
@@ -34,6 +38,9 @@ pub fn scatter(
     let traversal = Traversal::new(indexing, table, indices, updates);
     steps.push(match combine {
         None => copy_runs::<true>(traversal, table.dtype),
+        Some(func) if let Some(step) = element_step(func, table.dtype).filter(|_| traversal.run == 1) => {
+            step(traversal, func)
+        }
         Some(func) => {
             let inputs = [OLD, UPDATE].map(|loc| Operand::dense(loc, table.dtype, &[traversal.run]));
             let expr = Expr::of(func, inputs.len(), table.dtype);
@@ -50,6 +57,48 @@ impl Step for CheckIndices {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
         // SAFETY: placement makes the indices valid in the frame, and nothing else is read.
         unsafe { self.0.each(frame, |_, _| Ok(())) }
+    }
+}
+
+type ScatterFactory = fn(Traversal, Func) -> Box<dyn Step>;
+
+/// Makes the step for runs of one element, if `func` is a few instructions on `dtype` and cannot fail.
+fn element_step(func: Func, dtype: DType) -> Option<ScatterFactory> {
+    fn of<T: Scalar + 'static>(func: Func) -> Option<ScatterFactory> {
+        T::default().combined(func, T::default())?;
+        Some(|traversal, func| Box::new(CombineElements::<T> { traversal, func, dtype: PhantomData }))
+    }
+    match dtype {
+        _ if func.can_fail(dtype) => None,
+        DType::F32 => of::<f32>(func),
+        DType::F64 => of::<f64>(func),
+        DType::I32 => of::<i32>(func),
+        DType::I64 => of::<i64>(func),
+        _ => None,
+    }
+}
+
+/// Combines single elements, which take less time than the call of a step.
+struct CombineElements<T> {
+    traversal: Traversal,
+    func: Func,
+    dtype: PhantomData<fn(T)>,
+}
+
+impl<T: Scalar> Step for CombineElements<T> {
+    unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
+        // SAFETY: placement makes the operands valid in the frame, `element_step` chose `T` for their dtype, and the
+        // traversal gives only elements that lie in them.
+        unsafe {
+            self.traversal.each(frame, |old, update| {
+                if let Some(old) = old.map(<*mut u8>::cast::<T>)
+                    && let Some(new) = (*old).combined(self.func, *update.cast())
+                {
+                    *old = new;
+                }
+                Ok(())
+            })
+        }
     }
 }
 

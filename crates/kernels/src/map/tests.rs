@@ -111,9 +111,11 @@ fn random_chains_agree_with_scalar_arithmetic() {
             15..25 => vec![rng.usize(1..15), rng.usize(1..70)],
             _ => vec![rng.usize(1..5), rng.usize(1..12), rng.usize(1..20)],
         };
-        let (expr, seed) = (random_expr(&mut rng, float), rng.u64(..));
+        let expr = random_expr(&mut rng, float);
+        let seed = rng.u64(..);
         for target in targets() {
-            let (mut rng, mut source) = (Rng::with_seed(seed), Rng::with_seed(!seed));
+            let mut rng = Rng::with_seed(seed);
+            let mut source = Rng::with_seed(!seed);
             // No input is zero, since the sign of the greater of two zeros is not specified.
             let mut next =
                 |dtype| if dtype == Bool { source.bool().into() } else { f64::from(source.i8(-9..9) | 1) / 2.0 };
@@ -248,7 +250,8 @@ fn edge_cases_are_tensorflows_in_lanes_tails_and_scalars() {
 fn integer_loops_follow_any_strides_and_work_in_place() {
     let mut rng = Rng::with_seed(1);
     for case in 0..400 {
-        let (dtype, mut source) = ([I8, I16, I32, I64][case % 4], rng.fork());
+        let dtype = [I8, I16, I32, I64][case % 4];
+        let mut source = rng.fork();
         let shape = match rng.u8(..3) {
             0 => vec![rng.usize(1..4), rng.usize(400..1200)],
             1 => vec![rng.usize(1..700), rng.usize(1..20)],
@@ -258,7 +261,8 @@ fn integer_loops_follow_any_strides_and_work_in_place() {
         let expr = Expr { terms: vec![sub], outputs: vec![0] };
         for target in targets() {
             let inputs = [(); 2].map(|()| Sample::strided(&mut rng, dtype, &shape, || source.i8(-60..60).into()));
-            let (expected, fresh) = (evaluate(&expr, &inputs), Sample::dense(dtype, &shape, || 0.0));
+            let expected = evaluate(&expr, &inputs);
+            let fresh = Sample::dense(dtype, &shape, || 0.0);
             let output = inputs.iter().find(|input| input.operand.layout.is_dense() && rng.bool()).unwrap_or(&fresh);
             let operands = inputs.each_ref().map(|input| input.operand.clone());
             run(&*map(target, &expr, &operands, std::slice::from_ref(&output.operand)).unwrap()).unwrap();
@@ -285,7 +289,8 @@ fn a_short_row_is_broadcast_over_many() {
     for (target, shape) in targets().flat_map(|target| [[512, 3], [40001, 3], [2100, 17]].map(|s| (target, s))) {
         let row = [(shape[0], 0), (shape[1], 1)].into_iter().collect();
         let inputs = [Layout::dense(&shape), row].map(|layout| Sample::new(F32, layout, false, || rng.f64()));
-        let (expected, operands) = (evaluate(&expr, &inputs), inputs.each_ref().map(|input| input.operand.clone()));
+        let expected = evaluate(&expr, &inputs);
+        let operands = inputs.each_ref().map(|input| input.operand.clone());
         run(&*map(target, &expr, &operands, &operands[..1]).unwrap()).unwrap();
         assert!(inputs[0].values() == expected[0], "{shape:?} {target:?}");
     }

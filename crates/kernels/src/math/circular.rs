@@ -4,14 +4,16 @@ use std::f64::consts::{FRAC_2_PI, FRAC_PI_2, FRAC_PI_6, PI};
 
 use fearless_simd::prelude::*;
 
-use super::{Real, over_factorials, over_odd_numbers, patched};
+use super::real::{Real, over_factorials, over_odd_numbers, patched};
 
 /// The angle of the point (x, y).
 #[inline(always)]
 pub fn atan2<S: Simd, V: Real<S>>(y: V, x: V) -> V {
     const TAN_PI_6: f64 = 0.577_350_269_189_625_8;
     const TAN_PI_12: f64 = 0.267_949_192_431_122_7;
-    let (zero, one, steep) = (x.of(0.0), x.of(1.0), y.abs().simd_gt(x.abs()));
+    let zero = x.of(0.0);
+    let one = x.of(1.0);
+    let steep = y.abs().simd_gt(x.abs());
     let (less, more) = (steep.select(x, y).abs(), steep.select(y, x).abs());
     let slope = less.simd_eq(more).select(more.simd_eq(zero).select(zero, one), less / more);
     let turned = slope.simd_gt(x.of(TAN_PI_12));
@@ -82,7 +84,8 @@ fn unless_far<S: Simd, V: Real<S>>(result: V, x: V, far: fn(f64) -> f64) -> V {
 #[inline(always)]
 fn turned_sine<S: Simd, V: Real<S>>(x: V, quarters: f64, far: fn(f64) -> f64) -> V {
     let (turns, sine, cosine) = split_turns(x);
-    let (quadrant, sign) = ((turns + x.of(quarters)).bits(), x.of(-0.0).bits());
+    let quadrant = (turns + x.of(quarters)).bits();
+    let sign = x.of(-0.0).bits();
     let size = (quadrant << V::SIGN_BIT).simd_eq(sign).select(cosine, sine);
     unless_far(V::of_bits(size.bits() ^ ((quadrant << (V::SIGN_BIT - 1)) & sign)), x, far)
 }

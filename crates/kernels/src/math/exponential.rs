@@ -4,7 +4,8 @@ use std::f64::consts::{FRAC_1_SQRT_2, LN_2};
 
 use fearless_simd::prelude::*;
 
-use super::{LN_2_HIGH, LN_2_LOW, Real, over_factorials, over_odd_numbers, saturating_fraction};
+use super::real::{LN_2_HIGH, LN_2_LOW, Real, over_factorials, over_odd_numbers, saturating_fraction};
+use base::tensor::Element;
 
 /// e^r - 1 for |r| up to half of ln 2.
 #[inline(always)]
@@ -66,7 +67,8 @@ pub fn tanh<S: Simd, V: Real<S>>(x: V) -> V {
         return saturating_fraction(x, 9.0, &above, &below);
     }
     let (rounded, r) = (x + x).abs().lowered_to(x.of(42.0)).split_ln2();
-    let (less, more) = (rounded.power_of_two() - x.of(1.0), rounded.power_of_two() + x.of(1.0));
+    let less = rounded.power_of_two() - x.of(1.0);
+    let more = rounded.power_of_two() + x.of(1.0);
     let (even, odd) = pade(r);
     let size = more.mul_add(odd * r, less * even) / less.mul_add(odd * r, more * even);
     x.abs().simd_lt(x.of(1e-20)).select(x, size.lowered_to(x.of(1.0)).copysign(x))
@@ -101,6 +103,19 @@ pub fn log1p<S: Simd, V: Real<S>>(x: V) -> V {
     let lost = x - (sum - x.of(1.0));
     let corrected = log(sum) + lost.abs().simd_gt(x.of(0.0)).select(lost / sum, x.of(0.0));
     sum.simd_eq(x.of(1.0)).select(x, corrected)
+}
+
+/// For float32 in float64 lanes: e^(y ln x), whose spare digits absorb the error of the logarithm.
+#[inline(always)]
+pub fn pow<S: Simd, V: Real<S>>(x: V, y: V) -> V {
+    let exponent = y * log(x);
+    let mut power = exp(exponent);
+    if !exponent.abs().simd_lt(x.of(f64::INFINITY)).all_true() {
+        for lane in (0..V::LEN).filter(|&lane| !exponent[lane].to_f64().is_finite()) {
+            power[lane] = Element::from_f64(x[lane].to_f64().powf(y[lane].to_f64()));
+        }
+    }
+    power
 }
 
 /// For float32 in float64 lanes, as are the next three: they overflow or lose digits where float64 must not.

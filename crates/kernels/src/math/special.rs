@@ -4,7 +4,9 @@ use std::f64::consts::{FRAC_2_SQRT_PI, PI};
 
 use fearless_simd::prelude::*;
 
-use super::{Real, exp, log, over_factorials, over_odd_numbers, patched, saturating_fraction, tan};
+use super::circular::tan;
+use super::exponential::{exp, log};
+use super::real::{Real, over_factorials, over_odd_numbers, patched, saturating_fraction};
 
 #[inline(always)]
 pub fn erf<S: Simd, V: Real<S>>(x: V) -> V {
@@ -61,7 +63,8 @@ pub fn erfc<S: Simd, V: Real<S>>(x: V) -> V {
         -0.0229483036,
         -0.0250380635,
     ];
-    let (size, two) = (x.abs().lowered_to(x.of(11.0)), x.of(2.0));
+    let size = x.abs().lowered_to(x.of(11.0));
+    let two = x.of(2.0);
     let inverse = x.of(1.0) / (size + two);
     let scaled = (size * inverse).polynomial(&SCALED) * inverse;
     // The square of a short head is exact, so the exponent loses nothing to rounding.
@@ -78,7 +81,8 @@ pub fn lgamma<S: Simd, V: Real<S>>(x: V) -> V {
     const EULER: f64 = 0.577_215_664_901_532_9;
     const HALF_LN_TAU: f64 = 0.918_938_533_204_672_7;
     let (z, product, _) = climb(x);
-    let (inverse, one) = (x.of(1.0) / z, x.of(1.0));
+    let inverse = x.of(1.0) / z;
+    let one = x.of(1.0);
     let series = (inverse * inverse).polynomial(&const { stirling(true) }).mul_add(inverse, x.of(HALF_LN_TAU - 0.5));
     let result = (z - x.of(0.5)).mul_add(log(z) - one, series) - log(product);
     // Close to the zeros at one and two, that difference has too few digits left.
@@ -111,7 +115,8 @@ pub const BERNOULLI: [f64; 7] = [1. / 6., -1. / 30., 1. / 42., -1. / 30., 5. / 6
 
 /// The terms B(n) / n of the digamma function's asymptotic series, or, if `integrated`, B(n) / n (n - 1) of Stirling's.
 const fn stirling(integrated: bool) -> [f64; 7] {
-    let (mut terms, mut k) = (BERNOULLI, 0);
+    let mut terms = BERNOULLI;
+    let mut k = 0;
     while k < terms.len() {
         terms[k] /= ((2 * k + 2) * if integrated { 2 * k + 1 } else { 1 }) as f64;
         k += 1;
@@ -124,7 +129,8 @@ const fn stirling(integrated: bool) -> [f64; 7] {
 #[inline(always)]
 fn climb<S: Simd, V: Real<S>>(x: V) -> (V, V, V) {
     const STEPS: u8 = 10;
-    let (mut product, mut slope) = (x, x.of(1.0));
+    let mut product = x;
+    let mut slope = x.of(1.0);
     for step in 1..STEPS {
         let factor = x + x.of(step.into());
         (product, slope) = (product * factor, slope.mul_add(factor, product));

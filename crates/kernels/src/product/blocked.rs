@@ -3,26 +3,27 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use super::pack::{Fill, Panels};
+use super::operands::{A, B, Bases, FIRST, OUT, ProductAxis, SECOND};
+use super::pack::{PanelCopy, Panels};
+use super::problem::Product;
 use super::sparse::{self, Masked, Skipper, Skipping};
-use super::tile::{self, Call, HEIGHTS, Routines, TileFn, Tiles};
-use super::{A, Axis, B, Bases, FIRST, OUT, Product, SECOND};
+use super::tile::{self, HEIGHTS, Routines, TileArgs, TileFn, Tiles};
 use crate::simd;
 use base::error::Result;
-use runtime::{Frame, Loc, Split, Step, Target, Watch, share};
+use runtime::{Frame, Loc, Split, Step, Target, Watch, partition};
 
 /// Every height of tile divides a block's rows.
 const ROW_UNIT: usize = 24;
 const MOST_ROWS: usize = 10 * ROW_UNIT;
 /// The most elements of the inner axis in one pass, so that a panel's part stays in the second-level cache.
-const DEPTH: usize = 1024;
+pub const DEPTH: usize = 1024;
 /// What can be kept in the first-level cache while other data streams through it.
 const NEAR_BYTES: usize = 24 << 10;
 /// Weights of more bytes than this are prefetched, since other layers have probably pushed them out of cache.
 const FAR_BYTES: usize = 64 << 10;
 
 /// Neighbouring panels of one width.
-struct Strip {
+struct PanelStrip {
     /// Their numbers among all panels.
     panels: Range<usize>,
     /// The first one's first column.
@@ -36,17 +37,20 @@ struct Strip {
     skip_tile: Option<(usize, TileFn)>,
 }
 
-impl Strip {
+impl PanelStrip {
     /// Covers `tiles.count` rows with the tallest tiles that fit.
     #[inline]
     fn columns_of(&self, mut tiles: Tiles, skipping: Skipping, mut visit: impl FnMut(TileFn, &Tiles)) {
-        let (mut remaining, mut ahead) = (tiles.count, tiles.ahead);
+        let mut remaining = tiles.count;
+        let mut ahead = tiles.ahead;
         for (rows, routine) in HEIGHTS.into_iter().zip(self.routines) {
             let Some(routine) = routine.filter(|_| remaining >= rows) else { continue };
             let skips = self.skip_tile.filter(|&(height, _)| height == rows && skipping == Skipping::ByTile);
             tiles.count = remaining / rows;
             // A tile that skips makes about half as many steps, and has as much to prefetch.
-            tiles.ahead = (std::mem::take(&mut ahead) << usize::from(skips.is_some())).div_ceil(tiles.count).min(64);
+            let pace = if skips.is_some() { 2 * ahead } else { ahead };
+            tiles.ahead = pace.div_ceil(tiles.count).min(64);
+            ahead = 0;
             visit(skips.map_or(routine, |(_, routine)| routine), &tiles);
             tiles = tiles.below(tiles.count * rows);
             remaining %= rows;
@@ -55,7 +59,7 @@ impl Strip {
 }
 
 /// A part of the inner axis: the same elements of some of its runs.
-struct Pass {
+struct DepthPass {
     runs: Range<usize>,
     within: Range<usize>,
 }
@@ -63,10 +67,10 @@ struct Pass {
 /// A product with its blocking chosen. A task is some panels of one block of rows of one matrix.
 pub struct Blocked {
     product: Product,
-    strips: Vec<Strip>,
-    passes: Vec<Pass>,
+    strips: Vec<PanelStrip>,
+    passes: Vec<DepthPass>,
     /// How each panel is copied into scratch before use, if it is.
-    fill: Option<unsafe fn(&Fill)>,
+    fill: Option<unsafe fn(&PanelCopy)>,
     skipper: Option<Skipper>,
     prefetches: bool,
     rows: usize,
@@ -80,7 +84,9 @@ pub struct Blocked {
 impl Blocked {
     pub fn new(target: Target, product: Product) -> Self {
         let Product { dtype, n, run, .. } = product;
-        let (size, k, rows) = (dtype.size(), product.k(), product.rows.iter().map(|axis| axis.size).product::<usize>());
+        let size = dtype.size();
+        let k = product.k();
+        let rows = product.rows.iter().map(|axis| axis.size).product::<usize>();
         let matrices: usize = product.outer.iter().map(|axis| axis.size).product();
         let panels = Panels::new(target.level, dtype, n);
         let copies = product.b.is_some_and(|[_, across]| across != 1 || rows > 16 && k * n * size > NEAR_BYTES);
@@ -94,7 +100,8 @@ impl Blocked {
         let wanted = if threads == 1 { 1 } else { 8 * threads };
         // Threads divide the larger operand, so that each reads only its part of it.
         let least_blocks = if rows > n { wanted.div_ceil(matrices) } else { 1 };
-        let block_rows = rows.div_ceil(rows.div_ceil(tallest).max(least_blocks)).next_multiple_of(ROW_UNIT);
+        let wanted_blocks = rows.div_ceil(tallest).max(least_blocks);
+        let block_rows = rows.div_ceil(wanted_blocks).next_multiple_of(ROW_UNIT);
         let blocks = rows.div_ceil(block_rows);
         // A task is short enough for a cancellation to be noticed soon.
         let affordable = ((1 << 22) / (block_rows * k.max(1))).max(1);
@@ -108,7 +115,7 @@ impl Blocked {
         let scratch =
             if copies { k.min(DEPTH) * widest * size } else { masks.filter(|_| skipper.is_some()).unwrap_or(0) };
         let split = Split::new(matrices * blocks * groups, threads, scratch);
-        let fill = copies.then(|| simd::routine::<Fill>(target.level, dtype));
+        let fill = copies.then(|| simd::routine::<PanelCopy>(target.level, dtype));
         let weights =
             product.outer.iter().map(|axis| axis.size * axis.strides[B].unsigned_abs()).fold(k * n * size, usize::max);
         let prefetches = product.b.is_none() && weights > FAR_BYTES;
@@ -131,7 +138,7 @@ impl Blocked {
     /// # Safety
     /// The frame has the operands' slots.
     pub unsafe fn bases(&self, frame: &Frame) -> Bases {
-        // SAFETY: the caller vouches for the slots.
+        // SAFETY: the frame has the operands' slots, by this function's contract.
         unsafe { Bases::of(frame, &self.product.locs) }
     }
 
@@ -139,7 +146,8 @@ impl Blocked {
     /// The operands are at `bases`, and `scratch` has the bytes that [`Self::split`] asks for.
     pub unsafe fn compute(&self, frame: &Frame, bases: Bases, scratch: *mut u8) -> Result<()> {
         let watch = &frame.watch;
-        // SAFETY: the caller vouches for the memory, and tasks write different elements.
+        // SAFETY: the operands and the scratch are valid by this function's contract. `Split` gives out each task once,
+        // and tasks write different elements.
         self.split.run(frame, scratch, |task, scratch| unsafe {
             self.walk(task, bases, scratch, Some(watch), |routine, call| routine(call))
         })?;
@@ -147,15 +155,15 @@ impl Blocked {
         watch.check()
     }
 
-    /// Computes every task on this thread, for a product that needs no scratch.
+    /// Computes every task on this thread.
     ///
     /// # Safety
-    /// The operands are at `bases`.
-    pub unsafe fn compute_here(&self, bases: Bases) {
-        debug_assert_eq!(self.split.scratch(), 0);
+    /// As for [`Self::compute`].
+    pub unsafe fn compute_here(&self, bases: Bases, scratch: *mut u8) {
+        debug_assert!(!scratch.is_null() || self.split.scratch() == 0);
         for task in 0..self.split.tasks {
-            // SAFETY: the caller vouches for the operands.
-            unsafe { self.walk(task, bases, std::ptr::null_mut(), None, |routine, call| routine(call)) }
+            // SAFETY: the operands and the scratch are valid by this function's contract.
+            unsafe { self.walk(task, bases, scratch, None, |routine, call| routine(call)) }
         }
     }
 
@@ -170,17 +178,18 @@ impl Blocked {
         bases: Bases,
         scratch: *mut u8,
         watch: Option<&Watch>,
-        mut visit: impl FnMut(TileFn, &Call),
+        mut visit: impl FnMut(TileFn, &TileArgs),
     ) {
         let product = &self.product;
-        let (group, rest) = (task % self.groups, task / self.groups);
+        let group = task % self.groups;
+        let rest = task / self.groups;
         let panels = group * self.group_panels..(group + 1) * self.group_panels;
         let top = rest % self.blocks * self.block_rows;
         let size = product.dtype.size() as isize;
         let mut table = [MaybeUninit::uninit(); MOST_ROWS];
         let mut block = Tiles {
             count: self.block_rows.min(self.rows - top),
-            starts: Axis::offsets(&product.outer, rest / self.blocks),
+            starts: ProductAxis::offsets(&product.outer, rest / self.blocks),
             strides: product.rows[product.rows.len() - 1].strides,
             rows: std::ptr::null(),
             runs: &product.runs[..],
@@ -199,8 +208,8 @@ impl Blocked {
             block = block.below(top);
         }
         for (number, pass) in self.passes.iter().enumerate() {
-            let (mut part, mut bases) =
-                (Tiles { runs: &product.runs[pass.runs.clone()], run: pass.within.len(), ..block }, bases);
+            let mut part = Tiles { runs: &product.runs[pass.runs.clone()], run: pass.within.len(), ..block };
+            let mut bases = bases;
             part.starts[A] += pass.within.start as isize * part.step;
             part.clamp = part.clamp.filter(|_| number + 1 == self.passes.len());
             if number > 0 {
@@ -208,10 +217,12 @@ impl Blocked {
                     return;
                 }
                 part.adds = [false, true];
-                (bases.0[SECOND], part.starts[SECOND], part.strides[SECOND]) =
-                    (bases.0[OUT], part.starts[OUT], part.strides[OUT]);
+                bases.0[SECOND] = bases.0[OUT];
+                part.starts[SECOND] = part.starts[OUT];
+                part.strides[SECOND] = part.strides[OUT];
             }
-            // SAFETY: the caller vouches for the operands and the scratch.
+            // SAFETY: the part describes elements of the operands, and `new` sized the scratch for its masks. Both are
+            // valid by this function's contract.
             let skipping = self
                 .skipper
                 .as_ref()
@@ -226,24 +237,46 @@ impl Blocked {
                         Some([down, across]) => (down * size, left * across),
                         None => (strip.pitch as isize * size, left * product.k() as isize),
                     };
-                    let (mut tiles, mut bases) = (Tiles { tail: strip.tail, ..part }, bases);
+                    let mut tiles = Tiles { tail: strip.tail, ..part };
+                    let mut bases = bases;
                     tiles.starts[FIRST..].iter_mut().for_each(|start| *start += left);
-                    (tiles.starts[B], tiles.strides[B]) = (part.starts[B] + start + inner * down, down);
+                    tiles.starts[B] = part.starts[B] + start + inner * down;
+                    tiles.strides[B] = down;
                     if let (Some(fill), Some(strides)) = (self.fill, product.b) {
-                        let (from, rows) = (bases.at(B, tiles.starts[B]), pass.runs.len() * tiles.run);
-                        // SAFETY: these rows and columns are in `b`, and the caller vouches for the scratch.
+                        let from = bases.at(B, tiles.starts[B]);
+                        let rows = pass.runs.len() * tiles.run;
+                        // SAFETY: `strips` and `passes` keep these rows and columns within `b`, and `new` sized the
+                        // scratch for the widest panel.
                         unsafe {
-                            fill(&Fill { from, strides, rows, columns: strip.columns, to: scratch, pitch: strip.pitch })
+                            fill(&PanelCopy {
+                                from,
+                                strides,
+                                rows,
+                                columns: strip.columns,
+                                to: scratch,
+                                pitch: strip.pitch,
+                            })
                         };
-                        (bases.0[B], tiles.starts[B], tiles.strides[B]) = (scratch, 0, strip.pitch as isize * size);
+                        bases.0[B] = scratch;
+                        tiles.starts[B] = 0;
+                        tiles.strides[B] = strip.pitch as isize * size;
                     }
                     if self.prefetches {
                         tiles.ahead = down as usize;
                     }
-                    match skipper.and_then(|skipper| mine.next().map(|_| skipper.pair).or(strip.skip_row)) {
-                        // SAFETY: the scan has left the masks in the scratch.
+                    let skip_rows = match skipper {
+                        // The routine for a pair also computes the next panel.
+                        Some(skipper) if mine.next().is_some() => Some(skipper.pair),
+                        Some(_) => strip.skip_row,
+                        None => None,
+                    };
+                    match skip_rows {
+                        // SAFETY: `Skipper::choose` has left the masks of these rows in the scratch, as it does
+                        // whenever it answers `ByRow`.
                         Some(skip) => unsafe { skip(&Masked::new(&tiles, bases, scratch, strip.pitch * product.k())) },
-                        None => strip.columns_of(tiles, skipping, |routine, tiles| visit(routine, &Call(tiles, bases))),
+                        None => {
+                            strip.columns_of(tiles, skipping, |routine, tiles| visit(routine, &TileArgs(tiles, bases)))
+                        }
                     }
                 }
             }
@@ -260,18 +293,19 @@ impl Blocked {
         let mut calls = Vec::new();
         for task in 0..self.split.tasks {
             let nowhere = std::ptr::null_mut();
-            // SAFETY: nothing is copied or skipped, and a call's tiles are alive during its visit.
+            // SAFETY: the test above rules out copying and skipping, so the walk touches no operand. A call's tiles are
+            // alive during its visit.
             unsafe {
                 self.walk(task, Bases([nowhere; 5]), nowhere, None, |routine, call| calls.push((routine, *call.0)))
             };
         }
-        Box::new(Resolved { calls, locs: self.product.locs, _runs: self.product.runs })
+        Box::new(ResolvedProduct { calls, locs: self.product.locs, _runs: self.product.runs })
     }
 }
 
 impl Step for Blocked {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
-        // SAFETY: the caller vouches for the operands and the scratch.
+        // SAFETY: the operands are valid in the frame and its scratch is large enough, by the contract of `Step::run`.
         unsafe { self.compute(frame, self.bases(frame), frame.scratch.as_ptr()) }
     }
 
@@ -280,23 +314,23 @@ impl Step for Blocked {
     }
 }
 
-struct Resolved {
+struct ResolvedProduct {
     calls: Vec<(TileFn, Tiles)>,
     locs: [Loc; 5],
     /// What the tiles point to.
     _runs: Vec<isize>,
 }
 
-// SAFETY: the tiles point only to `_runs`, which is never written.
-unsafe impl Send for Resolved {}
+// SAFETY: `into_step` resolves only tiles with no table of rows, so they point only to `_runs`, which is never written.
+unsafe impl Send for ResolvedProduct {}
 // SAFETY: as for `Send`.
-unsafe impl Sync for Resolved {}
+unsafe impl Sync for ResolvedProduct {}
 
-impl Step for Resolved {
+impl Step for ResolvedProduct {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
-        // SAFETY: the caller vouches for the operands.
+        // SAFETY: `Blocked::walk` made the tiles for these operands, which are valid by the contract of `Step::run`.
         unsafe {
-            let mut call = Call(std::ptr::null(), Bases::of(frame, &self.locs));
+            let mut call = TileArgs(std::ptr::null(), Bases::of(frame, &self.locs));
             for (routine, tiles) in &self.calls {
                 call.0 = tiles;
                 routine(&call);
@@ -307,31 +341,36 @@ impl Step for Resolved {
 }
 
 /// Fills `table` with where the rows of `a` start, from the row `top` on.
-fn list_rows(axes: &[Axis], mut top: usize, mut table: &mut [MaybeUninit<isize>]) {
-    let Axis { size, strides } = axes[axes.len() - 1];
-    let Axis { size: lines, strides: between } = axes[axes.len() - 2];
+fn list_rows(axes: &[ProductAxis], mut top: usize, mut table: &mut [MaybeUninit<isize>]) {
+    let ProductAxis { size, strides } = axes[axes.len() - 1];
+    let ProductAxis { size: lines, strides: between } = axes[axes.len() - 2];
     while !table.is_empty() {
-        let (mut column, line) = (top % size, top / size % lines);
-        let mut start = Axis::offsets(axes, top - column)[A];
+        let mut column = top % size;
+        let line = top / size % lines;
+        let mut start = ProductAxis::offsets(axes, top - column)[A];
         for _ in line..lines {
-            let Some(entries) = table.split_off_mut(..table.len().min(size - column)).filter(|e| !e.is_empty()) else {
-                return;
-            };
-            entries.iter_mut().zip(column..).for_each(|(entry, at)| _ = entry.write(start + at as isize * strides[A]));
-            (top, column, start) = (top + entries.len(), 0, start + between[A]);
+            let count = table.len().min(size - column);
+            let Some(entries) = table.split_off_mut(..count).filter(|_| count > 0) else { return };
+            for (entry, at) in entries.iter_mut().zip(column..) {
+                entry.write(start + at as isize * strides[A]);
+            }
+            top += entries.len();
+            column = 0;
+            start += between[A];
         }
     }
 }
 
 /// The panels of `b`. Where it is read `in_place`, a last vector that is not whole is a panel of its own.
-fn strips(target: Target, product: &Product, in_place: bool) -> Vec<Strip> {
+fn strips(target: Target, product: &Product, in_place: bool) -> Vec<PanelStrip> {
     let panels = Panels::new(target.level, product.dtype, product.n);
     let ragged = if in_place { panels.rest % panels.lanes } else { 0 };
-    let (mut next, mut left) = (0, 0);
+    let mut next = 0;
+    let mut left = 0;
     let alike = usize::from(panels.rest == panels.columns);
     let kinds = [(panels.usual + alike, panels.columns), (1 - alike, panels.rest - ragged), (1, ragged)].into_iter();
     let strip = |(count, columns): (usize, usize)| {
-        let strip = Strip {
+        let strip = PanelStrip {
             panels: next..next + count,
             left,
             columns,
@@ -341,17 +380,18 @@ fn strips(target: Target, product: &Product, in_place: bool) -> Vec<Strip> {
             skip_row: sparse::routine(target.level, product.dtype, columns.div_ceil(panels.lanes)),
             routines: tile::routines(target.level, product.dtype, columns.div_ceil(panels.lanes)),
         };
-        (next, left) = (next + count, left + count * columns);
+        next += count;
+        left += count * columns;
         strip
     };
     kinds.filter(|(count, columns)| count * columns > 0).map(strip).collect()
 }
 
-fn passes(runs: usize, run: usize) -> Vec<Pass> {
+fn passes(runs: usize, run: usize) -> Vec<DepthPass> {
     let even = |total: usize, most: usize| {
         let count = total.div_ceil(most).max(1);
-        (0..count).map(move |part| share(part, count, total))
+        (0..count).map(move |part| partition(part, count, total))
     };
     let groups = even(runs, (DEPTH / run.max(1)).max(1));
-    groups.flat_map(|runs| even(run, DEPTH).map(move |within| Pass { runs: runs.clone(), within })).collect()
+    groups.flat_map(|runs| even(run, DEPTH).map(move |within| DepthPass { runs: runs.clone(), within })).collect()
 }

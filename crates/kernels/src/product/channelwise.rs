@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::epilogue::clamped;
+use super::epilogue::{Epilogue, clamped};
+use super::operands::{A, B, Bases, EmptyOutput, FIRST, OUT, ProductAxis, SECOND};
 use super::tile::{load_row, store_row};
 use super::window::{Geometry, Span, Window};
-use super::{A, Axis, B, Bases, Epilogue, FIRST, Nothing, OUT, SECOND};
 use crate::Reducer;
 use crate::simd::{self, Float, Isa, Routine, Vector, lanes};
 use base::error::{Result, bail};
-use runtime::{Frame, Loc, Operand, Split, Step, Target, share};
+use runtime::{Frame, Loc, Operand, Split, Step, Target, partition};
 
 /// The bytes of input that a task walks once for each vector of channels, and so must stay in cache.
 const TASK_BYTES: usize = 16 << 10;
@@ -27,7 +27,7 @@ pub fn depthwise(
     out: &Operand,
 ) -> Result<Box<dyn Step>> {
     if out.layout.len() == 0 {
-        return Ok(Box::new(Nothing));
+        return Ok(Box::new(EmptyOutput));
     }
     if !epilogue.fits() {
         return epilogue.after(depthwise(target, x, filter, window, &Epilogue::default(), out)?, out);
@@ -38,35 +38,35 @@ pub fn depthwise(
     let square = depth.size == 1 && !depth.is_padded() && (height.size, width.size, width.dilation) == (3, 3, 1);
     let square = square && x.layout.len() > 0 && epilogue.addends.len() <= 1 && epilogue.addends.iter().all(is_bias);
     let routine = match width.stride {
-        1 if square => simd::routine::<Square<1>>,
-        2 if square => simd::routine::<Square<2>>,
-        _ => simd::routine::<Any<WEIGHTED>>,
+        1 if square => simd::routine::<ThreeByThree<1>>,
+        2 if square => simd::routine::<ThreeByThree<2>>,
+        _ => simd::routine::<AnyWindow<WEIGHTED>>,
     };
-    Slide::step(target, routine(target.level, out.dtype), geometry, [x, filter], epilogue, out)
+    SlidingWindow::step(target, routine(target.level, out.dtype), geometry, [x, filter], epilogue, out)
 }
 
 /// The maximum or the sum of each window of the dense image `x`, without its padding.
 pub fn pool(target: Target, reducer: Reducer, x: &Operand, window: &Window, out: &Operand) -> Result<Box<dyn Step>> {
     if out.layout.len() == 0 {
-        return Ok(Box::new(Nothing));
+        return Ok(Box::new(EmptyOutput));
     }
     let routine = match reducer {
-        Reducer::Max => simd::routine::<Any<MAX>>,
-        Reducer::Sum => simd::routine::<Any<SUM>>,
+        Reducer::Max => simd::routine::<AnyWindow<MAX>>,
+        Reducer::Sum => simd::routine::<AnyWindow<SUM>>,
         other => bail!(Unsupported, "pooling by {other:?} is not supported"),
     };
     let geometry = Geometry::new(x, window, out)?;
-    Slide::step(target, routine(target.level, out.dtype), geometry, [x, x], &Epilogue::default(), out)
+    SlidingWindow::step(target, routine(target.level, out.dtype), geometry, [x, x], &Epilogue::default(), out)
 }
 
 /// A line is the output's positions along the last spatial axis. A task is some lines, or a part of one.
-struct Slide {
+struct SlidingWindow {
     routine: unsafe fn(&Patch),
     locs: [Loc; 5],
     spans: [Span; 3],
     channels: usize,
     /// The output's batch and spatial axes. The input's strides are from element to element, whatever the window's.
-    axes: [Axis; 4],
+    axes: [ProductAxis; 4],
     adds: [bool; 2],
     clamp: (f64, f64),
     /// The tasks that the lines of one plane make, and that each line makes.
@@ -76,7 +76,7 @@ struct Slide {
 
 /// Output positions in one plane.
 struct Patch {
-    slide: *const Slide,
+    sliding: *const SlidingWindow,
     /// The image within the batch, for the input, and the plane for the rest.
     bases: Bases,
     plane: usize,
@@ -84,7 +84,7 @@ struct Patch {
     positions: Range<usize>,
 }
 
-impl Slide {
+impl SlidingWindow {
     fn step(
         target: Target,
         routine: unsafe fn(&Patch),
@@ -94,12 +94,14 @@ impl Slide {
         out: &Operand,
     ) -> Result<Box<dyn Step>> {
         simd::require_float(out.dtype)?;
-        let (epilogue, out) = (epilogue.mapped(|addend| geometry.reordered(addend)), geometry.reordered(out));
-        let (image, addends) = (geometry.image(|span| span.input), [0, 1].map(|index| epilogue.addends.get(index)));
+        let epilogue = epilogue.mapped(|addend| geometry.reordered(addend));
+        let out = geometry.reordered(out);
+        let image = geometry.image(|span| span.input);
+        let addends = [0, 1].map(|index| epilogue.addends.get(index));
         let axes = std::array::from_fn(|axis| {
             let [first, second] = addends.map(|addend| addend.map_or(0, |addend| addend.layout.strides[axis]));
             let strides = [image.strides[axis], 0, first, second, out.layout.strides[axis]];
-            Axis::new(out.layout.shape[axis], strides, out.dtype)
+            ProductAxis::new(out.layout.shape[axis], strides, out.dtype)
         });
         let Geometry { batch, spans: spans @ [depth, height, width], channels, .. } = geometry;
         let vectors = out.layout.len() / channels * channels.div_ceil(simd::lanes_of(target.level, out.dtype));
@@ -124,20 +126,21 @@ impl Slide {
     }
 }
 
-impl Step for Slide {
+impl Step for SlidingWindow {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
-        // SAFETY: the caller vouches for the operands.
+        // SAFETY: the operands are valid in the frame, by the contract of `Step::run`.
         let bases = unsafe { Bases::of(frame, &self.locs) };
         self.split.run(frame, frame.scratch.as_ptr(), |task, _| {
-            let ([down, across], [depth, height, width]) = (self.cuts, &self.spans);
-            let (lines, positions) =
-                (share(task / across % down, down, height.output), share(task % across, across, width.output));
+            let [down, across] = self.cuts;
+            let [depth, height, width] = &self.spans;
+            let lines = partition(task / across % down, down, height.output);
+            let positions = partition(task % across, across, width.output);
             let planes = task / across / down;
-            let mut offsets = Axis::offsets(&self.axes[..2], planes);
+            let mut offsets = ProductAxis::offsets(&self.axes[..2], planes);
             offsets[A] = (planes / depth.output) as isize * self.axes[0].strides[A];
             let bases = Bases(std::array::from_fn(|operand| bases.at(operand, offsets[operand])));
-            // SAFETY: the patch lies in the output, and no other task's overlaps it.
-            unsafe { (self.routine)(&Patch { slide: self, bases, plane: planes % depth.output, lines, positions }) }
+            // SAFETY: `partition` keeps the patch within the output, and apart from every other task's.
+            unsafe { (self.routine)(&Patch { sliding: self, bases, plane: planes % depth.output, lines, positions }) }
         })
     }
 }
@@ -147,9 +150,9 @@ const SUM: u8 = 1;
 const MAX: u8 = 2;
 
 /// Any window, one position at a time.
-struct Any<const KIND: u8>;
+struct AnyWindow<const KIND: u8>;
 
-impl<const KIND: u8> Any<KIND> {
+impl<const KIND: u8> AnyWindow<KIND> {
     /// Computes `WIDTH` vectors from `channel` on, of the position whose window has `taps` and starts at `at[A]`.
     ///
     /// # Safety
@@ -157,26 +160,27 @@ impl<const KIND: u8> Any<KIND> {
     #[inline(always)]
     unsafe fn vectors<S: Isa, T: Float, const WIDTH: usize>(
         simd: S,
-        slide: &Slide,
+        sliding: &SlidingWindow,
         at: &Bases,
         taps: &[Range<usize>; 3],
         channel: usize,
         part: S::Part,
     ) {
-        let [_, height, width] = &slide.spans;
+        let [_, height, width] = &sliding.spans;
         let start = |operand: usize| at.at::<T>(operand, 0).wrapping_add(channel);
-        let step = |axis: usize| slide.spans[axis].dilation as isize * slide.axes[axis + 1].strides[A];
+        let step = |axis: usize| sliding.spans[axis].dilation as isize * sliding.axes[axis + 1].strides[A];
         let mut sums = [simd.splat(T::from_f64(if KIND == MAX { f64::NEG_INFINITY } else { 0.0 })); WIDTH];
-        // SAFETY: only taps outside the padding are read.
+        // SAFETY: the position and the channels are valid by this function's contract, and `Span::taps` gives only taps
+        // outside the padding.
         unsafe {
             for d in taps[0].clone() {
                 for h in taps[1].clone() {
                     let line = start(A).wrapping_byte_offset(d as isize * step(0) + h as isize * step(1));
-                    let filter = start(B).wrapping_add((d * height.size + h) * width.size * slide.channels);
+                    let filter = start(B).wrapping_add((d * height.size + h) * width.size * sliding.channels);
                     for w in taps[2].clone() {
                         let x = load_row::<S, T, WIDTH>(simd, line.wrapping_byte_offset(w as isize * step(2)), part);
                         let weights = match KIND {
-                            WEIGHTED => load_row::<S, T, WIDTH>(simd, filter.add(w * slide.channels), part),
+                            WEIGHTED => load_row::<S, T, WIDTH>(simd, filter.add(w * sliding.channels), part),
                             _ => x,
                         };
                         for v in 0..WIDTH {
@@ -191,14 +195,15 @@ impl<const KIND: u8> Any<KIND> {
             }
             if KIND == WEIGHTED {
                 for operand in [FIRST, SECOND] {
-                    if slide.adds[operand - FIRST] {
+                    if sliding.adds[operand - FIRST] {
                         let addend = load_row::<S, T, WIDTH>(simd, start(operand), part);
                         for v in 0..WIDTH {
                             sums[v] += addend[v];
                         }
                     }
                 }
-                let (low, high) = (simd.splat(T::from_f64(slide.clamp.0)), simd.splat(T::from_f64(slide.clamp.1)));
+                let low = simd.splat(T::from_f64(sliding.clamp.0));
+                let high = simd.splat(T::from_f64(sliding.clamp.1));
                 for v in 0..WIDTH {
                     sums[v] = clamped::<S, T>(sums[v], low, high);
                 }
@@ -208,17 +213,20 @@ impl<const KIND: u8> Any<KIND> {
     }
 }
 
-impl<const KIND: u8> Routine for Any<KIND> {
+impl<const KIND: u8> Routine for AnyWindow<KIND> {
     type Args = Patch;
 
     #[inline(always)]
     unsafe fn run<S: Isa, T: Float>(simd: S, patch: &Patch) {
-        // SAFETY: a patch is made by its slide.
-        let (slide, lanes) = (unsafe { &*patch.slide }, lanes::<S, T>());
-        let ([depth, height, width], [_, deep, down, across]) = (&slide.spans, &slide.axes);
-        let wide = slide.channels / (4 * lanes) * (4 * lanes);
+        // SAFETY: `SlidingWindow::run` makes the patch, and borrows itself for the call.
+        let sliding = unsafe { &*patch.sliding };
+        let lanes = lanes::<S, T>();
+        let [depth, height, width] = &sliding.spans;
+        let [_, deep, down, across] = &sliding.axes;
+        let wide = sliding.channels / (4 * lanes) * (4 * lanes);
         for line in patch.lines.clone() {
-            let (planes, lines) = (depth.taps(patch.plane), height.taps(line));
+            let planes = depth.taps(patch.plane);
+            let lines = height.taps(line);
             let corner = depth.start(patch.plane) * deep.strides[A] + height.start(line) * down.strides[A];
             for position in patch.positions.clone() {
                 let taps = [planes.clone(), lines.clone(), width.taps(position)];
@@ -229,19 +237,20 @@ impl<const KIND: u8> Routine for Any<KIND> {
                     at.0[operand] = at.at(operand, offset);
                 }
                 let mut channel = 0;
-                // SAFETY: the position is in the patch, and the channels in the image.
+                // SAFETY: `SlidingWindow::run` keeps the patch within the output, and the conditions below keep the
+                // channels within the image.
                 unsafe {
                     while channel < wide {
-                        Self::vectors::<S, T, 4>(simd, slide, &at, &taps, channel, simd.part::<T>(lanes));
+                        Self::vectors::<S, T, 4>(simd, sliding, &at, &taps, channel, simd.part::<T>(lanes));
                         channel += 4 * lanes;
                     }
-                    if channel + 2 * lanes <= slide.channels {
-                        Self::vectors::<S, T, 2>(simd, slide, &at, &taps, channel, simd.part::<T>(lanes));
+                    if channel + 2 * lanes <= sliding.channels {
+                        Self::vectors::<S, T, 2>(simd, sliding, &at, &taps, channel, simd.part::<T>(lanes));
                         channel += 2 * lanes;
                     }
-                    while channel < slide.channels {
-                        let part = simd.part::<T>(lanes.min(slide.channels - channel));
-                        Self::vectors::<S, T, 1>(simd, slide, &at, &taps, channel, part);
+                    while channel < sliding.channels {
+                        let part = simd.part::<T>(lanes.min(sliding.channels - channel));
+                        Self::vectors::<S, T, 1>(simd, sliding, &at, &taps, channel, part);
                         channel += lanes;
                     }
                 }
@@ -251,10 +260,10 @@ impl<const KIND: u8> Routine for Any<KIND> {
 }
 
 /// A 3 by 3 window with at most a bias. The weights stay in registers, and each column of a line is loaded once.
-struct Square<const STRIDE: usize>;
+struct ThreeByThree<const STRIDE: usize>;
 
 /// The three input lines under a line of output, for one vector of channels.
-struct Lines<S: Isa, T> {
+struct InputLines<S: Isa, T> {
     starts: [*const T; 3],
     /// Empty for a line of padding.
     parts: [S::Part; 3],
@@ -262,7 +271,7 @@ struct Lines<S: Isa, T> {
     len: usize,
 }
 
-impl<S: Isa, T: Float> Lines<S, T> {
+impl<S: Isa, T: Float> InputLines<S, T> {
     /// # Safety
     /// The lines are in the input.
     #[inline(always)]
@@ -270,7 +279,8 @@ impl<S: Isa, T: Float> Lines<S, T> {
         let mut column = [simd.splat(T::default()); 3];
         if (at as usize) < self.len {
             for h in 0..3 {
-                // SAFETY: the column is not in the padding.
+                // SAFETY: the lines are in the input by this function's contract, and the test above keeps the column
+                // out of the padding.
                 column[h] = unsafe { simd.load_part(self.starts[h].byte_offset(at * self.step), self.parts[h]) };
             }
         }
@@ -278,34 +288,42 @@ impl<S: Isa, T: Float> Lines<S, T> {
     }
 }
 
-impl<const STRIDE: usize> Routine for Square<STRIDE> {
+impl<const STRIDE: usize> Routine for ThreeByThree<STRIDE> {
     type Args = Patch;
 
     #[inline(always)]
     unsafe fn run<S: Isa, T: Float>(simd: S, patch: &Patch) {
-        // SAFETY: a patch is made by its slide, and lies in the output. Padding is never read.
+        // SAFETY: `SlidingWindow::run` makes the patch, within the output, and borrows itself for the call.
+        // `InputLines` reads no padding.
         unsafe {
-            let (slide, lanes, zero) = (&*patch.slide, lanes::<S, T>(), simd.splat(T::default()));
-            let ([depth, height, width], [_, deep, down, across]) = (slide.spans, slide.axes);
-            let (low, high) = (simd.splat(T::from_f64(slide.clamp.0)), simd.splat(T::from_f64(slide.clamp.1)));
-            let (bases, positions, channels) = (patch.bases, patch.positions.clone(), slide.channels);
+            let sliding = &*patch.sliding;
+            let lanes = lanes::<S, T>();
+            let zero = simd.splat(T::default());
+            let [depth, height, width] = sliding.spans;
+            let [_, deep, down, across] = sliding.axes;
+            let low = simd.splat(T::from_f64(sliding.clamp.0));
+            let high = simd.splat(T::from_f64(sliding.clamp.1));
+            let bases = patch.bases;
+            let positions = patch.positions.clone();
+            let channels = sliding.channels;
             for channel in (0..channels.div_ceil(lanes)).map(|vector| vector * lanes) {
                 let part = simd.part::<T>(lanes.min(channels - channel));
                 let plane = bases.at::<T>(A, depth.start(patch.plane) * deep.strides[A]).add(channel);
                 let bias =
-                    if slide.adds[0] { simd.load_part(bases.at::<T>(FIRST, 0).add(channel), part) } else { zero };
+                    if sliding.adds[0] { simd.load_part(bases.at::<T>(FIRST, 0).add(channel), part) } else { zero };
                 let mut weights = [[zero; 3]; 3];
                 for tap in 0..9 {
                     weights[tap % 3][tap / 3] = simd.load_part(bases.at::<T>(B, 0).add(tap * channels + channel), part);
                 }
                 macro_rules! weigh {
                     ($column:expr, $w:literal, $sum:expr) => {{
-                        let ([a, b, c], [x, y, z]) = ($column, weights[$w]);
+                        let [a, b, c] = $column;
+                        let [x, y, z] = weights[$w];
                         c.mul_add(z, b.mul_add(y, a.mul_add(x, $sum)))
                     }};
                 }
                 for line in patch.lines.clone() {
-                    let mut lines = Lines::<S, T> {
+                    let mut lines = InputLines::<S, T> {
                         starts: [plane; 3],
                         parts: [part; 3],
                         step: across.strides[A],
@@ -320,7 +338,8 @@ impl<const STRIDE: usize> Routine for Square<STRIDE> {
                         }
                     }
                     let corner = line as isize * down.strides[OUT] + positions.start as isize * across.strides[OUT];
-                    let (mut to, mut at) = (bases.at::<T>(OUT, corner).add(channel), width.start(positions.start));
+                    let mut to = bases.at::<T>(OUT, corner).add(channel);
+                    let mut at = width.start(positions.start);
                     // The sums of windows that have met their first column, and their first two.
                     let (mut one, mut two) = (weigh!(lines.column(simd, at), 0, bias), zero);
                     if STRIDE == 1 {
@@ -337,7 +356,8 @@ impl<const STRIDE: usize> Routine for Square<STRIDE> {
                             two = weigh!(column, 1, one);
                         }
                         one = weigh!(column, 0, bias);
-                        (to, at) = (to.wrapping_add(channels), at + STRIDE as isize);
+                        to = to.wrapping_add(channels);
+                        at += STRIDE as isize;
                     }
                 }
             }

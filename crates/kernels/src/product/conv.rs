@@ -3,12 +3,15 @@
 use std::ops::Range;
 
 use super::blocked::Blocked;
+use super::epilogue::Epilogue;
+use super::matmul::matmul;
+use super::operands::{A, Bases, EmptyOutput};
+use super::problem::Product;
 use super::window::{Geometry, Span, Window};
-use super::{A, Bases, Epilogue, Nothing, Product, matmul};
 use crate::simd::require_float;
 use base::error::Result;
 use base::tensor::{ALIGN, Layout, byte_size};
-use runtime::{Frame, Operand, Split, Step, Target, share};
+use runtime::{Frame, Operand, Split, Step, Target, partition};
 
 /// The convolution of the dense image `x`, and then the epilogue.
 ///
@@ -23,14 +26,16 @@ pub fn conv(
 ) -> Result<Box<dyn Step>> {
     require_float(out.dtype)?;
     if out.layout.len() == 0 {
-        return Ok(Box::new(Nothing));
+        return Ok(Box::new(EmptyOutput));
     }
     if !epilogue.fits() {
         return epilogue.after(conv(target, x, filter, window, &Epilogue::default(), out)?, out);
     }
     let geometry = Geometry::new(x, window, out)?;
-    let (epilogue, out) = (epilogue.mapped(|addend| geometry.reordered(addend)), geometry.reordered(out));
-    let (spans, padded) = (geometry.spans, geometry.spans.iter().any(Span::is_padded));
+    let epilogue = epilogue.mapped(|addend| geometry.reordered(addend));
+    let out = geometry.reordered(out);
+    let spans = geometry.spans;
+    let padded = geometry.spans.iter().any(Span::is_padded);
     let length = |span: &Span| if padded { span.covered() } else { span.input };
     let bytes =
         byte_size(x.dtype, &[&[geometry.batch, geometry.channels], &spans.each_ref().map(length)[..]].concat())?;
@@ -41,7 +46,8 @@ pub fn conv(
     }
 
     // Taps that are neighbours in memory make one run.
-    let (mut run, mut runs) = (geometry.channels, vec![0]);
+    let mut run = geometry.channels;
+    let mut runs = vec![0];
     for (span, &stride) in spans.iter().zip(&image.strides[1..4]).rev().filter(|(span, _)| span.size != 1) {
         let step = stride * span.dilation as isize;
         if runs.len() == 1 && step == run as isize || span.size == 0 {
@@ -86,21 +92,28 @@ impl Padded {
     /// `from` has the input, and `to` room for the copy.
     unsafe fn copy(&self, lines: Range<usize>, from: &Bases, to: &Bases) {
         const SHORT_BYTES: usize = 512;
-        let ([depth, height, width], shape) = (&self.spans, &self.image.shape[..]);
-        let (line_bytes, left) = (shape[3] * self.pixel, width.before.min(shape[3]) * self.pixel);
+        let [depth, height, width] = &self.spans;
+        let shape = &self.image.shape[..];
+        let line_bytes = shape[3] * self.pixel;
+        let left = width.before.min(shape[3]) * self.pixel;
         let kept = (width.input * self.pixel).min(line_bytes - left);
         // Short lines are cleared all at once, and long ones only where nothing is copied.
-        let (short, end) = (line_bytes <= SHORT_BYTES, lines.end * line_bytes);
-        let (mut written, mut line) = (lines.start * line_bytes, lines.start);
-        // SAFETY: every write is within the lines, and every read within a line of the input.
+        let short = line_bytes <= SHORT_BYTES;
+        let end = lines.end * line_bytes;
+        let mut written = lines.start * line_bytes;
+        let mut line = lines.start;
+        // SAFETY: the loops keep each write within the lines of the copy and each read within a line of the input,
+        // which are valid by this function's contract.
         unsafe {
             let clear = |bytes: Range<usize>| to.0[A].add(bytes.start).write_bytes(0, bytes.len());
             if short {
                 clear(written..end);
             }
             while line < lines.end {
-                let (plane, top) = (line / shape[2], line % shape[2]);
-                let (n, d) = (plane / shape[1], (plane % shape[1]).wrapping_sub(depth.before));
+                let plane = line / shape[2];
+                let top = line % shape[2];
+                let n = plane / shape[1];
+                let d = (plane % shape[1]).wrapping_sub(depth.before);
                 let bottom = shape[2].min(top + lines.end - line);
                 for h in (top.max(height.before)..bottom.min(height.before + height.input)).filter(|_| d < depth.input)
                 {
@@ -123,13 +136,14 @@ impl Padded {
 
 impl Step for Padded {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
-        // SAFETY: the caller vouches for the operands and the scratch, and tasks copy different lines.
+        // SAFETY: the operands are valid, and the scratch has room for the copy and the product, by the contract of
+        // `Step::run`. `partition` gives tasks different lines.
         unsafe {
             let from = self.blocked.bases(frame);
             let mut to = from;
             to.0[A] = frame.scratch.as_ptr();
             self.split.run(frame, frame.scratch.as_ptr(), |task, _| {
-                self.copy(share(task, self.split.tasks, self.lines), &from, &to);
+                self.copy(partition(task, self.split.tasks, self.lines), &from, &to);
             })?;
             self.blocked.compute(frame, to, frame.scratch.as_ptr().add(self.bytes))
         }

@@ -3,10 +3,11 @@
 use fearless_simd::prelude::*;
 use smallvec::SmallVec;
 
-use super::{Axis, Bases};
+use super::operands::{Bases, ProductAxis};
+use crate::elementwise::Scalar;
 use crate::simd::{Float, Isa, Vector};
 use base::error::{Result, bail};
-use base::tensor::{DType, Element};
+use base::tensor::DType;
 use runtime::{Frame, Loc, Operand, Step};
 
 /// Additions and then a clamp, applied to each element of a result.
@@ -35,18 +36,20 @@ impl Epilogue {
     pub(super) fn after(&self, step: Box<dyn Step>, out: &Operand) -> Result<Box<dyn Step>> {
         let pass = |addend: &Operand| {
             let axes = out.layout.axes().zip(&addend.layout.strides);
-            let axes = axes.map(|((size, to), &from)| Axis::new(size, [to, from, 0, 0, 0], out.dtype));
-            (addend.loc, Axis::merged(axes))
+            let axes = axes.map(|((size, to), &from)| ProductAxis::new(size, [to, from, 0, 0, 0], out.dtype));
+            (addend.loc, ProductAxis::merged(axes))
         };
-        let (addends, clamp, len) = (self.addends.iter().map(pass).collect(), self.clamp, out.layout.len());
+        let addends = self.addends.iter().map(pass).collect();
+        let clamp = self.clamp;
+        let len = out.layout.len();
         let apply = match out.dtype {
-            DType::F32 => Separate::apply::<f32>,
-            DType::F64 => Separate::apply::<f64>,
-            DType::I32 => Separate::apply::<i32>,
-            DType::I64 => Separate::apply::<i64>,
+            DType::F32 => UnfusedEpilogue::apply::<f32>,
+            DType::F64 => UnfusedEpilogue::apply::<f64>,
+            DType::I32 => UnfusedEpilogue::apply::<i32>,
+            DType::I64 => UnfusedEpilogue::apply::<i64>,
             other => bail!(Unsupported, "a product of {other} is not supported"),
         };
-        Ok(Box::new(Separate { step, apply, addends, clamp, out: out.loc, len }))
+        Ok(Box::new(UnfusedEpilogue { step, apply, addends, clamp, out: out.loc, len }))
     }
 }
 
@@ -61,58 +64,30 @@ pub fn clamped<S: Isa, T: Float>(value: Vector<S, T>, low: Vector<S, T>, high: V
     }
 }
 
-/// An element whose arithmetic wraps if it is an integer.
-pub trait Number: Element + PartialOrd {
-    fn plus(self, other: Self) -> Self;
-    fn times(self, other: Self) -> Self;
-}
-
-macro_rules! numbers {
-    ($($t:ty: $plus:expr, $times:expr;)*) => {$(
-        impl Number for $t {
-            #[inline]
-            fn plus(self, other: Self) -> Self {
-                $plus(self, other)
-            }
-
-            #[inline]
-            fn times(self, other: Self) -> Self {
-                $times(self, other)
-            }
-        }
-    )*};
-}
-
-numbers! {
-    f32: std::ops::Add::add, std::ops::Mul::mul;
-    f64: std::ops::Add::add, std::ops::Mul::mul;
-    i32: i32::wrapping_add, i32::wrapping_mul;
-    i64: i64::wrapping_add, i64::wrapping_mul;
-}
-
-struct Separate {
+struct UnfusedEpilogue {
     step: Box<dyn Step>,
     apply: unsafe fn(&Self, &Frame),
     /// Each with its axes, whose strides are the output's and then its own.
-    addends: Vec<(Loc, Vec<Axis>)>,
+    addends: Vec<(Loc, Vec<ProductAxis>)>,
     clamp: Option<(f64, f64)>,
     out: Loc,
     len: usize,
 }
 
-impl Separate {
+impl UnfusedEpilogue {
     /// # Safety
     /// As for [`Step::run`].
-    unsafe fn apply<T: Number>(&self, frame: &Frame) {
-        // SAFETY: the axes walk the output, which is dense, and an addend, which does not overlap it.
+    unsafe fn apply<T: Scalar>(&self, frame: &Frame) {
+        // SAFETY: `Epilogue::after` made axes that walk the dense output and an addend, which are valid and apart by
+        // this function's contract.
         unsafe {
             for (loc, axes) in &self.addends {
                 let bases = Bases::of(frame, &[self.out, *loc, *loc, *loc, *loc]);
-                let Axis { size, strides: [_, step, ..] } = axes[axes.len() - 1];
+                let ProductAxis { size, strides: [_, step, ..] } = axes[axes.len() - 1];
                 for row in 0..self.len / size {
-                    let [to, from, ..] = Axis::offsets(&axes[..axes.len() - 1], row);
-                    let (to, from) =
-                        (std::slice::from_raw_parts_mut(bases.at::<T>(0, to), size), bases.at::<T>(1, from));
+                    let [to, from, ..] = ProductAxis::offsets(&axes[..axes.len() - 1], row);
+                    let to = std::slice::from_raw_parts_mut(bases.at::<T>(0, to), size);
+                    let from = bases.at::<T>(1, from);
                     if step == 0 {
                         let addend = *from;
                         to.iter_mut().for_each(|sum| *sum = sum.plus(addend));
@@ -124,18 +99,22 @@ impl Separate {
             if let Some((low, high)) = self.clamp {
                 let (low, high) = (T::from_f64(low), T::from_f64(high));
                 for value in std::slice::from_raw_parts_mut(frame.at::<T>(self.out), self.len) {
-                    let raised = if *value < low { low } else { *value };
-                    *value = if raised > high { high } else { raised };
+                    *value = value.at_least(low).at_most(high);
                 }
             }
         }
     }
 }
 
-impl Step for Separate {
+impl Step for UnfusedEpilogue {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
-        // SAFETY: the caller vouches for the operands.
-        unsafe { self.step.run(frame).map(|()| (self.apply)(self, frame)) }
+        // SAFETY: the inner step and the epilogue use only this step's operands, which are valid by the contract of
+        // `Step::run`.
+        unsafe {
+            self.step.run(frame)?;
+            (self.apply)(self, frame);
+        }
+        Ok(())
     }
 
     fn scratch(&self) -> usize {

@@ -1,9 +1,12 @@
 //! Chooses the kernel for a matrix product.
 
 use super::blocked::Blocked;
-use super::epilogue::Number;
-use super::{A, Axis, B, Bases, Epilogue, Nothing, OUT, Product, vector};
-use crate::simd::{self, Float, Isa, Kernel, lanes_of, require_float};
+use super::epilogue::Epilogue;
+use super::operands::{A, B, Bases, EmptyOutput, OUT, ProductAxis};
+use super::problem::Product;
+use super::vector;
+use crate::elementwise::Scalar;
+use crate::simd::{self, Float, Isa, VectorStep, lanes_of, require_float};
 use base::error::{Result, bail, ensure};
 use base::tensor::{DType, Layout};
 use runtime::{Frame, Operand, Split, Step, Target};
@@ -25,13 +28,15 @@ pub fn matmul(
     let rank = a.layout.shape.len();
     ensure!(rank >= 2 && out.layout.shape.len() == rank, Internal, "the operands of a product are not matrices");
     if out.layout.len() == 0 {
-        return Ok(Box::new(Nothing));
+        return Ok(Box::new(EmptyOutput));
     }
     let is_plain = epilogue.addends.is_empty() && epilogue.clamp.is_none();
     if !is_plain && (!epilogue.fits() || out.dtype.is_integer()) {
         return epilogue.after(matmul(target, a, b, packed, &Epilogue::default(), out)?, out);
     }
-    let (m, k, n) = (a.layout.shape[rank - 2], a.layout.shape[rank - 1], out.layout.shape[rank - 1]);
+    let m = a.layout.shape[rank - 2];
+    let k = a.layout.shape[rank - 1];
+    let n = out.layout.shape[rank - 1];
     if n == 1 && packed {
         let shape = [&a.layout.shape[..rank - 2], &[k, 1]].concat();
         let layout = shape.iter().enumerate().map(|(axis, &size)| (size, isize::from(axis + 2 >= rank))).collect();
@@ -44,10 +49,11 @@ pub fn matmul(
         return matmul(target, &transposed(b), &transposed(a), false, &epilogue, &out);
     }
     let mut product = Product::new(a, &a.layout.strides[..rank - 1], b, !packed, epilogue, out);
-    (product.run, product.step) = (k, if k > 1 { a.layout.strides[rank - 1] } else { 1 });
+    product.run = k;
+    product.step = if k > 1 { a.layout.strides[rank - 1] } else { 1 };
     match out.dtype {
-        DType::I32 => return simd::step(target.level, DType::F32, Plain(product)),
-        DType::I64 => return simd::step(target.level, DType::F64, Plain(product)),
+        DType::I32 => return simd::step(target.level, DType::F32, IntegerProduct(product)),
+        DType::I64 => return simd::step(target.level, DType::F64, IntegerProduct(product)),
         DType::F32 | DType::F64 => {}
         other => bail!(Unsupported, "a matrix product of {other} is not supported"),
     }
@@ -67,27 +73,29 @@ pub fn matmul(
 }
 
 fn transposed(operand: &Operand) -> Operand {
-    let (mut operand, rank) = (operand.clone(), operand.layout.shape.len());
+    let rank = operand.layout.shape.len();
+    let mut operand = operand.clone();
     operand.layout.shape.swap(rank - 2, rank - 1);
     operand.layout.strides.swap(rank - 2, rank - 1);
     operand
 }
 
 /// A product of integers as wide as the kernel's float, with no epilogue.
-struct Plain(Product);
+struct IntegerProduct(Product);
 
-impl Plain {
+impl IntegerProduct {
     /// # Safety
     /// As for [`Step::run`].
     #[inline(always)]
-    unsafe fn compute<T: Number>(product: &Product, frame: &Frame) -> Result<()> {
+    unsafe fn compute<T: Scalar>(product: &Product, frame: &Frame) -> Result<()> {
         let Some([down, across]) = product.b else { bail!(Internal, "integers are never packed") };
-        let count = |axes: &[Axis]| axes.iter().map(|axis| axis.size).product::<usize>();
-        // SAFETY: the product describes elements of its operands, and the output overlaps neither input.
+        let count = |axes: &[ProductAxis]| axes.iter().map(|axis| axis.size).product::<usize>();
+        // SAFETY: `Product::new` walks only elements of the operands. They are valid, and the output overlaps neither
+        // input, by the contract of `Step::run`.
         unsafe {
             let bases = Bases::of(frame, &product.locs);
-            for matrix in (0..count(&product.outer)).map(|matrix| Axis::offsets(&product.outer, matrix)) {
-                for row in (0..count(&product.rows)).map(|row| Axis::offsets(&product.rows, row)) {
+            for matrix in (0..count(&product.outer)).map(|matrix| ProductAxis::offsets(&product.outer, matrix)) {
+                for row in (0..count(&product.rows)).map(|row| ProductAxis::offsets(&product.rows, row)) {
                     frame.watch.check()?;
                     let [a, b, out] = [A, B, OUT].map(|operand| bases.at::<T>(operand, matrix[operand] + row[operand]));
                     let sums = std::slice::from_raw_parts_mut(out, product.n);
@@ -101,7 +109,8 @@ impl Plain {
                         continue;
                     }
                     for inner in 0..product.run as isize {
-                        let (factor, b) = (*a.offset(inner * product.step), b.offset(inner * down));
+                        let factor = *a.offset(inner * product.step);
+                        let b = b.offset(inner * down);
                         for (sum, column) in sums.iter_mut().zip(0..) {
                             *sum = sum.plus(factor.times(*b.offset(column * across)));
                         }
@@ -113,10 +122,11 @@ impl Plain {
     }
 }
 
-impl Kernel for Plain {
+impl VectorStep for IntegerProduct {
     #[inline(always)]
     unsafe fn run<S: Isa, T: Float>(&self, _: S, frame: &mut Frame) -> Result<()> {
-        // SAFETY: the caller vouches for the operands.
+        // SAFETY: `matmul` gives `T` the width of the operands' integers, and they are valid by the contract of
+        // `Step::run`.
         unsafe {
             if size_of::<T>() == 4 {
                 Self::compute::<i32>(&self.0, frame)

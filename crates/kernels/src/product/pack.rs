@@ -26,7 +26,8 @@ pub struct Panels {
 
 impl Panels {
     pub fn new(level: SimdLevel, dtype: DType, n: usize) -> Self {
-        let (lanes, (width, widest)) = (lanes_of(level, dtype), with_isa!(level, S => widths(S::REGISTERS)));
+        let lanes = lanes_of(level, dtype);
+        let (width, widest) = with_isa!(level, S => widths(S::REGISTERS));
         let usual = n.div_ceil(lanes).saturating_sub(widest).div_ceil(width);
         Self { usual, columns: width * lanes, rest: n - usual * width * lanes, lanes }
     }
@@ -43,7 +44,7 @@ pub fn packed_len(level: SimdLevel, dtype: DType, k: usize, n: usize) -> usize {
 }
 
 /// The copy of a matrix into one panel.
-pub struct Fill {
+pub struct PanelCopy {
     pub from: *const u8,
     /// In elements, from row to row and from column to column.
     pub strides: [isize; 2],
@@ -53,17 +54,19 @@ pub struct Fill {
     pub pitch: usize,
 }
 
-impl Routine for Fill {
+impl Routine for PanelCopy {
     type Args = Self;
 
     #[inline(always)]
     unsafe fn run<S: Isa, T: Float>(simd: S, fill: &Self) {
         let &Self { strides: [down, across], rows, columns, pitch, .. } = fill;
-        let (lanes, to) = (lanes::<S, T>(), fill.to.cast::<T>());
+        let lanes = lanes::<S, T>();
+        let to = fill.to.cast::<T>();
         let from = |row: usize, column: usize| {
             fill.from.cast::<T>().wrapping_offset(row as isize * down + column as isize * across)
         };
-        // SAFETY: reads stay within `rows` and `columns`, and writes within `rows` and `pitch`.
+        // SAFETY: reads stay within `rows` and `columns`, and writes within `rows` and `pitch`. `PackStep` and
+        // `Blocked` pass a source and a destination of those sizes.
         unsafe {
             if pitch > 1 && across == 1 {
                 for row in 0..rows {
@@ -109,15 +112,17 @@ impl Routine for Fill {
 }
 
 /// Writes after some elements a zero if they are all finite, else NaN.
-struct Mark;
+struct MarkFinite;
 
-impl Routine for Mark {
+impl Routine for MarkFinite {
     type Args = (*mut u8, usize);
 
     #[inline(always)]
     unsafe fn run<S: Isa, T: Float>(simd: S, &(start, len): &Self::Args) {
-        let (start, lanes, mut sum) = (start.cast::<T>(), lanes::<S, T>(), simd.splat(T::default()));
-        // SAFETY: there is one more element than `len`.
+        let start = start.cast::<T>();
+        let lanes = lanes::<S, T>();
+        let mut sum = simd.splat(T::default());
+        // SAFETY: `PackStep` passes its output, which has one more element than `len`.
         unsafe {
             for at in (0..len).step_by(lanes) {
                 sum += simd.load_part(start.add(at), simd.part::<T>(lanes.min(len - at))) * T::default();
@@ -132,7 +137,7 @@ impl Routine for Mark {
 /// # Safety
 /// It is at `start`.
 pub unsafe fn is_finite(start: *const u8, dtype: DType, len: usize) -> bool {
-    // SAFETY: the caller vouches for the elements.
+    // SAFETY: the matrix has `len` elements by this function's contract, and `packed_len` is never zero.
     unsafe {
         if dtype == DType::F64 {
             *start.cast::<f64>().add(len - 1) == 0.0
@@ -142,10 +147,10 @@ pub unsafe fn is_finite(start: *const u8, dtype: DType, len: usize) -> bool {
     }
 }
 
-struct Pack {
+struct PackStep {
     mark: unsafe fn(&(*mut u8, usize)),
     len: usize,
-    fill: unsafe fn(&Fill),
+    fill: unsafe fn(&PanelCopy),
     from: Loc,
     strides: [isize; 2],
     to: Loc,
@@ -154,21 +159,22 @@ struct Pack {
     size: usize,
 }
 
-impl Step for Pack {
+impl Step for PackStep {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
         let &Self { strides, rows, panels, size, .. } = self;
         for panel in 0..=panels.usual {
             frame.watch.check()?;
-            let (left, columns) =
-                (panel * panels.columns, if panel < panels.usual { panels.columns } else { panels.rest });
-            // SAFETY: the panel's columns are in the input, and the output has the packed length.
+            let left = panel * panels.columns;
+            let columns = if panel < panels.usual { panels.columns } else { panels.rest };
+            // SAFETY: `Panels` keeps the columns within the input, and the output has the packed length. Both are valid
+            // by the contract of `Step::run`.
             unsafe {
                 let from = frame.at(self.from.plus((left * size) as isize * strides[1]));
                 let to = frame.at(self.to.plus((left * size * rows) as isize));
-                (self.fill)(&Fill { from, strides, rows, columns, to, pitch: panels.pitch(columns) });
+                (self.fill)(&PanelCopy { from, strides, rows, columns, to, pitch: panels.pitch(columns) });
             }
         }
-        // SAFETY: the output has the packed length.
+        // SAFETY: the output has the packed length, and the loop above has written all but its last element.
         unsafe { (self.mark)(&(frame.at(self.to), self.len - 1)) };
         Ok(())
     }
@@ -177,10 +183,10 @@ impl Step for Pack {
 /// Writes the float matrix `b`, which may have any strides, as the [`packed_len`] elements of `out`.
 pub fn pack(target: Target, b: &Operand, out: &Operand) -> Result<Box<dyn Step>> {
     simd::require_float(b.dtype)?;
-    Ok(Box::new(Pack {
-        mark: simd::routine::<Mark>(target.level, b.dtype),
+    Ok(Box::new(PackStep {
+        mark: simd::routine::<MarkFinite>(target.level, b.dtype),
         len: packed_len(target.level, b.dtype, b.layout.shape[0], b.layout.shape[1]),
-        fill: simd::routine::<Fill>(target.level, b.dtype),
+        fill: simd::routine::<PanelCopy>(target.level, b.dtype),
         from: b.loc,
         strides: [b.layout.strides[0], b.layout.strides[1]],
         to: out.loc,

@@ -1,21 +1,20 @@
 //! Skips the zeros in a product's left operand. After a ReLU, about half of it is zero.
 //!
-//! Either a tile passes over the zeros that its rows share, or each row is computed on its own. The latter takes a load
+//! Either a tile passes over the zeros that all its rows have, or each row is computed on its own. The latter takes a load
 //! for each multiplication, so the weights are walked in slabs that stay in the first-level cache. They must be finite,
 //! since zero times infinity is not zero.
 
 use fearless_simd::prelude::*;
 
 use super::epilogue::clamped;
+use super::masks::{WORD, nonzeros};
+use super::operands::{A, B, Bases, FIRST, OUT, SECOND};
 use super::pack::{Panels, is_finite, packed_len};
-use super::tile::{self, Call, HEIGHTS, Tiles, load_row, store_row, widths};
-use super::{A, B, Bases, FIRST, OUT, Product, SECOND};
+use super::problem::Product;
+use super::tile::{self, HEIGHTS, TileArgs, Tiles, load_row, store_row, widths};
 use crate::simd::{self, Float, Isa, Routine, Vector, lanes, prefetch, with_simd};
 use base::tensor::DType;
 use runtime::SimdLevel;
-
-/// The elements that one mask covers.
-pub const WORD: usize = u64::BITS as usize;
 
 const SLAB_BYTES: usize = 32 << 10;
 
@@ -24,7 +23,7 @@ const SAMPLE: usize = HEIGHTS[0];
 
 /// Tiles of one row each, with a mask of the elements that are not zero for each word of each run of each row.
 pub struct Masked {
-    call: Call,
+    call: TileArgs,
     masks: *mut u64,
     /// The elements from a panel to the next.
     apart: usize,
@@ -32,7 +31,7 @@ pub struct Masked {
 
 impl Masked {
     pub fn new(tiles: &Tiles, bases: Bases, masks: *mut u8, apart: usize) -> Self {
-        Self { call: Call(tiles, bases), masks: masks.cast(), apart }
+        Self { call: TileArgs(tiles, bases), masks: masks.cast(), apart }
     }
 }
 
@@ -59,13 +58,14 @@ pub struct Skipper {
 impl Skipper {
     /// None for a product that cannot gain.
     pub fn new(level: SimdLevel, product: &Product, rows: usize) -> Option<Self> {
-        let (dtype, panels) = (product.dtype, Panels::new(level, product.dtype, product.n));
+        let dtype = product.dtype;
+        let panels = Panels::new(level, product.dtype, product.n);
         let widest = if panels.usual > 0 { panels.columns } else { panels.rest };
         let vectors = product.n.div_ceil(panels.lanes);
         let large = product.run >= WORD / 2 && vectors >= 2 && rows.saturating_mul(product.k() * vectors) >= 1 << 13;
         let one_matrix = product.b.is_none() && product.outer.iter().all(|axis| axis.strides[B] == 0);
         (large && one_matrix && product.step == 1).then(|| Self {
-            scan: simd::routine::<Scan>(level, dtype),
+            scan: simd::routine::<MaskScan>(level, dtype),
             pair: pair_routine(level, dtype),
             dtype,
             packed_len: packed_len(level, dtype, product.k(), product.n),
@@ -88,26 +88,33 @@ impl Skipper {
         let (elements, words) = (tiles.runs.len() * tiles.run, tiles.runs.len() * tiles.run.div_ceil(WORD));
         let scan = |top: usize, count: usize| {
             let tiles = Tiles { count, ..tiles.below(top) };
-            // SAFETY: the caller vouches for the rows and the masks, which the scan writes.
+            // SAFETY: these are some of the tiles' rows, with room for their masks by this function's contract. The
+            // scan writes each mask before the slice is made.
             unsafe {
                 (self.scan)(&Masked::new(&tiles, bases, masks, 0));
                 std::slice::from_raw_parts(masks.cast::<u64>(), count * words)
             }
         };
         let found = |masks: &[u64]| masks.iter().map(|mask| mask.count_ones() as usize).sum::<usize>();
-        let (count, middle) = (tiles.count.min(SAMPLE), tiles.count.saturating_sub(SAMPLE) / 2);
-        // SAFETY: the weights are packed.
-        if 5 * found(scan(middle, 1)) > 4 * elements || !unsafe { is_finite(bases.0[B], self.dtype, self.packed_len) } {
+        let count = tiles.count.min(SAMPLE);
+        let middle = tiles.count.saturating_sub(SAMPLE) / 2;
+        // SAFETY: `Skipper::new` accepts only packed weights, and has noted their length.
+        let has_finite_weights = || unsafe { is_finite(bases.0[B], self.dtype, self.packed_len) };
+        let is_mostly_nonzero = 5 * found(scan(middle, 1)) > 4 * elements;
+        if is_mostly_nonzero || !has_finite_weights() {
             return Skipping::Nothing;
         }
         let sample = scan(middle, count);
         let union =
             |word: usize| sample[word..].iter().step_by(words).take(self.height).fold(0, |any, mask| any | mask);
-        let shared: usize = (0..words).map(|word| union(word).count_ones() as usize).sum();
+        let in_any_row: usize = (0..words).map(|word| union(word).count_ones() as usize).sum();
         // Half cycles for a row. The end of a word is a mispredicted branch, and a lone row is bound by its loads.
         let dense = elements * self.vectors;
-        let by_tile =
-            if count < SAMPLE { dense } else { shared * self.vectors + words * self.panels * (6 + 60 / self.height) };
+        let by_tile = if count < SAMPLE {
+            dense
+        } else {
+            in_any_row * self.vectors + words * self.panels * (6 + 60 / self.height)
+        };
         let by_row = found(sample) / count * (self.vectors + self.passes) * 17 / 16 + words * (28 + 52 * self.passes);
         if by_row < by_tile.min(dense) {
             scan(0, tiles.count);
@@ -130,43 +137,6 @@ pub enum Skipping {
     ByRow,
 }
 
-type Bits<S, T> = <Vector<S, T> as SimdFloat<S>>::Bits;
-
-/// A bit for each of up to `len` elements, from `offset` bytes into the rows, that is not zero in some row.
-///
-/// # Safety
-/// The rows have that many elements there, or a word of them.
-#[inline(always)]
-pub unsafe fn nonzeros<S: Isa, T: Float, const ROWS: usize>(
-    simd: S,
-    rows: &[*mut T; ROWS],
-    offset: isize,
-    len: usize,
-) -> u64 {
-    let (lanes, zero, mut zeros) = (lanes::<S, T>(), simd.splat(T::default()), 0);
-    macro_rules! add_vector {
-        ($at:expr, $load:ident $(, $part:ident)?) => {{
-            let mut any: Bits<S, T> = zero.bitcast();
-            for row in rows {
-                // SAFETY: the caller vouches for the elements.
-                any |= unsafe { simd.$load(row.byte_offset(offset).add($at) $(, $part)?) }.bitcast::<Bits<S, T>>();
-            }
-            zeros |= any.bitcast::<Vector<S, T>>().simd_eq(zero).to_bitmask() << $at;
-        }};
-    }
-    if len >= WORD {
-        for vector in 0..WORD / lanes {
-            add_vector!(vector * lanes, load);
-        }
-        return !zeros;
-    }
-    for at in (0..len.div_ceil(lanes)).map(|vector| vector * lanes) {
-        let part = simd.part::<T>(lanes.min(len - at));
-        add_vector!(at, load_part, part);
-    }
-    !(zeros | u64::MAX << len)
-}
-
 /// Where a row of `a` starts.
 ///
 /// # Safety
@@ -176,22 +146,24 @@ unsafe fn row_of<T>(tiles: &Tiles, a: *mut T, row: usize) -> *mut T {
     a.wrapping_byte_offset(if tiles.rows.is_null() {
         row as isize * tiles.strides[A]
     } else {
-        // SAFETY: a table has an entry for each row.
+        // SAFETY: `Blocked::walk` fills the table for each row of the tiles.
         unsafe { *tiles.rows.add(row) }
     })
 }
 
 /// Writes the masks.
-struct Scan;
+struct MaskScan;
 
-impl Routine for Scan {
+impl Routine for MaskScan {
     type Args = Masked;
 
     #[inline(always)]
-    unsafe fn run<S: Isa, T: Float>(simd: S, Masked { call: Call(tiles, bases), masks, .. }: &Masked) {
-        // SAFETY: the tiles describe elements of `a`, whose runs have no gaps, and there is room for the masks.
+    unsafe fn run<S: Isa, T: Float>(simd: S, Masked { call: TileArgs(tiles, bases), masks, .. }: &Masked) {
+        // SAFETY: `Skipper::choose` passes tiles that describe elements of `a`, with room for their masks.
+        // `Skipper::new` accepts only runs with no gaps.
         unsafe {
-            let (tiles, mut masks) = (**tiles, *masks);
+            let tiles = **tiles;
+            let mut masks = *masks;
             for row in 0..tiles.count {
                 let row = [row_of(&tiles, bases.at::<T>(A, tiles.starts[A]), row)];
                 for &run in &*tiles.runs {
@@ -207,29 +179,32 @@ impl Routine for Scan {
 }
 
 /// `WIDTH` vectors in one or two packed panels, each `PANEL` wide. A pair halves the cost of finding the elements.
-struct Skip<const WIDTH: usize, const PANEL: usize>;
+struct SparseRows<const WIDTH: usize, const PANEL: usize>;
 
-impl<const WIDTH: usize, const PANEL: usize> Routine for Skip<WIDTH, PANEL> {
+impl<const WIDTH: usize, const PANEL: usize> Routine for SparseRows<WIDTH, PANEL> {
     type Args = Masked;
 
     #[inline(always)]
-    unsafe fn run<S: Isa, T: Float>(simd: S, Masked { call: Call(tiles, bases), masks, apart, .. }: &Masked) {
-        let (pitch, sets) = (
-            PANEL * lanes::<S, T>(),
-            if WIDTH > PANEL {
-                1
-            } else if WIDTH > 2 {
-                2
-            } else {
-                4
-            },
-        );
+    unsafe fn run<S: Isa, T: Float>(simd: S, Masked { call: TileArgs(tiles, bases), masks, apart, .. }: &Masked) {
+        let pitch = PANEL * lanes::<S, T>();
+        let sets = if WIDTH > PANEL {
+            1
+        } else if WIDTH > 2 {
+            2
+        } else {
+            4
+        };
         let slab = SLAB_BYTES / (WORD * WIDTH * size_of::<Vector<S, T>>());
-        // SAFETY: the tiles describe elements of the operands, and the masks only elements of the runs.
+        // SAFETY: `Blocked::walk` passes tiles that describe elements of the operands, and the scan sets bits only for
+        // elements of the runs.
         unsafe {
-            let (tiles, bases, masks, apart) = (**tiles, *bases, *masks, *apart);
+            let tiles = **tiles;
+            let bases = *bases;
+            let masks = *masks;
+            let apart = *apart;
             let start = |operand: usize| bases.at::<T>(operand, tiles.starts[operand]);
-            let (part, whole) = (simd.part::<T>(tiles.tail), tiles.tail == lanes::<S, T>());
+            let part = simd.part::<T>(tiles.tail);
+            let whole = tiles.tail == lanes::<S, T>();
             let in_run = tiles.run.div_ceil(WORD);
             let words = tiles.runs.len() * in_run;
             let weights =
@@ -265,7 +240,7 @@ impl<const WIDTH: usize, const PANEL: usize> Routine for Skip<WIDTH, PANEL> {
                             part,
                         );
                     }
-                    // The rows share the prefetch of the slab that follows.
+                    // The rows divide the prefetch of the slab that follows.
                     for _ in 0..lines {
                         for panel in 0..WIDTH / PANEL {
                             prefetch(next.wrapping_add(panel * apart));
@@ -275,7 +250,8 @@ impl<const WIDTH: usize, const PANEL: usize> Routine for Skip<WIDTH, PANEL> {
                     let a = row_of(&tiles, start(A), row);
                     for word in 0..count {
                         let (offset, b) = *places.get_unchecked(word);
-                        let (a, mut mask) = (a.wrapping_byte_offset(offset), *masks.add(row * words + first + word));
+                        let a = a.wrapping_byte_offset(offset);
+                        let mut mask = *masks.add(row * words + first + word);
                         'word: loop {
                             for set in 0..sets {
                                 if mask == 0 {
@@ -283,7 +259,8 @@ impl<const WIDTH: usize, const PANEL: usize> Routine for Skip<WIDTH, PANEL> {
                                 }
                                 let at = mask.trailing_zeros() as usize;
                                 mask &= mask - 1;
-                                let (factor, weights) = (simd.splat(*a.add(at)), b.add(at * pitch));
+                                let factor = simd.splat(*a.add(at));
+                                let weights = b.add(at * pitch);
                                 for v in 0..WIDTH {
                                     let weights = weights.add(v / PANEL * apart + v % PANEL * lanes::<S, T>());
                                     sums[set][v] = factor.mul_add(simd.load(weights), sums[set][v]);
@@ -324,7 +301,7 @@ impl<const WIDTH: usize, const PANEL: usize> Routine for Skip<WIDTH, PANEL> {
 /// The routine for a panel of `width` vectors, if skipping can pay at that width.
 pub fn routine(level: SimdLevel, dtype: DType, width: usize) -> Option<unsafe fn(&Masked)> {
     fn of<S: Isa, T: Float, const WIDTH: usize>() -> Option<unsafe fn(&Masked)> {
-        if const { WIDTH <= widths(S::REGISTERS).1 } { Some(S::call::<Skip<WIDTH, WIDTH>, T>) } else { None }
+        if const { WIDTH <= widths(S::REGISTERS).1 } { Some(S::call::<SparseRows<WIDTH, WIDTH>, T>) } else { None }
     }
     with_simd!(level, dtype, S, T => {
         [of::<S, T, 2>, of::<S, T, 3>, of::<S, T, 4>, of::<S, T, 5>, of::<S, T, 6>].get(width.wrapping_sub(2))?()
@@ -333,7 +310,11 @@ pub fn routine(level: SimdLevel, dtype: DType, width: usize) -> Option<unsafe fn
 
 fn pair_routine(level: SimdLevel, dtype: DType) -> unsafe fn(&Masked) {
     fn of<S: Isa, T: Float>() -> unsafe fn(&Masked) {
-        if const { widths(S::REGISTERS).0 == 4 } { S::call::<Skip<8, 4>, T> } else { S::call::<Skip<6, 3>, T> }
+        if const { widths(S::REGISTERS).0 == 4 } {
+            S::call::<SparseRows<8, 4>, T>
+        } else {
+            S::call::<SparseRows<6, 3>, T>
+        }
     }
     with_simd!(level, dtype, S, T => of::<S, T>())
 }

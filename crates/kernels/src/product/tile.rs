@@ -3,8 +3,8 @@
 use fearless_simd::prelude::*;
 
 use super::epilogue::clamped;
-use super::sparse::{WORD, nonzeros};
-use super::{A, B, Bases, FIRST, OUT, SECOND};
+use super::masks::{WORD, nonzeros};
+use super::operands::{A, B, Bases, FIRST, OUT, SECOND};
 use crate::simd::{Float, Isa, Routine, Vector, lanes, prefetch, with_simd};
 use base::tensor::DType;
 use runtime::SimdLevel;
@@ -50,26 +50,28 @@ impl Tiles {
 }
 
 /// Tiles with the addresses that they count from.
-pub struct Call(pub *const Tiles, pub Bases);
+pub struct TileArgs(pub *const Tiles, pub Bases);
 
-pub type TileFn = unsafe fn(&Call);
+pub type TileFn = unsafe fn(&TileArgs);
 
 /// The routines for tiles of one width, one for each of [`HEIGHTS`] that fits in the registers.
 pub type Routines = [Option<TileFn>; HEIGHTS.len()];
 
 /// Tiles of one vector read only the columns that `b` has. Wider ones read whole vectors.
 /// One that `SKIPS` passes over the elements of the inner axis that are zero in all its rows.
-struct Tile<const ROWS: usize, const WIDTH: usize, const SKIPS: bool>;
+struct MicroKernel<const ROWS: usize, const WIDTH: usize, const SKIPS: bool>;
 
-impl<const ROWS: usize, const WIDTH: usize, const SKIPS: bool> Routine for Tile<ROWS, WIDTH, SKIPS> {
-    type Args = Call;
+impl<const ROWS: usize, const WIDTH: usize, const SKIPS: bool> Routine for MicroKernel<ROWS, WIDTH, SKIPS> {
+    type Args = TileArgs;
 
     #[inline(always)]
-    unsafe fn run<S: Isa, T: Float>(simd: S, Call(tiles, bases): &Call) {
-        // SAFETY: the tiles describe elements of the operands at `bases`.
+    unsafe fn run<S: Isa, T: Float>(simd: S, TileArgs(tiles, bases): &TileArgs) {
+        // SAFETY: `Blocked::walk` makes the tiles, which outlive the call and describe only elements of the operands at
+        // `bases`.
         unsafe {
             let tiles = &**tiles;
-            let (part, strides) = (simd.part::<T>(tiles.tail), &tiles.strides);
+            let part = simd.part::<T>(tiles.tail);
+            let strides = &tiles.strides;
             let panel = (tiles.runs.len() * tiles.run) as isize * strides[B];
             let mut next = bases.at::<u8>(B, tiles.starts[B] + if tiles.ahead > 0 { panel } else { 0 });
             let (low, high) = tiles.clamp.unwrap_or_default();
@@ -112,7 +114,8 @@ impl<const ROWS: usize, const WIDTH: usize, const SKIPS: bool> Routine for Tile<
                         // Each mask is made a word early, so that the end of a word's loop waits for no load.
                         let mut following = nonzeros::<S, T, ROWS>(simd, &a, run, tiles.run);
                         for first in (0..tiles.run.div_ceil(WORD)).map(|word| word * WORD) {
-                            let (mut mask, word) = (following, run + (first * size_of::<T>()) as isize);
+                            let mut mask = following;
+                            let word = run + (first * size_of::<T>()) as isize;
                             if first + WORD < tiles.run {
                                 following = nonzeros::<S, T, ROWS>(
                                     simd,
@@ -133,7 +136,8 @@ impl<const ROWS: usize, const WIDTH: usize, const SKIPS: bool> Routine for Tile<
                         let mut along = run;
                         for _ in 0..tiles.run {
                             multiply!(along, b);
-                            (along, b) = (along + tiles.step, b.wrapping_byte_offset(strides[B]));
+                            along += tiles.step;
+                            b = b.wrapping_byte_offset(strides[B]);
                         }
                     }
                 }
@@ -154,7 +158,9 @@ impl<const ROWS: usize, const WIDTH: usize, const SKIPS: bool> Routine for Tile<
                         }
                     }
                 }
-                let (mut to, stride, whole) = (row(OUT), strides[OUT], tiles.tail == lanes::<S, T>());
+                let mut to = row(OUT);
+                let stride = strides[OUT];
+                let whole = tiles.tail == lanes::<S, T>();
                 for r in 0..ROWS {
                     store_row::<S, T, WIDTH>(simd, to, sums[r], part, whole);
                     to = to.wrapping_byte_offset(stride);
@@ -172,7 +178,7 @@ pub unsafe fn load_row<S: Isa, T: Float, const WIDTH: usize>(
     from: *const T,
     part: S::Part,
 ) -> [Vector<S, T>; WIDTH] {
-    // SAFETY: the caller vouches for the row.
+    // SAFETY: these lanes are readable, by this function's contract.
     unsafe {
         let mut row = [simd.load_part(from.add((WIDTH - 1) * lanes::<S, T>()), part); WIDTH];
         for v in 0..WIDTH - 1 {
@@ -190,7 +196,7 @@ pub unsafe fn load_weights<S: Isa, T: Float, const WIDTH: usize>(
     from: *const T,
     part: S::Part,
 ) -> [Vector<S, T>; WIDTH] {
-    // SAFETY: the caller vouches for the row.
+    // SAFETY: these lanes are readable, by this function's contract.
     unsafe {
         let mut row = [if WIDTH == 1 { simd.load_part(from, part) } else { simd.load(from) }; WIDTH];
         for v in 1..WIDTH {
@@ -210,7 +216,7 @@ pub unsafe fn store_row<S: Isa, T: Float, const WIDTH: usize>(
     part: S::Part,
     whole: bool,
 ) {
-    // SAFETY: the caller vouches for the row.
+    // SAFETY: these lanes are writable, by this function's contract.
     unsafe {
         for v in 0..WIDTH - 1 {
             simd.store(to.add(v * lanes::<S, T>()), row[v]);
@@ -232,7 +238,7 @@ const fn fits(registers: usize, rows: usize, width: usize) -> bool {
 
 fn fitting<S: Isa, T: Float, const ROWS: usize, const WIDTH: usize>() -> Option<TileFn> {
     // The condition is constant so that tiles which do not fit are never compiled.
-    if const { fits(S::REGISTERS, ROWS, WIDTH) } { Some(S::call::<Tile<ROWS, WIDTH, false>, T>) } else { None }
+    if const { fits(S::REGISTERS, ROWS, WIDTH) } { Some(S::call::<MicroKernel<ROWS, WIDTH, false>, T>) } else { None }
 }
 
 /// The routines for tiles of `width` vectors.
@@ -258,11 +264,11 @@ pub fn skipping(level: SimdLevel, dtype: DType, width: usize) -> Option<(usize, 
         if const { WIDTH > widths(S::REGISTERS).1 } {
             None
         } else if const { fits(S::REGISTERS, 8, WIDTH) } {
-            Some((8, S::call::<Tile<8, WIDTH, true>, T>))
+            Some((8, S::call::<MicroKernel<8, WIDTH, true>, T>))
         } else if const { fits(S::REGISTERS, 6, WIDTH) } {
-            Some((6, S::call::<Tile<6, WIDTH, true>, T>))
+            Some((6, S::call::<MicroKernel<6, WIDTH, true>, T>))
         } else {
-            Some((4, S::call::<Tile<4, WIDTH, true>, T>))
+            Some((4, S::call::<MicroKernel<4, WIDTH, true>, T>))
         }
     }
     with_simd!(level, dtype, S, T => {

@@ -5,18 +5,19 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use fearless_simd::prelude::*;
 
 use super::epilogue::clamped;
+use super::operands::{A, B, FIRST, OUT, SECOND};
 use super::pack::Panels;
+use super::problem::Product;
 use super::tile::{load_row, load_weights, store_row, widths};
-use super::{A, B, FIRST, OUT, Product, SECOND};
-use crate::simd::{self, Float, Isa, Kernel, Vector, lanes, with_simd};
+use crate::simd::{self, Float, Isa, Vector, VectorStep, lanes, with_simd};
 use base::error::Result;
 use runtime::{Frame, Loc, SimdLevel, Step};
 
 /// Weights of more bytes than this do not all stay in the first-level cache from one call to the next.
 const CACHED_BYTES: usize = 32 << 10;
 
-/// What the two kernels share.
-struct Row {
+/// What the two kernels have in common.
+struct RowProduct {
     locs: [Loc; 5],
     k: usize,
     adds: [bool; 2],
@@ -25,7 +26,7 @@ struct Row {
     whole: bool,
 }
 
-impl Row {
+impl RowProduct {
     fn new(product: &Product, lanes: usize) -> Self {
         let whole = product.padded || product.n.is_multiple_of(lanes);
         Self { locs: product.locs, k: product.run, adds: product.adds, clamp: product.clamp, whole }
@@ -44,7 +45,8 @@ impl Row {
         part: S::Part,
     ) -> [Vector<S, T>; WIDTH] {
         if self.adds[0] {
-            // SAFETY: an addend has the output's columns.
+            // SAFETY: the output has these columns by this function's contract, and an `Epilogue` gives each addend the
+            // output's shape.
             unsafe { load_row::<S, T, WIDTH>(simd, frame.at::<T>(self.locs[FIRST]).add(left), part) }
         } else {
             [simd.splat(T::default()); WIDTH]
@@ -64,7 +66,7 @@ impl Row {
         (part, whole): (S::Part, bool),
         mut sums: [Vector<S, T>; WIDTH],
     ) {
-        // SAFETY: the caller vouches for the columns.
+        // SAFETY: the output has these columns by this function's contract, and so has the addend.
         unsafe {
             if self.adds[1] {
                 let addend = load_row::<S, T, WIDTH>(simd, frame.at::<T>(self.locs[SECOND]).add(left), part);
@@ -102,16 +104,19 @@ impl Row {
                 2
             }
         };
-        let (pitch, all) = (WIDTH * lanes::<S, T>(), simd.part::<T>(lanes::<S, T>()));
-        // SAFETY: `a` has `k` elements, and the panel `k` rows.
+        let pitch = WIDTH * lanes::<S, T>();
+        let all = simd.part::<T>(lanes::<S, T>());
+        // SAFETY: `matmul` passes `k` consecutive elements of `a`, and `pack` gives each panel `k` rows of whole
+        // vectors.
         unsafe {
-            let (mut a, mut b) = (frame.at::<T>(self.locs[A]), frame.at::<T>(self.locs[B]).add(left * self.k));
+            let mut a = frame.at::<T>(self.locs[A]);
+            let mut b = frame.at::<T>(self.locs[B]).add(left * self.k);
             let mut sums = [[simd.splat(T::default()); WIDTH]; 8];
             sums[0] = self.first::<S, T, WIDTH>(simd, frame, left, part);
             macro_rules! add_row {
                 ($set:expr) => {{
-                    let (factor, weights) =
-                        (simd.splat(*a.add($set)), load_weights::<S, T, WIDTH>(simd, b.add($set * pitch), all));
+                    let factor = simd.splat(*a.add($set));
+                    let weights = load_weights::<S, T, WIDTH>(simd, b.add($set * pitch), all);
                     for v in 0..WIDTH {
                         sums[$set][v] = factor.mul_add(weights[v], sums[$set][v]);
                     }
@@ -145,7 +150,7 @@ impl Row {
 
 /// A row times packed weights whose last panel has `WIDTH` vectors.
 struct Packed<const WIDTH: usize> {
-    row: Row,
+    row: RowProduct,
     /// The panels before the last.
     usual: usize,
     /// The columns in the last vector.
@@ -159,10 +164,11 @@ impl<const WIDTH: usize> Packed<WIDTH> {
     /// As for [`Step::run`].
     #[inline(always)]
     unsafe fn usual_panels<S: Isa, T: Float>(&self, simd: S, frame: &Frame, backwards: bool) {
-        let (columns, all) = (widths(S::REGISTERS).0 * lanes::<S, T>(), (simd.part::<T>(lanes::<S, T>()), true));
+        let columns = widths(S::REGISTERS).0 * lanes::<S, T>();
+        let all = (simd.part::<T>(lanes::<S, T>()), true);
         for panel in 0..self.usual {
             let left = columns * if backwards { self.usual - 1 - panel } else { panel };
-            // SAFETY: these panels are whole.
+            // SAFETY: `Panels` counts as usual only panels of this full width.
             unsafe {
                 if const { widths(S::REGISTERS).0 == 4 } {
                     self.row.panel::<S, T, 4>(simd, frame, left, all);
@@ -174,11 +180,12 @@ impl<const WIDTH: usize> Packed<WIDTH> {
     }
 }
 
-impl<const WIDTH: usize> Kernel for Packed<WIDTH> {
+impl<const WIDTH: usize> VectorStep for Packed<WIDTH> {
     #[inline(always)]
     unsafe fn run<S: Isa, T: Float>(&self, simd: S, frame: &mut Frame) -> Result<()> {
         let last = (simd.part::<T>(self.tail), self.row.whole);
-        // SAFETY: the caller vouches for the operands.
+        // SAFETY: `packed` cut the output's columns into these panels, and the operands are valid by the contract of
+        // `Step::run`.
         unsafe {
             if self.usual == 0 {
                 self.row.panel::<S, T, WIDTH>(simd, frame, 0, last);
@@ -205,9 +212,10 @@ pub fn packed(level: SimdLevel, product: &Product) -> Box<dyn Step> {
         static STEPS: AtomicU32 = AtomicU32::new(0);
         let large = product.run * product.n * size_of::<T>() > CACHED_BYTES;
         let turn = if large { 1u64.rotate_left(STEPS.fetch_add(1, Ordering::Relaxed)) } else { 0 };
-        let (row, tail) = (Row::new(product, panels.lanes), (product.n - 1) % panels.lanes + 1);
+        let row = RowProduct::new(product, panels.lanes);
+        let tail = (product.n - 1) % panels.lanes + 1;
         if const { WIDTH <= widths(S::REGISTERS).1 } {
-            // SAFETY: a target's level is available.
+            // SAFETY: a `Target` holds only a level that `SimdLevel::available` has found.
             unsafe { S::assume() }.step::<_, T>(Packed::<WIDTH> { row, usual: panels.usual, tail, turn })
         } else {
             unreachable!("no panel is wider than its level allows")
@@ -222,7 +230,7 @@ pub fn packed(level: SimdLevel, product: &Product) -> Box<dyn Step> {
 
 /// Dot products of a row with columns whose elements are neighbours.
 struct Dots {
-    row: Row,
+    row: RowProduct,
     n: usize,
     /// From column to column, in elements.
     across: isize,
@@ -241,11 +249,14 @@ impl Dots {
         mut a: *const T,
         mut columns: [*const T; 4],
     ) -> [[Vector<S, T>; 4]; FOURS] {
-        let (lanes, k, apart) = (lanes::<S, T>(), self.row.k, 4 * self.across);
+        let lanes = lanes::<S, T>();
+        let k = self.row.k;
+        let apart = 4 * self.across;
         let mut sums = [[simd.splat(T::default()); 4]; FOURS];
         macro_rules! add_vector {
             ($load:ident $(, $part:ident)?) => {
-                // SAFETY: the caller vouches for the elements.
+                // SAFETY: the row and the columns have `k` elements by this function's contract, and the loads stop
+                // there.
                 unsafe {
                     let factors = simd.$load(a $(, $part)?);
                     for c in 0..4 {
@@ -264,7 +275,7 @@ impl Dots {
                 columns[c] = columns[c].wrapping_add(lanes);
             }
         }
-        if k % lanes != 0 {
+        if !k.is_multiple_of(lanes) {
             let part = simd.part::<T>(k % lanes);
             add_vector!(load_part, part);
         }
@@ -296,11 +307,13 @@ fn pair_sums<S: Isa, T: Float>(left: Vector<S, T>, right: Vector<S, T>) -> Vecto
     even + odd
 }
 
-impl Kernel for Dots {
+impl VectorStep for Dots {
     #[inline(always)]
     unsafe fn run<S: Isa, T: Float>(&self, simd: S, frame: &mut Frame) -> Result<()> {
-        let (lanes, zero) = (lanes::<S, T>(), simd.splat(T::default()));
-        // SAFETY: the caller vouches for the operands.
+        let lanes = lanes::<S, T>();
+        let zero = simd.splat(T::default());
+        // SAFETY: `columns` and `part` keep every access within the `n` columns of the operands, which are valid by the
+        // contract of `Step::run`.
         unsafe {
             let (a, b) = (frame.at::<T>(self.row.locs[A]), frame.at::<T>(self.row.locs[B]));
             if self.n == 1 {
@@ -347,6 +360,6 @@ impl Kernel for Dots {
 
 /// One row times columns that are `across` elements apart. Within the row and each column, elements are neighbours.
 pub fn dots(level: SimdLevel, product: &Product, across: isize) -> Result<Box<dyn Step>> {
-    let row = Row::new(product, simd::lanes_of(level, product.dtype));
+    let row = RowProduct::new(product, simd::lanes_of(level, product.dtype));
     simd::step(level, product.dtype, Dots { row, n: product.n, across })
 }

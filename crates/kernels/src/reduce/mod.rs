@@ -1,34 +1,15 @@
 //! Reductions along one axis.
 
+mod lines;
 mod scalars;
 mod vectors;
 
+use self::lines::{LineLayout, ReduceFn, ReducedLines};
 use super::Reducer;
-use super::blocks::{BLOCK, Block, Blocks};
+use super::blocks::{BLOCK, Blocks, MatrixBlock};
 use base::error::{Result, bail};
 use base::tensor::DType;
 use runtime::{Frame, Loc, Operand, Step, Target, Watch};
-
-/// Some lines of elements, each of which becomes one of consecutive results. Distances are in bytes.
-#[derive(Clone, Copy)]
-struct Lines {
-    first: *const u8,
-    results: *mut u8,
-    size: Size,
-}
-
-#[derive(Clone, Copy)]
-struct Size {
-    count: usize,
-    /// From one line to the next.
-    apart: isize,
-    len: usize,
-    /// From one element of a line to the next.
-    step: isize,
-}
-
-/// Reduces lines whose type and strides are the ones that it was chosen for.
-type Kernel = unsafe fn(&Lines);
 
 /// Reduces the middle axis of `x`, which is `[outer, n, inner]` with any strides, into the dense `[outer, inner]`.
 /// If `n` is 0 the results are the reducer's identity.
@@ -42,12 +23,12 @@ pub fn reduce(target: Target, reducer: Reducer, x: &Operand, out: &Operand) -> R
         bail!(Unsupported, "the reduction {reducer:?} is not supported on {}", x.dtype);
     };
     if outer * inner == 0 {
-        let size = Size { count: 0, apart: 0, len, step: 0 };
-        return Ok(Box::new(Small { x: x.loc, out: out.loc, size, kernel: general }));
+        let size = LineLayout { count: 0, apart: 0, len, step: 0 };
+        return Ok(Box::new(DirectReduction { x: x.loc, out: out.loc, size, kernel: general }));
     }
     let firsts = Operand { layout: [(outer, outer_stride), (inner, inner_stride)].into_iter().collect(), ..x.clone() };
     let blocks = Blocks::new([&firsts, &Operand::dense(out.loc, out.dtype, &[outer, inner])].into_iter());
-    let size = Size { count: blocks.columns, apart: blocks.places[0].column, len, step: stride * unit };
+    let size = LineLayout { count: blocks.columns, apart: blocks.places[0].column, len, step: stride * unit };
     let is_float = matches!(x.dtype, DType::F32 | DType::F64);
     let finds = matches!(reducer, Reducer::ArgMax | Reducer::ArgMin);
     let along = (is_float && stride == 1 && len > 4).then(|| vectors::along(reducer, target.level, x.dtype));
@@ -63,7 +44,7 @@ pub fn reduce(target: Target, reducer: Reducer, x: &Operand, out: &Operand) -> R
         None => BLOCK,
     };
     if blocks.is_single() && blocks.rows == 1 && len <= piece && size.count * len <= 8 * BLOCK {
-        return Ok(Box::new(Small { x: x.loc, out: out.loc, size, kernel }));
+        return Ok(Box::new(DirectReduction { x: x.loc, out: out.loc, size, kernel }));
     }
     let columns = match along {
         Some(_) => (8 * BLOCK / len).max(1),
@@ -75,33 +56,36 @@ pub fn reduce(target: Target, reducer: Reducer, x: &Operand, out: &Operand) -> R
     let partial = (columns * out.dtype.size()).next_multiple_of(64);
     let combine = across.filter(|_| columns > 1).unwrap_or(general);
     let scratch = 2 * partial * len.div_ceil(piece).next_power_of_two().ilog2() as usize;
-    let blocks = blocks.cut(rows, columns).shared(target, x.layout.len() / 6, scratch);
-    Ok(Box::new(Large { blocks, size, kernel, combine, piece, partial, unit }))
+    let blocks = blocks.cut(rows, columns).parallel(target, x.layout.len() / 6, scratch);
+    Ok(Box::new(PairwiseReduction { blocks, size, kernel, combine, piece, partial, unit }))
 }
 
 /// One call of a kernel.
-struct Small {
+struct DirectReduction {
     x: Loc,
     out: Loc,
-    size: Size,
-    kernel: Kernel,
+    size: LineLayout,
+    kernel: ReduceFn,
 }
 
-impl Step for Small {
+impl Step for DirectReduction {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
-        // SAFETY: the operands are valid, and the kernel suits them.
-        unsafe { (self.kernel)(&Lines { first: frame.at(self.x), results: frame.at(self.out), size: self.size }) };
+        // SAFETY: `reduce` chose the kernel for the operands' dtype and strides, and they are valid by the contract of
+        // `Step::run`.
+        unsafe {
+            (self.kernel)(&ReducedLines { first: frame.at(self.x), results: frame.at(self.out), size: self.size })
+        };
         Ok(())
     }
 }
 
 /// Blocks of lines, the long ones of which are reduced by halves.
-struct Large {
+struct PairwiseReduction {
     blocks: Blocks,
-    size: Size,
-    kernel: Kernel,
+    size: LineLayout,
+    kernel: ReduceFn,
     /// Reduces two rows of partial results.
-    combine: Kernel,
+    combine: ReduceFn,
     /// The longest line that the kernel is given.
     piece: usize,
     /// The bytes of one block row's partial results.
@@ -110,12 +94,13 @@ struct Large {
     unit: isize,
 }
 
-impl Large {
+impl PairwiseReduction {
     /// # Safety
     /// The lines are valid, and `spare` has two rows of partial results for each halving.
-    unsafe fn halve(&self, watch: &Watch, lines: Lines, spare: *mut u8) -> Result<()> {
-        let Lines { first, size, .. } = lines;
-        // SAFETY: each half lies in the lines, and has a row of `spare` that deeper halvings leave alone.
+    unsafe fn halve(&self, watch: &Watch, lines: ReducedLines, spare: *mut u8) -> Result<()> {
+        let ReducedLines { first, size, .. } = lines;
+        // SAFETY: each half lies in the lines, and has a row of `spare` that deeper halvings leave alone. Both are
+        // valid by this function's contract.
         unsafe {
             if size.len <= self.piece {
                 (self.kernel)(&lines);
@@ -124,28 +109,39 @@ impl Large {
             watch.check()?;
             let head = (size.len / 2).next_multiple_of(self.piece);
             for (half, start, len) in [(0, 0, head), (1, head as isize, size.len - head)] {
-                let (first, results) = (first.offset(start * size.step), spare.add(half * self.partial));
-                self.halve(watch, Lines { first, results, size: Size { len, ..size } }, spare.add(2 * self.partial))?;
+                let first = first.offset(start * size.step);
+                let results = spare.add(half * self.partial);
+                self.halve(
+                    watch,
+                    ReducedLines { first, results, size: LineLayout { len, ..size } },
+                    spare.add(2 * self.partial),
+                )?;
             }
-            let size = Size { apart: self.unit, len: 2, step: self.partial as isize, ..size };
-            (self.combine)(&Lines { first: spare, size, ..lines });
+            let size = LineLayout { apart: self.unit, len: 2, step: self.partial as isize, ..size };
+            (self.combine)(&ReducedLines { first: spare, size, ..lines });
         }
         Ok(())
     }
 }
 
-impl Step for Large {
+impl Step for PairwiseReduction {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
-        let (x, out, watch) = (&self.blocks.places[0], &self.blocks.places[1], &frame.watch);
-        let work = |Block { at: [first, results], rows, columns: count, scratch }| {
+        let x = &self.blocks.places[0];
+        let out = &self.blocks.places[1];
+        let watch = &frame.watch;
+        let work = |MatrixBlock { at: [first, results], rows, columns: count, scratch }| {
             // Only the watch can end a halving early, and it is asked again below.
             _ = (0..rows as isize).try_for_each(|row| {
-                let (first, results) = (first.wrapping_offset(row * x.row), results.wrapping_offset(row * out.row));
-                // SAFETY: the block lies in the operands, and scratch is as large as was asked.
-                unsafe { self.halve(watch, Lines { first, results, size: Size { count, ..self.size } }, scratch) }
+                let first = first.wrapping_offset(row * x.row);
+                let results = results.wrapping_offset(row * out.row);
+                // SAFETY: `Blocks::each` gives only blocks that lie in the operands, each with the scratch that
+                // `reduce` asked for.
+                unsafe {
+                    self.halve(watch, ReducedLines { first, results, size: LineLayout { count, ..self.size } }, scratch)
+                }
             });
         };
-        // SAFETY: the operands are valid in the frame.
+        // SAFETY: the operands are valid in the frame, by the contract of `Step::run`.
         unsafe { self.blocks.each(frame, work) }?;
         watch.check()
     }
@@ -162,7 +158,8 @@ mod tests {
     use Reducer::*;
 
     fn reduced(target: Target, reducer: Reducer, x: &Sample) -> Vec<f64> {
-        let (shape, finds) = (&x.operand.layout.shape, matches!(reducer, ArgMax | ArgMin));
+        let shape = &x.operand.layout.shape;
+        let finds = matches!(reducer, ArgMax | ArgMin);
         let out = Sample::dense(if finds { DType::I64 } else { x.operand.dtype }, &[shape[0], shape[2]], || 1.0);
         run(&*reduce(target, reducer, &x.operand, &out.operand).unwrap()).unwrap();
         out.values()
@@ -195,7 +192,8 @@ mod tests {
                 2..10 => [rng.usize(1..4), rng.usize(1..300), 1],
                 _ => [rng.usize(1..4), rng.usize(1..300), rng.usize(1..80)],
             };
-            let (mut source, has_nan) = (rng.fork(), dtype.is_float() && rng.bool());
+            let mut source = rng.fork();
+            let has_nan = dtype.is_float() && rng.bool();
             let x = Sample::strided(&mut rng, dtype, &[outer, len, inner], || match source.i32(-300..300) {
                 0 if has_nan => f64::NAN,
                 value if reducer == Prod => f64::from(value | 1).signum(),

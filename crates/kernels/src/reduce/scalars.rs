@@ -1,27 +1,27 @@
 //! Reductions by plain loops, for every dtype and any strides.
 
-use super::{Kernel, Lines, Size};
+use super::lines::{LineLayout, ReduceFn, ReducedLines};
 use crate::Reducer;
-use crate::single::{maximum, minimum};
+use crate::elementwise::Arithmetic;
 use base::tensor::DType;
 
 /// The kernel of a reducer on `dtype`, if it has one.
-pub(super) fn kernel(reducer: Reducer, dtype: DType) -> Option<Kernel> {
+pub(super) fn kernel(reducer: Reducer, dtype: DType) -> Option<ReduceFn> {
     macro_rules! kernel {
         ($function:expr, $start:expr, $step:expr) => {
-            |lines: &Lines| {
-                // SAFETY: a kernel is called only with lines of the type that it was chosen for.
+            |lines: &ReducedLines| {
+                // SAFETY: `reduce` calls a kernel only with lines of the dtype that it was chosen for.
                 unsafe { $function(lines, $start, $step) }
             }
         };
     }
     macro_rules! kernels {
-        ($T:ty, $least:expr, $most:expr, $max:expr, $min:expr $(, $add:expr, $mul:expr)?) => {
+        ($T:ty, $least:expr, $most:expr $(, $zero:expr, $one:expr)?) => {
             Some(match reducer {
-                $(Reducer::Sum => kernel!(fold::<$T>, 0 as $T, $add),
-                Reducer::Prod => kernel!(fold::<$T>, 1 as $T, $mul),)?
-                Reducer::Max => kernel!(fold::<$T>, $least, $max),
-                Reducer::Min => kernel!(fold::<$T>, $most, $min),
+                $(Reducer::Sum => kernel!(fold::<$T>, $zero, <$T>::plus),
+                Reducer::Prod => kernel!(fold::<$T>, $one, <$T>::times),)?
+                Reducer::Max => kernel!(fold::<$T>, $least, <$T>::greater),
+                Reducer::Min => kernel!(fold::<$T>, $most, <$T>::lesser),
                 Reducer::ArgMax => kernel!(find::<$T>, $least, |x, best| x > best),
                 Reducer::ArgMin => kernel!(find::<$T>, $most, |x, best| x < best),
                 #[allow(unreachable_patterns, reason = "only bools lack a reducer")]
@@ -31,11 +31,11 @@ pub(super) fn kernel(reducer: Reducer, dtype: DType) -> Option<Kernel> {
     }
     macro_rules! integers {
         ($T:ty) => {
-            kernels!($T, <$T>::MIN, <$T>::MAX, Ord::max, Ord::min, <$T>::wrapping_add, <$T>::wrapping_mul)
+            kernels!($T, <$T>::MIN, <$T>::MAX, 0, 1)
         };
     }
     macro_rules! floats {
-        ($T:ty) => {{ kernels!($T, <$T>::NEG_INFINITY, <$T>::INFINITY, maximum, minimum, |a, b| a + b, |a, b| a * b) }};
+        ($T:ty) => {{ kernels!($T, <$T>::NEG_INFINITY, <$T>::INFINITY, 0.0, 1.0) }};
     }
     match dtype {
         DType::F32 => floats!(f32),
@@ -43,7 +43,7 @@ pub(super) fn kernel(reducer: Reducer, dtype: DType) -> Option<Kernel> {
         DType::I32 => integers!(i32),
         DType::I64 => integers!(i64),
         DType::U64 => integers!(u64),
-        DType::Bool => kernels!(u8, 0, 1, Ord::max, Ord::min),
+        DType::Bool => kernels!(u8, 0, 1),
         _ => None,
     }
 }
@@ -51,11 +51,12 @@ pub(super) fn kernel(reducer: Reducer, dtype: DType) -> Option<Kernel> {
 /// # Safety
 /// The lines and their results are of `T`.
 #[inline(always)]
-unsafe fn fold<T: Copy>(lines: &Lines, identity: T, join: impl Fn(T, T) -> T) {
-    let (first, results) = (lines.first.cast::<T>(), lines.results.cast::<T>());
-    let Size { count, apart, len, step } = lines.size;
+unsafe fn fold<T: Copy>(lines: &ReducedLines, identity: T, join: impl Fn(T, T) -> T) {
+    let first = lines.first.cast::<T>();
+    let results = lines.results.cast::<T>();
+    let LineLayout { count, apart, len, step } = lines.size;
     let unit = size_of::<T>() as isize;
-    // SAFETY: every element and result that is touched belongs to the lines.
+    // SAFETY: `reduce` describes lines that lie in its operand, each with a result, and nothing else is touched.
     unsafe {
         if apart == unit && count >= 8 {
             (0..count).for_each(|line| *results.add(line) = identity);
@@ -81,16 +82,17 @@ unsafe fn fold<T: Copy>(lines: &Lines, identity: T, join: impl Fn(T, T) -> T) {
 /// # Safety
 /// The lines are of `T`, and their results of `i64`.
 #[inline(always)]
-unsafe fn find<T: Copy>(lines: &Lines, worst: T, better: impl Fn(T, T) -> bool) {
-    let Size { count, apart, len, step } = lines.size;
+unsafe fn find<T: Copy>(lines: &ReducedLines, worst: T, better: impl Fn(T, T) -> bool) {
+    let LineLayout { count, apart, len, step } = lines.size;
     for line in 0..count {
-        let (mut best, mut position) = (worst, 0);
+        let mut best = worst;
+        let mut position = 0;
         for i in 0..len as isize {
-            // SAFETY: the element belongs to the line.
+            // SAFETY: `reduce` describes lines that lie in its operand, and the element belongs to one.
             let x = unsafe { *lines.first.offset(line as isize * apart + i * step).cast::<T>() };
             (best, position) = if better(x, best) { (x, i) } else { (best, position) };
         }
-        // SAFETY: each line has a result.
+        // SAFETY: each line has a result of `i64`, by this function's contract.
         unsafe { *lines.results.cast::<i64>().add(line) = position as i64 };
     }
 }

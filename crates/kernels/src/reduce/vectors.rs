@@ -4,8 +4,9 @@ use std::marker::PhantomData;
 
 use fearless_simd::prelude::*;
 
-use super::{Kernel, Lines, Size};
+use super::lines::{LineLayout, ReduceFn, ReducedLines};
 use crate::Reducer;
+use crate::elementwise::{Arithmetic, Lanes};
 use crate::math::Real;
 use crate::simd::{Float, Isa, Routine, Vector, lanes, routine};
 use base::tensor::{DType, Element};
@@ -15,7 +16,7 @@ use runtime::SimdLevel;
 pub const CHAINS: usize = 4;
 
 /// The kernel for lines whose elements are consecutive.
-pub(super) fn along(reducer: Reducer, level: SimdLevel, dtype: DType) -> Kernel {
+pub(super) fn along(reducer: Reducer, level: SimdLevel, dtype: DType) -> ReduceFn {
     match reducer {
         Reducer::Sum => routine::<Along<Sum>>(level, dtype),
         Reducer::Prod => routine::<Along<Prod>>(level, dtype),
@@ -27,7 +28,7 @@ pub(super) fn along(reducer: Reducer, level: SimdLevel, dtype: DType) -> Kernel 
 }
 
 /// The kernel for lines whose first elements are consecutive.
-pub(super) fn across(reducer: Reducer, level: SimdLevel, dtype: DType) -> Kernel {
+pub(super) fn across(reducer: Reducer, level: SimdLevel, dtype: DType) -> ReduceFn {
     match reducer {
         Reducer::Sum => routine::<Across<Sum>>(level, dtype),
         Reducer::Prod => routine::<Across<Prod>>(level, dtype),
@@ -39,7 +40,7 @@ pub(super) fn across(reducer: Reducer, level: SimdLevel, dtype: DType) -> Kernel
 }
 
 /// An associative way to make one element of two.
-trait Fold {
+trait Monoid {
     const IDENTITY: f64;
 
     fn join<S: Isa, V: Real<S>>(so_far: V, x: V) -> V;
@@ -50,7 +51,7 @@ trait Fold {
 
 macro_rules! fold {
     ($name:ident $(<$flag:ident>)?, $identity:expr, |$a:ident, $b:ident| $join:expr, |$x:ident| $finish:expr) => {
-        impl$(<const $flag: bool>)? Fold for $name$(<$flag>)? {
+        impl$(<const $flag: bool>)? Monoid for $name$(<$flag>)? {
             const IDENTITY: f64 = $identity;
 
             #[inline(always)]
@@ -81,26 +82,34 @@ fold!(
     |a, b| if MAX { a.raised_to(b) } else { a.lowered_to(b) },
     |x| if MAX { x.reduce_max() } else { x.reduce_min() }
 );
-fold!(Extreme<MAX>, Position::<MAX>::IDENTITY, |a, b| if MAX { a.maximum(b) } else { a.minimum(b) }, |x| if x
-    .is_nan()
-    .any_true()
-{
-    Element::from_f64(f64::NAN)
-} else {
-    Position::<MAX>::finish(x)
-});
+
+impl<const MAX: bool> Monoid for Extreme<MAX> {
+    const IDENTITY: f64 = Position::<MAX>::IDENTITY;
+
+    #[inline(always)]
+    fn join<S: Isa, V: Real<S>>(so_far: V, x: V) -> V {
+        let so_far = Lanes::new(so_far);
+        let x = Lanes::new(x);
+        if MAX { so_far.greater(x).vector } else { so_far.lesser(x).vector }
+    }
+
+    #[inline(always)]
+    fn finish<S: Isa, V: Real<S>>(x: V) -> V::Element {
+        if x.is_nan().any_true() { Element::from_f64(f64::NAN) } else { Position::<MAX>::finish(x) }
+    }
+}
 
 type Mask<S, T> = <Vector<S, T> as SimdBase<S>>::Mask;
 
 /// The way through a line of consecutive elements: whole vectors, then a part of one.
-struct Line<S: Isa, T: Float> {
+struct VectorLine<S: Isa, T: Float> {
     simd: S,
     whole: usize,
     /// The lanes of the last part, if there is one.
     tail: Option<(S::Part, Mask<S, T>)>,
 }
 
-impl<S: Isa, T: Float> Line<S, T> {
+impl<S: Isa, T: Float> VectorLine<S, T> {
     #[inline(always)]
     fn new(simd: S, len: usize) -> Self {
         let rest = len % lanes::<S, T>();
@@ -111,11 +120,13 @@ impl<S: Isa, T: Float> Line<S, T> {
     /// # Safety
     /// The line is readable from `first`.
     #[inline(always)]
-    unsafe fn fold<F: Fold>(&self, first: *const T) -> T {
-        let (simd, width) = (self.simd, lanes::<S, T>());
+    unsafe fn fold<F: Monoid>(&self, first: *const T) -> T {
+        let simd = self.simd;
+        let width = lanes::<S, T>();
         let identity = simd.splat(T::from_f64(F::IDENTITY));
-        let (mut total, mut at) = (identity, 0);
-        // SAFETY: only the line's elements are read.
+        let mut total = identity;
+        let mut at = 0;
+        // SAFETY: only the line's elements are read, which are readable by this function's contract.
         unsafe {
             if self.whole >= CHAINS * width {
                 let mut chains = [identity; CHAINS];
@@ -146,10 +157,12 @@ impl<S: Isa, T: Float> Line<S, T> {
     /// The line is readable from `first`.
     #[inline(always)]
     unsafe fn position(&self, first: *const T, value: T) -> usize {
-        let (simd, wanted) = (self.simd, self.simd.splat(value));
+        let simd = self.simd;
+        let wanted = self.simd.splat(value);
         // Going backwards to the very start leaves no branch that depends on the data.
-        let (mut at, mut found) = (self.whole, (0, 1));
-        // SAFETY: only the line's elements are read.
+        let mut at = self.whole;
+        let mut found = (0, 1);
+        // SAFETY: only the line's elements are read, which are readable by this function's contract.
         unsafe {
             if let Some((part, mask)) = self.tail {
                 let bits = (simd.load_part(first.add(at), part).simd_eq(wanted) & mask).to_bitmask();
@@ -167,27 +180,27 @@ impl<S: Isa, T: Float> Line<S, T> {
 
 struct Along<F>(PhantomData<F>);
 
-impl<F: Fold> Routine for Along<F> {
-    type Args = Lines;
+impl<F: Monoid> Routine for Along<F> {
+    type Args = ReducedLines;
 
     #[inline(always)]
-    unsafe fn run<S: Isa, T: Float>(simd: S, &Lines { first, results, size }: &Lines) {
-        let line = Line::<S, T>::new(simd, size.len);
+    unsafe fn run<S: Isa, T: Float>(simd: S, &ReducedLines { first, results, size }: &ReducedLines) {
+        let line = VectorLine::<S, T>::new(simd, size.len);
         for i in 0..size.count {
-            // SAFETY: the line and its result are of `T`.
+            // SAFETY: `reduce` chooses this kernel only for lines of consecutive `T`, each with a result of `T`.
             unsafe { *results.cast::<T>().add(i) = line.fold::<F>(first.offset(i as isize * size.apart).cast()) };
         }
     }
 }
 
 impl<const MAX: bool> Routine for Position<MAX> {
-    type Args = Lines;
+    type Args = ReducedLines;
 
     #[inline(always)]
-    unsafe fn run<S: Isa, T: Float>(simd: S, &Lines { first, results, size }: &Lines) {
-        let line = Line::<S, T>::new(simd, size.len);
+    unsafe fn run<S: Isa, T: Float>(simd: S, &ReducedLines { first, results, size }: &ReducedLines) {
+        let line = VectorLine::<S, T>::new(simd, size.len);
         for i in 0..size.count {
-            // SAFETY: the line is of `T`, and its result of `i64`.
+            // SAFETY: `reduce` chooses this kernel only for lines of consecutive `T`, each with a result of `i64`.
             unsafe {
                 let first = first.offset(i as isize * size.apart).cast();
                 let best = line.fold::<Self>(first);
@@ -200,19 +213,21 @@ impl<const MAX: bool> Routine for Position<MAX> {
 
 struct Across<F>(PhantomData<F>);
 
-impl<F: Fold> Routine for Across<F> {
-    type Args = Lines;
+impl<F: Monoid> Routine for Across<F> {
+    type Args = ReducedLines;
 
     #[inline(always)]
-    unsafe fn run<S: Isa, T: Float>(simd: S, lines: &Lines) {
+    unsafe fn run<S: Isa, T: Float>(simd: S, lines: &ReducedLines) {
         /// The rows that are read side by side when there are many columns: few enough for the prefetcher to follow.
         const BAND: usize = 8;
-        let Size { count, len, step, .. } = lines.size;
-        let (results, width) = (lines.results.cast::<T>(), lanes::<S, T>());
+        let LineLayout { count, len, step, .. } = lines.size;
+        let results = lines.results.cast::<T>();
+        let width = lanes::<S, T>();
         let identity = simd.splat(T::from_f64(F::IDENTITY));
         let wide = count - count % (CHAINS * width);
         let band = if wide > 2 * CHAINS * width { BAND } else { len.max(1) };
-        // SAFETY: only the lines' elements and results are touched.
+        // SAFETY: `reduce` chooses this kernel only for neighbouring lines of `T`, and only their elements and results
+        // are touched.
         unsafe {
             for top in (0..len.max(1)).step_by(band) {
                 for column in (0..wide).step_by(CHAINS * width) {
@@ -235,7 +250,8 @@ impl<F: Fold> Routine for Across<F> {
                 let mut row = lines.first.cast::<T>().add(column);
                 for _ in 0..len / CHAINS {
                     for chain in &mut chains {
-                        (*chain, row) = (F::join(*chain, simd.load_part(row, part)), row.wrapping_byte_offset(step));
+                        *chain = F::join(*chain, simd.load_part(row, part));
+                        row = row.wrapping_byte_offset(step);
                     }
                 }
                 for (j, chain) in chains.iter_mut().enumerate() {
@@ -261,22 +277,26 @@ struct Positions<const MAX: bool>;
 pub const COUNTABLE: usize = 1 << 24;
 
 impl<const MAX: bool> Routine for Positions<MAX> {
-    type Args = Lines;
+    type Args = ReducedLines;
 
     #[inline(always)]
-    unsafe fn run<S: Isa, T: Float>(simd: S, &Lines { first, results, size }: &Lines) {
+    unsafe fn run<S: Isa, T: Float>(simd: S, &ReducedLines { first, results, size }: &ReducedLines) {
         for column in (0..size.count).step_by(lanes::<S, T>()) {
             let width = lanes::<S, T>().min(size.count - column);
             let mut best = simd.splat(T::from_f64(Position::<MAX>::IDENTITY));
-            let (mut position, mut here, part) = (best.of(0.0), best.of(0.0), simd.part::<T>(width));
+            let mut position = best.of(0.0);
+            let mut here = best.of(0.0);
+            let part = simd.part::<T>(width);
             for row in 0..size.len as isize {
-                // SAFETY: the part's elements belong to the lines.
+                // SAFETY: `reduce` chooses this kernel only for neighbouring lines of `T`, and `part` stops at the last
+                // of them.
                 let x = unsafe { simd.load_part(first.offset(row * size.step).cast::<T>().add(column), part) };
                 position = if MAX { x.simd_gt(best) } else { x.simd_lt(best) }.select(here, position);
-                (best, here) = (Position::<MAX>::join(best, x), here + here.of(1.0));
+                best = Position::<MAX>::join(best, x);
+                here = here + here.of(1.0);
             }
             for lane in 0..width {
-                // SAFETY: each line has a result of `i64`.
+                // SAFETY: `reduce` is given a result of `i64` for each line.
                 unsafe { *results.cast::<i64>().add(column + lane) = position[lane].to_f64() as i64 };
             }
         }

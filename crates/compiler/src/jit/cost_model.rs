@@ -3,10 +3,10 @@
 use foldhash::HashSet;
 
 use super::arithmetic::has_scalar_form;
-use crate::emit::Emitter;
+use super::fallback::StepEmitter;
 use base::tensor::DType;
 use ir::{Contraction, Inst, InstId, Ir, Op, Prim, Val};
-use kernels::{Arg, Func, Reducer};
+use kernels::{Arg, Func, Reducer, Term};
 
 /// The most elements of a value in registers, and the most scalar operations that replace one step.
 const MOST_ELEMENTS: usize = 16;
@@ -16,7 +16,8 @@ const MOST_INSTRUCTIONS: usize = 2000;
 /// A counted loop of fewer steps in all is left to the executor.
 const LEAST_STEPS: usize = 64;
 
-pub struct Survey {
+/// What the JIT keeps in registers, for a loop that is worth compiling.
+pub struct CostModel {
     /// The values, none a view, that live in registers.
     pub registers: HashSet<Val>,
     /// The primitives that become scalar operations.
@@ -30,7 +31,8 @@ pub fn is_small(ir: &Ir, value: Val) -> bool {
 
 /// The scalar operations that a primitive takes, if it has such a form.
 fn operations(ir: &Ir, inst: &Inst, prim: &Prim) -> Option<usize> {
-    let (len, first) = (ir.len(inst.outputs[0]), inst.inputs[0]);
+    let len = ir.len(inst.outputs[0]);
+    let first = inst.inputs[0];
     let small = |&input: &Val| is_small(ir, if ir.is_const(input) { ir.unpacked(input) } else { input });
     if !inst.inputs.iter().all(small) || !inst.outputs.iter().all(|&output| is_small(ir, output)) {
         return None;
@@ -44,14 +46,12 @@ fn operations(ir: &Ir, inst: &Inst, prim: &Prim) -> Option<usize> {
                 Arg::Input(input) => ir.dtype(inst.inputs[input]),
                 Arg::Term(term) => expr.terms[term].dtype,
             };
-            let all = expr
-                .terms
-                .iter()
-                .all(|term| term.args.last().is_some_and(|arg| has_scalar_form(term.func, dtype(arg), term.dtype)));
-            all.then_some(len * expr.terms.len().min(MOST_OPERATIONS / 8))
+            let is_scalar =
+                |term: &Term| term.args.last().is_some_and(|arg| has_scalar_form(term.func, dtype(arg), term.dtype));
+            expr.terms.iter().all(is_scalar).then_some(len * expr.terms.len().min(MOST_OPERATIONS / 8))
         }
         Prim::Copy | Prim::Concat(_) => Some(0),
-        Prim::Reduce(reducer) => folding(*reducer).map(|_| ir.len(first)),
+        Prim::Reduce(reducer) => combiner(*reducer).map(|_| ir.len(first)),
         Prim::Contract(Contraction::MatMul { packed }, None)
             if ir.rank(first) == 2 && (!packed || ir.is_const(inst.inputs[1])) =>
         {
@@ -62,7 +62,7 @@ fn operations(ir: &Ir, inst: &Inst, prim: &Prim) -> Option<usize> {
 }
 
 /// The function that a reduction repeats.
-pub fn folding(reducer: Reducer) -> Option<Func> {
+pub fn combiner(reducer: Reducer) -> Option<Func> {
     match reducer {
         Reducer::Sum => Some(Func::Add),
         Reducer::Prod => Some(Func::Mul),
@@ -72,55 +72,65 @@ pub fn folding(reducer: Reducer) -> Option<Func> {
     }
 }
 
-impl Survey {
-    pub fn of(emitter: &Emitter<'_>, root: InstId) -> Option<Self> {
-        let ir: &Ir = emitter.b;
-        let (mut insts, mut next) = (vec![root], 0);
-        while let Some(&id) = insts.get(next).filter(|_| insts.len() <= MOST_INSTRUCTIONS) {
-            insts.extend(ir[id].op.blocks().into_iter().flat_map(|block| &ir[block].insts));
-            next += 1;
-        }
-        let mut survey = Self { registers: HashSet::default(), scalar: HashSet::default() };
-        let (mut values, mut tables, mut calls, mut nested) = (Vec::new(), Vec::new(), 0, false);
+impl CostModel {
+    pub fn of(emitter: &dyn StepEmitter, root: InstId) -> Option<Self> {
+        let ir: &Ir = emitter.ir();
+        let insts = nested_instructions(ir, root)?;
+        let mut scalar = HashSet::default();
+        let mut defined: Vec<Val> = Vec::new();
+        let mut indexed: Vec<Val> = Vec::new();
+        let mut calls = 0;
+        let mut is_nested = false;
         for &id in &insts {
             let inst = &ir[id];
-            let blocks = inst.op.blocks();
-            let read = inst.inputs.iter().chain(blocks.iter().flat_map(|&block| &ir[block].results));
-            tables.extend(read.filter(|&&value| ir.dtype(value) != ir.dtype(ir.base(value))));
-            values.extend(
-                blocks
-                    .iter()
-                    .flat_map(|&block| &ir[block].params)
-                    .chain(inst.outputs.iter().filter(|_| !matches!(inst.op, Op::Row))),
-            );
+            let is_reinterpreted = |value: &&Val| ir.dtype(**value) != ir.dtype(ir.base(**value));
+            indexed.extend(inst.inputs.iter().filter(is_reinterpreted));
+            for block in inst.op.blocks() {
+                indexed.extend(ir[block].results.iter().filter(is_reinterpreted));
+                defined.extend(&ir[block].params);
+            }
+            if !matches!(inst.op, Op::Row) {
+                defined.extend(&inst.outputs);
+            }
             match &inst.op {
                 Op::Prim(prim) if operations(ir, inst, prim).is_some_and(|count| count <= MOST_OPERATIONS) => {
-                    _ = survey.scalar.insert(id)
+                    scalar.insert(id);
                 }
-                Op::Row => tables.push(inst.inputs[0]),
+                Op::Row => indexed.push(inst.inputs[0]),
                 Op::Update => {
-                    tables.extend([inst.inputs[0], inst.outputs[0]]);
+                    indexed.extend([inst.inputs[0], inst.outputs[0]]);
                     calls += usize::from(!is_small(ir, inst.inputs[2]));
                 }
                 Op::While { .. } | Op::Branch(_) if inst.outputs.iter().any(|&output| !ir.is_fixed(output)) => {
                     return None;
                 }
-                Op::While { .. } | Op::Branch(_) => nested |= id != root,
+                Op::While { .. } | Op::Branch(_) => is_nested |= id != root,
                 _ => calls += 1,
             }
         }
-        let brief =
-            matches!(ir[root].op, Op::While { limit: Some(limit), .. } if !nested && limit * insts.len() < LEAST_STEPS);
-        if insts.len() > MOST_INSTRUCTIONS || brief || 2 * calls > survey.scalar.len() {
+        let is_short = matches!(ir[root].op, Op::While { limit: Some(limit), .. } if limit * insts.len() < LEAST_STEPS);
+        if is_short && !is_nested || 2 * calls > scalar.len() {
             return None;
         }
-        // What is indexed during the run stays in memory, and so does all that shares its buffer.
-        tables.retain(|&table| !ir.is_const(table));
-        values.retain(|&value| is_small(ir, value));
-        let indexed: HashSet<usize> = tables.iter().filter_map(|&table| emitter.buffer(table)).collect();
-        survey.registers.extend(
-            values.iter().filter(|&&value| emitter.buffer(value).is_some_and(|buffer| !indexed.contains(&buffer))),
-        );
-        Some(survey)
+        // What is indexed during the run stays in memory, and so does all that aliases its buffer.
+        indexed.retain(|&value| !ir.is_const(value));
+        let in_memory: HashSet<usize> = indexed.iter().filter_map(|&value| emitter.buffer(value)).collect();
+        defined.retain(|&value| is_small(ir, value));
+        defined.retain(|&value| emitter.buffer(value).is_some_and(|buffer| !in_memory.contains(&buffer)));
+        Some(Self { registers: defined.into_iter().collect(), scalar })
     }
+}
+
+/// An instruction and all those in its blocks, at any depth, unless they are too many.
+fn nested_instructions(ir: &Ir, root: InstId) -> Option<Vec<InstId>> {
+    let mut insts = vec![root];
+    let mut next = 0;
+    while let Some(&id) = insts.get(next) {
+        insts.extend(ir[id].op.blocks().into_iter().flat_map(|block| &ir[block].insts));
+        if insts.len() > MOST_INSTRUCTIONS {
+            return None;
+        }
+        next += 1;
+    }
+    Some(insts)
 }

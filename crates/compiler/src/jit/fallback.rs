@@ -1,0 +1,29 @@
+//! What generated code needs of the emitter: where values are, and the ordinary steps of all that it does not compile.
+
+use crate::lifetimes::Lifetimes;
+use base::error::Result;
+use base::tensor::Tensor;
+use executor::control::Sequence;
+use ir::{BlockId, Builder, InstId, Val};
+use runtime::Operand;
+
+pub trait StepEmitter {
+    fn ir(&self) -> &Builder;
+
+    fn lifetimes(&self) -> &Lifetimes;
+
+    /// The elements of a constant.
+    fn constant(&mut self, value: Val) -> Result<Tensor>;
+
+    /// Where a value is placed.
+    fn operand(&mut self, value: Val) -> Result<Operand>;
+
+    /// The buffer of a value that lies in the arena, or in an input.
+    fn buffer(&self, value: Val) -> Option<usize>;
+
+    /// Adds the ordinary steps of an instruction to `code`.
+    fn emit(&mut self, code: &mut Sequence, id: InstId) -> Result<()>;
+
+    /// Adds the steps that move each pair's first value to its second. At the end of a block, they may swap buffers.
+    fn carry(&mut self, code: &mut Sequence, pairs: Vec<(Val, Val)>, ending: Option<BlockId>) -> Result<()>;
+}
