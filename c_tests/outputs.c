@@ -54,8 +54,23 @@ static void runs_can_fill_the_callers_buffers(void) {
     CHECK(a == 55 && b == 89);
 }
 
+static void a_buffer_that_does_not_fit_leaves_the_variables_alone(void) {
+    float total = 0;
+    put(-1, FLOAT(10));
+    SCOPE(1);
+    OP(1, 1, "AssignAdd", {-1, 0}, {0, 0});
+    gs_plan plan = once_plan(1);
+    FAILS(gs_plan_run_into(plan, VIEWS(FLOAT(1)), VIEWS(view_of(&total, SHAPE(1), GS_FLOAT32))), GS_ERROR_SHAPE,
+          "output 0");
+    OK(gs_variable_copy(state, -1, 0, &total, sizeof total));
+    CHECK(total == 10);
+    OK(gs_plan_run_into(plan, VIEWS(FLOAT(1)), VIEWS(view_of(&total, NULL, 0, GS_FLOAT32))));
+    OK(gs_variable_copy(state, -1, 0, &total, sizeof total));
+    CHECK(total == 11);
+}
+
 int main(void) {
     RUN(lent_outputs_can_be_the_next_inputs, lent_outputs_can_grow, lent_outputs_do_not_point_at_the_inputs,
-        runs_can_fill_the_callers_buffers);
+        runs_can_fill_the_callers_buffers, a_buffer_that_does_not_fit_leaves_the_variables_alone);
     return 0;
 }

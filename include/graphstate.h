@@ -1547,7 +1547,7 @@ gs_status gs_plan_run(gs_plan plan,
  * Runs a plan once, as `gs_plan_run` does, and copies the results into the caller's buffers. Each of `outputs` gives a
  * buffer with the dtype and the shape that its result must have. A buffer may also be an input.
  *
- * If a result does not fit, no buffer is written; the run has then still assigned its variables.
+ * If a result does not fit, the run fails: no buffer is written, and no variable changes.
  */
 gs_status gs_plan_run_into(gs_plan plan,
                            const struct gs_view *inputs,
@@ -1807,7 +1807,7 @@ gs_status gs_plan_feed_back(gs_plan plan,
 /**
  * Takes a stream back to its start. A plan's stream state is the variables that it both reads and writes, and the inputs
  * that are fed back. Each gets the value that it had when the state was forked, or when it was last imported, restored
- * or put. A plan that trains carries its weights too. A prepared plan does this without allocating.
+ * or put. What a plan trains is left alone: the weights, and the optimiser's slots and counters. A prepared plan does this without allocating.
  */
 gs_status gs_stream_reset(gs_plan plan);
 
@@ -1914,8 +1914,8 @@ gs_status gs_variable_put(gs_state state,
                           const struct gs_view *value);
 
 /**
- * As `gs_variable_put`, by name: that of an external variable, or of a variable of the graph (its `shared_name`, or else its
- * node's name).
+ * As `gs_variable_put`, by name: that of an external variable, or of a variable of the graph (its `shared_name`, its node's
+ * name or its tensor's). A variable of the graph takes only the dtype and the shape that it was declared with.
  */
 gs_status gs_variable_put_named(gs_state state,
                                 const char *name,

@@ -9,7 +9,8 @@ use smallvec::SmallVec;
 
 use super::{Book, Builder, Lookup, Value};
 use crate::infer::Type;
-use crate::state::{Plan, Serial, State};
+use crate::state::{Outputs, Plan, Serial, State};
+use base::cache::Cache;
 use base::error::{Result, bail, ensure, error};
 use base::tensor::Tensor;
 use graph::{Attrs, Function, Graph, Node, NodeId, Port, with_nested};
@@ -36,7 +37,7 @@ impl Clone for Store {
 struct Plans {
     /// What they run against.
     state: Option<State>,
-    known: HashMap<u64, Kept>,
+    known: Cache<u64, Kept>,
 }
 
 /// A plan of one op, with all that it depends on.
@@ -49,8 +50,6 @@ struct Kept {
     outputs: Arc<[Type]>,
     plan: Plan,
 }
-
-const MOST_PLANS: usize = 1024;
 
 /// The plans of ops on more bytes than this are not kept, since each holds memory for its outputs.
 const MOST_KEPT_BYTES: usize = 1 << 22;
@@ -140,10 +139,14 @@ fn extract<'a>(
 
 /// Runs a plan that fetches the plain ones of `outputs`, and gives all their values.
 fn run(plan: &mut Plan, feeds: &[&Tensor], outputs: &[Type]) -> Result<Values> {
-    let results = plan.run_with(feeds, |_| Ok(()))?;
-    let mut fetches = 0..;
-    let fetched = |ty| is_plain(ty).then(|| results.get(fetches.next().unwrap_or(0))?.to_tensor()).transpose();
-    outputs.iter().map(fetched).collect()
+    let mut values = Values::new();
+    plan.run_with(feeds, &mut |results: Outputs<'_>| {
+        let mut fetches = 0..;
+        let fetched = |ty| is_plain(ty).then(|| results.get(fetches.next().unwrap_or(0))?.to_tensor()).transpose();
+        values = outputs.iter().map(fetched).collect::<Result<_>>()?;
+        Ok(())
+    })?;
+    Ok(values)
 }
 
 /// The types that the values have, where there are values.
@@ -267,9 +270,9 @@ impl Builder<'_> {
         let plans = &mut *store.plans.lock();
         // A fork may inherit the plans of its parent.
         if plans.state.as_ref().is_none_or(|state| !std::ptr::eq(state.variables(), self.values())) {
-            *plans = Plans { state: Some(self.state.detached()), known: HashMap::default() };
+            *plans = Plans { state: Some(self.state.detached()), known: Cache::default() };
         }
-        let mut hasher = plans.known.hasher().build_hasher();
+        let mut hasher = foldhash::fast::FixedState::default().build_hasher();
         (op.signature.name, &node.attrs).hash(&mut hasher);
         inputs.iter().for_each(|ty| ty.shape.hash(&mut hasher));
         variables.iter().for_each(|variable| variable.name.hash(&mut hasher));
@@ -280,7 +283,7 @@ impl Builder<'_> {
                 && kept.inputs.iter().map(|ty| (ty.dtype, &ty.shape)).eq(inputs.iter().map(|ty| (ty.dtype, &ty.shape)))
                 && kept.variables.iter().map(Arc::as_ptr).eq(variables.iter().copied().map(Arc::as_ptr))
         };
-        if let Some(kept) = plans.known.get_mut(&key).filter(fits) {
+        if let Some(kept) = plans.known.get(&key).filter(fits) {
             let values = run(&mut kept.plan, &feeds, &kept.outputs)?;
             return Ok(Some((refined(&kept.outputs, &values), values)));
         }
@@ -299,11 +302,8 @@ impl Builder<'_> {
         let values = run(&mut plan, &feeds, &outputs)?;
         let types = refined(&outputs, &values);
         if values.iter().flatten().map(|value| value.bytes().len()).sum::<usize>() <= MOST_KEPT_BYTES {
-            if plans.known.len() >= MOST_PLANS {
-                plans.known.clear();
-            }
             let variables = variables.into_iter().cloned().collect();
-            plans.known.insert(key, Kept { op, attrs: node.attrs.clone(), inputs, variables, outputs, plan });
+            plans.known.insert(key, Kept { op, attrs: node.attrs.clone(), inputs, variables, outputs, plan }, 1);
         }
         Ok(Some((types, values)))
     }

@@ -33,9 +33,9 @@ pub use lookup::{Lookup, Value};
 pub use variables::{Initialiser, TRAINABLE_VARIABLES, VARIABLES, Variable};
 pub(crate) use variables::{UNKNOWN_TRAINABILITY, trainability};
 
-use crate::state::{Inside, Model, Serial, State, feedback};
+use crate::state::{Inside, Model, Serial, State};
 use base::error::Result;
-use graph::{Node, NodeId, Port};
+use graph::{Node, NodeId, Port, VariableKey};
 
 /// Adds nodes to a state's graph, or to the loop, branch or function that is open. [`State::build`] lends one.
 ///
@@ -64,7 +64,7 @@ enum Undo {
     Collected(String, Port),
     Replaced(NodeId, Arc<Node>),
     Signature(String),
-    Initialised(Arc<str>, Option<crate::Tensor>),
+    Initialised(Arc<str>, Option<base::tensor::Tensor>),
     Drew,
 }
 
@@ -109,10 +109,11 @@ impl State {
             (model.types, model.serial) = Default::default();
             let book = model.part_mut::<Book>();
             *book = Book { is_eager: book.is_eager, ..Book::default() };
-            for (key, _) in self.variables().all() {
-                if !key.starts_with('\0') || ["\0random", feedback::KEY_PREFIX].iter().any(|own| key.starts_with(own)) {
-                    self.variables().remove(&key);
-                }
+            let mut cleared = self.variables().keys();
+            cleared.retain(|key| !matches!(VariableKey::parse(key), VariableKey::Numbered(..)));
+            self.variables().put_all(cleared.iter().map(|key| (key.clone(), None)));
+            for key in &cleared {
+                self.variables().remove(key);
             }
             Ok(())
         })

@@ -14,8 +14,7 @@ use graph::{Attrs, Graph, NodeId, Port};
 
 /// The collection that every variable joins.
 pub const VARIABLES: &str = "variables";
-/// The collection of the variables that training changes.
-pub const TRAINABLE_VARIABLES: &str = "trainable_variables";
+pub use crate::state::TRAINABLE_VARIABLES;
 
 /// The collection in which a saved model lists the members of [`VARIABLES`] of which nothing said whether they train.
 pub(crate) const UNKNOWN_TRAINABILITY: &str = "unknown_trainability";

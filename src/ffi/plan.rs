@@ -13,7 +13,7 @@ use super::status::guard_run;
 use super::tensor::{gs_tensor, value};
 use super::view::{Vouched, gs_view};
 use super::{array, count, gs_status, guard, out, text};
-use crate::state::{Outputs, Plan, Request, Source};
+use crate::state::{Outputs, Plan, Receiver, Request, Source};
 use base::error::{Result, bail, ensure, error};
 use base::tensor::Dims;
 use runtime::{Budget, Canceller};
@@ -25,7 +25,7 @@ pub struct Slot {
     pub plan: Plan,
     /// What it computes, if it was made by `gs_plan_create`. Such a plan gives exactly its fetches; any other gives as
     /// many of its outputs as the caller has room for.
-    pub request: Option<Request>,
+    pub request: Option<Arc<Request>>,
 }
 
 pub struct PlanEntry {
@@ -43,7 +43,7 @@ pub fn create(state: gs_state, source: impl Source + 'static, request: Option<Re
     let owner = registry::get::<StateEntry>(state)?;
     let plan = Plan::new(&owner.state, source);
     let Some(plans) = &mut *owner.plans.lock() else { bail!(InvalidId, "state {state} was destroyed") };
-    let (canceller, slot) = (plan.canceller(), Mutex::new(Slot { plan, request }));
+    let (canceller, slot) = (plan.canceller(), Mutex::new(Slot { plan, request: request.map(Arc::new) }));
     let id = registry::insert(PlanEntry { slot, canceller, owner: Arc::downgrade(&owner) });
     plans.insert(id);
     Ok(id)
@@ -79,10 +79,12 @@ fn extend_by_name(plan: gs_plan, name: &str, add: fn(Request, &str) -> Request) 
 pub fn amend(plan: gs_plan, add: &dyn Fn(Request) -> Request) -> Result<()> {
     with(plan, |slot| {
         let Some(request) = &mut slot.request else { bail!(InvalidArgument, "plan {plan} takes no names") };
-        let longer = add(request.clone());
-        longer.check_latest(&slot.plan.state().model())?;
-        slot.plan.set_source(longer.clone());
-        *request = longer;
+        let addition = add(request.continuation());
+        addition.check(&slot.plan.state().model())?;
+        // While the plan holds the request, a change would copy it.
+        slot.plan.set_source(Request::new());
+        Arc::make_mut(request).append(addition);
+        slot.plan.set_source_arc(request.clone());
         Ok(())
     })
 }
@@ -179,8 +181,28 @@ pub extern "C" fn gs_plan_set_budget(plan: gs_plan, trips: i64, microseconds: i6
 
 #[cold]
 #[inline(never)]
-fn miscounted(given: usize, wanted: usize) -> crate::Error {
+fn miscounted(given: usize, wanted: usize) -> base::error::Error {
     error!(InvalidArgument, "the plan gives {given} outputs, not {wanted}")
+}
+
+/// The outputs that a call has room for, and what it does with them.
+struct Caller<F> {
+    wanted: usize,
+    takes_all: bool,
+    deliver: F,
+}
+
+impl<F: FnMut(Outputs<'_>) -> Result<()>> Receiver for Caller<F> {
+    #[inline(always)]
+    fn expect(&mut self, given: usize) -> Result<()> {
+        let fits = self.wanted == given || !self.takes_all && self.wanted < given;
+        if fits { Ok(()) } else { Err(miscounted(given, self.wanted)) }
+    }
+
+    #[inline(always)]
+    fn receive(&mut self, outputs: Outputs<'_>) -> Result<()> {
+        (self.deliver)(outputs)
+    }
 }
 
 /// Runs a plan and hands its outputs to `deliver`.
@@ -190,15 +212,13 @@ unsafe fn run(
     inputs: *const gs_view,
     input_count: i64,
     wanted: usize,
-    deliver: impl FnOnce(Outputs<'_>) -> Result<()>,
+    deliver: impl FnMut(Outputs<'_>) -> Result<()>,
 ) -> Result<()> {
     // SAFETY: the caller vouches for the pointer.
     let inputs = unsafe { array(inputs.cast::<Vouched>(), input_count, "the inputs") }?;
     with(plan, |slot| {
-        let exact = slot.request.is_some();
-        deliver(slot.plan.run_with(inputs, |given| {
-            if wanted == given || !exact && wanted < given { Ok(()) } else { Err(miscounted(given, wanted)) }
-        })?)
+        let takes_all = slot.request.is_some();
+        slot.plan.run_with(inputs, &mut Caller { wanted, takes_all, deliver })
     })
 }
 
@@ -227,7 +247,7 @@ pub unsafe extern "C" fn gs_plan_run(
 /// Runs a plan once, as `gs_plan_run` does, and copies the results into the caller's buffers. Each of `outputs` gives a
 /// buffer with the dtype and the shape that its result must have. A buffer may also be an input.
 ///
-/// If a result does not fit, no buffer is written; the run has then still assigned its variables.
+/// If a result does not fit, the run fails: no buffer is written, and no variable changes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_plan_run_into(
     plan: gs_plan,

@@ -57,7 +57,7 @@ pub unsafe extern "C" fn gs_plan_feed_back(
 
 /// Takes a stream back to its start. A plan's stream state is the variables that it both reads and writes, and the inputs
 /// that are fed back. Each gets the value that it had when the state was forked, or when it was last imported, restored
-/// or put. A plan that trains carries its weights too. A prepared plan does this without allocating.
+/// or put. What a plan trains is left alone: the weights, and the optimiser's slots and counters. A prepared plan does this without allocating.
 #[unsafe(no_mangle)]
 pub extern "C" fn gs_stream_reset(plan: gs_plan) -> gs_status {
     guard_run(|| plan::with(plan, |slot| slot.plan.reset_stream()))

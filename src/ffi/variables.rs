@@ -41,8 +41,8 @@ pub unsafe extern "C" fn gs_variable_put(state: gs_state, id: i32, index: i32, v
     by_id(state, id, index, &|space, key| unsafe { space.put(key, view(value)?.to_tensor()?) })
 }
 
-/// As `gs_variable_put`, by name: that of an external variable, or of a variable of the graph (its `shared_name`, or else its
-/// node's name).
+/// As `gs_variable_put`, by name: that of an external variable, or of a variable of the graph (its `shared_name`, its node's
+/// name or its tensor's). A variable of the graph takes only the dtype and the shape that it was declared with.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_variable_put_named(
     state: gs_state,

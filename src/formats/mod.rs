@@ -4,6 +4,7 @@ mod assets;
 mod atomic;
 mod checkpoint;
 mod dependence;
+mod counters;
 mod detect;
 mod folder;
 mod freeze;

@@ -16,7 +16,7 @@ use super::restore_trace::{Trace, trace};
 use super::schema::{self, MetaGraphDef, decode};
 use super::values::{read_dtype, read_shape};
 use super::variables::read_variables;
-use super::{assets, objects, trainable};
+use super::{assets, counters, objects, trainable};
 use crate::builder;
 use base::error::{Result, bail, choices, ensure, error};
 use base::tensor::Tensor;
@@ -164,6 +164,7 @@ fn read_values(
     let mut sources: Vec<_> = last.cloned().collect();
     sources.reverse();
     loaded.variables = read_variables(checkpoint, &sources)?;
+    loaded.variables.extend(counters::read(checkpoint)?);
     origin.objects = objects::read_encoded(checkpoint)?;
 
     let mut taken: HashSet<_> = restored.assigned.iter().map(|(_, stored)| &stored.name[..]).collect();

@@ -10,6 +10,7 @@ use graph::Graph;
 
 use super::atomic::Turn;
 use super::checkpoint::{self, Checkpoint, Contents, Entries};
+use super::counters;
 use super::folder::{Folder, parent};
 use super::locate;
 use super::objects::{self, OBJECT_GRAPH, Translation};
@@ -79,9 +80,11 @@ impl Loaded {
         let mut entries = HashMap::default();
         for Member { variable, .. } in members {
             if let Some(value) = values.get(&variable.key) {
+                variable.check(value.dtype(), value.shape()).map_err(|cause| cause.within("cannot save"))?;
                 entries.insert(&variable.key, contents.insert(variable.name.as_bytes(), value)?);
             }
         }
+        counters::write(&self.variables, &mut contents)?;
         let mut alias = |variable: &Declared, stored: &Stored| {
             let entry = entries.get(&variable.key).ok_or_else(|| unset(variable))?;
             let added = contents.alias(&stored.name, &stored.slice, entry);
@@ -124,7 +127,8 @@ fn keep_loadable(old: &mut Checkpoint<'_>, members: &[Member], contents: &mut Co
             }
         }
     }
-    let others: Vec<_> = old.names().filter(|name| contents.get(name).is_none()).map(<[u8]>::to_vec).collect();
+    let is_kept = |name: &&[u8]| contents.get(name).is_none() && counters::key_of(name).is_none();
+    let others: Vec<_> = old.names().filter(is_kept).map(<[u8]>::to_vec).collect();
     contents.copy(&old.entries(&others)?);
     Ok(())
 }
@@ -148,7 +152,8 @@ pub fn read_checkpoint(graph: &Graph, origins: &[Origin], prefix: &Path) -> Resu
         let missing = || error!(Io, "there is no checkpoint: \"{index_name}\" is missing");
         let mut checkpoint = Checkpoint::open(folder.with_main(index_name), name)?.ok_or_else(missing)?;
         let sources = sources(&mut checkpoint, &members, origins)?;
-        let variables = read_variables(&mut checkpoint, &sources)?;
+        let mut variables = read_variables(&mut checkpoint, &sources)?;
+        variables.extend(counters::read(&mut checkpoint)?);
         let tables = origins.iter().map(|origin| changed_tables(&mut checkpoint, origin)).collect::<Result<_>>()?;
         Ok(Restored { variables, tables })
     };

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use super::checkpoint::Entries;
+use super::counters;
 use super::origin::Origin;
 use super::read_model::{Loaded, read_path};
 use super::snapshot::read_checkpoint;
 use super::variables::declarations;
 use super::write_model::Export;
-use crate::state::{Import, Model, Plan, Request, State};
+use crate::state::{Import, Model, Plan, Request, State, Variables};
 use base::error::{Result, bail};
 use base::limits;
 use runtime::Budget;
@@ -44,7 +44,7 @@ impl State {
             }
             let origins = loaded.origins.into_iter().map(|origin| Arc::new(origin.after(first)) as _).collect();
             model.imports.push(Import { nodes: first as usize..model.graph.len(), origins });
-            loaded.variables.into_iter().for_each(|(key, value)| self.variables().put(&key, value));
+            self.variables().put_all(loaded.variables.into_iter().map(|(key, value)| (key, Some(value))));
             Ok(())
         })
     }
@@ -88,25 +88,26 @@ impl State {
             let model = self.model();
             self.within_limits(|| read_checkpoint(&model.graph, &Origin::all(&model), prefix.as_ref()))?
         };
-        self.replace_tables(restored.tables)?;
-        restored.variables.into_iter().for_each(|(key, value)| self.variables().put(&key, value));
-        Ok(())
-    }
-
-    /// Gives each import for which there are any the new contents of its tables, for the next save.
-    fn replace_tables(&self, tables: Vec<Option<Entries>>) -> Result<()> {
-        if tables.iter().all(Option::is_none) {
+        let put = || {
+            // A counter that the checkpoint lacks had not started.
+            let counters = self.variables().keys().into_iter().filter(|key| counters::is_saved(key));
+            let values = restored.variables.into_iter().map(|(key, value)| (key, Some(value)));
+            self.variables().put_all(counters.map(|key| (key, None)).chain(values));
+        };
+        if restored.tables.iter().all(Option::is_none) {
+            put();
             return Ok(());
         }
         self.edit(|model| {
             let origins = Origin::all(model);
             let held = model.imports.iter_mut().flat_map(|import| &mut import.origins);
-            for ((held, mut origin), tables) in held.zip(origins).zip(tables) {
+            for ((held, mut origin), tables) in held.zip(origins).zip(restored.tables) {
                 if let Some(tables) = tables {
                     origin.tables = Ok(Arc::new(tables));
                     *held = Arc::new(origin);
                 }
             }
+            put();
             Ok(())
         })
     }
@@ -118,11 +119,15 @@ impl State {
     }
 
     fn snapshot(&self) -> Loaded {
-        let model = self.model();
-        let (graph, signatures, collections) =
-            (model.graph.clone(), model.signatures.clone(), model.collections.clone());
-        let origins = Origin::all(&model);
-        Loaded { graph, signatures, collections, origins, variables: self.variables().all(), init: Vec::new() }
+        let (model, variables) = self.with_model_unchanged(Variables::all);
+        Loaded {
+            graph: model.graph.clone(),
+            signatures: model.signatures.clone(),
+            collections: model.collections.clone(),
+            origins: Origin::all(&model),
+            variables,
+            init: Vec::new(),
+        }
     }
 }
 

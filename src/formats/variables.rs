@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 use super::checkpoint::Checkpoint;
 use base::error::{Result, ensure};
 use base::tensor::{DType, Dims, PartialShape, Tensor};
-use graph::{Attr, Graph, Node, NodeId};
+use graph::{Graph, Node, NodeId};
 
 /// A variable, as its node declares it.
 #[derive(Clone, Debug)]
@@ -23,12 +23,7 @@ pub struct Declared {
 impl Declared {
     /// The variable that a node declares, if it does.
     pub fn by(node: &Node) -> Option<Self> {
-        let (true, Some(&Attr::Type(dtype))) = (node.is_variable(), node.attrs.get("dtype")) else { return None };
-        let shape = match node.attrs.get("shape") {
-            // The oldest op cannot tell a scalar from an unknown shape.
-            Some(Attr::Shape(shape)) if &*node.op != "Variable" || shape.sizes() != Some(&[]) => shape.clone(),
-            _ => PartialShape::unknown(),
-        };
+        let (dtype, shape) = node.declared_type()?;
         let key: Arc<str> = node.variable_key().into();
         Some(Self { name: key.clone(), key, dtype, shape })
     }

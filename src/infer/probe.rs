@@ -268,4 +268,12 @@ impl lower::Variables for NoVariables {
     fn get(&self, _: &str) -> Stored {
         Stored::Unset
     }
+
+    fn entropy(&self) -> Result<Stored> {
+        base::tensor::Tensor::zeros(DType::I64, &[2]).map(Stored::Volatile)
+    }
+
+    fn is_trainable(&self, _: &str) -> bool {
+        false
+    }
 }

@@ -5,9 +5,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Arg, Table};
-use crate::state::State;
+use crate::state::{Model, State};
 use base::error::{Error, Result, bail, choices, ensure, error};
 use base::tensor::Tensor;
+use graph::VariableKey;
 
 /// An entry of the variable space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,14 +52,15 @@ pub struct Totals {
 impl Table {
     /// The key of the state's variable that holds `arg`.
     pub(super) fn key(&self, arg: Arg) -> Arc<str> {
-        self.names.get(&arg).cloned().unwrap_or_else(|| format!("\0{arg}").into())
+        self.names.get(&arg).cloned().unwrap_or_else(|| VariableKey::Numbered(arg.id, arg.index).spelled().into())
     }
 
     /// The inverse of [`Self::key`].
     fn arg(&self, key: &str) -> Option<Arg> {
-        let Some(pair) = key.strip_prefix("\0(") else { return self.named.get(key).copied() };
-        let (id, index) = pair.strip_suffix(')')?.split_once(',')?;
-        Some(Arg::new(id.parse().ok()?, index.parse().ok()?))
+        match VariableKey::parse(key) {
+            VariableKey::Numbered(id, index) => Some(Arg::new(id, index)),
+            _ => self.named.get(key).copied(),
+        }
     }
 }
 
@@ -74,8 +76,23 @@ impl VariableSpace<'_> {
     fn resolve(self, key: Key<'_>) -> Result<Arc<str>> {
         match key {
             Key::Id(arg) => arg.checked().map(|arg| self.0.scopes().read(|table| table.key(arg))),
-            Key::Name(name) if is_name(name) => Ok(name.into()),
+            Key::Name(name) if is_name(name) => self.0.read(|model| self.key_of_name(model, name)),
             Key::Name(_) => bail!(InvalidArgument, "a variable's name is not empty and has no NUL"),
+        }
+    }
+
+    /// A variable of the graph also answers to the name of its node, and of its tensor.
+    fn key_of_name(self, model: &Model, name: &str) -> Result<Arc<str>> {
+        if model.declaration(name).is_some() || self.0.variables().get(name).is_some() {
+            return Ok(name.into());
+        }
+        let stem = name.strip_suffix(":0").and_then(|key| model.declaration(key));
+        match stem.or_else(|| model.graph.find_port(name).map(|port| &model.graph[port.node])) {
+            Some(node) if node.is_variable() => Ok(node.variable_key().into()),
+            Some(node) if *node.name != *name && !Table::of(model).named.contains_key(name) => {
+                bail!(NotFound, "\"{name}\" is an output of {node}, which is no variable")
+            }
+            _ => Ok(name.into()),
         }
     }
 
@@ -91,9 +108,13 @@ impl VariableSpace<'_> {
         error!(NotFound, "the variable space has no {key}{hint}")
     }
 
-    /// Gives an entry a value of any dtype and shape, once no run is updating it. Scopes read the entries of negative id.
+    /// Gives an entry a value, once no run is updating it. That of a variable of the graph must have its declared type;
+    /// any other may have any. Scopes read the entries of negative id.
     pub fn put<'k>(self, key: impl Into<Key<'k>>, value: Tensor) -> Result<()> {
-        self.resolve(key.into()).map(|key| self.0.variables().put(&key, value))
+        let key = self.resolve(key.into())?;
+        self.0.read(|model| model.check_value(&key, value.dtype(), value.shape()))?;
+        self.0.variables().put(&key, value);
+        Ok(())
     }
 
     /// An entry's value. Later writes do not change it.
@@ -119,6 +140,9 @@ impl VariableSpace<'_> {
         let (name, variables) = (self.resolve(name.into())?, self.0.variables());
         ensure!(arg.checked()?.id < 0, InvalidArgument, "only an external variable has a name, and {arg} is none");
         self.0.edit(|model| {
+            if let Some(value) = variables.get(&Table::of(model).key(arg)) {
+                model.check_value(&name, value.dtype(), value.shape())?;
+            }
             let table = model.part_mut::<Table>();
             match (table.names.get(&arg), table.named.get(&name)) {
                 (Some(known), _) if *known == name => return Ok(()),
@@ -129,7 +153,7 @@ impl VariableSpace<'_> {
             let old = table.key(arg);
             if let Some(value) = variables.get(&old) {
                 ensure!(variables.get(&name).is_none(), AlreadyExists, "{arg} and \"{name}\" both have values");
-                variables.put(&name, value);
+                variables.put_all([(name.clone(), Some(value)), (old.clone(), None)]);
                 variables.remove(&old);
             }
             table.names.insert(arg, name.clone());

@@ -5,10 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use crate::infer::Type;
 use base::error::{Result, bail, ensure};
 use base::tensor::{Dims, Tensor};
-use graph::{Attrs, Function, Node};
-
-/// What goes before an input's name in the key of its variable.
-pub(crate) const KEY_PREFIX: &str = "\0fed ";
+use graph::{Attrs, Function, Node, VariableKey};
 
 /// Equal for equal tensors.
 pub(super) fn digest(start: &Tensor) -> u64 {
@@ -43,7 +40,8 @@ pub(super) fn close_loop(function: &mut Function, start: Tensor) -> Result<()> {
         let node = Node::new(graph.unique_name(&format!("{name}/{op}")), op, inputs, attrs);
         graph.add(Node { controls: if inputs.is_empty() { Vec::new() } else { vec![param] }, ..node })
     };
-    let handle = add("VarHandleOp", &[], Attrs::new().with("shared_name", &*format!("{KEY_PREFIX}{name}")))?.output(0);
+    let handle =
+        add("VarHandleOp", &[], Attrs::new().with("shared_name", &*VariableKey::FedBack(&name).spelled()))?.output(0);
     let start = add("Const", &[], Attrs::new().with("value", start))?.output(0);
     function.effects.push(add("AssignVariableOp", &[handle, result], Attrs::new())?);
     *graph.node_mut(param) = Node::new(name, "_ReadOr", &[handle, start], Attrs::new());

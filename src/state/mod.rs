@@ -1,17 +1,21 @@
 //! A graph with its variables, and the plans that run it.
 
-pub(crate) mod feedback;
+mod compiled;
+mod feedback;
 mod id;
 mod input;
 mod inside;
+mod lease;
 mod limits;
 mod model;
 mod named;
 mod plan;
 mod prepare;
-mod recipe;
+mod programs;
 mod run;
+mod source;
 mod stream;
+mod variable;
 mod variables;
 
 use std::sync::Arc;
@@ -23,14 +27,15 @@ use id::Id;
 pub(crate) use id::{fresh_id, lock_ids};
 pub(crate) use input::Input;
 pub(crate) use inside::Inside;
-pub use model::Model;
 pub(crate) use model::{Import, Serial};
+pub use model::{Model, TRAINABLE_VARIABLES};
 pub use named::Request;
 pub(crate) use named::tensor as find_tensor;
 pub use plan::Plan;
 pub use prepare::Prepared;
-pub use recipe::Source;
 pub use run::Outputs;
+pub(crate) use run::Receiver;
+pub use source::Source;
 pub use variables::Variables;
 
 use base::error::Result;
@@ -88,7 +93,8 @@ impl State {
     /// A state with the same graph and the same values, and variables of its own from here on. The two share programs
     /// and weights; a variable is copied when one of them first writes it.
     pub fn fork(&self) -> Self {
-        let shared = Shared::new(Id(fresh_id()), self.model(), Arc::new(self.0.variables.fork()));
+        let (model, variables) = self.with_model_unchanged(Variables::fork);
+        let shared = Shared::new(Id(fresh_id()), model, Arc::new(variables));
         Self(Arc::new(Shared { account: Arc::new(self.0.account.fork()), ..shared }))
     }
 
@@ -105,7 +111,14 @@ impl State {
 
     /// A helper with this graph and a copy of these variables.
     pub(crate) fn rehearsal(&self) -> Self {
-        self.helper(self.model(), Arc::new(self.0.variables.fork()))
+        let (model, variables) = self.with_model_unchanged(Variables::fork);
+        self.helper(model, Arc::new(variables))
+    }
+
+    /// The graph, and what `read` makes of the variables that go with it. No import or reset comes between the two.
+    pub(crate) fn with_model_unchanged<T>(&self, read: impl FnOnce(&Variables) -> T) -> (Arc<Model>, T) {
+        let model = self.0.model.read();
+        (model.clone(), read(&self.0.variables))
     }
 
     /// A helper that is empty.
@@ -135,7 +148,7 @@ impl State {
         let mut model = self.0.model.write();
         let model = Arc::make_mut(&mut model);
         let result = self.within_limits(|| change(model))?;
-        model.forget_programs();
+        model.forget_derived();
         self.0.revision.fetch_add(1, Ordering::Release);
         Ok(result)
     }
@@ -148,6 +161,11 @@ impl State {
     /// Whether both are handles to one state.
     pub fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    #[inline]
+    fn account(&self) -> &Arc<Account> {
+        &self.0.account
     }
 
     #[inline]

@@ -8,10 +8,17 @@ use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 
-use super::recipe::Recipes;
+use super::Source;
+use super::programs::{ProgramCache, ProgramCaches};
 use crate::infer::{SharedTypes, Type};
-use graph::{Graph, NodeId, Port, Signature};
+use base::error::{Result, ensure};
+use base::tensor::{DType, Dims};
+use compiler::Options;
+use graph::{Graph, Node, NodeId, Port, Signature};
 use ir::Constants;
+
+/// The collection of the variables that training changes.
+pub const TRAINABLE_VARIABLES: &str = "trainable_variables";
 
 /// A graph, with what the ways in know about it.
 #[derive(Clone, Default)]
@@ -26,7 +33,9 @@ pub struct Model {
     parts: HashMap<TypeId, Arc<dyn Any + Send + Sync>>,
     pub(crate) types: SharedTypes,
     pub(crate) serial: Serial,
-    recipes: OnceLock<Arc<Recipes>>,
+    programs: OnceLock<Arc<ProgramCaches>>,
+    /// The node that declares each variable, by key.
+    declarations: OnceLock<Arc<HashMap<Arc<str>, Node>>>,
     pub(crate) constants: Arc<Constants>,
 }
 
@@ -78,11 +87,45 @@ impl Model {
         Arc::get_mut(part).and_then(|part| part.downcast_mut()).expect("the part is unique, and filed by its type")
     }
 
-    pub(super) fn recipes(&self) -> &Recipes {
-        self.recipes.get_or_init(Arc::default)
+    /// The programs of `source`, which plans with the same source and options share.
+    pub(super) fn programs(&self, source: &dyn Source, inputs: usize, options: Options) -> Result<Arc<ProgramCache>> {
+        self.programs.get_or_init(Arc::default).get_or_make((source.identity(), inputs, options), || {
+            let function = source.function(self, inputs)?;
+            ops::check_attr_names(function.graph.all_nodes())?;
+            let function = graph::structure(function)?;
+            function.graph.check_size()?;
+            let feeds = function.params.len();
+            ensure!(feeds == inputs, InvalidArgument, "the plan takes {feeds} inputs, not {inputs}");
+            let trainable = self.collections.get(TRAINABLE_VARIABLES).into_iter().flatten();
+            let trainable = trainable.map(|port| self.graph[port.node].variable_key().into()).collect();
+            Ok(ProgramCache::new(function, options, self.constants.clone(), trainable))
+        })
     }
 
-    pub(super) fn forget_programs(&mut self) {
-        self.recipes.take();
+    /// The node that declares the variable of this key, if the graph has one.
+    pub(crate) fn declaration(&self, key: &str) -> Option<&Node> {
+        // Most variables have their node's name, and are found without indexing the graph after each edit.
+        let namesake = self.graph.find(key).map(|id| &self.graph[id]);
+        namesake.filter(|node| node.is_variable() && node.variable_key() == key).or_else(|| {
+            let index = || {
+                let variables = self.graph.all_nodes().filter(|node| node.is_variable());
+                Arc::new(variables.map(|node| (node.variable_key().into(), node.clone())).collect())
+            };
+            self.declarations.get_or_init(index).get(key)
+        })
+    }
+
+    /// Fails if the graph declares the variable of this key with another type.
+    pub(crate) fn check_value(&self, key: &str, dtype: DType, shape: &[usize]) -> Result<()> {
+        let Some((held, sizes)) = self.declaration(key).and_then(Node::declared_type) else { return Ok(()) };
+        ensure!(dtype == held, DType, "variable \"{key}\" holds {held}, not {dtype}");
+        ensure!(sizes.admits(shape), Shape, "variable \"{key}\" has shape {sizes}, not {}", Dims(shape));
+        Ok(())
+    }
+
+    /// Drops what was worked out from the graph before an edit.
+    pub(super) fn forget_derived(&mut self) {
+        self.programs.take();
+        self.declarations.take();
     }
 }

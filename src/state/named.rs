@@ -80,13 +80,27 @@ impl Request {
         self
     }
 
-    /// Fails if `model` lacks the signature, or the last of the feeds, the fetches or the targets.
-    pub(crate) fn check_latest(&self, model: &Model) -> Result<()> {
+    /// A request for nothing, whose names mean what this one's next names would.
+    pub(crate) fn continuation(&self) -> Self {
+        Self { signature: self.signature.clone(), ..Self::default() }
+    }
+
+    /// Adds what was asked of a [`Request::continuation`].
+    pub(crate) fn append(&mut self, more: Self) {
+        self.signature = more.signature;
+        self.feeds.extend(more.feeds);
+        self.fetches.extend(more.fetches);
+        self.targets.extend(more.targets);
+        self.fed_back.extend(more.fed_back);
+    }
+
+    /// Fails if `model` lacks anything that is named.
+    pub(crate) fn check(&self, model: &Model) -> Result<()> {
         self.signature.iter().try_for_each(|name| model.signature(name).map(drop))?;
-        self.fed_back.last().map(|pair| pair.resolve(model)).transpose()?;
-        self.feeds.last().map(|name| resolve(model, name, true)).transpose()?;
-        self.fetches.last().map(|name| resolve(model, name, false)).transpose()?;
-        self.targets.last().map(|name| tensor(&model.graph, name, false)).transpose().map(drop)
+        self.fed_back.iter().try_for_each(|pair| pair.resolve(model).map(drop))?;
+        self.feeds.iter().try_for_each(|name| resolve(model, name, true).map(drop))?;
+        self.fetches.iter().try_for_each(|name| resolve(model, name, false).map(drop))?;
+        self.targets.iter().try_for_each(|name| tensor(&model.graph, name, false).map(drop))
     }
 }
 

@@ -1,11 +1,12 @@
 //! One computation on one state, and its settings.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
 
-use parking_lot::{ArcMutexGuard, RawMutex};
-
-use super::recipe::{Compiled, Keys, Recipe};
-use super::variables::Variable;
+use super::compiled::{Assumption, Compiled, Keys};
+use super::programs::ProgramCache;
+use super::stream::StreamVariable;
+use super::variable::{StorageLock, Variable, WriteLock};
 use super::{Source, State};
 use base::error::{Result, ensure};
 use base::tensor::{Buffer, Tensor};
@@ -16,17 +17,35 @@ use runtime::{Budget, Canceller, SimdLevel};
 
 const MOST_THREADS: usize = 256;
 
-/// The program of the last run, with the variables that it uses.
+/// A variable that changes within this many runs of being compiled in is volatile: it is passed to the program instead.
+const RUNS_TO_STAY_FROZEN: u64 = 64;
+
+/// A program, with the variables of one state that it uses.
 #[derive(Clone)]
-pub(super) struct Active {
+pub(super) struct BoundProgram {
     pub compiled: Arc<Compiled>,
+    /// One for each of the program's uses.
     pub variables: Arc<[Arc<Variable>]>,
 }
 
-impl Active {
+impl BoundProgram {
     pub fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.compiled, &other.compiled)
     }
+
+    /// The keys of the variables whose value it holds, and that no longer have that value.
+    pub fn stale_keys(&self) -> impl Iterator<Item = &Arc<str>> {
+        let is_stale =
+            |assumes: &Assumption, now| matches!(*assumes, Assumption::Version(held) if held != 0 && held != now);
+        let uses = self.compiled.uses.iter().zip(&*self.variables);
+        uses.filter(move |(used, variable)| is_stale(&used.assumes, variable.version())).map(|(used, _)| &used.key)
+    }
+}
+
+/// The stream state of all the programs that a plan has had from one cache. It outlasts a run that is refused.
+pub(super) struct Stream {
+    cache: Weak<ProgramCache>,
+    pub variables: BTreeMap<Arc<str>, StreamVariable>,
 }
 
 /// A computation, with the memory to run it in. It compiles on the first run for each set of input shapes, and after
@@ -35,25 +54,27 @@ pub struct Plan {
     pub(super) state: State,
     pub(super) source: Arc<dyn Source>,
     pub(super) options: Options,
-    /// The recipe, and the revision of the graph that it is of.
-    pub(super) recipe: Option<(Arc<Recipe>, u64)>,
-    pub(super) active: Option<Active>,
-    /// The programs of the recipe that were made ahead, and that a run turns to without allocating.
-    pub(super) prepared: Vec<Active>,
+    /// The programs, and the revision of the graph that they are of.
+    pub(super) cache: Option<(Arc<ProgramCache>, u64)>,
+    /// The program of the last run. Only [`Plan::activate`] sets one.
+    pub(super) active: Option<BoundProgram>,
+    /// The programs that were made ahead, and that a run turns to without allocating.
+    pub(super) prepared: Vec<BoundProgram>,
+    pub(super) stream: Option<Stream>,
     pub(super) machine: Machine,
     /// The variables that others write too often to be worth compiling in.
-    pub(super) changing: Keys,
+    pub(super) volatile: Keys,
     /// The runs since a variable that the plan only reads last changed, and the sum of their versions then.
-    pub(super) quiet_runs: u64,
+    pub(super) unchanged_runs: u64,
     pub(super) versions: u64,
-    /// The parts of one run, kept for their memory.
+    /// One for each input of the active program.
     pub(super) addresses: Vec<usize>,
+    /// The parts of one run, kept for their memory.
     pub(super) snapshots: Vec<Tensor>,
-    pub(super) turns: Vec<ArcMutexGuard<RawMutex, ()>>,
+    pub(super) write_locks: Vec<WriteLock>,
+    pub(super) storage_locks: Vec<StorageLock>,
     /// Copies of the inputs that are the last run's outputs.
     pub(super) stash: Buffer,
-    /// Whether a run of the active program may allocate, and so must enter the state's account.
-    pub(super) may_allocate: bool,
 }
 
 impl Plan {
@@ -63,18 +84,19 @@ impl Plan {
             state: state.clone(),
             source: Arc::new(source),
             options: Options::default(),
-            recipe: None,
+            cache: None,
             active: None,
             prepared: Vec::new(),
             machine: Machine::default(),
-            changing: Keys::new(),
-            quiet_runs: 0,
+            stream: None,
+            volatile: Keys::new(),
+            unchanged_runs: 0,
             versions: 0,
             addresses: Vec::new(),
             snapshots: Vec::new(),
-            turns: Vec::new(),
+            write_locks: Vec::new(),
+            storage_locks: Vec::new(),
             stash: Buffer::default(),
-            may_allocate: true,
         }
     }
 
@@ -97,8 +119,13 @@ impl Plan {
 
     /// Computes something else from now on.
     pub fn set_source(&mut self, source: impl Source + 'static) {
-        self.source = Arc::new(source);
-        self.recipe = None;
+        self.set_source_arc(Arc::new(source));
+    }
+
+    pub(crate) fn set_source_arc(&mut self, source: Arc<dyn Source>) {
+        self.source = source;
+        self.cache = None;
+        self.stream = None;
     }
 
     /// Lets large steps use up to `count` threads, the caller's among them. The plan owns the others.
@@ -109,7 +136,7 @@ impl Plan {
             "a plan has 1 to {MOST_THREADS} threads, not {count}"
         );
         self.options.target.threads = count;
-        self.recipe = None;
+        self.cache = None;
         Ok(())
     }
 
@@ -117,21 +144,21 @@ impl Plan {
     pub fn set_simd(&mut self, level: SimdLevel) -> Result<()> {
         ensure!(SimdLevel::available().contains(&level), Unsupported, "this machine lacks {}", level.name());
         self.options.target.level = level;
-        self.recipe = None;
+        self.cache = None;
         Ok(())
     }
 
     /// Turns the rewrites and fusion off or on. Off, each op runs as written, which is slow but easy to follow.
     pub fn set_optimised(&mut self, optimise: bool) {
         self.options.optimise = optimise;
-        self.recipe = None;
+        self.cache = None;
     }
 
     /// Starts timing each step of later runs, from zero, or stops that. A plan that is not timed pays nothing.
     pub fn set_profiled(&mut self, profiled: bool) {
         self.machine.frame.tally = None;
         if std::mem::replace(&mut self.options.profile, profiled) != profiled {
-            self.recipe = None;
+            self.cache = None;
         }
     }
 
@@ -153,5 +180,57 @@ impl Plan {
     /// A handle that ends this plan's run from another thread.
     pub fn canceller(&self) -> Canceller {
         self.machine.frame.watch.canceller.clone()
+    }
+
+    /// The programs of the graph as it is now. It leaves none active.
+    pub(super) fn current_cache(&mut self, inputs: usize) -> Result<Arc<ProgramCache>> {
+        let revision = self.state.revision();
+        let cache = match &self.cache {
+            Some((cache, of)) if *of == revision && cache.inputs() == inputs => cache.clone(),
+            _ => {
+                let cache = self.state.model_without_deadlock()?.programs(&*self.source, inputs, self.options)?;
+                self.prepared.clear();
+                cache
+            }
+        };
+        self.retire_active();
+        self.cache = Some((cache.clone(), revision));
+        Ok(cache)
+    }
+
+    /// Learns from the variables that changed under the active program.
+    fn retire_active(&mut self) {
+        let Some(active) = self.active.take() else { return };
+        let mut stale = active.stale_keys().cloned().peekable();
+        if stale.peek().is_some() && std::mem::take(&mut self.unchanged_runs) < RUNS_TO_STAY_FROZEN {
+            self.volatile.extend(stale);
+        }
+    }
+
+    pub(super) fn bind(&self, compiled: Arc<Compiled>) -> BoundProgram {
+        let variables = compiled.uses.iter().map(|used| self.state.variables().entry(&used.key)).collect();
+        BoundProgram { compiled, variables }
+    }
+
+    /// Activates a program that the plan may not have had before, and adds to its stream state.
+    pub(super) fn adopt(&mut self, program: BoundProgram, cache: &Arc<ProgramCache>) {
+        self.stream.take_if(|stream| stream.cache.as_ptr() != Arc::as_ptr(cache));
+        let stream =
+            self.stream.get_or_insert_with(|| Stream { cache: Arc::downgrade(cache), variables: BTreeMap::new() });
+        for write in program.compiled.writes.iter().filter(|write| write.is_stream_state) {
+            let variable = &program.variables[write.used];
+            stream.variables.entry(variable.key.clone()).or_insert_with(|| StreamVariable::new(variable.clone()));
+        }
+        let locks = stream.variables.len().max(program.compiled.writes.len());
+        self.write_locks.reserve(locks);
+        self.storage_locks.reserve(locks);
+        self.snapshots.reserve(program.compiled.input_count() - program.compiled.feeds.len());
+        self.activate(program);
+    }
+
+    /// It allocates nothing for a program that was adopted.
+    pub(super) fn activate(&mut self, program: BoundProgram) {
+        self.addresses.resize(program.compiled.input_count(), 0);
+        self.active = Some(program);
     }
 }

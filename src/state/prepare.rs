@@ -5,8 +5,9 @@
 
 use std::sync::Arc;
 
-use super::plan::Active;
-use super::recipe::{Assumption, Recipe, Types};
+use super::compiled::{Types, Write};
+use super::plan::BoundProgram;
+use super::programs::ProgramCache;
 use super::{Input, Plan, Variables};
 use base::error::Result;
 use base::tensor::{ALIGN, DType, Tensor, byte_size};
@@ -24,7 +25,7 @@ pub struct Prepared {
     pub is_allocation_free: bool,
 }
 
-impl Active {
+impl BoundProgram {
     /// The type of an output, unless only a run can tell it.
     fn output_type(&self, output: usize) -> Option<(DType, &[usize])> {
         match &self.compiled.program.outputs[output] {
@@ -33,11 +34,11 @@ impl Active {
         }
     }
 
-    /// Each write of a known type, by its position among the uses.
-    fn writes(&self) -> impl Iterator<Item = (usize, DType, &[usize])> {
-        self.compiled.writes.iter().filter_map(|&written| {
-            let (dtype, shape) = self.output_type(self.compiled.uses[written].output?)?;
-            Some((written, dtype, shape))
+    /// Each write of a known type.
+    fn writes(&self) -> impl Iterator<Item = (&Write, DType, &[usize])> {
+        self.compiled.writes.iter().filter_map(|write| {
+            let (dtype, shape) = self.output_type(write.output)?;
+            Some((write, dtype, shape))
         })
     }
 
@@ -50,13 +51,6 @@ impl Active {
         let sizes = self.compiled.feeds.iter().map(|(dtype, shape)| byte_size(*dtype, shape));
         sizes.map(|bytes| bytes.map(|bytes| if bytes <= largest { bytes.next_multiple_of(ALIGN) } else { 0 })).sum()
     }
-
-    /// Whether it holds a value that a variable no longer has.
-    fn is_stale(&self) -> bool {
-        self.compiled.uses.iter().zip(&*self.variables).any(
-            |(used, variable)| matches!(used.assumes, Assumption::Version(held) if held != 0 && held != variable.version()),
-        )
-    }
 }
 
 impl Plan {
@@ -68,32 +62,30 @@ impl Plan {
     pub fn prepare(&mut self, inputs: &[(DType, &[usize])]) -> Result<Prepared> {
         let _entered = self.state.enter();
         self.machine.frame.watch.begin()?;
-        self.may_allocate = true;
         inputs.iter().try_for_each(|&(dtype, shape)| byte_size(dtype, shape).map(drop))?;
         let feeds: Types = inputs.iter().map(|&(dtype, shape)| (dtype, shape.into())).collect();
-        let recipe = self.current_recipe(feeds.len())?;
-        let (now, start) = (self.state.variables().fork(), self.state.variables().fork_at_start());
+        let cache = self.current_cache(feeds.len())?;
         let mut programs = Vec::new();
-        let settles = self.follow(&recipe, &feeds, &now, &mut programs)?;
+        let settles = self.follow(&cache, &feeds, &self.state.variables().fork(), &mut programs)?;
         // What a reset leads to is only of use if it can run.
-        _ = self.follow(&recipe, &feeds, &start, &mut programs);
-        drop((now, start));
+        _ = self.follow(&cache, &feeds, &self.state.variables().fork_at_start(), &mut programs);
 
-        let is_allocation_free = settles && programs.iter().all(|active| !active.compiled.program.is_dynamic());
-        self.addresses.resize(feeds.len(), 0);
-        self.active = programs.first().cloned();
-        for active in programs {
-            self.make_room(&active)?;
-            if !self.prepared.iter().any(|known| known.is(&active)) {
-                self.prepared.push(active);
+        let is_allocation_free = settles && programs.iter().all(|program| !program.compiled.program.is_dynamic());
+        self.drop_stale_programs();
+        // The first comes last, and so stays active.
+        for program in programs.into_iter().rev() {
+            self.make_room(&program)?;
+            if !self.prepared.iter().any(|known| known.is(&program)) {
+                self.prepared.push(program.clone());
             }
+            self.adopt(program, &cache);
         }
         self.machine.frame.workers.start(self.options.target.threads);
         self.machine.touch();
         self.stash.touch();
-        self.may_allocate = !is_allocation_free;
-        let variables = self.prepared.iter().flat_map(|it| it.compiled.writes.iter().map(|&at| &it.variables[at]));
-        let rooms: foldhash::HashMap<_, _> = variables.map(|it| (Arc::as_ptr(it), it.room())).collect();
+        let written =
+            self.prepared.iter().flat_map(|it| it.compiled.writes.iter().map(|write| &it.variables[write.used]));
+        let rooms: foldhash::HashMap<_, _> = written.map(|variable| (&variable.key, variable.room())).collect();
         Ok(Prepared {
             bytes: self.machine.bytes() + self.stash.len() + rooms.values().sum::<usize>(),
             is_allocation_free,
@@ -103,50 +95,54 @@ impl Plan {
     /// Adds the program of each run that would follow from `variables`, and tells whether they come to repeat.
     fn follow(
         &self,
-        recipe: &Recipe,
+        cache: &Arc<ProgramCache>,
         feeds: &Types,
         variables: &Variables,
-        programs: &mut Vec<Active>,
+        programs: &mut Vec<BoundProgram>,
     ) -> Result<bool> {
         for _ in 0..MOST_RUNS {
-            let active = self.activate(recipe.program(feeds, variables, &self.changing, &self.machine.frame.watch)?);
+            let active = self.bind(cache.program(feeds, variables, &self.volatile, &self.machine.frame.watch)?);
             if programs.iter().any(|known| known.is(&active)) {
                 return Ok(true);
             }
-            for (written, dtype, shape) in active.writes() {
-                variables.put(&active.compiled.uses[written].key, Tensor::zeros(dtype, shape)?);
+            for (write, dtype, shape) in active.writes() {
+                variables.put(&active.compiled.uses[write.used].key, Tensor::zeros(dtype, shape)?);
             }
             programs.push(active);
         }
         Ok(false)
     }
 
-    fn make_room(&mut self, active: &Active) -> Result<()> {
-        let compiled = &active.compiled;
-        self.machine.prepare(&compiled.program)?;
-        self.stash.reserve(active.stash_bytes()?)?;
-        self.addresses.reserve_exact(compiled.uses.len());
-        self.snapshots
-            .reserve_exact(compiled.uses.iter().filter(|used| matches!(used.assumes, Assumption::Type(..))).count());
-        self.turns.reserve_exact(compiled.writes.len());
-        active.writes().try_for_each(|(written, dtype, shape)| {
-            active.variables[written].reserve(dtype, shape, compiled.uses[written].carried_key())
-        })
+    fn make_room(&mut self, program: &BoundProgram) -> Result<()> {
+        if program.compiled.reads_entropy() {
+            self.state.variables().ensure_entropy()?;
+        }
+        self.machine.prepare(&program.compiled.program)?;
+        self.stash.reserve(program.stash_bytes()?)?;
+        program
+            .writes()
+            .try_for_each(|(write, dtype, shape)| program.variables[write.used].reserve(dtype, shape, write.start))
     }
 
-    /// Makes the prepared program that fits this run the active one, if there is one, and allocates nothing.
-    pub(super) fn switch(&mut self, inputs: &[impl Input]) -> Result<bool> {
+    /// Activates the prepared program that fits this run, if there is one, and allocates nothing.
+    pub(super) fn switch_to_prepared(&mut self, inputs: &[impl Input]) -> Result<bool> {
         let before = self.active.clone();
         for position in 0..self.prepared.len() {
             self.release();
-            self.active = Some(self.prepared[position].clone());
+            self.activate(self.prepared[position].clone());
             if self.is_ready(inputs)? {
-                self.may_allocate = self.prepared[position].compiled.program.is_dynamic();
                 return Ok(true);
             }
         }
-        self.active = before;
-        self.prepared.retain(|active| !active.is_stale());
+        match before {
+            Some(before) => self.activate(before),
+            None => self.active = None,
+        }
+        self.drop_stale_programs();
         Ok(false)
+    }
+
+    fn drop_stale_programs(&mut self) {
+        self.prepared.retain(|program| program.stale_keys().next().is_none());
     }
 }

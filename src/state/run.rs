@@ -1,21 +1,19 @@
 //! One run of a plan: finds the program that fits, runs it, and writes the variables.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::Plan;
+use super::compiled::{Assumption, Types};
 use super::input::{Input, views};
-use super::plan::Active;
-use super::recipe::{Assumption, Compiled, Recipe, Types};
-use base::error::{Result, ensure};
+use super::plan::BoundProgram;
+use super::variable::{Assignment, commit};
+use base::error::{Result, bail, ensure};
 use base::tensor::{ALIGN, Object, Tensor, TensorView};
 use executor::Machine;
 use runtime::{FlushDenormals, StandardFloatMode};
 
-/// Weights that change within this many runs of being compiled in are passed to the program from then on. After
-/// `SETTLED` runs without a change they are compiled in again.
-const RESTLESS: u64 = 64;
-const SETTLED: u64 = 1024;
+/// Volatile variables are compiled in again after this many runs without a change.
+const RUNS_TO_FREEZE: u64 = 1024;
 
 /// The results of a run, lent until the plan's next.
 #[derive(Clone, Copy)]
@@ -48,56 +46,69 @@ impl<'a> Outputs<'a> {
     }
 }
 
+/// Takes the results of a run. If it refuses them, the run fails and assigns nothing.
+pub(crate) trait Receiver {
+    /// Sees the count of outputs before anything runs.
+    #[inline(always)]
+    fn expect(&mut self, _count: usize) -> Result<()> {
+        Ok(())
+    }
+
+    /// Sees the outputs when nothing else can fail. It must not use the state's variables.
+    fn receive(&mut self, outputs: Outputs<'_>) -> Result<()>;
+}
+
+impl<F: FnMut(Outputs<'_>) -> Result<()>> Receiver for F {
+    #[inline(always)]
+    fn receive(&mut self, outputs: Outputs<'_>) -> Result<()> {
+        self(outputs)
+    }
+}
+
 impl Plan {
     /// Runs once. Variables change only if the run succeeds.
     pub fn run(&mut self, inputs: &[TensorView<'_>]) -> Result<Outputs<'_>> {
-        self.run_with(inputs, |_| Ok(()))
+        let mut len = 0;
+        self.run_with(inputs, &mut |outputs: Outputs<'_>| {
+            len = outputs.len;
+            Ok(())
+        })?;
+        Ok(Outputs { machine: &self.machine, len })
     }
 
-    /// Runs once on inputs that may be the last run's outputs. `accept` sees the count of outputs before anything runs.
+    /// Runs once on inputs that may be the last run's outputs.
     #[inline(always)]
-    pub(crate) fn run_with(
-        &mut self,
-        inputs: &[impl Input],
-        accept: impl FnOnce(usize) -> Result<()>,
-    ) -> Result<Outputs<'_>> {
+    pub(crate) fn run_with(&mut self, inputs: &[impl Input], receiver: &mut impl Receiver) -> Result<()> {
         /// Lets go of the variables however the run ends.
         struct Release<'a>(&'a mut Plan);
 
         impl Drop for Release<'_> {
             #[inline(always)]
             fn drop(&mut self) {
-                if !(self.0.snapshots.is_empty() && self.0.turns.is_empty()) {
+                if !(self.0.snapshots.is_empty() && self.0.write_locks.is_empty()) {
                     self.0.release();
                 }
             }
         }
 
         self.machine.frame.watch.begin()?;
-        let len = {
-            let plan = Release(self);
-            if !plan.0.is_ready(inputs)? {
-                plan.0.get_ready(inputs)?;
-            }
-            if plan.0.may_allocate {
-                plan.0.execute_counted(inputs, accept)?
-            } else {
-                plan.0.execute(inputs, accept)?
-            }
-        };
-        Ok(Outputs { machine: &self.machine, len })
+        let plan = Release(self);
+        if !plan.0.is_ready(inputs)? {
+            plan.0.find_program(inputs)?;
+        }
+        if plan.0.is_warm() { plan.0.execute(inputs, receiver) } else { plan.0.execute_cold(inputs, receiver) }
     }
 
     #[inline(never)]
     pub(super) fn release(&mut self) {
         self.snapshots.clear();
-        self.turns.clear();
+        self.write_locks.clear();
     }
 
     /// Whether the active program fits the graph, the inputs and the variables. If so `addresses` has all its inputs.
     #[inline(always)]
     pub(super) fn is_ready(&mut self, inputs: &[impl Input]) -> Result<bool> {
-        let (Some((_, revision)), Some(active)) = (&self.recipe, &self.active) else { return Ok(false) };
+        let (Some((_, revision)), Some(active)) = (&self.cache, &self.active) else { return Ok(false) };
         if *revision != self.state.revision() || active.compiled.feeds.len() != inputs.len() {
             return Ok(false);
         }
@@ -108,168 +119,160 @@ impl Plan {
         if active.variables.is_empty() { Ok(true) } else { self.take_variables() }
     }
 
-    /// Takes the turn of each variable that is written and a snapshot of each that is an input, if all are as assumed.
+    /// Takes the write lock of each variable that is written and a snapshot of each that is an input, if all are as
+    /// assumed.
     fn take_variables(&mut self) -> Result<bool> {
-        let Some(Active { compiled, variables }) = &self.active else { return Ok(false) };
-        for &written in compiled.writes.iter().filter(|&&written| compiled.uses[written].needs_turn()) {
-            self.turns.push(loop {
-                match variables[written].turn.try_lock_arc_for(Duration::from_millis(1)) {
-                    Some(turn) => break turn,
+        let Some(BoundProgram { compiled, variables }) = &self.active else { return Ok(false) };
+        for write in compiled.writes.iter().filter(|write| write.is_exclusive) {
+            self.write_locks.push(loop {
+                match variables[write.used].write_lock.try_lock_arc_for(Duration::from_millis(1)) {
+                    Some(lock) => break lock,
                     None => self.machine.frame.watch.check()?,
                 }
             });
         }
-        self.addresses.truncate(compiled.feeds.len());
-        let mut versions = 0u64;
-        for (used, variable) in compiled.uses.iter().zip(&**variables) {
-            match &used.assumes {
-                Assumption::Version(version) if *version != variable.version() => return Ok(false),
-                Assumption::Version(_) | Assumption::Nothing => {}
-                typed => {
-                    let Some(value) = variable.get().filter(|value| typed.admits(Some(value))) else {
-                        return Ok(false);
-                    };
-                    versions = versions.wrapping_add(if used.output.is_none() { value.version() } else { 0 });
-                    self.addresses.push(value.bytes().as_ptr().expose_provenance());
-                    self.snapshots.push(value);
-                }
+        let uses = || compiled.uses.iter().zip(&**variables);
+        let passed = || uses().filter(|(used, _)| matches!(used.assumes, Assumption::Type(..)));
+        // A commit publishes all its versions before it unlocks any variable. So if a snapshot has seen a commit, the
+        // versions that are read after the snapshots have too.
+        loop {
+            for (used, variable) in passed() {
+                let Some(value) = variable.get().filter(|value| used.assumes.admits(Some(value))) else {
+                    return Ok(false);
+                };
+                self.snapshots.push(value);
             }
+            if passed().zip(&self.snapshots).all(|((_, variable), value)| variable.version() == value.version()) {
+                break;
+            }
+            self.snapshots.clear();
+            self.machine.frame.watch.check()?;
         }
-        self.quiet_runs =
-            if std::mem::replace(&mut self.versions, versions) == versions { self.quiet_runs + 1 } else { 0 };
-        if self.quiet_runs >= SETTLED && !self.changing.is_empty() && self.prepared.is_empty() {
-            self.changing.clear();
-            self.quiet_runs = 0;
+        if uses()
+            .any(|(used, variable)| matches!(used.assumes, Assumption::Version(held) if held != variable.version()))
+        {
             return Ok(false);
         }
-        Ok(true)
+        let mut versions = 0u64;
+        let addresses = &mut self.addresses[compiled.feeds.len()..];
+        for (((used, _), value), address) in passed().zip(&self.snapshots).zip(addresses) {
+            *address = value.bytes().as_ptr().expose_provenance();
+            if !used.is_written {
+                versions = versions.wrapping_add(value.version());
+            }
+        }
+        Ok(!self.should_freeze(versions))
+    }
+
+    /// Counts a run. If the volatile variables, whose versions have this sum, have settled, they are volatile no more.
+    #[inline]
+    fn should_freeze(&mut self, versions: u64) -> bool {
+        let is_unchanged = std::mem::replace(&mut self.versions, versions) == versions;
+        self.unchanged_runs = if is_unchanged { self.unchanged_runs + 1 } else { 0 };
+        let has_settled =
+            self.unchanged_runs >= RUNS_TO_FREEZE && !self.volatile.is_empty() && self.prepared.is_empty();
+        if has_settled {
+            self.volatile.clear();
+            self.unchanged_runs = 0;
+        }
+        has_settled
     }
 
     /// Finds or compiles the program for this run.
     #[cold]
-    fn get_ready(&mut self, inputs: &[impl Input]) -> Result<()> {
-        if self.switch(inputs)? {
+    fn find_program(&mut self, inputs: &[impl Input]) -> Result<()> {
+        if self.switch_to_prepared(inputs)? {
             return Ok(());
         }
         let _entered = self.state.enter();
-        self.may_allocate = true;
         let _mode = StandardFloatMode::begin();
-        let feeds = views(inputs)
-            .map(|view| view.map(|view| (view.dtype(), view.shape().into())))
-            .collect::<Result<Types>>()?;
-        let count = inputs.len();
+        let feeds: Types =
+            views(inputs).map(|view| view.map(|view| (view.dtype(), view.shape().into()))).collect::<Result<_>>()?;
         loop {
             self.release();
-            let recipe = self.current_recipe(count)?;
-            let compiled = recipe.program(&feeds, self.state.variables(), &self.changing, &self.machine.frame.watch)?;
-            self.active = Some(self.activate(compiled));
-            self.addresses.resize(count, 0);
+            let cache = self.current_cache(inputs.len())?;
+            let compiled = cache.program(&feeds, self.state.variables(), &self.volatile, &self.machine.frame.watch)?;
+            self.adopt(self.bind(compiled), &cache);
             if self.is_ready(inputs)? {
                 return Ok(());
             }
         }
     }
 
-    /// The recipe of the graph as it is now. It leaves no program active.
-    pub(super) fn current_recipe(&mut self, inputs: usize) -> Result<Arc<Recipe>> {
-        let revision = self.state.revision();
-        let recipe = match &self.recipe {
-            Some((recipe, of)) if *of == revision && recipe.inputs() == inputs => recipe.clone(),
-            _ => {
-                let recipe = Recipe::get(&*self.state.model_without_deadlock()?, &*self.source, inputs, self.options)?;
-                self.prepared.clear();
-                recipe
-            }
-        };
-        self.note_changes(&recipe);
-        self.recipe = Some((recipe.clone(), revision));
-        Ok(recipe)
-    }
-
-    pub(super) fn activate(&self, compiled: Arc<Compiled>) -> Active {
-        let variables = compiled.uses.iter().map(|used| self.state.variables().entry(&used.key)).collect();
-        Active { compiled, variables }
-    }
-
-    /// Retires the active program, and learns from the variables that changed under it.
-    fn note_changes(&mut self, recipe: &Recipe) {
-        let Some(Active { compiled, variables }) = self.active.take() else { return };
-        let mut changed = false;
-        for (used, variable) in compiled.uses.iter().zip(&*variables) {
-            if matches!(used.assumes, Assumption::Version(version) if version != 0 && version != variable.version()) {
-                if !std::mem::replace(&mut changed, true) {
-                    recipe.forget(used);
-                }
-                if self.quiet_runs < RESTLESS {
-                    self.changing.insert(used.key.clone());
-                }
-            }
-        }
-        if changed {
-            self.quiet_runs = 0;
-        }
-    }
-
-    /// As [`Plan::execute`], with what it allocates counted as the state's.
-    #[inline(never)]
-    fn execute_counted(&mut self, inputs: &[impl Input], accept: impl FnOnce(usize) -> Result<()>) -> Result<usize> {
-        let _entered = self.state.enter();
-        let fetches = self.execute(inputs, accept)?;
-        // A variable needs new memory whenever something else holds its old value.
-        self.may_allocate =
-            self.active.iter().any(|it| it.compiled.program.is_dynamic() || !it.compiled.writes.is_empty());
-        Ok(fetches)
-    }
-
-    /// Runs the active program, writes its variables, and gives the count of fetches.
+    /// Whether the machine has all the memory that the active program needs.
     #[inline(always)]
-    #[allow(unsafe_code)]
-    fn execute(&mut self, inputs: &[impl Input], accept: impl FnOnce(usize) -> Result<()>) -> Result<usize> {
+    fn is_warm(&self) -> bool {
+        let program = self.active.as_ref().map(|active| &active.compiled.program);
+        program.is_some_and(|program| self.machine.has_loaded(program) && !program.is_dynamic())
+    }
+
+    /// As [`Plan::execute`], for a program that has to be loaded or that allocates as it runs.
+    #[inline(never)]
+    fn execute_cold(&mut self, inputs: &[impl Input], receiver: &mut dyn Receiver) -> Result<()> {
+        let Some(active) = self.active.clone() else { bail!(Internal, "no program is active") };
+        let program = &active.compiled.program;
+        receiver.expect(active.compiled.fetches)?;
+        // A thread's first entry into an account may allocate, which a prepared run must not.
+        let is_reserved = !program.is_dynamic() && self.prepared.iter().any(|prepared| prepared.is(&active));
+        let _entered = (!is_reserved).then(|| self.state.enter());
+        self.stash_inputs(inputs)?;
+        // The inputs may lie in the constants of the program that ran last.
+        let _last = if is_reserved { self.machine.load(program)? } else { self.machine.prepare(program)? };
+        self.run_loaded(receiver)
+    }
+
+    #[inline(always)]
+    fn execute(&mut self, inputs: &[impl Input], receiver: &mut impl Receiver) -> Result<()> {
+        receiver.expect(self.active.as_ref().map_or(0, |active| active.compiled.fetches))?;
         if self.machine.may_own(&self.addresses) {
             self.stash_inputs(inputs)?;
         }
-        let Some(Active { compiled, variables }) = &self.active else {
-            base::error::bail!(Internal, "no program is active")
-        };
-        accept(compiled.fetches)?;
-        // The inputs may lie in the constants of the program that ran last.
-        let _last = self.machine.load(&compiled.program)?;
+        self.run_loaded(receiver)
+    }
+
+    /// Runs the active program, which the machine has loaded, and writes its variables.
+    #[inline(always)]
+    #[allow(unsafe_code)]
+    fn run_loaded(&mut self, receiver: &mut (impl Receiver + ?Sized)) -> Result<()> {
+        let Some(BoundProgram { compiled, .. }) = &self.active else { bail!(Internal, "no program is active") };
         {
             let mode = FlushDenormals::begin();
             self.machine.frame.watch.host_mode = Some(mode.replaced());
-            // SAFETY: `is_ready` checked the type behind each address; the caller lends the feeds, and `snapshots` holds
-            // the variables.
+            // SAFETY: `activate` sized `addresses` for this program, and `is_ready` filled it and checked the type behind
+            // each address. The caller lends the feeds, and `snapshots` holds the variables.
             unsafe { self.machine.run(&self.addresses) }?;
         }
-        let fetches = compiled.fetches;
-        if compiled.program.is_dynamic() || !variables.is_empty() {
-            self.finish()?;
+        let outputs = Outputs { machine: &self.machine, len: compiled.fetches };
+        if compiled.program.is_dynamic() || !compiled.writes.is_empty() {
+            self.finish(&mut |outputs| receiver.receive(outputs))
+        } else {
+            receiver.receive(outputs)
         }
-        Ok(fetches)
     }
 
-    /// Checks the fetches whose type the run decided, and writes the variables.
-    fn finish(&mut self) -> Result<()> {
-        let Some(Active { compiled, variables }) = &self.active else { return Ok(()) };
+    /// Checks the fetches whose type the run decided, hands them over, and writes the variables.
+    #[inline(never)]
+    fn finish(&mut self, receive: &mut dyn FnMut(Outputs<'_>) -> Result<()>) -> Result<()> {
+        let Some(BoundProgram { compiled, variables }) = &self.active else { return Ok(()) };
+        let machine = &self.machine;
         if compiled.program.is_dynamic() {
             for fetch in 0..compiled.fetches {
-                let dtype = self.machine.output(fetch)?.dtype();
+                let dtype = machine.output(fetch)?.dtype();
                 ensure!(dtype.size() > 0, Unsupported, "a tensor of {dtype} cannot be fetched");
             }
         }
         self.snapshots.clear();
-        let _together = (self.turns.len() > 1).then(|| self.state.variables().together());
-        for &written in &compiled.writes {
-            let (variable, output) = (&variables[written], compiled.uses[written].output.unwrap_or_default());
-            match self.machine.object(output) {
-                Some(Object::Unset) => variable.change(|held| *held = None),
-                Some(Object::Tensor(text)) if text.dtype().size() == 0 => {
-                    variable.change(|held| *held = Some(text.clone()))
-                }
-                _ => variable.store(self.machine.output(output)?, compiled.uses[written].carried_key())?,
-            }
-        }
-        Ok(())
+        let assignment = |position: usize| {
+            let write = &compiled.writes[position];
+            Ok(match machine.object(write.output) {
+                Some(Object::Unset) => Assignment::Put(None),
+                Some(Object::Tensor(text)) if text.dtype().size() == 0 => Assignment::Put(Some(text.clone())),
+                _ => Assignment::Copy(machine.output(write.output)?, write.start),
+            })
+        };
+        let written = compiled.writes.iter().map(|write| &*variables[write.used]);
+        let deliver = || receive(Outputs { machine, len: compiled.fetches });
+        commit(written, &mut self.storage_locks, self.state.account(), assignment, deliver)
     }
 
     /// Copies the inputs that the run would overwrite.

@@ -1,70 +1,90 @@
-//! A plan's stream state: the variables that it both reads and writes, and so carries from run to run.
+//! A plan's stream state: the variables in which its model remembers the sequence so far.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::Plan;
-use super::feedback;
-use super::variables::Variable;
+use super::variable::{Assignment, Start, Variable, commit};
 use base::error::{Result, bail, choices, ensure, error};
 use base::tensor::{DType, Tensor, TensorView};
+use graph::VariableKey;
 
-/// What a caller knows a variable as.
-fn name(key: &str) -> &str {
-    key.strip_prefix(feedback::KEY_PREFIX).unwrap_or(key.trim_start_matches('\0'))
+/// A variable of the stream, under the name that callers know it by.
+pub(super) struct StreamVariable {
+    name: String,
+    pub variable: Arc<Variable>,
+}
+
+impl StreamVariable {
+    pub fn new(variable: Arc<Variable>) -> Self {
+        Self { name: VariableKey::parse(&variable.key).to_string(), variable }
+    }
+}
+
+fn unknown() -> base::error::Error {
+    error!(InvalidArgument, "the plan's stream state is not known until it is prepared or run")
 }
 
 impl Plan {
-    /// Each variable that is carried, with its key, once for each program that does so.
-    fn carried(&self) -> Result<impl Iterator<Item = (&str, &Variable)>> {
-        let is_known = self.recipe.is_some() && (self.active.is_some() || !self.prepared.is_empty());
-        ensure!(is_known, InvalidArgument, "the plan's stream state is not known until it is prepared or run");
-        let uses = self.active.iter().chain(&self.prepared).flat_map(|it| it.compiled.uses.iter().zip(&*it.variables));
-        Ok(uses.filter_map(|(used, variable)| Some((used.carried_key()?, &**variable))))
-    }
-
-    /// Takes the stream back to its start: each variable that the plan carries gets the value that it had when the state
-    /// was forked, or when the variable was last imported, restored or put. A plan that trains carries its weights too.
+    /// Takes the stream back to its start: each variable of [`Plan::stream_state`] gets the value that it had when the
+    /// state was forked, or when the variable was last imported, restored or put. What a plan trains stays as it is.
     ///
     /// It allocates nothing once the plan is prepared.
     pub fn reset_stream(&mut self) -> Result<()> {
-        match self.carried() {
-            Ok(mut carried) => carried.try_for_each(|(_, variable)| variable.reset()),
-            Err(error) if self.state.variables().have_moved() => Err(error),
-            Err(_) => Ok(()),
-        }
+        let Some(stream) = &self.stream else {
+            return if self.state.variables().have_moved() { Err(unknown()) } else { Ok(()) };
+        };
+        let variables = stream.variables.values().map(|own| &*own.variable);
+        self.write_locks.extend(variables.clone().map(|variable| variable.write_lock.lock_arc()));
+        let result =
+            commit(variables, &mut self.storage_locks, self.state.account(), |_| Ok(Assignment::Reset), || Ok(()));
+        self.write_locks.clear();
+        result
+    }
+
+    fn stream_variables(&self) -> Result<impl Iterator<Item = &StreamVariable> + Clone> {
+        Ok(self.stream.as_ref().ok_or_else(unknown)?.variables.values())
     }
 
     /// The values that the plan carries, by name: a variable's, or an input's that is [fed back](super::Request::feed_back).
-    /// Those that have no value before the first run are left out until then.
+    /// Those that have no value before the first run are left out until then, and so is all that the plan trains.
     pub fn stream_state(&self) -> Result<BTreeMap<String, Tensor>> {
-        Ok(self.carried()?.filter_map(|(key, variable)| Some((name(key).into(), variable.get()?))).collect())
+        let locked: Vec<_> = self.stream_variables()?.map(|own| (&own.name, own.variable.storage())).collect();
+        Ok(locked.iter().filter_map(|(name, storage)| Some((String::clone(name), storage.value.clone()?))).collect())
     }
 
-    fn find_carried(&self, wanted: &str) -> Result<(&str, &Variable)> {
-        let Some(found) = self.carried()?.find(|(key, _)| name(key) == wanted) else {
-            let names: std::collections::BTreeSet<_> = self.carried()?.map(|(key, _)| name(key)).collect();
-            bail!(NotFound, "the plan carries no \"{wanted}\"; it carries {}", choices(names))
-        };
-        Ok(found)
+    fn stream_variable(&self, wanted: &str) -> Result<&Arc<Variable>> {
+        let all = self.stream_variables()?;
+        match all.clone().find(|own| own.name == wanted) {
+            Some(own) => Ok(&own.variable),
+            None => {
+                bail!(NotFound, "the plan carries no \"{wanted}\"; it carries {}", choices(all.map(|own| &own.name)))
+            }
+        }
     }
 
     /// One value of [`Plan::stream_state`]. While it is held, the next run allocates to leave it as it is.
     pub fn stream_value(&self, wanted: &str) -> Result<Tensor> {
-        let value = self.find_carried(wanted)?.1.get();
+        let value = self.stream_variable(wanted)?.get();
         value.ok_or_else(|| error!(Uninitialised, "\"{wanted}\" has no value before the stream's first run"))
     }
 
     /// Overwrites one value of [`Plan::stream_state`], in place. The stream's start stays as it is.
     pub fn set_stream_value(&mut self, wanted: &str, value: TensorView<'_>) -> Result<()> {
-        let (key, variable) = self.find_carried(wanted)?;
+        let variable = self.stream_variable(wanted)?.clone();
+        let mut has_same_type = false;
         if let Some(held) = variable.get() {
-            let (dtype, rank) = (held.dtype(), held.shape().len());
-            ensure!(dtype == value.dtype(), DType, "\"{wanted}\" holds {dtype}, not {}", value.dtype());
+            let rank = held.shape().len();
+            ensure!(held.dtype() == value.dtype(), DType, "\"{wanted}\" holds {}, not {}", held.dtype(), value.dtype());
             ensure!(rank == value.shape().len(), Shape, "\"{wanted}\" has {rank} axes, not {}", value.shape().len());
+            has_same_type = held.shape() == value.shape();
+        }
+        if !has_same_type {
+            self.state.model_without_deadlock()?.check_value(&variable.key, value.dtype(), value.shape())?;
         }
         let tidy = (value.dtype() == DType::Bool).then(|| value.to_tensor()).transpose()?;
-        let _turn = variable.turn.lock();
-        let store = || variable.store(tidy.as_ref().map_or(value, Tensor::view), Some(key));
-        if self.may_allocate { self.state.within_limits(store) } else { store() }
+        let copy = |_| Ok(Assignment::Copy(tidy.as_ref().map_or(value, Tensor::view), Start::Keep));
+        let _writing = variable.write_lock.lock();
+        commit([&*variable].into_iter(), &mut self.storage_locks, self.state.account(), copy, || Ok(()))
     }
 }

@@ -164,7 +164,7 @@ fn on_a_small_stack(make: impl FnOnce() -> State + Send + 'static, y: &'static s
         let Some(gradient) = gradient else { return };
         check(&state, &format!("x=0. {}", gradient_name(&state).unwrap()), gradient);
     };
-    std::thread::Builder::new().stack_size(256 << 10).spawn(work).unwrap().join().unwrap();
+    crate::support::with_little_stack(work);
 }
 
 #[test]

@@ -285,7 +285,7 @@ fn a_function_is_converted_once_for_each_set_of_attributes() {
 }
 
 #[test]
-fn recursion_and_deep_nesting_are_refused() {
+fn recursion_and_deep_nesting_are_refused_in_little_stack() {
     let model = |library: String| read(&format!("{CLEAN} {} library {{ {library} }}", call("a", "F0", "DT_FLOAT")));
     refused(model(function("F0", "F1", "y") + &function("F1", "F0", "y")), ErrorKind::Unsupported, "calls itself");
     let link = |at: usize| {
@@ -298,7 +298,7 @@ fn recursion_and_deep_nesting_are_refused() {
     let chain = move |depth| (0..depth).map(link).collect();
     let frozen = Export { frozen: true, ..Export::default() };
     let deepest = move || model(chain(limits::NESTING)).and_then(|loaded| loaded.to_graph_def(frozen));
-    std::thread::Builder::new().stack_size(256 << 10).spawn(deepest).unwrap().join().unwrap().unwrap();
+    crate::support::with_little_stack(move || drop(deepest().unwrap()));
     let too_deep = model(chain(limits::NESTING + 1));
     assert!(too_deep.as_ref().is_err_and(|error| error.message().len() < 200));
     refused(too_deep, ErrorKind::Limit, "past the limit of 64 nested scopes");

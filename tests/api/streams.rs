@@ -4,6 +4,7 @@ use graphstate::builder::{Builder, Value, Variable};
 use graphstate::graph::Attrs;
 use graphstate::layers::Kind;
 use graphstate::tensor::PartialShape;
+use graphstate::train::{self, Method, Optimiser};
 use graphstate::{DType, ErrorKind, Plan, Request, Result, State, Tensor, TensorView};
 
 use crate::allocations::counted;
@@ -175,4 +176,88 @@ fn prepare_tells_when_runs_will_allocate() {
     (0..9).for_each(|x| assert_eq!(step(&mut plan, x as f32), x as f32));
     assert_eq!(plan.stream_value("h:0").unwrap().len(), 9);
     assert_fails(plan.prepare(&[(DType::I32, &[1])]), ErrorKind::DType, "takes float32");
+}
+
+#[test]
+fn prepared_programs_that_take_other_variables_run_in_turn() {
+    let state = model(|b, x| {
+        let count = b.variable("count", Variable::of(tensor(&[], &[0f32])))?;
+        let (size, one) = (b.call("Size", &[x])?, b.scalar(1)?);
+        let is_long = b.call("Greater", &[size, one])?;
+        let counted =
+            |b: &mut Builder<'_>| b.scalar(1f32).and_then(|one| b.assign_add(count, one)).map(|new| vec![new]);
+        Ok(b.cond(is_long, counted, |b| Ok(vec![b.scalar(-1f32)?]))?[0])
+    });
+    let plan = &mut Plan::new(&state, request());
+    for len in [1, 2] {
+        plan.prepare(&[(DType::F32, &[len])]).unwrap();
+    }
+    let mut run =
+        |len| plan.run(&[tensor(&[len], &vec![0f32; len]).view()]).unwrap().get(0).unwrap().to_f64s().unwrap()[0];
+    assert_eq!([2, 1, 2, 1, 1, 2, 1].map(&mut run), [1.0, -1.0, 2.0, -1.0, -1.0, 3.0, -1.0]);
+    plan.reset_stream().unwrap();
+    assert_eq!(state.variables().get("count"), Some(tensor(&[], &[0f32])));
+}
+
+#[test]
+fn a_stream_outlasts_a_refused_run() {
+    let plan = &mut Plan::new(&accumulator(), request());
+    assert_eq!(step(plan, 1.0), 12.0);
+    assert_fails(plan.run(&[tensor(&[1], &[1]).view()]), ErrorKind::DType, "takes float32");
+    assert_fails(plan.run(&[]), ErrorKind::InvalidArgument, "takes 1 inputs");
+    assert_eq!(Vec::from_iter(plan.stream_state().unwrap()), [("total".to_owned(), tensor(&[1], &[12f32]))]);
+    plan.reset_stream().unwrap();
+    assert_eq!(step(plan, 2.0), 14.0);
+}
+
+/// `y = w * (x + h)`, where `h` is the last `x`. `update` gets the weight and the loss, and gives the training step.
+fn learner(update: impl FnOnce(&mut Builder<'_>, Value, Value) -> Result<Value>) -> State {
+    model(|b, x| {
+        let w = b.variable("w", Variable::of(tensor(&[1], &[2f32])))?;
+        let [h, mean] =
+            ["h", "mean"].map(|name| b.variable(name, Variable::of(tensor(&[1], &[0f32])).trainable(false)));
+        let sum = b.call("AddV2", &[x, h.clone()?])?;
+        let y = b.call("Mul", &[w, sum])?;
+        let writes = [update(b, w, y)?, b.assign_add(mean?, x)?];
+        let carried = b.after(&writes, |b| b.assign(h?, x))?;
+        b.after(&[carried], |b| b.call("Identity", &[y]))
+    })
+}
+
+#[test]
+fn a_reset_leaves_what_its_own_plan_trained() {
+    let by_optimiser = learner(|b, _, loss| {
+        let optimiser =
+            Optimiser { step: Some(train::global_step(b)?), ..Optimiser::new(Method::ADAM, b.scalar(0.1f32)?) };
+        optimiser.minimise(b, loss, &[])
+    });
+    let by_hand = learner(|b, w, loss| {
+        let momentum = b.variable("momentum", Variable::of(tensor(&[1], &[0f32])).trainable(false))?;
+        let gradient = train::gradients(b, &[loss], &[w], &[])?[0];
+        b.assign_add(momentum, gradient).and_then(|change| b.assign_sub(w, change))
+    });
+    for state in [by_optimiser, by_hand] {
+        let plan = &mut Plan::new(&state, request());
+        assert_eq!(step(plan, 1.0), 2.0);
+        step(plan, 3.0);
+        assert_eq!(Vec::from_iter(plan.stream_state().unwrap().into_keys()), ["h"]);
+        let mut want = state.variables().all();
+        want.iter_mut().find(|(key, _)| &**key == "h").unwrap().1 = tensor(&[1], &[0f32]);
+        plan.reset_stream().unwrap();
+        assert_eq!(state.variables().all(), want);
+    }
+}
+
+#[test]
+fn a_reset_takes_back_a_simulation_that_uses_a_gradient() {
+    let state = model(|b, _| {
+        let position = b.variable("position", Variable::of(tensor(&[1], &[1f32])).trainable(false))?;
+        let energy = b.call("Square", &[position])?;
+        let force = train::gradients(b, &[energy], &[position], &[])?[0];
+        b.assign_add(position, force)
+    });
+    let plan = &mut Plan::new(&state, request());
+    assert_eq!([step(plan, 0.0), step(plan, 0.0)], [3.0, 9.0]);
+    plan.reset_stream().unwrap();
+    assert_eq!(step(plan, 0.0), 3.0);
 }

@@ -101,3 +101,10 @@ pub fn fetch(state: &State, name: &str) -> Vec<f64> {
     keep_as_seed(state);
     Plan::new(state, Request::new().fetch(name)).run(&[]).and_then(|outputs| outputs.get(0)?.to_f64s()).unwrap()
 }
+
+/// Runs `work` within the stack that the manual promises is enough for the optimised library. Unoptimised frames are
+/// several times as large, so CI also runs the tests whose names end in `little_stack` on the release build.
+pub fn with_little_stack(work: impl FnOnce() + Send + 'static) {
+    let bytes = if cfg!(debug_assertions) { 1536 << 10 } else { 256 << 10 };
+    std::thread::Builder::new().stack_size(bytes).spawn(work).unwrap().join().unwrap();
+}

@@ -1,5 +1,6 @@
 //! What every other crate stands on: the error type, limits, tensors, and the tables that a process shares.
 
+pub mod cache;
 pub mod error;
 pub mod limits;
 pub mod process;

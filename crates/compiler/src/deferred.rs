@@ -3,24 +3,25 @@
 
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 use parking_lot::Mutex;
 
 use super::Options;
+use base::cache::Cache;
 use base::error::{Result, ensure};
 use base::tensor::{DType, TensorView};
 use executor::{Machine, Program};
 use ir::{BlockId, Constants, Deferred, Ir, Ty, Val, Vals};
 use runtime::{Frame, Place, Step, Watch};
 
-/// The most programs that one step keeps.
-const MOST_PROGRAMS: usize = 256;
+/// About the bytes that one instruction takes in a program.
+const BYTES_A_WEIGHT: usize = 256;
 
 #[derive(Default)]
 struct Known {
     /// For each input, whether the rule needs its value.
     by_value: Vec<bool>,
-    programs: HashMap<Vec<u8>, Arc<Program>>,
+    programs: Cache<Vec<u8>, Arc<Program>>,
 }
 
 /// What one plan keeps for the step.
@@ -53,7 +54,7 @@ impl DeferredStep {
         outputs: Vec<usize>,
         local: usize,
     ) -> Self {
-        let known = Mutex::new(Known { by_value: vec![false; inputs.len()], programs: HashMap::default() });
+        let known = Mutex::new(Known { by_value: vec![false; inputs.len()], programs: Cache::default() });
         Self { deferred, options, constants, inputs, outputs, local, known }
     }
 
@@ -94,19 +95,23 @@ impl DeferredStep {
             }
             // SAFETY: as above.
             let views = unsafe { self.views(frame) }.collect::<Result<Vec<_>>>()?;
-            let compiled = self.compile(&views, &mut known.by_value, &frame.watch)?;
-            if compiled.is_none() || known.programs.len() == MOST_PROGRAMS {
-                known.programs.clear();
+            match self.compile(&views, &mut known.by_value, &frame.watch)? {
+                Some((program, weight)) => known.programs.insert(local.key.clone(), Arc::new(program), weight),
+                None => known.programs = Cache::default(),
             }
-            known.programs.extend(compiled.map(|program| (local.key.clone(), Arc::new(program))));
         };
         local.machine.load(&program)?;
         local.loaded.clone_from(&local.key);
         Ok(())
     }
 
-    /// The program for these inputs, or none if it turns out to need the values of more of them.
-    fn compile(&self, views: &[TensorView<'_>], by_value: &mut [bool], watch: &Watch) -> Result<Option<Program>> {
+    /// The program for these inputs with its weight, or none if it turns out to need the values of more of them.
+    fn compile(
+        &self,
+        views: &[TensorView<'_>],
+        by_value: &mut [bool],
+        watch: &Watch,
+    ) -> Result<Option<(Program, usize)>> {
         let mut b = self.options.builder(&self.constants, watch);
         let params: Vals =
             views.iter().map(|view| b.param(BlockId::INPUTS, Ty::tensor(view.dtype(), view.shape()))).collect();
@@ -126,7 +131,11 @@ impl DeferredStep {
                 let (got, want) = (results.len(), self.outputs.len());
                 ensure!(got == want, InvalidArgument, "it gives {got} outputs, not {want}");
                 b.check_ranks(results.iter().copied())?;
-                super::compile(b, &results).map(Some)
+                // A program that holds its inputs' values weighs more, so that few such are kept.
+                let held: usize =
+                    views.iter().zip(&*by_value).filter(|(_, held)| **held).map(|(view, _)| view.bytes().len()).sum();
+                let weight = b.insts.len() + held / BYTES_A_WEIGHT;
+                Ok(Some((super::compile(b, &results)?, weight)))
             }
             Err(error) => {
                 let sources = b.wanted.map(|wanted| sources(&b, wanted)).unwrap_or_default();

@@ -31,6 +31,7 @@ impl Program {
     pub const INPUTS: usize = 2;
 
     /// Whether it has values whose size depends on the data, so that a run may allocate.
+    #[inline]
     pub fn is_dynamic(&self) -> bool {
         self.objects > 0
     }
@@ -47,16 +48,10 @@ pub struct Machine {
 impl Machine {
     /// Makes `program` the one that runs. If that replaces another, the last run's outputs are gone, except those that
     /// are constants of the old program, which is given back.
-    #[inline(always)]
     pub fn load(&mut self, program: &Arc<Program>) -> Result<Option<Arc<Program>>> {
-        if self.program.as_ref().is_some_and(|loaded| Arc::ptr_eq(loaded, program)) {
-            Ok(None)
-        } else {
-            self.switch(program)
+        if self.has_loaded(program) {
+            return Ok(None);
         }
-    }
-
-    fn switch(&mut self, program: &Arc<Program>) -> Result<Option<Arc<Program>>> {
         let old = self.program.take();
         self.arena.reserve(program.arena)?;
         let frame = &mut self.frame;
@@ -72,10 +67,19 @@ impl Machine {
         Ok(old)
     }
 
-    /// Loads `program`, and makes what its steps would otherwise make in their first run.
-    pub fn prepare(&mut self, program: &Arc<Program>) -> Result<()> {
-        self.load(program)?;
-        program.code.prepare(&mut self.frame)
+    #[inline(always)]
+    pub fn has_loaded(&self, program: &Arc<Program>) -> bool {
+        self.program.as_ref().is_some_and(|loaded| Arc::ptr_eq(loaded, program))
+    }
+
+    /// As [`Machine::load`], and makes what the steps would otherwise make in their first run.
+    pub fn prepare(&mut self, program: &Arc<Program>) -> Result<Option<Arc<Program>>> {
+        if self.has_loaded(program) {
+            return Ok(None);
+        }
+        let old = self.load(program)?;
+        program.code.prepare(&mut self.frame).inspect_err(|_| self.program = None)?;
+        Ok(old)
     }
 
     /// Writes to every page, so that the first run does not stop for the system to supply them.
@@ -127,7 +131,7 @@ impl Machine {
             ([slot], [input]) => *slot = *input,
             (slots, _) => slots.copy_from_slice(inputs),
         }
-        // SAFETY: `switch` gave the frame all that the program asks for, and the caller vouches for the inputs.
+        // SAFETY: `load` gave the frame all that the program asks for, and the caller vouches for the inputs.
         unsafe { program.code.run::<true>(&mut self.frame) }
     }
 
@@ -140,6 +144,7 @@ impl Machine {
     }
 
     /// An output that is an object.
+    #[inline]
     pub fn object(&self, output: usize) -> Option<&Object> {
         match self.program.as_ref()?.outputs[output] {
             Place::Object { index, .. } => Some(&self.frame.objects[index]),

@@ -7,6 +7,7 @@ mod attr;
 mod frames;
 mod function;
 mod interface;
+mod key;
 mod nodes;
 mod op_name;
 mod signature;
@@ -16,6 +17,8 @@ pub use attr::{Attr, Attrs};
 pub use frames::structure;
 pub use function::Function;
 pub use interface::{Endpoint, Signature};
+#[doc(hidden)]
+pub use key::VariableKey;
 pub use nodes::{Graph, Node, NodeId, Port, with_nested};
 pub use op_name::{OnnxInput, OnnxOp, OpName};
 pub use signature::{ArgDef, ArgType, AttrDef, OpSignature};

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::{Attr, Attrs, Function, annotations};
 use crate::OpName;
 use base::error::{Result, ensure};
-use base::tensor::Tensor;
+use base::tensor::{DType, PartialShape, Tensor};
 
 /// A node's position in its graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -106,9 +106,31 @@ impl Node {
         self.attrs.text(annotations::GRADIENT_NAME)
     }
 
+    /// Whether it is part of a gradient. Files tell that only by TensorFlow's name scopes, which the library uses too.
+    #[doc(hidden)]
+    pub fn is_gradient(&self) -> bool {
+        let is_gradient_scope = |scope: &str| {
+            let stem = scope.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_');
+            matches!(stem, "gradients" | "gradient_tape")
+        };
+        self.name.rsplit('/').skip(1).any(is_gradient_scope)
+    }
+
     /// Whether it declares a variable.
     pub fn is_variable(&self) -> bool {
         matches!(&*self.op, "VarHandleOp" | "VariableV2" | "Variable")
+    }
+
+    /// The dtype and the shape of the variable that it declares, if it does.
+    #[doc(hidden)]
+    pub fn declared_type(&self) -> Option<(DType, PartialShape)> {
+        let (true, Some(&Attr::Type(dtype))) = (self.is_variable(), self.attrs.get("dtype")) else { return None };
+        let shape = match self.attrs.get("shape") {
+            // The oldest op cannot tell a scalar from an unknown shape.
+            Some(Attr::Shape(shape)) if &*self.op != "Variable" || shape.sizes() != Some(&[]) => shape.clone(),
+            _ => PartialShape::unknown(),
+        };
+        Some((dtype, shape))
     }
 
     /// The name, within its container, of the variable that it declares.

@@ -59,6 +59,7 @@ pub struct OpDef {
     late: bool,
     resource: Option<Resource>,
     shapes: Option<Shapes>,
+    is_optimiser: bool,
 }
 
 /// An op on tensors that has one output. The rule sees known shapes only, and the right count of inputs. It is called
@@ -79,7 +80,16 @@ pub const fn stateful(signature: &'static str, rule: fn(&mut Lowering<'_>, &Call
 
 impl OpDef {
     const fn new(signature: &'static str, rule: Rule) -> Self {
-        Self { signature, rule, on_lists: None, effect: false, late: false, resource: None, shapes: None }
+        Self {
+            signature,
+            rule,
+            on_lists: None,
+            effect: false,
+            late: false,
+            is_optimiser: false,
+            resource: None,
+            shapes: None,
+        }
     }
 
     pub(super) fn name(&self) -> &'static str {
@@ -111,6 +121,11 @@ impl OpDef {
     pub const fn writes(self) -> Self {
         Self { late: true, ..self }
     }
+
+    /// It is a step of training, on a weight and its slots.
+    pub const fn optimises(self) -> Self {
+        Self { is_optimiser: true, ..self.writes() }
+    }
 }
 
 /// A row with its signature read.
@@ -126,6 +141,7 @@ pub struct Op {
     pub on_lists: Option<Rule>,
     pub effect: bool,
     pub late: bool,
+    pub is_optimiser: bool,
 }
 
 impl Op {
@@ -145,6 +161,7 @@ impl Op {
             on_lists: def.on_lists,
             effect: def.effect,
             late: def.late,
+            is_optimiser: def.is_optimiser,
         }
     }
 

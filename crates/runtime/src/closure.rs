@@ -56,11 +56,13 @@ pub struct Io<'a> {
 
 impl<'a> Io<'a> {
     /// The count of inputs.
+    #[inline]
     pub fn input_count(&self) -> usize {
         self.inputs.len()
     }
 
     /// An input that is a tensor, whether or not its shape was known when compiling.
+    #[inline]
     pub fn view(&self, input: usize) -> Result<TensorView<'a>> {
         // SAFETY: inputs are valid for the whole call and overlap no output; `object` never moves a tensor out.
         unsafe { self.inputs[input].view(self.frame) }
@@ -88,6 +90,7 @@ impl<'a> Io<'a> {
         }
     }
 
+    #[inline]
     fn next_place(&mut self) -> Result<&'a Place> {
         let Some(place) = self.outputs.split_off_first() else { bail!(Internal, "a kernel has too few outputs") };
         Ok(place)
@@ -151,6 +154,7 @@ impl<'a> Io<'a> {
     }
 
     /// What long work polls to learn that it must stop.
+    #[inline]
     pub fn watch(&self) -> &Watch {
         &self.frame.watch
     }

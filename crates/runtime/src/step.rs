@@ -24,6 +24,7 @@ impl Loc {
         Self { slot: Self::ABSOLUTE, offset: pointer.expose_provenance() }
     }
 
+    #[inline]
     pub fn plus(self, bytes: isize) -> Self {
         Self { offset: self.offset.wrapping_add_signed(bytes), ..self }
     }

@@ -64,8 +64,13 @@ impl Buffer {
         std::hint::black_box(self.bytes_mut()).fill(0);
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
     }
 
     #[inline]
@@ -73,11 +78,13 @@ impl Buffer {
         self.start.as_ptr()
     }
 
+    #[inline]
     pub fn bytes(&self) -> &[u8] {
         // SAFETY: `len` initialised bytes follow `start`.
         unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
     }
 
+    #[inline]
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         // SAFETY: as in `bytes`, and the borrow is exclusive.
         unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }

@@ -89,11 +89,13 @@ dtypes! {
 
 impl DType {
     /// Whether it is float16, float32 or float64.
+    #[inline]
     pub fn is_float(self) -> bool {
         matches!(self, Self::F16 | Self::F32 | Self::F64)
     }
 
     /// Whether it is an integer type, signed or not.
+    #[inline]
     pub fn is_integer(self) -> bool {
         self.is_unsigned() || matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
     }
@@ -109,6 +111,7 @@ impl DType {
     }
 
     /// The type of a complex number's parts; any other type is its own.
+    #[inline]
     pub fn real(self) -> Self {
         match self {
             Self::C64 => Self::F32,

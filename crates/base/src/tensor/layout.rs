@@ -29,6 +29,10 @@ impl Layout {
         self.shape.iter().product()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.shape.contains(&0)
+    }
+
     /// Each axis as its size and stride.
     pub fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> + ExactSizeIterator + '_ {
         self.shape.iter().copied().zip(self.strides.iter().copied())

@@ -95,6 +95,7 @@ impl List {
 }
 
 impl Object {
+    #[inline]
     pub fn tensor(&self) -> Result<&Tensor> {
         match self {
             Self::Tensor(tensor) => Ok(tensor),
@@ -103,6 +104,7 @@ impl Object {
         }
     }
 
+    #[inline]
     pub fn list(&self) -> Result<&List> {
         match self {
             Self::List(list) => Ok(list),
@@ -120,6 +122,7 @@ impl Object {
     }
 
     /// Becomes a tensor of this type with unspecified values, in the memory that it has if it can.
+    #[inline]
     pub fn recycle(&mut self, dtype: DType, shape: &[usize]) -> Result<&mut [u8]> {
         if !matches!(self, Self::Tensor(_)) {
             *self = Self::Tensor(Tensor::zeros(dtype, shape)?);

@@ -22,12 +22,14 @@ impl<T: fmt::Display> fmt::Display for Dims<'_, T> {
 }
 
 /// Fails if no tensor can have this many axes.
+#[inline]
 pub fn check_axes(rank: usize) -> Result<()> {
     ensure!(rank <= limits::RANK, Limit, "rank {rank} is past the limit of {}", limits::RANK);
     Ok(())
 }
 
 /// The bytes of a dense tensor, if it is within the limits. No product of a shape that passes can overflow.
+#[inline]
 pub fn byte_size(dtype: DType, shape: &[usize]) -> Result<usize> {
     check_axes(shape.len())?;
     let extent = shape.iter().try_fold(dtype.size().max(1), |bytes, &size| bytes.checked_mul(size.max(1)));

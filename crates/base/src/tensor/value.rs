@@ -18,6 +18,7 @@ struct Storage {
     version: u64,
 }
 
+#[inline]
 fn new_version() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     NEXT.fetch_add(1, Ordering::Relaxed)
@@ -67,26 +68,31 @@ impl Tensor {
     }
 
     /// The type of the elements.
+    #[inline]
     pub fn dtype(&self) -> DType {
         self.dtype
     }
 
     /// The size of each axis.
+    #[inline]
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }
 
     /// The count of elements.
+    #[inline]
     pub fn len(&self) -> usize {
         self.shape.iter().product()
     }
 
     /// Whether it has no elements.
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
     /// The elements as native-endian bytes; none for strings.
+    #[inline]
     pub fn bytes(&self) -> &[u8] {
         &self.storage.buffer.bytes()[..self.len() * self.dtype.size()]
     }
@@ -97,6 +103,7 @@ impl Tensor {
     }
 
     /// A view of the whole tensor.
+    #[inline]
     pub fn view(&self) -> TensorView<'_> {
         TensorView { dtype: self.dtype, shape: &self.shape, bytes: self.bytes() }
     }
@@ -128,6 +135,7 @@ impl Tensor {
         Ok(self.own_bytes())
     }
 
+    #[inline]
     fn own_bytes(&mut self) -> &mut [u8] {
         let len = self.len() * self.dtype.size();
         let storage = Arc::get_mut(&mut self.storage).expect("the caller made the storage unique");
@@ -135,11 +143,19 @@ impl Tensor {
         &mut storage.buffer.bytes_mut()[..len]
     }
 
+    /// Whether [`Tensor::recycle`] to that many bytes would keep its memory.
+    #[doc(hidden)]
+    #[inline]
+    pub fn can_recycle(&self, bytes: usize) -> bool {
+        Arc::strong_count(&self.storage) == 1 && self.storage.buffer.len() >= bytes && self.storage.strings.is_empty()
+    }
+
     /// Becomes a tensor of this type with unspecified values, in the same memory if that is unshared and enough.
     #[doc(hidden)]
+    #[inline]
     pub fn recycle(&mut self, dtype: DType, shape: &[usize]) -> Result<&mut [u8]> {
         let bytes = byte_size(dtype, shape)?;
-        if Arc::get_mut(&mut self.storage).is_some_and(|own| own.buffer.len() >= bytes && own.strings.is_empty()) {
+        if self.can_recycle(bytes) {
             self.dtype = dtype;
             self.shape.clear();
             self.shape.extend_from_slice(shape);
@@ -159,6 +175,7 @@ impl Tensor {
 
     /// Tensors of equal version hold the same bytes.
     #[doc(hidden)]
+    #[inline]
     pub fn version(&self) -> u64 {
         self.storage.version
     }
@@ -220,16 +237,19 @@ impl<'a> TensorView<'a> {
     }
 
     /// The type of the elements.
+    #[inline]
     pub fn dtype(&self) -> DType {
         self.dtype
     }
 
     /// The size of each axis.
+    #[inline]
     pub fn shape(&self) -> &'a [usize] {
         self.shape
     }
 
     /// The elements as native-endian bytes.
+    #[inline]
     pub fn bytes(&self) -> &'a [u8] {
         self.bytes
     }

@@ -21,16 +21,16 @@ impl Lowering<'_> {
         );
         if let Some(known) = self.b.splat(choice) {
             let arm = chosen_arm(known, self.b.dtype(choice) == DType::Bool, branches.len());
-            return self.function(branches[arm], args);
+            return self.arm(branches, arm, args);
         }
 
         let outer = self.b.block;
         let mut ends = Vec::new();
-        for branch in branches {
+        for arm in 0..branches.len() {
             let (block, mark) = (self.b.new_block(BlockKind::Once, outer), self.cells.mark());
             self.b.block = block;
             let results = self.guarded(|lowering| {
-                let results = lowering.function(branch, args)?;
+                let results = lowering.arm(branches, arm, args)?;
                 results.iter().map(|result| lowering.dereferenced(result)).collect::<Result<Vec<_>>>()
             });
             self.b.block = outer;

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::item::Form;
+use super::roles::{Role, Usage};
 use super::{Item, Lowering};
 use base::error::{Result, bail, error};
 use base::tensor::{Object, Tensor};
+use graph::VariableKey;
 use ir::{BlockId, Kernel, Ty, Val};
 
 /// One thing that can be assigned to.
@@ -19,14 +21,19 @@ pub struct Cell(usize);
 pub enum Stored {
     Unset,
     /// A value that the program may treat as a constant, so that it is folded and packed.
-    Steady(Tensor),
+    Frozen(Tensor),
     /// A value of which the program may rely only on the dtype and the shape.
-    Changing(Tensor),
+    Volatile(Tensor),
 }
 
 /// The variables that a lowering reads.
 pub trait Variables {
     fn get(&self, key: &str) -> Stored;
+
+    /// The two integers that seed the state's unseeded random ops. Each fork has its own.
+    fn entropy(&self) -> Result<Stored>;
+
+    fn is_trainable(&self, key: &str) -> bool;
 }
 
 /// How a program uses one of the state's variables.
@@ -34,10 +41,11 @@ pub struct Binding {
     pub key: Arc<str>,
     /// What the program assumes that it holds; nothing, if it is overwritten unread.
     pub assumed: Option<Stored>,
-    /// The input that receives it, if it is [`Stored::Changing`].
+    /// The input that receives it, if it is [`Stored::Volatile`].
     pub input: Option<Val>,
     /// What it holds after the run, if that differs. An unset object leaves it uninitialised.
     pub output: Option<Val>,
+    pub role: Role,
 }
 
 struct Slot {
@@ -48,6 +56,7 @@ struct Slot {
     first: Option<Item>,
     written: Option<Item>,
     stored: Option<Stored>,
+    usage: Usage,
 }
 
 pub(super) struct Cells<'a> {
@@ -73,7 +82,7 @@ impl<'a> Cells<'a> {
     }
 
     fn add(&mut self, name: Arc<str>, born: Option<Cell>, first: Option<Item>) -> Cell {
-        self.slots.push(Slot { name, born, first, written: None, stored: None });
+        self.slots.push(Slot { name, born, first, written: None, stored: None, usage: Usage::default() });
         Cell(self.slots.len() - 1)
     }
 
@@ -130,6 +139,16 @@ impl Lowering<'_> {
         self.cells.keyed(None, key, None)
     }
 
+    /// The two integers that seed the state's unseeded random ops.
+    pub fn entropy(&mut self) -> Result<Item> {
+        let cell = self.variable(&VariableKey::Entropy.spelled());
+        let stored = &mut self.cells.slots[cell.0].stored;
+        if stored.is_none() {
+            *stored = Some(self.cells.variables.entropy()?);
+        }
+        self.read(cell)
+    }
+
     /// A new cell that lasts for this run.
     pub fn local(&mut self, name: &str, first: Item) -> Cell {
         let cell = self.cells.add(name.into(), Some(Cell(self.cells.slots.len())), Some(Item::Never));
@@ -163,13 +182,14 @@ impl Lowering<'_> {
     /// What the cell holds, which may be [`Item::Unset`], or an object that is unset on some runs.
     pub fn peek(&mut self, cell: Cell) -> Item {
         let slot = &mut self.cells.slots[cell.0];
+        slot.usage.read(&mut self.position, || self.cells.variables.is_trainable(&slot.name));
         if let Some(item) = slot.written.as_ref().or(slot.first.as_ref()) {
             return item.clone();
         }
-        let item = match slot.stored.insert(self.cells.variables.get(&slot.name)) {
+        let item = match slot.stored.get_or_insert_with(|| self.cells.variables.get(&slot.name)) {
             Stored::Unset => Item::Unset,
-            Stored::Steady(tensor) => Item::Value(self.b.constant(tensor.clone())),
-            Stored::Changing(tensor) => {
+            Stored::Frozen(tensor) => Item::Value(self.b.constant(tensor.clone())),
+            Stored::Volatile(tensor) => {
                 Item::Value(self.b.param(BlockId::INPUTS, Ty::tensor(tensor.dtype(), tensor.shape())))
             }
         };
@@ -178,7 +198,7 @@ impl Lowering<'_> {
 
     /// What the cell holds; an error if that is nothing.
     pub fn read(&mut self, cell: Cell) -> Result<Item> {
-        let name = self.cell_name(cell).trim_start_matches('\0').to_owned();
+        let name = VariableKey::parse(self.cell_name(cell)).to_string();
         let unset = move || error!(Uninitialised, "variable \"{name}\" is uninitialised");
         match self.peek(cell) {
             Item::Unset => Err(unset()),
@@ -194,13 +214,21 @@ impl Lowering<'_> {
     }
 
     pub fn write(&mut self, cell: Cell, item: Item) {
+        self.cells.slots[cell.0].usage.write(&self.position);
         let before = self.cells.slots[cell.0].written.replace(item);
         self.cells.log.push((cell, before));
     }
 
     pub(super) fn bindings(&mut self) -> Result<Vec<Binding>> {
+        let mut slots = std::mem::take(&mut self.cells.slots);
+        slots.retain(|slot| slot.born.is_none());
+        let trains = slots.iter().any(|slot| slot.usage.trains(|| self.cells.variables.is_trainable(&slot.name)));
         let mut bindings = Vec::new();
-        for slot in std::mem::take(&mut self.cells.slots).into_iter().filter(|slot| slot.born.is_none()) {
+        for slot in slots {
+            let role = match VariableKey::parse(&slot.name) {
+                VariableKey::Named(_) | VariableKey::Numbered(..) if trains => slot.usage.role(),
+                _ => Role::Stream,
+            };
             let output = match slot.written.filter(|item| Some(item) != slot.first.as_ref()) {
                 Some(Item::Value(value)) if !matches!(self.b.ty(value), Ty::List(_)) => {
                     Some(self.b.convert(value, &self.storable(value))?)
@@ -210,11 +238,11 @@ impl Lowering<'_> {
                 Some(_) => bail!(Unsupported, "variable \"{}\" can only hold a tensor", slot.name),
             };
             let input = match (&slot.stored, slot.first) {
-                (Some(Stored::Changing(_)), Some(Item::Value(input))) => Some(input),
+                (Some(Stored::Volatile(_)), Some(Item::Value(input))) => Some(input),
                 _ => None,
             };
             if slot.stored.is_some() || output.is_some() {
-                bindings.push(Binding { key: slot.name, assumed: slot.stored, input, output });
+                bindings.push(Binding { key: slot.name, assumed: slot.stored, input, output, role });
             }
         }
         Ok(bindings)

@@ -10,12 +10,15 @@ mod item;
 pub(crate) mod lists;
 pub(crate) mod objects;
 mod repeat;
+mod roles;
 
 use std::sync::Arc;
 
 pub use cells::{Binding, Cell, Stored, Variables};
 pub use item::{Blank, Item, Items, one};
 pub use repeat::check_loop;
+pub use roles::Role;
+use roles::{Downstream, Position, Trail, Upstream};
 
 use self::arrays::push_arrays;
 use self::lists::{Lists, is_list};
@@ -35,6 +38,11 @@ pub struct Lowering<'a> {
     root: &'a Function,
     nesting: usize,
     lowered: usize,
+    /// The node being lowered, after those whose functions it lies in, each with the number of its branch.
+    callers: Vec<(Arc<Node>, usize)>,
+    may_train: bool,
+    /// That of the node being lowered.
+    position: Position,
 }
 
 /// What a function became.
@@ -54,6 +62,13 @@ pub fn lower(b: &mut Builder, function: &Function, args: &[Val], variables: &dyn
         root: function,
         nesting: 0,
         lowered: 0,
+        callers: Vec::new(),
+        may_train: roles::may_train(function),
+        position: Position {
+            upstream: Upstream { feed: true, gradient: false },
+            downstream: Downstream { fetch: true, gradient: false },
+            ..Position::default()
+        },
     };
     let items = lowering.function(function, &args.iter().map(|&arg| Item::Value(arg)).collect::<Items>())?;
     let fetch = |(item, &port): (&Item, &Port)| {
@@ -78,7 +93,8 @@ impl Lowering<'_> {
         let origin = self.b.origin.clone();
         self.nesting += 1;
         let outer = (std::mem::take(&mut self.lists.scope), self.cells.begin_scope());
-        let results = self.body(function, args);
+        let caller = self.position;
+        let results = self.body(function, args).inspect_err(|_| self.position = caller);
         self.cells.end_scope(outer.1);
         let stacked = std::mem::replace(&mut self.lists.scope, outer.0);
         self.nesting -= 1;
@@ -103,7 +119,9 @@ impl Lowering<'_> {
             };
             items.get(port.index as usize).cloned().ok_or_else(missing)
         };
-        for id in function.order(|node| super::find(&node.op).is_some_and(|op| op.late))? {
+        let order = function.order(|node| super::find(&node.op).is_some_and(|op| op.late))?;
+        let mut trail = self.may_train.then(|| Trail::new(function, &order, self.position));
+        for id in order {
             if outputs[id.index()].is_some() {
                 continue;
             }
@@ -113,7 +131,16 @@ impl Lowering<'_> {
             if &*node.op == "Identity" && (awaited[id.index()] || !node.controls.is_empty()) {
                 inputs = inputs.iter().map(|input| self.dereferenced(input)).collect::<Result<_>>()?;
             }
+            if let Some(trail) = &trail {
+                self.position = trail.position(id, &inputs);
+            }
             outputs[id.index()] = Some(self.node(node, &inputs)?);
+            if let Some(trail) = &mut trail {
+                trail.record(id, self.position);
+            }
+        }
+        if let Some(trail) = &trail {
+            self.position = trail.caller();
         }
         if self.nesting == 1 {
             let targets = function.effects.iter().flat_map(|id| outputs[id.index()].iter().flatten());
@@ -130,7 +157,10 @@ impl Lowering<'_> {
         Limit::Nodes.check(self.lowered / 4, "with its loops' types worked out, the graph")?;
         let Some(op) = super::find(&node.op) else { return Err(self.lacking(node)) };
         self.b.origin = [node.clone()].into();
-        let outputs = self.dispatch(op, node, inputs).and_then(|outputs| {
+        self.callers.push((node.clone(), 0));
+        let outputs = self.dispatch(op, node, inputs);
+        self.callers.pop();
+        let outputs = outputs.and_then(|outputs| {
             let values = outputs.iter().filter_map(Item::as_value);
             self.b.check_ranks(values).map(|()| outputs)
         });
@@ -138,6 +168,25 @@ impl Lowering<'_> {
             Some(_) if error.is_located() || error.kind() == ErrorKind::Unsupported => error,
             _ => self.b.describe(error, &inputs.iter().filter_map(Item::as_value).collect::<Vals>()).at_node(node),
         })
+    }
+
+    /// What tells the node being lowered from its namesakes in other functions, and from itself in other calls.
+    pub fn node_path(&self) -> String {
+        // The branches that are made from TensorFlow 1's frames differ from plan to plan, and their nodes' names are unique.
+        let given = self.callers.iter().filter(|(node, _)| !(node.generated && &*node.op == "If"));
+        let step = |(node, branch): &(Arc<Node>, usize)| match branch {
+            0 => node.name.to_string(),
+            branch => format!("{}:{branch}", node.name),
+        };
+        given.map(step).collect::<Vec<_>>().join("/")
+    }
+
+    /// Inlines one of the branches of the node being lowered.
+    fn arm(&mut self, branches: &[&Arc<Function>], arm: usize, args: &[Item]) -> Result<Items> {
+        if let Some((_, branch)) = self.callers.last_mut() {
+            *branch = arm;
+        }
+        self.function(branches[arm], args)
     }
 
     /// One error for all the ops that the library lacks.

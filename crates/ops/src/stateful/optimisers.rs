@@ -18,11 +18,11 @@ macro_rules! table {
         stateful(
             concat!($name, "(var: &T, ", $($slot, ": &T, ",)* $rest, ") -> (out: &T) {use_locking=false", $attrs, "}"),
             |lw, c| apply(lw, c, $formula),
-        ).writes(),
+        ).optimises(),
         stateful(
             concat!("Resource", $name, "(var: resource, ", $($slot, ": resource, ",)* $rest, ") -> () {use_locking=false", $attrs, "}"),
             |lw, c| apply(lw, c, $formula),
-        ).writes(),
+        ).optimises(),
     )*]};
 }
 
@@ -54,9 +54,9 @@ pub const OPS: &[OpDef] = table! {
 
 /// The optimisers that have no form for references.
 pub const RESOURCE_OPS: &[OpDef] = &[
-    stateful("ResourceApplyKerasMomentum(var: resource, accum: resource, lr: T, grad: T, momentum: T) -> () {use_locking=false, use_nesterov=false}", |lw, c| apply(lw, c, keras_momentum)).writes(),
-    stateful("ResourceSparseApplyKerasMomentum(var: resource, accum: resource, lr: T, grad: T, indices: Tindices, momentum: T) -> () {use_locking=false, use_nesterov=false}", |lw, c| apply(lw, c, keras_momentum)).writes(),
-    stateful("ResourceApplyAdamWithAmsgrad(var: resource, m: resource, v: resource, vhat: resource, beta1_power: T, beta2_power: T, lr: T, beta1: T, beta2: T, epsilon: T, grad: T) -> () {use_locking=false}", |lw, c| apply(lw, c, adam)).writes(),
+    stateful("ResourceApplyKerasMomentum(var: resource, accum: resource, lr: T, grad: T, momentum: T) -> () {use_locking=false, use_nesterov=false}", |lw, c| apply(lw, c, keras_momentum)).optimises(),
+    stateful("ResourceSparseApplyKerasMomentum(var: resource, accum: resource, lr: T, grad: T, indices: Tindices, momentum: T) -> () {use_locking=false, use_nesterov=false}", |lw, c| apply(lw, c, keras_momentum)).optimises(),
+    stateful("ResourceApplyAdamWithAmsgrad(var: resource, m: resource, v: resource, vhat: resource, beta1_power: T, beta2_power: T, lr: T, beta1: T, beta2: T, epsilon: T, grad: T) -> () {use_locking=false}", |lw, c| apply(lw, c, adam)).optimises(),
 ];
 
 /// Gives the new value of the variable, then those of its slots.

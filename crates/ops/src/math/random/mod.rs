@@ -3,7 +3,7 @@
 mod draw;
 mod philox;
 
-use std::hash::{BuildHasher, RandomState};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use draw::{Draw, integers, multinomial, normal, scrambled, shuffle, truncated, uniform};
 
@@ -11,6 +11,7 @@ use crate::lower::{Cell, Item, Items, Lowering, one};
 use crate::{Call, OpDef, multi, op, stateful};
 use base::error::{Result, ensure};
 use base::tensor::{DType, Object};
+use graph::VariableKey;
 use ir::{Builder, Kernel, Ty, Val, Vals};
 use kernels::Func;
 
@@ -109,20 +110,33 @@ fn keyed(b: &mut Builder, c: &Call<'_>, draw: Draw) -> Result<Val> {
 
 /// An op that gives new numbers each time: a hidden variable counts the blocks that it has used.
 fn advancing(lw: &mut Lowering<'_>, c: &Call<'_, Item>, draw: Draw) -> Result<Items> {
-    let (seeds, dtype) = ([c.int("seed")?, c.int("seed2")?], wanted_dtype(c)?);
-    let cell = lw.variable(&format!("\0random {seeds:?} {}", c.node.name));
-    let [key, high] = if seeds == [0, 0] { [0, 1].map(|half| RandomState::new().hash_one(half) as i64) } else { seeds };
-    let inputs: Items = [Item::Value(blocks_used(lw, cell)?)].iter().chain(c.inputs).cloned().collect();
+    let seeds = [c.int("seed")?, c.int("seed2")?];
+    let dtype = wanted_dtype(c)?;
+    let path = lw.node_path();
+    let cell = lw.variable(&VariableKey::RandomCounter(seeds, &path).spelled());
+    let seeds = if seeds == [0, 0] { own_seeds(lw, &path)? } else { lw.b.array(&[2], &seeds)? };
+    let state = [blocks_used(lw, cell)?, seeds].map(Item::Value);
+    let inputs: Items = state.iter().chain(c.inputs).cloned().collect();
     let made = lw.apply(&inputs, 2, false, move |b, inputs| {
-        let counter = [inputs[0], b.array(&[], &[high])?];
-        let start = [b.array(&[1], &[key])?, b.stack(&counter, 0)?];
-        let (values, used) = draw(b, start, &inputs[1..], dtype)?;
+        let key = b.slice(inputs[1], 0, 0, 1)?;
+        let counter = [b.reshape(inputs[0], &[1])?, b.slice(inputs[1], 0, 1, 1)?];
+        let start = [key, b.concat(&counter, 0)?];
+        let (values, used) = draw(b, start, &inputs[2..], dtype)?;
         Ok(Vals::from_slice(&[values, b.with(Func::Add, inputs[0], used as f64)?]))
     })?;
     let used = lw.value(&made[1])?;
     let used = lw.b.convert(used, &Ty::tensor(DType::I64, &[]))?;
     lw.write(cell, Item::Value(used));
     one(made[0].clone())
+}
+
+/// Seeds that no other op has, in this state or in any other.
+fn own_seeds(lw: &mut Lowering<'_>, path: &str) -> Result<Val> {
+    let entropy = lw.entropy()?;
+    let entropy = lw.value(&entropy)?;
+    let salt = [0, 1].map(|half| BuildHasherDefault::<DefaultHasher>::new().hash_one((half, path)) as i64);
+    let salt = lw.b.array(&[2], &salt)?;
+    lw.b.map(Func::Add, &[entropy, salt])
 }
 
 /// What the hidden variable holds; zero while it is unset.

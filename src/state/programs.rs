@@ -1,0 +1,128 @@
+//! The programs that were compiled from one function, which plans and forks share.
+
+use std::sync::{Arc, Weak};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use super::Variables;
+use super::compiled::{Compiled, Environment, Keys, Types};
+use base::cache::Cache;
+use base::error::{Result, ensure};
+use base::limits::check_rank;
+use base::tensor::Dims;
+use compiler::Options;
+use graph::{Attr, Function};
+use ir::Constants;
+use runtime::Watch;
+
+/// The most programs for one set of input types. They differ in what they assume about the variables.
+const MOST_VARIANTS: usize = 1024;
+
+pub(super) struct ProgramCache {
+    function: Function,
+    options: Options,
+    constants: Arc<Constants>,
+    trainable: Keys,
+    /// No other lock is taken under this one.
+    programs: Mutex<Cache<Types, Vec<Arc<Compiled>>>>,
+    /// The variables that the function is known to write.
+    written: Mutex<Keys>,
+}
+
+/// What tells one cache of a model from another: the source's identity, the count of inputs, and the options.
+pub(super) type CacheKey = (String, usize, Options);
+
+/// A model's caches, each of which lasts as long as a plan uses it.
+#[derive(Default)]
+pub(super) struct ProgramCaches(Mutex<HashMap<CacheKey, Weak<ProgramCache>>>);
+
+impl ProgramCaches {
+    pub fn get_or_make(&self, key: CacheKey, make: impl FnOnce() -> Result<ProgramCache>) -> Result<Arc<ProgramCache>> {
+        if let Some(known) = self.0.lock().get(&key).and_then(Weak::upgrade) {
+            return Ok(known);
+        }
+        let cache = Arc::new(make()?);
+        let mut caches = self.0.lock();
+        if caches.len() == caches.capacity() {
+            caches.retain(|_, cache| cache.strong_count() > 0);
+        }
+        caches.insert(key, Arc::downgrade(&cache));
+        Ok(cache)
+    }
+}
+
+impl ProgramCache {
+    pub fn new(function: Function, options: Options, constants: Arc<Constants>, trainable: Keys) -> Self {
+        Self { function, options, constants, trainable, programs: Mutex::default(), written: Mutex::default() }
+    }
+
+    pub fn inputs(&self) -> usize {
+        self.function.params.len()
+    }
+
+    /// A program for these feeds that fits the variables as they are now, and holds none of `volatile` as a constant.
+    pub fn program(
+        self: &Arc<Self>,
+        feeds: &Types,
+        variables: &Variables,
+        volatile: &Keys,
+        watch: &Watch,
+    ) -> Result<Arc<Compiled>> {
+        let variants = self.programs.lock().get(feeds).cloned().unwrap_or_default();
+        for compiled in variants.into_iter().rev() {
+            if compiled.volatile == *volatile && compiled.fits(variables)? {
+                return Ok(compiled);
+            }
+        }
+        self.check(feeds)?;
+        let written = self.written.lock().clone();
+        let mut environment =
+            Environment { variables, trainable: &self.trainable, volatile, written, leases: Default::default() };
+        let compiled = loop {
+            let b = self.options.builder(&self.constants, watch);
+            if let Some(compiled) = Compiled::new(b, &self.function, feeds, &mut environment)? {
+                break Arc::new(compiled);
+            }
+        };
+        *self.written.lock() = environment.written;
+        self.edit_variants(feeds, |variants| {
+            if variants.len() == MOST_VARIANTS {
+                variants.remove(0);
+            }
+            variants.push(compiled.clone());
+        });
+        for lease in environment.leases.into_inner() {
+            lease.add(self, &compiled);
+        }
+        Ok(compiled)
+    }
+
+    pub fn evict(&self, stale: &Arc<Compiled>) {
+        self.edit_variants(&stale.feeds, |variants| variants.retain(|compiled| !Arc::ptr_eq(compiled, stale)));
+    }
+
+    fn edit_variants(&self, feeds: &Types, edit: impl FnOnce(&mut Vec<Arc<Compiled>>)) {
+        let mut programs = self.programs.lock();
+        let mut variants = programs.remove(feeds).unwrap_or_default();
+        edit(&mut variants);
+        if !variants.is_empty() {
+            let weight = variants.iter().map(|compiled| compiled.weight).sum();
+            programs.insert(feeds.clone(), variants, weight);
+        }
+    }
+
+    fn check(&self, feeds: &Types) -> Result<()> {
+        for (&param, (dtype, shape)) in self.function.params.iter().zip(feeds) {
+            let graph::Node { name, attrs, .. } = &self.function.graph[param];
+            check_rank(shape.len()).map_err(|error| error.within(format_args!("input \"{name}\"")))?;
+            if let Some(Attr::Type(want)) = attrs.get("T") {
+                ensure!(want == dtype, DType, "input \"{name}\" takes {want}, not {dtype}");
+            }
+            if let Some(Attr::Shape(want)) = attrs.get("shape") {
+                ensure!(want.admits(shape), Shape, "input \"{name}\" takes shape {want}, not {}", Dims(shape));
+            }
+        }
+        Ok(())
+    }
+}
