@@ -3,8 +3,8 @@
 mod assets;
 mod atomic;
 mod checkpoint;
-mod dependence;
 mod counters;
+mod dependence;
 mod detect;
 mod folder;
 mod freeze;
