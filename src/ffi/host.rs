@@ -19,7 +19,7 @@ pub fn settle() {
 #[cold]
 fn settle_now() {
     #[cfg(unix)]
-    fork::watch();
+    fork::cancellation();
     // These keep a fork from finding the hook's own lock held.
     let _tables = lock_tables();
     // The default hook prints. This one belongs to the library's own copy of the Rust runtime.
@@ -46,7 +46,7 @@ mod fork {
     }
 
     /// The handlers allow for being registered more than once.
-    pub fn watch() {
+    pub fn cancellation() {
         // SAFETY: the handlers do not unwind, and the C library forgets them if their code is unloaded.
         unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
     }

@@ -14,7 +14,7 @@ use graph::{ArgType, Attr, Attrs, Function, Node};
 use ir::{BlockId, Builder, Constants, Ty, Val, Vals};
 use ops::lower::{self, Stored};
 use ops::{Call, Op, Rule, Shapes};
-use runtime::{Budget, Target, Watch};
+use runtime::{Budget, CancellationToken, Target};
 
 /// Ops that only move integers, so that an unknown one stays unknown and the others stay known.
 const MOVERS: &[&str] = &[
@@ -77,7 +77,7 @@ struct Prober<'a> {
     inputs: Vec<Type>,
     outputs: usize,
     constants: Arc<Constants>,
-    watch: Watch,
+    cancellation: CancellationToken,
     /// What the successful tries agree on.
     agreed: Option<Vec<Type>>,
     failure: Option<Error>,
@@ -108,11 +108,20 @@ pub fn probe(op: &'static Op, node: &Node, given: &[Type], outputs: &mut [Type])
         inputs.push(input);
     }
     let _entered = Account::enter_small(MOST_BYTES);
-    let (constants, count, mut watch) = (Arc::default(), outputs.len(), Watch::default());
-    watch.set_budget(Budget { trips: None, time: Some(MOST_TIME) });
-    watch.begin()?;
-    let mut prober =
-        Prober { op, node, inputs, outputs: count, constants, watch, agreed: None, failure: None, inconclusive: false };
+    let (constants, count, mut cancellation) = (Arc::default(), outputs.len(), CancellationToken::default());
+    cancellation.set_budget(Budget { trips: None, time: Some(MOST_TIME) });
+    cancellation.begin()?;
+    let mut prober = Prober {
+        op,
+        node,
+        inputs,
+        outputs: count,
+        constants,
+        cancellation,
+        agreed: None,
+        failure: None,
+        inconclusive: false,
+    };
     let (is_exact, is_decisive) = prober.search();
     match (prober.agreed, prober.failure) {
         (Some(agreed), _) => {
@@ -190,7 +199,7 @@ impl Prober<'_> {
 
     /// One try, in which unknown number `n` is `substitute(n)`.
     fn attempt(&mut self, substitute: impl Fn(usize) -> usize) -> bool {
-        let mut b = Builder::new(Target::default(), false, self.constants.clone(), self.watch.clone());
+        let mut b = Builder::new(Target::default(), false, self.constants.clone(), self.cancellation.clone());
         match self.lower(&mut b, &substitute) {
             Ok(found) => {
                 self.agreed = Some(match self.agreed.take() {

@@ -103,7 +103,7 @@ impl Plan {
     /// A plan of the library's own, which [`State::close`] ends.
     pub(crate) fn inner(state: &State, source: impl Source + 'static) -> Self {
         let mut plan = Self::new(state, source);
-        plan.machine.frame.watch.canceller = state.0.closer.clone();
+        plan.machine.frame.cancellation.canceller = state.0.closer.clone();
         plan
     }
 
@@ -174,12 +174,12 @@ impl Plan {
 
     /// Bounds each later run.
     pub fn set_budget(&mut self, budget: Budget) {
-        self.machine.frame.watch.set_budget(budget);
+        self.machine.frame.cancellation.set_budget(budget);
     }
 
     /// A handle that ends this plan's run from another thread.
     pub fn canceller(&self) -> Canceller {
-        self.machine.frame.watch.canceller.clone()
+        self.machine.frame.cancellation.canceller.clone()
     }
 
     /// The programs of the graph as it is now. It leaves none active.

@@ -61,7 +61,7 @@ impl Plan {
     /// variable that the plan uses is put or trained.
     pub fn prepare(&mut self, inputs: &[(DType, &[usize])]) -> Result<Prepared> {
         let _entered = self.state.enter();
-        self.machine.frame.watch.begin()?;
+        self.machine.frame.cancellation.begin()?;
         inputs.iter().try_for_each(|&(dtype, shape)| byte_size(dtype, shape).map(drop))?;
         let feeds: Types = inputs.iter().map(|&(dtype, shape)| (dtype, shape.into())).collect();
         let cache = self.current_cache(feeds.len())?;
@@ -101,7 +101,8 @@ impl Plan {
         programs: &mut Vec<BoundProgram>,
     ) -> Result<bool> {
         for _ in 0..MOST_RUNS {
-            let active = self.bind(cache.program(feeds, variables, &self.volatile, &self.machine.frame.watch)?);
+            let active =
+                self.bind(cache.program(feeds, variables, &self.volatile, &self.machine.frame.cancellation)?);
             if programs.iter().any(|known| known.is(&active)) {
                 return Ok(true);
             }

@@ -14,7 +14,7 @@ use base::tensor::Dims;
 use compiler::Options;
 use graph::{Attr, Function};
 use ir::Constants;
-use runtime::Watch;
+use runtime::CancellationToken;
 
 /// The most programs for one set of input types. They differ in what they assume about the variables.
 const MOST_VARIANTS: usize = 1024;
@@ -67,7 +67,7 @@ impl ProgramCache {
         feeds: &Types,
         variables: &Variables,
         volatile: &Keys,
-        watch: &Watch,
+        cancellation: &CancellationToken,
     ) -> Result<Arc<Compiled>> {
         let variants = self.programs.lock().get(feeds).cloned().unwrap_or_default();
         for compiled in variants.into_iter().rev() {
@@ -80,7 +80,7 @@ impl ProgramCache {
         let mut environment =
             Environment { variables, trainable: &self.trainable, volatile, written, leases: Default::default() };
         let compiled = loop {
-            let b = self.options.builder(&self.constants, watch);
+            let b = self.options.builder(&self.constants, cancellation);
             if let Some(compiled) = Compiled::new(b, &self.function, feeds, &mut environment)? {
                 break Arc::new(compiled);
             }

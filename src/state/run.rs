@@ -91,7 +91,7 @@ impl Plan {
             }
         }
 
-        self.machine.frame.watch.begin()?;
+        self.machine.frame.cancellation.begin()?;
         let plan = Release(self);
         if !plan.0.is_ready(inputs)? {
             plan.0.find_program(inputs)?;
@@ -127,7 +127,7 @@ impl Plan {
             self.write_locks.push(loop {
                 match variables[write.used].write_lock.try_lock_arc_for(Duration::from_millis(1)) {
                     Some(lock) => break lock,
-                    None => self.machine.frame.watch.check()?,
+                    None => self.machine.frame.cancellation.check()?,
                 }
             });
         }
@@ -146,7 +146,7 @@ impl Plan {
                 break;
             }
             self.snapshots.clear();
-            self.machine.frame.watch.check()?;
+            self.machine.frame.cancellation.check()?;
         }
         if uses()
             .any(|(used, variable)| matches!(used.assumes, Assumption::Version(held) if held != variable.version()))
@@ -191,7 +191,8 @@ impl Plan {
         loop {
             self.release();
             let cache = self.current_cache(inputs.len())?;
-            let compiled = cache.program(&feeds, self.state.variables(), &self.volatile, &self.machine.frame.watch)?;
+            let compiled =
+                cache.program(&feeds, self.state.variables(), &self.volatile, &self.machine.frame.cancellation)?;
             self.adopt(self.bind(compiled), &cache);
             if self.is_ready(inputs)? {
                 return Ok(());
@@ -237,7 +238,7 @@ impl Plan {
         let Some(BoundProgram { compiled, .. }) = &self.active else { bail!(Internal, "no program is active") };
         {
             let mode = FlushDenormals::begin();
-            self.machine.frame.watch.host_mode = Some(mode.replaced());
+            self.machine.frame.cancellation.host_mode = Some(mode.replaced());
             // SAFETY: `activate` sized `addresses` for this program, and `is_ready` filled it and checked the type behind
             // each address. The caller lends the feeds, and `snapshots` holds the variables.
             unsafe { self.machine.run(&self.addresses) }?;

@@ -12,7 +12,7 @@ use base::error::{Result, ensure};
 use base::tensor::{DType, TensorView};
 use executor::{Machine, Program};
 use ir::{BlockId, Constants, Deferred, Ir, Ty, Val, Vals};
-use runtime::{Frame, Place, Step, Watch};
+use runtime::{CancellationToken, Frame, Place, Step};
 
 /// About the bytes that one instruction takes in a program.
 const BYTES_A_WEIGHT: usize = 256;
@@ -95,7 +95,7 @@ impl DeferredStep {
             }
             // SAFETY: as above.
             let views = unsafe { self.views(frame) }.collect::<Result<Vec<_>>>()?;
-            match self.compile(&views, &mut known.by_value, &frame.watch)? {
+            match self.compile(&views, &mut known.by_value, &frame.cancellation)? {
                 Some((program, weight)) => known.programs.insert(local.key.clone(), Arc::new(program), weight),
                 None => known.programs = Cache::default(),
             }
@@ -110,9 +110,9 @@ impl DeferredStep {
         &self,
         views: &[TensorView<'_>],
         by_value: &mut [bool],
-        watch: &Watch,
+        cancellation: &CancellationToken,
     ) -> Result<Option<(Program, usize)>> {
-        let mut b = self.options.builder(&self.constants, watch);
+        let mut b = self.options.builder(&self.constants, cancellation);
         let params: Vals =
             views.iter().map(|view| b.param(BlockId::INPUTS, Ty::tensor(view.dtype(), view.shape()))).collect();
         let (mut args, mut input) = (Vals::new(), 0);
@@ -174,9 +174,9 @@ impl Step for DeferredStep {
             if local.key != local.loaded {
                 self.load(frame, &mut local)?;
             }
-            std::mem::swap(&mut frame.watch, &mut local.machine.frame.watch);
+            std::mem::swap(&mut frame.cancellation, &mut local.machine.frame.cancellation);
             let outcome = local.machine.run(&local.addresses);
-            std::mem::swap(&mut frame.watch, &mut local.machine.frame.watch);
+            std::mem::swap(&mut frame.cancellation, &mut local.machine.frame.cancellation);
             outcome?;
         }
         for (number, &index) in self.outputs.iter().enumerate() {

@@ -122,7 +122,7 @@ impl Emitter<'_> {
     fn block(&mut self, block: BlockId) -> Result<Sequence> {
         let mut code = Sequence::default();
         for id in self.b[block].insts.clone() {
-            self.b.watch.check()?;
+            self.b.cancellation.check()?;
             self.inst(&mut code, id)?;
         }
         Ok(code)

@@ -30,7 +30,7 @@ use uses::UseCounts;
 use base::error::Result;
 use executor::Program;
 use ir::{BlockId, Builder, Constants, Def, Op, Val};
-use runtime::{Target, Watch};
+use runtime::{CancellationToken, Target};
 
 type Pass = fn(&mut Builder, &UseCounts) -> Result<()>;
 
@@ -72,8 +72,8 @@ impl Default for Options {
 }
 
 impl Options {
-    pub fn builder(self, constants: &Arc<Constants>, watch: &Watch) -> Builder {
-        let mut b = Builder::new(self.target, self.optimise, constants.clone(), watch.clone());
+    pub fn builder(self, constants: &Arc<Constants>, cancellation: &CancellationToken) -> Builder {
+        let mut b = Builder::new(self.target, self.optimise, constants.clone(), cancellation.clone());
         b.profile = self.profile;
         b
     }
@@ -91,13 +91,13 @@ pub fn compile(mut b: Builder, results: &[Val]) -> Result<Program> {
     own_results(&mut b, root)?;
     tidy(&mut b, root, "loops");
     for (name, pass) in if b.optimise { PASSES } else { &[] } {
-        b.watch.check()?;
+        b.cancellation.check()?;
         let uses = UseCounts::new(&b, root);
         pass(&mut b, &uses)?;
         tidy(&mut b, root, name);
     }
     let lifetimes = lifetimes::Lifetimes::of(&b, root);
-    b.watch.check()?;
+    b.cancellation.check()?;
     let placement = place::place(&b, root, &lifetimes)?;
     verify!("place", verify::placement(&b, root, &placement));
     emit::emit(&mut b, root, &lifetimes, placement)

@@ -7,12 +7,12 @@ use base::error::Result;
 use base::tensor::{DType, Tensor};
 use executor::Machine;
 use ir::{BlockId, Builder, Ty, Val};
-use runtime::Watch;
+use runtime::CancellationToken;
 
 use crate::Options;
 
 pub fn builder(optimise: bool) -> Builder {
-    Options { optimise, ..Options::default() }.builder(&Arc::default(), &Watch::default())
+    Options { optimise, ..Options::default() }.builder(&Arc::default(), &CancellationToken::default())
 }
 
 pub fn input(b: &mut Builder, dtype: DType, shape: &[usize]) -> Val {

@@ -29,10 +29,10 @@ impl Sequence {
     /// # Safety
     /// As [`Step::run`], for each step.
     #[inline(always)]
-    pub unsafe fn run<const WATCHED: bool>(&self, frame: &mut Frame) -> Result<()> {
+    pub unsafe fn run<const CANCELLABLE: bool>(&self, frame: &mut Frame) -> Result<()> {
         for (position, step) in self.steps.iter().enumerate() {
-            if WATCHED && position > 0 {
-                frame.watch.check()?;
+            if CANCELLABLE && position > 0 {
+                frame.cancellation.check()?;
             }
             // SAFETY: the caller vouches for the frame.
             if let Err(error) = unsafe { step.run(frame) } {
@@ -98,7 +98,7 @@ impl Step for While {
                 if self.go_on.is_some_and(|go_on| *frame.at::<u8>(go_on) == 0) {
                     break;
                 }
-                frame.watch.grant(1)?;
+                frame.cancellation.grant(1)?;
                 self.body.run::<false>(frame)?;
             }
         }

@@ -10,7 +10,7 @@ use base::error::{Result, bail, ensure};
 use base::limits::Limit;
 use base::tensor::{self, DType, Dims, Element, Layout, Shape, Tensor, TensorView, byte_size};
 use kernels::Func;
-use runtime::{Target, Watch};
+use runtime::{CancellationToken, Target};
 
 /// The instructions that any graph may have, beyond four for each node that its limit allows.
 const SPARE_INSTRUCTIONS: usize = 1 << 16;
@@ -29,7 +29,7 @@ pub struct Builder {
     pub origin: Origin,
     /// The value that a rule last asked for and could not have, because only a run knows it.
     pub wanted: Option<Val>,
-    pub watch: Watch,
+    pub cancellation: CancellationToken,
     pub constants: Arc<Constants>,
     /// Constants that were worked out, which keep their definitions so that rewrites can look through them.
     pub(super) folded: HashMap<Val, Tensor>,
@@ -49,7 +49,7 @@ impl Deref for Builder {
 
 impl Builder {
     /// A builder whose current block is a new root.
-    pub fn new(target: Target, optimise: bool, constants: Arc<Constants>, watch: Watch) -> Self {
+    pub fn new(target: Target, optimise: bool, constants: Arc<Constants>, cancellation: CancellationToken) -> Self {
         let mut builder = Self {
             ir: Ir::default(),
             target,
@@ -58,7 +58,7 @@ impl Builder {
             block: BlockId::CONSTANTS,
             origin: Origin::new(),
             wanted: None,
-            watch,
+            cancellation,
             constants,
             folded: HashMap::default(),
             digests: HashMap::default(),
@@ -216,7 +216,7 @@ impl Builder {
     /// Fails if the work must stop, or `more` instructions would pass the graph's limit. A rule asks before it makes
     /// as many pieces as a size says, since views and constants are not counted.
     pub fn afford(&self, more: usize) -> Result<()> {
-        self.watch.check()?;
+        self.cancellation.check()?;
         let count = (self.insts.len() + more).saturating_sub(SPARE_INSTRUCTIONS);
         Limit::Nodes.check(count / 4, "with its ops expanded, the graph")
     }

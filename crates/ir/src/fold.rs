@@ -132,8 +132,8 @@ impl Builder {
 
     fn run_step(&self, step: &dyn Step, frame: &mut Frame) -> Result<()> {
         let mode = FlushDenormals::begin();
-        frame.watch = self.watch.clone();
-        frame.watch.host_mode.get_or_insert(mode.replaced());
+        frame.cancellation = self.cancellation.clone();
+        frame.cancellation.host_mode.get_or_insert(mode.replaced());
         frame.scratch.reserve(step.scratch())?;
         // SAFETY: `run_prim` and `fold_kernel` make each operand from a tensor that they keep alive, and allocate the
         // outputs apart from the inputs. The scratch is reserved just above.
@@ -141,7 +141,7 @@ impl Builder {
     }
 
     pub(super) fn fold_kernel(&mut self, kernel: &Kernel, inputs: &[Val], outputs: &[Ty]) -> Result<Vals> {
-        self.watch.check()?;
+        self.cancellation.check()?;
         let mut frame = Frame::default();
         for &input in inputs {
             frame.objects.push(Object::Tensor(self.evaluate(input)?));

@@ -95,7 +95,7 @@ fn lower(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
         bail!(Unsupported, "a custom op cannot be given attribute \"{name}\"");
     }
     let inputs: Vec<_> = c.inputs.iter().map(|&input| (b.dtype(input), b.shape(input))).collect();
-    let declared = in_host_mode(b.watch.host_mode, || (custom.shapes)(&inputs))?;
+    let declared = in_host_mode(b.cancellation.host_mode, || (custom.shapes)(&inputs))?;
     ensure!(
         declared.len() == c.outputs,
         InvalidArgument,
@@ -112,7 +112,7 @@ fn lower(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
             bytes.fill(0);
             outputs.push(Output { dtype: *dtype, shape, bytes });
         }
-        in_host_mode(io.watch().host_mode, || (custom.compute)(&inputs, &mut outputs))?;
+        in_host_mode(io.cancellation().host_mode, || (custom.compute)(&inputs, &mut outputs))?;
         let flags = outputs.iter_mut().filter(|output| output.dtype == DType::Bool);
         flags.flat_map(|output| output.bytes.iter_mut()).for_each(|byte| *byte = u8::from(*byte != 0));
         Ok(())

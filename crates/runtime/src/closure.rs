@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::{Frame, Loc, Step, Watch};
+use super::{CancellationToken, Frame, Loc, Step};
 use base::error::{Result, bail, ensure};
 use base::tensor::{DType, Element, Object, Shape, TensorView};
 
@@ -155,8 +155,8 @@ impl<'a> Io<'a> {
 
     /// What long work polls to learn that it must stop.
     #[inline]
-    pub fn watch(&self) -> &Watch {
-        &self.frame.watch
+    pub fn cancellation(&self) -> &CancellationToken {
+        &self.frame.cancellation
     }
 }
 

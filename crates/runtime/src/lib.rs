@@ -1,18 +1,18 @@
 //! What steps run in: the frame, the thread pool, cancellation and the floating-point mode.
 #![allow(unsafe_code)]
 
+mod cancellation;
 mod closure;
 mod float_mode;
 mod split;
 mod step;
 mod target;
-mod watch;
 mod workers;
 
+pub use cancellation::{Budget, CancellationToken, Canceller};
 pub use closure::{Closure, Io, Place, closure};
 pub use float_mode::{FloatMode, FlushDenormals, StandardFloatMode, in_host_mode};
 pub use split::Split;
 pub use step::{Frame, Loc, Operand, Step, in_range};
 pub use target::{SimdLevel, Target};
-pub use watch::{Budget, Canceller, Watch};
 pub use workers::{Workers, partition};

@@ -50,9 +50,9 @@ impl Split {
     #[inline]
     pub fn each(&self, frame: &Frame, task: impl Fn(usize, usize) + Sync) -> Result<()> {
         if self.threads > 1 {
-            return frame.workers.run(self.tasks, self.threads, &frame.watch, &task);
+            return frame.workers.run(self.tasks, self.threads, &frame.cancellation, &task);
         }
-        (0..self.tasks).try_for_each(|number| frame.watch.check().map(|()| task(number, 0)))
+        (0..self.tasks).try_for_each(|number| frame.cancellation.check().map(|()| task(number, 0)))
     }
 }
 
@@ -85,7 +85,7 @@ mod tests {
     #[test]
     fn cancelling_ends_a_job_early() {
         let (frame, done) = (Frame::default(), AtomicUsize::new(0));
-        let cancelled = &frame.watch.canceller;
+        let cancelled = &frame.cancellation.canceller;
         let result = Split::new(1000, 2, 0).each(&frame, |_, _| {
             cancelled.cancel();
             done.fetch_add(1, SeqCst);

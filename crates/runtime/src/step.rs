@@ -4,7 +4,7 @@ use std::any::Any;
 
 use parking_lot::Mutex;
 
-use super::{Watch, Workers};
+use super::{CancellationToken, Workers};
 use base::error::Result;
 use base::tensor::{Buffer, DType, Layout, Object};
 
@@ -59,13 +59,13 @@ pub struct Frame {
     pub locals: Vec<Option<Box<dyn Any + Send>>>,
     /// Working memory, as large as any step's [`Step::scratch`]. Nothing in it lasts past a step.
     pub scratch: Buffer,
-    pub watch: Watch,
+    pub cancellation: CancellationToken,
     /// The plan's threads. A nested frame has a clone.
     pub workers: Workers,
     /// The frame in which each thread runs steps on a tile of rows.
     pub tile_frames: Vec<Mutex<Frame>>,
     /// Which way steps last walked their weights, a bit each. It is a hint, and never changes a result.
-    pub turns: u64,
+    pub directions: u64,
     /// The times of a profiled plan's steps.
     pub tally: Option<Box<dyn Any + Send>>,
 }
@@ -77,10 +77,10 @@ impl Default for Frame {
             objects: Vec::new(),
             locals: Vec::new(),
             scratch: Buffer::default(),
-            watch: Watch::default(),
+            cancellation: CancellationToken::default(),
             workers: Workers::default(),
             tile_frames: Vec::new(),
-            turns: 0,
+            directions: 0,
             tally: None,
         }
     }

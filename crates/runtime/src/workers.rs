@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::Watch;
+use super::CancellationToken;
 use base::error::{Result, ensure};
 use base::process;
 
@@ -37,7 +37,7 @@ struct Cursor(AtomicUsize);
 struct Job<'a> {
     tasks: usize,
     threads: usize,
-    watch: &'a Watch,
+    cancellation: &'a CancellationToken,
     task: &'a Task<'a>,
 }
 
@@ -61,7 +61,9 @@ impl Board {
             for owner in (thread..threads).chain(0..thread) {
                 let (cursor, end) = (&self.cursors[owner].0, partition(owner, threads, tasks).end);
                 let numbers = std::iter::repeat_with(|| cursor.fetch_add(1, Relaxed));
-                numbers.take_while(|&n| n < end && job.watch.check().is_ok()).for_each(|n| (job.task)(n, thread));
+                numbers
+                    .take_while(|&n| n < end && job.cancellation.check().is_ok())
+                    .for_each(|n| (job.task)(n, thread));
             }
         });
         if catch_unwind(all).is_err() {
@@ -163,11 +165,17 @@ impl Workers {
         self.0.lock().is_some()
     }
 
-    pub(crate) fn run(&self, tasks: usize, threads: usize, watch: &Watch, task: &Task) -> Result<()> {
+    pub(crate) fn run(
+        &self,
+        tasks: usize,
+        threads: usize,
+        cancellation: &CancellationToken,
+        task: &Task,
+    ) -> Result<()> {
         let mut slot = self.0.lock();
         let pool = Pool::ready(&mut slot, threads);
         let board = &*pool.board;
-        let job = Job { tasks, threads, watch, task };
+        let job = Job { tasks, threads, cancellation, task };
         for (owner, cursor) in board.cursors[..threads].iter().enumerate() {
             cursor.0.store(partition(owner, threads, tasks).start, Relaxed);
         }
@@ -181,6 +189,6 @@ impl Workers {
             if waiting.elapsed() < SPIN { spin_loop() } else { thread::yield_now() }
         }
         ensure!(!board.panicked.swap(false, SeqCst), Internal, "a task of a parallel step panicked");
-        watch.check()
+        cancellation.check()
     }
 }

@@ -64,7 +64,7 @@ pub extern "C" fn run_part(context: &mut CallbackContext<'_>, part: u64) -> u64 
 
 /// Gives the count of trips that the code may make before it asks again.
 pub extern "C" fn grant_trips(context: &mut CallbackContext<'_>, most: u64) -> u64 {
-    context.attempt(|context| context.frame.watch.grant(most))
+    context.attempt(|context| context.frame.cancellation.grant(most))
 }
 
 type EntryPoint = unsafe extern "C" fn(&mut CallbackContext<'_>, *mut usize);
@@ -95,7 +95,7 @@ impl Step for CompiledLoop {
         // SAFETY: the translator addresses only the operands that the loop's steps would, which are valid by the
         // contract of `Step::run`. `_code` keeps the function mapped.
         unsafe { (self.entry)(&mut context, slots) };
-        context.frame.watch.refund(context.unspent);
+        context.frame.cancellation.refund(context.unspent);
         context.outcome
     }
 }

@@ -62,7 +62,7 @@ impl Rewriter<'_> {
     fn inline(&mut self, old: BlockId) -> Result<Vals> {
         let owner = self.b.origin.clone();
         for id in self.b[old].insts.clone() {
-            self.b.watch.check()?;
+            self.b.cancellation.check()?;
             let outputs = self.inst(id)?;
             self.rename(&self.b[id].outputs.clone(), &outputs);
         }

@@ -3,12 +3,12 @@ use std::sync::Arc;
 use base::error::ErrorKind;
 use base::tensor::DType;
 use kernels::{Func, IndexMode, PadMode, Reducer};
-use runtime::{Target, Watch};
+use runtime::{CancellationToken, Target};
 
 use crate::{BlockId, Builder, Def, InstId, Kernel, Op, Prim, Ty, Val};
 
 fn builder() -> Builder {
-    Builder::new(Target::default(), true, Arc::default(), Watch::default())
+    Builder::new(Target::default(), true, Arc::default(), CancellationToken::default())
 }
 
 fn input(b: &mut Builder, dtype: DType, shape: &[usize]) -> Val {

@@ -10,7 +10,7 @@ use super::sparse::{self, Masked, Skipper, Skipping};
 use super::tile::{self, HEIGHTS, Routines, TileArgs, TileFn, Tiles};
 use crate::simd;
 use base::error::Result;
-use runtime::{Frame, Loc, Split, Step, Target, Watch, partition};
+use runtime::{CancellationToken, Frame, Loc, Split, Step, Target, partition};
 
 /// Every height of tile divides a block's rows.
 const ROW_UNIT: usize = 24;
@@ -145,14 +145,14 @@ impl Blocked {
     /// # Safety
     /// The operands are at `bases`, and `scratch` has the bytes that [`Self::split`] asks for.
     pub unsafe fn compute(&self, frame: &Frame, bases: Bases, scratch: *mut u8) -> Result<()> {
-        let watch = &frame.watch;
+        let cancellation = &frame.cancellation;
         // SAFETY: the operands and the scratch are valid by this function's contract. `Split` gives out each task once,
         // and tasks write different elements.
         self.split.run(frame, scratch, |task, scratch| unsafe {
-            self.walk(task, bases, scratch, Some(watch), |routine, call| routine(call))
+            self.walk(task, bases, scratch, Some(cancellation), |routine, call| routine(call))
         })?;
         // The last task may have stopped between its passes.
-        watch.check()
+        cancellation.check()
     }
 
     /// Computes every task on this thread.
@@ -177,7 +177,7 @@ impl Blocked {
         task: usize,
         bases: Bases,
         scratch: *mut u8,
-        watch: Option<&Watch>,
+        cancellation: Option<&CancellationToken>,
         mut visit: impl FnMut(TileFn, &TileArgs),
     ) {
         let product = &self.product;
@@ -213,7 +213,7 @@ impl Blocked {
             part.starts[A] += pass.within.start as isize * part.step;
             part.clamp = part.clamp.filter(|_| number + 1 == self.passes.len());
             if number > 0 {
-                if watch.is_some_and(|watch| watch.check().is_err()) {
+                if cancellation.is_some_and(|cancellation| cancellation.check().is_err()) {
                     return;
                 }
                 part.adds = [false, true];

@@ -96,7 +96,7 @@ impl IntegerProduct {
             let bases = Bases::of(frame, &product.locs);
             for matrix in (0..count(&product.outer)).map(|matrix| ProductAxis::offsets(&product.outer, matrix)) {
                 for row in (0..count(&product.rows)).map(|row| ProductAxis::offsets(&product.rows, row)) {
-                    frame.watch.check()?;
+                    frame.cancellation.check()?;
                     let [a, b, out] = [A, B, OUT].map(|operand| bases.at::<T>(operand, matrix[operand] + row[operand]));
                     let sums = std::slice::from_raw_parts_mut(out, product.n);
                     sums.fill(T::default());

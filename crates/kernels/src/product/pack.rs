@@ -163,7 +163,7 @@ impl Step for PackStep {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
         let &Self { strides, rows, panels, size, .. } = self;
         for panel in 0..=panels.usual {
-            frame.watch.check()?;
+            frame.cancellation.check()?;
             let left = panel * panels.columns;
             let columns = if panel < panels.usual { panels.columns } else { panels.rest };
             // SAFETY: `Panels` keeps the columns within the input, and the output has the packed length. Both are valid

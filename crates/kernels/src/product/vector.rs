@@ -83,7 +83,7 @@ impl RowProduct {
         }
     }
 
-    /// One packed panel. Rows go in turn to several sets of sums, so that no sum waits for the one before.
+    /// One packed panel. Rows go in direction_bit to several sets of sums, so that no sum waits for the one before.
     ///
     /// # Safety
     /// As for [`Self::first`], and the panel starts at the column `left`.
@@ -155,8 +155,8 @@ struct Packed<const WIDTH: usize> {
     usual: usize,
     /// The columns in the last vector.
     tail: usize,
-    /// This step's bit of [`Frame::turns`], or none. Walking back the way it came, it meets cached weights first.
-    turn: u64,
+    /// This step's bit of [`Frame::directions`], or none. Walking back the way it came, it meets cached weights first.
+    direction_bit: u64,
 }
 
 impl<const WIDTH: usize> Packed<WIDTH> {
@@ -191,8 +191,8 @@ impl<const WIDTH: usize> VectorStep for Packed<WIDTH> {
                 self.row.panel::<S, T, WIDTH>(simd, frame, 0, last);
                 return Ok(());
             }
-            frame.turns ^= self.turn;
-            let backwards = frame.turns & self.turn != 0;
+            frame.directions ^= self.direction_bit;
+            let backwards = frame.directions & self.direction_bit != 0;
             for phase in [false, true] {
                 if phase == backwards {
                     self.usual_panels::<S, T>(simd, frame, backwards);
@@ -211,12 +211,12 @@ pub fn packed(level: SimdLevel, product: &Product) -> Box<dyn Step> {
     fn of<S: Isa, T: Float, const WIDTH: usize>(product: &Product, panels: Panels) -> Box<dyn Step> {
         static STEPS: AtomicU32 = AtomicU32::new(0);
         let large = product.run * product.n * size_of::<T>() > CACHED_BYTES;
-        let turn = if large { 1u64.rotate_left(STEPS.fetch_add(1, Ordering::Relaxed)) } else { 0 };
+        let direction_bit = if large { 1u64.rotate_left(STEPS.fetch_add(1, Ordering::Relaxed)) } else { 0 };
         let row = RowProduct::new(product, panels.lanes);
         let tail = (product.n - 1) % panels.lanes + 1;
         if const { WIDTH <= widths(S::REGISTERS).1 } {
             // SAFETY: a `Target` holds only a level that `SimdLevel::available` has found.
-            unsafe { S::assume() }.step::<_, T>(Packed::<WIDTH> { row, usual: panels.usual, tail, turn })
+            unsafe { S::assume() }.step::<_, T>(Packed::<WIDTH> { row, usual: panels.usual, tail, direction_bit })
         } else {
             unreachable!("no panel is wider than its level allows")
         }

@@ -9,7 +9,7 @@ use super::Reducer;
 use super::blocks::{BLOCK, Blocks, MatrixBlock};
 use base::error::{Result, bail};
 use base::tensor::DType;
-use runtime::{Frame, Loc, Operand, Step, Target, Watch};
+use runtime::{CancellationToken, Frame, Loc, Operand, Step, Target};
 
 /// Reduces the middle axis of `x`, which is `[outer, n, inner]` with any strides, into the dense `[outer, inner]`.
 /// If `n` is 0 the results are the reducer's identity.
@@ -97,7 +97,7 @@ struct PairwiseReduction {
 impl PairwiseReduction {
     /// # Safety
     /// The lines are valid, and `spare` has two rows of partial results for each halving.
-    unsafe fn halve(&self, watch: &Watch, lines: ReducedLines, spare: *mut u8) -> Result<()> {
+    unsafe fn halve(&self, cancellation: &CancellationToken, lines: ReducedLines, spare: *mut u8) -> Result<()> {
         let ReducedLines { first, size, .. } = lines;
         // SAFETY: each half lies in the lines, and has a row of `spare` that deeper halvings leave alone. Both are
         // valid by this function's contract.
@@ -106,13 +106,13 @@ impl PairwiseReduction {
                 (self.kernel)(&lines);
                 return Ok(());
             }
-            watch.check()?;
+            cancellation.check()?;
             let head = (size.len / 2).next_multiple_of(self.piece);
             for (half, start, len) in [(0, 0, head), (1, head as isize, size.len - head)] {
                 let first = first.offset(start * size.step);
                 let results = spare.add(half * self.partial);
                 self.halve(
-                    watch,
+                    cancellation,
                     ReducedLines { first, results, size: LineLayout { len, ..size } },
                     spare.add(2 * self.partial),
                 )?;
@@ -128,22 +128,26 @@ impl Step for PairwiseReduction {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
         let x = &self.blocks.places[0];
         let out = &self.blocks.places[1];
-        let watch = &frame.watch;
+        let cancellation = &frame.cancellation;
         let work = |MatrixBlock { at: [first, results], rows, columns: count, scratch }| {
-            // Only the watch can end a halving early, and it is asked again below.
+            // Only the cancellation token can end a halving early, and it is asked again below.
             _ = (0..rows as isize).try_for_each(|row| {
                 let first = first.wrapping_offset(row * x.row);
                 let results = results.wrapping_offset(row * out.row);
                 // SAFETY: `Blocks::each` gives only blocks that lie in the operands, each with the scratch that
                 // `reduce` asked for.
                 unsafe {
-                    self.halve(watch, ReducedLines { first, results, size: LineLayout { count, ..self.size } }, scratch)
+                    self.halve(
+                        cancellation,
+                        ReducedLines { first, results, size: LineLayout { count, ..self.size } },
+                        scratch,
+                    )
                 }
             });
         };
         // SAFETY: the operands are valid in the frame, by the contract of `Step::run`.
         unsafe { self.blocks.each(frame, work) }?;
-        watch.check()
+        cancellation.check()
     }
 
     fn scratch(&self) -> usize {

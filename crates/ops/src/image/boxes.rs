@@ -86,7 +86,7 @@ fn crop_and_resize(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     let kernel = with_type!(b.dtype(x), T in [u8, f32] => Kernel::new(move |io| {
         let (x, boxes, images) = (io.input::<T>(0)?, io.input::<f32>(1)?.as_chunks().0, io.input::<i32>(2)?);
         for (number, out) in io.output::<f32>()?.chunks_exact_mut(columns * channels).enumerate() {
-            io.watch().check()?;
+            io.cancellation().check()?;
             let [top, left, bottom, right] = boxes[number / rows];
             let image = in_range(images[number / rows].into(), batch)?;
             let pixel = |row: usize, column: usize| &x[((image * height + row) * width + column) * channels..];
@@ -141,7 +141,7 @@ fn choose<'a>(io: &mut Io<'a>, most: usize) -> Result<(&'a [i32], &'a [f32])> {
     };
     order[..end].sort_unstable_by(|&a, &b| rank(scores, a, b));
     while next < end && chosen < most {
-        io.watch().check()?;
+        io.cancellation().check()?;
         let (candidate, index) = (order[next], order[next] as usize);
         let rivals = order[seen[index] as usize..chosen].iter().rev();
         let mut overlaps = rivals.map(|&rival| overlap(boxes[index], boxes[rival as usize]));

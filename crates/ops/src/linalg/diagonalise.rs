@@ -7,7 +7,7 @@ use super::factor::{reflect, reflector};
 use super::field::subtract_rows;
 use base::error::{Result, bail};
 use kernels::{dot, vectorised};
-use runtime::Watch;
+use runtime::CancellationToken;
 
 /// In a matrix whose greatest element is about one, what is below this changes no digit of any result.
 const NEGLIGIBLE: f64 = f64::EPSILON * f64::EPSILON;
@@ -27,7 +27,7 @@ pub fn singular(
     values: &mut [f64],
     [left, right]: [&mut [f64]; 2],
     work: &mut [f64],
-    watch: &Watch,
+    cancellation: &CancellationToken,
 ) -> Result<()> {
     let (m, n) = (values.len(), a.len() / values.len());
     let (rows, work) = work.split_at_mut(m * n);
@@ -41,7 +41,7 @@ pub fn singular(
         return Ok(());
     };
     for k in 0..m {
-        watch.check()?;
+        cancellation.check()?;
         let (row, below) = rows[k * n..].split_at_mut(n);
         (row_scales[k], values[k]) = flushed_reflector(&mut row[k..]);
         reflect_each(below, n, &row[k..], row_scales[k]);
@@ -53,7 +53,7 @@ pub fn singular(
         }
     }
     let (mut left, mut right) = (Basis::new(left, m, m), Basis::new(right, n, m));
-    settle(values, beside, watch, |d, e, first| bidiagonal_step(d, e, first, &mut left, &mut right))?;
+    settle(values, beside, cancellation, |d, e, first| bidiagonal_step(d, e, first, &mut left, &mut right))?;
     for (k, value) in values.iter_mut().enumerate() {
         if value.is_sign_negative() {
             left.rows.iter_mut().skip(k * m).take(m).for_each(|x| *x = -*x);
@@ -61,13 +61,19 @@ pub fn singular(
         *value = value.abs() * unit;
     }
     sort(values, |a, b| a > b, &mut [&mut left, &mut right]);
-    left.undo(columns, 1, &column_scales[..m - 1], watch)?;
-    right.undo(rows, 0, row_scales, watch)
+    left.undo(columns, 1, &column_scales[..m - 1], cancellation)?;
+    right.undo(rows, 0, row_scales, cancellation)
 }
 
 /// Writes the eigenvalues of the symmetric matrix whose lower triangle is in `a`, least first, and the vectors unless
 /// `vectors` is empty.
-pub fn eigen(a: &[f64], values: &mut [f64], vectors: &mut [f64], work: &mut [f64], watch: &Watch) -> Result<()> {
+pub fn eigen(
+    a: &[f64],
+    values: &mut [f64],
+    vectors: &mut [f64],
+    work: &mut [f64],
+    cancellation: &CancellationToken,
+) -> Result<()> {
     let n = values.len();
     let (rows, work) = work.split_at_mut(n * n);
     let (scales, work) = work.split_at_mut(n - 1);
@@ -80,17 +86,17 @@ pub fn eigen(a: &[f64], values: &mut [f64], vectors: &mut [f64], work: &mut [f64
         return Ok(());
     };
     for k in 0..n - 1 {
-        watch.check()?;
+        cancellation.check()?;
         let (row, below) = rows[k * n..].split_at_mut(n);
         (scales[k], beside[k]) = flushed_reflector(&mut row[k + 1..]);
         reflect_both_sides(&mut below[k + 1..], n, &row[k + 1..], scales[k], pair);
     }
     values.iter_mut().enumerate().for_each(|(k, value)| *value = rows[k * n + k]);
     let mut basis = Basis::new(vectors, n, n);
-    settle(values, beside, watch, |d, e, first| tridiagonal_step(d, e, first, &mut basis))?;
+    settle(values, beside, cancellation, |d, e, first| tridiagonal_step(d, e, first, &mut basis))?;
     values.iter_mut().for_each(|value| *value *= unit);
     sort(values, |a, b| a < b, &mut [&mut basis]);
-    basis.undo(rows, 1, scales, watch)
+    basis.undo(rows, 1, scales, cancellation)
 }
 
 /// Divides by the power of two that brings the greatest element near one, so that no square overflows, and gives that
@@ -191,13 +197,13 @@ impl<'a> Basis<'a> {
 
     /// Applies reflections from the last to the first. The vector of number `k` is in row `k` of `vectors`, from
     /// column `k + offset` on.
-    fn undo(&mut self, vectors: &[f64], offset: usize, scales: &[f64], watch: &Watch) -> Result<()> {
+    fn undo(&mut self, vectors: &[f64], offset: usize, scales: &[f64], cancellation: &CancellationToken) -> Result<()> {
         /// The numbers that stay in the first-level cache while the reflections pass over them.
         const BAND: usize = 2048;
         let width = self.width;
         for band in self.rows.chunks_mut(BAND.next_multiple_of(width)) {
             for (k, &scale) in scales.iter().enumerate().rev() {
-                watch.check()?;
+                cancellation.check()?;
                 reflect_each(band, width, &vectors[k * width..][k + offset..width], scale);
             }
         }
@@ -221,12 +227,12 @@ fn rotate_rows(first: &mut [f64], second: &mut [f64], rotation: Rotation) {
 fn settle(
     diagonal: &mut [f64],
     beside: &mut [f64],
-    watch: &Watch,
+    cancellation: &CancellationToken,
     mut step: impl FnMut(&mut [f64], &mut [f64], usize),
 ) -> Result<()> {
     let mut last = beside.len();
     for _ in 0..MOST_STEPS_A_VALUE * diagonal.len() {
-        watch.check()?;
+        cancellation.check()?;
         let couples = |k: usize| {
             beside[k].abs() > NEGLIGIBLE.max(0.5 * f64::EPSILON * (diagonal[k].abs() + diagonal[k + 1].abs()))
         };

@@ -2,16 +2,21 @@
 
 use super::field::{Field, subtract_rows};
 use base::error::Result;
-use runtime::Watch;
+use runtime::CancellationToken;
 
 /// Makes the square `a` into L, whose diagonal of ones is left out, and U. Row `i` of their product is row `order[i]`
 /// of the original. Returns whether that permutation is odd. `turned` is as large as `a`, and holds the factors'
 /// columns meanwhile, so that they can be read as rows.
-pub fn lu<T: Field>(a: &mut [T], order: &mut [usize], turned: &mut [T], watch: &Watch) -> Result<bool> {
+pub fn lu<T: Field>(
+    a: &mut [T],
+    order: &mut [usize],
+    turned: &mut [T],
+    cancellation: &CancellationToken,
+) -> Result<bool> {
     let (n, mut odd) = (order.len(), false);
     order.iter_mut().enumerate().for_each(|(row, slot)| *slot = row);
     for k in 0..n {
-        watch.check()?;
+        cancellation.check()?;
         let (done, rest) = turned.split_at_mut(k * n);
         let column = &mut rest[..n];
         column.iter_mut().zip(a.chunks_exact(n)).for_each(|(to, row)| *to = row[k]);
@@ -57,10 +62,16 @@ pub enum Triangle {
 }
 
 /// Replaces `x`, which has `n` rows, with the solution for it of a triangle of `a`.
-pub fn substitute<T: Field>(a: &[T], n: usize, triangle: Triangle, x: &mut [T], watch: &Watch) -> Result<()> {
+pub fn substitute<T: Field>(
+    a: &[T],
+    n: usize,
+    triangle: Triangle,
+    x: &mut [T],
+    cancellation: &CancellationToken,
+) -> Result<()> {
     let width = x.len() / n;
     for step in 0..n {
-        watch.check()?;
+        cancellation.check()?;
         let row = if triangle == Triangle::Upper { n - 1 - step } else { step };
         let (weights, (above, rest)) = (&a[row * n..][..n], x.split_at_mut(row * width));
         let (target, below) = rest.split_at_mut(width);
@@ -75,10 +86,10 @@ pub fn substitute<T: Field>(a: &[T], n: usize, triangle: Triangle, x: &mut [T], 
 }
 
 /// Writes the lower factor of the Hermitian matrix whose lower triangle is in `a`, if that is positive definite.
-pub fn cholesky<T: Field>(a: &[T], n: usize, out: &mut [T], watch: &Watch) -> Result<bool> {
+pub fn cholesky<T: Field>(a: &[T], n: usize, out: &mut [T], cancellation: &CancellationToken) -> Result<bool> {
     // The upper triangle holds the factor's adjoint meanwhile, so that its columns can be read as rows.
     for k in 0..n {
-        watch.check()?;
+        cancellation.check()?;
         let (above, rest) = out.split_at_mut(k * n);
         let (left, right) = rest[..n].split_at_mut(k);
         left.iter_mut().enumerate().for_each(|(column, value)| *value = above[column * n + k].conjugate());
@@ -123,12 +134,18 @@ pub fn reflect<T: Field>(rows: &mut [T], stride: usize, v_conjugate: &[T], scale
 
 /// Makes `a`, which has `m` rows, into R by Householder reflections, and writes as many columns of Q as `q` holds.
 /// `work` has room for a row and a column of `a`, a row of `q`, and a number for each reflection.
-pub fn qr<T: Field>(a: &mut [T], m: usize, q: &mut [T], work: &mut [T], watch: &Watch) -> Result<()> {
+pub fn qr<T: Field>(
+    a: &mut [T],
+    m: usize,
+    q: &mut [T],
+    work: &mut [T],
+    cancellation: &CancellationToken,
+) -> Result<()> {
     let (n, width, zero, one) = (a.len() / m, q.len() / m, T::default(), T::from_f64(1.0));
     let (scales, work) = work.split_at_mut(m.min(n));
     let (v, sums) = work.split_at_mut(m);
     for (k, scale) in scales.iter_mut().enumerate() {
-        watch.check()?;
+        cancellation.check()?;
         (k..m).for_each(|row| v[row - k] = a[row * n + k]);
         (*scale, a[k * n + k]) = reflector(&mut v[..m - k]);
         // Each reflection's vector is kept where it has made zeros.
@@ -138,7 +155,7 @@ pub fn qr<T: Field>(a: &mut [T], m: usize, q: &mut [T], work: &mut [T], watch: &
     q.fill(zero);
     (0..width).for_each(|k| q[k * width + k] = one);
     for (k, scale) in scales.iter().enumerate().rev() {
-        watch.check()?;
+        cancellation.check()?;
         (k + 1..m).for_each(|row| v[row - k] = std::mem::take(&mut a[row * n + k]));
         reflect(&mut q[k * width + k..], width, &v[..m - k], scale.conjugate(), &mut sums[..width - k]);
     }

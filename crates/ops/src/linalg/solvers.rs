@@ -83,7 +83,7 @@ fn systems<'a, T: Field>(
 fn solve_triangles<T: Field>(io: &mut Io<'_>, n: usize, width: usize, triangle: Triangle) -> Result<()> {
     for ((a, rhs), x) in systems::<T>(io, n, width)? {
         x.copy_from_slice(rhs);
-        factor::substitute(a, n, triangle, x, io.watch())?;
+        factor::substitute(a, n, triangle, x, io.cancellation())?;
     }
     Ok(())
 }
@@ -92,13 +92,13 @@ fn solve_wholes<T: Field>(io: &mut Io<'_>, n: usize, width: usize) -> Result<()>
     let (factors, order, turned) = (io.scratch(n * n)?, io.scratch(n)?, io.scratch(n * n)?);
     for ((a, rhs), x) in systems::<T>(io, n, width)? {
         factors.copy_from_slice(a);
-        factor::lu(factors, order, turned, io.watch())?;
+        factor::lu(factors, order, turned, io.cancellation())?;
         ensure_invertible(factors, n)?;
         for (row, &from) in order.iter().enumerate() {
             x[row * width..][..width].copy_from_slice(&rhs[from * width..][..width]);
         }
-        factor::substitute(factors, n, Triangle::UnitLower, x, io.watch())?;
-        factor::substitute(factors, n, Triangle::Upper, x, io.watch())?;
+        factor::substitute(factors, n, Triangle::UnitLower, x, io.cancellation())?;
+        factor::substitute(factors, n, Triangle::Upper, x, io.cancellation())?;
     }
     Ok(())
 }
@@ -116,7 +116,7 @@ fn determinants<T: Field>(io: &mut Io<'_>, n: usize, split: bool) -> Result<()> 
     let logarithms = if split { io.output::<T>()? } else { &mut [] };
     for (number, out) in out.iter_mut().enumerate() {
         factors.copy_from_slice(&a[number * n * n..][..n * n]);
-        let parity = T::from_f64(if factor::lu(factors, order, turned, io.watch())? { -1.0 } else { 1.0 });
+        let parity = T::from_f64(if factor::lu(factors, order, turned, io.cancellation())? { -1.0 } else { 1.0 });
         let pivots = (0..n).map(|k| factors[k * n + k]);
         *out = pivots.clone().fold(parity, |product, pivot| product * pivot);
         // A product that has left the range of `T` on the way may still end within it.
@@ -141,7 +141,7 @@ pub(super) fn cholesky(b: &mut Builder, a: Val, strict: bool) -> Result<Val> {
 
 fn cholesky_factors<T: Field>(io: &mut Io<'_>, n: usize, strict: bool) -> Result<()> {
     for (a, out) in each(io.input::<T>(0)?, n * n).zip(each_mut(io.output()?, n * n)) {
-        if !factor::cholesky(a, n, out, io.watch())? {
+        if !factor::cholesky(a, n, out, io.cancellation())? {
             ensure!(!strict, Failed, "the matrix does not have full rank; set l2_regularizer, or fast=false");
             out.fill(T::default());
             (0..n).for_each(|row| out[row * n..][..=row].fill(T::from_f64(f64::NAN)));
@@ -162,7 +162,7 @@ fn lu_factors<T: Field>(io: &mut Io<'_>, n: usize) -> Result<()> {
     let (all, orders, order, turned) = (io.output::<T>()?, io.output::<i64>()?, io.scratch(n)?, io.scratch(n * n)?);
     all.copy_from_slice(io.input(0)?);
     for (factors, out) in each_mut(all, n * n).zip(each_mut(orders, n)) {
-        factor::lu(factors, order, turned, io.watch())?;
+        factor::lu(factors, order, turned, io.cancellation())?;
         ensure_invertible(factors, n)?;
         out.iter_mut().zip(&*order).for_each(|(out, &row)| *out = row as i64);
     }
@@ -184,7 +184,7 @@ fn qr_factors<T: Field>(io: &mut Io<'_>, m: usize, n: usize, inner: usize) -> Re
     let (qs, rs, factors, work) = (io.output::<T>()?, io.output::<T>()?, io.scratch(m * n)?, io.scratch(2 * (m + n))?);
     for (a, (q, r)) in each(io.input(0)?, m * n).zip(each_mut(qs, m * inner).zip(each_mut(rs, inner * n))) {
         factors.copy_from_slice(a);
-        factor::qr(factors, m, q, work, io.watch())?;
+        factor::qr(factors, m, q, work, io.cancellation())?;
         r.copy_from_slice(&factors[..inner * n]);
     }
     Ok(())

@@ -9,7 +9,7 @@ use base::error::{Result, ensure};
 use base::tensor::DType;
 use ir::{Builder, Kernel, Ty, Val, Vals};
 use kernels::{Func, Reducer};
-use runtime::Watch;
+use runtime::CancellationToken;
 
 pub const OPS: &[OpDef] = &[
     multi("Svd(input: T) -> (s: T, u: T, v: T) {compute_uv=true, full_matrices=false}", |b, c| {
@@ -41,7 +41,7 @@ fn narrowed(b: &mut Builder, c: &Call<'_>, results: &[Val]) -> Result<Vals> {
 }
 
 /// Decomposes a matrix into its values and two sets of vectors, with working memory.
-type Method = fn(&[f64], &mut [f64], [&mut [f64]; 2], &mut [f64], &Watch) -> Result<()>;
+type Method = fn(&[f64], &mut [f64], [&mut [f64]; 2], &mut [f64], &CancellationToken) -> Result<()>;
 
 /// The values of each matrix of `a`, one for each row, and then its sets of vectors, as columns. `sets` has the count
 /// and the length of each set's vectors.
@@ -67,7 +67,7 @@ fn decompose(b: &mut Builder, method: Method, a: Val, sets: &[[usize; 2]]) -> Re
                 let len = set.len() / count;
                 &mut set[number * len..][..len]
             });
-            method(a, values, vectors, work, io.watch())?;
+            method(a, values, vectors, work, io.cancellation())?;
         }
         Ok(())
     });
@@ -92,7 +92,8 @@ fn svd(b: &mut Builder, a: Val, vectors: bool, full: bool) -> Result<Vals> {
 
 fn eigen(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     let (n, a) = (squares(b, c[0])?.1, widened(b, c[0])?);
-    let method: Method = |a, values, [vectors, _], work, watch| diagonalise::eigen(a, values, vectors, work, watch);
+    let method: Method =
+        |a, values, [vectors, _], work, cancellation| diagonalise::eigen(a, values, vectors, work, cancellation);
     let results = decompose(b, method, a, &[[n, n]][..usize::from(c.flag("compute_v")?)])?;
     narrowed(b, c, &results)
 }

@@ -151,7 +151,7 @@ impl Lowering<'_> {
     }
 
     fn node(&mut self, node: &Arc<Node>, inputs: &[Item]) -> Result<Items> {
-        self.b.watch.check()?;
+        self.b.cancellation.check()?;
         self.lowered += 1;
         // A loop's body is lowered again until the types of its variables settle.
         Limit::Nodes.check(self.lowered / 4, "with its loops' types worked out, the graph")?;

@@ -81,7 +81,7 @@ fn top_k(b: &mut Builder, x: Val, k: Val, index_type: DType) -> Result<Vals> {
         let (rows, entries) = (io.input::<T>(0)?.chunks_exact(len), io.scratch(most)?);
         let outputs = io.output::<T>()?.chunks_exact_mut(k).zip(io.output::<i64>()?.chunks_exact_mut(k));
         for (row, (values, positions)) in rows.zip(outputs) {
-            io.watch().check()?;
+            io.cancellation().check()?;
             for ((value, at), &entry) in values.iter_mut().zip(positions).zip(greatest(row, k, entries)) {
                 (*value, *at) = (row[position(entry)], position(entry) as i64);
             }

@@ -33,7 +33,7 @@ fn each(b: &mut Builder, c: &Call<'_>, function: fn([f64; 3]) -> f64) -> Result<
         let last = io.input_count() - 1;
         let inputs = [io.input::<f64>(0)?, io.input(last.min(1))?, io.input(last)?];
         for (at, out) in io.output::<f64>()?.iter_mut().enumerate() {
-            io.watch().check()?;
+            io.cancellation().check()?;
             *out = function(inputs.map(|input| input[at]));
         }
         Ok(())

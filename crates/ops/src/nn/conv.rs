@@ -232,9 +232,9 @@ fn correlate_channels<T: Float + Pod>(io: &mut Io<'_>, sliding: &Sliding, channe
     let Window { size: [.., size], strides: [.., stride], dilations: [.., dilation], before: [.., before] } =
         sliding.window;
     sums.fill(T::default());
-    sliding.for_each_line(io.watch(), |position, first, pixel| {
+    sliding.for_each_line(io.cancellation(), |position, first, pixel| {
         for tap in 0..size {
-            poll(io.watch(), tap)?;
+            poll(io.cancellation(), tap)?;
             let below = |edge: usize| edge.saturating_sub(tap * dilation).div_ceil(stride).min(sliding.output[2]);
             let (start, end) = (below(before), below(before + sliding.input[2]));
             if start < end {

@@ -191,7 +191,7 @@ fn copy_rows<T: Copy>(to: ChunksMut<'_, T>, from: Chunks<'_, T>, len: usize) {
 fn neighbourhood_sum(b: &mut Builder, call: &Call<'_>, x: Val) -> Result<Val> {
     /// The elements that are padded together, and summed as one long row.
     const BAND: usize = 2048;
-    /// The neighbours that are added between two checks of the watch.
+    /// The neighbours that are added between two checks of the cancellation token.
     const TERMS: usize = 256;
     let (shape @ [_, _, _, channels], radius) = (sizes_of(b, x, "the input")?, call.int("depth_radius")?);
     ensure!(radius >= 0, InvalidArgument, "depth_radius {radius} is negative");
@@ -209,7 +209,7 @@ fn neighbourhood_sum(b: &mut Builder, call: &Call<'_>, x: Val) -> Result<Val> {
             copy_rows(padded[radius..].chunks_mut(pitch), band.chunks(channels), channels);
             sums.fill(0.0);
             for first in (0..=2 * radius).step_by(TERMS) {
-                io.watch().check()?;
+                io.cancellation().check()?;
                 add_rows(sums, TERMS.min(2 * radius + 1 - first), (&padded[first..], 1));
             }
             copy_rows(band.chunks_mut(channels), sums.chunks(pitch), channels);

@@ -53,7 +53,7 @@ pub(super) fn overlap_add(b: &mut Builder, sliding: &Sliding, patches: Val) -> R
     let kernel = with_type!(dtype, T in [f32, f64] => Kernel::new(move |io| {
         let (patches, image) = (io.input::<T>(0)?, io.output::<T>()?);
         image.fill(0.0);
-        sliding.for_each_run(io.watch(), |run| {
+        sliding.for_each_run(io.cancellation(), |run| {
             let values = &patches[(run.position * taps + run.tap) * channels..][..run.len * channels];
             image[run.pixel * channels..].iter_mut().zip(values).for_each(|(sum, value)| *sum += value);
         })

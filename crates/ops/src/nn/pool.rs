@@ -125,7 +125,7 @@ fn find_greatest(b: &mut Builder, sliding: &Sliding, x: Val) -> Result<(Val, Val
     let kernel = with_type!(b.dtype(x), T in [f32, f64] => Kernel::new(move |io| {
         let (x, greatest, places) = (io.input::<T>(0)?, io.output::<T>()?, io.output::<i64>()?);
         places.fill(-1);
-        sliding.for_each_run(io.watch(), |run| {
+        sliding.for_each_run(io.cancellation(), |run| {
             let greatest = &mut greatest[run.position * channels..][..channels];
             let places = &mut places[run.position * channels..][..channels];
             for start in (run.pixel..run.pixel + run.len).map(|pixel| pixel * channels) {
@@ -230,7 +230,7 @@ fn average_gradient<const RANK: usize>(b: &mut Builder, call: &Call<'_>) -> Resu
     let kernel = with_type!(b.dtype(shares), T in [f32, f64] => Kernel::new(move |io| {
         let (shares, image) = (io.input::<T>(0)?, io.output::<T>()?);
         image.fill(0.0);
-        sliding.for_each_run(io.watch(), |run| {
+        sliding.for_each_run(io.cancellation(), |run| {
             let shares = &shares[run.position * channels..][..channels];
             for pixel in run.pixel..run.pixel + run.len {
                 image[pixel * channels..].iter_mut().zip(shares).for_each(|(sum, share)| *sum += share);

@@ -10,7 +10,7 @@ use base::error::{Result, bail, ensure};
 use base::tensor::{DType, Dims, Shape, byte_size};
 use ir::{Builder, Val};
 use kernels::Window;
-use runtime::Watch;
+use runtime::CancellationToken;
 
 /// Which of a node's axes are the batch, the spatial ones and the channels.
 #[derive(Clone, Copy)]
@@ -158,7 +158,11 @@ impl Sliding {
 
     /// For each line of positions and each row of its taps that is not in the padding, calls `visit` with the first
     /// position, the first tap, and the first pixel of the image's row.
-    pub fn for_each_line(&self, watch: &Watch, mut visit: impl FnMut(usize, usize, usize) -> Result<()>) -> Result<()> {
+    pub fn for_each_line(
+        &self,
+        cancellation: &CancellationToken,
+        mut visit: impl FnMut(usize, usize, usize) -> Result<()>,
+    ) -> Result<()> {
         // An image without channels takes no memory, however many lines it has.
         if self.channels == 0 {
             return Ok(());
@@ -169,7 +173,7 @@ impl Sliding {
             taps.zip((pixel..).step_by(dilations[axis]))
         };
         for line in 0..if width == 0 { 0 } else { self.batch * depth * height } {
-            watch.check()?;
+            cancellation.check()?;
             let image = line / height / depth;
             for (d, z) in along(0, line / height % depth) {
                 for (h, y) in along(1, line % height) {
@@ -182,11 +186,11 @@ impl Sliding {
     }
 
     /// Calls `visit` on all the taps that are not in the padding, in row-major order.
-    pub fn for_each_run(&self, watch: &Watch, mut visit: impl FnMut(Run)) -> Result<()> {
+    pub fn for_each_run(&self, cancellation: &CancellationToken, mut visit: impl FnMut(Run)) -> Result<()> {
         let dilation = self.window.dilations[2];
-        self.for_each_line(watch, |first, tap, pixel| {
+        self.for_each_line(cancellation, |first, tap, pixel| {
             for column in 0..self.output[2] {
-                poll(watch, column)?;
+                poll(cancellation, column)?;
                 let (position, (taps, x)) = (first + column, self.inside(2, column));
                 let (runs, len) = if dilation == 1 { (taps.len().min(1), taps.len()) } else { (taps.len(), 1) };
                 for run in 0..runs {
@@ -219,11 +223,11 @@ impl Sliding {
     }
 }
 
-/// Checks the watch now and then along a line, whose work is the product of its positions and its taps.
+/// Checks the cancellation token now and then along a line, whose work is the product of its positions and its taps.
 #[inline(always)]
-pub fn poll(watch: &Watch, step: usize) -> Result<()> {
+pub fn poll(cancellation: &CancellationToken, step: usize) -> Result<()> {
     const STEPS_A_CHECK: usize = 256;
-    if (step + 1).is_multiple_of(STEPS_A_CHECK) { watch.check() } else { Ok(()) }
+    if (step + 1).is_multiple_of(STEPS_A_CHECK) { cancellation.check() } else { Ok(()) }
 }
 
 /// A window of `size` that is not yet placed, with the node's strides and with the dilations of attribute `dilations`.

@@ -76,7 +76,7 @@ impl Transform {
             let (x, row, result, work) = (io.raw_input::<T>(0)?, row?, result?, work?);
             let work = if work.is_empty() { &mut [] } else { cast_slice_mut(work) };
             for (number, out) in io.output::<T>()?.chunks_exact_mut(width).enumerate() {
-                io.watch().check()?;
+                io.cancellation().check()?;
                 load(x, number, row);
                 self.run(row, result, work)?;
                 store(result, out);

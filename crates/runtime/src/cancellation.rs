@@ -37,7 +37,7 @@ pub struct Budget {
 
 /// What long work consults to learn that it must stop.
 #[derive(Clone, Debug)]
-pub struct Watch {
+pub struct CancellationToken {
     pub canceller: Canceller,
     budget: Budget,
     is_bounded: bool,
@@ -47,7 +47,7 @@ pub struct Watch {
     deadline: Option<Instant>,
 }
 
-impl Default for Watch {
+impl Default for CancellationToken {
     fn default() -> Self {
         Self {
             canceller: Canceller::default(),
@@ -60,7 +60,7 @@ impl Default for Watch {
     }
 }
 
-impl Watch {
+impl CancellationToken {
     /// Starts a run, which an earlier cancel does not concern.
     #[inline]
     pub fn begin(&mut self) -> Result<()> {
@@ -88,7 +88,7 @@ impl Watch {
     /// Fails if the work must stop. It is cheap enough to call between tiles of a large kernel.
     #[inline]
     pub fn check(&self) -> Result<()> {
-        if self.canceller.0.load(Ordering::Relaxed) == 0 && self.deadline.is_none() { Ok(()) } else { self.look() }
+        if self.canceller.0.load(Ordering::Relaxed) == 0 && self.deadline.is_none() { Ok(()) } else { self.check_now() }
     }
 
     /// Takes up to `most` trips of loops from the budget, and at least one.
@@ -114,7 +114,7 @@ impl Watch {
     }
 
     #[cold]
-    fn look(&self) -> Result<()> {
+    fn check_now(&self) -> Result<()> {
         ensure!(self.canceller.0.load(Ordering::Relaxed) == 0, Cancelled, "the run was cancelled");
         if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             bail!(Limit, "the run spent its budget of {:?}", self.budget.time.unwrap_or_default());
