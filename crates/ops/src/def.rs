@@ -150,7 +150,7 @@ impl Op {
         let signature = OpSignature::parse(def.signature).unwrap_or_else(|| panic!("malformed: {}", def.signature));
         let takes_handle = signature.inputs.iter().any(ArgDef::is_handle);
         let variable = takes_handle.then_some(Resource::Variable);
-        let stream = signature.has_attr("seed2").then_some(Resource::RandomStream);
+        let stream = signature.has_attr("seed").then_some(Resource::RandomStream);
         Self {
             name: signature.name.into(),
             is_custom: false,

@@ -1,7 +1,7 @@
 //! What the rules of several families use.
 
 use base::error::{Result, ensure};
-use base::tensor::{DType, Dims, Shape};
+use base::tensor::{self, DType, Dims, Shape};
 use ir::{Builder, Val};
 
 /// Evaluates `$body` with `$T` as the first of the listed types whose dtype is `$dtype`, else as the last.
@@ -53,6 +53,17 @@ pub fn sizes_of<const RANK: usize>(b: &Builder, x: Val, what: &str) -> Result<[u
 pub fn expect_shape(b: &Builder, x: Val, what: &str, shape: &[usize]) -> Result<()> {
     ensure!(b.dims(x) == shape, Shape, "{what} must have shape {}, not {}", Dims(shape), Dims(b.dims(x)));
     Ok(())
+}
+
+/// The axes that these numbers name, each once.
+pub fn distinct_axes(given: &[i64], rank: usize) -> Result<Shape> {
+    let mut axes = Shape::new();
+    for &axis in given {
+        let axis = tensor::axis(axis, rank)?;
+        ensure!(!axes.contains(&axis), InvalidArgument, "axis {axis} is listed twice");
+        axes.push(axis);
+    }
+    Ok(axes)
 }
 
 /// Several runs of sizes as one shape.

@@ -1,7 +1,7 @@
 //! Moving blocks of an image's positions into its batch or its channels, and back.
 
 use super::{margins, shape_from};
-use crate::shared::joined;
+use crate::shared::{joined, sizes_of};
 use crate::{Call, OpDef, op};
 use base::error::{Result, bail, ensure};
 use base::tensor::{Dims, Shape};
@@ -24,8 +24,12 @@ pub const OPS: &[OpDef] = &[
          {Tblock_shape=int32, Tcrops=int32}",
         |b, c| shape_from(b, c[1]).and_then(|block| batch_to_space(b, c[0], &block, c[2])),
     ),
-    op("SpaceToDepth(input: T) -> (output: T) {block_size, data_format='NHWC'}", space_to_depth),
-    op("DepthToSpace(input: T) -> (output: T) {block_size, data_format='NHWC'}", depth_to_space),
+    op("SpaceToDepth(input: T) -> (output: T) {block_size, data_format='NHWC'}", |b, c| {
+        space_to_depth(b, c[0], block_size(b, c)?, Depth::of(c)?)
+    }),
+    op("DepthToSpace(input: T) -> (output: T) {block_size, data_format='NHWC'}", |b, c| {
+        depth_to_space(b, c[0], block_size(b, c)?, Depth::of(c)?)
+    }),
 ];
 
 /// The side of the square blocks of an image of rank 4.
@@ -87,32 +91,51 @@ fn batch_to_space(b: &mut Builder, x: Val, block: &[usize], crops: Val) -> Resul
     crops.iter().zip(1..).try_fold(whole, |x, (&(before, _), axis)| b.slice(x, axis, before, ends[axis - 1] - before))
 }
 
-fn channels_first(c: &Call<'_>) -> Result<bool> {
-    match c.text("data_format")? {
-        "NHWC" => Ok(false),
-        "NCHW" => Ok(true),
-        other => bail!(Unsupported, "data_format \"{other}\" is not supported"),
+/// Where an image has its depth, and how a block's positions and the channels are ordered in it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Depth {
+    /// After the rows and columns, with the channels innermost.
+    Last,
+    /// Before them, with the channels innermost.
+    First,
+    /// Before them, with the positions innermost.
+    FirstByChannel,
+}
+
+impl Depth {
+    fn of(c: &Call<'_>) -> Result<Self> {
+        match c.text("data_format")? {
+            "NHWC" => Ok(Self::Last),
+            "NCHW" => Ok(Self::First),
+            other => bail!(Unsupported, "data_format \"{other}\" is not supported"),
+        }
+    }
+
+    /// The batch, the depth, the height and the width.
+    fn sizes(self, b: &Builder, x: Val) -> Result<[usize; 4]> {
+        let [n, second, third, last] = sizes_of(b, x, "the image")?;
+        Ok(if self == Self::Last { [n, last, second, third] } else { [n, second, third, last] })
     }
 }
 
-fn space_to_depth(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    let (side, first, from) = (block_size(b, c)?, channels_first(c)?, b.shape(c[0]));
-    let (n, [depth, h, w]) = (from[0], (if first { [1, 2, 3] } else { [3, 1, 2] }).map(|axis| from[axis]));
+/// `side` is positive and fits an int32, here and in [`depth_to_space`].
+pub fn space_to_depth(b: &mut Builder, x: Val, side: usize, place: Depth) -> Result<Val> {
+    let [n, depth, h, w] = place.sizes(b, x)?;
     let (h, w, deep) = (divided(h, side)?, divided(w, side)?, depth.saturating_mul(side * side));
-    if first {
-        shuffle(b, c[0], &[n, depth, h, side, w, side], &[0, 3, 5, 1, 2, 4], &[n, deep, h, w])
-    } else {
-        shuffle(b, c[0], &[n, h, side, w, side, depth], &[0, 1, 3, 2, 4, 5], &[n, h, w, deep])
+    match place {
+        Depth::Last => shuffle(b, x, &[n, h, side, w, side, depth], &[0, 1, 3, 2, 4, 5], &[n, h, w, deep]),
+        Depth::First => shuffle(b, x, &[n, depth, h, side, w, side], &[0, 3, 5, 1, 2, 4], &[n, deep, h, w]),
+        Depth::FirstByChannel => shuffle(b, x, &[n, depth, h, side, w, side], &[0, 1, 3, 5, 2, 4], &[n, deep, h, w]),
     }
 }
 
-fn depth_to_space(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    let (side, first, from) = (block_size(b, c)?, channels_first(c)?, b.shape(c[0]));
-    let (n, [deep, h, w]) = (from[0], (if first { [1, 2, 3] } else { [3, 1, 2] }).map(|axis| from[axis]));
+pub fn depth_to_space(b: &mut Builder, x: Val, side: usize, place: Depth) -> Result<Val> {
+    let [n, deep, h, w] = place.sizes(b, x)?;
     let (high, wide, depth) = (h.saturating_mul(side), w.saturating_mul(side), divided(deep, side * side)?);
-    if first {
-        shuffle(b, c[0], &[n, side, side, depth, h, w], &[0, 3, 4, 1, 5, 2], &[n, depth, high, wide])
-    } else {
-        shuffle(b, c[0], &[n, h, w, side, side, depth], &[0, 1, 3, 2, 4, 5], &[n, high, wide, depth])
+    let planes = [n, depth, high, wide];
+    match place {
+        Depth::Last => shuffle(b, x, &[n, h, w, side, side, depth], &[0, 1, 3, 2, 4, 5], &[n, high, wide, depth]),
+        Depth::First => shuffle(b, x, &[n, side, side, depth, h, w], &[0, 3, 4, 1, 5, 2], &planes),
+        Depth::FirstByChannel => shuffle(b, x, &[n, depth, side, side, h, w], &[0, 1, 4, 2, 5, 3], &planes),
     }
 }

@@ -1,7 +1,7 @@
 //! Reading the rows that indices name.
 
 use super::indices::{Indices, copy_row, index_mode};
-use crate::{Call, OpDef, op};
+use crate::{OpDef, op};
 use base::error::{Result, ensure};
 use base::tensor;
 use ir::{Builder, Kernel, Val};
@@ -19,10 +19,9 @@ pub const OPS: &[OpDef] = &[
     op("GatherNd(params: Tparams, indices: Tindices) -> (output: Tparams) {bad_indices_policy=''}", |b, c| {
         b.gather_nd(c[0], c[1], 0, index_mode(c)?)
     }),
-    op(
-        "ReverseSequence(input: T, seq_lengths: Tlen) -> (output: T) {seq_dim, batch_dim=0, Tlen=int64}",
-        reverse_sequence,
-    ),
+    op("ReverseSequence(input: T, seq_lengths: Tlen) -> (output: T) {seq_dim, batch_dim=0, Tlen=int64}", |b, c| {
+        reverse_sequence(b, c[0], c[1], c.int("seq_dim")?, c.int("batch_dim")?)
+    }),
 ];
 
 /// The count of batch axes that a `batch_dims` attribute means for indices of this rank.
@@ -42,16 +41,16 @@ pub fn take(b: &mut Builder, x: Val, axis: usize, index: Val) -> Result<Val> {
     b.row(table, index)
 }
 
-fn reverse_sequence(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    let (shape, lengths) = (b.shape(c[0]), b.indices(c[1])?);
-    let (time, batch) =
-        (tensor::axis(c.int("seq_dim")?, shape.len())?, tensor::axis(c.int("batch_dim")?, shape.len())?);
-    ensure!(time != batch, InvalidArgument, "seq_dim and batch_dim are both {time}");
+/// `x` with the first steps of each sequence reversed along axis `time`, as many as its length says.
+pub fn reverse_sequence(b: &mut Builder, x: Val, lengths: Val, time: i64, batch: i64) -> Result<Val> {
+    let (shape, lengths) = (b.shape(x), b.indices(lengths)?);
+    let (time, batch) = (tensor::axis(time, shape.len())?, tensor::axis(batch, shape.len())?);
+    ensure!(time != batch, InvalidArgument, "the axes of time and of the batch are both {time}");
     ensure!(b.dims(lengths) == [shape[batch]], Shape, "expected one length for each of {} sequences", shape[batch]);
     // Rows are what lies inside both axes, and these count the rows from one position to the next along each.
     let last = time.max(batch);
     let [step, member] = [time, batch].map(|axis| shape[axis + 1..=last].iter().product::<usize>());
-    let bytes = shape[last + 1..].iter().product::<usize>() * b.dtype(c[0]).size();
+    let bytes = shape[last + 1..].iter().product::<usize>() * b.dtype(x).size();
     let (steps, members) = (shape[time], shape[batch]);
     let kernel = Kernel::new(move |io| {
         let (source, lengths, out) = (io.raw_input(0)?, Indices::of(io, 1)?, io.output::<u8>()?);
@@ -74,5 +73,5 @@ fn reverse_sequence(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
         }
         Ok(())
     });
-    b.kernel1(kernel, &[c[0], lengths], b.dtype(c[0]), &shape)
+    b.kernel1(kernel, &[x, lengths], b.dtype(x), &shape)
 }

@@ -71,17 +71,22 @@ fn offsets(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
 fn split_sizes(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     let (sizes, axis) = (vector(b, c[1])?, b.axis(c[2], b.rank(c[0]))?);
     ensure!(sizes.len() == c.outputs, Shape, "expected {} sizes, not {}", c.outputs, sizes.len());
+    split(b, c[0], axis, &sizes)
+}
+
+/// Consecutive parts of `x` along `axis`. One size may be -1, for what the others leave.
+pub fn split(b: &mut Builder, x: Val, axis: usize, sizes: &[i64]) -> Result<Vals> {
     let free = sizes.iter().filter(|&&size| size == -1).count();
     let mut given = sizes.iter().filter(|&&size| size != -1);
-    let rest = given.try_fold(b.dims(c[0])[axis], |left, &size| left.checked_sub(usize::try_from(size).ok()?));
+    let rest = given.try_fold(b.dims(x)[axis], |left, &size| left.checked_sub(usize::try_from(size).ok()?));
     let Some(rest) = rest.filter(|&rest| free == 1 || free == 0 && rest == 0) else {
-        bail!(Shape, "the sizes {} do not add up to axis {axis}", Dims(&sizes))
+        bail!(Shape, "the sizes {} do not add up to axis {axis}", Dims(sizes))
     };
     let mut end = 0;
     let part = |&size: &i64| {
         let size = usize::try_from(size).unwrap_or(rest);
         end += size;
-        b.slice(c[0], axis, end - size, size)
+        b.slice(x, axis, end - size, size)
     };
     sizes.iter().map(part).collect()
 }
@@ -101,7 +106,7 @@ fn with_repeats(tile: &[usize], multiples: &[usize]) -> [Shape; 2] {
 }
 
 /// `x` repeated along each axis.
-fn tile(b: &mut Builder, x: Val, multiples: &[usize]) -> Result<Val> {
+pub fn tile(b: &mut Builder, x: Val, multiples: &[usize]) -> Result<Val> {
     ensure!(multiples.len() == b.rank(x), Shape, "expected one multiple for each axis");
     let shape: Shape = b.dims(x).iter().zip(multiples).map(|(size, &multiple)| size.saturating_mul(multiple)).collect();
     let [once, repeated] = with_repeats(b.dims(x), multiples);

@@ -1,16 +1,16 @@
 //! The ops that describe, make and rearrange tensors. Nearly all are views; the rest copy rows or strided regions.
 
-mod blocks;
+pub mod blocks;
 pub mod diagonals;
 pub mod gather;
-mod indices;
-mod join;
-mod region;
+pub mod indices;
+pub mod join;
+pub mod region;
 pub mod scatter;
-mod shapes;
-mod slices;
+pub mod shapes;
+pub mod slices;
 pub mod sources;
-mod sparse;
+pub mod sparse;
 
 use crate::Call;
 use base::error::{Result, ensure};
@@ -31,19 +31,19 @@ pub const TABLES: &[&[super::OpDef]] = &[
 ];
 
 /// The elements of a constant of rank 1.
-fn vector(b: &mut Builder, value: Val) -> Result<Vec<i64>> {
+pub fn vector(b: &mut Builder, value: Val) -> Result<Vec<i64>> {
     ensure!(b.rank(value) <= 1, Shape, "expected a vector of integers, not {}", Dims(b.dims(value)));
     b.ints(value)
 }
 
 /// The shape that a constant of rank 1 spells.
-fn shape_from(b: &mut Builder, value: Val) -> Result<Shape> {
+pub fn shape_from(b: &mut Builder, value: Val) -> Result<Shape> {
     ensure!(b.rank(value) <= 1, Shape, "a shape is a vector, not {}", Dims(b.dims(value)));
     b.sizes(value)
 }
 
 /// A tensor of one element, with rank 0.
-fn scalar(b: &mut Builder, value: Val) -> Result<Val> {
+pub fn scalar(b: &mut Builder, value: Val) -> Result<Val> {
     ensure!(b.len(value) == 1, Shape, "expected a scalar, not {}", Dims(b.dims(value)));
     b.reshape(value, &[])
 }

@@ -18,8 +18,11 @@ pub const OPS: &[OpDef] = &[
     }),
     stateful("Rank(input: T) -> (output: int32)", |lw, c| one(measure(lw, &c[0], Measure::Rank, DType::I32)?)),
     stateful("EnsureShape(input: T) -> (output: T) {shape}", ensure_shape),
-    op("Reshape(tensor: T, shape: Tshape) -> (output: T) {Tshape=int32}", reshape),
-    op("Squeeze(input: T) -> (output: T) {squeeze_dims=[]}", squeeze),
+    op("Reshape(tensor: T, shape: Tshape) -> (output: T) {Tshape=int32}", |b, c| {
+        let sizes = vector(b, c[1])?;
+        reshape(b, c[0], &sizes)
+    }),
+    op("Squeeze(input: T) -> (output: T) {squeeze_dims=[]}", |b, c| squeeze(b, c[0], &c.ints("squeeze_dims")?)),
     op("ExpandDims(input: T, dim: Tdim) -> (output: T) {Tdim=int32}", |b, c| {
         let axis = b.axis(c[1], b.rank(c[0]) + 1)?;
         b.expand(c[0], axis)
@@ -65,7 +68,7 @@ pub(super) fn listed(b: &mut Builder, dtype: DType, sizes: impl IntoIterator<Ite
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Measure {
+pub enum Measure {
     Shape,
     Size,
     Rank,
@@ -90,7 +93,7 @@ fn shapes(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
 }
 
 /// A constant where the shape is known. Otherwise a kernel reads it, so that a new shape compiles nothing.
-fn measure(lw: &mut Lowering<'_>, input: &Item, what: Measure, dtype: DType) -> Result<Item> {
+pub fn measure(lw: &mut Lowering<'_>, input: &Item, what: Measure, dtype: DType) -> Result<Item> {
     ensure!(matches!(dtype, DType::I32 | DType::I64), DType, "out_type is int32 or int64, not {dtype}");
     let (x, rank) = (lw.value(input)?, usize::from(what == Measure::Shape));
     if *lw.b.ty(x) != Ty::Any {
@@ -118,10 +121,10 @@ fn ensure_shape(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
     })
 }
 
-fn reshape(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    let sizes = vector(b, c[1])?;
+/// `x` with these sizes, of which one may be -1, for what the others leave.
+pub fn reshape(b: &mut Builder, x: Val, sizes: &[i64]) -> Result<Val> {
     let valid = sizes.iter().all(|&size| size >= -1) && sizes.iter().filter(|&&size| size < 0).count() <= 1;
-    ensure!(valid, InvalidArgument, "{} has a negative size other than one -1", Dims(&sizes));
+    ensure!(valid, InvalidArgument, "{} has a negative size other than one -1", Dims(sizes));
     tensor::check_axes(sizes.len())?;
     let mut shape: Shape = sizes.iter().map(|size| size.unsigned_abs() as usize).collect();
     tensor::byte_size(DType::U8, &shape)?;
@@ -129,21 +132,22 @@ fn reshape(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
         // Where the new shape has an empty axis, the other axes decide the free one.
         let skips_zeros = shape.contains(&0);
         let count = |shape: &[usize]| shape.iter().filter(|&&size| size > 0 || !skips_zeros).product::<usize>();
-        let (all, known) = (count(b.dims(c[0])), count(&shape));
-        ensure!(all % known == 0, Shape, "cannot reshape {} values to {}", b.len(c[0]), Dims(&sizes));
+        let (all, known) = (count(b.dims(x)), count(&shape));
+        ensure!(all % known == 0, Shape, "cannot reshape {} values to {}", b.len(x), Dims(sizes));
         shape[free] = all / known;
     }
-    b.reshape(c[0], &shape)
+    b.reshape(x, &shape)
 }
 
-fn squeeze(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    let shape = b.shape(c[0]);
-    let axes = axes(&c.ints("squeeze_dims")?, shape.len())?;
+/// `x` without the given axes, or without all those of size 1 if none is given.
+pub fn squeeze(b: &mut Builder, x: Val, given: &[i64]) -> Result<Val> {
+    let shape = b.shape(x);
+    let axes = axes(given, shape.len())?;
     if let Some(&axis) = axes.iter().find(|&&axis| shape[axis] != 1) {
         bail!(Shape, "cannot squeeze axis {axis}, whose size is {}", shape[axis]);
     }
     let stays = |axis: &usize| if axes.is_empty() { shape[*axis] != 1 } else { !axes.contains(axis) };
-    b.reshape(c[0], &(0..shape.len()).filter(stays).map(|axis| shape[axis]).collect::<Shape>())
+    b.reshape(x, &(0..shape.len()).filter(stays).map(|axis| shape[axis]).collect::<Shape>())
 }
 
 fn bitcast(b: &mut Builder, c: &Call<'_>) -> Result<Val> {

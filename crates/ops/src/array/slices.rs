@@ -160,7 +160,7 @@ impl Masks {
 }
 
 /// The first position and the count of `begin:end:step` on an axis of `size`, as Python has them.
-fn span(begin: Option<i64>, end: Option<i64>, step: i64, size: i64) -> Result<(i64, usize)> {
+pub fn span(begin: Option<i64>, end: Option<i64>, step: i64, size: i64) -> Result<(i64, usize)> {
     ensure!(step != 0, InvalidArgument, "a stride is 0");
     let (low, high) = if step > 0 { (0, size) } else { (-1, size - 1) };
     let clamped = |bound: i64| (if bound < 0 { bound + size } else { bound }).clamp(low, high);
@@ -245,7 +245,7 @@ impl Fixed {
 }
 
 /// An index that counts from the end if it is negative, as one that counts from the start.
-fn wrapped(b: &mut Builder, index: Val, size: usize) -> Result<Val> {
+pub fn wrapped(b: &mut Builder, index: Val, size: usize) -> Result<Val> {
     let index = if size > i32::MAX as usize { b.cast(index, I64)? } else { b.indices(index)? };
     let (negative, from_end) = (b.with(Func::Less, index, 0.0)?, b.with(Func::Add, index, size as f64)?);
     b.select(negative, from_end, index)

@@ -5,7 +5,7 @@ use crate::stateful::tensor_lists;
 use crate::{Call, OpDef, op};
 use base::error::{Result, bail, ensure};
 use base::tensor::{DType, Element, Tensor, f16};
-use ir::{Builder, Kernel, Prim, Ty, Val, Vals};
+use ir::{Builder, Kernel, Prim, Ty, Val, Vals, calc};
 use kernels::Func;
 use runtime::Io;
 
@@ -22,7 +22,9 @@ pub const OPS: &[OpDef] = &[
         let shape = shape_from(b, c[0])?;
         b.full(c.dtype("dtype")?, &shape, 0.0)
     }),
-    op("Range(start: Tidx, limit: Tidx, delta: Tidx) -> (output: Tidx) {Tidx=int32}", range),
+    op("Range(start: Tidx, limit: Tidx, delta: Tidx) -> (output: Tidx) {Tidx=int32}", |b, c| {
+        range(b, c.inputs, Receding::Fails)
+    }),
     op("LinSpace(start: T, stop: T, num: Tidx) -> (output: T) {Tidx=int32}", lin_space),
 ];
 
@@ -34,9 +36,17 @@ pub fn iota(b: &mut Builder, dtype: DType, len: usize) -> Result<Val> {
     b.cast(counts, dtype)
 }
 
-fn range(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    let dtype = b.same_dtype(c.inputs)?;
-    let bounds = c.inputs.iter().map(|&bound| scalar(b, bound)).collect::<Result<Vals>>()?;
+/// What becomes of a range whose steps lead away from its limit.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Receding {
+    Fails,
+    IsEmpty,
+}
+
+/// The values from a start up to a limit, a delta apart.
+pub fn range(b: &mut Builder, bounds: &[Val], receding: Receding) -> Result<Val> {
+    let dtype = b.same_dtype(bounds)?;
+    let bounds = bounds.iter().map(|&bound| scalar(b, bound)).collect::<Result<Vals>>()?;
     let (start, limit, delta) = (bounds[0], bounds[1], bounds[2]);
     // From i to i + k the length is known, even if i is not.
     if let Some((Prim::Map(Func::Add), &[x, y])) = b.prim(limit)
@@ -46,15 +56,17 @@ fn range(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
         && b.is_const(delta)
     {
         let zero = b.scalar(dtype, 0.0)?;
-        let steps = sequence(b, &[zero, span, delta])?;
+        let steps = sequence(b, [zero, span, delta], receding)?;
         return b.add(start, steps);
     }
-    sequence(b, &bounds)
+    sequence(b, [start, limit, delta], receding)
 }
 
-/// The values from a start up to a limit, a delta apart.
-fn sequence(b: &mut Builder, bounds: &[Val]) -> Result<Val> {
-    let kernel = match b.dtype(bounds[0]) {
+fn sequence(b: &mut Builder, [start, mut limit, delta]: [Val; 3], receding: Receding) -> Result<Val> {
+    if receding == Receding::IsEmpty {
+        limit = calc!(b, Select(Less(delta, 0.0), Minimum(start, limit), Maximum(start, limit)))?;
+    }
+    let kernel = match b.dtype(start) {
         DType::F16 => Kernel::new(float_range::<f16>),
         DType::F32 => Kernel::new(float_range::<f32>),
         DType::F64 => Kernel::new(float_range::<f64>),
@@ -66,7 +78,7 @@ fn sequence(b: &mut Builder, bounds: &[Val]) -> Result<Val> {
         DType::U32 => Kernel::new(|io| integer_range(io, |x| x as u32)),
         other => bail!(DType, "there is no range of {other}"),
     };
-    Ok(b.kernel(kernel, bounds, &[Ty::Any])?[0])
+    Ok(b.kernel(kernel, &[start, limit, delta], &[Ty::Any])?[0])
 }
 
 fn range_bounds<T: Element + PartialOrd>(io: &Io<'_>) -> Result<[T; 3]> {

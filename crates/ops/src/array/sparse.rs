@@ -16,7 +16,7 @@ pub const OPS: &[OpDef] = &[
         ensure!(depth >= 0, InvalidArgument, "the depth {depth} is negative");
         one_hot(b, c[0], depth as usize, axis, c[2], c[3])
     }),
-    op("Where(input: T) -> (index: int64) {T=bool}", positions),
+    op("Where(input: T) -> (index: int64) {T=bool}", |b, c| positions(b, c[0], false)),
     multi("DynamicPartition(data: T, partitions: int32) -> (outputs: num_partitions*T)", partition),
     op("DynamicStitch(indices: N*int32, data: N*T) -> (merged: T)", stitch),
     op("ParallelDynamicStitch(indices: N*int32, data: N*T) -> (merged: T)", stitch),
@@ -29,7 +29,7 @@ pub const OPS: &[OpDef] = &[
 ];
 
 /// Along a new `axis` of size `depth`: the scalar `on` at each index, and `off` elsewhere.
-fn one_hot(b: &mut Builder, indices: Val, depth: usize, axis: usize, on: Val, off: Val) -> Result<Val> {
+pub fn one_hot(b: &mut Builder, indices: Val, depth: usize, axis: usize, on: Val, off: Val) -> Result<Val> {
     let (dtype, indices, mut shape) = (b.same_dtype(&[on, off])?, b.indices(indices)?, b.shape(indices));
     ensure!(axis <= shape.len(), InvalidArgument, "axis {axis} is out of range for rank {}", shape.len());
     let inner: usize = shape[axis..].iter().product();
@@ -54,25 +54,29 @@ fn one_hot(b: &mut Builder, indices: Val, depth: usize, axis: usize, on: Val, of
     b.kernel1(kernel, &inputs, dtype, &shape)
 }
 
-fn positions(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    let shape = b.shape(c[0]);
-    let mask = if b.dtype(c[0]).is_complex() { b.with(Func::NotEqual, c[0], 0.0)? } else { b.cast(c[0], DType::Bool)? };
+/// The coordinates of the elements that are not zero: a row for each of them, or for each axis if `transposed`.
+pub fn positions(b: &mut Builder, x: Val, transposed: bool) -> Result<Val> {
+    let shape = b.shape(x);
+    let mask = if b.dtype(x).is_complex() { b.with(Func::NotEqual, x, 0.0)? } else { b.cast(x, DType::Bool)? };
     let kernel = Kernel::new(move |io| {
         let (mask, rank) = (io.raw_input::<u8>(0)?, shape.len());
-        let out = io.sized_output::<i64>(DType::I64, &[mask.iter().map(|&flag| usize::from(flag)).sum(), rank])?;
+        let hits: usize = mask.iter().map(|&flag| usize::from(flag)).sum();
+        let (sizes, hit_stride, axis_stride) =
+            if transposed { ([rank, hits], 1, hits) } else { ([hits, rank], rank, 1) };
+        let out = io.sized_output::<i64>(DType::I64, &sizes)?;
         let (Some((&width, outer)), false) = (shape.split_last(), out.is_empty()) else { return Ok(()) };
         let (place, mut next) = (io.scratch::<i64>(outer.len())?, 0);
         place.fill(0);
         for row in mask.chunks_exact(width) {
             // Every position is written and only a hit is kept, since a branch on the mask is hard to predict.
-            let first = next;
+            let (first, columns) = (next, &mut out[outer.len() * axis_stride..]);
             for (column, &flag) in row.iter().enumerate() {
-                let Some(slot) = out.get_mut(next + rank - 1) else { break };
+                let Some(slot) = columns.get_mut(next) else { break };
                 *slot = column as i64;
-                next += usize::from(flag) * rank;
+                next += usize::from(flag) * hit_stride;
             }
             for (axis, &index) in place.iter().enumerate() {
-                out[first..next].iter_mut().skip(axis).step_by(rank).for_each(|slot| *slot = index);
+                (first..next).step_by(hit_stride).for_each(|hit| out[hit + axis * axis_stride] = index);
             }
             for (index, &size) in place.iter_mut().zip(outer).rev() {
                 *index += 1;

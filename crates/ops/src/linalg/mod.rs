@@ -3,7 +3,7 @@
 mod diagonalise;
 mod factor;
 mod field;
-mod solvers;
+pub mod solvers;
 mod spectral;
 
 use super::array::diagonals::{matrices, set_diagonal};

@@ -104,7 +104,7 @@ fn solve_wholes<T: Field>(io: &mut Io<'_>, n: usize, width: usize) -> Result<()>
 }
 
 /// The determinants; or, if `split`, their signs and the logarithms of their magnitudes.
-fn determinant(b: &mut Builder, a: Val, split: bool) -> Result<Vals> {
+pub fn determinant(b: &mut Builder, a: Val, split: bool) -> Result<Vals> {
     let ((batch, n), dtype) = (squares(b, a)?, b.dtype(a));
     let outputs = vec![(dtype, batch); 1 + usize::from(split)];
     run(b, field_kernel!(dtype, determinants(n, split)), n * (2 * n + 1), &[a], &outputs)

@@ -1,5 +1,7 @@
 //! Activations, biases, and the ops that compute their gradients.
 
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
+
 use super::{gated, widely};
 use crate::{Call, OpDef, op};
 use base::error::{Result, bail, ensure};
@@ -13,17 +15,13 @@ const SELU_SCALED_ALPHA: f64 = 1.758_099_340_847_376_8;
 pub const OPS: &[OpDef] = &[
     op("Relu(features: T) -> (activations: T)", |b, c| b.with(Func::Maximum, c[0], 0.0)),
     op("Relu6(features: T) -> (activations: T)", |b, c| calc!(b, Minimum(Maximum({ c[0] }, 0.0), 6.0))),
-    op("LeakyRelu(features: T) -> (activations: T) {alpha=0.2, T=float32}", |b, c| leak(b, c, c[0], c[0])),
-    op("Elu(features: T) -> (activations: T)", |b, c| {
-        widely(b, c[0], |b, x| calc!(b, Select(Less(x, 0.0), Expm1(x), x)))
+    op("LeakyRelu(features: T) -> (activations: T) {alpha=0.2, T=float32}", |b, c| {
+        leak(b, c.float("alpha")?, c[0], c[0])
     }),
-    op("Selu(features: T) -> (activations: T)", |b, c| {
-        widely(b, c[0], |b, x| calc!(b, Select(Less(x, 0.0), Mul(Expm1(x), SELU_SCALED_ALPHA), Mul(x, SELU_SCALE))))
-    }),
-    op("Softplus(features: T) -> (activations: T)", |b, c| {
-        widely(b, c[0], |b, x| calc!(b, Add(Maximum(x, 0.0), Log1p(Exp(Neg(Abs(x)))))))
-    }),
-    op("Softsign(features: T) -> (activations: T)", |b, c| widely(b, c[0], |b, x| calc!(b, Div(x, Add(Abs(x), 1.0))))),
+    op("Elu(features: T) -> (activations: T)", |b, c| scaled_elu(b, c[0], 1.0, 1.0)),
+    op("Selu(features: T) -> (activations: T)", |b, c| scaled_elu(b, c[0], SELU_SCALED_ALPHA, SELU_SCALE)),
+    op("Softplus(features: T) -> (activations: T)", |b, c| softplus(b, c[0])),
+    op("Softsign(features: T) -> (activations: T)", |b, c| softsign(b, c[0])),
     op("ReluGrad(gradients: T, features: T) -> (backprops: T)", |b, c| {
         backward(b, c, |b, dy, x| calc!(b, Less(0.0, x)).and_then(|open| gated(b, dy, open)))
     }),
@@ -32,7 +30,7 @@ pub const OPS: &[OpDef] = &[
     }),
     op("LeakyReluGrad(gradients: T, features: T) -> (backprops: T) {alpha=0.2, T=float32}", |b, c| {
         b.same_shape(c.inputs)?;
-        leak(b, c, c[0], c[1])
+        leak(b, c.float("alpha")?, c[0], c[1])
     }),
     op("EluGrad(gradients: T, outputs: T) -> (backprops: T)", |b, c| {
         backward(b, c, |b, dy, y| calc!(b, Select(Less(y, 0.0), Mul(dy, Add(y, 1.0)), dy)))
@@ -84,9 +82,46 @@ fn reciprocal_grad(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     with_pole(b, c, |b, y, dy| calc!(b, Neg(Mul(dy, Mul(y, y)))))
 }
 
-fn leak(b: &mut Builder, c: &Call<'_>, value: Val, x: Val) -> Result<Val> {
+/// `below * (exp(x) - 1)` where `x` is negative, and `above * x` elsewhere.
+pub fn scaled_elu(b: &mut Builder, x: Val, below: f64, above: f64) -> Result<Val> {
+    widely(b, x, |b, x| calc!(b, Select(Less(x, 0.0), Mul(Expm1(x), below), Mul(x, above))))
+}
+
+pub fn softplus(b: &mut Builder, x: Val) -> Result<Val> {
+    widely(b, x, |b, x| calc!(b, Add(Maximum(x, 0.0), Log1p(Exp(Neg(Abs(x)))))))
+}
+
+pub fn softsign(b: &mut Builder, x: Val) -> Result<Val> {
+    widely(b, x, |b, x| calc!(b, Div(x, Add(Abs(x), 1.0))))
+}
+
+pub fn hard_sigmoid(b: &mut Builder, x: Val, slope: f64, offset: f64) -> Result<Val> {
+    widely(b, x, |b, x| calc!(b, Minimum(Maximum(Add(Mul(x, slope), offset), 0.0), 1.0)))
+}
+
+pub fn thresholded_relu(b: &mut Builder, x: Val, threshold: f64) -> Result<Val> {
+    widely(b, x, |b, x| calc!(b, Select(Less(threshold, x), x, 0.0)))
+}
+
+/// `x * sigmoid(slope * x)`.
+pub fn swish(b: &mut Builder, x: Val, slope: f64) -> Result<Val> {
+    widely(b, x, |b, x| calc!(b, Mul(x, Sigmoid(Mul(x, slope)))))
+}
+
+pub fn gelu(b: &mut Builder, x: Val) -> Result<Val> {
+    widely(b, x, |b, x| calc!(b, Mul(Mul(x, 0.5), Add(Erf(Mul(x, FRAC_1_SQRT_2)), 1.0))))
+}
+
+/// The approximation of [`gelu`] by a hyperbolic tangent.
+pub fn tanh_gelu(b: &mut Builder, x: Val) -> Result<Val> {
+    let linear = FRAC_2_PI.sqrt();
+    let cubic = 0.044715 * linear;
+    widely(b, x, |b, x| calc!(b, Mul(Mul(x, 0.5), Add(Tanh(Mul(x, Add(Mul(Mul(x, x), cubic), linear))), 1.0))))
+}
+
+/// `value` where `x` is positive, and `alpha * value` elsewhere.
+pub fn leak(b: &mut Builder, alpha: f64, value: Val, x: Val) -> Result<Val> {
     ensure!(b.dtype(x).is_float(), DType, "expected floats, not {}", b.dtype(x));
-    let alpha = c.float("alpha")?;
     // A maximum is half the work of a choice. It needs a slope that no dtype rounds to zero, for infinity's sake.
     if value == x && (1e-4..=1.0).contains(&alpha) {
         return calc!(b, Maximum(Mul(x, alpha), x));

@@ -78,7 +78,7 @@ fn truncate_div(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
 }
 
 /// `x` to the power `y`. The common constant exponents need no logarithm.
-fn pow(b: &mut Builder, x: Val, y: Val) -> Result<Val> {
+pub fn pow(b: &mut Builder, x: Val, y: Val) -> Result<Val> {
     let dtype = b.same_dtype(&[x, y])?;
     let shape = tensor::broadcast(b.dims(x), b.dims(y))?;
     let inf = f64::INFINITY;

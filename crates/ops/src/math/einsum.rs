@@ -1,6 +1,8 @@
-//! Einstein summation, as views around at most one matrix product.
+//! Einstein summation, as views around at most one matrix product for each input after the first.
 
 use std::cmp::Reverse;
+
+use foldhash::{HashMap, HashSet};
 
 use crate::array::sources::iota;
 use base::error::{Result, bail, ensure};
@@ -10,7 +12,7 @@ use ir::{Builder, Val};
 use kernels::Reducer;
 
 /// The name of an axis.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Label {
     Letter(char),
     /// An axis of the ellipsis, counted from its end. Only these broadcast.
@@ -96,25 +98,77 @@ impl Labelled {
     }
 }
 
-/// The result of an equation such as `bij,bjk->bik` on one or two tensors.
-pub fn einsum(b: &mut Builder, equation: &str, inputs: &[Val]) -> Result<Val> {
+/// Whose rules an equation follows.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Notation {
+    /// One or two inputs, and an output that is written out and keeps their ellipsis.
+    TensorFlow,
+    /// Any inputs, whose axes of size 1 broadcast. Spaces mean nothing, and the output may be left out.
+    Onnx,
+}
+
+/// The result of an equation such as `bij,bjk->bik`.
+pub fn einsum(b: &mut Builder, equation: &str, inputs: &[Val], notation: Notation) -> Result<Val> {
+    let result = match notation {
+        Notation::TensorFlow => evaluate(b, equation, inputs, notation),
+        Notation::Onnx => evaluate(b, &explicit(equation), inputs, notation),
+    };
+    result.map_err(|error| error.within(format_args!("equation \"{equation}\"")))
+}
+
+/// The equation without spaces and with an output: by default the ellipsis, then the letters that appear once, sorted.
+fn explicit(equation: &str) -> String {
+    let equation = equation.replace(' ', "");
+    if equation.contains("->") {
+        return equation;
+    }
+    let once = ('A'..='Z').chain('a'..='z').filter(|&letter| equation.matches(letter).count() == 1);
+    format!("{equation}->...{}", once.collect::<String>())
+}
+
+/// Drops each axis of size 1 whose label has another size elsewhere, which is to broadcast it.
+fn drop_broadcast_axes(b: &mut Builder, operands: &mut [Labelled]) -> Result<()> {
+    let sized = operands.iter().flat_map(|x| x.labels.iter().zip(b.dims(x.value)));
+    let long: HashSet<Label> = sized.filter(|(_, size)| **size != 1).map(|(&label, _)| label).collect();
+    for x in operands {
+        let stays = |label: &Label| x.size(b, *label) != 1 || !long.contains(label);
+        let labels: Vec<Label> = x.labels.iter().copied().filter(stays).collect();
+        *x = Labelled { value: x.arranged(b, &labels)?, labels };
+    }
+    Ok(())
+}
+
+fn evaluate(b: &mut Builder, equation: &str, inputs: &[Val], notation: Notation) -> Result<Val> {
     let Some((subscripts, result)) = equation.split_once("->") else { bail!(InvalidArgument, "it has no \"->\"") };
     let (named, given) = (subscripts.split(',').count(), inputs.len());
-    ensure!(named == given && given <= 2, InvalidArgument, "it names {named} inputs of {given}; 1 or 2 are possible");
+    ensure!(named == given, InvalidArgument, "it names {named} inputs of {given}");
+    ensure!(notation == Notation::Onnx || given <= 2, InvalidArgument, "it has {given} inputs; 1 or 2 are possible");
     let operands = subscripts.split(',').zip(inputs).map(|(subscript, &x)| Labelled::new(b, subscript, x));
     let mut operands = operands.collect::<Result<Vec<_>>>()?;
     let unnamed = |operand: &Labelled| operand.labels.iter().filter(|label| matches!(label, Label::Unnamed(_))).count();
     let unnamed = operands.iter().map(unnamed).max().unwrap_or(0);
-    ensure!(unnamed == 0 || result.contains("..."), InvalidArgument, "the output lacks the inputs' ellipsis");
+    match notation {
+        Notation::Onnx => drop_broadcast_axes(b, &mut operands)?,
+        Notation::TensorFlow => {
+            ensure!(unnamed == 0 || result.contains("..."), InvalidArgument, "the output lacks the inputs' ellipsis");
+        }
+    }
     let output = parse(result, unnamed)?;
     let mut distinct = Vec::new();
     for &label in &output {
         ensure!(operands.iter().any(|x| x.has(label)), InvalidArgument, "an output label is in no input");
         distinct.extend((!distinct.contains(&label)).then_some(label));
     }
+    let uses = operands.iter().enumerate().flat_map(|(number, x)| x.labels.iter().map(move |&label| (label, number)));
+    let last_use: HashMap<Label, usize> = uses.collect();
     let mut made = operands.remove(0);
-    if let Some(other) = operands.pop() {
-        made = contract(b, made, other, &distinct)?;
+    for (other, number) in operands.into_iter().zip(1..) {
+        let mut needed = Vec::new();
+        let later = made.labels.iter().chain(&other.labels).filter(|label| last_use[*label] > number);
+        for &label in distinct.iter().chain(later).filter(|&&label| made.has(label) || other.has(label)) {
+            needed.extend((!needed.contains(&label)).then_some(label));
+        }
+        made = contract(b, made, other, &needed)?;
     }
     made.keep(b, |label| distinct.contains(&label))?;
     spread(b, &made, &output)

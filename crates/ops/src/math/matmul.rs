@@ -1,7 +1,7 @@
 //! Products of matrices.
 
 use super::cast_all;
-use super::einsum::einsum;
+use super::einsum::{Notation, einsum};
 use crate::{Call, OpDef, op};
 use base::error::{Result, ensure};
 use ir::{Builder, Val};
@@ -32,13 +32,12 @@ pub const OPS: &[OpDef] = &[
         },
     ),
     op("Einsum(inputs: N*T) -> (output: T) {equation}", |b, c| {
-        let equation = c.text("equation")?;
-        einsum(b, equation, c.inputs).map_err(|error| error.within(format_args!("equation \"{equation}\"")))
+        einsum(b, c.text("equation")?, c.inputs, Notation::TensorFlow)
     }),
 ];
 
 /// `x` with its last two axes swapped, if `swap`.
-fn transposed(b: &mut Builder, x: Val, swap: bool) -> Result<Val> {
+pub fn transposed(b: &mut Builder, x: Val, swap: bool) -> Result<Val> {
     let rank = b.rank(x);
     ensure!(rank >= 2, Shape, "a matrix has at least two axes");
     if swap { b.move_axis(x, rank - 1, rank - 2) } else { Ok(x) }

@@ -1,20 +1,20 @@
 //! Arithmetic, reductions, matrix products, searches, checks and random numbers.
 
-mod activation;
-mod binary;
+pub mod activation;
+pub mod binary;
 mod bins;
 pub mod check;
-mod einsum;
-mod matmul;
+pub mod einsum;
+pub mod matmul;
 pub mod number;
 mod quantise;
 pub mod random;
-mod rank;
+pub mod rank;
 pub mod reduce;
-mod scan;
+pub mod scan;
 mod segment;
-mod sets;
-mod softmax;
+pub mod sets;
+pub mod softmax;
 mod special;
 mod unary;
 
@@ -28,14 +28,14 @@ pub const REDUCTIONS: &[&[OpDef]] = &[reduce::OPS, softmax::OPS, scan::OPS, segm
 pub const SEARCHES: &[&[OpDef]] = &[rank::OPS, bins::OPS, sets::OPS];
 
 /// Floats in a dtype that kernels compute in, so that a formula on float16 rounds once, at its end.
-fn wide_float(b: &mut Builder, x: Val) -> Result<Val> {
+pub fn wide_float(b: &mut Builder, x: Val) -> Result<Val> {
     let dtype = b.dtype(x);
     ensure!(dtype.is_float(), DType, "expected floats, not {dtype}");
     b.cast(x, if dtype == DType::F16 { DType::F32 } else { dtype })
 }
 
 /// Applies `formula` to [`wide_float`] of `x`, and gives the result the dtype of `x`.
-fn widely(b: &mut Builder, x: Val, formula: impl FnOnce(&mut Builder, Val) -> Result<Val>) -> Result<Val> {
+pub fn widely(b: &mut Builder, x: Val, formula: impl FnOnce(&mut Builder, Val) -> Result<Val>) -> Result<Val> {
     let wide = wide_float(b, x)?;
     let result = formula(b, wide)?;
     b.cast(result, b.dtype(x))
@@ -57,7 +57,7 @@ fn size(b: &mut Builder, x: Val) -> Result<usize> {
 }
 
 /// The bytes that a kernel declares for one request of `len` elements of scratch memory.
-fn room<T>(len: usize) -> Result<usize> {
+pub fn room<T>(len: usize) -> Result<usize> {
     Ok(byte_size(DType::U8, &[len, size_of::<T>()])? + 16)
 }
 
@@ -66,7 +66,7 @@ fn cast_all(b: &mut Builder, values: &[Val], dtype: DType) -> Result<Vals> {
 }
 
 /// Integers of any dtype as int64.
-fn indices(b: &mut Builder, x: Val) -> Result<Val> {
+pub fn indices(b: &mut Builder, x: Val) -> Result<Val> {
     ensure!(b.dtype(x).is_integer(), DType, "expected integers, not {}", b.dtype(x));
     b.cast(x, DType::I64)
 }

@@ -69,7 +69,7 @@ fn row_len(b: &Builder, x: Val) -> Result<usize> {
 }
 
 /// The results are always sorted, which `sorted=false` allows.
-fn top_k(b: &mut Builder, x: Val, k: Val, index_type: DType) -> Result<Vals> {
+pub fn top_k(b: &mut Builder, x: Val, k: Val, index_type: DType) -> Result<Vals> {
     let (len, k, mut shape) = (row_len(b, x)?, size(b, k)?, b.shape(x));
     ensure!(k <= len, Shape, "k is {k}, but a row has {len} elements");
     shape[b.rank(x) - 1] = k;

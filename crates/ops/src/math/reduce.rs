@@ -1,9 +1,10 @@
 //! Reductions along axes.
 
 use super::widely;
+use crate::shared::distinct_axes;
 use crate::{Call, OpDef, op};
-use base::error::{Result, ensure};
-use base::tensor::{self, DType, Shape};
+use base::error::Result;
+use base::tensor::{DType, Shape};
 use ir::{Builder, Val, calc};
 use kernels::{Func, Reducer};
 
@@ -47,13 +48,7 @@ pub const OPS: &[OpDef] = &[
 ];
 
 fn axes(b: &mut Builder, c: &Call<'_>) -> Result<Shape> {
-    let mut axes = Shape::new();
-    for axis in b.ints(c[1])? {
-        let axis = tensor::axis(axis, b.rank(c[0]))?;
-        ensure!(!axes.contains(&axis), InvalidArgument, "axis {axis} is listed twice");
-        axes.push(axis);
-    }
-    Ok(axes)
+    distinct_axes(&b.ints(c[1])?, b.rank(c[0]))
 }
 
 fn reduce(b: &mut Builder, c: &Call<'_>, reducer: Reducer, x: Val) -> Result<Val> {

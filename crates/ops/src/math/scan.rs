@@ -12,24 +12,62 @@ use ir::{Builder, Kernel, Val};
 
 pub const OPS: &[OpDef] = &[
     op("Cumsum(x: T, axis: Tidx) -> (out: T) {exclusive=false, reverse=false, Tidx=int32}", |b, c| {
-        by_parts(b, c[0], |b, x| scan(b, c, x, |b, x, walk| with_wide!(b.dtype(x), T => walk.kernel(0.0, T::plus))))
+        Scan::of(b, c)?.sums(b, c[0])
     }),
     op("Cumprod(x: T, axis: Tidx) -> (out: T) {exclusive=false, reverse=false, Tidx=int32}", |b, c| {
-        scan(b, c, c[0], |b, x, walk| match b.dtype(x) {
+        Scan::of(b, c)?.products(b, c[0])
+    }),
+    op("CumulativeLogsumexp(x: T, axis: Tidx) -> (out: T) {exclusive=false, reverse=false, Tidx=int32}", |b, c| {
+        Scan::of(b, c)?.log_sum_exps(b, c[0])
+    }),
+];
+
+/// Which elements each running result covers.
+#[derive(Clone, Copy)]
+pub struct Scan {
+    pub axis: usize,
+    pub exclusive: bool,
+    pub reverse: bool,
+}
+
+impl Scan {
+    fn of(b: &mut Builder, c: &Call<'_>) -> Result<Self> {
+        Ok(Self { axis: b.axis(c[1], b.rank(c[0]))?, exclusive: c.flag("exclusive")?, reverse: c.flag("reverse")? })
+    }
+
+    pub fn sums(self, b: &mut Builder, x: Val) -> Result<Val> {
+        by_parts(b, x, |b, x| self.run(b, x, |dtype, walk| with_wide!(dtype, T => walk.kernel(0.0, T::plus))))
+    }
+
+    pub fn products(self, b: &mut Builder, x: Val) -> Result<Val> {
+        self.run(b, x, |dtype, walk| match dtype {
             DType::C64 => walk.kernel(1.0, |x: Complex32, y| x * y),
             DType::C128 => walk.kernel(1.0, |x: Complex64, y| x * y),
             dtype => with_wide!(dtype, T => walk.kernel(1.0, T::times)),
         })
-    }),
-    op("CumulativeLogsumexp(x: T, axis: Tidx) -> (out: T) {exclusive=false, reverse=false, Tidx=int32}", |b, c| {
-        let kernel = |b: &Builder, x, walk: Walk| {
-            with_type!(b.dtype(x), T in [f32, f64] => {
+    }
+
+    pub fn log_sum_exps(self, b: &mut Builder, x: Val) -> Result<Val> {
+        let kernel = |dtype, walk: Walk| {
+            with_type!(dtype, T in [f32, f64] => {
                 walk.kernel(f64::NEG_INFINITY, |x: T, y: T| T::from_f64(log_add_exp(x.to_f64(), y.to_f64())))
             })
         };
-        widely(b, c[0], |b, x| scan(b, c, x, kernel))
-    }),
-];
+        widely(b, x, |b, x| self.run(b, x, kernel))
+    }
+
+    fn run(self, b: &mut Builder, x: Val, kernel: fn(DType, Walk) -> Kernel) -> Result<Val> {
+        if b.len(x) == 0 {
+            return Ok(x);
+        }
+        let Self { axis, exclusive, reverse } = self;
+        let shape = b.shape(x);
+        let walk = Walk { len: shape[axis], inner: shape[axis + 1..].iter().product(), exclusive, reverse };
+        let wide = if b.dtype(x).is_complex() { x } else { widen(b, x)? };
+        let result = b.kernel1(kernel(b.dtype(wide), walk), &[wide], b.dtype(wide), &shape)?;
+        b.cast(result, b.dtype(x))
+    }
+}
 
 fn log_add_exp(x: f64, y: f64) -> f64 {
     let gap = if x == y { 0.0 } else { (x - y).abs() };
@@ -79,17 +117,4 @@ impl Walk {
             Ok(())
         })
     }
-}
-
-fn scan(b: &mut Builder, c: &Call<'_>, x: Val, kernel: fn(&Builder, Val, Walk) -> Kernel) -> Result<Val> {
-    let shape = b.shape(x);
-    let axis = b.axis(c[1], shape.len())?;
-    if b.len(x) == 0 {
-        return Ok(x);
-    }
-    let inner = shape[axis + 1..].iter().product();
-    let walk = Walk { len: shape[axis], inner, exclusive: c.flag("exclusive")?, reverse: c.flag("reverse")? };
-    let wide = if b.dtype(x).is_complex() { x } else { widen(b, x)? };
-    let result = b.kernel1(kernel(b, wide, walk), &[wide], b.dtype(wide), &shape)?;
-    b.cast(result, b.dtype(x))
 }

@@ -4,12 +4,12 @@ use std::hash::{BuildHasher, Hasher};
 
 use foldhash::fast::RandomState;
 
-use super::number::{Number, put_indices, widen, with_wide};
+use super::number::{Number, put_indices, widen, widen_ordered, with_wide};
 use super::room;
 use crate::{Call, OpDef, multi};
 use base::error::{Result, bail, ensure};
-use base::tensor::{self, Shape, with_width};
-use ir::{Builder, Kernel, Ty, Vals};
+use base::tensor::{self, DType, Shape, with_width};
+use ir::{Builder, Kernel, Ty, Val, Vals};
 use runtime::Io;
 
 pub const OPS: &[OpDef] = &[
@@ -81,7 +81,7 @@ impl<'a, T: Number> RowSet<'a, T> {
 }
 
 /// Makes the next output the chosen positions of input 0 along an axis.
-fn put_chosen(io: &mut Io<'_>, axis: usize, chosen: &[usize]) -> Result<()> {
+pub fn put_chosen(io: &mut Io<'_>, axis: usize, chosen: &[usize]) -> Result<()> {
     let x = io.view(0)?;
     let mut shape = Shape::from_slice(x.shape());
     let (len, inner): (usize, usize) =
@@ -100,29 +100,57 @@ fn unique(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
         [] if b.rank(c[0]) == 1 => 0,
         _ => bail!(Shape, "expected a vector, or exactly one axis"),
     };
-    let (len, dtype, counted) = (b.dims(c[0])[axis], c.dtype("out_idx")?, c.outputs == 3);
-    let width = b.len(c[0]) / len.max(1);
-    let rows = b.move_axis(c[0], axis, 0)?;
-    let rows = widen(b, rows)?;
-    let kernel = with_wide!(b.dtype(rows), T => Kernel::new(move |io| {
-        let mut seen = RowSet::<T>::new(io, 1, len, width)?;
-        let (firsts, groups, counts) = (io.scratch::<usize>(len)?, io.scratch::<usize>(len)?, io.scratch::<usize>(len)?);
-        let mut distinct = 0;
-        for number in 0..len {
-            let first = seen.insert(number);
-            if first == number {
-                (firsts[distinct], counts[distinct], groups[number]) = (number, 0, distinct);
-                distinct += 1;
+    Distinct { axis, sorted: false, index_type: c.dtype("out_idx")? }.find(b, c[0], c.outputs)
+}
+
+/// A search for the distinct slices along an axis.
+pub struct Distinct {
+    pub axis: usize,
+    /// Whether they come in ascending order, and not in that of their first appearance.
+    pub sorted: bool,
+    pub index_type: DType,
+}
+
+impl Distinct {
+    /// The first `outputs` of: the distinct slices, which of them each slice is, their counts, their first positions.
+    pub fn find(self, b: &mut Builder, x: Val, outputs: usize) -> Result<Vals> {
+        let Self { axis, sorted, index_type } = self;
+        let len = b.dims(x)[axis];
+        let width = b.len(x) / len.max(1);
+        let rows = b.move_axis(x, axis, 0)?;
+        let rows = widen_ordered(b, rows)?;
+        let kernel = with_wide!(b.dtype(rows), T => Kernel::new(move |io| {
+            let mut seen = RowSet::<T>::new(io, 1, len, width)?;
+            let (firsts, groups) = (io.scratch::<usize>(len)?, io.scratch::<usize>(len)?);
+            let mut distinct = 0;
+            for (number, first) in groups.iter_mut().enumerate() {
+                *first = seen.insert(number);
+                firsts[distinct] = number;
+                distinct += usize::from(*first == number);
             }
-            groups[number] = groups[first];
-            counts[groups[first]] += 1;
-        }
-        put_chosen(io, axis, &firsts[..distinct])?;
-        put_indices(io, dtype, &[len], groups)?;
-        if counted { put_indices(io, dtype, &[distinct], counts) } else { Ok(()) }
-    }));
-    let types = [Ty::Any, Ty::tensor(dtype, &[len]), Ty::Any];
-    b.kernel(kernel.scratch(scratch_for(len, 3, len)?), &[c[0], rows], &types[..c.outputs])
+            let firsts = &mut firsts[..distinct];
+            if sorted {
+                let keys = |number| seen.row(number).iter().map(|x| x.key());
+                firsts.sort_unstable_by(|&x, &y| keys(x).cmp(keys(y)).then(x.cmp(&y)));
+            }
+            let counts = number_groups(groups, firsts, io.scratch(len)?);
+            put_chosen(io, axis, firsts)?;
+            let lists = [&*groups, counts, &*firsts];
+            lists[..outputs - 1].iter().try_for_each(|list| put_indices(io, index_type, &[list.len()], list))
+        }));
+        let types = [Ty::Any, Ty::tensor(index_type, &[len]), Ty::Any, Ty::Any];
+        b.kernel(kernel.scratch(scratch_for(len, 3, len)?), &[x, rows], &types[..outputs])
+    }
+}
+
+/// Replaces each of `groups`, which is one of `firsts`, by its position there, and gives the size of each group.
+fn number_groups<'a>(groups: &mut [usize], firsts: &[usize], scratch: &'a mut [usize]) -> &'a [usize] {
+    firsts.iter().enumerate().for_each(|(position, &first)| scratch[first] = position);
+    groups.iter_mut().for_each(|group| *group = scratch[*group]);
+    let counts = &mut scratch[..firsts.len()];
+    counts.fill(0);
+    groups.iter().for_each(|&group| counts[group] += 1);
+    counts
 }
 
 fn difference(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {

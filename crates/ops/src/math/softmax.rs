@@ -1,4 +1,4 @@
-//! Softmax and the cross entropies, along the last axis.
+//! Softmax and the cross entropies.
 
 use super::{cast_all, indices, wide_float, widely};
 use crate::shared::with_type;
@@ -10,19 +10,30 @@ use kernels::Reducer;
 use runtime::in_range;
 
 pub const OPS: &[OpDef] = &[
-    op("Softmax(logits: T) -> (softmax: T)", |b, c| widely(b, c[0], |b, x| Ok(Terms::new(b, x)?.probabilities))),
-    op("LogSoftmax(logits: T) -> (logsoftmax: T)", |b, c| {
-        widely(b, c[0], |b, x| {
-            let Terms { shifted, total, .. } = Terms::new(b, x)?;
-            calc!(b, Sub(shifted, Log(total)))
-        })
-    }),
+    op("Softmax(logits: T) -> (softmax: T)", |b, c| softmax(b, c[0], &[last_axis(b, c[0])?])),
+    op("LogSoftmax(logits: T) -> (logsoftmax: T)", |b, c| log_softmax(b, c[0], &[last_axis(b, c[0])?])),
     multi("SoftmaxCrossEntropyWithLogits(features: T, labels: T) -> (loss: T, backprop: T)", cross_entropy),
     multi(
         "SparseSoftmaxCrossEntropyWithLogits(features: T, labels: Tlabels) -> (loss: T, backprop: T) {Tlabels=int64}",
         sparse_cross_entropy,
     ),
 ];
+
+pub fn softmax(b: &mut Builder, logits: Val, axes: &[usize]) -> Result<Val> {
+    widely(b, logits, |b, x| Ok(Terms::new(b, x, axes)?.probabilities))
+}
+
+pub fn log_softmax(b: &mut Builder, logits: Val, axes: &[usize]) -> Result<Val> {
+    widely(b, logits, |b, x| {
+        let Terms { shifted, total, .. } = Terms::new(b, x, axes)?;
+        calc!(b, Sub(shifted, Log(total)))
+    })
+}
+
+fn last_axis(b: &Builder, logits: Val) -> Result<usize> {
+    ensure!(b.rank(logits) > 0, Shape, "the logits must have at least one axis");
+    Ok(b.rank(logits) - 1)
+}
 
 struct Terms {
     /// The logits less their row's greatest, so that no exponential overflows.
@@ -33,13 +44,11 @@ struct Terms {
 }
 
 impl Terms {
-    fn new(b: &mut Builder, logits: Val) -> Result<Self> {
-        ensure!(b.rank(logits) > 0, Shape, "the logits must have at least one axis");
-        let last = [b.rank(logits) - 1];
-        let greatest = b.reduce(Reducer::Max, logits, &last, true)?;
+    fn new(b: &mut Builder, logits: Val, axes: &[usize]) -> Result<Self> {
+        let greatest = b.reduce(Reducer::Max, logits, axes, true)?;
         let shifted = b.sub(logits, greatest)?;
         let weights = calc!(b, Exp(shifted))?;
-        let total = b.reduce(Reducer::Sum, weights, &last, true)?;
+        let total = b.reduce(Reducer::Sum, weights, axes, true)?;
         Ok(Self { shifted, total, probabilities: calc!(b, Mul(weights, Div(1.0, total)))? })
     }
 }
@@ -49,7 +58,7 @@ fn cross_entropy(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     ensure!(shape.len() == 2, Shape, "the logits and the labels must broadcast to a matrix");
     let (logits, labels) = (wide_float(b, c[0])?, wide_float(b, c[1])?);
     let logits = b.broadcast(logits, &shape)?;
-    let Terms { shifted, total, probabilities } = Terms::new(b, logits)?;
+    let Terms { shifted, total, probabilities } = Terms::new(b, logits, &[1])?;
     let losses = calc!(b, Mul(labels, Sub(Log(total), shifted)))?;
     let outputs = [b.reduce(Reducer::Sum, losses, &[1], false)?, b.sub(probabilities, labels)?];
     cast_all(b, &outputs, dtype)
@@ -60,7 +69,7 @@ fn sparse_cross_entropy(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     ensure!(fits, Shape, "expected a matrix of logits and one label for each row");
     let (rows, classes) = (b.dims(c[0])[0], b.dims(c[0])[1]);
     let (logits, labels) = (wide_float(b, c[0])?, indices(b, c[1])?);
-    let Terms { shifted, total, probabilities } = Terms::new(b, logits)?;
+    let Terms { shifted, total, probabilities } = Terms::new(b, logits, &[1])?;
     let pick = with_type!(b.dtype(logits), T in [f32, f64] => Kernel::new(move |io| {
         let (shifted, labels) = (io.input::<T>(0)?, io.input::<i64>(1)?);
         let (backprop, picked) = (io.output::<T>()?, io.output::<T>()?);

@@ -1,5 +1,180 @@
 //! Ops that reshape, slice, pad and join.
 
-use super::Row;
+mod margins;
+mod slice;
 
-pub const OPS: &[Row] = &[];
+use super::{Row, multi, op, stateful};
+use crate::Call;
+use crate::Shapes::Matching;
+use crate::array::blocks::{Depth, depth_to_space, space_to_depth};
+use crate::array::diagonals::matrices;
+use crate::array::gather::reverse_sequence;
+use crate::array::shapes::{self, Measure, measure};
+use crate::array::slices::span;
+use crate::array::sources::iota;
+use crate::array::{join, scalar, shape_from, vector};
+use crate::lower::{Item, Items, Lowering, one};
+use crate::math::indices;
+use crate::shared::distinct_axes;
+use base::error::{Result, bail, ensure};
+use base::tensor::{self, DType, Dims, Shape};
+use ir::{Builder, Val, Vals, calc};
+
+pub const OPS: &[Row] = &[
+    stateful("Shape@1(data) -> (shape) {end, start=0}", shape),
+    stateful("Size@1(data) -> (size)", |lw, c| one(measure(lw, &c[0], Measure::Size, DType::I64)?)),
+    op("Reshape@5(data, #shape) -> (reshaped) {allowzero=0}", reshape),
+    op("Flatten@1(input) -> (output) {axis=1}", flatten),
+    op("Squeeze@1-12(data) -> (squeezed) {axes}", squeeze),
+    op("Squeeze@13(data, #axes?) -> (squeezed)", squeeze),
+    op("Unsqueeze@1-12(data) -> (expanded) {axes}", |b, c| unsqueeze(b, c[0], &c.ints("axes")?)),
+    op("Unsqueeze@13(data, #axes) -> (expanded)", |b, c| vector(b, c[1]).and_then(|axes| unsqueeze(b, c[0], &axes))),
+    op("Transpose@1(data) -> (transposed) {perm}", |b, c| {
+        let rank = b.rank(c[0]);
+        let order = if c.has("perm") { distinct_axes(&c.ints("perm")?, rank)? } else { (0..rank).rev().collect() };
+        b.transpose(c[0], &order)
+    }),
+    op("Expand@8(input, #shape) -> (output)", |b, c| {
+        let asked = shape_from(b, c[1])?;
+        b.broadcast(c[0], &tensor::broadcast(b.dims(c[0]), &asked)?)
+    }),
+    op("Tile@6(input, #repeats) -> (output)", |b, c| {
+        let repeats = shape_from(b, c[1])?;
+        join::tile(b, c[0], &repeats)
+    }),
+    op("BitCast@26(input) -> (output) {to}", bit_cast),
+    op("Concat@4(inputs*) -> (concat_result) {axis}", concat).shapes(Matching),
+    multi("Split@2-12(input) -> (outputs*) {axis=0, split}", split),
+    multi("Split@13-17(input, #split?) -> (outputs*) {axis=0}", split),
+    multi("Split@18(input, #split?) -> (outputs*) {axis=0, num_outputs}", split),
+    op("Slice@1-9(data) -> (output) {axes, ends, starts}", slice::by_attributes),
+    op("Slice@10(data, #starts, #ends, #axes?, #steps?) -> (output)", slice::by_inputs),
+    op("Pad@2-10(data) -> (output) {mode='constant', pads, value=0.0}", margins::pad),
+    op("Pad@11-17(data, #pads, constant_value?) -> (output) {mode='constant'}", margins::pad),
+    op("Pad@18(data, #pads, constant_value?, #axes?) -> (output) {mode='constant'}", margins::pad),
+    op("CenterCropPad@18(input_data, #shape) -> (output_data) {axes}", margins::centre),
+    op("Trilu@14(input, k?) -> (output) {upper=1}", triangle),
+    op("DepthToSpace@1(input) -> (output) {blocksize, mode='DCR'}", |b, c| {
+        depth_to_space(b, c[0], block_side(c)?, block_order(c)?)
+    }),
+    op("SpaceToDepth@1(input) -> (output) {blocksize, mode='DCR'}", |b, c| {
+        space_to_depth(b, c[0], block_side(c)?, block_order(c)?)
+    }),
+    op("ReverseSequence@10(input, sequence_lens) -> (Y) {batch_axis=1, time_axis=0}", |b, c| {
+        reverse_sequence(b, c[0], c[1], c.int("time_axis")?, c.int("batch_axis")?)
+    }),
+];
+
+fn shape(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
+    let sizes = measure(lw, &c[0], Measure::Shape, DType::I64)?;
+    let start = c.int("start")?;
+    let end = c.has("end").then(|| c.int("end")).transpose()?;
+    if start == 0 && end.is_none() {
+        return one(sizes);
+    }
+    lw.apply(&[sizes], 1, false, move |b, sizes| {
+        let (first, len) = span(Some(start), end, 1, b.len(sizes[0]) as i64)?;
+        Ok(Vals::from_slice(&[b.slice(sizes[0], 0, first as usize, len)?]))
+    })
+}
+
+/// A size of 0 stands for that of the same axis of the input, unless `allowzero` is set.
+fn reshape(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
+    let mut sizes = vector(b, c[1])?;
+    if !c.is_set("allowzero")? {
+        for (axis, size) in sizes.iter_mut().enumerate().filter(|(_, size)| **size == 0) {
+            let Some(&own) = b.dims(c[0]).get(axis) else { bail!(Shape, "there is no axis {axis} for a 0 to copy") };
+            *size = own as i64;
+        }
+    }
+    shapes::reshape(b, c[0], &sizes)
+}
+
+fn flatten(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
+    let (shape, given) = (b.shape(c[0]), c.int("axis")?);
+    let axis = if given == shape.len() as i64 { shape.len() } else { tensor::axis(given, shape.len())? };
+    b.reshape(c[0], &[shape[..axis].iter().product(), shape[axis..].iter().product()])
+}
+
+fn squeeze(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
+    let axes = c.ints_or_input(b, "axes", 1)?.unwrap_or_default();
+    shapes::squeeze(b, c[0], &axes)
+}
+
+/// The axes count in the result.
+fn unsqueeze(b: &mut Builder, x: Val, axes: &[i64]) -> Result<Val> {
+    let mut shape = b.shape(x);
+    tensor::check_axes(shape.len() + axes.len())?;
+    let mut axes = distinct_axes(axes, shape.len() + axes.len())?;
+    axes.sort_unstable();
+    axes.iter().for_each(|&axis| shape.insert(axis, 1));
+    b.reshape(x, &shape)
+}
+
+fn bit_cast(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
+    let (from, to) = (b.dtype(c[0]), c.onnx_dtype("to")?);
+    ensure!(from.size() == to.size() && to.size() > 0, DType, "{from} and {to} do not have one width");
+    // A bool is 0 or 1, whatever byte it came from.
+    if to == DType::Bool { b.cast(c[0], to) } else { b.bitcast(c[0], to, &b.shape(c[0])) }
+}
+
+/// An empty vector joins tensors of any rank, as it does in PyTorch, whose exports keep it.
+fn concat(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
+    b.same_dtype(c.inputs)?;
+    let pieces: Vals = c.inputs.iter().copied().filter(|&piece| b.dims(piece) != [0]).collect();
+    let pieces = if pieces.is_empty() { c.inputs } else { &pieces };
+    b.concat(pieces, tensor::axis(c.int("axis")?, b.rank(pieces[0]))?)
+}
+
+fn split(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
+    let axis = tensor::axis(c.int("axis")?, b.rank(c[0]))?;
+    if let Some(sizes) = c.ints_or_input(b, "split", 1)?.filter(|sizes| !sizes.is_empty()) {
+        ensure!(!c.has("num_outputs"), InvalidArgument, "it has both \"split\" and \"num_outputs\"");
+        ensure!(sizes.len() >= c.outputs, Shape, "expected {} sizes, not {}", c.outputs, Dims(&sizes));
+        return join::split(b, c[0], axis, &sizes);
+    }
+    let ways = if c.has("num_outputs") { c.int("num_outputs")? } else { c.outputs as i64 };
+    ensure!(ways >= c.outputs.max(1) as i64, InvalidArgument, "{ways} parts are too few for {} outputs", c.outputs);
+    let (size, ways) = (b.dims(c[0])[axis], ways as usize);
+    ensure!(c.opset() >= 18 || size % ways == 0, Shape, "axis {axis} does not split {ways} ways");
+    let start = |part: usize| size.div_ceil(ways).saturating_mul(part).min(size);
+    (0..c.outputs).map(|part| b.slice(c[0], axis, start(part), start(part + 1) - start(part))).collect()
+}
+
+/// Zeros on one side of diagonal `k`.
+fn triangle(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
+    let (x, (_, rows, columns)) = (c[0], matrices(b, c[0])?);
+    if b.len(x) == 0 {
+        return Ok(x);
+    }
+    let k = match c.optional(1) {
+        Some(k) => scalar(b, k).and_then(|k| indices(b, k))?,
+        None => b.scalar(DType::I64, 0.0)?,
+    };
+    let row_numbers = iota(b, DType::I64, rows)?;
+    let diagonal = calc!(b, Add({ b.expand(row_numbers, 1)? }, Minimum(k, { columns as f64 })))?;
+    let column_numbers = iota(b, DType::I64, columns)?;
+    let [low, high] = if c.is_set("upper")? { [diagonal, column_numbers] } else { [column_numbers, diagonal] };
+    calc!(b, Select(LessEqual(low, high), x, 0.0))
+}
+
+fn block_side(c: &Call<'_>) -> Result<usize> {
+    let side = c.int("blocksize")?;
+    ensure!((1..=i64::from(i32::MAX)).contains(&side), InvalidArgument, "blocksize {side} is out of range");
+    Ok(side as usize)
+}
+
+fn block_order(c: &Call<'_>) -> Result<Depth> {
+    match c.text("mode")? {
+        "DCR" => Ok(Depth::First),
+        "CRD" => Ok(Depth::FirstByChannel),
+        other => bail!(InvalidArgument, "mode \"{other}\" is neither DCR nor CRD"),
+    }
+}
+
+/// The axes that an op names, or else the first `count`. It has one entry for each.
+fn named_axes(given: Option<Vec<i64>>, count: usize, rank: usize) -> Result<Shape> {
+    let given = given.unwrap_or_else(|| (0..count as i64).collect());
+    ensure!(given.len() == count, Shape, "{count} entries do not fit the axes {}", Dims(&given));
+    distinct_axes(&given, rank)
+}

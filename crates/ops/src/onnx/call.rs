@@ -1,9 +1,11 @@
 //! What a rule can ask of an ONNX node, beside what [`Call`] tells of any node.
 
 use crate::Call;
+use crate::array::vector;
 use base::error::{Result, bail, error};
 use base::tensor::DType;
 use graph::{Attr, OnnxInput};
+use ir::Builder;
 
 /// ONNX's dtypes in order of number, from 1.
 const DTYPE_NAMES: [&str; 26] = [
@@ -93,5 +95,15 @@ impl<T: Copy> Call<'_, T> {
     /// As [`Call::get`], by value.
     pub fn optional(&self, position: usize) -> Option<T> {
         self.get(position).copied()
+    }
+}
+
+impl Call<'_> {
+    /// Integers that older opsets give as an attribute and newer ones as the input at `position`, if the node has them.
+    pub fn ints_or_input(&self, b: &mut Builder, name: &str, position: usize) -> Result<Option<Vec<i64>>> {
+        match self.optional(position) {
+            Some(input) => vector(b, input).map(Some),
+            None => self.has(name).then(|| self.ints(name)).transpose(),
+        }
     }
 }
