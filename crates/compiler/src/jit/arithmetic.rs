@@ -23,41 +23,41 @@ pub fn type_of(dtype: DType) -> Type {
 }
 
 /// Adds a function's instructions.
-type Translation = for<'a, 'b, 'f> fn(Register<'a, 'b, 'f>, Register<'a, 'b, 'f>) -> Register<'a, 'b, 'f>;
+type CodeGenerator = for<'a, 'b, 'f> fn(Register<'a, 'b, 'f>, Register<'a, 'b, 'f>) -> Register<'a, 'b, 'f>;
 
 /// Takes the definitions that are a few instructions.
-struct Translations;
+struct CodeGenerators;
 
-impl FloatBackend for Translations {
-    type Output = Translation;
+impl FloatBackend for CodeGenerators {
+    type Output = CodeGenerator;
 
-    fn exact<F: FloatFormula>(self) -> Option<Translation> {
+    fn exact<F: FloatFormula>(self) -> Option<CodeGenerator> {
         Some(|a, b| F::apply(a, b))
     }
 
-    fn compare<F: Comparison>(self) -> Option<Translation> {
-        Some(|a, b| F::apply(a, b))
-    }
-}
-
-impl IntegerBackend for Translations {
-    type Output = Translation;
-
-    fn exact<F: IntegerFormula>(self) -> Option<Translation> {
-        Some(|a, b| F::apply(a, b))
-    }
-
-    fn compare<F: Comparison>(self) -> Option<Translation> {
+    fn compare<F: Comparison>(self) -> Option<CodeGenerator> {
         Some(|a, b| F::apply(a, b))
     }
 }
 
-fn translation(func: Func, argument: Type) -> Option<Translation> {
+impl IntegerBackend for CodeGenerators {
+    type Output = CodeGenerator;
+
+    fn exact<F: IntegerFormula>(self) -> Option<CodeGenerator> {
+        Some(|a, b| F::apply(a, b))
+    }
+
+    fn compare<F: Comparison>(self) -> Option<CodeGenerator> {
+        Some(|a, b| F::apply(a, b))
+    }
+}
+
+fn generator(func: Func, argument: Type) -> Option<CodeGenerator> {
     match argument {
-        types::F32 => func.on_float32(Translations),
-        types::F64 => func.on_float64(Translations),
+        types::F32 => func.on_float32(CodeGenerators),
+        types::F64 => func.on_float64(CodeGenerators),
         types::I8 if func == Func::Not => Some(|a, _| a.is_zero()),
-        _ => func.on_integers(Translations),
+        _ => func.on_integers(CodeGenerators),
     }
 }
 
@@ -66,7 +66,7 @@ pub fn has_scalar_form(func: Func, argument: DType, result: DType) -> bool {
         Func::Select => true,
         // What a float outside an integer's range becomes is the kernel's to say.
         Func::Cast => !(argument.is_float() && result.is_integer()) && result != DType::F16,
-        _ => translation(func, type_of(argument)).is_some(),
+        _ => generator(func, type_of(argument)).is_some(),
     }
 }
 
@@ -101,8 +101,8 @@ pub fn apply(f: &mut FunctionBuilder<'_>, func: Func, args: &[Value], result: DT
         Func::Select => Register::choose(first, argument(1), last),
         Func::Cast if result == DType::Bool => first.is_nonzero(),
         Func::Cast => first.derive(|f| convert(f, first.value, type_of(result))),
-        _ => match translation(func, last.ty()) {
-            Some(translate) => translate(first, last),
+        _ => match generator(func, last.ty()) {
+            Some(generate) => generate(first, last),
             None => unreachable!("{func:?} has no scalar form on {}", last.ty()),
         },
     };
