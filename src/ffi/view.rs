@@ -84,7 +84,7 @@ impl gs_view {
 #[repr(transparent)]
 pub struct Vouched(gs_view);
 
-impl crate::state::Input for Vouched {
+impl crate::state::RunInput for Vouched {
     #[inline(never)]
     fn view(&self) -> Result<TensorView<'_>> {
         // SAFETY: that is what the type stands for.

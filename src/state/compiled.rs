@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::Variables;
 use super::lease::Lease;
-use super::variable::Start;
+use super::variable::StartEffect;
 use base::error::Result;
 use base::tensor::{DType, Shape, Tensor};
 use executor::Program;
@@ -15,7 +15,7 @@ use ir::{BlockId, Builder, Ty, Val};
 use ops::lower::{self, Binding, Role, Stored};
 
 pub(super) type Keys = BTreeSet<Arc<str>>;
-pub(super) type Types = Vec<(DType, Shape)>;
+pub(super) type FeedTypes = Vec<(DType, Shape)>;
 
 /// What a program assumes about a variable.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,7 +28,7 @@ pub(super) enum Assumption {
 }
 
 /// How a program uses a variable.
-pub(super) struct Use {
+pub(super) struct VariableUse {
     pub key: Arc<str>,
     pub assumes: Assumption,
     /// Whether the program also writes it.
@@ -36,12 +36,12 @@ pub(super) struct Use {
 }
 
 /// How a program assigns a variable.
-pub(super) struct Write {
+pub(super) struct VariableWrite {
     /// The variable's position among the uses.
     pub used: usize,
     /// The output of the program that it takes after a run.
     pub output: usize,
-    pub start: Start,
+    pub start: StartEffect,
     /// Whether a reset of the plan resets it.
     pub is_stream_state: bool,
     /// Whether a run keeps other writers waiting. A record cannot lose an update, so it must not.
@@ -50,12 +50,12 @@ pub(super) struct Write {
 
 pub(super) struct Compiled {
     pub program: Arc<Program>,
-    pub feeds: Types,
+    pub feeds: FeedTypes,
     pub fetches: usize,
     /// In the order of the program's inputs.
-    pub uses: Vec<Use>,
+    pub uses: Vec<VariableUse>,
     /// In order of key, which is the order to lock the variables in.
-    pub writes: Vec<Write>,
+    pub writes: Vec<VariableWrite>,
     /// The variables that it only reads, and yet does not hold as constants.
     pub volatile: Keys,
     /// The count of its instructions.
@@ -99,7 +99,7 @@ impl Compiled {
     pub fn new(
         mut b: Builder,
         function: &Function,
-        feeds: &Types,
+        feeds: &FeedTypes,
         environment: &mut Environment<'_>,
     ) -> Result<Option<Self>> {
         environment.leases.get_mut().clear();
@@ -122,9 +122,10 @@ impl Compiled {
         let fetches = results.len();
         bindings.sort_by_key(|binding| binding.input);
         let written = bindings.iter().enumerate();
-        let mut writes: Vec<_> = written.filter_map(|(used, binding)| Write::of(used, binding, &mut results)).collect();
+        let mut writes: Vec<_> =
+            written.filter_map(|(used, binding)| VariableWrite::of(used, binding, &mut results)).collect();
         writes.sort_by_key(|write| &bindings[write.used].key);
-        let uses = bindings.into_iter().map(Use::of).collect();
+        let uses = bindings.into_iter().map(VariableUse::of).collect();
         let weight = b.insts.len();
         let program = Arc::new(compiler::compile(b, &results)?);
         let volatile = environment.volatile.clone();
@@ -150,7 +151,7 @@ impl Compiled {
     }
 }
 
-impl Use {
+impl VariableUse {
     fn of(binding: Binding) -> Self {
         let assumes = match binding.assumed {
             None => Assumption::Nothing,
@@ -162,15 +163,15 @@ impl Use {
     }
 }
 
-impl Write {
+impl VariableWrite {
     /// The binding's write, if it has one. Its value joins `results`.
     fn of(used: usize, binding: &Binding, results: &mut Vec<Val>) -> Option<Self> {
         results.push(binding.output?);
         let role = binding.assumed.is_some().then_some(binding.role);
         let start = match role {
-            Some(Role::Stream | Role::Bookkeeping) => Start::Keep,
-            Some(Role::Trained) => Start::Move,
-            None => Start::Ignore,
+            Some(Role::Stream | Role::Bookkeeping) => StartEffect::Keep,
+            Some(Role::Trained) => StartEffect::Move,
+            None => StartEffect::Ignore,
         };
         Some(Self {
             used,

@@ -3,7 +3,7 @@
 use base::error::Result;
 use base::tensor::{DType, Tensor, TensorView};
 
-pub trait Input {
+pub trait RunInput {
     /// The input, checked.
     fn view(&self) -> Result<TensorView<'_>>;
 
@@ -17,14 +17,14 @@ pub trait Input {
     }
 }
 
-impl Input for TensorView<'_> {
+impl RunInput for TensorView<'_> {
     #[inline]
     fn view(&self) -> Result<TensorView<'_>> {
         Ok(*self)
     }
 }
 
-impl Input for &Tensor {
+impl RunInput for &Tensor {
     #[inline]
     fn view(&self) -> Result<TensorView<'_>> {
         Ok(Tensor::view(self))
@@ -32,7 +32,7 @@ impl Input for &Tensor {
 }
 
 /// Each input, with its position in front of any error.
-pub fn views(inputs: &[impl Input]) -> impl Iterator<Item = Result<TensorView<'_>>> + Clone {
+pub fn views(inputs: &[impl RunInput]) -> impl Iterator<Item = Result<TensorView<'_>>> + Clone {
     let numbered = inputs.iter().enumerate();
     numbered.map(|(number, input)| input.view().map_err(|error| error.within(format_args!("input {number}"))))
 }

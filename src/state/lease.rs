@@ -4,30 +4,30 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::compiled::Compiled;
-use super::programs::ProgramCache;
+/// A cache's entry that is of no use without some value.
+pub(super) trait Dependent: Send + Sync {
+    fn evict(&self);
+}
 
 /// The variables that have one value share a lease. When the last of them changes or ends, no run can use the
 /// programs that hold that value, and they leave their caches.
 #[derive(Default)]
-pub(super) struct Lease(Mutex<Vec<(Weak<ProgramCache>, Weak<Compiled>)>>);
+pub(super) struct Lease(Mutex<Vec<Weak<dyn Dependent>>>);
 
 impl Lease {
-    pub fn add(&self, cache: &Arc<ProgramCache>, compiled: &Arc<Compiled>) {
-        let mut programs = self.0.lock();
-        if programs.len() == programs.capacity() {
-            programs.retain(|(_, compiled)| compiled.strong_count() > 0);
+    pub fn add(&self, dependent: &Arc<impl Dependent + 'static>) {
+        let mut dependents = self.0.lock();
+        if dependents.len() == dependents.capacity() {
+            dependents.retain(|dependent| dependent.strong_count() > 0);
         }
-        programs.push((Arc::downgrade(cache), Arc::downgrade(compiled)));
+        dependents.push(Arc::downgrade(dependent) as _);
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        for (cache, compiled) in self.0.get_mut() {
-            if let (Some(cache), Some(compiled)) = (cache.upgrade(), compiled.upgrade()) {
-                cache.evict(&compiled);
-            }
+        for dependent in self.0.get_mut().iter().filter_map(Weak::upgrade) {
+            dependent.evict();
         }
     }
 }

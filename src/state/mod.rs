@@ -25,7 +25,7 @@ use parking_lot::RwLock;
 
 use id::Id;
 pub(crate) use id::{fresh_id, lock_ids};
-pub(crate) use input::Input;
+pub(crate) use input::RunInput;
 pub(crate) use inside::Inside;
 pub(crate) use model::{Import, Serial};
 pub use model::{Model, TRAINABLE_VARIABLES};

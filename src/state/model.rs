@@ -8,12 +8,10 @@ use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 
-use super::Source;
-use super::programs::{ProgramCache, ProgramCaches};
+use super::programs::ProgramCaches;
 use crate::infer::{SharedTypes, Type};
 use base::error::{Result, ensure};
 use base::tensor::{DType, Dims};
-use compiler::Options;
 use graph::{Graph, Node, NodeId, Port, Signature};
 use ir::Constants;
 
@@ -87,19 +85,8 @@ impl Model {
         Arc::get_mut(part).and_then(|part| part.downcast_mut()).expect("the part is unique, and filed by its type")
     }
 
-    /// The programs of `source`, which plans with the same source and options share.
-    pub(super) fn programs(&self, source: &dyn Source, inputs: usize, options: Options) -> Result<Arc<ProgramCache>> {
-        self.programs.get_or_init(Arc::default).get_or_make((source.identity(), inputs, options), || {
-            let function = source.function(self, inputs)?;
-            ops::check_attr_names(function.graph.all_nodes())?;
-            let function = graph::structure(function)?;
-            function.graph.check_size()?;
-            let feeds = function.params.len();
-            ensure!(feeds == inputs, InvalidArgument, "the plan takes {feeds} inputs, not {inputs}");
-            let trainable = self.collections.get(TRAINABLE_VARIABLES).into_iter().flatten();
-            let trainable = trainable.map(|port| self.graph[port.node].variable_key().into()).collect();
-            Ok(ProgramCache::new(function, options, self.constants.clone(), trainable))
-        })
+    pub(super) fn program_caches(&self) -> &ProgramCaches {
+        self.programs.get_or_init(Arc::default)
     }
 
     /// The node that declares the variable of this key, if the graph has one.

@@ -5,14 +5,14 @@ use std::sync::{Arc, Weak};
 
 use super::compiled::{Assumption, Compiled, Keys};
 use super::programs::ProgramCache;
-use super::stream::StreamVariable;
-use super::variable::{StorageLock, Variable, WriteLock};
+use super::variable::{StateVariable, StorageLock, WriteLock};
 use super::{Source, State};
 use base::error::{Result, ensure};
 use base::tensor::{Buffer, Tensor};
 use compiler::Options;
 use executor::Machine;
 use executor::profile::Profile;
+use graph::VariableKey;
 use runtime::{Budget, Canceller, SimdLevel};
 
 const MOST_THREADS: usize = 256;
@@ -25,7 +25,7 @@ const RUNS_TO_STAY_FROZEN: u64 = 64;
 pub(super) struct BoundProgram {
     pub compiled: Arc<Compiled>,
     /// One for each of the program's uses.
-    pub variables: Arc<[Arc<Variable>]>,
+    pub variables: Arc<[Arc<StateVariable>]>,
 }
 
 impl BoundProgram {
@@ -42,8 +42,20 @@ impl BoundProgram {
     }
 }
 
+/// A variable of the stream, under the name that callers know it by.
+pub(super) struct StreamVariable {
+    pub name: String,
+    pub variable: Arc<StateVariable>,
+}
+
+impl StreamVariable {
+    pub fn new(variable: Arc<StateVariable>) -> Self {
+        Self { name: VariableKey::parse(&variable.key).to_string(), variable }
+    }
+}
+
 /// The stream state of all the programs that a plan has had from one cache. It outlasts a run that is refused.
-pub(super) struct Stream {
+pub(super) struct StreamState {
     cache: Weak<ProgramCache>,
     pub variables: BTreeMap<Arc<str>, StreamVariable>,
 }
@@ -60,7 +72,7 @@ pub struct Plan {
     pub(super) active: Option<BoundProgram>,
     /// The programs that were made ahead, and that a run turns to without allocating.
     pub(super) prepared: Vec<BoundProgram>,
-    pub(super) stream: Option<Stream>,
+    pub(super) stream: Option<StreamState>,
     pub(super) machine: Machine,
     /// The variables that others write too often to be worth compiling in.
     pub(super) volatile: Keys,
@@ -216,7 +228,7 @@ impl Plan {
     pub(super) fn adopt(&mut self, program: BoundProgram, cache: &Arc<ProgramCache>) {
         self.stream.take_if(|stream| stream.cache.as_ptr() != Arc::as_ptr(cache));
         let stream =
-            self.stream.get_or_insert_with(|| Stream { cache: Arc::downgrade(cache), variables: BTreeMap::new() });
+            self.stream.get_or_insert_with(|| StreamState { cache: Arc::downgrade(cache), variables: BTreeMap::new() });
         for write in program.compiled.writes.iter().filter(|write| write.is_stream_state) {
             let variable = &program.variables[write.used];
             stream.variables.entry(variable.key.clone()).or_insert_with(|| StreamVariable::new(variable.clone()));

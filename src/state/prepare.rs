@@ -5,10 +5,10 @@
 
 use std::sync::Arc;
 
-use super::compiled::{Types, Write};
+use super::compiled::{FeedTypes, VariableWrite};
 use super::plan::BoundProgram;
 use super::programs::ProgramCache;
-use super::{Input, Plan, Variables};
+use super::{Plan, RunInput, Variables};
 use base::error::Result;
 use base::tensor::{ALIGN, DType, Tensor, byte_size};
 use runtime::Place;
@@ -35,7 +35,7 @@ impl BoundProgram {
     }
 
     /// Each write of a known type.
-    fn writes(&self) -> impl Iterator<Item = (&Write, DType, &[usize])> {
+    fn writes(&self) -> impl Iterator<Item = (&VariableWrite, DType, &[usize])> {
         self.compiled.writes.iter().filter_map(|write| {
             let (dtype, shape) = self.output_type(write.output)?;
             Some((write, dtype, shape))
@@ -63,7 +63,7 @@ impl Plan {
         let _entered = self.state.enter();
         self.machine.frame.cancellation.begin()?;
         inputs.iter().try_for_each(|&(dtype, shape)| byte_size(dtype, shape).map(drop))?;
-        let feeds: Types = inputs.iter().map(|&(dtype, shape)| (dtype, shape.into())).collect();
+        let feeds: FeedTypes = inputs.iter().map(|&(dtype, shape)| (dtype, shape.into())).collect();
         let cache = self.current_cache(feeds.len())?;
         let mut programs = Vec::new();
         let settles = self.follow(&cache, &feeds, &self.state.variables().fork(), &mut programs)?;
@@ -96,7 +96,7 @@ impl Plan {
     fn follow(
         &self,
         cache: &Arc<ProgramCache>,
-        feeds: &Types,
+        feeds: &FeedTypes,
         variables: &Variables,
         programs: &mut Vec<BoundProgram>,
     ) -> Result<bool> {
@@ -126,7 +126,7 @@ impl Plan {
     }
 
     /// Activates the prepared program that fits this run, if there is one, and allocates nothing.
-    pub(super) fn switch_to_prepared(&mut self, inputs: &[impl Input]) -> Result<bool> {
+    pub(super) fn switch_to_prepared(&mut self, inputs: &[impl RunInput]) -> Result<bool> {
         let before = self.active.clone();
         for position in 0..self.prepared.len() {
             self.release();

@@ -6,7 +6,8 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::Variables;
-use super::compiled::{Compiled, Environment, Keys, Types};
+use super::compiled::{Compiled, Environment, FeedTypes, Keys};
+use super::lease::Dependent;
 use base::cache::Cache;
 use base::error::{Result, ensure};
 use base::limits::check_rank;
@@ -25,9 +26,24 @@ pub(super) struct ProgramCache {
     constants: Arc<Constants>,
     trainable: Keys,
     /// No other lock is taken under this one.
-    programs: Mutex<Cache<Types, Vec<Arc<Compiled>>>>,
+    programs: Mutex<Cache<FeedTypes, Vec<Arc<Variant>>>>,
     /// The variables that the function is known to write.
     written: Mutex<Keys>,
+}
+
+/// One program of a cache.
+struct Variant {
+    compiled: Arc<Compiled>,
+    cache: Weak<ProgramCache>,
+}
+
+impl Dependent for Variant {
+    fn evict(&self) {
+        if let Some(cache) = self.cache.upgrade() {
+            cache
+                .edit_variants(&self.compiled.feeds, |variants| variants.retain(|other| !std::ptr::eq(&**other, self)));
+        }
+    }
 }
 
 /// What tells one cache of a model from another: the source's identity, the count of inputs, and the options.
@@ -64,17 +80,18 @@ impl ProgramCache {
     /// A program for these feeds that fits the variables as they are now, and holds none of `volatile` as a constant.
     pub fn program(
         self: &Arc<Self>,
-        feeds: &Types,
+        feeds: &FeedTypes,
         variables: &Variables,
         volatile: &Keys,
         cancellation: &CancellationToken,
     ) -> Result<Arc<Compiled>> {
         let variants = self.programs.lock().get(feeds).cloned().unwrap_or_default();
-        for compiled in variants.into_iter().rev() {
+        for compiled in variants.iter().rev().map(|variant| &variant.compiled) {
             if compiled.volatile == *volatile && compiled.fits(variables)? {
-                return Ok(compiled);
+                return Ok(compiled.clone());
             }
         }
+        drop(variants);
         self.check(feeds)?;
         let written = self.written.lock().clone();
         let mut environment =
@@ -86,33 +103,30 @@ impl ProgramCache {
             }
         };
         *self.written.lock() = environment.written;
+        let variant = Arc::new(Variant { compiled: compiled.clone(), cache: Arc::downgrade(self) });
         self.edit_variants(feeds, |variants| {
             if variants.len() == MOST_VARIANTS {
                 variants.remove(0);
             }
-            variants.push(compiled.clone());
+            variants.push(variant.clone());
         });
         for lease in environment.leases.into_inner() {
-            lease.add(self, &compiled);
+            lease.add(&variant);
         }
         Ok(compiled)
     }
 
-    pub fn evict(&self, stale: &Arc<Compiled>) {
-        self.edit_variants(&stale.feeds, |variants| variants.retain(|compiled| !Arc::ptr_eq(compiled, stale)));
-    }
-
-    fn edit_variants(&self, feeds: &Types, edit: impl FnOnce(&mut Vec<Arc<Compiled>>)) {
+    fn edit_variants(&self, feeds: &FeedTypes, edit: impl FnOnce(&mut Vec<Arc<Variant>>)) {
         let mut programs = self.programs.lock();
         let mut variants = programs.remove(feeds).unwrap_or_default();
         edit(&mut variants);
         if !variants.is_empty() {
-            let weight = variants.iter().map(|compiled| compiled.weight).sum();
+            let weight = variants.iter().map(|variant| variant.compiled.weight).sum();
             programs.insert(feeds.clone(), variants, weight);
         }
     }
 
-    fn check(&self, feeds: &Types) -> Result<()> {
+    fn check(&self, feeds: &FeedTypes) -> Result<()> {
         for (&param, (dtype, shape)) in self.function.params.iter().zip(feeds) {
             let graph::Node { name, attrs, .. } = &self.function.graph[param];
             check_rank(shape.len()).map_err(|error| error.within(format_args!("input \"{name}\"")))?;

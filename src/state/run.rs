@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::Plan;
-use super::compiled::{Assumption, Types};
-use super::input::{Input, views};
+use super::compiled::{Assumption, FeedTypes};
+use super::input::{RunInput, views};
 use super::plan::BoundProgram;
 use super::variable::{Assignment, commit};
 use base::error::{Result, bail, ensure};
@@ -78,7 +78,7 @@ impl Plan {
 
     /// Runs once on inputs that may be the last run's outputs.
     #[inline(always)]
-    pub(crate) fn run_with(&mut self, inputs: &[impl Input], receiver: &mut impl Receiver) -> Result<()> {
+    pub(crate) fn run_with(&mut self, inputs: &[impl RunInput], receiver: &mut impl Receiver) -> Result<()> {
         /// Lets go of the variables however the run ends.
         struct Release<'a>(&'a mut Plan);
 
@@ -107,7 +107,7 @@ impl Plan {
 
     /// Whether the active program fits the graph, the inputs and the variables. If so `addresses` has all its inputs.
     #[inline(always)]
-    pub(super) fn is_ready(&mut self, inputs: &[impl Input]) -> Result<bool> {
+    pub(super) fn is_ready(&mut self, inputs: &[impl RunInput]) -> Result<bool> {
         let (Some((_, revision)), Some(active)) = (&self.cache, &self.active) else { return Ok(false) };
         if *revision != self.state.revision() || active.compiled.feeds.len() != inputs.len() {
             return Ok(false);
@@ -180,13 +180,13 @@ impl Plan {
 
     /// Finds or compiles the program for this run.
     #[cold]
-    fn find_program(&mut self, inputs: &[impl Input]) -> Result<()> {
+    fn find_program(&mut self, inputs: &[impl RunInput]) -> Result<()> {
         if self.switch_to_prepared(inputs)? {
             return Ok(());
         }
         let _entered = self.state.enter();
         let _mode = StandardFloatMode::begin();
-        let feeds: Types =
+        let feeds: FeedTypes =
             views(inputs).map(|view| view.map(|view| (view.dtype(), view.shape().into()))).collect::<Result<_>>()?;
         loop {
             self.release();
@@ -209,7 +209,7 @@ impl Plan {
 
     /// As [`Plan::execute`], for a program that has to be loaded or that allocates as it runs.
     #[inline(never)]
-    fn execute_cold(&mut self, inputs: &[impl Input], receiver: &mut dyn Receiver) -> Result<()> {
+    fn execute_cold(&mut self, inputs: &[impl RunInput], receiver: &mut dyn Receiver) -> Result<()> {
         let Some(active) = self.active.clone() else { bail!(Internal, "no program is active") };
         let program = &active.compiled.program;
         receiver.expect(active.compiled.fetches)?;
@@ -223,7 +223,7 @@ impl Plan {
     }
 
     #[inline(always)]
-    fn execute(&mut self, inputs: &[impl Input], receiver: &mut impl Receiver) -> Result<()> {
+    fn execute(&mut self, inputs: &[impl RunInput], receiver: &mut impl Receiver) -> Result<()> {
         receiver.expect(self.active.as_ref().map_or(0, |active| active.compiled.fetches))?;
         if self.machine.may_own(&self.addresses) {
             self.stash_inputs(inputs)?;
@@ -278,7 +278,7 @@ impl Plan {
 
     /// Copies the inputs that the run would overwrite.
     #[inline(never)]
-    fn stash_inputs(&mut self, inputs: &[impl Input]) -> Result<()> {
+    fn stash_inputs(&mut self, inputs: &[impl RunInput]) -> Result<()> {
         let lent = views(inputs)
             .map(|view| view.map(|view| Some(view.bytes()).filter(|bytes| self.machine.owns(bytes.as_ptr()))));
         let room = |bytes: Option<&[u8]>| bytes.map_or(0, |bytes| bytes.len().next_multiple_of(ALIGN));

@@ -1,7 +1,11 @@
 //! What a plan computes.
 
-use super::Model;
-use base::error::Result;
+use std::sync::Arc;
+
+use super::programs::ProgramCache;
+use super::{Model, TRAINABLE_VARIABLES};
+use base::error::{Result, ensure};
+use compiler::Options;
 use graph::Function;
 
 /// Says what a plan computes. Each way in has its own.
@@ -22,5 +26,22 @@ impl Source for Function {
 
     fn function(&self, _: &Model, _: usize) -> Result<Function> {
         Ok(self.clone())
+    }
+}
+
+impl Model {
+    /// The programs of `source`, which plans with the same source and options share.
+    pub(super) fn programs(&self, source: &dyn Source, inputs: usize, options: Options) -> Result<Arc<ProgramCache>> {
+        self.program_caches().get_or_make((source.identity(), inputs, options), || {
+            let function = source.function(self, inputs)?;
+            ops::check_attr_names(function.graph.all_nodes())?;
+            let function = graph::structure(function)?;
+            function.graph.check_size()?;
+            let feeds = function.params.len();
+            ensure!(feeds == inputs, InvalidArgument, "the plan takes {feeds} inputs, not {inputs}");
+            let trainable = self.collections.get(TRAINABLE_VARIABLES).into_iter().flatten();
+            let trainable = trainable.map(|port| self.graph[port.node].variable_key().into()).collect();
+            Ok(ProgramCache::new(function, options, self.constants.clone(), trainable))
+        })
     }
 }

@@ -4,22 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Plan;
-use super::variable::{Assignment, Start, Variable, commit};
+use super::plan::StreamVariable;
+use super::variable::{Assignment, StartEffect, StateVariable, commit};
 use base::error::{Result, bail, choices, ensure, error};
 use base::tensor::{DType, Tensor, TensorView};
-use graph::VariableKey;
-
-/// A variable of the stream, under the name that callers know it by.
-pub(super) struct StreamVariable {
-    name: String,
-    pub variable: Arc<Variable>,
-}
-
-impl StreamVariable {
-    pub fn new(variable: Arc<Variable>) -> Self {
-        Self { name: VariableKey::parse(&variable.key).to_string(), variable }
-    }
-}
 
 fn unknown() -> base::error::Error {
     error!(InvalidArgument, "the plan's stream state is not known until it is prepared or run")
@@ -53,7 +41,7 @@ impl Plan {
         Ok(locked.iter().filter_map(|(name, storage)| Some((String::clone(name), storage.value.clone()?))).collect())
     }
 
-    fn stream_variable(&self, wanted: &str) -> Result<&Arc<Variable>> {
+    fn stream_variable(&self, wanted: &str) -> Result<&Arc<StateVariable>> {
         let all = self.stream_variables()?;
         match all.clone().find(|own| own.name == wanted) {
             Some(own) => Ok(&own.variable),
@@ -83,7 +71,7 @@ impl Plan {
             self.state.model_without_deadlock()?.check_value(&variable.key, value.dtype(), value.shape())?;
         }
         let tidy = (value.dtype() == DType::Bool).then(|| value.to_tensor()).transpose()?;
-        let copy = |_| Ok(Assignment::Copy(tidy.as_ref().map_or(value, Tensor::view), Start::Keep));
+        let copy = |_| Ok(Assignment::Copy(tidy.as_ref().map_or(value, Tensor::view), StartEffect::Keep));
         let _writing = variable.write_lock.lock();
         commit([&*variable].into_iter(), &mut self.storage_locks, self.state.account(), copy, || Ok(()))
     }

@@ -14,20 +14,20 @@ use graph::VariableKey;
 /// Readers take a snapshot, which costs a reference count; a write is in place if there is none.
 ///
 /// Write locks are taken before storage locks, and several of one kind in order of key.
-pub(super) struct Variable {
+pub(super) struct StateVariable {
     pub key: Arc<str>,
     /// Held from before a writer reads until it has written, so that no update is lost.
     pub write_lock: Arc<Mutex<()>>,
-    storage: Arc<Mutex<Storage>>,
+    storage: Arc<Mutex<VariableStorage>>,
     /// The value's version, or 0 if there is none. It changes only under the storage lock.
     version: AtomicU64,
 }
 
 pub(super) type WriteLock = ArcMutexGuard<RawMutex, ()>;
-pub(super) type StorageLock = ArcMutexGuard<RawMutex, Storage>;
+pub(super) type StorageLock = ArcMutexGuard<RawMutex, VariableStorage>;
 
 #[derive(Default)]
-pub(super) struct Storage {
+pub(super) struct VariableStorage {
     pub value: Option<Tensor>,
     /// Once a run has carried it on from the value that it was given: that value, which a reset brings back.
     pub start: Option<Option<Tensor>>,
@@ -41,7 +41,7 @@ pub(super) struct Storage {
 
 /// What a write does to the value that a reset brings back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Start {
+pub(super) enum StartEffect {
     /// The new value follows from the old, which is the start if there is none yet.
     Keep,
     /// The new value is the start.
@@ -53,18 +53,18 @@ pub(super) enum Start {
 /// A variable's next value.
 pub(super) enum Assignment<'a> {
     /// Elements to copy.
-    Copy(TensorView<'a>, Start),
+    Copy(TensorView<'a>, StartEffect),
     /// A tensor to share, or none. It is the start from now on.
     Put(Option<Tensor>),
     /// The start.
     Reset,
 }
 
-impl Storage {
+impl VariableStorage {
     /// Whether a write leaves the start behind. An unset variable of a graph is being initialised.
     #[inline]
-    fn leaves_start(&self, start: Start) -> bool {
-        start == Start::Keep && self.start.is_none() && (self.value.is_some() || self.starts_unset)
+    fn leaves_start(&self, start: StartEffect) -> bool {
+        start == StartEffect::Keep && self.start.is_none() && (self.value.is_some() || self.starts_unset)
     }
 
     /// Allocates what `assignment` needs, and changes no value.
@@ -73,7 +73,9 @@ impl Storage {
         match assignment {
             Assignment::Copy(view, start) => self.make_room_for(*view, *start, account),
             Assignment::Reset => match self.start.clone().flatten() {
-                Some(start) if start.dtype().size() > 0 => self.make_room_for(start.view(), Start::Ignore, account),
+                Some(start) if start.dtype().size() > 0 => {
+                    self.make_room_for(start.view(), StartEffect::Ignore, account)
+                }
                 _ => Ok(()),
             },
             Assignment::Put(_) => Ok(()),
@@ -81,12 +83,12 @@ impl Storage {
     }
 
     #[inline]
-    fn is_in_place(&self, view: TensorView<'_>, start: Start) -> bool {
+    fn is_in_place(&self, view: TensorView<'_>, start: StartEffect) -> bool {
         !self.leaves_start(start) && self.value.as_ref().is_some_and(|value| value.can_recycle(view.bytes().len()))
     }
 
     #[inline]
-    fn make_room_for(&mut self, view: TensorView<'_>, start: Start, account: &Arc<Account>) -> Result<()> {
+    fn make_room_for(&mut self, view: TensorView<'_>, start: StartEffect, account: &Arc<Account>) -> Result<()> {
         if self.is_in_place(view, start) { Ok(()) } else { self.find_spare(view, account) }
     }
 
@@ -100,14 +102,14 @@ impl Storage {
         Ok(())
     }
 
-    /// It cannot fail after [`Storage::make_room`], under the same lock.
+    /// It cannot fail after [`VariableStorage::make_room`], under the same lock.
     #[inline]
     fn assign(&mut self, assignment: Assignment<'_>) -> Result<()> {
         match assignment {
             Assignment::Copy(view, start) => self.copy(view, start)?,
             Assignment::Put(value) => self.put(value),
             Assignment::Reset => match self.start.clone() {
-                Some(Some(start)) if start.dtype().size() > 0 => self.copy(start.view(), Start::Ignore)?,
+                Some(Some(start)) if start.dtype().size() > 0 => self.copy(start.view(), StartEffect::Ignore)?,
                 Some(Some(start)) => self.value = Some(start),
                 Some(None) => self.spares.extend(self.value.take()),
                 None => return Ok(()),
@@ -124,11 +126,11 @@ impl Storage {
     }
 
     #[inline]
-    fn copy(&mut self, view: TensorView<'_>, start: Start) -> Result<()> {
+    fn copy(&mut self, view: TensorView<'_>, start: StartEffect) -> Result<()> {
         if !self.is_in_place(view, start) {
             self.take_spare(start);
         }
-        if start == Start::Move {
+        if start == StartEffect::Move {
             self.start = None;
         }
         if let Some(value) = &mut self.value {
@@ -138,7 +140,7 @@ impl Storage {
     }
 
     #[cold]
-    fn take_spare(&mut self, start: Start) {
+    fn take_spare(&mut self, start: StartEffect) {
         if self.leaves_start(start) {
             self.start = Some(self.value.take());
         }
@@ -151,16 +153,16 @@ impl Storage {
     }
 }
 
-impl Variable {
+impl StateVariable {
     pub fn new(key: Arc<str>, value: Option<Tensor>, lease: Option<Arc<Lease>>) -> Self {
         let version = value.as_ref().map_or(0, Tensor::version).into();
         let starts_unset = VariableKey::parse(&key).starts_unset();
-        let storage = Storage { value, lease, starts_unset, ..Storage::default() };
+        let storage = VariableStorage { value, lease, starts_unset, ..VariableStorage::default() };
         Self { key, write_lock: Arc::default(), storage: Arc::new(Mutex::new(storage)), version }
     }
 
     #[inline]
-    pub fn storage(&self) -> MutexGuard<'_, Storage> {
+    pub fn storage(&self) -> MutexGuard<'_, VariableStorage> {
         self.storage.lock()
     }
 
@@ -175,30 +177,30 @@ impl Variable {
     }
 
     #[inline]
-    fn publish(&self, storage: &Storage) {
+    fn publish(&self, storage: &VariableStorage) {
         self.version.store(storage.value.as_ref().map_or(0, Tensor::version), Ordering::Release);
     }
 
     /// Replaces the value, which is the start from now on, for a caller that has the write lock.
-    pub fn put(&self, storage: &mut Storage, value: Option<Tensor>) {
+    pub fn put(&self, storage: &mut VariableStorage, value: Option<Tensor>) {
         storage.put(value);
         self.publish(storage);
     }
 
     /// Sees to it that no copy of this type, and no reset, allocates or frees.
-    pub fn reserve(&self, dtype: DType, shape: &[usize], start: Start) -> Result<()> {
+    pub fn reserve(&self, dtype: DType, shape: &[usize], start: StartEffect) -> Result<()> {
         let _writing = self.write_lock.lock();
         let storage = &mut *self.storage();
         let values = storage.value.iter().chain(storage.start.iter().flatten());
         let largest = values.map(|value| value.bytes().len()).fold(storage.room, usize::max);
         let room = byte_size(dtype, shape)?.max(largest);
         let is_kept = storage.leaves_start(start);
-        let is_initialised_first = start == Start::Keep && storage.value.is_none() && !is_kept;
+        let is_initialised_first = start == StartEffect::Keep && storage.value.is_none() && !is_kept;
         let spare = |_| Tensor::with_room(room, dtype, shape);
         storage.spares = (0..=usize::from(is_initialised_first)).map(spare).collect::<Result<_>>()?;
         storage.room = room;
         if let Some(value) = storage.value.clone().filter(|value| !is_kept && value.dtype().size() > 0) {
-            storage.assign(Assignment::Copy(value.view(), Start::Ignore))?;
+            storage.assign(Assignment::Copy(value.view(), StartEffect::Ignore))?;
             self.publish(storage);
         } else if is_kept {
             storage.lease = None;
@@ -218,7 +220,7 @@ impl Variable {
 /// only memory, and is left empty.
 #[inline]
 pub(super) fn commit<'v, 'a>(
-    variables: impl Iterator<Item = &'v Variable> + Clone,
+    variables: impl Iterator<Item = &'v StateVariable> + Clone,
     locks: &mut Vec<StorageLock>,
     account: &Arc<Account>,
     assignment: impl Fn(usize) -> Result<Assignment<'a>>,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 
 use super::lease::Lease;
-use super::variable::{Storage, Variable};
+use super::variable::{StateVariable, VariableStorage};
 use base::error::Result;
 use base::tensor::Tensor;
 use graph::VariableKey;
@@ -15,16 +15,16 @@ use graph::VariableKey;
 /// A state's variables, by key. A graph's variable has its node's `shared_name`, or else the node's name, after
 /// `container::` if it names one. Keys that start with a NUL character are the library's own.
 #[derive(Default)]
-pub struct Variables(RwLock<BTreeMap<Arc<str>, Arc<Variable>>>);
+pub struct Variables(RwLock<BTreeMap<Arc<str>, Arc<StateVariable>>>);
 
 impl Variables {
     /// The variable of this key, which is made, unset, if there is none.
-    pub(super) fn entry(&self, key: &str) -> Arc<Variable> {
-        let unset = |key: &Arc<str>| Arc::new(Variable::new(key.clone(), None, None));
+    pub(super) fn entry(&self, key: &str) -> Arc<StateVariable> {
+        let unset = |key: &Arc<str>| Arc::new(StateVariable::new(key.clone(), None, None));
         self.find(key).unwrap_or_else(|| self.0.write().entry(key.into()).or_insert_with_key(unset).clone())
     }
 
-    fn find(&self, key: &str) -> Option<Arc<Variable>> {
+    fn find(&self, key: &str) -> Option<Arc<StateVariable>> {
         self.0.read().get(key).cloned()
     }
 
@@ -83,7 +83,7 @@ impl Variables {
     }
 
     /// Reads every variable at one instant, in order of key. The entropy is left out, since no other state may have it.
-    fn read_all<T>(&self, read: impl Fn(&mut Storage) -> Option<T>) -> Vec<(Arc<str>, T)> {
+    fn read_all<T>(&self, read: impl Fn(&mut VariableStorage) -> Option<T>) -> Vec<(Arc<str>, T)> {
         let table = self.0.read();
         let shown = table.iter().filter(|(key, _)| VariableKey::parse(key) != VariableKey::Entropy);
         let mut locked: Vec<_> = shown.map(|(key, variable)| (key, variable.storage())).collect();
@@ -107,9 +107,9 @@ impl Variables {
 
     pub(super) fn fork(&self) -> Self {
         let fork = |(key, (value, lease)): (Arc<str>, _)| {
-            (key.clone(), Arc::new(Variable::new(key, Some(value), Some(lease))))
+            (key.clone(), Arc::new(StateVariable::new(key, Some(value), Some(lease))))
         };
-        Self(RwLock::new(self.read_all(Storage::leased).into_iter().map(fork).collect()))
+        Self(RwLock::new(self.read_all(VariableStorage::leased).into_iter().map(fork).collect()))
     }
 
     /// A fork in which every variable is at its start.

@@ -14,13 +14,13 @@ use base::tensor::{ALIGN, Layout, with_width};
 use runtime::{Frame, Loc, Operand, Step, Target};
 
 /// The most bytes that are moved between two checks of the cancellation token.
-const UNCANCELLABLE: usize = 1 << 22;
+const BYTES_BETWEEN_CHECKS: usize = 1 << 22;
 
 /// Copies between operands of one shape and element size, with any strides on both sides.
 pub fn copy(target: Target, from: &Operand, to: &Operand) -> Box<dyn Step> {
     let size = to.dtype.size();
     let len = to.layout.len();
-    if len == 0 || len * size <= UNCANCELLABLE && from.layout.is_dense() && to.layout.is_dense() {
+    if len == 0 || len * size <= BYTES_BETWEEN_CHECKS && from.layout.is_dense() && to.layout.is_dense() {
         return dense(from, to, len * size);
     }
     let [from, to] = in_writing_order(from, to);

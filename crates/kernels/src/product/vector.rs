@@ -83,7 +83,7 @@ impl RowProduct {
         }
     }
 
-    /// One packed panel. Rows go in direction_bit to several sets of sums, so that no sum waits for the one before.
+    /// One packed panel. Rows go in turn to several sets of sums, so that no sum waits for the one before.
     ///
     /// # Safety
     /// As for [`Self::first`], and the panel starts at the column `left`.
