@@ -229,7 +229,8 @@ impl Builder {
             let im = self.emit_scatter(indexing, combine, table_im, indices, updates_im)?;
             return self.complex(re, im);
         }
-        let has_kernel = |dtype: DType| dtype.size() > 0 && combine.is_none_or(|func| kernels::supports(func, dtype));
+        let has_kernel =
+            |dtype: DType| dtype.size() > 0 && combine.is_none_or(|func| kernels::can_combine(func, dtype));
         let wider = if dtype == DType::Bool { DType::I32 } else { widened(dtype) };
         let Some(wide) = [dtype, wider].into_iter().find(|&dtype| has_kernel(dtype)) else {
             bail!(Unsupported, "{dtype} is not supported here")

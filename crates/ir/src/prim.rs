@@ -86,7 +86,7 @@ impl Prim {
             Self::Pad(padding) => return Ok(kernels::pad(target, padding, inputs, out)),
             Self::Gather(indexing) => kernels::gather(*indexing, x, &inputs[1], out),
             Self::Scatter(indexing, combine) => {
-                let mut steps = kernels::scatter(target, *indexing, *combine, [out, &inputs[1], &inputs[2]])?;
+                let mut steps = kernels::scatter(*indexing, *combine, [out, &inputs[1], &inputs[2]])?;
                 if x.loc != out.loc {
                     steps.insert(0, kernels::copy(target, x, out));
                 }

@@ -26,7 +26,7 @@ mod single;
 pub use copy::copy;
 pub use elementwise::Func;
 pub use expr::{Arg, Expr, MOST_OPERANDS, MOST_TERMS, Reducer, Term};
-pub use indexed::{IndexMode, Indexing, gather, scatter};
+pub use indexed::{IndexMode, Indexing, can_combine, gather, scatter};
 pub use map::{chain_dtype, map, overwrites, supports};
 pub use math::BERNOULLI;
 pub use pad::{PadMode, Padding, concat, pad};

@@ -27,22 +27,18 @@ impl RowTiles {
     }
 }
 
-/// Gives each of `threads` a frame with at least so many slots and bytes of scratch. Only the first run allocates.
-pub(crate) fn prepare_tile_frames(frame: &mut Frame, threads: usize, slots: usize, scratch: usize) -> Result<()> {
-    frame.tile_frames.resize_with(frame.tile_frames.len().max(threads), Mutex::default);
-    for inner in frame.tile_frames[..threads].iter_mut().map(Mutex::get_mut) {
-        inner.slots.resize(inner.slots.len().max(slots), 0);
-        inner.scratch.reserve(scratch)?;
-    }
-    Ok(())
-}
-
 impl Step for RowTiles {
+    /// Gives each thread a frame that suits the steps. Only the first run allocates.
     fn prepare(&self, frame: &mut Frame) -> Result<()> {
         // Spare slots keep the frames of two threads off one cache line.
         let slots = Self::operand(self.operands.len()).slot + 16;
         let scratch = self.steps.iter().flatten().map(|step| step.scratch()).max().unwrap_or(0);
-        prepare_tile_frames(frame, self.split.threads, slots, scratch)
+        frame.tile_frames.resize_with(frame.tile_frames.len().max(self.split.threads), Mutex::default);
+        for inner in frame.tile_frames[..self.split.threads].iter_mut().map(Mutex::get_mut) {
+            inner.slots.resize(inner.slots.len().max(slots), 0);
+            inner.scratch.reserve(scratch)?;
+        }
+        Ok(())
     }
 
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {

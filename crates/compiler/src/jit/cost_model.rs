@@ -34,6 +34,18 @@ fn operations(ir: &Ir, inst: &Inst, prim: &Prim) -> Option<usize> {
     let len = ir.len(inst.outputs[0]);
     let first = inst.inputs[0];
     let small = |&input: &Val| is_small(ir, if ir.is_const(input) { ir.unpacked(input) } else { input });
+    // A table stays in memory, so it may have any size but 0.
+    let accesses = |slices: Val| {
+        let fits = ir.len(first) > 0 && is_small(ir, inst.inputs[1]) && is_small(ir, slices);
+        fits.then(|| ir.len(inst.inputs[1]) + ir.len(slices))
+    };
+    match prim {
+        Prim::Gather(_) => return accesses(inst.outputs[0]),
+        Prim::Scatter(_, combine) if !combine.is_some_and(|func| func.can_fail(ir.dtype(first))) => {
+            return accesses(inst.inputs[2]);
+        }
+        _ => {}
+    }
     if !inst.inputs.iter().all(small) || !inst.outputs.iter().all(|&output| is_small(ir, output)) {
         return None;
     }
@@ -50,7 +62,7 @@ fn operations(ir: &Ir, inst: &Inst, prim: &Prim) -> Option<usize> {
                 |term: &Term| term.args.last().is_some_and(|arg| has_scalar_form(term.func, dtype(arg), term.dtype));
             expr.terms.iter().all(is_scalar).then_some(len * expr.terms.len().min(MOST_OPERATIONS / 8))
         }
-        Prim::Copy | Prim::Concat(_) => Some(0),
+        Prim::Copy | Prim::Concat(_) | Prim::Pad(_) => Some(0),
         Prim::Reduce(reducer) => combiner(*reducer).map(|_| ir.len(first)),
         Prim::Contract(Contraction::MatMul { packed }, None)
             if ir.rank(first) == 2 && (!packed || ir.is_const(inst.inputs[1])) =>
@@ -95,6 +107,11 @@ impl CostModel {
             match &inst.op {
                 Op::Prim(prim) if operations(ir, inst, prim).is_some_and(|count| count <= MOST_OPERATIONS) => {
                     scalar.insert(id);
+                    match prim {
+                        Prim::Gather(_) => indexed.push(inst.inputs[0]),
+                        Prim::Scatter(..) => indexed.extend([inst.inputs[0], inst.outputs[0]]),
+                        _ => {}
+                    }
                 }
                 Op::Row => indexed.push(inst.inputs[0]),
                 Op::Update => {

@@ -137,7 +137,7 @@ fn primitive(ir: &Ir, level: SimdLevel, prim: &Prim, inputs: &[Val], outputs: &[
         }
         Prim::Scatter(indexing, combine) => {
             require!(let &[table, indices, updates] = inputs);
-            require!(combine.is_none_or(|func| kernels::supports(func, dtype) && !func.compares()));
+            require!(combine.is_none_or(|func| kernels::can_combine(func, dtype)));
             indexed(ir, indexing.axis, table, indices, updates)
         }
         Prim::Pack => {

@@ -1,26 +1,29 @@
 //! Writes slices into a table, or combines them with what is there.
 
-use std::marker::PhantomData;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
 
-use base::error::Result;
+use base::error::{Result, bail};
 use base::tensor::{DType, Layout};
-use runtime::{Frame, Loc, Operand, Step, Target};
+use runtime::{Frame, Operand, Step};
 
 use super::runs::copy_runs;
 use super::traversal::{Indexing, Traversal};
 use crate::elementwise::{Func, Scalar};
-use crate::expr::Expr;
-use crate::map::map;
-use crate::row_tiles::prepare_tile_frames;
 
-/// Where the step that combines finds one run of the table, and one of the updates.
-const OLD: Loc = Loc { slot: 1, offset: 0 };
-const UPDATE: Loc = Loc { slot: 2, offset: 0 };
+/// The functions that a scatter can combine with.
+const COMBINERS: [Func; 6] = [Func::Add, Func::Sub, Func::Mul, Func::Div, Func::Minimum, Func::Maximum];
+
+/// Combines so many elements of the table with as many updates.
+type RunLoop = unsafe fn(*mut u8, *const u8, usize) -> Result<()>;
+
+/// Whether [`scatter`] can combine elements of `dtype` by `func`.
+pub fn can_combine(func: Func, dtype: DType) -> bool {
+    run_loop(func, dtype).is_some()
+}
 
 /// Steps that change `table` in place: each element that an index names becomes `combine(element, update)`, or else
 /// the update, in the row-major order of the updates. A bad index fails before anything is written.
 pub fn scatter(
-    target: Target,
     indexing: Indexing,
     combine: Option<Func>,
     [table, indices, updates]: [&Operand; 3],
@@ -38,13 +41,10 @@ pub fn scatter(
     let traversal = Traversal::new(indexing, table, indices, updates);
     steps.push(match combine {
         None => copy_runs::<true>(traversal, table.dtype),
-        Some(func) if let Some(step) = element_step(func, table.dtype).filter(|_| traversal.run == 1) => {
-            step(traversal, func)
-        }
         Some(func) => {
-            let inputs = [OLD, UPDATE].map(|loc| Operand::dense(loc, table.dtype, &[traversal.run]));
-            let expr = Expr::of(func, inputs.len(), table.dtype);
-            let combine = map(Target { threads: 1, ..target }, &expr, &inputs, &inputs[..1])?;
+            let Some(combine) = run_loop(func, table.dtype) else {
+                bail!(Unsupported, "a scatter by {func:?} is not supported on {}", table.dtype)
+            };
             Box::new(CombineRuns { traversal, combine })
         }
     });
@@ -60,71 +60,54 @@ impl Step for CheckIndices {
     }
 }
 
-type ScatterFactory = fn(Traversal, Func) -> Box<dyn Step>;
-
-/// Makes the step for runs of one element, if `func` is a few instructions on `dtype` and cannot fail.
-fn element_step(func: Func, dtype: DType) -> Option<ScatterFactory> {
-    fn of<T: Scalar + 'static>(func: Func) -> Option<ScatterFactory> {
-        T::default().combined(func, T::default())?;
-        Some(|traversal, func| Box::new(CombineElements::<T> { traversal, func, dtype: PhantomData }))
-    }
-    match dtype {
-        _ if func.can_fail(dtype) => None,
-        DType::F32 => of::<f32>(func),
-        DType::F64 => of::<f64>(func),
-        DType::I32 => of::<i32>(func),
-        DType::I64 => of::<i64>(func),
-        _ => None,
-    }
-}
-
-/// Combines single elements, which take less time than the call of a step.
-struct CombineElements<T> {
+struct CombineRuns {
     traversal: Traversal,
-    func: Func,
-    dtype: PhantomData<fn(T)>,
+    combine: RunLoop,
 }
 
-impl<T: Scalar> Step for CombineElements<T> {
+impl Step for CombineRuns {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
-        // SAFETY: placement makes the operands valid in the frame, `element_step` chose `T` for their dtype, and the
-        // traversal gives only elements that lie in them.
+        // SAFETY: placement makes the operands valid in the frame, with the table apart from the updates. The traversal
+        // gives only runs whose indices it has found to be in range, and `scatter` chose the loop for their dtype.
         unsafe {
-            self.traversal.each(frame, |old, update| {
-                if let Some(old) = old.map(<*mut u8>::cast::<T>)
-                    && let Some(new) = (*old).combined(self.func, *update.cast())
-                {
-                    *old = new;
-                }
-                Ok(())
+            self.traversal.each(frame, |old, updates| match old {
+                Some(old) => (self.combine)(old, updates, self.traversal.run),
+                None => Ok(()),
             })
         }
     }
 }
 
-/// Runs the ordinary elementwise step on each run, in a frame whose slots point at it.
-struct CombineRuns {
-    traversal: Traversal,
-    combine: Box<dyn Step>,
+fn run_loop(func: Func, dtype: DType) -> Option<RunLoop> {
+    fn loops<T: Scalar>() -> [RunLoop; COMBINERS.len()] {
+        [combine::<T, 0>, combine::<T, 1>, combine::<T, 2>, combine::<T, 3>, combine::<T, 4>, combine::<T, 5>]
+    }
+    let loops = match dtype {
+        DType::F32 => loops::<f32>(),
+        DType::F64 => loops::<f64>(),
+        DType::I32 => loops::<i32>(),
+        DType::I64 => loops::<i64>(),
+        DType::U64 => loops::<u64>(),
+        _ => return None,
+    };
+    COMBINERS.iter().position(|&combiner| combiner == func).map(|position| loops[position])
 }
 
-impl Step for CombineRuns {
-    fn prepare(&self, frame: &mut Frame) -> Result<()> {
-        prepare_tile_frames(frame, 1, UPDATE.slot + 1, self.combine.scratch())
+/// # Safety
+/// Both pointers lead to `len` valid, aligned `T`s, which do not overlap. [`CombineRuns`] establishes that.
+unsafe fn combine<T: Scalar, const COMBINER: usize>(old: *mut u8, updates: *const u8, len: usize) -> Result<()> {
+    let func = const { COMBINERS[COMBINER] };
+    // SAFETY: the caller guarantees that the run is valid and that nothing else refers to it.
+    let old = unsafe { from_raw_parts_mut(old.cast::<T>(), len) };
+    // SAFETY: the caller guarantees that the updates are valid and apart from the run.
+    let updates = unsafe { from_raw_parts(updates.cast::<T>(), len) };
+    if let Some(domain) = func.domain().filter(|_| T::DTYPE.is_integer())
+        && !updates.iter().all(|&update| domain.contains(update))
+    {
+        return Err(domain.error());
     }
-
-    unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
-        self.prepare(frame)?;
-        let inner = &mut *frame.tile_frames[0].lock();
-        let visit = |old: Option<*mut u8>, update: *mut u8| {
-            let Some(old) = old else { return Ok(()) };
-            inner.slots[OLD.slot] = old.expose_provenance();
-            inner.slots[UPDATE.slot] = update.expose_provenance();
-            // SAFETY: the traversal gives only runs that lie in their operands, `prepare` has made the scratch, and an
-            // elementwise step may overwrite its input.
-            unsafe { self.combine.run(inner) }
-        };
-        // SAFETY: placement makes the operands valid in the frame.
-        unsafe { self.traversal.each(frame, visit) }
+    for (old, &update) in old.iter_mut().zip(updates) {
+        *old = old.combined(func, update).unwrap_or(*old);
     }
+    Ok(())
 }

@@ -1,5 +1,7 @@
 //! Writes a loop in Cranelift's form.
 
+mod indexed;
+
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{AbiParam, Block, InstBuilder, MemFlagsData, SigRef, Signature, Value, types};
 use cranelift_frontend::{FunctionBuilder, Switch, Variable};
@@ -240,6 +242,12 @@ impl Translator<'_, '_> {
     fn inst(&mut self, id: InstId) -> Result<()> {
         let Inst { op, inputs, outputs, .. } = self.emitter.ir()[id].clone();
         match op {
+            Op::Prim(Prim::Gather(indexing)) if self.model.scalar.contains(&id) => {
+                self.gather(id, indexing, &inputs, outputs[0])
+            }
+            Op::Prim(Prim::Scatter(indexing, combine)) if self.model.scalar.contains(&id) => {
+                self.scatter(id, indexing, combine, &inputs, outputs[0])
+            }
             Op::Prim(prim) if self.model.scalar.contains(&id) => {
                 let results = self.prim(id, &prim, &inputs, outputs[0])?;
                 outputs.iter().zip(results).try_for_each(|(&output, elements)| self.write(output, &elements))
@@ -439,6 +447,16 @@ impl Translator<'_, '_> {
                     }
                 }
                 elements
+            }
+            Prim::Pad(padding) => {
+                let size = dims[padding.axis];
+                let padded = padding.before + size + padding.after;
+                let inner: usize = dims[padding.axis + 1..].iter().product();
+                let element = |i: usize| match padding.source(size, i / inner % padded) {
+                    Some(position) => x[0][(i / inner / padded * size + position) * inner + i % inner],
+                    None => x[1][0],
+                };
+                (0..len).map(element).collect()
             }
             Prim::Reduce(reducer) => {
                 let func = combiner(*reducer).unwrap_or(Func::Add);
