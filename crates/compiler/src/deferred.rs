@@ -59,18 +59,21 @@ impl DeferredStep {
     }
 
     /// # Safety
-    /// The inputs are valid in `frame`.
+    /// The inputs are valid in `frame`. Placement establishes that for the frame that [`Step::run`] is given.
     unsafe fn views<'a>(&'a self, frame: &'a Frame) -> impl Iterator<Item = Result<TensorView<'a>>> {
-        // SAFETY: the frame is borrowed for as long as the views last.
+        // SAFETY: the caller guarantees valid inputs, and no step writes them while the frame is borrowed.
         self.inputs.iter().map(|input| unsafe { input.view(frame) })
     }
 
     /// Describes the inputs in `local.key`, and notes their addresses.
+    ///
+    /// # Safety
+    /// As [`Self::views`].
     unsafe fn describe_inputs(&self, frame: &Frame, local: &mut Local) -> Result<()> {
         local.key.clear();
         local.key.push(0);
         local.addresses.clear();
-        // SAFETY: the caller vouches for the frame.
+        // SAFETY: `run` passes its own frame, in which placement makes the inputs valid.
         for (number, view) in unsafe { self.views(frame) }.enumerate() {
             let view = view?;
             local.addresses.push(view.bytes().as_ptr().expose_provenance());
@@ -83,17 +86,19 @@ impl DeferredStep {
         Ok(())
     }
 
+    /// # Safety
+    /// As [`Self::views`].
     unsafe fn load(&self, frame: &Frame, local: &mut Local) -> Result<()> {
         local.loaded.clear();
         let mut known = self.known.lock();
         let program = loop {
             local.by_value.clone_from(&known.by_value);
-            // SAFETY: the caller vouches for the frame.
+            // SAFETY: `run` passes its own frame, in which placement makes the inputs valid.
             unsafe { self.describe_inputs(frame, local) }?;
             if let Some(program) = known.programs.get(&local.key) {
                 break program.clone();
             }
-            // SAFETY: as above.
+            // SAFETY: the frame is the same, and no step has run since.
             let views = unsafe { self.views(frame) }.collect::<Result<Vec<_>>>()?;
             match self.compile(&views, &mut known.by_value, &frame.cancellation)? {
                 Some((program, weight)) => known.programs.insert(local.key.clone(), Arc::new(program), weight),
@@ -168,7 +173,8 @@ impl Step for DeferredStep {
             local.machine.frame.workers = frame.workers.clone();
             local
         });
-        // SAFETY: the inputs are this step's, and the program is the one for their types and values.
+        // SAFETY: placement makes the inputs valid, and the IR keeps them dense. The key holds their types and the
+        // values that were asked for, so the loaded program is the one that was compiled for them.
         unsafe {
             self.describe_inputs(frame, &mut local)?;
             if local.key != local.loaded {
