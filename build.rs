@@ -103,8 +103,8 @@ fn text_table(outer: &str, messages: &[DescriptorProto], enums: &[EnumDescriptor
             let (name, number, repeated) = (field.name(), field.number(), field.label() == Label::Repeated);
             let in_oneof = field.oneof_index.is_some() && !field.proto3_optional();
             code += &format!(
-                "Field {{ name: {name:?}, number: {number}, repeated: {repeated}, in_oneof: {in_oneof}, \
-                 kind: Kind::{kind} }},\n"
+                "MessageField {{ name: {name:?}, number: {number}, repeated: {repeated}, in_oneof: {in_oneof}, \
+                 kind: FieldKind::{kind} }},\n"
             );
         }
         code += "]);\n";

@@ -9,7 +9,7 @@ use base::tensor::Tensor;
 use bytes::Bytes;
 use graph::{Attrs, Graph};
 
-use super::atomic::{Staged, Turn};
+use super::atomic::{FolderLock, Staged};
 use super::folder::{Folder, io_error, parent};
 use super::schema::{AssetFileDef, MetaGraphDef, decode};
 
@@ -40,7 +40,8 @@ pub fn feed_names(graph: &mut Graph, assets: &[AssetFileDef]) -> Result<()> {
         if let Some(port) = port.filter(|port| &*graph[port.node].op == "Placeholder") {
             let path = Tensor::from_strings(&[], vec![path_of(asset).into()])?;
             let node = graph.node_mut(port.node);
-            (node.op, node.attrs) = ("Const".into(), Attrs::of_constant(path));
+            node.op = "Const".into();
+            node.attrs = Attrs::of_constant(path);
         }
     }
     Ok(())
@@ -83,12 +84,12 @@ fn entries(folder: Folder<'_>, name: &str) -> Result<Option<Vec<String>>> {
     }
 }
 
-/// Writes the files into a model's folder, to which the caller has the turn.
-pub fn write(turn: &Turn, folder: &Path, files: &Files) -> Result<()> {
+/// Writes the files into a model's folder, which the caller has locked.
+pub fn write(lock: &FolderLock, folder: &Path, files: &Files) -> Result<()> {
     for (name, content) in files {
         let path = folder.join(name);
         fs::create_dir_all(parent(&path)).map_err(|cause| io_error(&path, &cause))?;
-        Staged::file(turn, &path, "new", &[content])?.commit()?;
+        Staged::file(lock, &path, "new", &[content])?.commit()?;
     }
     Ok(())
 }

@@ -9,16 +9,16 @@ use super::folder::{io_error, parent};
 use base::error::{Result, ensure};
 
 /// While it lives, no other save, in this process or another, writes to the same folder.
-pub struct Turn(Option<File>);
+pub struct FolderLock(Option<File>);
 
-impl Turn {
-    /// Waits for the turn. Where a folder cannot be opened or locked, saves do not wait for each other.
-    pub fn take(folder: &Path) -> Self {
+impl FolderLock {
+    /// Waits for the lock. Where a folder cannot be opened or locked, saves do not wait for each other.
+    pub fn exclusive(folder: &Path) -> Self {
         Self::wait(folder, File::lock)
     }
 
-    /// As [`Self::take`], for a reader. Readers do not wait for each other.
-    pub fn share(folder: &Path) -> Self {
+    /// As [`Self::exclusive`], for a reader. Readers do not wait for each other.
+    pub fn shared(folder: &Path) -> Self {
         Self::wait(folder, File::lock_shared)
     }
 
@@ -42,10 +42,12 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for FolderLock {
     fn drop(&mut self) {
         // Closing is not enough, because a child that the host forked meanwhile shares the lock.
-        let _ = self.0.as_ref().map(File::unlock);
+        if let Some(folder) = &self.0 {
+            let _ = folder.unlock();
+        }
     }
 }
 
@@ -56,14 +58,14 @@ pub struct Staged {
 }
 
 impl Staged {
-    fn beside(turn: &Turn, destination: &Path, role: &str) -> Self {
-        let staged = Self { temporary: turn.staging_path(destination, role), destination: destination.into() };
+    fn beside(lock: &FolderLock, destination: &Path, role: &str) -> Self {
+        let staged = Self { temporary: lock.staging_path(destination, role), destination: destination.into() };
         staged.discard();
         staged
     }
 
     /// Stages the concatenation of `parts`. Two files for one destination differ in `role`.
-    pub fn file(turn: &Turn, destination: &Path, role: &str, parts: &[&[u8]]) -> Result<Self> {
+    pub fn file(lock: &FolderLock, destination: &Path, role: &str, parts: &[&[u8]]) -> Result<Self> {
         let old = fs::metadata(destination).ok();
         ensure!(
             old.as_ref().is_none_or(fs::Metadata::is_file),
@@ -71,12 +73,16 @@ impl Staged {
             "\"{}\" is not a regular file",
             destination.display()
         );
-        let staged = Self::beside(turn, destination, role);
+        let staged = Self::beside(lock, destination, role);
         staged.attempt(|| {
             let file = File::create_new(&staged.temporary)?;
-            old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
+            if let Some(old) = old {
+                file.set_permissions(old.permissions())?;
+            }
             let mut writer = BufWriter::new(&file);
-            parts.iter().try_for_each(|part| writer.write_all(part))?;
+            for part in parts {
+                writer.write_all(part)?;
+            }
             writer.flush()?;
             file.sync_all()
         })?;
@@ -84,15 +90,15 @@ impl Staged {
     }
 
     /// Stages the same content for another destination.
-    pub fn twin(&self, turn: &Turn, destination: &Path) -> Result<Self> {
-        let twin = Self::beside(turn, destination, "twin");
-        twin.attempt(|| share(&self.temporary, &twin.temporary))?;
+    pub fn twin(&self, lock: &FolderLock, destination: &Path) -> Result<Self> {
+        let twin = Self::beside(lock, destination, "twin");
+        twin.attempt(|| link_or_copy(&self.temporary, &twin.temporary))?;
         Ok(twin)
     }
 
     /// Stages a folder that holds what `destination` does, apart from the entries named in `replaced`.
-    pub fn folder(turn: &Turn, destination: &Path, replaced: &[&str]) -> Result<Self> {
-        let staged = Self::beside(turn, destination, "new");
+    pub fn folder(lock: &FolderLock, destination: &Path, replaced: &[&str]) -> Result<Self> {
+        let staged = Self::beside(lock, destination, "new");
         let mut pending = vec![(destination.to_owned(), staged.temporary.clone(), replaced)];
         while let Some((from, to, skipped)) = pending.pop() {
             staged.attempt(|| {
@@ -102,7 +108,7 @@ impl Staged {
                     match entry?.is_dir() {
                         _ if skipped.iter().any(|skipped| name == *skipped) => {}
                         true => pending.push((from.join(&name), to.join(&name), &[])),
-                        false => share(&from.join(&name), &to.join(&name))?,
+                        false => link_or_copy(&from.join(&name), &to.join(&name))?,
                     }
                 }
                 fs::set_permissions(&to, fs::metadata(&from)?.permissions())
@@ -145,12 +151,12 @@ impl Drop for Staged {
 /// Writes one file. If `path` is a link, the file that it leads to is replaced.
 pub fn write_file(path: &Path, content: &[u8]) -> Result<()> {
     let path = path.canonicalize().unwrap_or_else(|_| path.into());
-    let turn = Turn::take(parent(&path));
-    Staged::file(&turn, &path, "new", &[content])?.commit()
+    let lock = FolderLock::exclusive(parent(&path));
+    Staged::file(&lock, &path, "new", &[content])?.commit()
 }
 
 /// Gives a file a second name, or a copy on a file system that has no links.
-fn share(from: &Path, to: &Path) -> io::Result<()> {
+fn link_or_copy(from: &Path, to: &Path) -> io::Result<()> {
     fs::hard_link(from, to).or_else(|_| fs::copy(from, to).and_then(|_| File::open(to)?.sync_all()))
 }
 
@@ -174,7 +180,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("graph.pb");
         let staged =
-            [b"1", b"2"].map(|content| (Staged::file(&Turn(None), &path, "new", &[content]).unwrap(), content));
+            [b"1", b"2"].map(|content| (Staged::file(&FolderLock(None), &path, "new", &[content]).unwrap(), content));
         write_file(&path, b"3").unwrap();
         for (file, content) in staged {
             file.commit().unwrap();

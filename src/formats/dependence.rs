@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use super::variables::Declared;
-use graph::{Function, Graph, Node, NodeId, Port};
+use super::variables::VariableDecl;
+use graph::{FlowOp, Function, Graph, Node, NodeId, Port};
 
 /// The graph, or one of its functions, with a number that tells it from the others.
 #[derive(Clone, Copy)]
@@ -58,8 +58,9 @@ impl Traced<'_> {
 
 /// Whether a node's outputs are its functions' results.
 fn is_call(node: &Node) -> bool {
-    let op = node.op.trim_start_matches("Stateless").trim_start_matches("Stateful");
-    matches!(op, "PartitionedCall" | "If" | "Case" | "While") && node.functions().next().is_some()
+    let is_structured =
+        matches!(&*node.op, "If" | "StatelessIf" | "Case" | "StatelessCase" | "While" | "StatelessWhile");
+    (is_structured || node.is_call()) && node.functions().next().is_some()
 }
 
 /// A function of a node.
@@ -105,13 +106,15 @@ impl Dependences {
             let [value, liveness, target] =
                 [Aspect::Value, Aspect::Liveness, Aspect::Target].map(|it| scope.node(id, it));
             self.add(value, inputs(Aspect::Value));
-            self.add(target, inputs(Aspect::Target).take(if node.op.ends_with("Merge") { usize::MAX } else { 1 }));
-            match node.op.trim_start_matches("Ref").trim_end_matches("V2") {
-                "Switch" => self.add(liveness, inputs(Aspect::Value).skip(1)),
-                "Merge" => self.add(value, [liveness]),
-                "StackPush" => self.add(Vertex::Stacks, [value]),
-                "StackPop" => self.add(value, [Vertex::Stacks]),
-                _ => self.variables.extend(Declared::by(node).map(|variable| (scope.id, id, variable.key))),
+            let flow = node.op.flow();
+            let forwarded = if flow == Some(FlowOp::Merge) { node.inputs.len() } else { 1 };
+            self.add(target, inputs(Aspect::Target).take(forwarded));
+            match (flow, &*node.op) {
+                (Some(FlowOp::Switch), _) => self.add(liveness, inputs(Aspect::Value).skip(1)),
+                (Some(FlowOp::Merge), _) => self.add(value, [liveness]),
+                (_, "StackPush" | "StackPushV2") => self.add(Vertex::Stacks, [value]),
+                (_, "StackPop" | "StackPopV2") => self.add(value, [Vertex::Stacks]),
+                _ => self.variables.extend(VariableDecl::by(node).map(|variable| (scope.id, id, variable.key))),
             }
         }
     }
@@ -135,7 +138,8 @@ impl Dependences {
         let value = scope.node(id, Aspect::Value);
         let condition = callees.iter().find(|callee| callee.is_condition);
         for callee in callees {
-            let (inner, Function { params, results, .. }) = (callee.scope(), &*callee.function);
+            let inner = callee.scope();
+            let Function { params, results, .. } = &*callee.function;
             self.add(scope.node(id, Aspect::Effect), [Vertex::Body(callee.id)]);
             // A branch does not receive the first input, which chooses it.
             let (selectors, args) = node.inputs.split_at(node.inputs.len().saturating_sub(params.len()));

@@ -9,7 +9,7 @@ use base::error::{Result, bail, ensure};
 
 /// The kinds of file that hold a graph.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum FileKind {
     Graph,
     MetaGraph,
     SavedModel,
@@ -21,7 +21,7 @@ pub const CHUNKED: &str = "it is a SavedModel in the chunked format (saved_model
                            again without experimental_image_format, with large constants as variables";
 
 /// The kind of a file, and its binary form.
-pub fn recognise(file: Bytes) -> Result<(Kind, Bytes)> {
+pub fn recognise(file: Bytes) -> Result<(FileKind, Bytes)> {
     ensure!(!file.is_empty(), Format, "it is empty");
     if let Some(advice) = foreign(&file) {
         bail!(Unsupported, "{advice}");
@@ -37,14 +37,14 @@ pub fn recognise(file: Bytes) -> Result<(Kind, Bytes)> {
         }
     }
     let found = text::identify(&file, &roots).map_err(|cause| cause.within("it is text, but no GraphDef"))?;
-    Ok(([Kind::Graph, Kind::MetaGraph, Kind::SavedModel][found], text::to_binary(&file, roots[found])?))
+    Ok(([FileKind::Graph, FileKind::MetaGraph, FileKind::SavedModel][found], text::to_binary(&file, roots[found])?))
 }
 
-fn binary_kind(file: &Bytes) -> Result<Kind> {
+fn binary_kind(file: &Bytes) -> Result<FileKind> {
     // Field 1 is a number in a SavedModel and in ONNX, and a message in the others.
     if file[0] == 0x08 {
         let is_onnx = decode::<OnnxOutline>(file).is_ok_and(|model| model.graph.is_some());
-        return Ok(if is_onnx { Kind::Onnx } else { Kind::SavedModel });
+        return Ok(if is_onnx { FileKind::Onnx } else { FileKind::SavedModel });
     }
     let outline: Outline = decode(file)?;
     let inner = |bytes: Option<&Bytes>| bytes.and_then(|bytes| decode::<Outline>(bytes).ok()).unwrap_or_default();
@@ -52,9 +52,9 @@ fn binary_kind(file: &Bytes) -> Result<Kind> {
     let second = inner(outline.second.first());
     let holds_nodes = !inner(second.first.first()).second.is_empty();
     Ok(match outline.first.len() {
-        0 | 1 if holds_nodes => Kind::MetaGraph,
-        0 if !second.second.is_empty() && decode::<Outline>(&second.second[0]).is_ok() => Kind::SavedModel,
-        _ => Kind::Graph,
+        0 | 1 if holds_nodes => FileKind::MetaGraph,
+        0 if !second.second.is_empty() && decode::<Outline>(&second.second[0]).is_ok() => FileKind::SavedModel,
+        _ => FileKind::Graph,
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Cursor, Read, Seek, SeekFrom};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
@@ -22,18 +22,18 @@ pub fn reserve(size: u64) -> Result<Buffer> {
     Buffer::zeroed(size as usize)
 }
 
-trait Stream: Read + Seek {}
+trait ReadSeek: Read + Seek {}
 
-impl<T: Read + Seek> Stream for T {}
+impl<T: Read + Seek> ReadSeek for T {}
 
 /// A file that is open for reading.
-pub struct Source<'a> {
-    stream: Box<dyn Stream + 'a>,
+pub struct InputFile<'a> {
+    stream: Box<dyn ReadSeek + 'a>,
     len: u64,
 }
 
-impl<'a> Source<'a> {
-    fn new(stream: impl Stream + 'a, len: u64) -> Result<Self> {
+impl<'a> InputFile<'a> {
+    fn new(stream: impl ReadSeek + 'a, len: u64) -> Result<Self> {
         Limit::FileBytes.check(len as usize, format_args!("a file of {len} bytes"))?;
         let mut source = Self { stream: Box::new(stream), len };
         ensure!(
@@ -126,11 +126,11 @@ impl<'a> Folder<'a> {
     }
 
     /// Opens a file, if it exists.
-    pub fn open(self, name: &str) -> Result<Option<Source<'a>>> {
+    pub fn open(self, name: &str) -> Result<Option<InputFile<'a>>> {
         let folder = match self {
             Self::Disk(folder) | Self::Model(folder, _) => folder,
             Self::Memory(files) => {
-                let source = find(files, name).map(Source::memory).transpose();
+                let source = find(files, name).map(InputFile::memory).transpose();
                 return source.map_err(|cause| cause.within(format_args!("\"{name}\"")));
             }
         };
@@ -147,7 +147,7 @@ impl<'a> Folder<'a> {
             Io,
             "\"{name}\" is a link that leads out of the model's folder; copy the model with its links resolved (cp -rL)"
         );
-        Source::open(&real).map(Some)
+        InputFile::open(&real).map(Some)
     }
 }
 
@@ -159,4 +159,10 @@ fn find<'a>(files: &[(&str, &'a [u8])], name: &str) -> Option<&'a [u8]> {
 /// The folder that holds `path`.
 pub fn parent(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut path = path.as_os_str().to_owned();
+    path.push(suffix);
+    path.into()
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::dependence::{Callee, Dependences, Traced};
-use super::variables::Declared;
+use super::variables::VariableDecl;
 use super::wiring::forward_order;
 use base::error::{Result, bail, choices, ensure, error};
 use base::limits;
@@ -26,10 +26,11 @@ pub fn freeze(graph: &Graph, roots: &[NodeId], value: &dyn Fn(&str) -> Option<Te
         bail!(Graph, "cannot freeze: {} needs {}, which changes a variable", graph[root], graph[write]);
     }
     let mut frozen = Graph::default();
-    frozen.append(&scope.graph, |id| !scope.dropped.contains_key(&id)).map(|_| frozen)
+    frozen.append(&scope.graph, |id| !scope.dropped.contains_key(&id))?;
+    Ok(frozen)
 }
 
-fn refuse_state(dependences: &Dependences, graph: &Graph, scope: &Scope, roots: &[NodeId]) -> Result<()> {
+fn refuse_state(dependences: &Dependences, graph: &Graph, scope: &FrozenScope, roots: &[NodeId]) -> Result<()> {
     let traced = Traced { id: scope.id, graph };
     let mut results = roots.to_vec();
     if roots.is_empty() {
@@ -60,19 +61,19 @@ struct Handle {
 type Frozen = Option<(Arc<Function>, Vec<Option<Handle>>)>;
 
 /// A function, and which of its arguments are handles.
-type Instance = (*const Function, Vec<Option<Handle>>);
+type Specialisation = (*const Function, Vec<Option<Handle>>);
 
 struct Freezer<'a> {
     value: &'a dyn Fn(&str) -> Option<Tensor>,
     /// Each function that is done, with the id of its scope.
-    functions: HashMap<Instance, (usize, Frozen)>,
+    functions: HashMap<Specialisation, (usize, Frozen)>,
     dependences: Dependences,
     depth: usize,
     nodes: usize,
 }
 
 /// A graph that is being frozen.
-struct Scope {
+struct FrozenScope {
     /// Tells it from the other scopes.
     id: usize,
     graph: Graph,
@@ -84,17 +85,22 @@ struct Scope {
 }
 
 impl Freezer<'_> {
-    fn scope(&mut self, graph: &Graph, handles: HashMap<Port, Handle>) -> Result<Scope> {
+    fn scope(&mut self, graph: &Graph, handles: HashMap<Port, Handle>) -> Result<FrozenScope> {
         self.nodes += graph.len() + 1;
         limits::Limit::Nodes.check(self.nodes, "the frozen graph")?;
-        let mut scope =
-            Scope { id: self.nodes, graph: graph.clone(), handles, dropped: HashMap::default(), targets: Vec::new() };
+        let mut scope = FrozenScope {
+            id: self.nodes,
+            graph: graph.clone(),
+            handles,
+            dropped: HashMap::default(),
+            targets: Vec::new(),
+        };
         let traced = Traced { id: scope.id, graph };
         let mut writes = Vec::new();
         for id in forward_order(graph)? {
             let node = &graph[id];
             let inputs: Vec<_> = node.inputs.iter().map(|port| scope.handles.get(port).copied()).collect();
-            let stays = if let Some(variable) = Declared::by(node) {
+            let stays = if let Some(variable) = VariableDecl::by(node) {
                 let value = (self.value)(&variable.key).ok_or_else(|| {
                     error!(
                         Uninitialised,
@@ -116,16 +122,25 @@ impl Freezer<'_> {
             }
         }
         self.dependences.add_nodes(traced);
-        scope.targets.iter().for_each(|&(id, handle)| self.dependences.add_write(traced, id, handle));
+        for &(id, handle) in &scope.targets {
+            self.dependences.add_write(traced, id, handle);
+        }
         scope.drop_with_users(writes);
         Ok(scope)
     }
 
     /// Gives a call, a loop or a branch its frozen functions. False if it has to go.
-    fn call(&mut self, scope: &mut Scope, traced: Traced<'_>, id: NodeId, inputs: &[Option<Handle>]) -> Result<bool> {
+    fn call(
+        &mut self,
+        scope: &mut FrozenScope,
+        traced: Traced<'_>,
+        id: NodeId,
+        inputs: &[Option<Handle>],
+    ) -> Result<bool> {
         let node = &traced.graph[id];
         let mut attrs = node.attrs.clone();
-        let (mut args, mut outputs) = (inputs, Vec::new());
+        let mut args = inputs;
+        let mut outputs = Vec::new();
         let mut callees = Vec::new();
         let mut stays = true;
         for (name, attr) in node.attrs.scopes() {
@@ -169,7 +184,9 @@ impl Freezer<'_> {
         let mut scope = self.scope(&function.graph, handles().collect())?;
         self.depth -= 1;
         self.dependences.add_body(scope.id, function);
-        handles().for_each(|(port, handle)| scope.graph.node_mut(port.node).attrs.set("T", handle.dtype));
+        for (port, handle) in handles() {
+            scope.graph.node_mut(port.node).attrs.set("T", handle.dtype);
+        }
         let mut frozen = None;
         if function.results.iter().all(|port| !scope.dropped.contains_key(&port.node)) {
             let returned = function.results.iter().map(|port| scope.handles.get(port).copied()).collect();
@@ -189,14 +206,15 @@ fn retyped(dtypes: &[Attr], handles: &[Option<Handle>]) -> Attr {
     Attr::List(dtypes.iter().zip(handles).map(dtype).collect())
 }
 
-impl Scope {
+impl FrozenScope {
     fn is_resource(&self, port: Port) -> bool {
         self.handles.get(&port).is_some_and(|handle| handle.is_resource)
     }
 
     fn become_op(&mut self, id: NodeId, op: &str, attrs: Attrs) {
         let node = self.graph.node_mut(id);
-        (node.op, node.attrs) = (op.into(), attrs);
+        node.op = op.into();
+        node.attrs = attrs;
     }
 
     /// Makes a node that reads a variable, or passes it on, work on its value. False if it is a write.
@@ -209,7 +227,7 @@ impl Scope {
             attrs.remove("validate_indices");
             attrs.clone().with("Tparams", handle.dtype)
         };
-        match node.op.strip_prefix("Ref").unwrap_or(&node.op) {
+        match node.op.value_form() {
             op @ ("Identity" | "Enter" | "Exit" | "NextIteration" | "Merge" | "Switch") if inputs[0].is_some() => {
                 self.handles.extend((0..1 + usize::from(op == "Switch")).map(|index| (id.output(index), handle)));
                 self.become_op(id, op, attrs.with("T", handle.dtype));
@@ -260,7 +278,9 @@ impl Scope {
     fn drop_with_users(&mut self, writes: Vec<NodeId>) {
         let mut users = vec![Vec::new(); self.graph.len()];
         for (id, node) in self.graph.iter() {
-            node.inputs.iter().for_each(|port| users[port.node.index()].push(id));
+            for port in &node.inputs {
+                users[port.node.index()].push(id);
+            }
         }
         let mut pending: Vec<_> = writes.into_iter().map(|write| (write, write)).collect();
         while let Some((id, write)) = pending.pop() {

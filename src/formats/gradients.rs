@@ -49,7 +49,9 @@ impl SavedGradients {
                 saved.traces.insert(entry.key.clone(), entry.value.clone().unwrap_or_default());
             }
             for (number, object) in (0..).zip(&objects.nodes) {
-                saved.captured.extend(object.captured_tensor.clone().map(|tensor| (number, tensor)));
+                if let Some(tensor) = &object.captured_tensor {
+                    saved.captured.insert(number, tensor.clone());
+                }
             }
         }
         (!saved.of_functions.is_empty() || !saved.registered.is_empty()).then_some(saved)

@@ -4,17 +4,22 @@ use base::error::{Result, bail, choices};
 use foldhash::HashSet;
 use graph::{Graph, Node, NodeId, with_nested};
 
-use super::read_model::Loaded;
+use super::loaded::Loaded;
 use super::wiring::forward_order;
 
 /// The ops that `init` groups.
 fn parts(graph: &Graph, init: &[NodeId]) -> Vec<NodeId> {
-    let (mut pending, mut seen, mut parts) = (init.to_vec(), HashSet::default(), Vec::new());
+    let mut pending = init.to_vec();
+    let mut seen = HashSet::default();
+    let mut parts = Vec::new();
     while let Some(id) = pending.pop() {
-        match seen.insert(id) {
-            true if &*graph[id].op == "NoOp" => pending.extend(&graph[id].controls),
-            true => parts.push(id),
-            false => {}
+        if !seen.insert(id) {
+            continue;
+        }
+        if &*graph[id].op == "NoOp" {
+            pending.extend(&graph[id].controls);
+        } else {
+            parts.push(id);
         }
     }
     parts
@@ -29,7 +34,9 @@ pub fn still_due(graph: &Graph, init: &[NodeId], assets: &[NodeId]) -> Result<Ve
     let missing = ops::missing(&pruned);
     let mut uses_variable = vec![false; graph.len()];
     let mut needs_loader = vec![false; graph.len()];
-    assets.iter().for_each(|id| needs_loader[id.index()] = true);
+    for id in assets {
+        needs_loader[id.index()] = true;
+    }
     for id in forward_order(graph)?.into_iter().filter(|id| needed[id.index()]) {
         for node in with_nested([&graph[id]]) {
             uses_variable[id.index()] |= node.is_variable();
@@ -53,10 +60,15 @@ impl Loaded {
             return Ok(parts);
         }
         let restored: HashSet<_> = self.variables.iter().map(|(key, _)| &**key).collect();
-        let (mut runnable, mut lacking) = (Vec::new(), Vec::new());
+        let mut runnable = Vec::new();
+        let mut lacking = Vec::new();
         for part in parts {
             let is_runnable = ops::missing(&self.graph.pruned(&[part])?).is_empty();
-            if is_runnable { &mut runnable } else { &mut lacking }.push(part);
+            if is_runnable {
+                runnable.push(part);
+            } else {
+                lacking.push(part);
+            }
         }
         let run: HashSet<_> = runnable.iter().collect();
         let needed = self.graph.ancestors(lacking.iter().copied(), |port, _| run.contains(&port.node));

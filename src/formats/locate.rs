@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
-use super::folder::{Folder, Source, io_error};
-use super::read_model::MODEL_FILES;
+use super::conventions::MODEL_FILES;
+use super::folder::{Folder, InputFile, io_error, with_suffix};
 use super::schema::{CheckpointState, decode};
 use super::{detect, text};
 use base::error::{Error, Result, ensure, error};
@@ -47,12 +47,6 @@ pub fn no_model(folder: Folder<'_>) -> Error {
     }
 }
 
-pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
-    let mut path = path.as_os_str().to_owned();
-    path.push(suffix);
-    path.into()
-}
-
 /// A checkpoint's meta graph. Without one it is the index, whose reader says what to import instead.
 fn graph_beside(prefix: &Path) -> Option<PathBuf> {
     [".meta", ".index"].into_iter().map(|suffix| with_suffix(prefix, suffix)).find(|file| file.exists())
@@ -68,7 +62,7 @@ fn latest_checkpoint(folder: &Path) -> Result<Option<PathBuf>> {
     if !path.is_file() {
         return Ok(None);
     }
-    let file = Source::open(&path)?.read_all()?;
+    let file = InputFile::open(&path)?.read_all()?;
     let prefix = text::to_binary(&file, &text::CHECKPOINT_STATE).and_then(|binary| {
         let named = decode::<CheckpointState>(&binary)?.model_checkpoint_path;
         ensure!(!named.is_empty(), Format, "it names no checkpoint");

@@ -3,6 +3,7 @@
 mod assets;
 mod atomic;
 mod checkpoint;
+mod conventions;
 mod counters;
 mod dependence;
 mod detect;
@@ -10,6 +11,7 @@ mod folder;
 mod freeze;
 mod gradients;
 mod init;
+mod loaded;
 mod locate;
 mod names;
 mod objects;
@@ -33,6 +35,7 @@ mod write_meta;
 mod write_model;
 
 pub use atomic::write_file;
+pub use loaded::Loaded;
 pub use origin::Origin;
-pub use read_model::{Loaded, read_bytes, read_files, read_path};
+pub use read_model::{read_bytes, read_files, read_path};
 pub use write_model::Export;

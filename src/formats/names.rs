@@ -8,12 +8,12 @@ use graph::{Graph, Port};
 
 /// Hands out names, each once.
 #[derive(Default)]
-pub struct Names {
+pub struct NamePool {
     /// Each name that is taken, with the last suffix that was tried on it.
     taken: HashMap<Arc<str>, usize>,
 }
 
-impl Names {
+impl NamePool {
     /// A legal name for each node, and the pool that knows them. A name that is legal already stays.
     pub fn for_nodes(graph: &Graph) -> (Vec<Arc<str>>, Self) {
         let kept = graph.iter().map(|(_, node)| &node.name).filter(|name| is_legal(name));

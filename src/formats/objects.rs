@@ -87,9 +87,14 @@ impl ObjectGraph {
     /// All objects but those that only Keras's loader reaches. A layer's recurrent state is one of those, and is no weight
     /// although its flag is set.
     fn outside_keras_api(&self) -> HashSet<u32> {
-        let (mut pending, mut reached) = (vec![ROOT], HashSet::default());
+        let mut pending = vec![ROOT];
+        let mut reached = HashSet::default();
         while let Some(id) = pending.pop() {
-            let children = self.object(id).filter(|_| reached.insert(id)).into_iter().flat_map(|it| &it.children);
+            let Some(object) = self.object(id) else { continue };
+            if !reached.insert(id) {
+                continue;
+            }
+            let children = object.children.iter();
             pending.extend(children.filter(|child| child.local_name != KERAS_API).map(|child| child.node_id as u32));
         }
         reached
@@ -116,14 +121,14 @@ impl ObjectGraph {
 
 /// Where another checkpoint of the same objects holds what a model's own checkpoint does.
 #[derive(Default)]
-pub struct Translation {
+pub struct TensorRenaming {
     /// The other's name for each of the model's tensors that it has.
     pub names: HashMap<Vec<u8>, Vec<u8>>,
     /// The tensors of a Keras model that are not among its weights: its optimiser's, metrics' and recurrent state.
     pub optional: HashSet<Vec<u8>>,
 }
 
-impl Translation {
+impl TensorRenaming {
     pub fn add(&mut self, own: &Bytes, other: &Bytes) -> Result<()> {
         let (own, other): (ObjectGraph, ObjectGraph) = (decode(own)?, decode(other)?);
         let names = |(ours, theirs)| Some((own.tensor(ours)?.to_vec(), other.tensor(theirs)?.to_vec()));

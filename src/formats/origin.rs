@@ -33,7 +33,7 @@ pub struct Origin {
 
 impl Origin {
     pub(super) fn new(graph: &Graph, meta: &MetaGraphDef, init: &[NodeId]) -> Result<Self> {
-        // Encoding it again ends its share in the memory of the whole file.
+        // Encoding it again ends its hold on the memory of the whole file.
         let meta = decode(&encode(&MetaGraphDef { graph_def: Bytes::new(), ..meta.clone() })?)?;
         Ok(Self {
             first: 0,
@@ -120,19 +120,26 @@ impl Renamer<'_> {
 
     pub fn signature(self, mut def: SignatureDef) -> Result<SignatureDef> {
         for entry in def.inputs.iter_mut().chain(&mut def.outputs) {
-            let renamed = entry.value.iter_mut().try_for_each(|info| self.tensor(info));
-            renamed.map_err(|cause| cause.within(format!("\"{}\"", entry.key)))?;
+            if let Some(info) = &mut entry.value {
+                self.tensor(info).map_err(|cause| cause.within(format!("\"{}\"", entry.key)))?;
+            }
         }
         Ok(def)
     }
 
     pub fn asset(self, mut def: AssetFileDef) -> Result<AssetFileDef> {
-        def.tensor_info.iter_mut().try_for_each(|info| self.tensor(info))?;
+        if let Some(info) = &mut def.tensor_info {
+            self.tensor(info)?;
+        }
         Ok(def)
     }
 
     pub fn collection(self, mut def: CollectionDef) -> CollectionDef {
-        def.node_list.iter_mut().flat_map(|list| &mut list.value).for_each(|name| self.rename(name));
+        if let Some(list) = &mut def.node_list {
+            for name in &mut list.value {
+                self.rename(name);
+            }
+        }
         def
     }
 }

@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 use super::gradients::{Owner, SavedGradients};
 use super::schema::attr_value::Value;
 use super::schema::{self, decode};
-use super::values::{Constants, is_storable, read_dtype, read_shape};
+use super::values::{ConstantReader, is_storable, read_dtype, read_shape};
 use super::wiring::{Unwired, arg_dtypes, wire_function, wire_graph};
 use base::error::{Error, Result, bail, ensure, error};
 use base::limits::{self, Limit};
@@ -55,7 +55,7 @@ struct Definition {
 }
 
 /// A function of the library with its attributes bound.
-struct Instance {
+struct Instantiation {
     bound: Attrs,
     function: Arc<Function>,
     /// How deep calls nest inside it, itself included.
@@ -66,7 +66,7 @@ struct Instance {
 struct Reader {
     producer: i32,
     library: HashMap<String, Rc<Definition>>,
-    instances: HashMap<String, Vec<Instance>>,
+    instances: HashMap<String, Vec<Instantiation>>,
     /// The functions that are being converted, outermost first.
     callers: Vec<String>,
     /// How deep function attributes and calls nest at this point.
@@ -78,7 +78,7 @@ struct Reader {
     /// The nodes so far, with those of a function once for each instance.
     nodes: usize,
     ops: HashSet<Arc<str>>,
-    constants: Constants,
+    constants: ConstantReader,
     /// They have a reader of their own, since one may call the function that it belongs to.
     gradients: Option<Box<(SavedGradients, Reader)>>,
 }
@@ -137,12 +137,18 @@ impl Reader {
             return Ok((Node::new(&*def.name, "PartitionedCall", &[], attrs), Some(callee)));
         }
         self.modernise(&def.op, &mut attrs);
-        let op = self.ops.get(&*def.op).cloned().unwrap_or_else(|| {
-            let op: Arc<str> = def.op.as_str().into();
-            self.ops.insert(op.clone());
-            op
-        });
+        let op = self.intern(&def.op);
         Ok((Node::new(&*def.name, op, &[], attrs), None))
+    }
+
+    /// The one copy of an op's name.
+    fn intern(&mut self, op: &str) -> Arc<str> {
+        if let Some(known) = self.ops.get(op) {
+            return known.clone();
+        }
+        let op: Arc<str> = op.into();
+        self.ops.insert(op.clone());
+        op
     }
 
     /// Says what older writers meant in the way that today's do.
@@ -242,7 +248,7 @@ impl Reader {
         let definition = self.library[name].clone();
         let bound = self.bind(&definition.signature, given)?;
         let known = self.instances.get(name).map_or(&[][..], Vec::as_slice);
-        let same = |it: &&Instance| it.bound.iter().zip(bound.iter()).all(|((_, a), (_, b))| identical(a, b));
+        let same = |it: &&Instantiation| it.bound.iter().zip(bound.iter()).all(|((_, a), (_, b))| identical(a, b));
         let (function, height) = match known.iter().find(same) {
             Some(instance) => (instance.function.clone(), instance.height),
             None if known.len() < MOST_INSTANCES => self.instantiate(&definition, bound)?,
@@ -281,17 +287,22 @@ impl Reader {
         self.descend(1)?;
         self.callers.push(name.clone());
         let beside = std::mem::take(&mut self.tallest);
-        let mut function = self
+        let wired = self
             .nodes(&definition.function.node_def, &bound)
             .and_then(|nodes| wire_function(nodes, &definition.signature, &definition.function, &bound))
-            .map_err(|cause| self.place(cause, "function", name))
-            .inspect_err(|_| self.is_placed = true)?;
+            .map_err(|cause| self.place(cause, "function", name));
+        self.is_placed |= wired.is_err();
+        let mut function = wired?;
         self.attach_gradients(&mut function.graph, Owner { name, params: &function.params });
         let function = Arc::new(function);
         let height = std::mem::replace(&mut self.tallest, beside) + 1;
         self.callers.pop();
         self.depth -= 1;
-        self.instances.entry(name.clone()).or_default().push(Instance { bound, function: function.clone(), height });
+        self.instances.entry(name.clone()).or_default().push(Instantiation {
+            bound,
+            function: function.clone(),
+            height,
+        });
         Ok((function, height))
     }
 }

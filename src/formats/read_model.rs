@@ -7,8 +7,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::checkpoint::{Checkpoint, between_saves};
-use super::detect::{Kind, recognise};
-use super::folder::{Folder, Source, parent};
+use super::conventions::{
+    INIT_COLLECTIONS, INIT_SIGNATURE, MODEL_FILES, SERVE, TRAIN_SIGNATURE, VARIABLES, holds_variables,
+};
+use super::detect::{FileKind, recognise};
+use super::folder::{Folder, InputFile, parent};
+use super::loaded::Loaded;
 use super::locate;
 use super::origin::Origin;
 use super::read_graph::read_graph;
@@ -19,42 +23,8 @@ use super::variables::read_variables;
 use super::{assets, counters, objects, trainable};
 use crate::builder;
 use base::error::{Result, bail, choices, ensure, error};
-use base::tensor::Tensor;
 use foldhash::HashSet;
-use graph::{Endpoint, Graph, NodeId, Port, Signature};
-
-/// The names that a SavedModel's graph may have in its folder.
-pub const MODEL_FILES: [&str; 2] = ["saved_model.pb", "saved_model.pbtxt"];
-
-/// The prefix of a SavedModel's checkpoint.
-pub const VARIABLES: &str = "variables/variables";
-
-/// The tag of the meta graph that serves a model.
-pub const SERVE: &str = "serve";
-
-/// The signatures that only name an op.
-const INIT_SIGNATURE: &str = "__saved_model_init_op";
-pub const TRAIN_SIGNATURE: &str = "__saved_model_train_op";
-
-/// The collections that name the init op in older files, the preferred one first.
-pub const INIT_COLLECTIONS: [&str; 2] = ["saved_model_main_op", "legacy_init_op"];
-
-/// All that a model's files hold.
-#[derive(Clone, Debug, Default)]
-pub struct Loaded {
-    /// The graph, as it was written.
-    pub graph: Graph,
-    /// Its entry points, by name.
-    pub signatures: BTreeMap<String, Signature>,
-    /// The values in its checkpoint, each under its variable's key.
-    pub variables: Vec<(Arc<str>, Tensor)>,
-    /// The nodes to run once, after the variables have their values.
-    pub init: Vec<NodeId>,
-    /// Its named lists of tensors, such as `trainable_variables`.
-    pub collections: BTreeMap<String, Vec<Port>>,
-    /// The rest of its files, which a save writes back. A GraphDef has none.
-    pub origins: Vec<Origin>,
-}
+use graph::{Endpoint, Graph, Port, Signature};
 
 /// Reads a GraphDef, a `.meta` file with the checkpoint beside it, or a SavedModel's folder or `saved_model.pb`. The path
 /// may also be a checkpoint's prefix, a folder with a `checkpoint` file, or a folder of numbered versions.
@@ -68,7 +38,8 @@ pub fn read_path(path: &Path, tags: Option<&[&str]>) -> Result<Loaded> {
         if path.is_dir() {
             read_folder(Folder::Disk(path), tags)
         } else {
-            let (source, (folder, name)) = (Source::open(path)?, Folder::around(path)?);
+            let source = InputFile::open(path)?;
+            let (folder, name) = Folder::around(path)?;
             source.read_all().and_then(|file| read_file(file, folder.with_main(name), name, tags))
         }
     };
@@ -89,7 +60,7 @@ fn stem(name: &str) -> &str {
 
 /// Reads a GraphDef, binary or text, from memory.
 pub fn read_bytes(bytes: &[u8]) -> Result<Loaded> {
-    read_file(Source::memory(bytes)?.read_all()?, Folder::Memory(&[]), "", None)
+    read_file(InputFile::memory(bytes)?.read_all()?, Folder::Memory(&[]), "", None)
 }
 
 /// Reads a SavedModel from memory. Each file has its name within the folder, such as `variables/variables.index`.
@@ -110,17 +81,17 @@ fn read_folder(folder: Folder<'_>, tags: Option<&[&str]>) -> Result<Loaded> {
 fn read_file(file: Bytes, folder: Folder<'_>, name: &str, tags: Option<&[&str]>) -> Result<Loaded> {
     let (kind, binary) = recognise(file)?;
     let (mut meta, prefix): (MetaGraphDef, _) = match kind {
-        Kind::Graph => {
+        FileKind::Graph => {
             let graph = read_graph(&binary, None)?;
             return Ok(Loaded { collections: trainable::from_marks(&graph, &binary)?, graph, ..Loaded::default() });
         }
-        Kind::Onnx => return super::onnx::read(&binary, folder),
-        Kind::MetaGraph => (decode(&binary)?, stem(name)),
-        Kind::SavedModel => (choose(decode::<schema::SavedModel>(&binary)?.meta_graphs, tags)?, VARIABLES),
+        FileKind::Onnx => return super::onnx::read(&binary, folder),
+        FileKind::MetaGraph => (decode(&binary)?, stem(name)),
+        FileKind::SavedModel => (choose(decode::<schema::SavedModel>(&binary)?.meta_graphs, tags)?, VARIABLES),
     };
     drop(binary);
     let (mut loaded, restored) = read_meta_graph(&meta)?;
-    if kind == Kind::MetaGraph {
+    if kind == FileKind::MetaGraph {
         // TensorFlow runs an init op only for a SavedModel.
         loaded.init.clear();
     }
@@ -132,7 +103,9 @@ fn read_file(file: Bytes, folder: Folder<'_>, name: &str, tags: Option<&[&str]>)
         match Checkpoint::open(folder, prefix)? {
             Some(mut checkpoint) => read_values(&mut checkpoint, &restored, &mut loaded, &mut origin)?,
             None if restored.assigned.is_empty() => {}
-            None if kind == Kind::SavedModel => bail!(Io, "its variables are missing: there is no \"{prefix}.index\""),
+            None if kind == FileKind::SavedModel => {
+                bail!(Io, "its variables are missing: there is no \"{prefix}.index\"")
+            }
             None if prefix != name && folder.open(prefix).is_ok_and(|file| file.is_some()) => bail!(
                 Unsupported,
                 "\"{prefix}\" is a checkpoint in the format before TensorFlow 0.12; restore and save it again with \
@@ -160,8 +133,12 @@ fn read_values(
 ) -> Result<()> {
     // Of several assignments to a variable, the last counts.
     let mut seen = HashSet::default();
-    let last = restored.assigned.iter().rev().filter(|(variable, _)| seen.insert(&variable.key));
-    let mut sources: Vec<_> = last.cloned().collect();
+    let mut sources = Vec::new();
+    for (variable, stored) in restored.assigned.iter().rev() {
+        if seen.insert(&variable.key) {
+            sources.push((variable.clone(), stored.clone()));
+        }
+    }
     sources.reverse();
     loaded.variables = read_variables(checkpoint, &sources)?;
     loaded.variables.extend(counters::read(checkpoint)?);
@@ -169,7 +146,12 @@ fn read_values(
 
     let mut taken: HashSet<_> = restored.assigned.iter().map(|(_, stored)| &stored.name[..]).collect();
     taken.insert(objects::OBJECT_GRAPH);
-    let others = restored.read.iter().map(|stored| &stored.name).filter(|name| taken.insert(name));
+    let mut others = Vec::new();
+    for stored in &restored.read {
+        if taken.insert(&stored.name) {
+            others.push(&stored.name);
+        }
+    }
     origin.tables = checkpoint.entries(others).map(Arc::new);
     Ok(())
 }
@@ -200,7 +182,8 @@ fn read_meta_graph(meta: &MetaGraphDef) -> Result<(Loaded, Trace)> {
     let node = |role: &str, name: &str| {
         graph.find_port(name).map(|port| port.node).ok_or_else(|| error!(Graph, "its {role} \"{name}\" does not exist"))
     };
-    let (mut signatures, mut init) = (BTreeMap::new(), Vec::new());
+    let mut signatures = BTreeMap::new();
+    let mut init = Vec::new();
     for entry in meta.signature_def.iter().cloned() {
         let def = entry.value.unwrap_or_default();
         if entry.key == INIT_SIGNATURE {
@@ -249,9 +232,4 @@ fn collection(graph: &Graph, name: &str, def: schema::CollectionDef) -> Vec<Port
         names.extend(variables.flatten().map(|variable| variable.variable_name));
     }
     names.iter().filter_map(|name| graph.find_port(name)).collect()
-}
-
-/// Whether the messages in the collection of this name describe variables.
-pub fn holds_variables(collection: &str) -> bool {
-    collection.ends_with("variables") || collection == "global_step"
 }

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::variables::{Declared, Stored};
+use super::variables::{StoredTensor, VariableDecl};
 use base::error::Result;
 use base::limits;
 use base::tensor::{DType, PartialShape, Tensor};
@@ -12,9 +12,9 @@ use graph::{Attr, Function, Graph, Node, NodeId, Port};
 #[derive(Default)]
 pub struct Trace {
     /// Each variable that they assign, with the tensor that it gets.
-    pub assigned: Vec<(Declared, Stored)>,
+    pub assigned: Vec<(VariableDecl, StoredTensor)>,
     /// Each tensor that they read, for a variable or for anything else.
-    pub read: Vec<Stored>,
+    pub read: Vec<StoredTensor>,
 }
 
 pub fn trace(graph: &Graph, restores: &[NodeId]) -> Result<Trace> {
@@ -41,10 +41,10 @@ pub fn restore_nodes(graph: &Graph) -> Vec<NodeId> {
 
 /// What is known of a tensor.
 #[derive(Clone)]
-enum Known {
+enum SaverValue {
     Strings(Tensor),
-    Variable(Declared),
-    Stored(Stored),
+    Variable(VariableDecl),
+    Stored(StoredTensor),
 }
 
 #[derive(Default)]
@@ -54,11 +54,12 @@ struct Tracer {
 }
 
 impl Tracer {
-    fn call(&mut self, function: &Function, args: Vec<Option<Known>>) -> Result<Vec<Option<Known>>> {
+    fn call(&mut self, function: &Function, args: Vec<Option<SaverValue>>) -> Result<Vec<Option<SaverValue>>> {
         self.steps += function.graph.len() + args.len() + 1;
         limits::Limit::Nodes.check(self.steps, "the saver")?;
         let params = function.params.iter().map(|id| id.output(0));
-        let mut known: HashMap<Port, Known> = params.zip(args).filter_map(|(port, arg)| Some((port, arg?))).collect();
+        let mut known: HashMap<Port, SaverValue> =
+            params.zip(args).filter_map(|(port, arg)| Some((port, arg?))).collect();
         for id in function.order(|_| false)? {
             let node = &function.graph[id];
             let outputs = self.step(node, node.inputs.iter().map(|port| known.get(port).cloned()).collect())?;
@@ -67,8 +68,8 @@ impl Tracer {
         Ok(function.results.iter().map(|port| known.get(port).cloned()).collect())
     }
 
-    fn step(&mut self, node: &Node, inputs: Vec<Option<Known>>) -> Result<Vec<Option<Known>>> {
-        use Known::{Strings, Variable};
+    fn step(&mut self, node: &Node, inputs: Vec<Option<SaverValue>>) -> Result<Vec<Option<SaverValue>>> {
+        use SaverValue::{Strings, Variable};
         Ok(match (&*node.op, &inputs[..]) {
             ("Identity" | "IdentityN", _) => inputs,
             ("Const", _) => {
@@ -78,10 +79,10 @@ impl Tracer {
                 names.strings().iter().zip(slices.strings()).map(|(name, slice)| self.read(name, slice)).collect()
             }
             ("Restore", [_, Some(Strings(names))]) => names.strings().iter().map(|name| self.read(name, b"")).collect(),
-            ("Reshape", [Some(Known::Stored(source)), _]) => {
-                vec![Some(Known::Stored(Stored { reshaped: true, ..source.clone() }))]
+            ("Reshape", [Some(SaverValue::Stored(source)), _]) => {
+                vec![Some(SaverValue::Stored(StoredTensor { reshaped: true, ..source.clone() }))]
             }
-            ("Assign" | "AssignVariableOp", [Some(Variable(variable)), Some(Known::Stored(source))]) => {
+            ("Assign" | "AssignVariableOp", [Some(Variable(variable)), Some(SaverValue::Stored(source))]) => {
                 let mut variable = variable.clone();
                 if &*node.op == "Assign" && node.attrs.get("validate_shape") == Some(&Attr::Bool(false)) {
                     variable.shape = PartialShape::unknown();
@@ -95,13 +96,13 @@ impl Tracer {
                 Some(callee) => self.call(callee, inputs)?,
                 None => Vec::new(),
             },
-            _ => vec![Declared::by(node).map(Variable)],
+            _ => vec![VariableDecl::by(node).map(Variable)],
         })
     }
 
-    fn read(&mut self, name: &[u8], slice: &[u8]) -> Option<Known> {
-        let stored = Stored { name: name.into(), slice: String::from_utf8_lossy(slice).into(), reshaped: false };
+    fn read(&mut self, name: &[u8], slice: &[u8]) -> Option<SaverValue> {
+        let stored = StoredTensor { name: name.into(), slice: String::from_utf8_lossy(slice).into(), reshaped: false };
         self.found.read.push(stored.clone());
-        Some(Known::Stored(stored))
+        Some(SaverValue::Stored(stored))
     }
 }

@@ -88,7 +88,8 @@ fn top_k(r: &mut Rewrite<'_>) -> Result<Successor> {
 /// Each axis splits into its tiles and a tile's size, and the tiles are summed.
 fn tile_grad(r: &mut Rewrite<'_>) -> Result<Successor> {
     let (x, multiples) = (r.old.inputs[0], r.old.inputs[1]);
-    let (own, int) = (typed(r.dtype()?), typed(DType::I32));
+    let own = typed(r.dtype()?);
+    let int = typed(DType::I32);
     let shape = r.add("Shape", &[x], own.clone())?;
     let tile = r.add("FloorDiv", &[shape, multiples], int.clone())?;
     let pairs = r.add("Pack", &[multiples, tile], int.clone().with("N", 2i64).with("axis", 1i64))?;
@@ -102,7 +103,8 @@ fn tile_grad(r: &mut Rewrite<'_>) -> Result<Successor> {
 
 fn batch_norm(r: &mut Rewrite<'_>) -> Result<Successor> {
     let [x, mean, variance, offset, scale] = std::array::from_fn(|input| r.old.inputs[input]);
-    let (dtype, attrs) = (r.dtype()?, &r.old.attrs);
+    let dtype = r.dtype()?;
+    let attrs = &r.old.attrs;
     let (Some(&Attr::Float(epsilon)), Some(&Attr::Bool(is_scaled))) =
         (attrs.get("variance_epsilon"), attrs.get("scale_after_normalization"))
     else {

@@ -8,12 +8,12 @@ use foldhash::HashSet;
 use graph::{Attr, Attrs, Graph, Node, NodeId, Port};
 
 use super::checkpoint::Contents;
-use super::names::{Names, tensor_name};
+use super::names::{NamePool, tensor_name};
 use super::origin::Origin;
 use super::restore_trace::trace;
 use super::schema::{SaverDef, saver_def};
 use super::values::read_dtype;
-use super::variables::{Declared, Stored};
+use super::variables::{StoredTensor, VariableDecl};
 
 /// A variable that the saver covers.
 pub struct Saved {
@@ -28,13 +28,13 @@ pub struct Saved {
 
 /// What a `SaverDef` names.
 #[derive(Clone, Copy)]
-pub struct Entrances {
+pub struct SaverEndpoints {
     prefix: Port,
     save: Port,
     restore: NodeId,
 }
 
-impl Entrances {
+impl SaverEndpoints {
     pub fn of(origin: &Origin) -> Result<Self> {
         let def = origin.meta.saver_def.clone().unwrap_or_default();
         let find = |name: &str| -> Result<Port> {
@@ -59,13 +59,13 @@ impl Entrances {
 /// A graph that is getting a saver.
 pub struct Saver {
     pub graph: Graph,
-    names: Names,
+    names: NamePool,
     pub saved: Vec<Saved>,
 }
 
 impl Saver {
     pub fn new(graph: &Graph) -> Self {
-        Self { names: Names::for_nodes(graph).1, graph: graph.clone(), saved: Vec::new() }
+        Self { names: NamePool::for_nodes(graph).1, graph: graph.clone(), saved: Vec::new() }
     }
 
     fn add(&mut self, name: &str, op: &str, inputs: &[Port], attrs: Attrs) -> Result<Port> {
@@ -86,7 +86,7 @@ impl Saver {
 
     /// Adds a variable's read, and an assignment that [`Self::finish`] gives its value. Without an `id`, only a
     /// function declares the variable.
-    pub fn include(&mut self, declared: Declared, node: &Node, id: Option<NodeId>, value: &Tensor) -> Result<()> {
+    pub fn include(&mut self, declared: VariableDecl, node: &Node, id: Option<NodeId>, value: &Tensor) -> Result<()> {
         let variable = match id {
             Some(id) => id.output(0),
             None => self.add("variable", &node.op, &[], node.attrs.clone().with("shared_name", node.shared_name()))?,
@@ -103,13 +103,19 @@ impl Saver {
             let attrs = attrs.with("validate_shape", declared.shape.admits(value.shape()));
             (read, self.add("assign", "Assign", &[variable], attrs)?)
         };
-        let Declared { key, name, .. } = declared;
+        let VariableDecl { key, name, .. } = declared;
         self.saved.push(Saved { key, name, dtype: value.dtype(), variable, is_resource, read, restore: restore.node });
         Ok(())
     }
 
     /// Adds a `SaveV2` of `values`, or a `RestoreV2`, for these tensors of the checkpoint `prefix`.
-    fn transfer(&mut self, op: &str, prefix: Port, tensors: &[(Stored, DType)], values: &[Port]) -> Result<NodeId> {
+    fn transfer(
+        &mut self,
+        op: &str,
+        prefix: Port,
+        tensors: &[(StoredTensor, DType)],
+        values: &[Port],
+    ) -> Result<NodeId> {
         let shape = [tensors.len()];
         let names = self.strings("tensor_names", &shape, tensors.iter().map(|it| it.0.name.clone()).collect())?;
         let slices = tensors.iter().map(|(stored, _)| stored.slice.clone().into()).collect();
@@ -119,7 +125,7 @@ impl Saver {
     }
 
     /// Completes the saver, if there is anything to save. An `inner` one runs first, for what it alone can reach.
-    pub fn finish(&mut self, inner: Option<Entrances>, contents: &Contents) -> Result<Option<Entrances>> {
+    pub fn finish(&mut self, inner: Option<SaverEndpoints>, contents: &Contents) -> Result<Option<SaverEndpoints>> {
         if self.saved.is_empty() {
             return Ok(inner);
         }
@@ -127,7 +133,7 @@ impl Saver {
             Some(inner) => inner.prefix,
             None => self.strings("prefix", &[], vec![b"model".into()])?,
         };
-        let stored = |saved: &Saved| Stored { name: saved.name.as_bytes().into(), ..Stored::default() };
+        let stored = |saved: &Saved| StoredTensor { name: saved.name.as_bytes().into(), ..StoredTensor::default() };
         let own: Vec<_> = self.saved.iter().map(|saved| (stored(saved), saved.dtype)).collect();
 
         let restored = self.transfer("RestoreV2", prefix, &own, &[])?;
@@ -137,7 +143,8 @@ impl Saver {
         }
         let restore = self.group("restore_all", self.saved.iter().map(|saved| saved.restore).collect())?;
 
-        let (mut tensors, mut values) = (own, self.saved.iter().map(|saved| saved.read).collect::<Vec<_>>());
+        let mut tensors = own;
+        let mut values = self.saved.iter().map(|saved| saved.read).collect::<Vec<_>>();
         if let Some(inner) = inner {
             // A save replaces the whole checkpoint, so the second one repeats what the first has written.
             let others = self.read_by(inner, &tensors, contents)?;
@@ -149,23 +156,26 @@ impl Saver {
         let saving = self.transfer("SaveV2", prefix, &tensors, &values)?;
         let save = self.add("saved", "Identity", &[prefix], Attrs::new().with("T", DType::String))?;
         self.graph.node_mut(save.node).controls.push(saving);
-        Ok(Some(Entrances { prefix, save, restore }))
+        Ok(Some(SaverEndpoints { prefix, save, restore }))
     }
 
     /// The tensors that a saver restores, apart from the `known` ones.
     fn read_by(
         &self,
-        saver: Entrances,
-        known: &[(Stored, DType)],
+        saver: SaverEndpoints,
+        known: &[(StoredTensor, DType)],
         contents: &Contents,
-    ) -> Result<Vec<(Stored, DType)>> {
-        let mut seen: HashSet<Stored> = known.iter().map(|(stored, _)| stored.clone()).collect();
-        let read = trace(&self.graph, &[saver.restore])?.read.into_iter().filter(|stored| seen.insert(stored.clone()));
-        let typed = read.map(|stored| {
+    ) -> Result<Vec<(StoredTensor, DType)>> {
+        let mut seen: HashSet<StoredTensor> = known.iter().map(|(stored, _)| stored.clone()).collect();
+        let mut typed = Vec::new();
+        for stored in trace(&self.graph, &[saver.restore])?.read {
+            if !seen.insert(stored.clone()) {
+                continue;
+            }
             let lost = || error!(NotFound, "cannot save: \"{}\" is missing", String::from_utf8_lossy(&stored.name));
             let dtype = read_dtype(contents.get(&stored.name).ok_or_else(lost)?.dtype)?;
-            Ok((stored, dtype))
-        });
-        typed.collect()
+            typed.push((stored, dtype));
+        }
+        Ok(typed)
     }
 }

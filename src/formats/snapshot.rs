@@ -8,41 +8,43 @@ use base::tensor::Tensor;
 use foldhash::{HashMap, HashSet};
 use graph::Graph;
 
-use super::atomic::Turn;
+use super::atomic::FolderLock;
 use super::checkpoint::{self, Checkpoint, Contents, Entries};
+use super::conventions::VARIABLES;
 use super::counters;
 use super::folder::{Folder, parent};
+use super::loaded::Loaded;
 use super::locate;
-use super::objects::{self, OBJECT_GRAPH, Translation};
+use super::objects::{self, OBJECT_GRAPH, TensorRenaming};
 use super::origin::Origin;
-use super::read_model::{Loaded, VARIABLES};
 use super::restore_trace::{restore_nodes, trace};
-use super::variables::{Declared, Stored, declarations, read_variables};
+use super::variables::{StoredTensor, VariableDecl, declarations, read_variables};
 
 /// A variable's place in a checkpoint.
-struct Member {
-    variable: Declared,
+struct CheckpointMember {
+    variable: VariableDecl,
     /// What the graph's own savers call it.
-    aliases: Vec<Stored>,
+    aliases: Vec<StoredTensor>,
     /// False if those savers leave it out although it is older than they are, as they do with local variables.
     required: bool,
 }
 
-fn members(graph: &Graph) -> Result<Vec<Member>> {
+fn members(graph: &Graph) -> Result<Vec<CheckpointMember>> {
     let restores = restore_nodes(graph);
-    let mut aliases: HashMap<Arc<str>, Vec<Stored>> = HashMap::default();
+    let mut aliases: HashMap<Arc<str>, Vec<StoredTensor>> = HashMap::default();
     for (variable, stored) in trace(graph, &restores)?.assigned {
         aliases.entry(variable.key).or_default().push(stored);
     }
-    let members = declarations(graph).into_iter().map(|(variable, _, id)| {
+    let mut members = Vec::new();
+    for (variable, _, id) in declarations(graph) {
         let aliases = aliases.remove(&variable.key).unwrap_or_default();
         let older = id.zip(restores.last()).is_some_and(|(id, &saver)| id < saver);
-        Member { required: !older || !aliases.is_empty(), variable, aliases }
-    });
-    Ok(members.collect())
+        members.push(CheckpointMember { required: !older || !aliases.is_empty(), variable, aliases });
+    }
+    Ok(members)
 }
 
-fn unset(variable: &Declared) -> base::error::Error {
+fn unset(variable: &VariableDecl) -> base::error::Error {
     error!(Uninitialised, "cannot save: variable \"{}\" has no value", variable.key)
 }
 
@@ -58,7 +60,7 @@ impl Loaded {
             return checkpoint::write(prefix, &self.lay_out(&members, &[])?);
         };
         let mut contents = self.lay_out(&members, &Vec::from_iter(&self.origins))?;
-        let _turn = Turn::take(parent(&model));
+        let _lock = FolderLock::exclusive(parent(&model));
         // Nothing can be kept of a checkpoint that is missing or damaged, and a save is the way to mend it.
         if let Ok(Some(mut old)) = Checkpoint::open(Folder::Disk(&model), VARIABLES) {
             let kept = keep_loadable(&mut old, &members, &mut contents);
@@ -74,34 +76,40 @@ impl Loaded {
 
     /// Each value under its variable's name, and under the names that the graph's savers give it where those are free.
     /// For the savers of the `readers` they must be.
-    fn lay_out(&self, members: &[Member], readers: &[&Origin]) -> Result<Contents> {
+    fn lay_out(&self, members: &[CheckpointMember], readers: &[&Origin]) -> Result<Contents> {
         let values: HashMap<_, _> = self.variables.iter().map(|(key, value)| (key, value)).collect();
         let mut contents = Contents::default();
         let mut entries = HashMap::default();
-        for Member { variable, .. } in members {
+        for CheckpointMember { variable, .. } in members {
             if let Some(value) = values.get(&variable.key) {
                 variable.check(value.dtype(), value.shape()).map_err(|cause| cause.within("cannot save"))?;
-                entries.insert(&variable.key, contents.insert(variable.name.as_bytes(), value)?);
+                let entry = contents.insert(variable.name.as_bytes(), value)?;
+                entries.insert(&variable.key, entry);
             }
         }
         counters::write(&self.variables, &mut contents)?;
-        let mut alias = |variable: &Declared, stored: &Stored| {
+        let mut alias = |variable: &VariableDecl, stored: &StoredTensor| {
             let entry = entries.get(&variable.key).ok_or_else(|| unset(variable))?;
             let added = contents.alias(&stored.name, &stored.slice, entry);
             added.map_err(|cause| cause.within(format!("variable \"{}\"", variable.key)))
         };
         let restores: Vec<_> = readers.iter().filter_map(|origin| origin.restore_op()).collect();
         for (variable, stored) in trace(&self.graph, &restores)?.assigned {
+            let is_added = alias(&variable, &stored)?;
             ensure!(
-                alias(&variable, &stored)?,
+                is_added,
                 Unsupported,
                 "cannot save: the model's saver reads variable \"{}\" from \"{}\", which is another variable's name",
                 variable.key,
                 String::from_utf8_lossy(&stored.name)
             );
         }
-        for Member { variable, aliases, .. } in members.iter().filter(|it| values.contains_key(&it.variable.key)) {
-            aliases.iter().try_for_each(|stored| alias(variable, stored).map(drop))?;
+        for CheckpointMember { variable, aliases, .. } in
+            members.iter().filter(|it| values.contains_key(&it.variable.key))
+        {
+            for stored in aliases {
+                alias(variable, stored)?;
+            }
         }
         for origin in &self.origins {
             let tables = origin.tables.clone().map_err(|cause| cause.within("cannot save the model's tables"))?;
@@ -118,8 +126,8 @@ impl Loaded {
 }
 
 /// Sees to it that `contents` serves every graph that the `old` checkpoint of a SavedModel does.
-fn keep_loadable(old: &mut Checkpoint<'_>, members: &[Member], contents: &mut Contents) -> Result<()> {
-    for Member { variable, aliases, .. } in members {
+fn keep_loadable(old: &mut Checkpoint<'_>, members: &[CheckpointMember], contents: &mut Contents) -> Result<()> {
+    for CheckpointMember { variable, aliases, .. } in members {
         let whole = aliases.iter().filter(|stored| stored.slice.is_empty() && !stored.reshaped);
         for name in whole.map(|stored| &stored.name[..]).chain([variable.name.as_bytes()]) {
             if let Some((dtype, shape)) = old.describe(name)? {
@@ -163,22 +171,27 @@ pub fn read_checkpoint(graph: &Graph, origins: &[Origin], prefix: &Path) -> Resu
 
 /// Where each variable's value is: under its name, else at its place in the object graph, else under the name that one
 /// of the graph's savers gives it.
-fn sources(checkpoint: &mut Checkpoint<'_>, members: &[Member], origins: &[Origin]) -> Result<Vec<(Declared, Stored)>> {
-    let mut translation = Translation::default();
+fn sources(
+    checkpoint: &mut Checkpoint<'_>,
+    members: &[CheckpointMember],
+    origins: &[Origin],
+) -> Result<Vec<(VariableDecl, StoredTensor)>> {
+    let mut renaming = TensorRenaming::default();
     for own in origins.iter().filter_map(|origin| origin.objects.as_ref()) {
         if let Some(other) = objects::read_encoded(checkpoint)? {
-            translation.add(own, &other)?;
+            renaming.add(own, &other)?;
         }
     }
-    let translate =
-        |stored: &Stored| Some(Stored { name: translation.names.get(&stored.name)?.clone(), ..stored.clone() });
+    let translate = |stored: &StoredTensor| {
+        Some(StoredTensor { name: renaming.names.get(&stored.name)?.clone(), ..stored.clone() })
+    };
     let mut sources = Vec::new();
-    for Member { variable, aliases, required } in members {
-        let own = Stored { name: variable.name.as_bytes().into(), ..Stored::default() };
+    for CheckpointMember { variable, aliases, required } in members {
+        let own = StoredTensor { name: variable.name.as_bytes().into(), ..StoredTensor::default() };
         let translated = aliases.iter().filter_map(translate);
         let mut places = [own.clone()].into_iter().chain(translated).chain(aliases.iter().cloned());
         let found = places.find(|stored| checkpoint.contains(&stored.name));
-        let required = *required && !aliases.iter().any(|stored| translation.optional.contains(&stored.name));
+        let required = *required && !aliases.iter().any(|stored| renaming.optional.contains(&stored.name));
         sources.extend(found.or(required.then_some(own)).map(|stored| (variable.clone(), stored)));
     }
     Ok(sources)

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::counters;
+use super::loaded::Loaded;
 use super::origin::Origin;
-use super::read_model::{Loaded, read_path};
+use super::read_model::read_path;
 use super::snapshot::read_checkpoint;
 use super::variables::declarations;
 use super::write_model::Export;
@@ -37,7 +38,9 @@ impl State {
             let ends =
                 loaded.signatures.values_mut().flat_map(|it| it.inputs.values_mut().chain(it.outputs.values_mut()));
             let ports = ends.map(|end| &mut end.port).chain(loaded.collections.values_mut().flatten());
-            ports.for_each(|port| port.node.0 += first);
+            for port in ports {
+                port.node.0 += first;
+            }
             model.signatures.extend(loaded.signatures);
             for (name, ports) in loaded.collections {
                 model.collections.entry(name).or_default().extend(ports);
@@ -138,8 +141,13 @@ impl Loaded {
         if parts.is_empty() {
             return Ok(());
         }
-        scratch.edit(|model| self.graph.pruned(&parts).map(|graph| model.graph = graph))?;
-        self.variables.drain(..).for_each(|(key, value)| scratch.variables().put(&key, value));
+        scratch.edit(|model| {
+            model.graph = self.graph.pruned(&parts)?;
+            Ok(())
+        })?;
+        for (key, value) in self.variables.drain(..) {
+            scratch.variables().put(&key, value);
+        }
         let request = parts.iter().fold(Request::new(), |request, &id| request.target(&self.graph[id].name));
         let mut plan = Plan::inner(scratch, request);
         plan.set_budget(Budget { trips: Some(limits::INIT_TRIPS), time: None });

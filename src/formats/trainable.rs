@@ -9,7 +9,7 @@ use graph::{Graph, Node, NodeId, Port};
 
 use super::schema::attr_value::Value;
 use super::schema::{AttrValue, GraphDef, NodeDef, ObjectGraph, decode};
-use super::variables::{Declared, Stored};
+use super::variables::{StoredTensor, VariableDecl};
 use crate::builder::{TRAINABLE_VARIABLES, VARIABLES, trainability};
 
 /// The attribute with which an exported GraphDef says whether a variable is trainable. TensorFlow ignores it.
@@ -48,7 +48,7 @@ pub fn from_objects(
     graph: &Graph,
     objects: &ObjectGraph,
     checkpoint: &ObjectGraph,
-    sources: &[(Declared, Stored)],
+    sources: &[(VariableDecl, StoredTensor)],
 ) -> Collections {
     let by_tensor = objects.trainability(checkpoint);
     let mut by_key: HashMap<&str, bool> = HashMap::default();
@@ -68,7 +68,9 @@ fn sort(graph: &Graph, is_trainable: impl Fn(NodeId, &Node) -> Option<bool>) -> 
             Some(false) => &[VARIABLES],
             None => &[],
         };
-        names.iter().for_each(|&name| collections.entry(name.into()).or_default().push(id.output(0)));
+        for &name in names {
+            collections.entry(name.into()).or_default().push(id.output(0));
+        }
     }
     collections
 }

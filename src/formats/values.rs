@@ -76,11 +76,11 @@ pub fn normalise(dtype: DType, bytes: &mut [u8]) {
 
 /// Reads the constants of one file, and counts the memory that they take beyond what the file spells out.
 #[derive(Default)]
-pub struct Constants {
+pub struct ConstantReader {
     repeated_bytes: usize,
 }
 
-impl Constants {
+impl ConstantReader {
     fn spend(&mut self, bytes: usize, dtype: DType, shape: &[usize]) -> Result<()> {
         self.repeated_bytes = self.repeated_bytes.saturating_add(bytes);
         ensure!(

@@ -11,7 +11,7 @@ use graph::{Graph, Node, NodeId};
 
 /// A variable, as its node declares it.
 #[derive(Clone, Debug)]
-pub struct Declared {
+pub struct VariableDecl {
     /// Its key in the variable space.
     pub key: Arc<str>,
     /// What it is saved as. Among [`declarations`], that is its shared name unless several containers have it.
@@ -20,7 +20,7 @@ pub struct Declared {
     pub shape: PartialShape,
 }
 
-impl Declared {
+impl VariableDecl {
     /// The variable that a node declares, if it does.
     pub fn by(node: &Node) -> Option<Self> {
         let (dtype, shape) = node.declared_type()?;
@@ -38,13 +38,16 @@ impl Declared {
 }
 
 /// Each variable once, with a node that declares it, and that node's id unless it lies inside a function.
-pub fn declarations(graph: &Graph) -> Vec<(Declared, &Node, Option<NodeId>)> {
+pub fn declarations(graph: &Graph) -> Vec<(VariableDecl, &Node, Option<NodeId>)> {
     let mut keys = HashSet::default();
-    let declaration = |(position, node)| {
-        let variable = Declared::by(node).filter(|variable| keys.insert(variable.key.clone()))?;
-        Some((variable, node, (position < graph.len()).then_some(NodeId(position as u32))))
-    };
-    let mut all: Vec<_> = graph.all_nodes().enumerate().filter_map(declaration).collect();
+    let mut all = Vec::new();
+    for (position, node) in graph.all_nodes().enumerate() {
+        let Some(variable) = VariableDecl::by(node) else { continue };
+        if keys.insert(variable.key.clone()) {
+            let id = (position < graph.len()).then_some(NodeId(position as u32));
+            all.push((variable, node, id));
+        }
+    }
     let mut namesakes: HashMap<&str, usize> = HashMap::default();
     for &(_, node, _) in &all {
         *namesakes.entry(node.shared_name()).or_default() += 1;
@@ -57,7 +60,7 @@ pub fn declarations(graph: &Graph) -> Vec<(Declared, &Node, Option<NodeId>)> {
 
 /// A tensor of a checkpoint.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Stored {
+pub struct StoredTensor {
     pub name: Vec<u8>,
     /// The part of it, in a restore op's notation; empty for all of it.
     pub slice: String,
@@ -68,9 +71,9 @@ pub struct Stored {
 /// The value of each variable, checked against its declaration.
 pub fn read_variables(
     checkpoint: &mut Checkpoint<'_>,
-    sources: &[(Declared, Stored)],
+    sources: &[(VariableDecl, StoredTensor)],
 ) -> Result<Vec<(Arc<str>, Tensor)>> {
-    let mut read: HashMap<&Stored, Tensor> = HashMap::default();
+    let mut read: HashMap<&StoredTensor, Tensor> = HashMap::default();
     let mut values = Vec::new();
     for (variable, stored) in sources {
         let mut value = match read.get(stored) {

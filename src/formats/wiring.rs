@@ -10,7 +10,7 @@ use super::values::read_dtype;
 use base::error::{Result, bail, ensure, error};
 use base::limits;
 use base::tensor::DType;
-use graph::{ArgType, Attr, Attrs, Function, Graph, Node, NodeId, Port};
+use graph::{ArgType, Attr, Attrs, FlowOp, Function, Graph, Node, NodeId, Port, RefOutput};
 
 /// On a function's node whose op is unknown: the names of the output arguments that are used. Tensor `i` of the `k`th
 /// is the node's output `k * UNKNOWN_STRIDE + i`, which is its true number if the op has one such argument.
@@ -42,7 +42,12 @@ pub fn wire_graph(nodes: Vec<Unwired>) -> Result<Graph> {
 }
 
 fn add_nodes(graph: &mut Graph, nodes: Vec<Unwired>) -> Result<Vec<(NodeId, Vec<String>)>> {
-    nodes.into_iter().map(|Unwired { node, inputs, .. }| Ok((graph.add(node)?, inputs))).collect()
+    let mut added = Vec::with_capacity(nodes.len());
+    for Unwired { node, inputs, .. } in nodes {
+        let id = graph.add(node)?;
+        added.push((id, inputs));
+    }
+    Ok(added)
 }
 
 /// False for an output past those that a known op has.
@@ -74,7 +79,7 @@ pub fn forward_order(graph: &Graph) -> Result<Vec<NodeId>> {
             Visit::New => {
                 visits[id.index()] = Visit::Open;
                 pending.push((id, true));
-                let forward = |before: &NodeId| !graph[*before].op.ends_with("NextIteration");
+                let forward = |before: &NodeId| graph[*before].op.flow() != Some(FlowOp::NextIteration);
                 pending.extend(graph[id].predecessors().filter(forward).map(|before| (before, false)));
             }
         }
@@ -109,35 +114,35 @@ pub fn wire_function(
     def: &schema::FunctionDef,
     bound: &Attrs,
 ) -> Result<Function> {
-    let mut scope = Scope::default();
-    scope.function.name = signature.name.clone();
+    let mut wiring = FunctionWiring::default();
+    wiring.function.name = signature.name.clone();
     let taken: HashSet<&str> = nodes.iter().map(|it| &*it.node.name).collect();
     for arg in &signature.input_arg {
-        let first = scope.function.params.len();
+        let first = wiring.function.params.len();
         for (index, dtype) in arg_dtypes(arg, bound)?.into_iter().enumerate() {
             let mut name = if index == 0 { arg.name.clone() } else { format!("{}_{index}", arg.name) };
-            while taken.contains(&*name) || scope.function.graph.find(&name).is_some() {
+            while taken.contains(&*name) || wiring.function.graph.find(&name).is_some() {
                 name.push('_');
             }
-            scope.function.add_param(&name, Attrs::new().with("T", dtype))?;
+            wiring.function.add_param(&name, Attrs::new().with("T", dtype))?;
         }
-        ensure!(scope.function.params.len() <= limits::EDGES, Limit, "it has more than {} parameters", limits::EDGES);
-        let fresh = scope.args.insert(&arg.name, first..scope.function.params.len()).is_none();
+        ensure!(wiring.function.params.len() <= limits::EDGES, Limit, "it has more than {} parameters", limits::EDGES);
+        let fresh = wiring.args.insert(&arg.name, first..wiring.function.params.len()).is_none();
         ensure!(fresh, AlreadyExists, "two arguments are named \"{}\"", arg.name);
     }
-    scope.callees = nodes.iter().map(|it| it.callee.clone()).collect();
-    for (id, names) in add_nodes(&mut scope.function.graph, nodes)? {
-        scope.wire(id, &names).map_err(|cause| cause.within(&scope.function.graph[id]))?;
+    wiring.callees = nodes.iter().map(|it| it.callee.clone()).collect();
+    for (id, names) in add_nodes(&mut wiring.function.graph, nodes)? {
+        wiring.wire(id, &names).map_err(|cause| cause.within(&wiring.function.graph[id]))?;
     }
     let returned: HashMap<&str, &str> = def.ret.iter().map(|entry| (&*entry.key, &*entry.value)).collect();
     for arg in &signature.output_arg {
         let name = returned.get(&*arg.name).ok_or_else(|| error!(Graph, "nothing is returned as \"{}\"", arg.name))?;
-        let ports = scope.ports(name)?;
-        scope.function.results.extend(ports);
-        ensure!(scope.function.results.len() <= limits::EDGES, Limit, "it has more than {} results", limits::EDGES);
+        let ports = wiring.ports(name)?;
+        wiring.function.results.extend(ports);
+        ensure!(wiring.function.results.len() <= limits::EDGES, Limit, "it has more than {} results", limits::EDGES);
     }
-    let mut effects: Vec<NodeId> = def.control_ret.iter().map(|it| scope.node(&it.value)).collect::<Result<_>>()?;
-    let mut function = scope.function;
+    let mut effects: Vec<NodeId> = def.control_ret.iter().map(|it| wiring.node(&it.value)).collect::<Result<_>>()?;
+    let mut function = wiring.function;
     // A file that lists its control outputs has put every unknown op that matters among them.
     let doubt = signature.is_stateful && effects.is_empty();
     effects.extend(function.graph.iter().filter(|(_, node)| has_effect(node, doubt)).map(|(id, _)| id));
@@ -155,16 +160,15 @@ fn has_effect(node: &Node, unknown: bool) -> bool {
     }
     let op = &*node.op;
     let Some(signature) = ops::signature(op) else { return unknown };
-    let writes_ref = signature.inputs.iter().any(|arg| arg.is_ref) && signature.outputs.iter().any(|arg| arg.is_ref);
     let takes_handle = signature.inputs.iter().any(|arg| arg.dtype == ArgType::Fixed(DType::Resource));
-    (writes_ref && !op.starts_with("Ref"))
+    node.op.ref_output() == Some(RefOutput::Written)
         || (takes_handle && signature.outputs.is_empty())
         || matches!(op, "Assert" | "Print" | "PrintV2" | "CheckNumerics" | "CountUpTo" | "ResourceCountUpTo")
 }
 
 /// A function whose nodes are being wired.
 #[derive(Default)]
-struct Scope<'a> {
+struct FunctionWiring<'a> {
     function: Function,
     /// The parameters that each argument stands for.
     args: HashMap<&'a str, Range<usize>>,
@@ -172,7 +176,7 @@ struct Scope<'a> {
     callees: Vec<Option<Rc<schema::OpDef>>>,
 }
 
-impl Scope<'_> {
+impl FunctionWiring<'_> {
     fn wire(&mut self, id: NodeId, names: &[String]) -> Result<()> {
         for name in names {
             if let Some(name) = name.strip_prefix('^') {
@@ -241,7 +245,8 @@ impl Scope<'_> {
     }
 
     fn unknown_output(&mut self, id: NodeId, name: &str, index: usize) -> Option<Port> {
-        let (attrs, name) = (&mut self.function.graph.node_mut(id).attrs, Attr::from(name));
+        let attrs = &mut self.function.graph.node_mut(id).attrs;
+        let name = Attr::from(name);
         let mut names = if let Some(Attr::List(names)) = attrs.remove(OUTPUT_NAMES) { names } else { Vec::new() };
         let position = names.iter().position(|known| *known == name).unwrap_or(names.len());
         names.resize(names.len().max(position + 1), name);

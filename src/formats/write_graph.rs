@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use foldhash::HashMap;
 
-use super::names::{Names, legalise};
+use super::names::{NamePool, legalise};
 use super::retired::replace_retired;
 use super::schema::attr_value::{List, Value};
 use super::schema::{self, StringEntry, encode, op_def::Arg};
@@ -24,7 +24,7 @@ pub fn write_graph(graph: &Graph) -> Result<(schema::GraphDef, Vec<Arc<str>>)> {
     let graph = &*replace_retired(graph)?;
     let mut writer = Writer::default();
     writer.library(graph)?;
-    let (names, _) = Names::for_nodes(graph);
+    let (names, _) = NamePool::for_nodes(graph);
     let input = |port: &Port| match port.index {
         0 => names[port.node.index()].to_string(),
         index => format!("{}:{index}", names[port.node.index()]),
@@ -51,7 +51,7 @@ struct Written {
 struct Writer {
     library: Vec<schema::FunctionDef>,
     written: HashMap<*const Function, Written>,
-    function_names: Names,
+    function_names: NamePool,
     in_library: bool,
 }
 
@@ -85,8 +85,8 @@ impl Writer {
                 Attr::Bytes(message) if &*node.op == "Const" => Value::Tensor(message.clone().into()),
                 _ => self.value(attr)?,
             };
-            entries
-                .push(schema::AttrEntry { key: key.into(), value: encode(&schema::AttrValue { value: Some(value) })? });
+            let value = encode(&schema::AttrValue { value: Some(value) })?;
+            entries.push(schema::AttrEntry { key: key.into(), value });
         }
         entries.sort_by(|a, b| a.key.cmp(&b.key));
         Ok(entries)
@@ -165,7 +165,7 @@ impl Writer {
         let graph = &*replace_retired(&function.graph)?;
         let roots = function.results.iter().map(|port| port.node).chain(function.effects.iter().copied());
         let needed = graph.ancestors(roots, |_, _| false);
-        let (mut names, mut pool) = Names::for_nodes(graph);
+        let (mut names, mut pool) = NamePool::for_nodes(graph);
         let mut arg = |name: String, dtype: Option<DType>| match dtype {
             Some(dtype) => Ok(Arg { name: pool.fresh(&name).to_string(), r#type: dtype.code(), ..Default::default() }),
             None => Err(error!(Graph, "the dtype of its {name} is not known")),

@@ -11,9 +11,10 @@ use graph::{Endpoint, Graph, NodeId};
 use prost::Message;
 
 use super::assets::{self, ASSETS_COLLECTION};
+use super::conventions::{INIT_COLLECTIONS, TRAIN_SIGNATURE, holds_variables};
+use super::loaded::Loaded;
 use super::names::tensor_name;
 use super::origin::Renamer;
-use super::read_model::{INIT_COLLECTIONS, Loaded, TRAIN_SIGNATURE, holds_variables};
 use super::saver::Saved;
 use super::schema::collection_def::{BytesList, NodeList};
 use super::schema::meta_graph_def::{CollectionEntry, SignatureEntry};

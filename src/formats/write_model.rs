@@ -10,13 +10,14 @@ use foldhash::HashMap;
 use graph::{Graph, NodeId};
 
 use super::assets::{self, Files};
-use super::atomic::{Staged, Turn};
+use super::atomic::{FolderLock, Staged};
 use super::checkpoint::{self, Contents};
+use super::conventions::{MODEL_FILES, SERVE, VARIABLES};
 use super::folder::{io_error, parent};
 use super::freeze::freeze;
+use super::loaded::Loaded;
 use super::origin::Origin;
-use super::read_model::{Loaded, MODEL_FILES, SERVE, VARIABLES};
-use super::saver::{Entrances, Saver};
+use super::saver::{Saver, SaverEndpoints};
 use super::schema::{self, encode, meta_graph_def};
 use super::variables::declarations;
 use super::write_graph::write_graph;
@@ -67,18 +68,18 @@ impl Loaded {
         let assets = self.assets()?;
         let folder =
             fs::create_dir_all(folder).and_then(|()| folder.canonicalize()).map_err(|it| io_error(folder, &it))?;
-        let turn = Turn::take(parent(&folder));
+        let lock = FolderLock::exclusive(parent(&folder));
         let write = |folder: &Path| {
             // The model's file comes last, so until all is there the folder is no SavedModel.
-            let file = Staged::file(&turn, &folder.join(MODEL_FILES[0]), "model", &[&model])?;
+            let file = Staged::file(&lock, &folder.join(MODEL_FILES[0]), "model", &[&model])?;
             checkpoint::write(&folder.join(VARIABLES), &contents)?;
-            assets::write(&turn, folder, &assets)?;
+            assets::write(&lock, folder, &assets)?;
             file.commit()
         };
         if !MODEL_FILES.iter().any(|name| folder.join(name).exists()) {
             return write(&folder);
         }
-        let staged = Staged::folder(&turn, &folder, &REPLACED)?;
+        let staged = Staged::folder(&lock, &folder, &REPLACED)?;
         write(staged.path())?;
         staged.commit()
     }
@@ -96,8 +97,12 @@ impl Loaded {
         let inner: Vec<_> = self.origins.iter().filter(has_tables).collect();
         ensure!(inner.len() <= 1, Unsupported, "cannot save the tables of {} imported models as one", inner.len());
         let contents = self.checkpoint_for(&inner)?;
-        let entrances = saver.finish(inner.first().copied().map(Entrances::of).transpose()?, &contents)?;
-        let init = self.init_still_due()?.map(|parts| saver.group("init", parts)).transpose()?;
+        let inner = inner.first().copied().map(SaverEndpoints::of).transpose()?;
+        let endpoints = saver.finish(inner, &contents)?;
+        let init = match self.init_still_due()? {
+            Some(parts) => Some(saver.group("init", parts)?),
+            None => None,
+        };
 
         let (graph, names) = write_graph(&saver.graph)?;
         let meta = Meta { model: self, names: &names };
@@ -105,7 +110,7 @@ impl Loaded {
             object_graph_def: None,
             meta_info_def: Some(meta_graph_def::Info { tags: vec![SERVE.into()] }),
             graph_def: encode(&graph)?,
-            saver_def: entrances.map(|entrances| entrances.def(&names)),
+            saver_def: endpoints.map(|endpoints| endpoints.def(&names)),
             asset_file_def: meta.assets()?,
             collection_def: meta.collections(&saver.saved, init)?,
             signature_def: meta.signatures()?,
@@ -116,7 +121,8 @@ impl Loaded {
 
     /// What the saved model's init op must run, if an imported model has one.
     fn init_still_due(&self) -> Result<Option<Vec<NodeId>>> {
-        let (mut ops, mut paths) = (Vec::new(), Vec::new());
+        let mut ops = Vec::new();
+        let mut paths = Vec::new();
         for origin in &self.origins {
             let node = |name: &str| origin.find(name).map(|(id, _)| id);
             ops.extend(origin.init.iter().filter_map(|name| node(name)));
@@ -130,9 +136,8 @@ impl Loaded {
     fn assets(&self) -> Result<Files> {
         let mut all = Files::new();
         for origin in &self.origins {
-            for (name, content) in
-                &*origin.assets.clone().map_err(|cause| cause.within("cannot save the model's assets"))?
-            {
+            let files = origin.assets.clone().map_err(|cause| cause.within("cannot save the model's assets"))?;
+            for (name, content) in &*files {
                 let kept = all.entry(name.clone()).or_insert_with(|| content.clone());
                 ensure!(kept == content, AlreadyExists, "cannot save: two imported models differ in their \"{name}\"");
             }

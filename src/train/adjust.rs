@@ -17,12 +17,13 @@ pub fn global_step(b: &mut Builder<'_>) -> Result<Value> {
     }
     b.outside(|b| {
         let step = b.variable(GLOBAL_STEP, Variable::new(DType::I64, &[]).trainable(false))?;
-        start(b, step).map(|()| step)
+        initialise_if_unset(b, step)?;
+        Ok(step)
     })
 }
 
 /// Initialises a variable of training's own, unless it has a value.
-pub(super) fn start(b: &mut Builder<'_>, variable: Value) -> Result<()> {
+pub(super) fn initialise_if_unset(b: &mut Builder<'_>, variable: Value) -> Result<()> {
     let is_set = b.values().get(&b.look().node(variable)?.variable_key()).is_some();
     if is_set { Ok(()) } else { b.initialise(&[variable]) }
 }
@@ -51,7 +52,8 @@ impl Decay {
         };
         b.generated(|b| {
             b.name_scope("decay", |b| {
-                let (factor, steps) = (b.like(rate, factor)?, b.scalar(steps)?);
+                let factor = b.like(rate, factor)?;
+                let steps = b.scalar(steps)?;
                 formula(b, text, &[("rate", rate), ("step", step), ("factor", factor), ("steps", steps)])
             })
         })
@@ -75,7 +77,8 @@ impl Clip {
         let (Self::Value(limit) | Self::Norm(limit) | Self::GlobalNorm(limit)) = self;
         ensure!(limit > 0.0 && limit.is_finite(), InvalidArgument, "a limit must be positive and finite, not {limit}");
         for &tensor in tensors {
-            let (dtype, node) = (b.dtype(tensor)?, b.look().node(tensor)?);
+            let dtype = b.dtype(tensor)?;
+            let node = b.look().node(tensor)?;
             ensure!(dtype.is_float(), DType, "{node} is {dtype}, but only floats are clipped");
         }
         b.generated(|b| {

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use super::rules::none::{FRAMES, is_among};
+use super::rules::none::is_frame_op;
 use crate::builder::{Builder, Value};
 use crate::infer::{Type, Types, complete_inputs, complete_outputs};
 use base::error::{Result, bail};
 use base::tensor::PartialShape;
-use graph::{Attr, Attrs, Function, Graph, Node, NodeId, Port, structure, with_nested};
+use graph::{Attr, Attrs, FlowOp, Function, Graph, Node, NodeId, Port, structure, with_nested};
 
 /// Gives `ys` and `xs` as tensors between which no frame lies. What reads the frames is rewired to the new loops and
 /// branches, so that fetching it beside the gradients runs them once.
@@ -18,7 +18,7 @@ pub fn restructure(b: &mut Builder<'_>, ys: &[Value], xs: &[Value]) -> Result<(V
     let Ok(fetches) = ys.iter().map(|&y| b.look().port(y)).collect::<Result<Vec<_>>>() else { return unchanged };
     let graph = &b.look().model().graph;
     let needed = graph.ancestors(fetches.iter().map(|port| port.node), |_, _| false);
-    if !graph.iter().any(|(id, node)| needed[id.index()] && is_among(&node.op, FRAMES)) {
+    if !graph.iter().any(|(id, node)| needed[id.index()] && is_frame_op(&node.op)) {
         return unchanged;
     }
     ops::check_attr_names(with_nested(graph.iter().filter(|(id, _)| needed[id.index()]).map(|(_, node)| node)))?;
@@ -55,8 +55,8 @@ fn graft(b: &mut Builder<'_>, function: &Function) -> Result<Vec<Option<Value>>>
         let node = &function.graph[id];
         let place = |id: &NodeId| places[id.index()];
         let inputs = node.inputs.iter().filter_map(|port| Some(place(&port.node)?.output(port.index as usize)));
-        let (inputs, controls): (Vec<Value>, Vec<Value>) =
-            (inputs.collect(), node.controls.iter().filter_map(place).collect());
+        let inputs: Vec<Value> = inputs.collect();
+        let controls: Vec<Value> = node.controls.iter().filter_map(place).collect();
         let graph = &b.look().model().graph;
         let same = graph
             .find(&node.name)
@@ -93,8 +93,9 @@ fn typed(node: &Node, inputs: &[Type]) -> Node {
         }
         let args = &inputs[inputs.len().saturating_sub(function.params.len())..];
         let args: Vec<Type> = args.iter().map(|arg| Type { shape: PartialShape::unknown(), ..arg.varying() }).collect();
-        let (graph, mut types, mut copy) =
-            (&function.graph, Types::of_function(function, &args), Function::clone(function));
+        let graph = &function.graph;
+        let mut types = Types::of_function(function, &args);
+        let mut copy = Function::clone(function);
         for (&param, dtype) in function.params.iter().zip(&args).filter_map(|(param, arg)| Some((param, arg.dtype?))) {
             copy.graph.node_mut(param).attrs.set("T", dtype);
         }
@@ -127,12 +128,13 @@ fn structured(graph: &Graph, fetches: &[Port]) -> Result<Function> {
 }
 
 fn is_exit(node: &Node) -> bool {
-    matches!(&*node.op, "Exit" | "RefExit")
+    node.op.flow() == Some(FlowOp::Exit)
 }
 
 /// Makes a result that leaves a branch directly a copy of its new form, unless something reads which branch ran.
 fn redirect(b: &mut Builder<'_>, old: Value, new: Value) -> Result<()> {
-    let (node, graph) = (b.look().node(old)?, &b.look().model().graph);
+    let node = b.look().node(old)?;
+    let graph = &b.look().model().graph;
     if &*node.op != "Merge" || graph.iter().any(|(_, reader)| reader.inputs.contains(&old.output(1).port())) {
         return Ok(());
     }

@@ -17,11 +17,13 @@
 //! ```
 
 mod adjust;
+mod copies;
 mod formula;
 mod frames;
 mod optimiser;
 mod rules;
 mod scopes;
+mod site;
 mod sweep;
 
 pub use adjust::{Clip, Decay, GLOBAL_STEP, global_step};
@@ -61,7 +63,8 @@ fn connected_gradients(
     let (count, given) = (ys.len(), weights.len());
     ensure!(given == 0 || given == count, InvalidArgument, "{count} tensors cannot have {given} weights");
     for &value in ys.iter().chain(xs) {
-        let (dtype, node) = (b.dtype(value)?, b.look().node(value)?);
+        let dtype = b.dtype(value)?;
+        let node = b.look().node(value)?;
         ensure!(dtype.real().is_float() || dtype == DType::Variant, DType, "{node} is {dtype}, which has no gradient");
     }
     check_aliases(b.look(), ys, xs)?;
@@ -78,7 +81,7 @@ fn connected_gradients(
         ensure!(own.shape.merge(&other.shape).is_some(), Shape, "tensor {number} is {own}, but its weight is {other}");
         seeds.push((y, weight));
     }
-    let pass = sweep::Pass { label: b.look().model().graph.len(), nesting: 0 };
+    let pass = site::BackwardPass { label: b.look().model().graph.len(), nesting: 0 };
     sweep::backward(b, pass, &seeds, &xs)
 }
 

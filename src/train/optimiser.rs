@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 
-use super::adjust::{Clip, start};
+use super::adjust::{Clip, initialise_if_unset};
 use super::{connected_gradients, in_scope};
 use crate::builder::{Builder, Initialiser, TRAINABLE_VARIABLES, VARIABLES, Value, Variable, trainability};
 use base::error::{Result, bail, ensure};
@@ -29,7 +29,7 @@ pub enum Method {
 }
 
 /// One input of a method's op, after the variable.
-enum Input {
+enum UpdateInput {
     /// A variable of the same shape, with its name and first value.
     Slot(&'static str, f64),
     /// A scalar variable that holds this number to the power of the step.
@@ -62,8 +62,8 @@ impl Method {
     }
 
     /// What its op is called after `Apply`, and the op's inputs.
-    fn op(self) -> (&'static str, Vec<Input>) {
-        use Input::{Gradient, Number, Power, Rate, Slot};
+    fn op(self) -> (&'static str, Vec<UpdateInput>) {
+        use UpdateInput::{Gradient, Number, Power, Rate, Slot};
         match self {
             Self::GradientDescent => ("GradientDescent", vec![Rate, Gradient]),
             Self::Momentum { momentum, .. } => ("Momentum", vec![Slot("accum", 0.0), Rate, Gradient, Number(momentum)]),
@@ -97,7 +97,8 @@ impl Method {
     }
 
     fn check(self) -> Result<()> {
-        let (fraction, size) = (|x: f64| (0.0..=1.0).contains(&x), |x: f64| x.is_finite() && x >= 0.0);
+        let fraction = |x: f64| (0.0..=1.0).contains(&x);
+        let size = |x: f64| x.is_finite() && x >= 0.0;
         let is_sound = match self {
             Self::GradientDescent => true,
             Self::Momentum { momentum, .. } => size(momentum),
@@ -168,8 +169,10 @@ impl Optimiser {
         let name = self.method.op().0;
         let writes = b.generated(|b| {
             b.name_scope(name, |b| {
-                let gradients = pairs.iter().map(|pair| b.read(pair.0)).collect::<Result<Vec<_>>>()?;
-                let gradients = self.clip.map_or(Ok(gradients.clone()), |clip| clip.apply(b, &gradients))?;
+                let mut gradients = pairs.iter().map(|pair| b.read(pair.0)).collect::<Result<Vec<_>>>()?;
+                if let Some(clip) = self.clip {
+                    gradients = clip.apply(b, &gradients)?;
+                }
                 let rate = b.read(self.rate)?;
                 // Unlike a control edge, this lets any of them be fed.
                 let ready = b.call("IdentityN", &[&gradients[..], &[rate], loss.as_slice()].concat())?;
@@ -196,9 +199,12 @@ impl Optimiser {
         }
         let mut seen = HashSet::default();
         for &(gradient, variable) in pairs {
-            let (node, ty, given) = (b.look().node(variable)?, b.ty(variable)?, b.ty(gradient)?.read());
+            let node = b.look().node(variable)?;
+            let ty = b.ty(variable)?;
+            let given = b.ty(gradient)?.read();
             ensure!(ty.is_variable(), InvalidArgument, "{node} is no variable");
-            ensure!(seen.insert(variable), InvalidArgument, "{node} is given twice");
+            let is_new = seen.insert(variable);
+            ensure!(is_new, InvalidArgument, "{node} is given twice");
             let held = ty.read();
             ensure!(held.dtype == given.dtype, DType, "{node} holds {held}, but its gradient is {given}");
             ensure!(
@@ -212,32 +218,35 @@ impl Optimiser {
 
     /// The nodes that update one variable and its slots.
     fn write(&self, b: &mut Builder<'_>, variable: Value, gradient: Value, rate: Value) -> Result<Vec<Value>> {
-        let ((name, wanted), variable) = (self.method.op(), b.look().source(variable));
-        let (mut inputs, mut powers) = (vec![variable], Vec::new());
+        let (name, wanted) = self.method.op();
+        let variable = b.look().source(variable);
+        let mut inputs = vec![variable];
+        let mut powers = Vec::new();
         for input in wanted {
             inputs.push(match input {
-                Input::Slot(own, first) => slot(b, variable, &format!("{name}/{own}"), &sizes(b, variable)?, first)?,
-                Input::Power(own, base) => {
+                UpdateInput::Slot(own, first) => {
+                    slot(b, variable, &format!("{name}/{own}"), &sizes(b, variable)?, first)?
+                }
+                UpdateInput::Power(own, base) => {
                     let power = slot(b, variable, &format!("{name}/{own}"), &[], base)?;
                     let now = b.read(power)?;
                     powers.push((power, now, base));
                     now
                 }
-                Input::Number(number) => b.like(variable, number)?,
-                Input::Rate => b.dtype(variable).and_then(|dtype| b.cast(rate, dtype))?,
-                Input::Gradient => gradient,
+                UpdateInput::Number(number) => b.like(variable, number)?,
+                UpdateInput::Rate => b.dtype(variable).and_then(|dtype| b.cast(rate, dtype))?,
+                UpdateInput::Gradient => gradient,
             });
         }
         let attrs = match self.method {
             Method::Momentum { nesterov, .. } => Attrs::new().with("use_nesterov", nesterov),
             _ => Attrs::new(),
         };
-        let kind = if b.ty(variable)?.is_ref { "" } else { "Resource" };
+        let (kind, assign) = if b.ty(variable)?.is_ref { ("", "Assign") } else { ("Resource", "AssignVariableOp") };
         let mut writes = vec![b.op(&format!("{kind}Apply{name}"), &inputs, attrs)?];
         for (power, now, base) in powers {
             let next = b.like(variable, base).and_then(|base| b.call("Mul", &[now, base]))?;
-            let op = if kind.is_empty() { "Assign" } else { "AssignVariableOp" };
-            writes.push(b.after(&writes[..1], |b| b.call(op, &[power, next]))?);
+            writes.push(b.after(&writes[..1], |b| b.call(assign, &[power, next]))?);
         }
         Ok(writes)
     }
@@ -247,7 +256,8 @@ impl Optimiser {
 ///
 /// The first are the members of [`TRAINABLE_VARIABLES`], and those that were built as bare ops and are in no collection.
 fn trainable(b: &Builder<'_>) -> (Vec<Value>, Vec<Value>) {
-    let (look, model) = (b.look(), b.look().model());
+    let look = b.look();
+    let model = b.look().model();
     let known = trainability(&model.graph, &model.collections);
     let is_unsorted =
         |&variable: &Value| look.node(variable).is_ok_and(|node| !known.contains_key(&*node.variable_key()));
@@ -271,7 +281,8 @@ fn sizes(b: &Builder<'_>, variable: Value) -> Result<Vec<usize>> {
 
 /// The variable `name` beside `owner`, and of its kind. If there is none, it is made with every element `first`.
 fn slot(b: &mut Builder<'_>, owner: Value, name: &str, shape: &[usize], first: f64) -> Result<Value> {
-    let (name, dtype) = (format!("{}/{name}", b.look().node(owner)?.name), b.dtype(owner)?);
+    let name = format!("{}/{name}", b.look().node(owner)?.name);
+    let dtype = b.dtype(owner)?;
     if let Some(found) = b.look().find(&name) {
         ensure!(b.ty(found)?.is_variable(), AlreadyExists, "the name of a slot is taken by {}", b.look().node(found)?);
         return Ok(found);
@@ -280,12 +291,15 @@ fn slot(b: &mut Builder<'_>, owner: Value, name: &str, shape: &[usize], first: f
     b.outside(|b| {
         let slot = if is_ref {
             let attrs = Attrs::new().with("dtype", dtype).with("shape", base::tensor::PartialShape::from(shape));
-            let inputs = [b.op_named(&name, "VariableV2", &[], attrs)?, b.fill(dtype, shape, first)?];
-            b.op_named(&format!("{name}/Assign"), "Assign", &inputs, Attrs::new())?;
-            b.collect(VARIABLES, inputs[0]).map(|()| inputs[0])?
+            let variable = b.op_named(&name, "VariableV2", &[], attrs)?;
+            let initial = b.fill(dtype, shape, first)?;
+            b.op_named(&format!("{name}/Assign"), "Assign", &[variable, initial], Attrs::new())?;
+            b.collect(VARIABLES, variable)?;
+            variable
         } else {
             b.variable(&name, Variable::new(dtype, shape).initialiser(Initialiser::Fill(first)).trainable(false))?
         };
-        start(b, slot).map(|()| slot)
+        initialise_if_unset(b, slot)?;
+        Ok(slot)
     })
 }

@@ -9,6 +9,7 @@ mod function;
 mod interface;
 mod key;
 mod nodes;
+mod op_class;
 mod op_name;
 mod signature;
 mod size;
@@ -20,5 +21,7 @@ pub use interface::{Endpoint, Signature};
 #[doc(hidden)]
 pub use key::VariableKey;
 pub use nodes::{Graph, Node, NodeId, Port, with_nested};
+#[doc(hidden)]
+pub use op_class::{FlowOp, RefOutput};
 pub use op_name::{OnnxInput, OnnxOp, OpName};
 pub use signature::{ArgDef, ArgType, AttrDef, OpSignature};

@@ -159,4 +159,13 @@ mod tests {
     fn every_signature_parses_and_no_op_is_listed_twice() {
         assert_eq!(OPS.len(), FAMILIES.iter().flat_map(Family::rows).count());
     }
+
+    #[test]
+    fn the_ops_that_are_classed_as_giving_a_reference_are_those_whose_signatures_do() {
+        for (&name, op) in OPS.iter() {
+            // The first version of Stack gives its handle as a reference, but to no variable.
+            let gives_ref = op.signature.outputs.iter().any(|arg| arg.is_ref) && op.resource != Some(Resource::Array);
+            assert_eq!(graph::OpName::from(name).ref_output().is_some(), gives_ref, "{name}");
+        }
+    }
 }

@@ -6,7 +6,7 @@ use base::error::{Result, ensure};
 use base::tensor::{DType, Dims, Tensor};
 use bytes::Bytes;
 
-use super::slice::{self, Region};
+use super::slice::{self, Hyperslab};
 use super::{lengths_crc, mask};
 use crate::formats::schema::BundleEntry;
 use crate::formats::values::{read_whole_shape, write_length, write_shape};
@@ -14,7 +14,7 @@ use crate::formats::values::{read_whole_shape, write_length, write_shape};
 /// Entries of a checkpoint's index, each with its data as it was stored.
 pub type Entries = BTreeMap<Vec<u8>, (BundleEntry, Bytes)>;
 
-enum Part {
+enum Payload {
     Tensor(Tensor),
     Bytes(Bytes),
 }
@@ -23,7 +23,7 @@ enum Part {
 #[derive(Default)]
 pub struct Contents {
     pub(super) index: BTreeMap<Vec<u8>, BundleEntry>,
-    parts: Vec<Part>,
+    parts: Vec<Payload>,
     size: i64,
 }
 
@@ -38,7 +38,7 @@ impl Contents {
         ensure!(!name.is_empty(), InvalidArgument, "a checkpoint cannot hold a variable whose name is empty");
         let (part, crc) = match tensor.dtype() {
             DType::String => pack_strings(tensor),
-            _ => (Part::Tensor(tensor.clone()), crc32c::crc32c(tensor.bytes())),
+            _ => (Payload::Tensor(tensor.clone()), crc32c::crc32c(tensor.bytes())),
         };
         let shape = Some(write_shape(&tensor.shape().into()));
         let entry = BundleEntry { dtype: tensor.dtype().code(), shape, crc32c: mask(crc), ..Default::default() };
@@ -49,12 +49,12 @@ impl Contents {
     pub fn copy(&mut self, entries: &Entries) {
         for (name, (entry, data)) in entries {
             if !self.index.contains_key(name) {
-                self.append(name, entry.clone(), Part::Bytes(data.clone()));
+                self.append(name, entry.clone(), Payload::Bytes(data.clone()));
             }
         }
     }
 
-    fn append(&mut self, name: &[u8], entry: BundleEntry, part: Part) -> BundleEntry {
+    fn append(&mut self, name: &[u8], entry: BundleEntry, part: Payload) -> BundleEntry {
         let entry = BundleEntry { shard_id: 0, offset: self.size, size: part.bytes().len() as i64, ..entry };
         self.size += entry.size;
         self.parts.push(part);
@@ -66,10 +66,10 @@ impl Contents {
     /// False if other data has that place.
     pub fn alias(&mut self, name: &[u8], slice: &str, entry: &BundleEntry) -> Result<bool> {
         let Some((shape, slice)) = slice::parse(slice)? else { return Ok(self.claim(name, entry)) };
-        let region = Region::new(&slice, &shape)?;
+        let region = Hyperslab::new(&slice, &shape)?;
         let held = read_whole_shape(entry.shape.as_ref())?;
         ensure!(held == region.shape(), Shape, "its slice is {}, but its value {}", Dims(&region.shape()), Dims(&held));
-        if region == Region::whole(&shape) {
+        if region == Hyperslab::whole(&shape) {
             return Ok(self.claim(name, entry));
         }
         let key = slice::key(name, &slice);
@@ -80,7 +80,7 @@ impl Contents {
             BundleEntry { dtype: entry.dtype, shape: Some(write_shape(&shape[..].into())), ..Default::default() };
         let whole = self.index.entry(name.into()).or_insert_with(|| empty.clone());
         let is_sliced_alike = (whole.dtype, &whole.shape, whole.size) == (empty.dtype, &empty.shape, 0);
-        let is_apart = |other| Region::new(other, &shape).is_ok_and(|other| other.overlap(&region).len() == 0);
+        let is_apart = |other| Hyperslab::new(other, &shape).is_ok_and(|other| other.overlap(&region).len() == 0);
         if !is_sliced_alike || !whole.slices.iter().all(is_apart) {
             return Ok(false);
         }
@@ -89,16 +89,20 @@ impl Contents {
     }
 
     fn claim(&mut self, name: &[u8], entry: &BundleEntry) -> bool {
-        !name.is_empty() && self.index.entry(name.into()).or_insert_with(|| entry.clone()) == entry
+        if name.is_empty() {
+            return false;
+        }
+        let held = self.index.entry(name.into()).or_insert_with(|| entry.clone());
+        held == entry
     }
 
     /// The pieces of the data file.
     pub(super) fn data(&self) -> Vec<&[u8]> {
-        self.parts.iter().map(Part::bytes).collect()
+        self.parts.iter().map(Payload::bytes).collect()
     }
 }
 
-impl Part {
+impl Payload {
     fn bytes(&self) -> &[u8] {
         match self {
             Self::Tensor(tensor) => tensor.bytes(),
@@ -108,11 +112,14 @@ impl Part {
 }
 
 /// The lengths, their checksum and then the strings; and the checksum of it all.
-fn pack_strings(tensor: &Tensor) -> (Part, u32) {
+fn pack_strings(tensor: &Tensor) -> (Payload, u32) {
     let mut bytes = Vec::new();
-    tensor.strings().iter().for_each(|string| write_length(&mut bytes, string.len()));
-    let (start, crc) = (bytes.len(), lengths_crc(tensor.strings().iter().map(Vec::len)));
+    for string in tensor.strings() {
+        write_length(&mut bytes, string.len());
+    }
+    let start = bytes.len();
+    let crc = lengths_crc(tensor.strings().iter().map(Vec::len));
     bytes.extend(mask(crc).to_le_bytes().iter().chain(tensor.strings().iter().flatten()));
     let crc = crc32c::crc32c_append(crc, &bytes[start..]);
-    (Part::Bytes(bytes.into()), crc)
+    (Payload::Bytes(bytes.into()), crc)
 }

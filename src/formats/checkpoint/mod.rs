@@ -1,17 +1,17 @@
 //! TensorFlow's checkpoints: a sorted index, `PREFIX.index`, and the values in `PREFIX.data-*` shards.
 
 mod contents;
+mod isolation;
 mod reader;
 mod slice;
 pub mod table;
-mod turns;
 mod writer;
 
 use std::path::{Path, PathBuf};
 
 pub use contents::{Contents, Entries};
+pub use isolation::{between_saves, model_of};
 pub use reader::Checkpoint;
-pub use turns::{between_saves, model_of};
 pub use writer::write;
 
 const INDEX: &str = ".index";
@@ -37,7 +37,7 @@ pub fn prefix_of(index: &str) -> &str {
 
 /// A prefix is the start of a path, and no path itself: the index of `run/` is `run/.index`.
 pub fn index_path(prefix: &Path) -> PathBuf {
-    super::locate::with_suffix(prefix, INDEX)
+    super::folder::with_suffix(prefix, INDEX)
 }
 
 fn shard_name(prefix: &str, shard: i32, shards: i32) -> String {

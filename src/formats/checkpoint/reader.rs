@@ -1,9 +1,9 @@
 //! Reads tensors from a checkpoint, straight into their own memory.
 
-use super::slice::{self, Region};
-use super::table::{self, Table};
+use super::slice::{self, Hyperslab};
+use super::table::{self, SortedTable};
 use super::{Entries, index_name, lengths_crc, mask, shard_name};
-use crate::formats::folder::{Folder, Source};
+use crate::formats::folder::{Folder, InputFile};
 use crate::formats::schema::{BundleEntry, BundleHeader, decode};
 use crate::formats::values::{normalise, read_dtype, read_lengths, read_whole_shape, split_strings};
 use base::error::{Result, bail, choices, ensure, error};
@@ -13,10 +13,10 @@ use base::tensor::{DType, Dims, Shape, Tensor, byte_size};
 pub struct Checkpoint<'a> {
     folder: Folder<'a>,
     prefix: &'a str,
-    index: Table,
+    index: SortedTable,
     shards: i32,
     /// The shard that was read last.
-    open: Option<(i32, Source<'a>)>,
+    open: Option<(i32, InputFile<'a>)>,
 }
 
 impl<'a> Checkpoint<'a> {
@@ -89,12 +89,14 @@ impl<'a> Checkpoint<'a> {
     }
 
     fn assemble(&mut self, name: &[u8], entry: &BundleEntry, slice: &str) -> Result<Tensor> {
-        let (dtype, shape) = (read_dtype(entry.dtype)?, read_whole_shape(entry.shape.as_ref())?);
+        let dtype = read_dtype(entry.dtype)?;
+        let shape = read_whole_shape(entry.shape.as_ref())?;
         byte_size(dtype, &shape)?;
-        let (whole, wanted) = (Region::whole(&shape), Region::parse(slice, &shape)?);
+        let whole = Hyperslab::whole(&shape);
+        let wanted = Hyperslab::parse(slice, &shape)?;
         let mut parts = Vec::new();
         for slice in &entry.slices {
-            let region = Region::new(slice, &shape)?;
+            let region = Hyperslab::new(slice, &shape)?;
             if region == wanted || region.overlap(&wanted).len() > 0 {
                 let part = self.index.get(&slice::key(name, slice));
                 parts.push((region, decode(part.ok_or_else(|| error!(Format, "one of its slices is missing"))?)?));
@@ -111,9 +113,10 @@ impl<'a> Checkpoint<'a> {
         let mut tensor = Tensor::zeros(dtype, &wanted.shape())?;
         let bytes = |row: std::ops::Range<usize>| row.start * dtype.size()..row.end * dtype.size();
         for (region, part) in &parts {
-            let (part, shared) = (self.stored(part, dtype, &region.shape())?, region.overlap(&wanted));
+            let part = self.stored(part, dtype, &region.shape())?;
+            let overlap = region.overlap(&wanted);
             let target = tensor.bytes_mut()?;
-            for (from, to) in shared.rows_within(region).zip(shared.rows_within(&wanted)) {
+            for (from, to) in overlap.rows_within(region).zip(overlap.rows_within(&wanted)) {
                 target[bytes(to)].copy_from_slice(&part.bytes()[bytes(from)]);
             }
         }
@@ -124,7 +127,7 @@ impl<'a> Checkpoint<'a> {
         self.in_shard(entry.shard_id, |shard| read_stored(shard, entry, dtype, shape))
     }
 
-    fn in_shard<T>(&mut self, id: i32, read: impl FnOnce(&mut Source<'a>) -> Result<T>) -> Result<T> {
+    fn in_shard<T>(&mut self, id: i32, read: impl FnOnce(&mut InputFile<'a>) -> Result<T>) -> Result<T> {
         let name = shard_name(self.prefix, id, self.shards);
         let shard = match self.open.take() {
             Some((open, shard)) if open == id => shard,
@@ -139,7 +142,7 @@ fn place(name: &[u8]) -> String {
     format!("tensor \"{}\" of the checkpoint", String::from_utf8_lossy(name))
 }
 
-fn read_stored(shard: &mut Source<'_>, entry: &BundleEntry, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+fn read_stored(shard: &mut InputFile<'_>, entry: &BundleEntry, dtype: DType, shape: &[usize]) -> Result<Tensor> {
     let (offset, size) = (entry.offset as u64, entry.size as u64);
     shard.check_range(offset, size)?;
     let verify = |crc| {

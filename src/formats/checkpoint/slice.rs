@@ -8,9 +8,9 @@ use base::tensor::{DType, Dims, Shape, byte_size};
 
 /// A range along each axis of a tensor.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Region(Vec<Range<usize>>);
+pub struct Hyperslab(Vec<Range<usize>>);
 
-impl Region {
+impl Hyperslab {
     pub fn whole(shape: &[usize]) -> Self {
         Self(shape.iter().map(|&size| 0..size).collect())
     }

@@ -23,17 +23,17 @@ const SNAPPY: u8 = 1;
 /// The factor by which compression, or the prefixes that keys share, may make a block grow.
 const MOST_GROWTH: usize = 256;
 
-pub type Table = BTreeMap<Vec<u8>, Bytes>;
+pub type SortedTable = BTreeMap<Vec<u8>, Bytes>;
 
 fn damaged() -> Error {
     error!(Format, "it is damaged or cut short")
 }
 
-pub fn read(file: &Bytes) -> Result<Table> {
+pub fn read(file: &Bytes) -> Result<SortedTable> {
     ensure!(file.len() >= FOOTER && file.ends_with(&MAGIC), Format, "it is cut short, or no checkpoint index");
     let mut footer = &file[file.len() - FOOTER..];
     let _filters = handle(&mut footer)?;
-    let mut table = Table::new();
+    let mut table = SortedTable::new();
     let mut end = 0;
     for (_, location) in entries(&block(file, handle(&mut footer)?)?)? {
         let (offset, size) = handle(&mut &location[..])?;
@@ -72,41 +72,47 @@ fn entries(block: &Bytes) -> Result<Vec<(Vec<u8>, Bytes)>> {
     let mut entries: Vec<(Vec<u8>, Bytes)> = Vec::new();
     let mut budget = block.len().saturating_mul(MOST_GROWTH);
     while !rest.is_empty() {
-        let (shared, own, value) = (read_length(&mut rest)?, read_length(&mut rest)?, read_length(&mut rest)?);
+        let prefix = read_length(&mut rest)?;
+        let suffix = read_length(&mut rest)?;
+        let value = read_length(&mut rest)?;
         let previous = entries.last().map_or(&[][..], |(key, _)| key);
-        let parts = (previous.get(..shared), rest.split_off(..own), rest.split_off(..value));
-        let (Some(shared), Some(own), Some(value)) = parts else { return Err(damaged()) };
-        budget = budget.checked_sub(shared.len()).ok_or_else(damaged)?;
-        entries.push(([shared, own].concat(), block.slice_ref(value)));
+        let prefix = previous.get(..prefix).ok_or_else(damaged)?;
+        let suffix = rest.split_off(..suffix).ok_or_else(damaged)?;
+        let value = rest.split_off(..value).ok_or_else(damaged)?;
+        budget = budget.checked_sub(prefix.len()).ok_or_else(damaged)?;
+        entries.push(([prefix, suffix].concat(), block.slice_ref(value)));
     }
     Ok(entries)
 }
 
 /// A table of one block, in which every key is spelt out, so that a reader can bisect it.
-pub fn write(table: &Table) -> Vec<u8> {
+pub fn write(table: &SortedTable) -> Vec<u8> {
     let mut file = Vec::new();
     let data = write_block(&mut file, table);
-    let mut footer = write_block(&mut file, &Table::new());
+    let mut footer = write_block(&mut file, &SortedTable::new());
     let last = table.keys().next_back().cloned().unwrap_or_default();
-    footer.extend(write_block(&mut file, &Table::from([(last, data.into())])));
+    footer.extend(write_block(&mut file, &SortedTable::from([(last, data.into())])));
     footer.resize(FOOTER - MAGIC.len(), 0);
     [&file[..], &footer, &MAGIC].concat()
 }
 
 /// Appends a block, and gives its handle.
-fn write_block(file: &mut Vec<u8>, entries: &Table) -> Vec<u8> {
+fn write_block(file: &mut Vec<u8>, entries: &SortedTable) -> Vec<u8> {
     let start = file.len();
     let mut restarts = Vec::new();
     for (key, value) in entries {
         restarts.push((file.len() - start) as u32);
-        [0, key.len(), value.len()].into_iter().for_each(|length| write_length(file, length));
+        for length in [0, key.len(), value.len()] {
+            write_length(file, length);
+        }
         file.extend(key.iter().chain(value.iter()));
     }
     restarts.resize(restarts.len().max(1), 0);
     restarts.push(restarts.len() as u32);
     file.extend(restarts.into_iter().flat_map(u32::to_le_bytes));
     let mut handle = Vec::new();
-    [start, file.len() - start].into_iter().for_each(|length| write_length(&mut handle, length));
+    write_length(&mut handle, start);
+    write_length(&mut handle, file.len() - start);
     file.push(PLAIN);
     file.extend(mask(crc32c::crc32c(&file[start..])).to_le_bytes());
     handle

@@ -8,9 +8,9 @@ use std::path::Path;
 
 use base::error::{Result, ensure};
 
-use super::table::{self, Table};
+use super::table::{self, SortedTable};
 use super::{Checkpoint, Contents, index_name, index_path, prefix_of, shard_name};
-use crate::formats::atomic::{Staged, Turn};
+use crate::formats::atomic::{FolderLock, Staged};
 use crate::formats::folder::{Folder, io_error, parent};
 use crate::formats::schema::{BundleHeader, Versions, encode};
 
@@ -21,9 +21,11 @@ pub fn write(prefix: &Path, contents: &Contents) -> Result<()> {
     let folder = parent(&index);
     let name = prefix_of(Folder::around(&index)?.1);
     fs::create_dir_all(folder).map_err(|cause| io_error(folder, &cause))?;
-    let turn = Turn::take(folder);
+    let lock = FolderLock::exclusive(folder);
     let old = Checkpoint::open(Folder::Disk(folder), name).ok().flatten().map_or(0, |old| old.shards());
-    stage(&turn, folder, name, old, contents)?.into_iter().try_for_each(Staged::commit)?;
+    for staged in stage(&lock, folder, name, old, contents)? {
+        staged.commit()?;
+    }
     for shards in [old, 2].into_iter().filter(|&shards| shards > 1) {
         // A shard that stays behind does no harm, because the index no longer names it.
         let _ = (0..shards).try_for_each(|shard| fs::remove_file(folder.join(shard_name(name, shard, shards))));
@@ -32,21 +34,21 @@ pub fn write(prefix: &Path, contents: &Contents) -> Result<()> {
 }
 
 /// Writes everything under temporary names, and gives the order in which to commit it.
-fn stage(turn: &Turn, folder: &Path, prefix: &str, old_shards: i32, contents: &Contents) -> Result<Vec<Staged>> {
+fn stage(lock: &FolderLock, folder: &Path, prefix: &str, old_shards: i32, contents: &Contents) -> Result<Vec<Staged>> {
     let entries = contents.index.iter().map(|(name, entry)| Ok((name.clone(), encode(entry)?)));
-    let mut entries: Table = entries.collect::<Result<_>>()?;
+    let mut entries: SortedTable = entries.collect::<Result<_>>()?;
     let shard = |shard, shards| folder.join(shard_name(prefix, shard, shards));
     let mut index = |num_shards, role| {
         let header = BundleHeader { num_shards, version: Some(Versions { producer: 1 }), ..Default::default() };
         entries.insert(Vec::new(), encode(&header)?);
-        Staged::file(turn, &folder.join(index_name(prefix)), role, &[&table::write(&entries)])
+        Staged::file(lock, &folder.join(index_name(prefix)), role, &[&table::write(&entries)])
     };
-    let data = Staged::file(turn, &shard(0, 1), "new", &contents.data())?;
+    let data = Staged::file(lock, &shard(0, 1), "new", &contents.data())?;
     let mut steps = Vec::new();
     if old_shards == 1 {
         steps.extend([
-            data.twin(turn, &shard(0, 2))?,
-            Staged::file(turn, &shard(1, 2), "new", &[])?,
+            data.twin(lock, &shard(0, 2))?,
+            Staged::file(lock, &shard(1, 2), "new", &[])?,
             index(2, "interim")?,
         ]);
     }
@@ -78,8 +80,8 @@ mod tests {
             write(&folder.path().join("model"), &values(1.0)).unwrap();
             for (steps, value) in [(first, 2.0), (second, 3.0)] {
                 let old = open().read(b"w", "").unwrap();
-                let turn = Turn::take(folder.path());
-                let mut staged = stage(&turn, folder.path(), "model", open().shards(), &values(value)).unwrap();
+                let lock = FolderLock::exclusive(folder.path());
+                let mut staged = stage(&lock, folder.path(), "model", open().shards(), &values(value)).unwrap();
                 // A process that is killed cleans nothing up.
                 std::mem::forget(staged.split_off(steps.min(staged.len())));
                 staged.into_iter().try_for_each(Staged::commit).unwrap();

@@ -28,19 +28,19 @@ struct Descriptor {
 }
 
 /// A message of the schema.
-pub struct Message(&'static [Field]);
+pub struct Message(&'static [MessageField]);
 
-struct Field {
+struct MessageField {
     name: &'static str,
     number: usize,
     repeated: bool,
     /// Whether it is one of several fields of which a message has at most one.
     in_oneof: bool,
-    kind: Kind,
+    kind: FieldKind,
 }
 
 #[derive(Clone, Copy)]
-enum Kind {
+enum FieldKind {
     /// An integer from the first bound to the second.
     Integer(i64, u64),
     Bool,
@@ -57,7 +57,7 @@ const EIGHT_BYTES: usize = 1;
 const COUNTED: usize = 2;
 const FOUR_BYTES: usize = 5;
 
-impl Kind {
+impl FieldKind {
     fn wire_type(self) -> usize {
         match self {
             Self::Integer(..) | Self::Bool | Self::Enum(_) => VARINT,
@@ -69,7 +69,7 @@ impl Kind {
 }
 
 impl Message {
-    fn field(&self, name: &str) -> Option<&'static Field> {
+    fn field(&self, name: &str) -> Option<&'static MessageField> {
         self.0.iter().find(|field| field.name == name)
     }
 }
@@ -85,7 +85,7 @@ mod descriptors {
 /// A static for each message and each enum of the schema.
 #[allow(dead_code, non_upper_case_globals, reason = "build.rs writes them all, under the schema's names")]
 pub mod table {
-    use super::{Field, Kind, Message};
+    use super::{FieldKind, Message, MessageField};
 
     include!(concat!(env!("OUT_DIR"), "/text_table.rs"));
 }

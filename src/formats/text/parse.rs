@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::{Descriptor, Field, Kind, Message, Root, descriptors, scalar, table};
+use super::{Descriptor, FieldKind, Message, MessageField, Root, descriptors, scalar, table};
 use crate::formats::schema::{Any, encode};
 use crate::formats::values::write_length;
 use base::error::{Error, Result, choices, error};
@@ -246,9 +246,8 @@ impl<'a> Scanner<'a> {
                 return Err(self.fault(start, &format!("\"{name}\" is given twice")));
             }
             seen |= 1 << field.number;
-            if field.in_oneof
-                && let Some(other) = chosen.replace(name)
-            {
+            let rival = if field.in_oneof { chosen.replace(name) } else { None };
+            if let Some(other) = rival {
                 return Err(self.fault(start, &format!("only one of \"{other}\" and \"{name}\" may be given")));
             }
             if field.repeated && self.eat(b"[") {
@@ -258,7 +257,8 @@ impl<'a> Scanner<'a> {
             }
             self.eat(b",;");
         }
-        self.next().map(|_| binary)
+        self.next()?;
+        Ok(binary)
     }
 
     /// An `Any` whose message is spelt out after its type's address. Unless that describes an asset, it stays empty.
@@ -278,7 +278,13 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
-    fn list(&mut self, field: &Field, inner: Option<&Descriptor>, depth: usize, binary: &mut Vec<u8>) -> Result<()> {
+    fn list(
+        &mut self,
+        field: &MessageField,
+        inner: Option<&Descriptor>,
+        depth: usize,
+        binary: &mut Vec<u8>,
+    ) -> Result<()> {
         while !self.eat(b"]") {
             self.value(field, inner, depth, binary)?;
             if !self.eat(b",") && self.first() != Some(b']') {
@@ -289,11 +295,17 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
-    fn value(&mut self, field: &Field, inner: Option<&Descriptor>, depth: usize, binary: &mut Vec<u8>) -> Result<()> {
+    fn value(
+        &mut self,
+        field: &MessageField,
+        inner: Option<&Descriptor>,
+        depth: usize,
+        binary: &mut Vec<u8>,
+    ) -> Result<()> {
         write_length(binary, field.number << 3 | field.kind.wire_type());
         let content = match (field.kind, inner) {
-            (Kind::Bytes, _) => self.strings()?,
-            (Kind::Message(message), Some(descriptor)) => {
+            (FieldKind::Bytes, _) => self.strings()?,
+            (FieldKind::Message(message), Some(descriptor)) => {
                 let close = self.open()?;
                 self.fields(message, descriptor, Some(close), depth + 1)?
             }

@@ -1,6 +1,6 @@
 //! From the binary format to text.
 
-use super::{COUNTED, Kind, Message};
+use super::{COUNTED, FieldKind, Message};
 use crate::formats::values::read_length;
 use base::error::{Result, error};
 use base::limits::Limit;
@@ -28,8 +28,8 @@ fn print(mut binary: &[u8], message: &Message, indent: &str, text: &mut String) 
         let len = read_length(&mut binary).ok()?;
         let mut content = binary.split_off(..len)?;
         match field.kind {
-            Kind::Bytes => line(&string(content)),
-            Kind::Message(inner) => {
+            FieldKind::Bytes => line(&string(content)),
+            FieldKind::Message(inner) => {
                 line(" {");
                 print(content, inner, &format!("{indent}{INDENT}"), text)?;
                 text.extend([indent, "}\n"]);
@@ -45,26 +45,26 @@ fn print(mut binary: &[u8], message: &Message, indent: &str, text: &mut String) 
 }
 
 /// Takes one value from the front of `binary`, and gives it after a colon.
-fn number(kind: Kind, binary: &mut &[u8]) -> Option<String> {
+fn number(kind: FieldKind, binary: &mut &[u8]) -> Option<String> {
     let value = match kind {
-        Kind::Float => {
+        FieldKind::Float => {
             let value = f32::from_le_bytes(binary.split_off(..4)?.try_into().ok()?);
             // Readers parse a double and narrow it, which for a few floats rounds the shortest form to a neighbour.
             let survives = |text: &String| text.parse::<f64>().is_ok_and(|wide| wide as f32 == value);
             Some(format!("{value:?}")).filter(survives).unwrap_or_else(|| format!("{:?}", f64::from(value)))
         }
-        Kind::Double => format!("{:?}", f64::from_le_bytes(binary.split_off(..8)?.try_into().ok()?)),
-        Kind::Bool => (read_length(binary).ok()? != 0).to_string(),
-        Kind::Integer(0, _) => read_length(binary).ok()?.to_string(),
-        Kind::Integer(..) => (read_length(binary).ok()? as i64).to_string(),
-        Kind::Enum(values) => {
+        FieldKind::Double => format!("{:?}", f64::from_le_bytes(binary.split_off(..8)?.try_into().ok()?)),
+        FieldKind::Bool => (read_length(binary).ok()? != 0).to_string(),
+        FieldKind::Integer(0, _) => read_length(binary).ok()?.to_string(),
+        FieldKind::Integer(..) => (read_length(binary).ok()? as i64).to_string(),
+        FieldKind::Enum(values) => {
             let number = read_length(binary).ok()? as i32;
             values
                 .iter()
                 .find(|(_, known)| *known == number)
                 .map_or_else(|| number.to_string(), |(name, _)| name.to_string())
         }
-        Kind::Bytes | Kind::Message(_) => return None,
+        FieldKind::Bytes | FieldKind::Message(_) => return None,
     };
     Some(format!(": {value}"))
 }

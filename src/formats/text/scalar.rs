@@ -1,24 +1,27 @@
 //! Single values, from their text to their binary form.
 
-use super::Kind;
+use super::FieldKind;
 use crate::formats::values::write_length;
 
 /// Appends a number, a flag or an enum's value, or gives `None` if `word` is not of this kind.
-pub fn word(kind: Kind, word: &str, binary: &mut Vec<u8>) -> Option<()> {
+pub fn word(kind: FieldKind, word: &str, binary: &mut Vec<u8>) -> Option<()> {
     let float = || word.parse::<f64>().ok().or_else(|| word.strip_suffix(['f', 'F'])?.parse().ok());
     match kind {
-        Kind::Float => binary.extend((float()? as f32).to_le_bytes()),
-        Kind::Double => binary.extend(float()?.to_le_bytes()),
-        Kind::Integer(least, most) => {
+        FieldKind::Float => binary.extend((float()? as f32).to_le_bytes()),
+        FieldKind::Double => binary.extend(float()?.to_le_bytes()),
+        FieldKind::Integer(least, most) => {
             write_length(binary, integer(word).filter(|value| (least.into()..=most.into()).contains(value))? as usize);
         }
-        Kind::Bool => binary
-            .push(["false", "true", "False", "True", "f", "t", "0", "1"].iter().position(|it| *it == word)? as u8 % 2),
-        Kind::Enum(values) => {
+        FieldKind::Bool => binary.push(match word {
+            "false" | "False" | "f" | "0" => 0,
+            "true" | "True" | "t" | "1" => 1,
+            _ => return None,
+        }),
+        FieldKind::Enum(values) => {
             let named = values.iter().find(|(name, _)| *name == word).map(|&(_, number)| number);
             write_length(binary, named.or_else(|| word.parse().ok())? as usize);
         }
-        Kind::Bytes | Kind::Message(_) => return None,
+        FieldKind::Bytes | FieldKind::Message(_) => return None,
     }
     Some(())
 }

@@ -1,6 +1,6 @@
 //! The functions that formulas call. Those in Rust use what is known of a type to add fewer nodes.
 
-use super::{Clause, Frame, Scope, Term, formula};
+use super::{Clause, Environment, Evaluated, Evaluator, formula};
 use crate::builder::{Builder, Value};
 use base::error::{Result, bail};
 use base::process::Lazy;
@@ -62,39 +62,47 @@ const DEFINITIONS: &[&str] = &[
 static PARSED: Lazy<Vec<Clause>> = Lazy::new(|| DEFINITIONS.iter().copied().map(Clause::of_table).collect());
 
 /// Calls the function of this name.
-pub fn call(b: &mut Builder<'_>, scope: &mut dyn Scope, name: &str, args: Vec<Term>) -> Result<Term> {
+pub fn call(
+    b: &mut Builder<'_>,
+    environment: &mut dyn Environment,
+    name: &str,
+    args: Vec<Evaluated>,
+) -> Result<Evaluated> {
     if let Some(clause) = PARSED.iter().find(|clause| clause.names[0] == name && clause.params.len() == args.len()) {
         let known = clause.params.iter().copied().zip(args).collect();
-        return Frame { body: &clause.body, scope, known }.eval(b, &clause.body.results[0]);
+        return Evaluator { body: &clause.body, environment, known }.eval(b, &clause.body.results[0]);
     }
-    let cast =
-        |b: &mut Builder<'_>, term: &Term, dtype| term.tensor(b, Some(dtype), dtype).and_then(|x| b.cast(x, dtype));
-    Ok(Term::Tensor(match (name, &args[..]) {
-        ("shape", &[Term::Tensor(x)]) => shape(b, x)?,
-        ("zeros", &[Term::Tensor(x)]) => zeros(b, x)?,
-        ("conj", &[Term::Tensor(x)]) if b.dtype(x)?.is_complex() => b.call("Conj", &[x])?,
-        ("conj", &[Term::Tensor(x)]) => x,
-        ("int", [known @ Term::Known(_)]) => return Ok(known.clone()),
+    let cast = |b: &mut Builder<'_>, term: &Evaluated, dtype| {
+        term.tensor(b, Some(dtype), dtype).and_then(|x| b.cast(x, dtype))
+    };
+    Ok(Evaluated::Tensor(match (name, &args[..]) {
+        ("shape", &[Evaluated::Tensor(x)]) => shape(b, x)?,
+        ("zeros", &[Evaluated::Tensor(x)]) => zeros(b, x)?,
+        ("conj", &[Evaluated::Tensor(x)]) if b.dtype(x)?.is_complex() => b.call("Conj", &[x])?,
+        ("conj", &[Evaluated::Tensor(x)]) => x,
+        ("int", [known @ Evaluated::Known(_)]) => return Ok(known.clone()),
         ("int", [x]) => cast(b, x, DType::I32)?,
-        ("like", [x, Term::Tensor(other)]) => b.dtype(*other).and_then(|dtype| cast(b, x, dtype))?,
-        ("unbroadcast", &[Term::Tensor(t), Term::Tensor(x)]) => unbroadcast(b, t, t, x)?,
-        ("unreduce", &[Term::Tensor(t), Term::Tensor(x), Term::Tensor(axes)]) => unreduce(b, t, x, axes)?,
-        ("dtype", &[Term::Tensor(x)]) => return Ok(Term::Known(b.dtype(x)?.into())),
-        ("is_complex", &[Term::Tensor(x)]) => return Ok(Term::flag(b.dtype(x)?.is_complex())),
-        ("rank", &[Term::Tensor(x)]) => match b.shape(x)?.rank() {
-            Some(rank) => return Ok(Term::int(rank as i64)),
+        ("like", [x, Evaluated::Tensor(other)]) => b.dtype(*other).and_then(|dtype| cast(b, x, dtype))?,
+        ("unbroadcast", &[Evaluated::Tensor(t), Evaluated::Tensor(x)]) => unbroadcast(b, t, t, x)?,
+        ("unreduce", &[Evaluated::Tensor(t), Evaluated::Tensor(x), Evaluated::Tensor(axes)]) => {
+            unreduce(b, t, x, axes)?
+        }
+        ("dtype", &[Evaluated::Tensor(x)]) => return Ok(Evaluated::Known(b.dtype(x)?.into())),
+        ("is_complex", &[Evaluated::Tensor(x)]) => return Ok(Evaluated::flag(b.dtype(x)?.is_complex())),
+        ("rank", &[Evaluated::Tensor(x)]) => match b.shape(x)?.rank() {
+            Some(rank) => return Ok(Evaluated::int(rank as i64)),
             None => formula(b, "Size(shape(x))", &[("x", x)])?,
         },
         // An integer that is known while building, or else `_`.
-        ("known", [known @ Term::Known(Attr::Int(_))]) => return Ok(known.clone()),
-        ("known", &[Term::Tensor(x)]) => {
+        ("known", [known @ Evaluated::Known(Attr::Int(_))]) => return Ok(known.clone()),
+        ("known", &[Evaluated::Tensor(x)]) => {
             return Ok(if let Some(&[int]) = b.ty(x)?.known_ints().as_deref() {
-                Term::int(int)
+                Evaluated::int(int)
             } else {
-                Term::Nothing
+                Evaluated::Nothing
             });
         }
-        ("refuse", [Term::Known(Attr::Bytes(what))]) => {
+        ("refuse", [Evaluated::Known(Attr::Bytes(what))]) => {
             bail!(Unsupported, "it is not supported {}", String::from_utf8_lossy(what))
         }
         _ => bail!(Internal, "a formula calls {name} on {args:?}"),
@@ -141,5 +149,10 @@ fn unreduce(b: &mut Builder<'_>, t: Value, x: Value, axes: Value) -> Result<Valu
     let mut known = known.into_iter().map(|own| axis(own, rank)).collect::<Result<Vec<_>>>()?;
     known.sort_unstable();
     known.dedup();
-    known.into_iter().try_fold(t, |t, axis| b.scalar(axis as i32).and_then(|axis| b.call("ExpandDims", &[t, axis])))
+    let mut expanded = t;
+    for axis in known {
+        let axis = b.scalar(axis as i32)?;
+        expanded = b.call("ExpandDims", &[expanded, axis])?;
+    }
+    Ok(expanded)
 }

@@ -17,9 +17,9 @@ mod library;
 mod parse;
 
 pub(super) use library::{shape, unbroadcast, zeros};
-pub(super) use parse::{Body, Clause};
+pub(super) use parse::{Clause, FormulaBody};
 
-use self::parse::Expr;
+use self::parse::Ast;
 use crate::builder::{Builder, Value};
 use crate::infer;
 use base::error::{Result, bail};
@@ -28,7 +28,7 @@ use graph::{ArgType, Attr, Attrs, OpSignature};
 
 /// What an expression stands for.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Term {
+pub(super) enum Evaluated {
     Tensor(Value),
     Float(f64),
     /// Anything else that is known while building.
@@ -37,7 +37,7 @@ pub(super) enum Term {
     Nothing,
 }
 
-impl Term {
+impl Evaluated {
     pub fn flag(flag: bool) -> Self {
         Self::Known(Attr::Bool(flag))
     }
@@ -55,7 +55,7 @@ impl Term {
         }
     }
 
-    /// The term as a tensor. A constant gets `dtype`; without one it is int32 if it is whole, else of dtype `float`.
+    /// It as a tensor. A constant gets `dtype`; without one it is int32 if it is whole, else of dtype `float`.
     fn tensor(&self, b: &mut Builder<'_>, dtype: Option<DType>, float: DType) -> Result<Value> {
         match (self, self.number()) {
             (Self::Tensor(value), _) => Ok(*value),
@@ -72,8 +72,8 @@ impl Term {
 }
 
 /// Where a formula's free names and attributes come from.
-pub(super) trait Scope {
-    fn name(&mut self, b: &mut Builder<'_>, name: &str) -> Result<Term>;
+pub(super) trait Environment {
+    fn name(&mut self, b: &mut Builder<'_>, name: &str) -> Result<Evaluated>;
 
     fn attr(&self, _name: &str) -> Option<&Attr> {
         None
@@ -85,10 +85,10 @@ pub(super) trait Scope {
     }
 }
 
-impl Scope for &[(&str, Value)] {
-    fn name(&mut self, _: &mut Builder<'_>, name: &str) -> Result<Term> {
+impl Environment for &[(&str, Value)] {
+    fn name(&mut self, _: &mut Builder<'_>, name: &str) -> Result<Evaluated> {
         match self.iter().find(|(known, _)| *known == name) {
-            Some(&(_, value)) => Ok(Term::Tensor(value)),
+            Some(&(_, value)) => Ok(Evaluated::Tensor(value)),
             None => bail!(Internal, "a formula uses the unknown name {name}"),
         }
     }
@@ -97,88 +97,91 @@ impl Scope for &[(&str, Value)] {
 /// Adds the nodes of a formula on named tensors. The notation is the library's own, and may change.
 #[doc(hidden)]
 pub fn formula(b: &mut Builder<'_>, text: &'static str, mut names: &[(&str, Value)]) -> Result<Value> {
-    let body = Body::parse(text)?;
-    Frame::new(&body, &mut names).tensor(b, &body.results[0])
+    let body = FormulaBody::parse(text)?;
+    Evaluator::new(&body, &mut names).tensor(b, &body.results[0])
 }
 
 /// One use of a formula.
-pub(super) struct Frame<'a> {
-    body: &'a Body,
-    scope: &'a mut dyn Scope,
+pub(super) struct Evaluator<'a> {
+    body: &'a FormulaBody,
+    environment: &'a mut dyn Environment,
     /// The arguments, and the names that have been built.
-    known: Vec<(&'static str, Term)>,
+    known: Vec<(&'static str, Evaluated)>,
 }
 
-impl<'a> Frame<'a> {
-    pub fn new(body: &'a Body, scope: &'a mut dyn Scope) -> Self {
-        Self { body, scope, known: Vec::new() }
+impl<'a> Evaluator<'a> {
+    pub fn new(body: &'a FormulaBody, environment: &'a mut dyn Environment) -> Self {
+        Self { body, environment, known: Vec::new() }
     }
 
     /// One of the formula's results, unless it is `_` or left out.
     pub fn result(&mut self, b: &mut Builder<'_>, number: usize) -> Result<Option<Value>> {
         match self.body.results.get(number).map(|result| self.eval(b, result)).transpose()? {
-            None | Some(Term::Nothing) => Ok(None),
-            Some(term) => term.tensor(b, None, self.scope.float()).map(Some),
+            None | Some(Evaluated::Nothing) => Ok(None),
+            Some(term) => term.tensor(b, None, self.environment.float()).map(Some),
         }
     }
 
-    fn tensor(&mut self, b: &mut Builder<'_>, expr: &Expr) -> Result<Value> {
-        self.eval(b, expr)?.tensor(b, None, self.scope.float())
+    fn tensor(&mut self, b: &mut Builder<'_>, expr: &Ast) -> Result<Value> {
+        self.eval(b, expr)?.tensor(b, None, self.environment.float())
     }
 
-    fn eval(&mut self, b: &mut Builder<'_>, expr: &Expr) -> Result<Term> {
+    fn eval(&mut self, b: &mut Builder<'_>, expr: &Ast) -> Result<Evaluated> {
         match expr {
-            Expr::Float(float) => Ok(Term::Float(*float)),
-            Expr::Literal(attr) => Ok(Term::Known(attr.clone())),
-            Expr::Name(name) => self.name(b, name),
-            Expr::Attribute(name) => match self.scope.attr(name) {
-                Some(attr) => Ok(Term::Known(attr.clone())),
+            Ast::Float(float) => Ok(Evaluated::Float(*float)),
+            Ast::Literal(attr) => Ok(Evaluated::Known(attr.clone())),
+            Ast::Name(name) => self.name(b, name),
+            Ast::Attribute(name) => match self.environment.attr(name) {
+                Some(attr) => Ok(Evaluated::Known(attr.clone())),
                 None => bail!(InvalidArgument, "attribute \"{name}\" is missing"),
             },
-            Expr::Vector(items) => self.vector(b, items),
-            Expr::Output(value, output) => Ok(Term::Tensor(self.tensor(b, value)?.output(*output))),
-            Expr::Choice(parts) => {
-                let holds = self.eval(b, &parts[0])? == Term::flag(true);
+            Ast::Vector(items) => self.vector(b, items),
+            Ast::Output(value, output) => Ok(Evaluated::Tensor(self.tensor(b, value)?.output(*output))),
+            Ast::Choice(parts) => {
+                let holds = self.eval(b, &parts[0])? == Evaluated::flag(true);
                 self.eval(b, &parts[if holds { 1 } else { 2 }])
             }
-            Expr::Call { name, inherits, args, attrs } => {
+            Ast::Call { name, inherits, args, attrs } => {
                 let args = args.iter().map(|arg| self.eval(b, arg)).collect::<Result<Vec<_>>>()?;
                 if let Some(term) = fold(name, &args) {
                     return Ok(term);
                 }
-                let Some(signature) = ops::signature(name) else { return library::call(b, self.scope, name, args) };
-                let mut all = if *inherits { self.shared_attrs(signature) } else { Attrs::new() };
+                let Some(signature) = ops::signature(name) else {
+                    return library::call(b, self.environment, name, args);
+                };
+                let mut all = if *inherits { self.inherited_attrs(signature) } else { Attrs::new() };
                 for (name, value) in attrs {
                     match self.eval(b, value)? {
-                        Term::Known(attr) => all.set(name, attr),
-                        Term::Float(float) => all.set(name, float as f32),
+                        Evaluated::Known(attr) => all.set(name, attr),
+                        Evaluated::Float(float) => all.set(name, float as f32),
                         other => bail!(Internal, "a formula uses {other:?} as attribute \"{name}\""),
                     }
                 }
-                add_op(b, signature, &args, all, self.scope.float()).map(Term::Tensor)
+                add_op(b, signature, &args, all, self.environment.float()).map(Evaluated::Tensor)
             }
         }
     }
 
-    fn name(&mut self, b: &mut Builder<'_>, name: &'static str) -> Result<Term> {
+    fn name(&mut self, b: &mut Builder<'_>, name: &'static str) -> Result<Evaluated> {
         if let Some((_, term)) = self.known.iter().find(|(known, _)| *known == name) {
             return Ok(term.clone());
         }
         let term = match (self.body.bindings.iter().find(|(bound, _)| *bound == name), DType::from_name(name)) {
             (Some((_, value)), _) => self.eval(b, value)?,
-            (None, Some(dtype)) => Term::Known(dtype.into()),
-            (None, None) if name == "_" => Term::Nothing,
-            (None, None) => self.scope.name(b, name)?,
+            (None, Some(dtype)) => Evaluated::Known(dtype.into()),
+            (None, None) if name == "_" => Evaluated::Nothing,
+            (None, None) => self.environment.name(b, name)?,
         };
         self.known.push((name, term.clone()));
         Ok(term)
     }
 
-    fn vector(&mut self, b: &mut Builder<'_>, items: &[(bool, Expr)]) -> Result<Term> {
+    fn vector(&mut self, b: &mut Builder<'_>, items: &[(bool, Ast)]) -> Result<Evaluated> {
         let terms = items.iter().map(|(_, item)| self.eval(b, item)).collect::<Result<Vec<_>>>()?;
-        let whole = |term: &Term| if let Term::Known(int @ Attr::Int(_)) = term { Some(int.clone()) } else { None };
+        let whole =
+            |term: &Evaluated| if let Evaluated::Known(int @ Attr::Int(_)) = term { Some(int.clone()) } else { None };
         if let Some(ints) = terms.iter().map(whole).collect() {
-            return Ok(Term::Known(Attr::List(ints)));
+            return Ok(Evaluated::Known(Attr::List(ints)));
         }
         let mut parts = Vec::new();
         for (term, (is_spread, _)) in terms.iter().zip(items) {
@@ -187,18 +190,18 @@ impl<'a> Frame<'a> {
             parts.push(if *is_spread { part } else { b.call("Pack", &[part])? });
         }
         if let [only] = parts[..] {
-            return Ok(Term::Tensor(only));
+            return Ok(Evaluated::Tensor(only));
         }
         parts.push(b.scalar(0i32)?);
-        b.call("ConcatV2", &parts).map(Term::Tensor)
+        b.call("ConcatV2", &parts).map(Evaluated::Tensor)
     }
 
-    /// The scope's values for those attributes of an op that its arguments do not imply.
-    fn shared_attrs(&self, signature: &OpSignature) -> Attrs {
+    /// The environment's values for those attributes of an op that its arguments do not imply.
+    fn inherited_attrs(&self, signature: &OpSignature) -> Attrs {
         let mut attrs = Attrs::new();
         for name in signature.attrs.iter().map(|attr| attr.name) {
             let is_implied = signature.inputs.iter().any(|arg| arg.dtype == ArgType::Attr(name));
-            if let Some(value) = self.scope.attr(name).filter(|_| !is_implied) {
+            if let Some(value) = self.environment.attr(name).filter(|_| !is_implied) {
                 attrs.set(name, value.clone());
             }
         }
@@ -207,31 +210,38 @@ impl<'a> Frame<'a> {
 }
 
 /// The result of an operator whose operands are all known while building.
-fn fold(op: &str, args: &[Term]) -> Option<Term> {
+fn fold(op: &str, args: &[Evaluated]) -> Option<Evaluated> {
     use Attr::{Bool, Int};
-    use Term::{Known, Tensor};
+    use Evaluated::{Known, Tensor};
     Some(match (op, args) {
         _ if args.iter().any(|arg| matches!(arg, Tensor(_))) => return None,
-        ("Neg", [Known(Int(x))]) => Term::int(x.checked_neg()?),
-        ("Neg", [x]) => Term::Float(-x.number()?),
-        ("AddV2", [Known(Int(x)), Known(Int(y))]) => Term::int(x.checked_add(*y)?),
-        ("Sub", [Known(Int(x)), Known(Int(y))]) => Term::int(x.checked_sub(*y)?),
-        ("Sub", [x, y]) => Term::Float(x.number()? - y.number()?),
-        ("Mul", [Known(Int(x)), Known(Int(y))]) => Term::int(x.checked_mul(*y)?),
-        ("Mul", [x, y]) => Term::Float(x.number()? * y.number()?),
-        ("Greater", [x, y]) => Term::flag(x.number()? > y.number()?),
-        ("Equal", [x, y]) => Term::flag(x == y || x.number().is_some() && x.number() == y.number()),
-        ("LogicalNot", [Known(Bool(x))]) => Term::flag(!x),
-        ("LogicalAnd", [Known(Bool(x)), Known(Bool(y))]) => Term::flag(x & y),
-        ("LogicalOr", [Known(Bool(x)), Known(Bool(y))]) => Term::flag(x | y),
+        ("Neg", [Known(Int(x))]) => Evaluated::int(x.checked_neg()?),
+        ("Neg", [x]) => Evaluated::Float(-x.number()?),
+        ("AddV2", [Known(Int(x)), Known(Int(y))]) => Evaluated::int(x.checked_add(*y)?),
+        ("Sub", [Known(Int(x)), Known(Int(y))]) => Evaluated::int(x.checked_sub(*y)?),
+        ("Sub", [x, y]) => Evaluated::Float(x.number()? - y.number()?),
+        ("Mul", [Known(Int(x)), Known(Int(y))]) => Evaluated::int(x.checked_mul(*y)?),
+        ("Mul", [x, y]) => Evaluated::Float(x.number()? * y.number()?),
+        ("Greater", [x, y]) => Evaluated::flag(x.number()? > y.number()?),
+        ("Equal", [x, y]) => Evaluated::flag(x == y || x.number().is_some() && x.number() == y.number()),
+        ("LogicalNot", [Known(Bool(x))]) => Evaluated::flag(!x),
+        ("LogicalAnd", [Known(Bool(x)), Known(Bool(y))]) => Evaluated::flag(x & y),
+        ("LogicalOr", [Known(Bool(x)), Known(Bool(y))]) => Evaluated::flag(x | y),
         _ => return None,
     })
 }
 
 /// Adds an op. Constants, and integers of the wrong width, take the dtype of the arguments that must match them.
-fn add_op(b: &mut Builder<'_>, signature: &OpSignature, terms: &[Term], attrs: Attrs, float: DType) -> Result<Value> {
+fn add_op(
+    b: &mut Builder<'_>,
+    signature: &OpSignature,
+    terms: &[Evaluated],
+    attrs: Attrs,
+    float: DType,
+) -> Result<Value> {
     let args = infer::arguments(signature, &attrs, terms.len())?;
-    let dtype = |term: &Term| if let Term::Tensor(value) = term { b.ty(*value).ok()?.read().dtype } else { None };
+    let dtype =
+        |term: &Evaluated| if let Evaluated::Tensor(value) = term { b.ty(*value).ok()?.read().dtype } else { None };
     let dtypes: Vec<Option<DType>> = terms.iter().map(dtype).collect();
     let mut inputs = Vec::new();
     for ((term, arg), own) in terms.iter().zip(&args).zip(&dtypes) {

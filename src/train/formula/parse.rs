@@ -6,32 +6,32 @@ use graph::Attr;
 type Text = &'static str;
 
 #[derive(Debug)]
-pub enum Expr {
+pub enum Ast {
     Float(f64),
     Literal(Attr),
     Name(Text),
     /// `$name`
     Attribute(Text),
     /// `[a, ..b]`, with `true` beside the items that are spread.
-    Vector(Vec<(bool, Expr)>),
+    Vector(Vec<(bool, Ast)>),
     /// Operators are calls too. `inherits` is the `@` of `Op@(...)`.
     Call {
         name: Text,
         inherits: bool,
-        args: Vec<Expr>,
-        attrs: Vec<(Text, Expr)>,
+        args: Vec<Ast>,
+        attrs: Vec<(Text, Ast)>,
     },
     /// `value.1`
-    Output(Box<Expr>, usize),
+    Output(Box<Ast>, usize),
     /// `condition ? then : otherwise`
-    Choice(Box<[Expr; 3]>),
+    Choice(Box<[Ast; 3]>),
 }
 
 /// `name = value; ... result, result`
 #[derive(Debug)]
-pub struct Body {
-    pub bindings: Vec<(Text, Expr)>,
-    pub results: Vec<Expr>,
+pub struct FormulaBody {
+    pub bindings: Vec<(Text, Ast)>,
+    pub results: Vec<Ast>,
 }
 
 /// `Name|Other(params) -> body`, or the same with `is`.
@@ -40,7 +40,7 @@ pub struct Clause {
     pub names: Vec<Text>,
     pub params: Vec<Text>,
     pub is_definition: bool,
-    pub body: Body,
+    pub body: FormulaBody,
 }
 
 /// The binary operators with their ops, from the loosest to the tightest.
@@ -59,8 +59,8 @@ const OPERATORS: &[&[(Text, Text)]] = &[
     &[("*", "Mul"), ("/", "RealDiv")],
 ];
 
-fn call(name: Text, args: Vec<Expr>) -> Expr {
-    Expr::Call { name, inherits: false, args, attrs: Vec::new() }
+fn call(name: Text, args: Vec<Ast>) -> Ast {
+    Ast::Call { name, inherits: false, args, attrs: Vec::new() }
 }
 
 /// The text that is left to read.
@@ -69,7 +69,9 @@ struct Parser(Text);
 
 impl Parser {
     fn eat(&mut self, token: &str) -> bool {
-        self.0.trim_start().strip_prefix(token).map(|rest| self.0 = rest).is_some()
+        let Some(rest) = self.0.trim_start().strip_prefix(token) else { return false };
+        self.0 = rest;
+        true
     }
 
     fn expect(&mut self, token: &str) -> Result<()> {
@@ -92,8 +94,11 @@ impl Parser {
     fn label(&mut self) -> Option<Text> {
         let mut ahead = *self;
         let name = ahead.word();
-        let is_label = !ahead.eat("==") && ahead.eat("=");
-        is_label.then(|| *self = ahead).map(|()| name)
+        if ahead.eat("==") || !ahead.eat("=") {
+            return None;
+        }
+        *self = ahead;
+        Some(name)
     }
 
     fn list<T>(&mut self, close: &str, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
@@ -107,17 +112,17 @@ impl Parser {
         Ok(items)
     }
 
-    fn expr(&mut self) -> Result<Expr> {
+    fn expr(&mut self) -> Result<Ast> {
         let condition = self.binary(0)?;
         if !self.eat("?") {
             return Ok(condition);
         }
         let then = self.expr()?;
         self.expect(":")?;
-        Ok(Expr::Choice(Box::new([condition, then, self.expr()?])))
+        Ok(Ast::Choice(Box::new([condition, then, self.expr()?])))
     }
 
-    fn binary(&mut self, level: usize) -> Result<Expr> {
+    fn binary(&mut self, level: usize) -> Result<Ast> {
         let Some(operators) = OPERATORS.get(level) else { return self.unary() };
         let mut left = self.binary(level + 1)?;
         while let Some(&(_, op)) = operators.iter().find(|(token, _)| self.eat(token)) {
@@ -126,7 +131,7 @@ impl Parser {
         Ok(left)
     }
 
-    fn unary(&mut self) -> Result<Expr> {
+    fn unary(&mut self) -> Result<Ast> {
         if let Some((_, op)) = [("-", "Neg"), ("!", "LogicalNot")].into_iter().find(|(token, _)| self.eat(token)) {
             return Ok(call(op, vec![self.unary()?]));
         }
@@ -135,32 +140,34 @@ impl Parser {
         match ahead.eat(".").then(|| ahead.word().parse()) {
             Some(Ok(output)) => {
                 *self = ahead;
-                Ok(Expr::Output(Box::new(value), output))
+                Ok(Ast::Output(Box::new(value), output))
             }
             _ => Ok(value),
         }
     }
 
-    fn atom(&mut self) -> Result<Expr> {
+    fn atom(&mut self) -> Result<Ast> {
         if self.eat("(") {
             let inner = self.expr()?;
-            return self.expect(")").map(|()| inner);
+            self.expect(")")?;
+            return Ok(inner);
         }
         if self.eat("[") {
-            return self.list("]", |parser| Ok((parser.eat(".."), parser.expr()?))).map(Expr::Vector);
+            return self.list("]", |parser| Ok((parser.eat(".."), parser.expr()?))).map(Ast::Vector);
         }
         if self.eat("$") {
-            return Ok(Expr::Attribute(self.word()));
+            return Ok(Ast::Attribute(self.word()));
         }
         if self.eat("'") {
             let text = self.take(|c| c != '\'');
-            return self.expect("'").map(|()| Expr::Literal(text.into()));
+            self.expect("'")?;
+            return Ok(Ast::Literal(text.into()));
         }
         if self.0.trim_start().starts_with(|c: char| c.is_ascii_digit()) {
             let digits = self.take(|c| c.is_ascii_digit() || c == '.' || c == 'e');
             return match (digits.parse(), digits.parse()) {
-                (Ok(whole), _) => Ok(Expr::Literal(Attr::Int(whole))),
-                (_, Ok(float)) => Ok(Expr::Float(float)),
+                (Ok(whole), _) => Ok(Ast::Literal(Attr::Int(whole))),
+                (_, Ok(float)) => Ok(Ast::Float(float)),
                 _ => bail!(Internal, "a formula has the number {digits}"),
             };
         }
@@ -168,19 +175,20 @@ impl Parser {
         ensure!(!name.is_empty(), Internal, "a formula lacks a value before \"{}\"", self.0);
         let inherits = self.eat("@");
         if !self.eat("(") {
-            return Ok(name.parse().map_or(Expr::Name(name), |flag| Expr::Literal(Attr::Bool(flag))));
+            return Ok(name.parse().map_or(Ast::Name(name), |flag| Ast::Literal(Attr::Bool(flag))));
         }
-        let (mut args, mut attrs) = (Vec::new(), Vec::new());
+        let mut args = Vec::new();
+        let mut attrs = Vec::new();
         for (label, value) in self.list(")", |parser| Ok((parser.label(), parser.expr()?)))? {
             match label {
                 Some(label) => attrs.push((label, value)),
                 None => args.push(value),
             }
         }
-        Ok(Expr::Call { name, inherits, args, attrs })
+        Ok(Ast::Call { name, inherits, args, attrs })
     }
 
-    fn body(mut self) -> Result<Body> {
+    fn body(mut self) -> Result<FormulaBody> {
         let mut bindings = Vec::new();
         while let Some(name) = self.label() {
             bindings.push((name, self.expr()?));
@@ -191,11 +199,11 @@ impl Parser {
             results.push(self.expr()?);
         }
         ensure!(self.0.trim().is_empty(), Internal, "a formula goes on with \"{}\"", self.0);
-        Ok(Body { bindings, results })
+        Ok(FormulaBody { bindings, results })
     }
 }
 
-impl Body {
+impl FormulaBody {
     pub fn parse(text: Text) -> Result<Self> {
         Parser(text).body()
     }

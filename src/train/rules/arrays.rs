@@ -1,9 +1,8 @@
 //! The ops that only move elements.
 
-use super::Code;
 use crate::builder::{Builder, Value};
 use crate::train::formula::formula;
-use crate::train::sweep::{Gradients, Site};
+use crate::train::site::{Gradients, NativeRule, RuleSite};
 use base::error::Result;
 use graph::{Attr, Attrs};
 
@@ -68,7 +67,7 @@ pub const RULES: &[&str] = &[
 ];
 
 /// The ops that take or give any number of tensors.
-pub const VARIADIC: &[(&str, Code)] = &[
+pub const VARIADIC: &[(&str, NativeRule)] = &[
     ("IdentityN", |_, site| Ok(site.seeds.clone())),
     ("AddN|AccumulateNV2", |_, site| Ok(vec![site.seeds[0]; site.inputs.len()])),
     ("Concat", |b, site| Ok([vec![None], pieces(b, site, &site.inputs[1..], site.inputs[0])?].concat())),
@@ -77,7 +76,8 @@ pub const VARIADIC: &[(&str, Code)] = &[
     ("Split", |b, site| Ok(vec![None, Some(joined(b, site, site.inputs[0])?)])),
     ("SplitV", |b, site| Ok(vec![Some(joined(b, site, site.inputs[2])?)])),
     ("Pack", |b, site| {
-        let (seed, attrs) = (site.seed(b, 0)?, same_axis(site).with("num", site.inputs.len() as i64));
+        let seed = site.seed(b, 0)?;
+        let attrs = same_axis(site).with("num", site.inputs.len() as i64);
         Ok(b.multi("Unpack", &[seed], attrs)?.into_iter().map(Some).collect())
     }),
     ("Unpack", |b, site| {
@@ -88,12 +88,12 @@ pub const VARIADIC: &[(&str, Code)] = &[
     ("DynamicStitch|ParallelDynamicStitch", stitch),
 ];
 
-fn same_axis(site: &Site<'_>) -> Attrs {
+fn same_axis(site: &RuleSite<'_>) -> Attrs {
     Attrs::new().with("axis", site.attr("axis").cloned().unwrap_or(Attr::Int(0)))
 }
 
 /// The output's gradient, split as `parts` were joined.
-fn pieces(b: &mut Builder<'_>, site: &Site<'_>, parts: &[Value], axis: Value) -> Result<Gradients> {
+fn pieces(b: &mut Builder<'_>, site: &RuleSite<'_>, parts: &[Value], axis: Value) -> Result<Gradients> {
     let axis = formula(b, "int(axis)", &[("axis", axis)])?;
     let sizes = parts.iter().map(|&x| formula(b, "size(x, axis)", &[("x", x), ("axis", axis)]));
     let sizes = sizes.collect::<Result<Vec<_>>>()?;
@@ -101,12 +101,12 @@ fn pieces(b: &mut Builder<'_>, site: &Site<'_>, parts: &[Value], axis: Value) ->
     Ok(b.multi("SplitV", &inputs, Attrs::new().with("num_split", parts.len() as i64))?.into_iter().map(Some).collect())
 }
 
-fn joined(b: &mut Builder<'_>, site: &Site<'_>, axis: Value) -> Result<Value> {
+fn joined(b: &mut Builder<'_>, site: &RuleSite<'_>, axis: Value) -> Result<Value> {
     let inputs = [site.all_seeds(b)?, vec![axis]].concat();
     if inputs.len() == 2 { Ok(inputs[0]) } else { b.call("ConcatV2", &inputs) }
 }
 
-fn partition(b: &mut Builder<'_>, site: &mut Site<'_>) -> Result<Gradients> {
+fn partition(b: &mut Builder<'_>, site: &mut RuleSite<'_>) -> Result<Gradients> {
     let (x, ids) = (site.inputs[0], site.inputs[1]);
     let positions = formula(b, "numbered(shape(ids), 0)", &[("ids", ids)])?;
     let attrs = Attrs::new().with("num_partitions", site.seeds.len() as i64);
@@ -116,14 +116,16 @@ fn partition(b: &mut Builder<'_>, site: &mut Site<'_>) -> Result<Gradients> {
 }
 
 /// Where several rows go to one place, stitching their serial numbers tells which one stayed.
-fn stitch(b: &mut Builder<'_>, site: &mut Site<'_>) -> Result<Gradients> {
+fn stitch(b: &mut Builder<'_>, site: &mut RuleSite<'_>) -> Result<Gradients> {
     let places = &site.inputs[..site.inputs.len() / 2];
-    let (mut first, mut serials) = (b.scalar(0i32)?, Vec::new());
+    let mut first = b.scalar(0i32)?;
+    let mut serials = Vec::new();
     for &ids in places {
         serials.push(formula(b, "numbered(shape(ids), first)", &[("ids", ids), ("first", first)])?);
         first = formula(b, "first + count(ids)", &[("ids", ids), ("first", first)])?;
     }
-    let (stayed, g) = (b.call("DynamicStitch", &[places, &serials].concat())?, site.seed(b, 0)?);
+    let stayed = b.call("DynamicStitch", &[places, &serials].concat())?;
+    let g = site.seed(b, 0)?;
     let mut gradients = vec![None; places.len()];
     for (&ids, own) in places.iter().zip(serials) {
         let text = "rows = Gather(g, ids); where(leading(Gather(stayed, ids) == own, rows), rows, 0)";

@@ -2,7 +2,7 @@
 
 use crate::builder::{Builder, Value};
 use crate::train::formula::{formula, unbroadcast};
-use crate::train::sweep::{Gradients, Site};
+use crate::train::site::{Gradients, RuleSite};
 use base::error::{Result, bail};
 use graph::{Attr, Attrs};
 
@@ -13,7 +13,7 @@ fn einsum(b: &mut Builder<'_>, operands: &[(Value, &str)], result: &str) -> Resu
     b.op("Einsum", &values, Attrs::new().with("equation", format!("{}->{result}", labels.join(",")).as_str()))
 }
 
-pub fn gradient(b: &mut Builder<'_>, site: &mut Site<'_>) -> Result<Gradients> {
+pub fn gradient(b: &mut Builder<'_>, site: &mut RuleSite<'_>) -> Result<Gradients> {
     let Some(Attr::Bytes(equation)) = site.attr("equation") else { bail!(InvalidArgument, "it has no equation") };
     let equation = String::from_utf8_lossy(equation).replace(' ', "");
     let parts = equation.split_once("->").filter(|(labels, _)| labels.split(',').count() == site.inputs.len());

@@ -26,9 +26,10 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::formula::{Clause, Frame, Scope, Term, formula, unbroadcast};
+use super::formula::{Clause, Environment, Evaluated, Evaluator, formula, unbroadcast};
 use super::scopes;
-use super::sweep::{Gradients, Site, Tape};
+use super::site::{Gradients, NativeRule, RuleSite};
+use super::sweep::Tape;
 use crate::builder::{Builder, Value};
 use base::error::{Result, bail, ensure};
 use base::process::Lazy;
@@ -55,11 +56,8 @@ pub fn is_constant(node: &Node) -> bool {
     support(node.custom_gradient().unwrap_or(&node.op)) == Some(Support::Constant)
 }
 
-/// A rule that a formula cannot state.
-pub type Code = fn(&mut Builder<'_>, &mut Site<'_>) -> Result<Gradients>;
-
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum FormulaKind {
     /// The inputs broadcast, so each gradient is summed back. Complex inputs and outputs are conjugated.
     Elementwise,
     General,
@@ -67,39 +65,39 @@ enum Kind {
     Real,
 }
 
-enum Rule {
-    Formula(Kind, Arc<Clause>),
-    Code(Code),
+enum GradientRule {
+    Formula(FormulaKind, Arc<Clause>),
+    NativeRule(NativeRule),
 }
 
-const FORMULAS: &[(Kind, &[&str])] = &[
-    (Kind::Elementwise, elementwise::BROADCASTING),
-    (Kind::General, elementwise::OTHERS),
-    (Kind::General, reductions::RULES),
-    (Kind::General, arrays::RULES),
-    (Kind::General, networks::RULES),
-    (Kind::General, linalg::RULES),
-    (Kind::Real, linalg::FACTORISATIONS),
-    (Kind::General, lists::RULES),
+const FORMULAS: &[(FormulaKind, &[&str])] = &[
+    (FormulaKind::Elementwise, elementwise::BROADCASTING),
+    (FormulaKind::General, elementwise::OTHERS),
+    (FormulaKind::General, reductions::RULES),
+    (FormulaKind::General, arrays::RULES),
+    (FormulaKind::General, networks::RULES),
+    (FormulaKind::General, linalg::RULES),
+    (FormulaKind::Real, linalg::FACTORISATIONS),
+    (FormulaKind::General, lists::RULES),
 ];
 
-const CODE: &[&[(&str, Code)]] = &[arrays::VARIADIC, &[("Einsum", einsum::gradient)], scopes::RULES];
+const CODE: &[&[(&str, NativeRule)]] = &[arrays::VARIADIC, &[("Einsum", einsum::gradient)], scopes::RULES];
 
-static RULES: Lazy<HashMap<&'static str, Rule>> = Lazy::new(|| {
+static RULES: Lazy<HashMap<&'static str, GradientRule>> = Lazy::new(|| {
     let mut rules = HashMap::default();
     for &(kind, table) in FORMULAS {
         for clause in table.iter().map(|row| Arc::new(Clause::of_table(row))) {
-            rules.extend(clause.names.iter().map(|&name| (name, Rule::Formula(kind, clause.clone()))));
+            rules.extend(clause.names.iter().map(|&name| (name, GradientRule::Formula(kind, clause.clone()))));
         }
     }
     for &(names, code) in CODE.iter().copied().flatten() {
-        rules.extend(names.split('|').map(|name| (name, Rule::Code(code))));
+        rules.extend(names.split('|').map(|name| (name, GradientRule::NativeRule(code))));
     }
     rules
 });
 
 /// The gradients of a node's inputs.
-pub fn apply(b: &mut Builder<'_>, site: &mut Site<'_>) -> Result<Gradients> {
+pub fn apply(b: &mut Builder<'_>, site: &mut RuleSite<'_>) -> Result<Gradients> {
     ops::check_attr_names([&*site.node])?;
     let op = site.node.custom_gradient().unwrap_or(&site.node.op);
     let (rule, signature) = match (RULES.get(op), ops::signature(op)) {
@@ -109,22 +107,25 @@ pub fn apply(b: &mut Builder<'_>, site: &mut Site<'_>) -> Result<Gradients> {
     };
     signature.check_input_count(site.inputs.len())?;
     let (kind, clause) = match rule {
-        Rule::Formula(kind, clause) => (*kind, clause),
-        Rule::Code(code) => return code(b, site),
+        GradientRule::Formula(kind, clause) => (*kind, clause),
+        GradientRule::NativeRule(code) => return code(b, site),
     };
     let first = site.wanted.iter().position(|&wanted| wanted).unwrap_or(0);
     let float = b.dtype(site.inputs[first])?;
-    ensure!(kind != Kind::Real || !float.is_complex(), Unsupported, "it is not supported for {float}");
+    ensure!(kind != FormulaKind::Real || !float.is_complex(), Unsupported, "it is not supported for {float}");
     if clause.is_definition {
         return through_definition(b, site, clause, float);
     }
-    let (inputs, wanted, value) = (site.inputs, site.wanted.clone(), site.value);
-    let mut names = Names { site, params: &clause.params, inputs, conjugates: kind == Kind::Elementwise, float };
-    let mut frame = Frame::new(&clause.body, &mut names);
+    let inputs = site.inputs;
+    let wanted = site.wanted.clone();
+    let value = site.value;
+    let mut names =
+        RuleEnvironment { site, params: &clause.params, inputs, conjugates: kind == FormulaKind::Elementwise, float };
+    let mut evaluator = Evaluator::new(&clause.body, &mut names);
     let gradient = |(number, &input): (usize, &Value)| {
-        let found = if wanted[number] { frame.result(b, number)? } else { None };
+        let found = if wanted[number] { evaluator.result(b, number)? } else { None };
         match found {
-            Some(wide) if kind == Kind::Elementwise && may_broadcast(b, inputs, number) => {
+            Some(wide) if kind == FormulaKind::Elementwise && may_broadcast(b, inputs, number) => {
                 unbroadcast(b, wide, value, input).map(Some)
             }
             other => Ok(other),
@@ -138,14 +139,24 @@ fn may_broadcast(b: &Builder<'_>, inputs: &[Value], number: usize) -> bool {
     inputs.iter().any(|&other| other != inputs[number] && b.shape(other).ok().and_then(|shape| shape.rank()) != Some(0))
 }
 
-fn through_definition(b: &mut Builder<'_>, site: &mut Site<'_>, clause: &Clause, float: DType) -> Result<Gradients> {
+fn through_definition(
+    b: &mut Builder<'_>,
+    site: &mut RuleSite<'_>,
+    clause: &Clause,
+    float: DType,
+) -> Result<Gradients> {
     // Copies keep the inputs apart where two are the same tensor, or one depends on another.
     let inputs = site.inputs.iter().map(|&input| b.call("Identity", &[input])).collect::<Result<Vec<_>>>()?;
-    let (pass, given, wanted) = (site.pass, site.seeds.clone(), site.wanted.clone());
-    let mut names = Names { site, params: &clause.params, inputs: &inputs, conjugates: false, float };
-    let (mut frame, mut seeds) = (Frame::new(&clause.body, &mut names), Vec::new());
+    let pass = site.pass;
+    let given = site.seeds.clone();
+    let wanted = site.wanted.clone();
+    let mut names = RuleEnvironment { site, params: &clause.params, inputs: &inputs, conjugates: false, float };
+    let mut evaluator = Evaluator::new(&clause.body, &mut names);
+    let mut seeds = Vec::new();
     for (output, seed) in given.into_iter().enumerate().filter_map(|(output, seed)| Some((output, seed?))) {
-        seeds.extend(frame.result(b, output)?.map(|result| (result, seed)));
+        if let Some(result) = evaluator.result(b, output)? {
+            seeds.push((result, seed));
+        }
     }
     let sources: Vec<Value> = inputs.iter().zip(&wanted).filter(|input| *input.1).map(|input| *input.0).collect();
     let tape = Tape::new(b.look(), seeds.iter().map(|seed| seed.0), &inputs)?;
@@ -154,30 +165,32 @@ fn through_definition(b: &mut Builder<'_>, site: &mut Site<'_>, clause: &Clause,
 }
 
 /// The names that a rule's formula can use.
-struct Names<'a, 'b> {
-    site: &'a mut Site<'b>,
+struct RuleEnvironment<'a, 'b> {
+    site: &'a mut RuleSite<'b>,
     params: &'a [&'static str],
     inputs: &'a [Value],
     conjugates: bool,
     float: DType,
 }
 
-impl Scope for Names<'_, '_> {
-    fn name(&mut self, b: &mut Builder<'_>, name: &str) -> Result<Term> {
+impl Environment for RuleEnvironment<'_, '_> {
+    fn name(&mut self, b: &mut Builder<'_>, name: &str) -> Result<Evaluated> {
         let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
         let number = name[stem.len()..].parse().unwrap_or(0);
         let input = self.params.iter().zip(self.inputs).find(|(param, _)| **param == name);
         let forward = match (input, stem) {
             (Some((_, &input)), _) => input,
             (_, "z") => self.site.value.output(number),
-            (_, "g") => return self.site.seed(b, number).map(Term::Tensor),
-            (_, "has_g") => return Ok(Term::flag(self.site.seeds.get(number).is_some_and(Option::is_some))),
-            (_, "so_far") => return self.site.take_so_far(b).map(Term::Tensor),
-            (_, "has_so_far") => return Ok(Term::flag(self.site.has_so_far())),
-            (_, "source") => return Ok(Term::Known(format!("gradients_{}", self.site.pass.label).as_str().into())),
+            (_, "g") => return self.site.seed(b, number).map(Evaluated::Tensor),
+            (_, "has_g") => return Ok(Evaluated::flag(self.site.seeds.get(number).is_some_and(Option::is_some))),
+            (_, "so_far") => return self.site.take_so_far(b).map(Evaluated::Tensor),
+            (_, "has_so_far") => return Ok(Evaluated::flag(self.site.has_so_far())),
+            (_, "source") => {
+                return Ok(Evaluated::Known(format!("gradients_{}", self.site.pass.label).as_str().into()));
+            }
             _ => bail!(Internal, "its rule uses the unknown name {name}"),
         };
-        Ok(Term::Tensor(if self.conjugates { formula(b, "conj(x)", &[("x", forward)])? } else { forward }))
+        Ok(Evaluated::Tensor(if self.conjugates { formula(b, "conj(x)", &[("x", forward)])? } else { forward }))
     }
 
     fn attr(&self, name: &str) -> Option<&Attr> {
@@ -186,12 +199,5 @@ impl Scope for Names<'_, '_> {
 
     fn float(&self) -> DType {
         self.float
-    }
-}
-
-impl Site<'_> {
-    /// An attribute of the node, or its default.
-    pub fn attr(&self, name: &str) -> Option<&Attr> {
-        ops::signature(&self.node.op)?.attr(&self.node.attrs, name)
     }
 }

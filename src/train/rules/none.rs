@@ -1,7 +1,7 @@
 //! The ops that have no rule, and why.
 
 use super::Support;
-use graph::ArgType;
+use graph::{ArgType, FlowOp, OpName};
 
 /// Their outputs do not change with their inputs, or only in steps.
 const CONSTANT: &str = "StopGradient ZerosLike OnesLike Floor Ceil Round Rint FloorDiv TruncateDiv Empty \
@@ -23,10 +23,13 @@ const REFUSED: &str = "PreventGradient RandomShuffle StatelessShuffle Unique Uni
     TensorListConcatLists OptionalFromValue OptionalGetValue StackPush StackPushV2 StackPop StackPopV2 \
     DestroyTemporaryVariable _ReadOr";
 
-/// These become loops and branches before they are differentiated.
-pub const FRAMES: &str = "Switch RefSwitch Merge RefMerge Enter RefEnter Exit RefExit NextIteration RefNextIteration";
+/// Whether a tensor can pass through a frame's border at this op. Frames become loops and branches before they are
+/// differentiated.
+pub fn is_frame_op(op: &OpName) -> bool {
+    op.flow().is_some_and(|flow| !matches!(flow, FlowOp::LoopCond | FlowOp::ControlTrigger))
+}
 
-pub fn is_among(op: &str, names: &str) -> bool {
+fn is_among(op: &str, names: &str) -> bool {
     names.split_ascii_whitespace().any(|name| name == op)
 }
 
@@ -38,7 +41,7 @@ pub fn support(op: &str) -> Option<Support> {
     if signature.inputs.is_empty() {
         return Some(Support::Constant);
     }
-    if is_among(op, REFUSED) || is_among(op, FRAMES) {
+    if is_among(op, REFUSED) || is_frame_op(&op.into()) {
         return Some(Support::Refused);
     }
     let is_inert = signature.outputs.iter().all(|arg| arg.is_ref || is_discrete(arg.dtype) || is_text(arg.dtype));

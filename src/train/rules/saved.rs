@@ -1,14 +1,15 @@
 //! The gradients that a model's author wrote, and that its file holds as functions.
 
 use crate::builder::Builder;
-use crate::train::sweep::{Gradients, Site};
+use crate::train::site::{Gradients, RuleSite};
 use base::error::{Result, bail, ensure};
 use graph::annotations::{GRADIENT, GRADIENT_ARGS, GRADIENT_NAME, GRADIENT_RESULTS};
 use graph::{Attr, Node};
 
 /// Copies the node's saved gradient into the graph.
-pub fn gradient(b: &mut Builder<'_>, site: &Site<'_>) -> Result<Gradients> {
-    let (node, inputs) = (&*site.node, site.inputs);
+pub fn gradient(b: &mut Builder<'_>, site: &RuleSite<'_>) -> Result<Gradients> {
+    let node = &*site.node;
+    let inputs = site.inputs;
     let name = node.custom_gradient().unwrap_or_default();
     let Some(Attr::Func(function)) = node.attrs.get(GRADIENT) else {
         bail!(

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use super::halves::{Halves, Need};
-use super::joint::{Joint, Question};
+use super::joint::{GradientRequest, Joint};
 use super::{append, check_replaceable, function, install};
 use crate::builder::{Builder, Value};
 use crate::train::formula;
-use crate::train::sweep::{Gradients, Site};
+use crate::train::site::{Gradients, RuleSite};
 use base::error::{Result, bail};
 use base::tensor::DType;
 use graph::{Attr, Attrs, Function, Node};
 
-pub fn gradient(b: &mut Builder<'_>, site: &mut Site<'_>) -> Result<Gradients> {
+pub fn gradient(b: &mut Builder<'_>, site: &mut RuleSite<'_>) -> Result<Gradients> {
     check_replaceable(b, site)?;
     let is_if = matches!(&*site.node.op, "If" | "StatelessIf");
     let is_case = matches!(&*site.node.op, "Case" | "StatelessCase");
@@ -23,7 +23,7 @@ pub fn gradient(b: &mut Builder<'_>, site: &mut Site<'_>) -> Result<Gradients> {
     };
     let first = usize::from(is_if || is_case);
     let args = &site.inputs[first..];
-    let question = Question {
+    let request = GradientRequest {
         pass: site.pass,
         args: &args.iter().map(|&arg| b.ty(arg)).collect::<Result<Vec<_>>>()?,
         results: &b.look().output_types(site.value)?,
@@ -31,7 +31,7 @@ pub fn gradient(b: &mut Builder<'_>, site: &mut Site<'_>) -> Result<Gradients> {
         seeded: site.seeds.iter().map(Option::is_some).collect(),
         is_loop: false,
     };
-    let mut joints = branches.iter().map(|branch| Joint::new(b, branch, &question)).collect::<Result<Vec<_>>>()?;
+    let mut joints = branches.iter().map(|branch| Joint::new(b, branch, &request)).collect::<Result<Vec<_>>>()?;
     let halves = joints.iter_mut().map(Halves::new).collect::<Result<Vec<_>>>()?;
 
     let mut node = Node::clone(&site.node);
@@ -39,7 +39,9 @@ pub fn gradient(b: &mut Builder<'_>, site: &mut Site<'_>) -> Result<Gradients> {
     if is_case {
         node.attrs.set("branches", forwards);
     } else {
-        names.iter().zip(forwards).for_each(|(name, forward)| node.attrs.set(name, forward));
+        for (name, forward) in names.iter().zip(forwards) {
+            node.attrs.set(name, forward);
+        }
     }
     let needs: Vec<Need> = halves.iter().flat_map(|half| half.needs.iter().copied()).collect();
     let reads = install(b, site, node, args, &needs)?;
@@ -74,7 +76,7 @@ pub fn gradient(b: &mut Builder<'_>, site: &mut Site<'_>) -> Result<Gradients> {
 }
 
 /// Whether an `If` takes its first branch, as a bool of one element.
-fn predicate(b: &mut Builder<'_>, site: &Site<'_>) -> Result<Value> {
+fn predicate(b: &mut Builder<'_>, site: &RuleSite<'_>) -> Result<Value> {
     let tested = site.inputs[0];
     if site.node.tests_one_element() || b.shape(tested)?.rank() == Some(0) {
         return b.cast(tested, DType::Bool);

@@ -3,8 +3,9 @@
 use foldhash::{HashMap, HashSet};
 
 use super::joint::Joint;
-use super::{contains, is_pure, origin, trips};
+use super::{contains, is_pure, trips};
 use crate::infer::Type;
+use crate::train::copies::origin;
 use base::error::{Result, ensure};
 use base::tensor::DType;
 use graph::{Function, Graph, NodeId, Port};
@@ -42,7 +43,7 @@ enum Level {
     Anything,
 }
 
-struct Cutter<'a> {
+struct Partitioner<'a> {
     joint: &'a mut Joint,
     graph: Graph,
     is_forward: Vec<bool>,
@@ -56,7 +57,9 @@ impl Halves {
         let whole = joint.function.clone();
         let order = whole.order(|_| false)?;
         let mut is_seeded = vec![false; whole.graph.len()];
-        whole.params[joint.args..].iter().for_each(|id| is_seeded[id.index()] = true);
+        for id in &whole.params[joint.args..] {
+            is_seeded[id.index()] = true;
+        }
         for &id in &order {
             is_seeded[id.index()] |= whole.graph[id].predecessors().any(|before| is_seeded[before.index()]);
         }
@@ -65,15 +68,16 @@ impl Halves {
         forward.results.truncate(joint.results);
         forward.effects.retain(|id| !is_seeded[id.index()]);
 
-        let (is_forward, levels) = (forward.needed(), vec![Level::Anything; whole.graph.len()]);
-        let mut cutter = Cutter { joint, graph: whole.graph, is_forward, levels, given: HashMap::default() };
-        cutter.classify(&order);
+        let is_forward = forward.needed();
+        let levels = vec![Level::Anything; whole.graph.len()];
+        let mut partitioner = Partitioner { joint, graph: whole.graph, is_forward, levels, given: HashMap::default() };
+        partitioner.classify(&order);
         let gradients = &whole.results[forward.results.len()..];
-        cutter.cut(forward, gradients)
+        partitioner.cut(forward, gradients)
     }
 }
 
-impl Cutter<'_> {
+impl Partitioner<'_> {
     fn classify(&mut self, order: &[NodeId]) {
         let writers = self
             .graph
@@ -91,14 +95,17 @@ impl Cutter<'_> {
             let (level, need) = match k.checked_sub(self.joint.args) {
                 Some(result) => (Level::Anything, Some(Need::Seed(result))),
                 None if ty.is_ref && may_change(ty.read()) => (Level::Anything, None),
-                None if self.joint.is_steady(k) => (Level::Arguments, Some(Need::Input(k))),
+                None if self.joint.is_invariant(k) => (Level::Arguments, Some(Need::Input(k))),
                 None => match trips::step(self.joint, k) {
                     Some(step) => (Level::Counters, Some(Need::Counter(k, step))),
                     None => (Level::Anything, None),
                 },
             };
-            (self.levels[id.index()], self.is_forward[id.index()]) = (level, true);
-            self.given.extend(need.map(|need| (id, need)));
+            self.levels[id.index()] = level;
+            self.is_forward[id.index()] = true;
+            if let Some(need) = need {
+                self.given.insert(id, need);
+            }
         }
         for &id in order.iter().filter(|&&id| *self.graph[id].op != *Function::PARAM) {
             let node = &self.graph[id];
@@ -138,8 +145,12 @@ impl Cutter<'_> {
 
     fn cut(mut self, forward: Function, gradients: &[Port]) -> Result<Halves> {
         let gradients: Vec<Port> = gradients.iter().map(|&port| self.resolve(port)).collect();
-        let (mut pending, mut seen, mut visited) = (gradients.clone(), HashSet::default(), HashSet::default());
-        let (mut feeds, mut needs, mut kept) = (Vec::new(), Vec::new(), Vec::new());
+        let mut pending = gradients.clone();
+        let mut seen = HashSet::default();
+        let mut visited = HashSet::default();
+        let mut feeds = Vec::new();
+        let mut needs = Vec::new();
+        let mut kept = Vec::new();
         let mut rewired = self.graph.clone();
         while let Some(port) = pending.pop() {
             if !seen.insert(port) {
@@ -147,12 +158,18 @@ impl Cutter<'_> {
             }
             if !self.is_computed(port) {
                 feeds.push(port);
-                needs.push(self.given.get(&port.node).copied().unwrap_or(Need::Kept(kept.len())));
-                kept.extend((!self.given.contains_key(&port.node)).then(|| (port, self.joint.ty(port))));
+                if let Some(&need) = self.given.get(&port.node) {
+                    needs.push(need);
+                } else {
+                    needs.push(Need::Kept(kept.len()));
+                    kept.push((port, self.joint.ty(port)));
+                }
             } else if visited.insert(port.node) {
                 let node = rewired.node_mut(port.node);
                 node.controls.clear();
-                node.inputs.iter_mut().for_each(|input| *input = self.resolve(*input));
+                for input in &mut node.inputs {
+                    *input = self.resolve(*input);
+                }
                 pending.extend(&node.inputs);
             }
         }

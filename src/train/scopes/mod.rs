@@ -12,17 +12,14 @@ mod trips;
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
-
 use self::halves::Need;
-use super::rules::Code;
-use super::sweep::Site;
+use super::site::{NativeRule, RuleSite};
 use crate::builder::{Builder, Value};
 use base::error::{Result, bail, ensure};
-use graph::{Attr, Attrs, Function, Graph, Node, NodeId, Port, with_nested};
+use graph::{Attr, Attrs, Function, Node, NodeId, Port, with_nested};
 use ops::Op;
 
-pub const RULES: &[(&str, Code)] = &[
+pub const RULES: &[(&str, NativeRule)] = &[
     ("PartitionedCall|StatefulPartitionedCall|If|StatelessIf|Case|StatelessCase", branch::gradient),
     ("While|StatelessWhile", repeat::gradient),
 ];
@@ -34,62 +31,13 @@ fn function<'a>(node: &'a Node, name: &str) -> Result<&'a Arc<Function>> {
     }
 }
 
-/// The input that a node gives unchanged as this output, if there is one.
-pub fn passed_on(node: &Node, output: usize) -> Option<usize> {
-    Copies::default().passed_on(node, output)
-}
-
-/// The tensor that `port` is a mere copy of.
-fn origin(graph: &Graph, port: Port) -> Port {
-    Copies::default().origin(graph, port)
-}
-
-/// Whether a loop's body hands variable `k` back as it got it.
-fn is_steady(body: &Function, k: usize) -> bool {
-    Copies::default().is_steady(body, k)
-}
-
-/// Follows copies through loops. It keeps its answer for each variable of a body, since many loops may share one.
-#[derive(Default)]
-struct Copies(HashMap<(*const Function, usize), bool>);
-
-impl Copies {
-    fn passed_on(&mut self, node: &Node, output: usize) -> Option<usize> {
-        let is_same = match &*node.op {
-            "Identity" | "RefIdentity" | "IdentityN" => true,
-            "While" | "StatelessWhile" => function(node, "body").is_ok_and(|body| self.is_steady(body, output)),
-            _ => false,
-        };
-        (is_same && output < node.inputs.len() && node.custom_gradient().is_none()).then_some(output)
-    }
-
-    fn origin(&mut self, graph: &Graph, mut port: Port) -> Port {
-        // The bound ends a cycle, which a malformed file may have.
-        for _ in 0..graph.len() {
-            let Some(input) = self.passed_on(&graph[port.node], port.index as usize) else { break };
-            port = graph[port.node].inputs[input];
-        }
-        port
-    }
-
-    fn is_steady(&mut self, body: &Function, k: usize) -> bool {
-        let key = (std::ptr::from_ref(body), k);
-        if let Some(&known) = self.0.get(&key) {
-            return known;
-        }
-        let ends = body.results.get(k).zip(body.params.get(k));
-        let is_steady = ends.is_some_and(|(&result, param)| self.origin(&body.graph, result) == param.output(0));
-        *self.0.entry(key).or_insert(is_steady)
-    }
-}
-
 /// Whether the op of `node`, or of any node in its scopes, passes `test`. One that the library lacks does.
 fn contains(node: &Node, test: fn(&Op) -> bool) -> bool {
     with_nested([node]).any(|node| ops::find(&node.op).is_none_or(test))
 }
 
 /// Whether running the op a second time could be noticed.
-fn leaves_trace(op: &Op) -> bool {
+fn is_observable(op: &Op) -> bool {
     op.effect || op.changes_state()
 }
 
@@ -99,17 +47,17 @@ fn is_pure(node: &Node) -> bool {
 }
 
 /// Fails unless the node of a scope can be replaced from here.
-fn check_replaceable(b: &Builder<'_>, site: &Site<'_>) -> Result<()> {
+fn check_replaceable(b: &Builder<'_>, site: &RuleSite<'_>) -> Result<()> {
     let is_here = b.look().depth(site.value)? == b.depth();
     ensure!(is_here, Unsupported, "it lies outside the loop or branch that is being built");
     let has_run = b.depth() == 0 && b.look().is_eager();
     let advice = "in eager mode it would have to run again, and it has effects or draws random numbers";
-    ensure!(!has_run || !contains(&site.node, leaves_trace), Unsupported, "{advice}");
+    ensure!(!has_run || !contains(&site.node, is_observable), Unsupported, "{advice}");
     Ok(())
 }
 
 /// Adds nodes that the site's node will wait for, so they must not wait for what has been added since.
-fn earlier<T>(b: &mut Builder<'_>, site: &Site<'_>, code: impl FnOnce(&mut Builder<'_>) -> Result<T>) -> Result<T> {
+fn earlier<T>(b: &mut Builder<'_>, site: &RuleSite<'_>, code: impl FnOnce(&mut Builder<'_>) -> Result<T>) -> Result<T> {
     let first = b.look().graph(site.value)?.len();
     let made = code(b)?;
     for id in first..b.look().graph(site.value)?.len() {
@@ -129,7 +77,13 @@ fn wait_for(b: &mut Builder<'_>, value: Value, controls: &[NodeId]) -> Result<()
 
 /// Puts `node`, which has more outputs, in the site's place. It gives `args` as the backward half sees them: a variable
 /// that `needs` read is read just before the node runs, whatever is assigned to it later.
-fn install(b: &mut Builder<'_>, site: &Site<'_>, mut node: Node, args: &[Value], needs: &[Need]) -> Result<Vec<Value>> {
+fn install(
+    b: &mut Builder<'_>,
+    site: &RuleSite<'_>,
+    mut node: Node,
+    args: &[Value],
+    needs: &[Need],
+) -> Result<Vec<Value>> {
     let mut reads = args.to_vec();
     let wanted: Vec<usize> =
         needs.iter().filter_map(|need| if let Need::Read(k) = need { Some(*k) } else { None }).collect();
@@ -145,7 +99,8 @@ fn install(b: &mut Builder<'_>, site: &Site<'_>, mut node: Node, args: &[Value],
         }
     }
     node.attrs.remove("_output_shapes");
-    b.replace(site.value, node).map(|()| reads)
+    b.replace(site.value, node)?;
+    Ok(reads)
 }
 
 /// Appends a node that the library makes to a function, and gives its first output.

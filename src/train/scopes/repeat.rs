@@ -3,29 +3,32 @@
 use std::sync::Arc;
 
 use super::halves::{Halves, Need};
-use super::joint::{Joint, Question};
-use super::{append, check_replaceable, earlier, function, install, passed_on, trips};
+use super::joint::{GradientRequest, Joint};
+use super::{append, check_replaceable, earlier, function, install, trips};
 use crate::builder::{Builder, Value};
 use crate::infer::Type;
+use crate::train::copies::passed_on;
 use crate::train::formula::{formula, shape, zeros};
-use crate::train::sweep::{Gradients, Site};
+use crate::train::site::{Gradients, RuleSite};
 use base::error::{Result, ensure};
 use base::tensor::{DType, Tensor};
 use graph::{Attr, Attrs, Function, Node, Port};
 
-pub fn gradient(b: &mut Builder<'_>, site: &mut Site<'_>) -> Result<Gradients> {
+pub fn gradient(b: &mut Builder<'_>, site: &mut RuleSite<'_>) -> Result<Gradients> {
     check_replaceable(b, site)?;
     let (cond, body) = (function(&site.node, "cond")?, function(&site.node, "body")?);
     let mut types = b.look().output_types(site.value)?.to_vec();
     let fits = [types.len(), cond.params.len()] == [site.inputs.len(); 2];
     ensure!(fits, Graph, "the body and the condition must take all {} variables", site.inputs.len());
     for (k, ty) in types.iter_mut().enumerate() {
-        *ty = if passed_on(&site.node, k).is_some() { b.ty(site.inputs[k])? } else { ty.clone() };
+        if passed_on(&site.node, k).is_some() {
+            *ty = b.ty(site.inputs[k])?;
+        }
     }
     let seeded = site.seeds.iter().map(Option::is_some).collect();
-    let question =
-        Question { pass: site.pass, args: &types, results: &types, wanted: &site.wanted, seeded, is_loop: true };
-    let mut joint = Joint::new(b, body, &question)?;
+    let request =
+        GradientRequest { pass: site.pass, args: &types, results: &types, wanted: &site.wanted, seeded, is_loop: true };
+    let mut joint = Joint::new(b, body, &request)?;
     if joint.sources.is_empty() {
         return Ok(Vec::new());
     }
@@ -41,19 +44,22 @@ pub fn gradient(b: &mut Builder<'_>, site: &mut Site<'_>) -> Result<Gradients> {
     let sources: Vec<usize> = joint.sources.iter().map(|source| source.0).collect();
     let mut starts = vec![b.scalar(0i32)?];
     for &k in &sources {
-        let last = if joint.is_steady(k) { site.inputs[k] } else { site.value.output(k) };
+        let last = if joint.is_invariant(k) { site.inputs[k] } else { site.value.output(k) };
         starts.push(site.seeds[k].map_or_else(|| zeros(b, last), Ok)?);
     }
     let reverse = Reverse { site, halves: &halves, sources: &sources, products: &products, reads: &reads, count };
     let (sums, factors) = reverse.build(b, starts, &types)?;
     let mut gradients = vec![None; types.len()];
-    sources.iter().zip(sums).for_each(|(&k, sum)| gradients[k] = Some(sum));
+    for (&k, sum) in sources.iter().zip(sums) {
+        gradients[k] = Some(sum);
+    }
     for (k, lists) in products.into_iter().zip(factors.chunks(2)) {
         let text = "MatMul(TensorListConcatV2(a, [-1, item(sizes, 0)], [], element_dtype=dtype(sum)),
             TensorListConcatV2(b, [-1, item(sizes, 1)], [], element_dtype=dtype(sum)), transpose_a=true) + sum";
         let sizes = shape(b, site.inputs[k])?;
-        let add = |sum| formula(b, text, &[("a", lists[0]), ("b", lists[1]), ("sizes", sizes), ("sum", sum)]);
-        gradients[k] = gradients[k].map(add).transpose()?;
+        if let Some(sum) = &mut gradients[k] {
+            *sum = formula(b, text, &[("a", lists[0]), ("b", lists[1]), ("sizes", sizes), ("sum", *sum)])?;
+        }
     }
     Ok(gradients)
 }
@@ -65,10 +71,11 @@ pub fn gradient(b: &mut Builder<'_>, site: &mut Site<'_>) -> Result<Gradients> {
 fn defer_products(joint: &mut Joint) -> Result<Vec<usize>> {
     let mut owners = Vec::new();
     for (number, (k, _)) in joint.sources.clone().into_iter().enumerate() {
-        let (is_steady, at) = (joint.is_steady(k), joint.results + number);
+        let is_invariant = joint.is_invariant(k);
+        let at = joint.results + number;
         let function = &mut joint.function;
         let sum = function.graph.shared(function.results[at].node).clone();
-        if !is_steady || &*sum.op != "AddN" || !sum.inputs.contains(&function.params[joint.args + k].output(0)) {
+        if !is_invariant || &*sum.op != "AddN" || !sum.inputs.contains(&function.params[joint.args + k].output(0)) {
             continue;
         }
         let (products, others): (Vec<Port>, Vec<Port>) = sum.inputs.iter().partition(|term| {
@@ -102,16 +109,18 @@ fn item_dtype(ty: &Type) -> Attrs {
 
 /// The forward loop with more variables: the number of the trip, then a list for each kept value. With a known `count`
 /// of trips the lists have their length from the start, so the compiler can make them the rows of tensors.
-fn recording(b: &mut Builder<'_>, site: &Site<'_>, halves: &Halves, count: Option<Value>) -> Result<Node> {
+fn recording(b: &mut Builder<'_>, site: &RuleSite<'_>, halves: &Halves, count: Option<Value>) -> Result<Node> {
     let mut node = Node::clone(&site.node);
-    let (mut cond, mut body) = (Function::clone(function(&node, "cond")?), halves.forward.clone());
+    let mut cond = Function::clone(function(&node, "cond")?);
+    let mut body = halves.forward.clone();
     let mut add_variable = |body: &mut Function, first: Value, dtype: DType| {
         node.inputs.push(first.port());
         let param = |function: &mut Function| {
             let name = function.graph.unique_name("kept");
             function.add_param(&name, Attrs::new().with("T", dtype))
         };
-        param(&mut cond).and_then(|_| param(body))
+        param(&mut cond)?;
+        param(body)
     };
     let trip = add_variable(&mut body, b.scalar(0i32)?, DType::I32)?;
     let one = append(&mut body, "Const", &[], Attrs::of_constant(Tensor::scalar(1i32)?))?;
@@ -135,7 +144,7 @@ fn recording(b: &mut Builder<'_>, site: &Site<'_>, halves: &Halves, count: Optio
 
 /// The backward loop.
 struct Reverse<'a> {
-    site: &'a Site<'a>,
+    site: &'a RuleSite<'a>,
     halves: &'a Halves,
     /// The forward variables whose gradients it carries.
     sources: &'a [usize],
@@ -153,7 +162,8 @@ impl Reverse<'_> {
     /// Adds the loop on `starts`: a counter, then the gradients. It gives the last gradients, and a list for each
     /// factor of a deferred product.
     fn build(&self, b: &mut Builder<'_>, mut starts: Vec<Value>, forward: &[Type]) -> Result<(Vec<Value>, Vec<Value>)> {
-        let (backward, sums) = (&self.halves.backward, self.sources.len());
+        let backward = &self.halves.backward;
+        let sums = self.sources.len();
         let mut types = vec![b.ty(starts[0])?.varying()];
         types.extend(self.sources.iter().map(|&k| forward[k].read().varying()));
         // A factor that the forward loop keeps has its list already.
@@ -195,7 +205,8 @@ impl Reverse<'_> {
             Need::Input(k) => Ok(self.site.inputs[k]),
             Need::Read(k) => Ok(self.reads[k]),
             Need::Counter(k, step) => {
-                let (first, step) = (self.site.inputs[k], b.scalar(step)?);
+                let first = self.site.inputs[k];
+                let step = b.scalar(step)?;
                 let names = [("first", first), ("trip", trip), ("step", step)];
                 formula(b, "first + like(trip, first) * like(step, first)", &names)
             }

@@ -1,8 +1,9 @@
 //! Tells how many trips a loop will make, where its counters make that evident.
 
+use super::is_pure;
 use super::joint::Joint;
-use super::{is_pure, origin};
 use crate::builder::{Builder, Value};
+use crate::train::copies::origin;
 use crate::train::formula::formula;
 use base::error::Result;
 use base::tensor::DType;
@@ -10,7 +11,8 @@ use graph::{Function, Port};
 
 /// What each trip adds to loop variable `k`, if that is a scalar integer and the step is known.
 pub fn step(body: &mut Joint, k: usize) -> Option<i64> {
-    let (graph, own) = (&body.function.graph, body.function.params[k].output(0));
+    let graph = &body.function.graph;
+    let own = body.function.params[k].output(0);
     let node = &graph[origin(graph, body.function.results[k]).node];
     let (step, sign) = match (&*node.op, &node.inputs[..]) {
         ("Add" | "AddV2", &[a, step]) | ("Add" | "AddV2", &[step, a]) if origin(graph, a) == own => (step, 1),
@@ -23,7 +25,7 @@ pub fn step(body: &mut Joint, k: usize) -> Option<i64> {
 }
 
 /// A comparison that holds while `low` is below `high`, one of which each trip moves by `step` towards the other.
-struct Limit {
+struct LoopBound {
     low: Port,
     high: Port,
     is_inclusive: bool,
@@ -31,14 +33,14 @@ struct Limit {
 }
 
 /// The step of one side of a comparison: 0 if it stays the same.
-fn pace(cond: &Function, body: &mut Joint, side: Port) -> Option<i64> {
+fn step_of_side(cond: &Function, body: &mut Joint, side: Port) -> Option<i64> {
     let source = origin(&cond.graph, side).node;
     if let Some(step) = cond.params.iter().position(|&param| param == source).and_then(|k| step(body, k)) {
         return Some(step);
     }
     let needed = cond.graph.ancestors([side.node], |_, is_control| is_control);
     let is_fixed = |(k, param): (usize, &graph::NodeId)| {
-        !needed[param.index()] || body.is_steady(k) && !body.ty(body.function.params[k].output(0)).is_ref
+        !needed[param.index()] || body.is_invariant(k) && !body.ty(body.function.params[k].output(0)).is_ref
     };
     let stays = cond.params.iter().enumerate().all(is_fixed)
         && cond.graph.iter().all(|(id, node)| !needed[id.index()] || is_pure(node) && node.controls.is_empty());
@@ -46,12 +48,13 @@ fn pace(cond: &Function, body: &mut Joint, side: Port) -> Option<i64> {
 }
 
 /// The comparisons of which the condition is the conjunction.
-fn limits(cond: &Function, body: &mut Joint) -> Option<Vec<Limit>> {
+fn bounds(cond: &Function, body: &mut Joint) -> Option<Vec<LoopBound>> {
     /// More would hardly be a counted loop, and the bound keeps the search short.
     const MOST_NODES: usize = 16;
-    let (mut limits, mut pending) = (Vec::new(), vec![*cond.results.first()?]);
+    let mut bounds = Vec::new();
+    let mut pending = vec![*cond.results.first()?];
     for _ in 0..MOST_NODES {
-        let Some(port) = pending.pop() else { return Some(limits) };
+        let Some(port) = pending.pop() else { return Some(bounds) };
         let node = &cond.graph[origin(&cond.graph, port).node];
         let (low, high) = match (&*node.op, &node.inputs[..]) {
             ("LogicalAnd", both) => {
@@ -66,8 +69,9 @@ fn limits(cond: &Function, body: &mut Joint) -> Option<Vec<Limit>> {
             _ => return None,
         };
         let (low, high) = (origin(&cond.graph, low), origin(&cond.graph, high));
-        let step = pace(cond, body, low)?.checked_sub(pace(cond, body, high)?).filter(|&step| step > 0)?;
-        limits.push(Limit { low, high, is_inclusive: matches!(&*node.op, "LessEqual" | "GreaterEqual"), step });
+        let step =
+            step_of_side(cond, body, low)?.checked_sub(step_of_side(cond, body, high)?).filter(|&step| step > 0)?;
+        bounds.push(LoopBound { low, high, is_inclusive: matches!(&*node.op, "LessEqual" | "GreaterEqual"), step });
     }
     None
 }
@@ -75,14 +79,19 @@ fn limits(cond: &Function, body: &mut Joint) -> Option<Vec<Limit>> {
 /// Adds the nodes that compute the count of trips, as an int32, from the loop's `inputs`.
 pub fn count(b: &mut Builder<'_>, cond: &Function, body: &mut Joint, inputs: &[Value]) -> Result<Option<Value>> {
     let mut least = None;
-    for Limit { low, high, is_inclusive, step } in limits(cond, body).unwrap_or_default() {
+    for LoopBound { low, high, is_inclusive, step } in bounds(cond, body).unwrap_or_default() {
         let sides = Function { results: vec![low, high], effects: Vec::new(), ..cond.clone() };
         let sides = b.inline(&sides, inputs)?.1;
-        let (step, extra) = (b.scalar(step)?, b.scalar(step - i64::from(!is_inclusive))?);
+        let extra = step - i64::from(!is_inclusive);
+        let step = b.scalar(step)?;
+        let extra = b.scalar(extra)?;
         let text = "gap = Reshape(like(high, step) - like(low, step), []);
             int(ClipByValue(FloorDiv(gap + extra, step), 0, 2147483647))";
         let trips = formula(b, text, &[("low", sides[0]), ("high", sides[1]), ("step", step), ("extra", extra)])?;
-        least = Some(least.map_or(Ok(trips), |least| b.call("Minimum", &[least, trips]))?);
+        least = Some(match least {
+            Some(least) => b.call("Minimum", &[least, trips])?,
+            None => trips,
+        });
     }
     Ok(least)
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::liveness::{Guarded, Role, analyse};
-use super::schedule::{Step, schedule};
+use super::liveness::{Guarded, ItemRole, analyse};
+use super::schedule::{Scheduled, schedule};
 use super::{Nesting, add, add_param, generated};
 use crate::annotations::ONE_ELEMENT;
 use crate::{Attrs, Function, Node, NodeId, Port};
@@ -14,11 +14,15 @@ use base::error::Result;
 /// The needed part of `function`, with `If` in place of `Switch` and `Merge`.
 pub(super) fn build(function: &Function, nesting: &mut Nesting) -> Result<Function> {
     let guarded = analyse(function)?;
-    let root = Scope { function: Function { name: function.name.clone(), ..Function::default() }, ..Scope::default() };
+    let root = BranchScope {
+        function: Function { name: function.name.clone(), ..Function::default() },
+        ..BranchScope::default()
+    };
     let homes = vec![(ROOT, Guarded::NO_VALUE); guarded.items.len()];
-    let mut tree = Tree { guarded: &guarded, scopes: vec![root], ifs: Vec::new(), homes, known: HashMap::default() };
+    let mut tree =
+        ScopeTree { guarded: &guarded, scopes: vec![root], ifs: Vec::new(), homes, known: HashMap::default() };
     let ids = (0..guarded.items.len() as u32).map(NodeId);
-    let members: Vec<NodeId> = ids.filter(|id| guarded.items[id.index()].role != Role::Leaf).collect();
+    let members: Vec<NodeId> = ids.filter(|id| guarded.items[id.index()].role != ItemRole::Leaf).collect();
     tree.place(ROOT, &members)?;
     tree.connect(&members)?;
     tree.finish(nesting)
@@ -28,7 +32,7 @@ const ROOT: usize = 0;
 
 /// The whole function, or a branch.
 #[derive(Default)]
-struct Scope {
+struct BranchScope {
     function: Function,
     /// The `If` nodes around it, outermost first, each with the branch that leads here.
     path: Vec<(usize, usize)>,
@@ -43,9 +47,9 @@ struct If {
     then: usize,
 }
 
-struct Tree<'a> {
+struct ScopeTree<'a> {
     guarded: &'a Guarded,
-    scopes: Vec<Scope>,
+    scopes: Vec<BranchScope>,
     ifs: Vec<If>,
     /// The scope of each item, and its first output there.
     homes: Vec<(usize, Port)>,
@@ -53,7 +57,7 @@ struct Tree<'a> {
     known: HashMap<(usize, Port), Port>,
 }
 
-impl Tree<'_> {
+impl ScopeTree<'_> {
     fn function(&mut self, scope: usize) -> &mut Function {
         &mut self.scopes[scope].function
     }
@@ -62,12 +66,13 @@ impl Tree<'_> {
     fn place(&mut self, scope: usize, members: &[NodeId]) -> Result<()> {
         for step in schedule(self.guarded, members, self.scopes[scope].path.len()) {
             match step {
-                Step::Item(id) => {
+                Scheduled::Item(id) => {
                     let node = &self.guarded.items[id.index()].node;
                     let node = Node { inputs: Default::default(), controls: Vec::new(), ..node.clone() };
-                    self.homes[id.index()] = (scope, add(&mut self.function(scope).graph, node)?.output(0));
+                    let placed = add(&mut self.function(scope).graph, node)?;
+                    self.homes[id.index()] = (scope, placed.output(0));
                 }
-                Step::If(predicate, group) => self.place_if(scope, predicate, &group)?,
+                Scheduled::If(predicate, group) => self.place_if(scope, predicate, &group)?,
             }
         }
         Ok(())
@@ -99,7 +104,7 @@ impl Tree<'_> {
             let path = self.scopes[scope].path.iter().copied().chain([(self.ifs.len(), self.scopes.len())]).collect();
             let results = vec![Guarded::NO_VALUE; choices.len()];
             let function = Function { name: format!("{name}/{side}"), results, ..Function::default() };
-            self.scopes.push(Scope { function, path });
+            self.scopes.push(BranchScope { function, path });
         }
         self.ifs.push(If { scope, node, predicate, then: first });
         self.place(first, &then)?;
@@ -115,7 +120,8 @@ impl Tree<'_> {
             branches.insert((scope, node), then);
         }
         for &id in members {
-            let (node, (scope, home)) = (&self.guarded.items[id.index()].node, self.homes[id.index()]);
+            let node = &self.guarded.items[id.index()].node;
+            let (scope, home) = self.homes[id.index()];
             if let Some(&then) = branches.get(&(scope, home.node)) {
                 for (branch, &input) in (then..).zip(&node.inputs[1..]) {
                     let result = self.read(input, branch)?;
@@ -125,14 +131,18 @@ impl Tree<'_> {
                 let inputs = node.inputs.iter().map(|&input| self.read(input, scope)).collect::<Result<_>>()?;
                 self.function(scope).graph.node_mut(home.node).inputs = inputs;
             }
-            node.controls.iter().for_each(|&before| self.order(before, id));
+            for &before in &node.controls {
+                self.order(before, id);
+            }
         }
         let Guarded { params, results, effects, .. } = self.guarded;
         let results = results.iter().map(|&port| self.read(port, ROOT)).collect::<Result<_>>()?;
         let outermost = |ids: &[NodeId]| ids.iter().map(|&id| self.around(id, 0).1).collect();
         let (params, effects) = (outermost(params), outermost(effects));
         let root = self.function(ROOT);
-        (root.params, root.results, root.effects) = (params, results, effects);
+        root.params = params;
+        root.results = results;
+        root.effects = effects;
         Ok(())
     }
 
@@ -157,9 +167,10 @@ impl Tree<'_> {
         if let Some(&known) = self.known.get(&(scope, port)) {
             return Ok(known);
         }
-        let (item, (home, first)) = (&self.guarded.items[port.node.index()], self.homes[port.node.index()]);
+        let item = &self.guarded.items[port.node.index()];
+        let (home, first) = self.homes[port.node.index()];
         let (path, to_home) = (&self.scopes[scope].path, &self.scopes[home].path);
-        let seen = if item.role == Role::Leaf {
+        let seen = if item.role == ItemRole::Leaf {
             add(&mut self.function(scope).graph, item.node.clone())?.output(0)
         } else if home == scope {
             return Ok(Port { index: first.index + port.index, ..first });

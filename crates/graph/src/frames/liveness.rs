@@ -3,14 +3,13 @@
 use foldhash::HashSet;
 
 use super::guards::{Decision, Guard, Guards, Test};
-use super::loops::IS_REF;
-use super::{Flow, constant, generated};
-use crate::{Attrs, Function, Node, NodeId, Port};
+use super::{IS_REF, constant, generated};
+use crate::{Attrs, FlowOp, Function, Node, NodeId, Port};
 use base::error::Result;
 
 /// How an item takes its place in a function.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
+pub(super) enum ItemRole {
     /// It runs once, if its guard passes.
     Op,
     /// It has no inputs, and each function that reads it gets a copy, so a constant stays one across branches.
@@ -20,15 +19,22 @@ pub(super) enum Role {
 }
 
 /// A node whose edges lead to earlier items. Its control edges only order it: the guard holds all of its liveness.
-pub(super) struct Item {
+pub(super) struct GuardedItem {
     pub node: Node,
     pub guard: Guard,
-    pub role: Role,
+    pub role: ItemRole,
+}
+
+impl GuardedItem {
+    /// Whether its output may refer to a variable.
+    fn is_ref(&self) -> bool {
+        self.node.op.ref_output().is_some() || self.node.attrs.get(IS_REF).is_some()
+    }
 }
 
 /// A function in which nothing is dead.
 pub(super) struct Guarded {
-    pub items: Vec<Item>,
+    pub items: Vec<GuardedItem>,
     pub guards: Guards,
     pub params: Vec<NodeId>,
     pub results: Vec<Port>,
@@ -41,24 +47,24 @@ impl Guarded {
 }
 
 /// An item's output with the guard under which it is alive, or `None` if it never is.
-type Value = Option<(Port, Guard)>;
+type GuardedPort = Option<(Port, Guard)>;
 
 /// What has become of a node.
 #[derive(Clone, Copy)]
-struct Image {
+struct Mapping {
     /// The item that its successors wait for.
     done: NodeId,
     /// When it is alive, if ever.
     guard: Option<Guard>,
     /// Its outputs, where they are not those of `done`.
-    outputs: Option<[Value; 2]>,
+    outputs: Option<[GuardedPort; 2]>,
 }
 
 struct Analysis<'a> {
     function: &'a Function,
-    items: Vec<Item>,
+    items: Vec<GuardedItem>,
     guards: Guards,
-    images: Vec<Image>,
+    images: Vec<Mapping>,
     /// For each item, the earliest tensor that its first output is a copy of.
     origins: Vec<Port>,
     /// The `Merge` nodes whose `value_index` is read.
@@ -75,7 +81,7 @@ pub(super) fn analyse(function: &Function) -> Result<Guarded> {
         function,
         items: Vec::new(),
         guards: Guards::new(),
-        images: vec![Image { done: Guarded::NO_VALUE.node, guard: None, outputs: None }; graph.len()],
+        images: vec![Mapping { done: Guarded::NO_VALUE.node, guard: None, outputs: None }; graph.len()],
         origins: Vec::new(),
         indexed: read.filter(|port| port.index == 1).map(|port| port.node).collect(),
         awaited: order.iter().flat_map(|&id| graph[id].controls.iter().copied()).collect(),
@@ -92,25 +98,25 @@ pub(super) fn analyse(function: &Function) -> Result<Guarded> {
 }
 
 impl Analysis<'_> {
-    fn push(&mut self, node: Node, guard: Guard, role: Role) -> NodeId {
+    fn push(&mut self, node: Node, guard: Guard, role: ItemRole) -> NodeId {
         let id = NodeId(self.items.len() as u32);
         // An identity of a variable reads it, and two reads may differ.
         let copied =
-            node.inputs.first().filter(|port| &*node.op == "Identity" && !is_ref(&self.items[port.node.index()]));
+            node.inputs.first().filter(|port| &*node.op == "Identity" && !self.items[port.node.index()].is_ref());
         self.origins.push(copied.map_or(id.output(0), |&port| self.origin(port)));
-        self.items.push(Item { node, guard, role });
+        self.items.push(GuardedItem { node, guard, role });
         id
     }
 
     fn leaf(&mut self, node: Node) -> Port {
-        self.push(node, Guard::ALWAYS, Role::Leaf).output(0)
+        self.push(node, Guard::ALWAYS, ItemRole::Leaf).output(0)
     }
 
     fn origin(&self, port: Port) -> Port {
         if port.index == 0 { self.origins[port.node.index()] } else { port }
     }
 
-    fn value(&self, port: Port) -> Value {
+    fn value(&self, port: Port) -> GuardedPort {
         let image = &self.images[port.node.index()];
         match image.outputs {
             Some(outputs) => outputs.get(port.index as usize).copied().flatten(),
@@ -130,7 +136,7 @@ impl Analysis<'_> {
             [only] => only,
             _ => {
                 let marker = generated(format!("{}/done", node.name), "NoOp", &[], Attrs::new());
-                self.push(Node { controls: waits, ..marker }, guard, Role::Op)
+                self.push(Node { controls: waits, ..marker }, guard, ItemRole::Op)
             }
         }
     }
@@ -139,38 +145,42 @@ impl Analysis<'_> {
     fn all_alive(&mut self, node: &Node) -> Result<Option<Guard>> {
         let inputs = node.inputs.iter().map(|&port| Some(self.value(port)?.1));
         let each: Vec<_> = inputs.chain(node.controls.iter().map(|id| self.images[id.index()].guard)).collect();
-        each.into_iter().try_fold(Some(Guard::ALWAYS), |all, guard| match all.zip(guard) {
-            Some((all, guard)) => self.guards.both(all, guard),
-            None => Ok(None),
-        })
+        let mut all = Guard::ALWAYS;
+        for guard in each {
+            let Some(guard) = guard else { return Ok(None) };
+            let Some(both) = self.guards.both(all, guard)? else { return Ok(None) };
+            all = both;
+        }
+        Ok(Some(all))
     }
 
-    fn visit(&mut self, id: NodeId) -> Result<Image> {
+    fn visit(&mut self, id: NodeId) -> Result<Mapping> {
         let node = &self.function.graph[id];
-        let (flow, mut waits) = (Flow::of(node), self.waits(node));
+        let flow = node.op.flow();
+        let mut waits = self.waits(node);
         let guard = match flow {
-            Some(Flow::Merge) => return self.merge(id, waits),
-            Some(Flow::Trigger) => Some(Guard::ALWAYS),
+            Some(FlowOp::Merge) => return self.merge(id, waits),
+            Some(FlowOp::ControlTrigger) => Some(Guard::ALWAYS),
             _ => self.all_alive(node)?,
         };
         let Some(alive) = guard else { return Ok(self.dead(node, waits)) };
         let inputs: Vec<Port> = node.inputs.iter().filter_map(|&port| Some(self.value(port)?.0)).collect();
         let outputs = match flow {
-            Some(Flow::Switch) => {
+            Some(FlowOp::Switch) => {
                 let predicate = self.origin(inputs[1]);
                 // The readers of the data are ordered by their own edges, and one more would fix when a variable is read.
                 if waits[0] == inputs[0].node && !self.awaited.contains(&id) {
                     waits.remove(0);
                 }
-                if self.items[inputs[1].node.index()].role != Role::Leaf {
+                if self.items[inputs[1].node.index()].role != ItemRole::Leaf {
                     waits.push(inputs[1].node);
                 }
-                let mut output = |holds| -> Result<Value> {
+                let mut output = |holds| -> Result<GuardedPort> {
                     Ok(self.guards.with(alive, Test { predicate, holds })?.map(|guard| (inputs[0], guard)))
                 };
                 [output(false)?, output(true)?]
             }
-            Some(Flow::Trigger) => [None; 2],
+            Some(FlowOp::ControlTrigger) => [None; 2],
             _ if &*node.op == "Const" && inputs.is_empty() && alive != Guard::ALWAYS => {
                 [Some((self.leaf(Node { controls: Vec::new(), ..node.clone() }), alive)), None]
             }
@@ -178,20 +188,20 @@ impl Analysis<'_> {
                 // An input's own edge orders the node already, unless it bypasses a Switch or a Merge.
                 let mut sources = inputs.iter().map(|port| port.node);
                 waits.retain(|&id| sources.next() != Some(id));
-                let op = if flow == Some(Flow::LoopCond) { "Identity".into() } else { node.op.clone() };
+                let op = if flow == Some(FlowOp::LoopCond) { "Identity".into() } else { node.op.clone() };
                 let node = Node { op, inputs: inputs.into(), controls: waits, ..node.clone() };
-                return Ok(Image { done: self.push(node, alive, Role::Op), guard, outputs: None });
+                return Ok(Mapping { done: self.push(node, alive, ItemRole::Op), guard, outputs: None });
             }
         };
-        Ok(Image { done: self.after(node, waits, alive), guard, outputs: Some(outputs) })
+        Ok(Mapping { done: self.after(node, waits, alive), guard, outputs: Some(outputs) })
     }
 
     /// A node that never runs still passes the order of its predecessors on to a `ControlTrigger`.
-    fn dead(&mut self, node: &Node, waits: Vec<NodeId>) -> Image {
-        Image { done: self.after(node, waits, Guard::ALWAYS), guard: None, outputs: None }
+    fn dead(&mut self, node: &Node, waits: Vec<NodeId>) -> Mapping {
+        Mapping { done: self.after(node, waits, Guard::ALWAYS), guard: None, outputs: None }
     }
 
-    fn merge(&mut self, id: NodeId, mut waits: Vec<NodeId>) -> Result<Image> {
+    fn merge(&mut self, id: NodeId, mut waits: Vec<NodeId>) -> Result<Mapping> {
         let node = &self.function.graph[id];
         let inputs = node.inputs.iter().enumerate();
         let (live, guards): (Vec<_>, Vec<_>) =
@@ -224,7 +234,7 @@ impl Analysis<'_> {
             waits.splice(..node.inputs.len(), [value.node]);
         }
         let outputs = Some([Some(value).zip(guard), index.zip(guard)]);
-        Ok(Image { done: self.after(node, waits, common), guard, outputs })
+        Ok(Mapping { done: self.after(node, waits, common), guard, outputs })
     }
 
     /// The value that `outcome` gives for the case that holds. It may also name an item for the choice to wait for.
@@ -240,7 +250,7 @@ impl Analysis<'_> {
                 let (otherwise, after_otherwise) = self.choose_case(name, &cases[1], outcome)?;
                 let mut node = Node::new(name, "If", &[*predicate, then, otherwise], Attrs::new());
                 node.controls.extend(after_then.into_iter().chain(after_otherwise));
-                Ok((self.push(node, *guard, Role::Choice).output(0), None))
+                Ok((self.push(node, *guard, ItemRole::Choice).output(0), None))
             }
         }
     }
@@ -257,7 +267,7 @@ impl Analysis<'_> {
             }
             let never = this.leaf(constant(format!("{tensor}/alive"), false)?);
             let name = format!("{tensor} has no value: it lies in a branch that is not taken");
-            let failure = this.push(generated(name, "Assert", &[never], Attrs::new()), guard, Role::Op);
+            let failure = this.push(generated(name, "Assert", &[never], Attrs::new()), guard, ItemRole::Op);
             Ok((if value.is_some() { Guarded::NO_VALUE } else { never }, Some(failure)))
         })
     }
@@ -265,9 +275,3 @@ impl Analysis<'_> {
 
 type Chosen = (Port, Option<NodeId>);
 type Outcome<'a, A> = dyn FnMut(&mut A, Guard, Option<usize>) -> Result<Chosen> + 'a;
-
-/// Whether an item's output may refer to a variable.
-fn is_ref(item: &Item) -> bool {
-    const GIVE_REFS: [&str; 7] = ["Variable", "TemporaryVariable", "Ref", "Assign", "Scatter", "Apply", "SparseApply"];
-    GIVE_REFS.iter().any(|family| item.node.op.starts_with(family)) || item.node.attrs.get(IS_REF).is_some()
-}

@@ -4,14 +4,11 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Flow, Nesting, Sets, add, add_param, branches, constant, generated, too_deep};
+use super::{DisjointSets, IS_REF, Nesting, add, add_param, branches, constant, generated, too_deep};
 use crate::annotations::ONE_ELEMENT;
-use crate::{Attr, Attrs, Function, Graph, Node, NodeId, Port};
+use crate::{Attr, Attrs, FlowOp, Function, Graph, Node, NodeId, Port};
 use base::error::{Result, bail, ensure};
 use base::limits;
-
-/// The attribute that marks a parameter which refers to a variable.
-pub(super) const IS_REF: &str = "_is_ref";
 
 /// For each `Merge` that closes a cycle, its `NextIteration` and which of its inputs that was.
 type BackEdges = HashMap<NodeId, (Port, usize)>;
@@ -27,7 +24,7 @@ pub(super) fn collapse(function: &mut Function, nesting: &mut Nesting) -> Result
     let mut frames = frames(graph, &order, &depths, &back);
     for index in 0..frames.len() {
         let members = std::mem::take(&mut frames[index].members);
-        let outside = Loop { graph, nesting, back: &back, members, outside: Vec::new() }.collapse()?;
+        let outside = FrameRewrite { graph, nesting, back: &back, members, outside: Vec::new() }.collapse()?;
         if let Some(parent) = frames[index].parent {
             frames[parent].members.extend(outside);
         }
@@ -42,14 +39,15 @@ fn cut_back_edges(function: &mut Function) -> Result<BackEdges> {
     for id in (0..needed.len() as u32).map(NodeId).filter(|id| needed[id.index()]) {
         let graph = &mut function.graph;
         let node = &graph[id];
-        let Some(next) = node.predecessors().find(|&before| is(graph, before, Flow::Next)) else { continue };
+        let Some(next) = node.predecessors().find(|&before| is(graph, before, FlowOp::NextIteration)) else { continue };
         let position = node.inputs.iter().position(|port| port.node == next);
-        let enters = node.inputs.iter().any(|port| is(graph, port.node, Flow::Enter));
-        let closes = Flow::of(node) == Some(Flow::Merge) && node.inputs.len() == 2 && enters;
+        let enters = node.inputs.iter().any(|port| is(graph, port.node, FlowOp::Enter));
+        let closes = node.op.flow() == Some(FlowOp::Merge) && node.inputs.len() == 2 && enters;
         let Some(position) = position.filter(|_| closes) else {
             bail!(Graph, "{node} follows {}, as only a Merge of that and one Enter may", graph[next])
         };
-        back.insert(id, (graph.node_mut(id).inputs.remove(position), position));
+        let source = graph.node_mut(id).inputs.remove(position);
+        back.insert(id, (source, position));
         function.effects.push(next);
     }
     Ok(back)
@@ -59,17 +57,17 @@ fn cut_back_edges(function: &mut Function) -> Result<BackEdges> {
 fn depths(function: &Function, order: &[NodeId], back: &BackEdges) -> Result<Vec<usize>> {
     let graph = &function.graph;
     let mut depths = vec![0; graph.len()];
-    let after = |depths: &[usize], id: NodeId| depths[id.index()] - usize::from(is(graph, id, Flow::Exit));
+    let after = |depths: &[usize], id: NodeId| depths[id.index()] - usize::from(is(graph, id, FlowOp::Exit));
     for &id in order {
         let node = &graph[id];
         let depth = node.predecessors().next().map_or(0, |before| after(&depths, before));
         if let Some(other) = node.predecessors().find(|&before| after(&depths, before) != depth) {
             bail!(Graph, "{node} has inputs from different loop frames, among them {}", graph[other]);
         }
-        let flow = Flow::of(node);
-        let framed = matches!(flow, Some(Flow::Exit | Flow::Next));
+        let flow = node.op.flow();
+        let framed = matches!(flow, Some(FlowOp::Exit | FlowOp::NextIteration));
         ensure!(depth > 0 || !framed, Graph, "{node} is in no loop frame: no Enter comes before it");
-        depths[id.index()] = depth + usize::from(flow == Some(Flow::Enter));
+        depths[id.index()] = depth + usize::from(flow == Some(FlowOp::Enter));
         ensure!(depths[id.index()] <= limits::NESTING, Limit, "{}", too_deep(node));
     }
     for (id, (next, _)) in order.iter().filter_map(|id| back.get_key_value(id)) {
@@ -82,25 +80,25 @@ fn depths(function: &Function, order: &[NodeId], back: &BackEdges) -> Result<Vec
     Ok(depths)
 }
 
-struct Frame {
+struct LoopFrame {
     members: Vec<NodeId>,
     parent: Option<usize>,
 }
 
 /// The frames, each before the one around it. Edges say what belongs together, since two loops may share a name.
-fn frames(graph: &Graph, order: &[NodeId], depths: &[usize], back: &BackEdges) -> Vec<Frame> {
+fn frames(graph: &Graph, order: &[NodeId], depths: &[usize], back: &BackEdges) -> Vec<LoopFrame> {
     let mut levels = vec![Vec::new(); limits::NESTING + 1];
     let mut edges = vec![Vec::new(); limits::NESTING + 1];
     for &id in order {
         levels[depths[id.index()]].push(id);
-        let depth = depths[id.index()] - usize::from(is(graph, id, Flow::Enter));
+        let depth = depths[id.index()] - usize::from(is(graph, id, FlowOp::Enter));
         let before = graph[id].predecessors().chain(back.get(&id).map(|(next, _)| next.node));
         edges[depth].extend(before.map(|before| (before, id)));
     }
     // A frame that node `n` stands for is itself number `len + n`, in the frame around it.
     let len = graph.len();
-    let mut sets = Sets::new(2 * len);
-    let mut frames: Vec<Frame> = Vec::new();
+    let mut sets = DisjointSets::new(2 * len);
+    let mut frames: Vec<LoopFrame> = Vec::new();
     let mut inner = Vec::new();
     for depth in (1..levels.len()).rev() {
         for &(from, to) in &edges[depth] {
@@ -113,12 +111,12 @@ fn frames(graph: &Graph, order: &[NodeId], depths: &[usize], back: &BackEdges) -
         for &id in &levels[depth] {
             let number = *numbers.entry(sets.find(id.index())).or_insert(frames.len());
             if number == frames.len() {
-                frames.push(Frame { members: Vec::new(), parent: None });
+                frames.push(LoopFrame { members: Vec::new(), parent: None });
             }
             frames[number].members.push(id);
         }
         for &(root, number) in &inner {
-            let frame: &mut Frame = &mut frames[number];
+            let frame: &mut LoopFrame = &mut frames[number];
             frame.parent = numbers.get(&sets.find(len + root)).copied();
         }
         inner = numbers.into_iter().collect();
@@ -126,8 +124,8 @@ fn frames(graph: &Graph, order: &[NodeId], depths: &[usize], back: &BackEdges) -
     frames
 }
 
-fn is(graph: &Graph, id: NodeId, flow: Flow) -> bool {
-    Flow::of(&graph[id]) == Some(flow)
+fn is(graph: &Graph, id: NodeId, flow: FlowOp) -> bool {
+    graph[id].op.flow() == Some(flow)
 }
 
 /// When a node of a frame runs.
@@ -149,7 +147,7 @@ struct Carried {
 }
 
 /// One frame, whose own inner frames are `While` nodes already.
-struct Loop<'a> {
+struct FrameRewrite<'a> {
     graph: &'a mut Graph,
     nesting: &'a mut Nesting,
     back: &'a BackEdges,
@@ -158,16 +156,16 @@ struct Loop<'a> {
     outside: Vec<NodeId>,
 }
 
-impl Loop<'_> {
+impl FrameRewrite<'_> {
     fn collapse(mut self) -> Result<Vec<NodeId>> {
-        let enters = self.those(Flow::Enter);
+        let enters = self.members_of(FlowOp::Enter);
         let frame = |id: &NodeId| self.graph[*id].attrs.get("frame_name");
         if let Some([a, b]) = enters.array_windows().find(|[a, b]| frame(a) != frame(b)) {
             bail!(Graph, "{} and {} enter different frames, which an edge joins", self.graph[*a], self.graph[*b]);
         }
-        match self.those(Flow::LoopCond)[..] {
+        match self.members_of(FlowOp::LoopCond)[..] {
             [] => {
-                if let Some(&next) = self.those(Flow::Next).first() {
+                if let Some(&next) = self.members_of(FlowOp::NextIteration).first() {
                     bail!(Graph, "{} is in a loop that has no LoopCond", self.graph[next]);
                 }
                 self.outside = std::mem::take(&mut self.members);
@@ -181,7 +179,7 @@ impl Loop<'_> {
         Ok(self.outside)
     }
 
-    fn those(&self, flow: Flow) -> Vec<NodeId> {
+    fn members_of(&self, flow: FlowOp) -> Vec<NodeId> {
         self.members.iter().copied().filter(|&id| is(self.graph, id, flow)).collect()
     }
 
@@ -206,7 +204,9 @@ impl Loop<'_> {
         body.extend(head.iter().filter(|id| copied.contains(id)));
         let shared = distinct(by_body.into_iter().chain(by_tail).filter(|port| in_head.contains(&port.node)));
 
-        head.iter().chain(&body).for_each(|&id| pass_through(self.graph, id));
+        for &id in head.iter().chain(&body) {
+            pass_through(self.graph, id);
+        }
         let mut controls = enters.to_vec();
         let cond = if shared.is_empty() {
             self.scope(format!("{name}/cond"), &variables, &head, &[test.output(0)])?
@@ -224,14 +224,18 @@ impl Loop<'_> {
 
         // What a loop captures shares a variable's memory in TensorFlow, so the body sees its own assignments.
         let captured = variables[started..].iter().filter(|variable| variable.first == variable.port);
-        captured.for_each(|variable| self.graph.node_mut(variable.port.node).op = "RefEnter".into());
+        for variable in captured {
+            self.graph.node_mut(variable.port.node).op = "RefEnter".into();
+        }
 
         let lasts: HashMap<Port, Port> = variables.iter().enumerate().map(|(k, v)| (v.port, node.output(k))).collect();
         let in_tail: HashSet<NodeId> = tail.iter().copied().collect();
         for &id in &tail {
             let after = self.graph.node_mut(id);
-            after.inputs.iter_mut().for_each(|port| *port = lasts.get(port).copied().unwrap_or(*port));
-            after.controls.iter_mut().filter(|id| !in_tail.contains(id)).for_each(|id| *id = node);
+            substitute(&mut after.inputs, |port| lasts.get(&port));
+            for control in after.controls.iter_mut().filter(|id| !in_tail.contains(id)) {
+                *control = node;
+            }
         }
         self.outside.extend(enters.iter().copied().chain([node]).chain(tail));
         Ok(())
@@ -241,15 +245,15 @@ impl Loop<'_> {
     fn variables(&mut self) -> Result<Vec<Carried>> {
         let mut variables = Vec::new();
         let mut rest = Vec::new();
-        for &id in self.members.iter().filter(|&&id| !is(self.graph, id, Flow::Enter)) {
+        for &id in self.members.iter().filter(|&&id| !is(self.graph, id, FlowOp::Enter)) {
             let node = &self.graph[id];
-            let entered = |first: &Port| is(self.graph, first.node, Flow::Enter);
-            let first = node.inputs.first().filter(|first| is(self.graph, id, Flow::Merge) && entered(first));
+            let entered = |first: &Port| is(self.graph, first.node, FlowOp::Enter);
+            let first = node.inputs.first().filter(|first| is(self.graph, id, FlowOp::Merge) && entered(first));
             let Some(&first) = first.filter(|first| node.inputs.iter().all(|port| port == *first)) else {
                 rest.push(id);
                 continue;
             };
-            if let Some(&other) = node.controls.iter().find(|&&id| !is(self.graph, id, Flow::Enter)) {
+            if let Some(&other) = node.controls.iter().find(|&&id| !is(self.graph, id, FlowOp::Enter)) {
                 bail!(Graph, "{node} starts a loop variable, so it cannot wait for {}", self.graph[other]);
             }
             let next = self.back.get(&id).map_or(id.output(0), |&(next, _)| next);
@@ -267,7 +271,7 @@ impl Loop<'_> {
         let mut lists = [const { Vec::new() }; 3];
         for id in self.sorted()? {
             let node = &self.graph[id];
-            let flow = Flow::of(node);
+            let flow = node.op.flow();
             let of_node = |id: &NodeId| phases.get(id).copied().unwrap_or(Phase::Head);
             let of_port = |port: &Port| match gates.contains_key(&port.node) {
                 true => [Phase::Tail, Phase::Body][port.index as usize],
@@ -276,21 +280,21 @@ impl Loop<'_> {
             let before = || node.inputs.iter().map(of_port).chain(node.controls.iter().map(of_node));
             let phase = before().max().unwrap_or(Phase::Head);
             let fits = match flow {
-                Some(Flow::Merge) => node.inputs.iter().all(|port| of_port(port) == phase),
-                Some(Flow::Exit) => phase == Phase::Tail,
-                Some(Flow::Next) => phase == Phase::Body,
-                Some(Flow::LoopCond) => phase == Phase::Head,
+                Some(FlowOp::Merge) => node.inputs.iter().all(|port| of_port(port) == phase),
+                Some(FlowOp::Exit) => phase == Phase::Tail,
+                Some(FlowOp::NextIteration) => phase == Phase::Body,
+                Some(FlowOp::LoopCond) => phase == Phase::Head,
                 _ => true,
             };
-            let mixed = phase == Phase::Body && flow != Some(Flow::Trigger) && before().any(|p| p == Phase::Tail);
+            let mixed =
+                phase == Phase::Body && flow != Some(FlowOp::ControlTrigger) && before().any(|p| p == Phase::Tail);
             ensure!(fits && !mixed, Graph, "{node} is on the wrong side of a Switch on {}", self.graph[test]);
             if &*node.op == "Identity" && node.inputs.first().is_some_and(|port| tests.contains(port)) {
                 tests.insert(id.output(0));
             }
-            let gate = flow == Some(Flow::Switch) && phase == Phase::Head && tests.contains(&node.inputs[1]);
+            let gate = flow == Some(FlowOp::Switch) && phase == Phase::Head && tests.contains(&node.inputs[1]);
             if node.inputs.iter().any(|port| gates.contains_key(&port.node)) {
-                let inputs = &mut self.graph.node_mut(id).inputs;
-                inputs.iter_mut().for_each(|port| *port = gates.get(&port.node).copied().unwrap_or(*port));
+                substitute(&mut self.graph.node_mut(id).inputs, |port| gates.get(&port.node));
             }
             if gate {
                 gates.insert(id, self.graph[id].inputs[0]);
@@ -307,7 +311,7 @@ impl Loop<'_> {
         let inside: HashSet<NodeId> = self.members.iter().copied().collect();
         let inputs = self.members.iter().flat_map(|&id| self.graph[id].inputs.iter().copied());
         let params = distinct(inputs.filter(|port| !inside.contains(&port.node)));
-        let mut function = self.carve(&params, &self.members, &[])?;
+        let mut function = self.outline(&params, &self.members, &[])?;
         function.effects = function.graph.iter().map(|(id, _)| id).collect();
         let order = function.order(|_| false)?;
         Ok(order.iter().filter_map(|id| Some(self.members[id.index().checked_sub(params.len())?])).collect())
@@ -318,7 +322,7 @@ impl Loop<'_> {
         let mut computed = HashSet::default();
         for &id in head {
             let node = &self.graph[id];
-            let reads_variable = node.inputs.iter().any(|port| self.graph[port.node].op.starts_with("Ref"));
+            let reads_variable = node.inputs.iter().any(|port| self.graph[port.node].op.forwards_ref());
             let copies = matches!(&*node.op, "Const" | "RefIdentity") || (&*node.op == "Identity" && !reads_variable);
             if !copies || node.inputs.iter().any(|port| computed.contains(&port.node)) {
                 computed.insert(id);
@@ -383,19 +387,19 @@ impl Loop<'_> {
     /// A finished function of the variables.
     fn scope(&mut self, name: String, variables: &[Carried], nodes: &[NodeId], results: &[Port]) -> Result<Attr> {
         let params: Vec<Port> = variables.iter().map(|variable| variable.port).collect();
-        let mut function = Function { name, ..self.carve(&params, nodes, results)? };
+        let mut function = Function { name, ..self.outline(&params, nodes, results)? };
         function.keep_unread();
         let function = branches::build(&function, self.nesting)?;
         self.nesting.nest(Arc::new(function))
     }
 
     /// A copy of `nodes` that follows its parameters. What they wait for elsewhere in the frame has run already.
-    fn carve(&self, params: &[Port], nodes: &[NodeId], results: &[Port]) -> Result<Function> {
+    fn outline(&self, params: &[Port], nodes: &[NodeId], results: &[Port]) -> Result<Function> {
         let mut function = Function::default();
         let mut given = HashMap::default();
         for &port in params {
             let source = &self.graph[port.node];
-            let attrs = if source.op.starts_with("Ref") { Attrs::new().with(IS_REF, true) } else { Attrs::new() };
+            let attrs = if source.op.forwards_ref() { Attrs::new().with(IS_REF, true) } else { Attrs::new() };
             given.insert(port, add_param(&mut function, source, port.index, attrs)?);
         }
         let ids: HashMap<NodeId, NodeId> = nodes.iter().copied().zip((params.len() as u32..).map(NodeId)).collect();
@@ -418,10 +422,19 @@ impl Loop<'_> {
 
 /// Makes an identity of a node that only marks a frame's border, keeping its name and its control edges.
 fn pass_through(graph: &mut Graph, id: NodeId) {
-    if matches!(Flow::of(&graph[id]), Some(Flow::Enter | Flow::Exit | Flow::Next | Flow::LoopCond)) {
+    if matches!(graph[id].op.flow(), Some(FlowOp::Enter | FlowOp::Exit | FlowOp::NextIteration | FlowOp::LoopCond)) {
         let node = graph.node_mut(id);
-        node.op = if node.op.starts_with("Ref") { "RefIdentity" } else { "Identity" }.into();
+        node.op = if node.op.forwards_ref() { "RefIdentity" } else { "Identity" }.into();
         node.attrs = node.attrs.get("T").map_or_else(Attrs::new, |dtype| Attrs::new().with("T", dtype.clone()));
+    }
+}
+
+/// Replaces each of `ports` that has a replacement.
+fn substitute<'a>(ports: &mut [Port], replacement: impl Fn(Port) -> Option<&'a Port>) {
+    for port in ports {
+        if let Some(&new) = replacement(*port) {
+            *port = new;
+        }
     }
 }
 

@@ -21,10 +21,13 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{Attr, Attrs, Function, Graph, Node, NodeId, Port};
+use super::{Attr, Attrs, FlowOp, Function, Graph, Node, NodeId, Port};
 use base::error::{Result, ensure};
 use base::limits;
 use base::tensor::{Element, Tensor};
+
+/// The attribute that marks a parameter which refers to a variable.
+const IS_REF: &str = "_is_ref";
 
 /// The same computation with `While` and `If` in place of TensorFlow 1's control flow, in nested functions too.
 ///
@@ -34,37 +37,12 @@ pub fn structure(function: Function) -> Result<Function> {
     Ok(Nesting::default().rewrite(&function, 0)?.unwrap_or(function))
 }
 
-/// The part that an op plays in TensorFlow 1's control flow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Flow {
-    Switch,
-    Merge,
-    Enter,
-    Exit,
-    Next,
-    LoopCond,
-    Trigger,
-}
-
-impl Flow {
-    fn of(node: &Node) -> Option<Self> {
-        Some(match &*node.op {
-            "Switch" | "RefSwitch" => Self::Switch,
-            "Merge" | "RefMerge" => Self::Merge,
-            "Enter" | "RefEnter" => Self::Enter,
-            "Exit" | "RefExit" => Self::Exit,
-            "NextIteration" | "RefNextIteration" => Self::Next,
-            "LoopCond" => Self::LoopCond,
-            "ControlTrigger" => Self::Trigger,
-            _ => return None,
-        })
-    }
-
+impl FlowOp {
     fn takes(self, inputs: usize) -> bool {
         match self {
             Self::Merge => inputs > 0,
             Self::Switch => inputs == 2,
-            Self::Trigger => inputs == 0,
+            Self::ControlTrigger => inputs == 0,
             _ => inputs == 1,
         }
     }
@@ -72,7 +50,7 @@ impl Flow {
     fn outputs(self) -> u32 {
         match self {
             Self::Merge | Self::Switch => 2,
-            Self::Trigger => 0,
+            Self::ControlTrigger => 0,
             _ => 1,
         }
     }
@@ -80,15 +58,17 @@ impl Flow {
 
 /// Fails unless each control-flow node has the inputs that it takes, and is read only at outputs that it has.
 fn check_edges(function: &Function) -> Result<()> {
-    let (graph, needed) = (&function.graph, function.needed());
+    let graph = &function.graph;
+    let needed = function.needed();
     let nodes = || graph.iter().filter(|(id, _)| needed[id.index()]).map(|(_, node)| node);
     for node in nodes() {
         let count = node.inputs.len();
-        ensure!(Flow::of(node).is_none_or(|flow| flow.takes(count)), Graph, "{node} cannot take {count} inputs");
+        ensure!(node.op.flow().is_none_or(|flow| flow.takes(count)), Graph, "{node} cannot take {count} inputs");
     }
     for port in nodes().flat_map(|node| &node.inputs).chain(&function.results) {
-        let (node, index) = (&graph[port.node], port.index);
-        ensure!(Flow::of(node).is_none_or(|flow| index < flow.outputs()), Graph, "{node} has no output {index}");
+        let node = &graph[port.node];
+        let index = port.index;
+        ensure!(node.op.flow().is_none_or(|flow| index < flow.outputs()), Graph, "{node} has no output {index}");
     }
     Ok(())
 }
@@ -113,7 +93,7 @@ impl Nesting {
                 }
             }
         }
-        if function.graph.iter().all(|(_, node)| Flow::of(node).is_none()) {
+        if function.graph.iter().all(|(_, node)| node.op.flow().is_none()) {
             return Ok(changed);
         }
         let mut function = changed.unwrap_or_else(|| function.clone());
@@ -182,9 +162,9 @@ fn add_param(function: &mut Function, source: &Node, index: u32, attrs: Attrs) -
 }
 
 /// Disjoint sets of the numbers below a bound.
-struct Sets(Vec<usize>);
+struct DisjointSets(Vec<usize>);
 
-impl Sets {
+impl DisjointSets {
     fn new(len: usize) -> Self {
         Self((0..len).collect())
     }

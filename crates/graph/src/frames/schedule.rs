@@ -10,12 +10,12 @@ use std::collections::{BTreeMap, BinaryHeap};
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::Sets;
-use super::liveness::{Guarded, Role};
+use super::DisjointSets;
+use super::liveness::{Guarded, ItemRole};
 use crate::{NodeId, Port};
 
 /// One node of a scope.
-pub(super) enum Step {
+pub(super) enum Scheduled {
     /// An item that the scope runs itself.
     Item(NodeId),
     /// An `If` on a predicate, with the items in its branches and the choices that it returns.
@@ -23,17 +23,17 @@ pub(super) enum Step {
 }
 
 /// Orders `members`, whose guards all start with the `depth` tests of their scope.
-pub(super) fn schedule(guarded: &Guarded, members: &[NodeId], depth: usize) -> Vec<Step> {
-    let mut queue = Queue::new(guarded, members, depth);
+pub(super) fn schedule(guarded: &Guarded, members: &[NodeId], depth: usize) -> Vec<Scheduled> {
+    let mut queue = ReadyQueue::new(guarded, members, depth);
     let mut steps = Vec::new();
     loop {
         if let Some(Reverse(member)) = queue.plain.pop() {
-            steps.push(Step::Item(members[member]));
+            steps.push(Scheduled::Item(members[member]));
             queue.release(member);
         } else if let Some((predicate, clusters)) = queue.whole.pop_first().or_else(|| queue.earliest()) {
             let group = queue.drain(&clusters);
             if !group.is_empty() {
-                steps.push(Step::If(predicate, group.into_iter().map(|member| members[member]).collect()));
+                steps.push(Scheduled::If(predicate, group.into_iter().map(|member| members[member]).collect()));
             }
         } else {
             return steps;
@@ -43,7 +43,7 @@ pub(super) fn schedule(guarded: &Guarded, members: &[NodeId], depth: usize) -> V
 
 /// What is known of one member, which is named by its position.
 #[derive(Clone, Default)]
-struct Member {
+struct Task {
     /// The predicate of the `If` that it belongs in.
     predicate: Option<Port>,
     cluster: usize,
@@ -63,8 +63,8 @@ struct Cluster {
 }
 
 #[derive(Default)]
-struct Queue {
-    members: Vec<Member>,
+struct ReadyQueue {
+    members: Vec<Task>,
     clusters: Vec<Cluster>,
     /// The ready members that belong in no `If`.
     plain: BinaryHeap<Reverse<usize>>,
@@ -74,16 +74,16 @@ struct Queue {
     whole: BTreeMap<Port, Vec<usize>>,
 }
 
-impl Queue {
+impl ReadyQueue {
     fn new(guarded: &Guarded, ids: &[NodeId], depth: usize) -> Self {
         let positions: HashMap<NodeId, usize> = ids.iter().copied().zip(0..).collect();
-        let mut members = vec![Member::default(); ids.len()];
-        let mut sets = Sets::new(ids.len());
+        let mut members = vec![Task::default(); ids.len()];
+        let mut sets = DisjointSets::new(ids.len());
         let mut is_output = vec![false; ids.len()];
         let mut entering = Vec::new();
         for (to, item) in ids.iter().map(|id| &guarded.items[id.index()]).enumerate() {
             let tests = &guarded.guards.tests(item.guard)[depth..];
-            is_output[to] = tests.is_empty() && item.role == Role::Choice;
+            is_output[to] = tests.is_empty() && item.role == ItemRole::Choice;
             let predicate = if is_output[to] { Some(item.node.inputs[0]) } else { tests.first().map(|t| t.predicate) };
             members[to].predicate = predicate;
             let before = item.node.predecessors().chain(tests.iter().map(|test| test.predicate.node));
@@ -99,7 +99,9 @@ impl Queue {
             }
         }
         let mut queue = Self { members, clusters: vec![Cluster::default(); ids.len()], ..Self::default() };
-        entering.into_iter().for_each(|member| queue.clusters[sets.find(member)].waiting += 1);
+        for member in entering {
+            queue.clusters[sets.find(member)].waiting += 1;
+        }
         for member in 0..ids.len() {
             queue.members[member].cluster = sets.find(member);
             queue.offer(member);
@@ -109,7 +111,7 @@ impl Queue {
 
     /// Queues a member and its cluster, as far as they wait for nothing.
     fn offer(&mut self, member: usize) {
-        let Member { predicate, cluster, waiting, .. } = self.members[member];
+        let Task { predicate, cluster, waiting, .. } = self.members[member];
         match predicate {
             None if waiting == 0 => self.plain.push(Reverse(member)),
             None => {}
@@ -156,7 +158,9 @@ impl Queue {
             }
         }
         group.sort_unstable();
-        group.iter().for_each(|&member| self.release(member));
+        for &member in &group {
+            self.release(member);
+        }
         group
     }
 }

@@ -6,9 +6,9 @@ use base::error::{Result, bail};
 use same_file::Handle;
 
 use super::index_path;
-use crate::formats::atomic::Turn;
+use crate::formats::atomic::FolderLock;
+use crate::formats::conventions::{MODEL_FILES, VARIABLES};
 use crate::formats::folder::parent;
-use crate::formats::read_model::{MODEL_FILES, VARIABLES};
 
 /// How often a read starts again, in a folder that has no locks, before it gives up.
 const MOST_TRIES: usize = 100;
@@ -30,17 +30,19 @@ pub fn between_saves<T>(prefixes: &[PathBuf], read: impl Fn() -> Result<T>) -> R
     // A handle keeps its file open, so no new file gets the same identity.
     let open = |index: PathBuf| index.is_file().then(|| Handle::from_path(index).ok()).flatten();
     let indices = || prefixes.iter().map(|prefix| open(index_path(prefix))).collect::<Vec<_>>();
-    let mut turns = Vec::new();
+    let mut locks = Vec::new();
     for _ in 0..MOST_TRIES {
         let before = indices();
         let result = read();
         if indices() == before {
             return result;
         }
-        turns.clear();
+        locks.clear();
         // In the order in which a save takes them.
-        turns.extend(prefixes.iter().filter_map(|prefix| model_of(prefix)).map(|model| Turn::share(parent(&model))));
-        turns.extend(prefixes.iter().map(|prefix| Turn::share(parent(&index_path(prefix)))));
+        locks.extend(
+            prefixes.iter().filter_map(|prefix| model_of(prefix)).map(|model| FolderLock::shared(parent(&model))),
+        );
+        locks.extend(prefixes.iter().map(|prefix| FolderLock::shared(parent(&index_path(prefix)))));
     }
     bail!(Busy, "saves replaced it during each of {MOST_TRIES} reads, and its folder cannot be locked")
 }
