@@ -1,6 +1,7 @@
 //! Ops that reshape, slice, pad and join.
 
 mod margins;
+mod packing;
 mod slice;
 
 use super::{Row, multi, op, stateful};
@@ -43,6 +44,8 @@ pub const OPS: &[Row] = &[
         join::tile(b, c[0], &repeats)
     }),
     op("BitCast@26(input) -> (output) {to}", bit_cast),
+    op("Pack@29(X) -> (Y) {axis=-1, bits, group_size, output_type=2, radix}", packing::pack),
+    op("Unpack@29(X, #count) -> (Y) {axis=-1, bits, group_size, radix}", packing::unpack),
     op("Concat@4(inputs*) -> (concat_result) {axis}", concat).shapes(Matching),
     multi("Split@2-12(input) -> (outputs*) {axis=0, split}", split),
     multi("Split@13-17(input, #split?) -> (outputs*) {axis=0}", split),
