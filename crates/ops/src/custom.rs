@@ -80,10 +80,8 @@ pub fn register(
     let list = |count, kind| (0..count).map(|n| format!("{kind}{n}: T{kind}{n}")).collect::<Vec<_>>().join(", ");
     let signature = format!("{name}({}) -> ({})", list(inputs, "in"), list(outputs, "out")).leak();
     let op = Op { is_custom: true, ..Op::new(&multi(signature, lower).effect(), Shapes::Arbitrary) };
-    known.insert(
-        op.signature.name,
-        Box::leak(Box::new(Custom { op, shapes: Box::new(shapes), compute: Box::new(compute) })),
-    );
+    let custom = Box::leak(Box::new(Custom { op, shapes: Box::new(shapes), compute: Box::new(compute) }));
+    known.insert(custom.op.signature.name, custom);
     Ok(())
 }
 

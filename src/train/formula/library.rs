@@ -1,6 +1,6 @@
 //! The functions that formulas call. Those in Rust use what is known of a type to add fewer nodes.
 
-use super::{Clause, Environment, Evaluated, Evaluator, formula};
+use super::{Clause, Evaluated, Evaluator, Resolver, formula};
 use crate::builder::{Builder, Value};
 use base::error::{Result, bail};
 use base::process::Lazy;
@@ -62,15 +62,10 @@ const DEFINITIONS: &[&str] = &[
 static PARSED: Lazy<Vec<Clause>> = Lazy::new(|| DEFINITIONS.iter().copied().map(Clause::of_table).collect());
 
 /// Calls the function of this name.
-pub fn call(
-    b: &mut Builder<'_>,
-    environment: &mut dyn Environment,
-    name: &str,
-    args: Vec<Evaluated>,
-) -> Result<Evaluated> {
+pub fn call(b: &mut Builder<'_>, resolver: &mut dyn Resolver, name: &str, args: Vec<Evaluated>) -> Result<Evaluated> {
     if let Some(clause) = PARSED.iter().find(|clause| clause.names[0] == name && clause.params.len() == args.len()) {
         let known = clause.params.iter().copied().zip(args).collect();
-        return Evaluator { body: &clause.body, environment, known }.eval(b, &clause.body.results[0]);
+        return Evaluator { body: &clause.body, resolver, known }.eval(b, &clause.body.results[0]);
     }
     let cast = |b: &mut Builder<'_>, term: &Evaluated, dtype| {
         term.tensor(b, Some(dtype), dtype).and_then(|x| b.cast(x, dtype))

@@ -72,7 +72,7 @@ impl Evaluated {
 }
 
 /// Where a formula's free names and attributes come from.
-pub(super) trait Environment {
+pub(super) trait Resolver {
     fn name(&mut self, b: &mut Builder<'_>, name: &str) -> Result<Evaluated>;
 
     fn attr(&self, _name: &str) -> Option<&Attr> {
@@ -85,7 +85,7 @@ pub(super) trait Environment {
     }
 }
 
-impl Environment for &[(&str, Value)] {
+impl Resolver for &[(&str, Value)] {
     fn name(&mut self, _: &mut Builder<'_>, name: &str) -> Result<Evaluated> {
         match self.iter().find(|(known, _)| *known == name) {
             Some(&(_, value)) => Ok(Evaluated::Tensor(value)),
@@ -104,26 +104,26 @@ pub fn formula(b: &mut Builder<'_>, text: &'static str, mut names: &[(&str, Valu
 /// One use of a formula.
 pub(super) struct Evaluator<'a> {
     body: &'a FormulaBody,
-    environment: &'a mut dyn Environment,
+    resolver: &'a mut dyn Resolver,
     /// The arguments, and the names that have been built.
     known: Vec<(&'static str, Evaluated)>,
 }
 
 impl<'a> Evaluator<'a> {
-    pub fn new(body: &'a FormulaBody, environment: &'a mut dyn Environment) -> Self {
-        Self { body, environment, known: Vec::new() }
+    pub fn new(body: &'a FormulaBody, resolver: &'a mut dyn Resolver) -> Self {
+        Self { body, resolver, known: Vec::new() }
     }
 
     /// One of the formula's results, unless it is `_` or left out.
     pub fn result(&mut self, b: &mut Builder<'_>, number: usize) -> Result<Option<Value>> {
         match self.body.results.get(number).map(|result| self.eval(b, result)).transpose()? {
             None | Some(Evaluated::Nothing) => Ok(None),
-            Some(term) => term.tensor(b, None, self.environment.float()).map(Some),
+            Some(term) => term.tensor(b, None, self.resolver.float()).map(Some),
         }
     }
 
     fn tensor(&mut self, b: &mut Builder<'_>, expr: &Ast) -> Result<Value> {
-        self.eval(b, expr)?.tensor(b, None, self.environment.float())
+        self.eval(b, expr)?.tensor(b, None, self.resolver.float())
     }
 
     fn eval(&mut self, b: &mut Builder<'_>, expr: &Ast) -> Result<Evaluated> {
@@ -131,7 +131,7 @@ impl<'a> Evaluator<'a> {
             Ast::Float(float) => Ok(Evaluated::Float(*float)),
             Ast::Literal(attr) => Ok(Evaluated::Known(attr.clone())),
             Ast::Name(name) => self.name(b, name),
-            Ast::Attribute(name) => match self.environment.attr(name) {
+            Ast::Attribute(name) => match self.resolver.attr(name) {
                 Some(attr) => Ok(Evaluated::Known(attr.clone())),
                 None => bail!(InvalidArgument, "attribute \"{name}\" is missing"),
             },
@@ -147,7 +147,7 @@ impl<'a> Evaluator<'a> {
                     return Ok(term);
                 }
                 let Some(signature) = ops::signature(name) else {
-                    return library::call(b, self.environment, name, args);
+                    return library::call(b, self.resolver, name, args);
                 };
                 let mut all = if *inherits { self.inherited_attrs(signature) } else { Attrs::new() };
                 for (name, value) in attrs {
@@ -157,7 +157,7 @@ impl<'a> Evaluator<'a> {
                         other => bail!(Internal, "a formula uses {other:?} as attribute \"{name}\""),
                     }
                 }
-                add_op(b, signature, &args, all, self.environment.float()).map(Evaluated::Tensor)
+                add_op(b, signature, &args, all, self.resolver.float()).map(Evaluated::Tensor)
             }
         }
     }
@@ -170,7 +170,7 @@ impl<'a> Evaluator<'a> {
             (Some((_, value)), _) => self.eval(b, value)?,
             (None, Some(dtype)) => Evaluated::Known(dtype.into()),
             (None, None) if name == "_" => Evaluated::Nothing,
-            (None, None) => self.environment.name(b, name)?,
+            (None, None) => self.resolver.name(b, name)?,
         };
         self.known.push((name, term.clone()));
         Ok(term)
@@ -196,12 +196,12 @@ impl<'a> Evaluator<'a> {
         b.call("ConcatV2", &parts).map(Evaluated::Tensor)
     }
 
-    /// The environment's values for those attributes of an op that its arguments do not imply.
+    /// The resolver's values for those attributes of an op that its arguments do not imply.
     fn inherited_attrs(&self, signature: &OpSignature) -> Attrs {
         let mut attrs = Attrs::new();
         for name in signature.attrs.iter().map(|attr| attr.name) {
             let is_implied = signature.inputs.iter().any(|arg| arg.dtype == ArgType::Attr(name));
-            if let Some(value) = self.environment.attr(name).filter(|_| !is_implied) {
+            if let Some(value) = self.resolver.attr(name).filter(|_| !is_implied) {
                 attrs.set(name, value.clone());
             }
         }

@@ -26,7 +26,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::formula::{Clause, Environment, Evaluated, Evaluator, formula, unbroadcast};
+use super::formula::{Clause, Evaluated, Evaluator, Resolver, formula, unbroadcast};
 use super::scopes;
 use super::site::{Gradients, NativeRule, RuleSite};
 use super::sweep::Tape;
@@ -120,7 +120,7 @@ pub fn apply(b: &mut Builder<'_>, site: &mut RuleSite<'_>) -> Result<Gradients> 
     let wanted = site.wanted.clone();
     let value = site.value;
     let mut names =
-        RuleEnvironment { site, params: &clause.params, inputs, conjugates: kind == FormulaKind::Elementwise, float };
+        RuleResolver { site, params: &clause.params, inputs, conjugates: kind == FormulaKind::Elementwise, float };
     let mut evaluator = Evaluator::new(&clause.body, &mut names);
     let gradient = |(number, &input): (usize, &Value)| {
         let found = if wanted[number] { evaluator.result(b, number)? } else { None };
@@ -150,7 +150,7 @@ fn through_definition(
     let pass = site.pass;
     let given = site.seeds.clone();
     let wanted = site.wanted.clone();
-    let mut names = RuleEnvironment { site, params: &clause.params, inputs: &inputs, conjugates: false, float };
+    let mut names = RuleResolver { site, params: &clause.params, inputs: &inputs, conjugates: false, float };
     let mut evaluator = Evaluator::new(&clause.body, &mut names);
     let mut seeds = Vec::new();
     for (output, seed) in given.into_iter().enumerate().filter_map(|(output, seed)| Some((output, seed?))) {
@@ -165,7 +165,7 @@ fn through_definition(
 }
 
 /// The names that a rule's formula can use.
-struct RuleEnvironment<'a, 'b> {
+struct RuleResolver<'a, 'b> {
     site: &'a mut RuleSite<'b>,
     params: &'a [&'static str],
     inputs: &'a [Value],
@@ -173,7 +173,7 @@ struct RuleEnvironment<'a, 'b> {
     float: DType,
 }
 
-impl Environment for RuleEnvironment<'_, '_> {
+impl Resolver for RuleResolver<'_, '_> {
     fn name(&mut self, b: &mut Builder<'_>, name: &str) -> Result<Evaluated> {
         let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
         let number = name[stem.len()..].parse().unwrap_or(0);

@@ -43,7 +43,7 @@ pub(super) fn schedule(guarded: &Guarded, members: &[NodeId], depth: usize) -> V
 
 /// What is known of one member, which is named by its position.
 #[derive(Clone, Default)]
-struct Task {
+struct MemberState {
     /// The predicate of the `If` that it belongs in.
     predicate: Option<Port>,
     cluster: usize,
@@ -64,7 +64,7 @@ struct Cluster {
 
 #[derive(Default)]
 struct ReadyQueue {
-    members: Vec<Task>,
+    members: Vec<MemberState>,
     clusters: Vec<Cluster>,
     /// The ready members that belong in no `If`.
     plain: BinaryHeap<Reverse<usize>>,
@@ -77,7 +77,7 @@ struct ReadyQueue {
 impl ReadyQueue {
     fn new(guarded: &Guarded, ids: &[NodeId], depth: usize) -> Self {
         let positions: HashMap<NodeId, usize> = ids.iter().copied().zip(0..).collect();
-        let mut members = vec![Task::default(); ids.len()];
+        let mut members = vec![MemberState::default(); ids.len()];
         let mut sets = DisjointSets::new(ids.len());
         let mut is_output = vec![false; ids.len()];
         let mut entering = Vec::new();
@@ -111,7 +111,7 @@ impl ReadyQueue {
 
     /// Queues a member and its cluster, as far as they wait for nothing.
     fn offer(&mut self, member: usize) {
-        let Task { predicate, cluster, waiting, .. } = self.members[member];
+        let MemberState { predicate, cluster, waiting, .. } = self.members[member];
         match predicate {
             None if waiting == 0 => self.plain.push(Reverse(member)),
             None => {}

@@ -59,14 +59,17 @@ fn block_margins(b: &mut Builder, x: Val, block: &[usize], given: Val) -> Result
 }
 
 fn space_to_batch(b: &mut Builder, x: Val, block: &[usize], paddings: Val) -> Result<Val> {
-    let (mut amounts, zero, axes) = (block_margins(b, x, block, paddings)?, b.like(x, 0.0)?, block.len());
+    let mut amounts = block_margins(b, x, block, paddings)?;
+    let zero = b.like(x, 0.0)?;
+    let axes = block.len();
     amounts.insert(0, (0, 0));
     amounts.resize(b.rank(x), (0, 0));
     let padded = b.pad(x, &amounts, zero)?;
     let mut shape = b.shape(padded);
     let mut split = Shape::from_slice(&[shape[0], shape[axes + 1..].iter().product()]);
     for (axis, &side) in block.iter().enumerate() {
-        (shape[0], shape[axis + 1]) = (shape[0].saturating_mul(side), divided(shape[axis + 1], side)?);
+        shape[0] = shape[0].saturating_mul(side);
+        shape[axis + 1] = divided(shape[axis + 1], side)?;
         split.insert_from_slice(2 * axis + 1, &[shape[axis + 1], side]);
     }
     let order = (1..=axes).map(|axis| 2 * axis).chain([0]).chain((0..=axes).map(|axis| 2 * axis + 1));
@@ -74,7 +77,9 @@ fn space_to_batch(b: &mut Builder, x: Val, block: &[usize], paddings: Val) -> Re
 }
 
 fn batch_to_space(b: &mut Builder, x: Val, block: &[usize], crops: Val) -> Result<Val> {
-    let (crops, mut shape, axes) = (block_margins(b, x, block, crops)?, b.shape(x), block.len());
+    let crops = block_margins(b, x, block, crops)?;
+    let mut shape = b.shape(x);
+    let axes = block.len();
     shape[0] = divided(shape[0], block.iter().product())?;
     let split = joined(&[block, &shape[..=axes], &[shape[axes + 1..].iter().product()]]);
     let order = [axes].into_iter().chain((0..axes).flat_map(|axis| [axes + 1 + axis, axis])).chain([2 * axes + 1]);
@@ -121,7 +126,9 @@ impl Depth {
 /// `side` is positive and fits an int32, here and in [`depth_to_space`].
 pub fn space_to_depth(b: &mut Builder, x: Val, side: usize, place: Depth) -> Result<Val> {
     let [n, depth, h, w] = place.sizes(b, x)?;
-    let (h, w, deep) = (divided(h, side)?, divided(w, side)?, depth.saturating_mul(side * side));
+    let h = divided(h, side)?;
+    let w = divided(w, side)?;
+    let deep = depth.saturating_mul(side * side);
     match place {
         Depth::Last => shuffle(b, x, &[n, h, side, w, side, depth], &[0, 1, 3, 2, 4, 5], &[n, h, w, deep]),
         Depth::First => shuffle(b, x, &[n, depth, h, side, w, side], &[0, 3, 5, 1, 2, 4], &[n, deep, h, w]),
@@ -131,7 +138,9 @@ pub fn space_to_depth(b: &mut Builder, x: Val, side: usize, place: Depth) -> Res
 
 pub fn depth_to_space(b: &mut Builder, x: Val, side: usize, place: Depth) -> Result<Val> {
     let [n, deep, h, w] = place.sizes(b, x)?;
-    let (high, wide, depth) = (h.saturating_mul(side), w.saturating_mul(side), divided(deep, side * side)?);
+    let high = h.saturating_mul(side);
+    let wide = w.saturating_mul(side);
+    let depth = divided(deep, side * side)?;
     let planes = [n, depth, high, wide];
     match place {
         Depth::Last => shuffle(b, x, &[n, h, w, side, side, depth], &[0, 1, 3, 2, 4, 5], &[n, high, wide, depth]),

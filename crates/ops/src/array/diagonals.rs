@@ -13,7 +13,8 @@ pub const OPS: &[OpDef] = &[
     op("Diag(diagonal: T) -> (output: T)", |b, c| {
         let (shape, len) = (b.shape(c[0]), b.len(c[0]));
         ensure!(!shape.is_empty(), Shape, "a scalar is no diagonal");
-        let (zeros, flat) = (b.full(b.dtype(c[0]), &[len, len], 0.0)?, b.reshape(c[0], &[len])?);
+        let zeros = b.full(b.dtype(c[0]), &[len, len], 0.0)?;
+        let flat = b.reshape(c[0], &[len])?;
         let matrix = set_diagonal(b, zeros, 0, flat)?;
         b.reshape(matrix, &joined(&[&shape, &shape]))
     }),
@@ -131,10 +132,12 @@ impl Band {
     }
 
     fn write(&self, b: &mut Builder, mut x: Val, packed: Val) -> Result<Val> {
-        let (shape, axis) = (self.packed(b, x)?, b.rank(x) - 2);
+        let shape = self.packed(b, x)?;
+        let axis = b.rank(x) - 2;
         ensure!(*shape == *b.dims(packed), Shape, "the diagonals need shape {}", Dims(&shape));
         if b.len(x) == 0 {
-            return b.same_dtype(&[x, packed]).map(|_| x);
+            b.same_dtype(&[x, packed])?;
+            return Ok(x);
         }
         b.afford(self.count())?;
         for (number, k) in (self.low..=self.high).rev().enumerate() {
@@ -148,7 +151,8 @@ impl Band {
 }
 
 fn matrix_diag(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    let (band, given) = (Band::of(b, c, 1)?, b.shape(c[0]));
+    let band = Band::of(b, c, 1)?;
+    let given = b.shape(c[0]);
     let Some(batch) = given.len().checked_sub(1 + usize::from(band.low < band.high)) else {
         bail!(Shape, "the diagonals have too few axes")
     };
@@ -163,8 +167,8 @@ fn matrix_diag(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     });
     ensure!(rows >= least[0] && columns >= least[1], Shape, "the diagonals do not fit {rows} by {columns}");
     let fill = padding(b, c, 4)?;
-    let blank = b.broadcast(fill, &joined(&[&given[..batch], &[rows as usize, columns as usize]]))?;
-    band.write(b, blank, c[0])
+    let background = b.broadcast(fill, &joined(&[&given[..batch], &[rows as usize, columns as usize]]))?;
+    band.write(b, background, c[0])
 }
 
 fn set_diag(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
@@ -172,13 +176,16 @@ fn set_diag(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
 }
 
 fn diag_part(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    let (band, fill) = (Band::of(b, c, 1)?, padding(b, c, 2)?);
-    let (shape, axis) = (band.packed(b, c[0])?, b.rank(c[0]) - 2);
+    let band = Band::of(b, c, 1)?;
+    let fill = padding(b, c, 2)?;
+    let shape = band.packed(b, c[0])?;
+    let axis = b.rank(c[0]) - 2;
     if byte_size(b.dtype(c[0]), &shape)? == 0 {
         return b.broadcast(fill, &shape);
     }
     b.afford(band.count())?;
-    let (mut rows, mut amounts) = (Vals::new(), vec![(0, 0); axis + 1]);
+    let mut rows = Vals::new();
+    let mut amounts = vec![(0, 0); axis + 1];
     for k in (band.low..=band.high).rev() {
         let values = diagonal(b, c[0], k)?;
         let spare = shape[shape.len() - 1] - b.dims(values)[axis];

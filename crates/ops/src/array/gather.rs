@@ -13,7 +13,8 @@ pub const OPS: &[OpDef] = &[
         b.gather(c[0], c[1], 0, 0, IndexMode::Checked)
     }),
     op("GatherV2(params: Tparams, indices: Tindices, axis: Taxis) -> (output: Tparams) {batch_dims=0}", |b, c| {
-        let (axis, batch) = (b.axis(c[2], b.rank(c[0]))?, batch_axes(c.int("batch_dims")?, b.rank(c[1]))?);
+        let axis = b.axis(c[2], b.rank(c[0]))?;
+        let batch = batch_axes(c.int("batch_dims")?, b.rank(c[1]))?;
         b.gather(c[0], c[1], axis, batch, IndexMode::Checked)
     }),
     op("GatherNd(params: Tparams, indices: Tindices) -> (output: Tparams) {bad_indices_policy=''}", |b, c| {
@@ -43,7 +44,8 @@ pub fn take(b: &mut Builder, x: Val, axis: usize, index: Val) -> Result<Val> {
 
 /// `x` with the first steps of each sequence reversed along axis `time`, as many as its length says.
 pub fn reverse_sequence(b: &mut Builder, x: Val, lengths: Val, time: i64, batch: i64) -> Result<Val> {
-    let (shape, lengths) = (b.shape(x), b.indices(lengths)?);
+    let shape = b.shape(x);
+    let lengths = b.indices(lengths)?;
     let (time, batch) = (tensor::axis(time, shape.len())?, tensor::axis(batch, shape.len())?);
     ensure!(time != batch, InvalidArgument, "the axes of time and of the batch are both {time}");
     ensure!(b.dims(lengths) == [shape[batch]], Shape, "expected one length for each of {} sequences", shape[batch]);
@@ -53,7 +55,9 @@ pub fn reverse_sequence(b: &mut Builder, x: Val, lengths: Val, time: i64, batch:
     let bytes = shape[last + 1..].iter().product::<usize>() * b.dtype(x).size();
     let (steps, members) = (shape[time], shape[batch]);
     let kernel = Kernel::new(move |io| {
-        let (source, lengths, out) = (io.raw_input(0)?, Indices::of(io, 1)?, io.output::<u8>()?);
+        let source = io.raw_input(0)?;
+        let lengths = Indices::of(io, 1)?;
+        let out = io.output::<u8>()?;
         for len in (0..members).map(|member| lengths.get(member)) {
             ensure!((0..=steps as i64).contains(&len), Failed, "length {len} is out of range for {steps} steps");
         }
@@ -61,13 +65,8 @@ pub fn reverse_sequence(b: &mut Builder, x: Val, lengths: Val, time: i64, batch:
             for first in outer * steps * step..outer * steps * step + step {
                 let len = lengths.get(first / member % members) as usize;
                 for at in 0..steps {
-                    copy_row(
-                        out,
-                        first + at * step,
-                        source,
-                        first + if at < len { len - 1 - at } else { at } * step,
-                        bytes,
-                    );
+                    let from = if at < len { len - 1 - at } else { at };
+                    copy_row(out, first + at * step, source, first + from * step, bytes);
                 }
             }
         }

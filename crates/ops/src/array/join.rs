@@ -17,7 +17,8 @@ pub const OPS: &[OpDef] = &[
     }),
     multi("ConcatOffset(concat_dim: int32, shape: N*shape_type) -> (offset: N*shape_type) {shape_type=int32}", offsets),
     op("ParallelConcat(values: N*T) -> (output: T) {shape}", |b, c| {
-        let (whole, shape) = (b.concat(c.inputs, 0)?, c.shape("shape")?);
+        let whole = b.concat(c.inputs, 0)?;
+        let shape = c.shape("shape")?;
         ensure!(shape.admits(b.dims(whole)), Shape, "the pieces do not make shape {shape}");
         Ok(whole)
     }),
@@ -32,7 +33,8 @@ pub const OPS: &[OpDef] = &[
     }),
     multi("Split(split_dim: int32, value: T) -> (output: num_split*T)", |b, c| {
         let axis = b.axis(c[0], b.rank(c[1]))?;
-        let (size, ways) = (b.dims(c[1])[axis], c.outputs);
+        let size = b.dims(c[1])[axis];
+        let ways = c.outputs;
         ensure!(size.checked_rem(ways) == Some(0), Shape, "axis {axis} does not split {ways} ways");
         (0..ways).map(|part| b.slice(c[1], axis, part * (size / ways), size / ways)).collect()
     }),
@@ -57,19 +59,22 @@ fn concat(b: &mut Builder, pieces: &[Val], axis: Val) -> Result<Val> {
 fn offsets(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     let shapes = c.inputs[1..].iter().map(|&shape| shape_from(b, shape)).collect::<Result<Vec<_>>>()?;
     let rank = shapes.first().map_or(1, Shape::len);
-    let (axis, mut end) = (b.axis(c[0], rank)?, 0usize);
-    let offset = |shape: &Shape| {
+    let axis = b.axis(c[0], rank)?;
+    let mut end = 0usize;
+    let mut offsets = Vals::new();
+    for shape in &shapes {
         let fits = shape.len() == rank && (0..rank).all(|i| i == axis || shape[i] == shapes[0][i]);
         ensure!(fits, Shape, "{} and {} differ off axis {axis}", Dims(&shapes[0]), Dims(shape));
         let start = end;
         end = end.saturating_add(shape[axis]);
-        listed(b, b.dtype(c[1]), (0..rank).map(|i| if i == axis { start } else { 0 }))
-    };
-    shapes.iter().map(offset).collect()
+        offsets.push(listed(b, b.dtype(c[1]), (0..rank).map(|i| if i == axis { start } else { 0 }))?);
+    }
+    Ok(offsets)
 }
 
 fn split_sizes(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
-    let (sizes, axis) = (vector(b, c[1])?, b.axis(c[2], b.rank(c[0]))?);
+    let sizes = vector(b, c[1])?;
+    let axis = b.axis(c[2], b.rank(c[0]))?;
     ensure!(sizes.len() == c.outputs, Shape, "expected {} sizes, not {}", c.outputs, sizes.len());
     split(b, c[0], axis, &sizes)
 }
@@ -82,18 +87,20 @@ pub fn split(b: &mut Builder, x: Val, axis: usize, sizes: &[i64]) -> Result<Vals
     let Some(rest) = rest.filter(|&rest| free == 1 || free == 0 && rest == 0) else {
         bail!(Shape, "the sizes {} do not add up to axis {axis}", Dims(sizes))
     };
-    let mut end = 0;
-    let part = |&size: &i64| {
+    let mut parts = Vals::new();
+    let mut start = 0;
+    for &size in sizes {
         let size = usize::try_from(size).unwrap_or(rest);
-        end += size;
-        b.slice(x, axis, end - size, size)
-    };
-    sizes.iter().map(part).collect()
+        parts.push(b.slice(x, axis, start, size)?);
+        start += size;
+    }
+    Ok(parts)
 }
 
 /// `tile` with an axis in front of each repeated one, of size 1 and of the size of its multiple.
 fn with_repeats(tile: &[usize], multiples: &[usize]) -> [Shape; 2] {
-    let (mut once, mut repeated) = (Shape::new(), Shape::new());
+    let mut once = Shape::new();
+    let mut repeated = Shape::new();
     for (&size, &multiple) in tile.iter().zip(multiples) {
         if multiple != 1 {
             once.push(1);
@@ -117,8 +124,8 @@ pub fn tile(b: &mut Builder, x: Val, multiples: &[usize]) -> Result<Val> {
 
 fn tile_grad(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let multiples = shape_from(b, c[1])?;
-    let share = |(&size, &multiple): (&usize, &usize)| (size.checked_rem(multiple)? == 0).then(|| size / multiple);
-    let shape: Option<Shape> = b.dims(c[0]).iter().zip(&multiples).map(share).collect();
+    let quotient = |(&size, &multiple): (&usize, &usize)| (size.checked_rem(multiple)? == 0).then(|| size / multiple);
+    let shape: Option<Shape> = b.dims(c[0]).iter().zip(&multiples).map(quotient).collect();
     let Some(shape) = shape.filter(|_| multiples.len() == b.rank(c[0])) else {
         bail!(Shape, "the multiples {} do not divide the shape", Dims(&multiples))
     };
@@ -168,27 +175,32 @@ fn mirror_pad(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
 }
 
 fn mirror_pad_grad(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    padded_axes(b, c)?.into_iter().try_fold(c[0], |dy, (axis, (before, after))| {
+    let mut dy = c[0];
+    for (axis, (before, after)) in padded_axes(b, c)? {
         let size = b.dims(dy)[axis].saturating_sub(before + after);
         let runs = mirrored(c, size, (before, after))?;
         let mut sum = b.slice(dy, axis, before, size)?;
         for ((start, len), margin) in runs.into_iter().zip([0, before + size]) {
-            let (inner, outer) = (b.slice(sum, axis, start, len)?, reversed_slice(b, dy, axis, margin, len)?);
+            let inner = b.slice(sum, axis, start, len)?;
+            let outer = reversed_slice(b, dy, axis, margin, len)?;
             let end = start + len;
             let pieces = [b.slice(sum, axis, 0, start)?, b.add(inner, outer)?, b.slice(sum, axis, end, size - end)?];
             sum = b.concat(&pieces, axis)?;
         }
-        Ok(sum)
-    })
+        dy = sum;
+    }
+    Ok(dy)
 }
 
 fn roll(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let axes = vector(b, c[2])?;
     ensure!(b.dims(c[1]) == b.dims(c[2]), Shape, "expected one shift for each axis");
     let shifts = b.indices(c[1])?;
-    let (shifts, mut x) = (b.reshape(shifts, &[axes.len()])?, c[0]);
+    let shifts = b.reshape(shifts, &[axes.len()])?;
+    let mut x = c[0];
     for (number, &axis) in axes.iter().enumerate() {
-        let (axis, shift) = (tensor::axis(axis, b.rank(x))?, b.pick(shifts, 0, number)?);
+        let axis = tensor::axis(axis, b.rank(x))?;
+        let shift = b.pick(shifts, 0, number)?;
         let size = b.dims(x)[axis];
         if b.len(x) == 0 {
             continue;
@@ -198,9 +210,11 @@ fn roll(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
             let pieces = [b.slice(x, axis, size - moved, moved)?, b.slice(x, axis, 0, size - moved)?];
             b.concat(&pieces, axis)?
         } else {
-            let (shift, end) = (b.cast(shift, DType::I64)?, b.scalar(DType::I64, size as f64)?);
+            let shift = b.cast(shift, DType::I64)?;
+            let end = b.scalar(DType::I64, size as f64)?;
             let moved = b.map(Func::FloorMod, &[shift, end])?;
-            let (twice, start) = (b.concat(&[x, x], axis)?, b.sub(end, moved)?);
+            let twice = b.concat(&[x, x], axis)?;
+            let start = b.sub(end, moved)?;
             window(b, twice, axis, start, size)?
         };
     }

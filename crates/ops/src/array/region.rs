@@ -37,7 +37,8 @@ impl Region {
 /// Copies between regions of one shape, whose elements have `width` bytes.
 fn transfer(target: &mut [u8], to: Region, source: &[u8], from: Region, width: usize) {
     fn walk(target: &mut [u8], source: &[u8], layouts: &[Layout; 2], axis: usize, at: [isize; 2], width: usize) {
-        let (size, steps) = (layouts[0].shape[axis], [layouts[0].strides[axis], layouts[1].strides[axis]]);
+        let size = layouts[0].shape[axis];
+        let steps = [layouts[0].strides[axis], layouts[1].strides[axis]];
         let places = (0..size as isize).map(|count| [at[0] + count * steps[0], at[1] + count * steps[1]]);
         if axis + 1 < layouts[0].shape.len() {
             places.for_each(|at| walk(target, source, layouts, axis + 1, at, width));
@@ -75,7 +76,8 @@ pub fn read(
     ty: Ty,
     locate: impl Fn(&Layout, Bounds<'_, '_>) -> Result<Region> + Send + Sync + 'static,
 ) -> Result<Val> {
-    let (dtype, layout) = (b.dtype(x), Layout::dense(b.dims(x)));
+    let dtype = b.dtype(x);
+    let layout = Layout::dense(b.dims(x));
     let kernel = Kernel::new(move |io| {
         let from = locate(&layout, Bounds(io))?;
         let out = io.sized_output(dtype, &from.layout.shape)?;
@@ -94,9 +96,11 @@ pub fn write(
     bounds: &[Val],
     locate: impl Fn(&Layout, Bounds<'_, '_>) -> Result<Region> + Send + Sync + 'static,
 ) -> Result<Val> {
-    let (dtype, layout) = (b.same_dtype(&[x, value])?, Layout::dense(b.dims(x)));
+    let dtype = b.same_dtype(&[x, value])?;
+    let layout = Layout::dense(b.dims(x));
     let kernel = Kernel::new(move |io| {
-        let (to, value) = (locate(&layout, Bounds(io))?, io.view(0)?);
+        let to = locate(&layout, Bounds(io))?;
+        let value = io.view(0)?;
         let from = Region::repeating(value.shape(), &to.layout.shape)?;
         transfer(io.output()?, to, value.bytes(), from, dtype.size());
         Ok(())

@@ -95,7 +95,8 @@ fn shapes(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
 /// A constant where the shape is known. Otherwise a kernel reads it, so that a new shape compiles nothing.
 pub fn measure(lw: &mut Lowering<'_>, input: &Item, what: Measure, dtype: DType) -> Result<Item> {
     ensure!(matches!(dtype, DType::I32 | DType::I64), DType, "out_type is int32 or int64, not {dtype}");
-    let (x, rank) = (lw.value(input)?, usize::from(what == Measure::Shape));
+    let x = lw.value(input)?;
+    let rank = usize::from(what == Measure::Shape);
     if *lw.b.ty(x) != Ty::Any {
         let numbers = what.of(lw.b.dims(x), dtype)?;
         let shape = [numbers.len()];
@@ -111,7 +112,8 @@ pub fn measure(lw: &mut Lowering<'_>, input: &Item, what: Measure, dtype: DType)
 }
 
 fn ensure_shape(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
-    let (x, expected) = (lw.value(&c[0])?, c.shape("shape")?.clone());
+    let x = lw.value(&c[0])?;
+    let expected = c.shape("shape")?.clone();
     if let (Ty::Any, Some(shape), Ok(dtype)) = (lw.b.ty(x), expected.known(), c.dtype("T")) {
         return one(Item::Value(lw.b.convert(x, &Ty::Tensor(dtype, shape))?));
     }
@@ -151,14 +153,17 @@ pub fn squeeze(b: &mut Builder, x: Val, given: &[i64]) -> Result<Val> {
 }
 
 fn bitcast(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    let (from, to, mut shape) = (b.dtype(c[0]), c.dtype("type")?, b.shape(c[0]));
+    let from = b.dtype(c[0]);
+    let to = c.dtype("type")?;
+    let mut shape = b.shape(c[0]);
     let plain = from.size() > 0 && to.size() > 0 && (to != DType::Bool || from == to);
     ensure!(plain, Unsupported, "a bitcast from {from} to {to} is not supported");
     if from.size() > to.size() {
         shape.push(from.size() / to.size());
     } else if from.size() < to.size() {
         let parts = to.size() / from.size();
-        ensure!(shape.pop() == Some(parts), Shape, "a bitcast from {from} to {to} needs a last axis of size {parts}");
+        let last = shape.pop();
+        ensure!(last == Some(parts), Shape, "a bitcast from {from} to {to} needs a last axis of size {parts}");
     }
     b.bitcast(c[0], to, &shape)
 }
@@ -188,7 +193,8 @@ pub fn reverse(b: &mut Builder, x: Val, axis: usize) -> Result<Val> {
 fn invert_permutation(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     ensure!(b.rank(c[0]) == 1, Shape, "a permutation is a vector");
     let kernel = Kernel::new(|io| {
-        let (order, out) = (Indices::of(io, 0)?, io.output::<i64>()?);
+        let order = Indices::of(io, 0)?;
+        let out = io.output::<i64>()?;
         out.fill(-1);
         for position in 0..out.len() {
             let index = in_range(order.get(position), out.len())?;

@@ -92,7 +92,9 @@ fn block_len(start: i64, len: i64, size: usize) -> Result<usize> {
 }
 
 fn locate_block(whole: &Layout, bounds: Bounds<'_, '_>) -> Result<Region> {
-    let (begin, size, mut region) = (bounds.get(0)?, bounds.get(1)?, Region { offset: 0, layout: whole.clone() });
+    let begin = bounds.get(0)?;
+    let size = bounds.get(1)?;
+    let mut region = Region { offset: 0, layout: whole.clone() };
     for (axis, (whole, stride)) in whole.axes().enumerate() {
         region.layout.shape[axis] = block_len(begin.get(axis), size.get(axis), whole)?;
         region.offset += begin.get(axis) as isize * stride;
@@ -137,7 +139,8 @@ impl Masks {
         let fits = entries <= 32 && bounds.iter().all(|&bound| b.dims(bound) == [entries]);
         ensure!(fits, Shape, "begin, end and strides must be vectors of one length, at most 32");
         ensure!((self.ellipsis as u32).count_ones() <= 1, InvalidArgument, "a slice has at most one ellipsis");
-        let (mut cuts, mut ellipsis) = (Vec::new(), None);
+        let mut cuts = Vec::new();
+        let mut ellipsis = None;
         for entry in 0..entries {
             let has = |mask: i64| mask >> entry & 1 == 1;
             let unless = |mask: i64| (!has(mask)).then_some(entry);
@@ -151,7 +154,8 @@ impl Masks {
                 cuts.push(Cut::Range { begin: unless(self.begin), end: unless(self.end), step: entry });
             }
         }
-        let (named, rank) = (cuts.iter().filter(|&&cut| cut != Cut::New).count(), b.rank(x));
+        let named = cuts.iter().filter(|&&cut| cut != Cut::New).count();
+        let rank = b.rank(x);
         ensure!(named <= rank, Shape, "{named} subscripts are too many for rank {rank}");
         let at = ellipsis.unwrap_or(cuts.len());
         cuts.splice(at..at, std::iter::repeat_n(Cut::Whole, rank - named));
@@ -171,7 +175,9 @@ pub fn span(begin: Option<i64>, end: Option<i64>, step: i64, size: i64) -> Resul
 }
 
 fn locate(cuts: &[Cut], whole: &Layout, [begins, ends, steps]: [Indices<'_>; 3]) -> Result<Region> {
-    let (mut offset, mut layout, mut axes) = (0, Layout::dense(&[]), whole.axes());
+    let mut offset = 0;
+    let mut layout = Layout::dense(&[]);
+    let mut axes = whole.axes();
     for &cut in cuts {
         let (size, stride) = if cut == Cut::New { None } else { axes.next() }.unwrap_or((1, 0));
         let (len, step) = match cut {
@@ -184,7 +190,9 @@ fn locate(cuts: &[Cut], whole: &Layout, [begins, ends, steps]: [Indices<'_>; 3])
                 continue;
             }
             Cut::Range { begin, end, step } => {
-                let (begin, end, step) = (begin.map(|at| begins.get(at)), end.map(|at| ends.get(at)), steps.get(step));
+                let begin = begin.map(|at| begins.get(at));
+                let end = end.map(|at| ends.get(at));
+                let step = steps.get(step);
                 let (first, len) = span(begin, end, step, size as i64)?;
                 offset += first as isize * stride;
                 (len, if len > 1 { step as isize } else { 1 })
@@ -217,7 +225,9 @@ impl Fixed {
                 values.push(known(b, value)?);
             }
         }
-        let (mut cuts, mut picks, mut axis) = (cuts.to_vec(), Vec::new(), 0);
+        let mut cuts = cuts.to_vec();
+        let mut picks = Vec::new();
+        let mut axis = 0;
         for cut in &mut cuts {
             match *cut {
                 Cut::Pick(entry) if values[0][entry].is_some() => continue,
@@ -247,7 +257,8 @@ impl Fixed {
 /// An index that counts from the end if it is negative, as one that counts from the start.
 pub fn wrapped(b: &mut Builder, index: Val, size: usize) -> Result<Val> {
     let index = if size > i32::MAX as usize { b.cast(index, I64)? } else { b.indices(index)? };
-    let (negative, from_end) = (b.with(Func::Less, index, 0.0)?, b.with(Func::Add, index, size as f64)?);
+    let negative = b.with(Func::Less, index, 0.0)?;
+    let from_end = b.with(Func::Add, index, size as f64)?;
     b.select(negative, from_end, index)
 }
 
@@ -263,7 +274,8 @@ fn strided_slice(b: &mut Builder, x: Val, bounds: [Val; 3], masks: Masks) -> Res
 
 /// `x` with `value` broadcast into the part that [`strided_slice`] reads; in place if nothing reads `x` later.
 fn assign_slice(b: &mut Builder, x: Val, bounds: [Val; 3], masks: Masks, value: Val) -> Result<Val> {
-    let (cuts, whole) = (masks.cuts(b, x, bounds)?, Layout::dense(b.dims(x)));
+    let cuts = masks.cuts(b, x, bounds)?;
+    let whole = Layout::dense(b.dims(x));
     match Fixed::new(b, &whole, &cuts, bounds)? {
         Some(Fixed { region, picks }) if picks.is_empty() => {
             region::write(b, x, value, &[], move |_, _| Ok(region.clone()))

@@ -95,7 +95,8 @@ fn integer_range<T: Element + bytemuck::Pod + Ord + Into<i64>>(
     let [mut value, limit, delta] = range_bounds::<T>(io)?.map(Into::<i64>::into);
     let len = limit.abs_diff(value).div_ceil(delta.unsigned_abs()) as usize;
     for out in io.sized_output(T::DTYPE, &[len])? {
-        (*out, value) = (narrow(value), value.wrapping_add(delta));
+        *out = narrow(value);
+        value = value.wrapping_add(delta);
     }
     Ok(())
 }
@@ -112,13 +113,16 @@ fn float_range<T: Element + bytemuck::Pod + PartialOrd>(io: &mut Io<'_>) -> Resu
 }
 
 fn lin_space(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    let (start, stop, count) = (scalar(b, c[0])?, scalar(b, c[1])?, b.int(c[2])?);
+    let start = scalar(b, c[0])?;
+    let stop = scalar(b, c[1])?;
+    let count = b.int(c[2])?;
     ensure!(b.same_dtype(&[start, stop])?.is_float(), DType, "the ends are floats, not {}", b.dtype(start));
     ensure!(count > 0, InvalidArgument, "num is {count}, and must be positive");
     if count == 1 {
         return b.expand(start, 0);
     }
-    let (span, counts) = (b.sub(stop, start)?, iota(b, b.dtype(start), count as usize - 1)?);
+    let span = b.sub(stop, start)?;
+    let counts = iota(b, b.dtype(start), count as usize - 1)?;
     let step = b.with(Func::Div, span, (count - 1) as f64)?;
     let steps = b.mul(counts, step)?;
     let pieces = [b.add(start, steps)?, b.expand(stop, 0)?];

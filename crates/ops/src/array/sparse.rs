@@ -12,7 +12,8 @@ use runtime::in_range;
 
 pub const OPS: &[OpDef] = &[
     op("OneHot(indices: TI, depth: int32, on_value: T, off_value: T) -> (output: T) {axis=-1, TI=int64}", |b, c| {
-        let (depth, axis) = (b.int(c[1])?, tensor::axis(c.int("axis")?, b.rank(c[0]) + 1)?);
+        let depth = b.int(c[1])?;
+        let axis = tensor::axis(c.int("axis")?, b.rank(c[0]) + 1)?;
         ensure!(depth >= 0, InvalidArgument, "the depth {depth} is negative");
         one_hot(b, c[0], depth as usize, axis, c[2], c[3])
     }),
@@ -30,12 +31,16 @@ pub const OPS: &[OpDef] = &[
 
 /// Along a new `axis` of size `depth`: the scalar `on` at each index, and `off` elsewhere.
 pub fn one_hot(b: &mut Builder, indices: Val, depth: usize, axis: usize, on: Val, off: Val) -> Result<Val> {
-    let (dtype, indices, mut shape) = (b.same_dtype(&[on, off])?, b.indices(indices)?, b.shape(indices));
+    let dtype = b.same_dtype(&[on, off])?;
+    let mut shape = b.shape(indices);
+    let indices = b.indices(indices)?;
     ensure!(axis <= shape.len(), InvalidArgument, "axis {axis} is out of range for rank {}", shape.len());
     let inner: usize = shape[axis..].iter().product();
     shape.insert(axis, depth);
     let kernel = Kernel::new(move |io| {
-        let (indices, on, out) = (Indices::of(io, 0)?, io.raw_input(1)?, io.output::<u8>()?);
+        let indices = Indices::of(io, 0)?;
+        let on = io.raw_input(1)?;
+        let out = io.output::<u8>()?;
         if out.is_empty() {
             return Ok(());
         }
@@ -59,17 +64,20 @@ pub fn positions(b: &mut Builder, x: Val, transposed: bool) -> Result<Val> {
     let shape = b.shape(x);
     let mask = if b.dtype(x).is_complex() { b.with(Func::NotEqual, x, 0.0)? } else { b.cast(x, DType::Bool)? };
     let kernel = Kernel::new(move |io| {
-        let (mask, rank) = (io.raw_input::<u8>(0)?, shape.len());
+        let mask = io.raw_input::<u8>(0)?;
+        let rank = shape.len();
         let hits: usize = mask.iter().map(|&flag| usize::from(flag)).sum();
         let (sizes, hit_stride, axis_stride) =
             if transposed { ([rank, hits], 1, hits) } else { ([hits, rank], rank, 1) };
         let out = io.sized_output::<i64>(DType::I64, &sizes)?;
         let (Some((&width, outer)), false) = (shape.split_last(), out.is_empty()) else { return Ok(()) };
-        let (place, mut next) = (io.scratch::<i64>(outer.len())?, 0);
+        let place = io.scratch::<i64>(outer.len())?;
+        let mut next = 0;
         place.fill(0);
         for row in mask.chunks_exact(width) {
             // Every position is written and only a hit is kept, since a branch on the mask is hard to predict.
-            let (first, columns) = (next, &mut out[outer.len() * axis_stride..]);
+            let first = next;
+            let columns = &mut out[outer.len() * axis_stride..];
             for (column, &flag) in row.iter().enumerate() {
                 let Some(slot) = columns.get_mut(next) else { break };
                 *slot = column as i64;
@@ -99,17 +107,26 @@ fn row_shape(b: &Builder, data: Val, indices: Val) -> Result<Shape> {
 }
 
 fn partition(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
-    let (dtype, row, parts, ids) = (b.dtype(c[0]), row_shape(b, c[0], c[1])?, c.outputs, b.indices(c[1])?);
+    let dtype = b.dtype(c[0]);
+    let row = row_shape(b, c[0], c[1])?;
+    let parts = c.outputs;
+    let ids = b.indices(c[1])?;
     let bytes = row.iter().product::<usize>() * dtype.size();
     let kernel = Kernel::new(move |io| {
-        let (data, ids) = (io.raw_input(0)?, Indices::of(io, 1)?);
+        let data = io.raw_input(0)?;
+        let ids = Indices::of(io, 1)?;
         // A counting sort, after which each part ends where `ends` says.
-        let (ends, order) = (io.scratch::<usize>(parts)?, io.scratch::<usize>(ids.len())?);
+        let ends = io.scratch::<usize>(parts)?;
+        let order = io.scratch::<usize>(ids.len())?;
         ends.fill(0);
         for position in 0..ids.len() {
             ends[in_range(ids.get(position), parts)?] += 1;
         }
-        ends.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
+        let mut total = 0;
+        for slot in ends.iter_mut() {
+            let count = std::mem::replace(slot, total);
+            total += count;
+        }
         for position in 0..ids.len() {
             let end = &mut ends[ids.get(position) as usize];
             order[*end] = position;
@@ -129,8 +146,11 @@ fn partition(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
 fn stitch(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let (indices, data) = c.inputs.split_at(c.inputs.len() / 2);
     ensure!(!data.is_empty() && data.len() == indices.len(), InvalidArgument, "expected as many tensors as indices");
-    let (dtype, row, pieces) = (b.same_dtype(data)?, row_shape(b, data[0], indices[0])?, data.len());
-    let (mut inputs, mut known_len) = (Vals::from(data), Some(0));
+    let dtype = b.same_dtype(data)?;
+    let row = row_shape(b, data[0], indices[0])?;
+    let pieces = data.len();
+    let mut inputs = Vals::from(data);
+    let mut known_len = Some(0);
     for (&data, &indices) in data.iter().zip(indices) {
         ensure!(row_shape(b, data, indices)? == row, Shape, "the rows differ in shape");
         let indices = b.indices(indices)?;
@@ -147,7 +167,8 @@ fn stitch(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
         let out = io.sized_output(dtype, &joined(&[&[len], &row]))?;
         out.fill(0);
         for piece in 0..pieces {
-            let (data, indices) = (io.raw_input(piece)?, Indices::of(io, pieces + piece)?);
+            let data = io.raw_input(piece)?;
+            let indices = Indices::of(io, pieces + piece)?;
             (0..indices.len()).for_each(|from| copy_row(out, indices.get(from) as usize, data, from, bytes));
         }
         Ok(())
@@ -164,7 +185,9 @@ fn extent(len: usize, indices: Indices<'_>) -> Result<usize> {
 }
 
 fn sparse_to_dense(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    let (shape, mut tuples, given) = (shape_from(b, c[1])?, b.indices(c[0])?, b.shape(c[0]));
+    let shape = shape_from(b, c[1])?;
+    let mut tuples = b.indices(c[0])?;
+    let given = b.shape(c[0]);
     let [count, depth] = [0, 1].map(|axis| given.get(axis).copied().unwrap_or(1));
     ensure!(given.len() <= 2 && depth == shape.len(), Shape, "the indices do not fit shape {}", Dims(&shape));
     tuples = b.reshape(tuples, &[count, depth])?;
@@ -184,15 +207,18 @@ fn sparse_to_dense(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
         });
         tuples = b.kernel1(kernel, &[tuples], b.dtype(tuples), &[count, depth])?;
     }
-    let (default, values) = (scalar(b, c[3])?, b.broadcast(c[2], &[count])?);
-    let blank = b.broadcast(default, &shape)?;
-    b.scatter_nd(None, blank, tuples, values, IndexMode::Checked)
+    let default = scalar(b, c[3])?;
+    let values = b.broadcast(c[2], &[count])?;
+    let background = b.broadcast(default, &shape)?;
+    b.scatter_nd(None, background, tuples, values, IndexMode::Checked)
 }
 
 fn unravel_index(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     ensure!(b.rank(c[0]) <= 1 && b.rank(c[1]) == 1, Shape, "expected a scalar or a vector, and a vector of sizes");
     let kernel = Kernel::new(|io| {
-        let (indices, sizes, out) = (Indices::of(io, 0)?, Indices::of(io, 1)?, io.output::<i64>()?);
+        let indices = Indices::of(io, 0)?;
+        let sizes = Indices::of(io, 1)?;
+        let out = io.output::<i64>()?;
         let len = (0..sizes.len()).try_fold(1usize, |len, axis| {
             ensure!(sizes.get(axis) > 0, Failed, "the size {} is not positive", sizes.get(axis));
             Ok(len.saturating_mul(sizes.get(axis) as usize).min(isize::MAX as usize))
@@ -200,7 +226,9 @@ fn unravel_index(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
         for position in 0..indices.len() {
             let mut left = in_range(indices.get(position), len)? as i64;
             for axis in (0..sizes.len()).rev() {
-                (out[axis * indices.len() + position], left) = (left % sizes.get(axis), left / sizes.get(axis));
+                let size = sizes.get(axis);
+                out[axis * indices.len() + position] = left % size;
+                left /= size;
             }
         }
         Ok(())

@@ -5,19 +5,20 @@ use base::error::Result;
 use runtime::CancellationToken;
 
 /// Makes the square `a` into L, whose diagonal of ones is left out, and U. Row `i` of their product is row `order[i]`
-/// of the original. Returns whether that permutation is odd. `turned` is as large as `a`, and holds the factors'
+/// of the original. Returns whether that permutation is odd. `transposed` is as large as `a`, and holds the factors'
 /// columns meanwhile, so that they can be read as rows.
 pub fn lu<T: Field>(
     a: &mut [T],
     order: &mut [usize],
-    turned: &mut [T],
+    transposed: &mut [T],
     cancellation: &CancellationToken,
 ) -> Result<bool> {
-    let (n, mut odd) = (order.len(), false);
+    let n = order.len();
+    let mut odd = false;
     order.iter_mut().enumerate().for_each(|(row, slot)| *slot = row);
     for k in 0..n {
         cancellation.check()?;
-        let (done, rest) = turned.split_at_mut(k * n);
+        let (done, rest) = transposed.split_at_mut(k * n);
         let column = &mut rest[..n];
         column.iter_mut().zip(a.chunks_exact(n)).for_each(|(to, row)| *to = row[k]);
         if k > 0 {
@@ -73,7 +74,8 @@ pub fn substitute<T: Field>(
     for step in 0..n {
         cancellation.check()?;
         let row = if triangle == Triangle::Upper { n - 1 - step } else { step };
-        let (weights, (above, rest)) = (&a[row * n..][..n], x.split_at_mut(row * width));
+        let weights = &a[row * n..][..n];
+        let (above, rest) = x.split_at_mut(row * width);
         let (target, below) = rest.split_at_mut(width);
         let (known, solved) = if triangle == Triangle::Upper { (row + 1..n, below) } else { (0..row, above) };
         subtract_rows(target, &weights[known], solved, width);
@@ -141,7 +143,10 @@ pub fn qr<T: Field>(
     work: &mut [T],
     cancellation: &CancellationToken,
 ) -> Result<()> {
-    let (n, width, zero, one) = (a.len() / m, q.len() / m, T::default(), T::from_f64(1.0));
+    let n = a.len() / m;
+    let width = q.len() / m;
+    let zero = T::default();
+    let one = T::from_f64(1.0);
     let (scales, work) = work.split_at_mut(m.min(n));
     let (v, sums) = work.split_at_mut(m);
     for (k, scale) in scales.iter_mut().enumerate() {

@@ -68,7 +68,8 @@ pub fn adjoint(b: &mut Builder, x: Val) -> Result<Val> {
 
 /// Matrices with ones on the main diagonal and zeros elsewhere.
 fn identity(b: &mut Builder, dtype: DType, batch: &[usize], rows: usize, columns: usize) -> Result<Val> {
-    let (zeros, one) = (b.full(dtype, &[rows, columns], 0.0)?, b.scalar(dtype, 1.0)?);
+    let zeros = b.full(dtype, &[rows, columns], 0.0)?;
+    let one = b.scalar(dtype, 1.0)?;
     let matrix = set_diagonal(b, zeros, 0, one)?;
     b.broadcast(matrix, &joined(&[batch, &[rows, columns]]))
 }

@@ -12,7 +12,8 @@ use runtime::Io;
 
 pub const OPS: &[OpDef] = &[
     op("MatrixInverse(input: T) -> (output: T) {adjoint=false}", |b, c| {
-        let (a, n) = (operand(b, c)?, squares(b, c[0])?.1);
+        let a = operand(b, c)?;
+        let n = squares(b, c[0])?.1;
         let unit = identity(b, b.dtype(a), &[], n, n)?;
         solve(b, a, unit, None)
     }),
@@ -51,9 +52,11 @@ fn ensure_invertible<T: Field>(factors: &[T], n: usize) -> Result<()> {
 
 /// The `x` for which `a x = rhs`, where `a` is whole or only a triangle of it counts. The batches broadcast.
 pub(super) fn solve(b: &mut Builder, a: Val, rhs: Val, triangle: Option<Triangle>) -> Result<Val> {
-    let ((left, n), (right, rows, width)) = (squares(b, a)?, matrices(b, rhs)?);
+    let (left, n) = squares(b, a)?;
+    let (right, rows, width) = matrices(b, rhs)?;
     ensure!(rows == n, Shape, "the matrix and the right side differ in rows");
-    let (batch, dtype) = (tensor::broadcast(&left, &right)?, b.dtype(a));
+    let batch = tensor::broadcast(&left, &right)?;
+    let dtype = b.dtype(a);
     let shape = joined(&[&batch, &[n, width]]);
     // A lone matrix on either side is read again for each of the other's, so it is not copied.
     let mut spread = |x: Val, own: &[usize], columns: usize| match own.iter().product() {
@@ -89,10 +92,12 @@ fn solve_triangles<T: Field>(io: &mut Io<'_>, n: usize, width: usize, triangle: 
 }
 
 fn solve_wholes<T: Field>(io: &mut Io<'_>, n: usize, width: usize) -> Result<()> {
-    let (factors, order, turned) = (io.scratch(n * n)?, io.scratch(n)?, io.scratch(n * n)?);
+    let factors = io.scratch(n * n)?;
+    let order = io.scratch(n)?;
+    let transposed = io.scratch(n * n)?;
     for ((a, rhs), x) in systems::<T>(io, n, width)? {
         factors.copy_from_slice(a);
-        factor::lu(factors, order, turned, io.cancellation())?;
+        factor::lu(factors, order, transposed, io.cancellation())?;
         ensure_invertible(factors, n)?;
         for (row, &from) in order.iter().enumerate() {
             x[row * width..][..width].copy_from_slice(&rhs[from * width..][..width]);
@@ -105,18 +110,23 @@ fn solve_wholes<T: Field>(io: &mut Io<'_>, n: usize, width: usize) -> Result<()>
 
 /// The determinants; or, if `split`, their signs and the logarithms of their magnitudes.
 pub fn determinant(b: &mut Builder, a: Val, split: bool) -> Result<Vals> {
-    let ((batch, n), dtype) = (squares(b, a)?, b.dtype(a));
+    let (batch, n) = squares(b, a)?;
+    let dtype = b.dtype(a);
     let outputs = vec![(dtype, batch); 1 + usize::from(split)];
     run(b, field_kernel!(dtype, determinants(n, split)), n * (2 * n + 1), &[a], &outputs)
 }
 
 fn determinants<T: Field>(io: &mut Io<'_>, n: usize, split: bool) -> Result<()> {
-    let (a, out) = (io.input::<T>(0)?, io.output::<T>()?);
-    let (factors, order, turned) = (io.scratch(n * n)?, io.scratch(n)?, io.scratch(n * n)?);
+    let a = io.input::<T>(0)?;
+    let out = io.output::<T>()?;
+    let factors = io.scratch(n * n)?;
+    let order = io.scratch(n)?;
+    let transposed = io.scratch(n * n)?;
     let logarithms = if split { io.output::<T>()? } else { &mut [] };
     for (number, out) in out.iter_mut().enumerate() {
         factors.copy_from_slice(&a[number * n * n..][..n * n]);
-        let parity = T::from_f64(if factor::lu(factors, order, turned, io.cancellation())? { -1.0 } else { 1.0 });
+        let is_odd = factor::lu(factors, order, transposed, io.cancellation())?;
+        let parity = T::from_f64(if is_odd { -1.0 } else { 1.0 });
         let pivots = (0..n).map(|k| factors[k * n + k]);
         *out = pivots.clone().fold(parity, |product, pivot| product * pivot);
         // A product that has left the range of `T` on the way may still end within it.
@@ -135,13 +145,15 @@ fn determinants<T: Field>(io: &mut Io<'_>, n: usize, split: bool) -> Result<()> 
 
 /// The lower factors. A matrix that is not positive definite is an error if `strict`, and otherwise gives NaNs.
 pub(super) fn cholesky(b: &mut Builder, a: Val, strict: bool) -> Result<Val> {
-    let (n, dtype) = (squares(b, a)?.1, b.dtype(a));
+    let n = squares(b, a)?.1;
+    let dtype = b.dtype(a);
     Ok(run(b, field_kernel!(dtype, cholesky_factors(n, strict)), 0, &[a], &[(dtype, b.shape(a))])?[0])
 }
 
 fn cholesky_factors<T: Field>(io: &mut Io<'_>, n: usize, strict: bool) -> Result<()> {
     for (a, out) in each(io.input::<T>(0)?, n * n).zip(each_mut(io.output()?, n * n)) {
-        if !factor::cholesky(a, n, out, io.cancellation())? {
+        let is_definite = factor::cholesky(a, n, out, io.cancellation())?;
+        if !is_definite {
             ensure!(!strict, Failed, "the matrix does not have full rank; set l2_regularizer, or fast=false");
             out.fill(T::default());
             (0..n).for_each(|row| out[row * n..][..=row].fill(T::from_f64(f64::NAN)));
@@ -151,7 +163,8 @@ fn cholesky_factors<T: Field>(io: &mut Io<'_>, n: usize, strict: bool) -> Result
 }
 
 fn lu(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
-    let ((batch, n), dtype) = (squares(b, c[0])?, b.dtype(c[0]));
+    let (batch, n) = squares(b, c[0])?;
+    let dtype = b.dtype(c[0]);
     let outputs = [(dtype, b.shape(c[0])), (DType::I64, joined(&[&batch, &[n]]))];
     let mut results = run(b, field_kernel!(dtype, lu_factors(n)), n * (n + 1), &[c[0]], &outputs)?;
     results[1] = b.cast(results[1], c.dtype("output_idx_type")?)?;
@@ -159,10 +172,13 @@ fn lu(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
 }
 
 fn lu_factors<T: Field>(io: &mut Io<'_>, n: usize) -> Result<()> {
-    let (all, orders, order, turned) = (io.output::<T>()?, io.output::<i64>()?, io.scratch(n)?, io.scratch(n * n)?);
+    let all = io.output::<T>()?;
+    let orders = io.output::<i64>()?;
+    let order = io.scratch(n)?;
+    let transposed = io.scratch(n * n)?;
     all.copy_from_slice(io.input(0)?);
     for (factors, out) in each_mut(all, n * n).zip(each_mut(orders, n)) {
-        factor::lu(factors, order, turned, io.cancellation())?;
+        factor::lu(factors, order, transposed, io.cancellation())?;
         ensure_invertible(factors, n)?;
         out.iter_mut().zip(&*order).for_each(|(out, &row)| *out = row as i64);
     }
@@ -171,7 +187,8 @@ fn lu_factors<T: Field>(io: &mut Io<'_>, n: usize) -> Result<()> {
 
 /// Q and R, where Q is square if `full`.
 fn qr(b: &mut Builder, a: Val, full: bool) -> Result<Vals> {
-    let ((batch, m, n), dtype) = (matrices(b, a)?, b.dtype(a));
+    let (batch, m, n) = matrices(b, a)?;
+    let dtype = b.dtype(a);
     let inner = if full { m } else { m.min(n) };
     let outputs = [(dtype, joined(&[&batch, &[m, inner]])), (dtype, joined(&[&batch, &[inner, n]]))];
     if b.len(a) == 0 {
@@ -181,7 +198,10 @@ fn qr(b: &mut Builder, a: Val, full: bool) -> Result<Vals> {
 }
 
 fn qr_factors<T: Field>(io: &mut Io<'_>, m: usize, n: usize, inner: usize) -> Result<()> {
-    let (qs, rs, factors, work) = (io.output::<T>()?, io.output::<T>()?, io.scratch(m * n)?, io.scratch(2 * (m + n))?);
+    let qs = io.output::<T>()?;
+    let rs = io.output::<T>()?;
+    let factors = io.scratch(m * n)?;
+    let work = io.scratch(2 * (m + n))?;
     for (a, (q, r)) in each(io.input(0)?, m * n).zip(each_mut(qs, m * inner).zip(each_mut(rs, inner * n))) {
         factors.copy_from_slice(a);
         factor::qr(factors, m, q, work, io.cancellation())?;

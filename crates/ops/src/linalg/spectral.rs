@@ -20,7 +20,9 @@ pub const OPS: &[OpDef] = &[
     multi("SelfAdjointEigV2(input: T) -> (e: T, v: T) {compute_v=true}", eigen),
     op("MatrixSolveLs(matrix: T, rhs: T, l2_regularizer: float64) -> (output: T) {fast=true}", |b, c| {
         ensure!(matrices(b, c[0])?.1 == matrices(b, c[1])?.1, Shape, "the matrix and the right side differ in rows");
-        let (dtype, a, rhs) = (b.same_dtype(&c.inputs[..2])?, widened(b, c[0])?, widened(b, c[1])?);
+        let dtype = b.same_dtype(&c.inputs[..2])?;
+        let a = widened(b, c[0])?;
+        let rhs = widened(b, c[1])?;
         let x = if c.flag("fast")? { normal_equations(b, a, rhs, c[2])? } else { least_norm(b, a, rhs, dtype)? };
         b.cast(x, dtype)
     }),
@@ -41,11 +43,11 @@ fn narrowed(b: &mut Builder, c: &Call<'_>, results: &[Val]) -> Result<Vals> {
 }
 
 /// Decomposes a matrix into its values and two sets of vectors, with working memory.
-type Method = fn(&[f64], &mut [f64], [&mut [f64]; 2], &mut [f64], &CancellationToken) -> Result<()>;
+type Decomposition = fn(&[f64], &mut [f64], [&mut [f64]; 2], &mut [f64], &CancellationToken) -> Result<()>;
 
 /// The values of each matrix of `a`, one for each row, and then its sets of vectors, as columns. `sets` has the count
 /// and the length of each set's vectors.
-fn decompose(b: &mut Builder, method: Method, a: Val, sets: &[[usize; 2]]) -> Result<Vals> {
+fn decompose(b: &mut Builder, method: Decomposition, a: Val, sets: &[[usize; 2]]) -> Result<Vals> {
     let (batch, rows, columns) = matrices(b, a)?;
     let shapes = std::iter::once(std::slice::from_ref(&rows)).chain(sets.iter().map(|set| &set[..]));
     let outputs: Vec<Ty> = shapes.map(|shape| Ty::Tensor(DType::F64, joined(&[&batch, shape]))).collect();
@@ -54,9 +56,12 @@ fn decompose(b: &mut Builder, method: Method, a: Val, sets: &[[usize; 2]]) -> Re
         let bases = sets.iter().map(|&[count, len]| identity(b, DType::F64, &batch, len, count));
         return std::iter::once(values).chain(bases).collect();
     }
-    let (work, wanted) = (diagonalise::work_len(rows, columns), sets.len());
+    let work = diagonalise::work_len(rows, columns);
+    let wanted = sets.len();
     let kernel = Kernel::new(move |io| {
-        let (all, values, work) = (io.input::<f64>(0)?, io.output::<f64>()?, io.scratch(work)?);
+        let all = io.input::<f64>(0)?;
+        let values = io.output::<f64>()?;
+        let work = io.scratch(work)?;
         let mut sets: [&mut [f64]; 2] = Default::default();
         for set in &mut sets[..wanted] {
             *set = io.output()?;
@@ -81,7 +86,9 @@ fn decompose(b: &mut Builder, method: Method, a: Val, sets: &[[usize; 2]]) -> Re
 /// The singular values and, if `vectors`, U and V.
 fn svd(b: &mut Builder, a: Val, vectors: bool, full: bool) -> Result<Vals> {
     let (_, m, n) = matrices(b, a)?;
-    let (wide, short, long) = (if m > n { adjoint(b, a)? } else { a }, m.min(n), m.max(n));
+    let wide = if m > n { adjoint(b, a)? } else { a };
+    let short = m.min(n);
+    let long = m.max(n);
     let sets = [[short, short], [if full { long } else { short }, long]];
     let mut results = decompose(b, diagonalise::singular, wide, if vectors { &sets } else { &[] })?;
     if m > n {
@@ -91,33 +98,40 @@ fn svd(b: &mut Builder, a: Val, vectors: bool, full: bool) -> Result<Vals> {
 }
 
 fn eigen(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
-    let (n, a) = (squares(b, c[0])?.1, widened(b, c[0])?);
-    let method: Method =
+    let n = squares(b, c[0])?.1;
+    let a = widened(b, c[0])?;
+    let method: Decomposition =
         |a, values, [vectors, _], work, cancellation| diagonalise::eigen(a, values, vectors, work, cancellation);
     let results = decompose(b, method, a, &[[n, n]][..usize::from(c.flag("compute_v")?)])?;
     narrowed(b, c, &results)
 }
 
 fn normal_equations(b: &mut Builder, a: Val, rhs: Val, regulariser: Val) -> Result<Val> {
-    let ((_, m, n), turned) = (matrices(b, a)?, adjoint(b, a)?);
-    let (gram, rhs) = if m >= n { (b.matmul(turned, a)?, b.matmul(turned, rhs)?) } else { (b.matmul(a, turned)?, rhs) };
-    let (unit, weight) = (identity(b, DType::F64, &[], m.min(n), m.min(n))?, b.reshape(regulariser, &[])?);
+    let ((_, m, n), transposed) = (matrices(b, a)?, adjoint(b, a)?);
+    let (gram, rhs) =
+        if m >= n { (b.matmul(transposed, a)?, b.matmul(transposed, rhs)?) } else { (b.matmul(a, transposed)?, rhs) };
+    let unit = identity(b, DType::F64, &[], m.min(n), m.min(n))?;
+    let weight = b.reshape(regulariser, &[])?;
     let gram = b.mul(unit, weight).and_then(|ridge| b.add(gram, ridge))?;
     let lower = cholesky(b, gram, true)?;
-    let (half, upper) = (solve(b, lower, rhs, Some(Triangle::Lower))?, adjoint(b, lower)?);
+    let half = solve(b, lower, rhs, Some(Triangle::Lower))?;
+    let upper = adjoint(b, lower)?;
     let x = solve(b, upper, half, Some(Triangle::Upper))?;
-    if m >= n { Ok(x) } else { b.matmul(turned, x) }
+    if m >= n { Ok(x) } else { b.matmul(transposed, x) }
 }
 
 /// The pseudo-inverse times `rhs`. Singular values that the rounding of `dtype` could have made count as zero.
 fn least_norm(b: &mut Builder, a: Val, rhs: Val, dtype: DType) -> Result<Val> {
-    let ((batch, m, n), factors) = (matrices(b, a)?, svd(b, a, true, false)?);
-    let (values, turned) = (b.expand(factors[0], batch.len() + 1)?, adjoint(b, factors[1])?);
+    let (batch, m, n) = matrices(b, a)?;
+    let factors = svd(b, a, true, false)?;
+    let values = b.expand(factors[0], batch.len() + 1)?;
+    let transposed = adjoint(b, factors[1])?;
     let epsilon = if dtype == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
     let greatest = b.reduce(Reducer::Max, values, &[batch.len()], true)?;
     let noise = b.with(Func::Mul, greatest, epsilon * m.min(n) as f64)?;
-    let (vanishes, zero) = (b.less_equal(values, noise)?, b.like(a, 0.0)?);
-    let scaled = b.matmul(turned, rhs).and_then(|projected| b.div(projected, values))?;
+    let vanishes = b.less_equal(values, noise)?;
+    let zero = b.like(a, 0.0)?;
+    let scaled = b.matmul(transposed, rhs).and_then(|projected| b.div(projected, values))?;
     let kept = b.select(vanishes, zero, scaled)?;
     b.matmul(factors[2], kept)
 }

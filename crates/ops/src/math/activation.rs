@@ -61,17 +61,17 @@ pub const OPS: &[OpDef] = &[
     }),
 ];
 
-type Formula = fn(&mut Builder, Val, Val) -> Result<Val>;
+type GradientFormula = fn(&mut Builder, Val, Val) -> Result<Val>;
 
 /// A gradient op, whose two inputs have one shape.
-fn backward(b: &mut Builder, c: &Call<'_>, formula: Formula) -> Result<Val> {
+fn backward(b: &mut Builder, c: &Call<'_>, formula: GradientFormula) -> Result<Val> {
     b.same_shape(c.inputs)?;
     formula(b, c[0], c[1])
 }
 
 /// The gradient op of a function whose derivative has a pole. It takes the function's output first, and conjugates it.
 /// A gradient of zero stays zero, so that a masked element gives no NaN.
-fn with_pole(b: &mut Builder, c: &Call<'_>, formula: Formula) -> Result<Val> {
+fn with_pole(b: &mut Builder, c: &Call<'_>, formula: GradientFormula) -> Result<Val> {
     b.same_shape(c.inputs)?;
     let y = b.conj(c[0])?;
     let gradient = formula(b, y, c[1])?;

@@ -112,7 +112,8 @@ fn unless_zero(
 /// A condition that is a vector picks whole rows.
 fn select(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     b.same_shape(&c.inputs[1..])?;
-    let (mut shape, sizes) = (b.shape(c[0]), b.dims(c[1]));
+    let mut shape = b.shape(c[0]);
+    let sizes = b.dims(c[1]);
     let fits = *shape == *sizes || shape.len() <= 1 && sizes.starts_with(&shape);
     ensure!(fits, Shape, "the condition is no scalar, no vector of rows, and not of shape {}", Dims(sizes));
     shape.resize(sizes.len(), 1);

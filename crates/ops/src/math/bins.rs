@@ -29,7 +29,9 @@ fn bincount(b: &mut Builder, c: &Call<'_>, rows: Option<usize>, binary: bool) ->
     ensure!(b.len(weights) == 0 || b.len(weights) == b.len(values), Shape, "expected no weights, or one a value");
     let width = (b.len(values) / rows.unwrap_or(1).max(1)).max(1);
     let kernel = with_wide!(b.dtype(weights), T => Kernel::new(move |io| {
-        let (weights, out, one) = (io.input::<T>(1)?, io.output::<T>()?, T::from_f64(1.0));
+        let weights = io.input::<T>(1)?;
+        let out = io.output::<T>()?;
+        let one = T::from_f64(1.0);
         out.fill(T::default());
         for (row, values) in io.input::<i64>(0)?.chunks(width).enumerate() {
             let out = &mut out[row * bins..][..bins];
@@ -54,7 +56,8 @@ fn histogram(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     b.same_dtype(&c.inputs[..2])?;
     let inputs = [widen(b, c[0])?, widen(b, c[1])?];
     let kernel = with_wide!(b.dtype(inputs[0]), T => Kernel::new(move |io| {
-        let (range, counts) = (io.input::<T>(1)?, io.output::<i64>()?);
+        let range = io.input::<T>(1)?;
+        let counts = io.output::<i64>()?;
         let (low, high) = (range[0].to_f64(), range[1].to_f64());
         ensure!(low < high, Failed, "the range from {low} to {high} is empty");
         let step = (high - low) / bins as f64;
@@ -91,7 +94,8 @@ fn search(b: &mut Builder, sorted: Val, values: Val, after: bool, dtype: DType) 
     b.same_dtype(&[sorted, values])?;
     let inputs = [widen_ordered(b, sorted)?, widen_ordered(b, values)?];
     let kernel = with_wide!(b.dtype(inputs[0]), T => Kernel::new(move |io| {
-        let (sorted, values) = (io.input::<T>(0)?, io.input::<T>(1)?.chunks(width.max(1)));
+        let sorted = io.input::<T>(0)?;
+        let values = io.input::<T>(1)?.chunks(width.max(1));
         for (row, (values, out)) in values.zip(io.output::<i64>()?.chunks_mut(width.max(1))).enumerate() {
             let edges = &sorted[row * len..][..len];
             for (out, x) in out.iter_mut().zip(values) {

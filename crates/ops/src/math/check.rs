@@ -48,28 +48,39 @@ fn assert(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
         return Ok(Items::new());
     }
     let most = usize::try_from(c.int("summarize")?).map_or(MOST_SHOWN, |most| most.min(MOST_SHOWN));
-    let (mut inputs, mut constants) = (vec![holds], Vec::new());
+    let mut inputs = vec![holds];
+    let mut constants = Vec::new();
     for item in &c.inputs[1..] {
         let value = lw.value(item)?;
-        constants.push(lw.b.is_const(value).then(|| lw.b.tensor(value)).transpose()?);
-        inputs.extend((!lw.b.is_const(value)).then_some(value));
+        if lw.b.is_const(value) {
+            constants.push(Some(lw.b.tensor(value)?));
+        } else {
+            constants.push(None);
+            inputs.push(value);
+        }
     }
     let kernel = Kernel::new(move |io| {
         if io.raw_input::<u8>(0)?[0] != 0 {
             return Ok(());
         }
-        let (mut message, mut input) = (String::new(), 0);
+        let mut message = String::new();
+        let mut input = 0;
         for constant in &constants {
-            input += usize::from(constant.is_none());
-            if let Object::Tensor(data) =
-                constant.clone().map_or_else(|| io.object(input), |x| Ok(Object::Tensor(x)))?
-            {
+            let shown = match constant {
+                Some(tensor) => Object::Tensor(tensor.clone()),
+                None => {
+                    input += 1;
+                    io.object(input)?
+                }
+            };
+            if let Object::Tensor(data) = shown {
                 message += &summary(&data, most)?;
             }
         }
         bail!(Failed, "assertion failed:{message}")
     });
-    lw.b.kernel(kernel.effect(), &inputs, &[]).map(|_| Items::new())
+    lw.b.kernel(kernel.effect(), &inputs, &[])?;
+    Ok(Items::new())
 }
 
 /// It has no early exit, so that it vectorises.
@@ -78,7 +89,8 @@ pub(super) fn all_finite<T: Pod + PartialEq + std::ops::Mul<Output = T>>(values:
 }
 
 fn check_numerics(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    let (x, message) = (wide_float(b, c[0])?, text(c, "message")?);
+    let x = wide_float(b, c[0])?;
+    let message = text(c, "message")?;
     let kernel = with_type!(b.dtype(x), T in [f32, f64] => Kernel::new(move |io| {
         let values = io.input::<T>(0)?;
         if all_finite(values) {
@@ -88,5 +100,6 @@ fn check_numerics(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
         let found = kinds.iter().filter(|(_, is)| values.iter().any(|&x| is(x.to_f64()))).map(|(name, _)| *name);
         bail!(Failed, "{message}: the tensor has {} values", found.collect::<Vec<_>>().join(" and "))
     }));
-    b.kernel(kernel.effect(), &[x], &[]).map(|_| c[0])
+    b.kernel(kernel.effect(), &[x], &[])?;
+    Ok(c[0])
 }

@@ -39,7 +39,8 @@ impl Labelled {
     fn new(b: &mut Builder, subscript: &str, value: Val) -> Result<Self> {
         let given = parse(subscript, b.rank(value).saturating_sub(parse(subscript, 0)?.len()))?;
         ensure!(given.len() == b.rank(value), Shape, "\"{subscript}\" does not fit rank {}", b.rank(value));
-        let (mut labels, mut axes) = (Vec::new(), Vec::<(usize, isize)>::new());
+        let mut labels = Vec::new();
+        let mut axes = Vec::<(usize, isize)>::new();
         for (label, (size, stride)) in given.into_iter().zip(b.layout(value).axes()) {
             if let Some(first) = labels.iter().position(|&known| known == label) {
                 ensure!(axes[first].0 == size, Shape, "axes of one label differ in size");
@@ -140,7 +141,8 @@ fn drop_broadcast_axes(b: &mut Builder, operands: &mut [Labelled]) -> Result<()>
 
 fn evaluate(b: &mut Builder, equation: &str, inputs: &[Val], notation: Notation) -> Result<Val> {
     let Some((subscripts, result)) = equation.split_once("->") else { bail!(InvalidArgument, "it has no \"->\"") };
-    let (named, given) = (subscripts.split(',').count(), inputs.len());
+    let named = subscripts.split(',').count();
+    let given = inputs.len();
     ensure!(named == given, InvalidArgument, "it names {named} inputs of {given}");
     ensure!(notation == Notation::Onnx || given <= 2, InvalidArgument, "it has {given} inputs; 1 or 2 are possible");
     let operands = subscripts.split(',').zip(inputs).map(|(subscript, &x)| Labelled::new(b, subscript, x));
@@ -157,7 +159,9 @@ fn evaluate(b: &mut Builder, equation: &str, inputs: &[Val], notation: Notation)
     let mut distinct = Vec::new();
     for &label in &output {
         ensure!(operands.iter().any(|x| x.has(label)), InvalidArgument, "an output label is in no input");
-        distinct.extend((!distinct.contains(&label)).then_some(label));
+        if !distinct.contains(&label) {
+            distinct.push(label);
+        }
     }
     let uses = operands.iter().enumerate().flat_map(|(number, x)| x.labels.iter().map(move |&label| (label, number)));
     let last_use: HashMap<Label, usize> = uses.collect();
@@ -166,7 +170,9 @@ fn evaluate(b: &mut Builder, equation: &str, inputs: &[Val], notation: Notation)
         let mut needed = Vec::new();
         let later = made.labels.iter().chain(&other.labels).filter(|label| last_use[*label] > number);
         for &label in distinct.iter().chain(later).filter(|&&label| made.has(label) || other.has(label)) {
-            needed.extend((!needed.contains(&label)).then_some(label));
+            if !needed.contains(&label) {
+                needed.push(label);
+            }
         }
         made = contract(b, made, other, &needed)?;
     }
@@ -193,7 +199,8 @@ fn spread(b: &mut Builder, made: &Labelled, output: &[Label]) -> Result<Val> {
             let shape: Shape = (along..output.len()).map(|axis| if axis == along { size } else { 1 }).collect();
             b.reshape(counts, &shape)
         });
-        let (diagonal, zero) = (b.equal(rows?, columns?)?, b.like(value, 0.0)?);
+        let diagonal = b.equal(rows?, columns?)?;
+        let zero = b.like(value, 0.0)?;
         value = b.select(diagonal, value, zero)?;
     }
     Ok(value)

@@ -62,7 +62,8 @@ impl Grid {
     }
 
     fn of_inputs(b: &mut Builder, c: &Call<'_>, per_channel: bool) -> Result<Self> {
-        let (bounds, sizes) = (&c.inputs[c.inputs.len() - 2..], b.dims(c[0]));
+        let bounds = &c.inputs[c.inputs.len() - 2..];
+        let sizes = b.dims(c[0]);
         let shape = &sizes[sizes.len().saturating_sub(per_channel.into())..];
         ensure!(bounds.iter().all(|&bound| b.dims(bound) == shape), Shape, "min and max need shape {}", Dims(shape));
         Self::new(b, c, bounds[0], bounds[1])
@@ -96,14 +97,16 @@ impl Grid {
 
     /// The gradients of the input, of the lower bound and of the upper one.
     fn gradients(self, b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
-        let (Self { low, high, unset, .. }, dy, x) = (self, c[0], c[1]);
+        let Self { low, high, unset, .. } = self;
+        let dy = c[0];
+        let x = c[1];
         b.same_shape(&[dy, x])?;
         let inside = calc!(b, Or(unset, And(LessEqual(low, x), LessEqual(x, high))))?;
         let mut gradients = Vals::from_slice(&[gated(b, dy, inside)?]);
         let axes: Shape = (0..b.rank(x) - b.rank(low)).collect();
         for outside in [b.less(x, low)?, b.less(high, x)?] {
-            let share = gated(b, dy, outside)?;
-            gradients.push(b.reduce(Reducer::Sum, share, &axes, false)?);
+            let clipped = gated(b, dy, outside)?;
+            gradients.push(b.reduce(Reducer::Sum, clipped, &axes, false)?);
         }
         Ok(gradients)
     }

@@ -29,38 +29,39 @@ pub const OPS: &[OpDef] = &[
 ];
 
 /// An element's rank and then its position, in one integer that sorts the greatest and earliest element first.
-type Entry = u128;
+type SortKey = u128;
 
-fn entry<T: Number>(value: T, position: usize) -> Entry {
-    Entry::from((value.key() ^ i64::MAX) as u64) << 64 | position as Entry
+fn sort_key<T: Number>(value: T, position: usize) -> SortKey {
+    SortKey::from((value.key() ^ i64::MAX) as u64) << 64 | position as SortKey
 }
 
-fn position(entry: Entry) -> usize {
-    entry as u64 as usize
+fn position(sort_key: SortKey) -> usize {
+    sort_key as u64 as usize
 }
 
 /// How many elements are tested against the threshold at once.
 const GROUP: usize = 16;
 
-/// The `k` greatest elements in order. `entries` has room for the row, or for more than `k + GROUP`.
-fn greatest<'a, T: Number>(row: &[T], k: usize, entries: &'a mut [Entry]) -> &'a [Entry] {
-    let (mut held, mut threshold) = (0, None);
+/// The `k` greatest elements in order. `keys` has room for the row, or for more than `k + GROUP`.
+fn greatest<'a, T: Number>(row: &[T], k: usize, keys: &'a mut [SortKey]) -> &'a [SortKey] {
+    let mut held = 0;
+    let mut threshold = None;
     for (number, group) in row.chunks(GROUP).enumerate() {
-        if held + group.len() > entries.len() {
-            threshold = Some(row[position(*entries[..held].select_nth_unstable(k - 1).1)]);
+        if held + group.len() > keys.len() {
+            threshold = Some(row[position(*keys[..held].select_nth_unstable(k - 1).1)]);
             held = k;
         }
         let beaten = |x: T| threshold.is_some_and(|least| x <= least);
         if !group.iter().fold(true, |all, &x| all & beaten(x)) {
             for (offset, &x) in group.iter().enumerate() {
-                entries[held] = entry(x, number * GROUP + offset);
+                keys[held] = sort_key(x, number * GROUP + offset);
                 held += usize::from(!beaten(x));
             }
         }
     }
-    entries[..held].select_nth_unstable(k - 1);
-    entries[..k].sort_unstable();
-    &entries[..k]
+    keys[..held].select_nth_unstable(k - 1);
+    keys[..k].sort_unstable();
+    &keys[..k]
 }
 
 fn row_len(b: &Builder, x: Val) -> Result<usize> {
@@ -70,42 +71,50 @@ fn row_len(b: &Builder, x: Val) -> Result<usize> {
 
 /// The results are always sorted, which `sorted=false` allows.
 pub fn top_k(b: &mut Builder, x: Val, k: Val, index_type: DType) -> Result<Vals> {
-    let (len, k, mut shape) = (row_len(b, x)?, size(b, k)?, b.shape(x));
+    let len = row_len(b, x)?;
+    let k = size(b, k)?;
+    let mut shape = b.shape(x);
     ensure!(k <= len, Shape, "k is {k}, but a row has {len} elements");
     shape[b.rank(x) - 1] = k;
     if shape.contains(&0) {
         return [b.dtype(x), index_type].into_iter().map(|dtype| b.full(dtype, &shape, 0.0)).collect();
     }
-    let (wide, most) = (widen_ordered(b, x)?, len.min(2 * k + GROUP));
+    let wide = widen_ordered(b, x)?;
+    let most = len.min(2 * k + GROUP);
     let kernel = with_wide!(b.dtype(wide), T => Kernel::new(move |io| {
-        let (rows, entries) = (io.input::<T>(0)?.chunks_exact(len), io.scratch(most)?);
+        let rows = io.input::<T>(0)?.chunks_exact(len);
+        let keys = io.scratch(most)?;
         let outputs = io.output::<T>()?.chunks_exact_mut(k).zip(io.output::<i64>()?.chunks_exact_mut(k));
         for (row, (values, positions)) in rows.zip(outputs) {
             io.cancellation().check()?;
-            for ((value, at), &entry) in values.iter_mut().zip(positions).zip(greatest(row, k, entries)) {
-                (*value, *at) = (row[position(entry)], position(entry) as i64);
+            for ((value, at), &sort_key) in values.iter_mut().zip(positions).zip(greatest(row, k, keys)) {
+                *value = row[position(sort_key)];
+                *at = position(sort_key) as i64;
             }
         }
         Ok(())
     }));
     let types = [b.dtype(wide), DType::I64].map(|dtype| Ty::tensor(dtype, &shape));
-    let made = b.kernel(kernel.scratch(room::<Entry>(most)?), &[wide], &types)?;
+    let made = b.kernel(kernel.scratch(room::<SortKey>(most)?), &[wide], &types)?;
     Ok(Vals::from_slice(&[narrow_ordered(b, made[0], b.dtype(x))?, b.cast(made[1], index_type)?]))
 }
 
 fn nth_element(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    let (len, reverse, shape) = (row_len(b, c[0])?, c.flag("reverse")?, b.shape(c[0]));
+    let len = row_len(b, c[0])?;
+    let reverse = c.flag("reverse")?;
+    let shape = b.shape(c[0]);
     let (wide, n) = (widen_ordered(b, c[0])?, indices(b, c[1])?);
     let n = b.reshape(n, &[])?;
     let kernel = with_wide!(b.dtype(wide), T => Kernel::new(move |io| {
-        let (n, entries) = (in_range(io.input::<i64>(1)?[0], len)?, io.scratch::<Entry>(len)?);
+        let n = in_range(io.input::<i64>(1)?[0], len)?;
+        let keys = io.scratch::<SortKey>(len)?;
         for (row, out) in io.input::<T>(0)?.chunks_exact(len).zip(io.output::<T>()?) {
-            entries.iter_mut().zip(row).enumerate().for_each(|(at, (to, &x))| *to = entry(x, at));
-            *out = row[position(*entries.select_nth_unstable(if reverse { n } else { len - 1 - n }).1)];
+            keys.iter_mut().zip(row).enumerate().for_each(|(at, (to, &x))| *to = sort_key(x, at));
+            *out = row[position(*keys.select_nth_unstable(if reverse { n } else { len - 1 - n }).1)];
         }
         Ok(())
     }));
-    let kernel = kernel.scratch(room::<Entry>(len)?);
+    let kernel = kernel.scratch(room::<SortKey>(len)?);
     let found = b.kernel1(kernel, &[wide, n], b.dtype(wide), &shape[..shape.len() - 1])?;
     narrow_ordered(b, found, b.dtype(c[0]))
 }
@@ -115,7 +124,9 @@ fn in_top_k(b: &mut Builder, predictions: Val, targets: Val, k: Val) -> Result<V
     let &[rows, classes] = b.dims(predictions) else { bail!(Shape, "the predictions must be a matrix") };
     ensure!(b.dims(targets) == [rows] && b.len(k) == 1, Shape, "expected one target for each row, and one k");
     let kernel = Kernel::new(move |io| {
-        let (predictions, targets, k) = (io.input::<f32>(0)?, io.input::<i64>(1)?, io.input::<i64>(2)?[0]);
+        let predictions = io.input::<f32>(0)?;
+        let targets = io.input::<i64>(1)?;
+        let k = io.input::<i64>(2)?[0];
         for (number, (hit, &target)) in io.output::<u8>()?.iter_mut().zip(targets).enumerate() {
             let row = &predictions[number * classes..][..classes];
             let own = usize::try_from(target).ok().and_then(|target| row.get(target));

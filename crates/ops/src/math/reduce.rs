@@ -40,7 +40,8 @@ pub const OPS: &[OpDef] = &[
     }),
     op("L2Loss(t: T) -> (output: T)", |b, c| {
         widely(b, c[0], |b, x| {
-            let (squares, all) = (b.mul(x, x)?, (0..b.rank(x)).collect::<Shape>());
+            let squares = b.mul(x, x)?;
+            let all = (0..b.rank(x)).collect::<Shape>();
             let sum = b.reduce(Reducer::Sum, squares, &all, false)?;
             b.with(Func::Mul, sum, 0.5)
         })

@@ -85,17 +85,19 @@ struct Walk {
 
 impl Walk {
     fn kernel<T: Element + Pod>(self, start: f64, combine: impl Fn(T, T) -> T + Send + Sync + 'static) -> Kernel {
-        let (Self { len, inner, exclusive, reverse }, start) = (self, T::from_f64(start));
+        let Self { len, inner, exclusive, reverse } = self;
+        let start = T::from_f64(start);
         Kernel::new(move |io| {
             let blocks = io.input::<T>(0)?.chunks_exact(len * inner);
             for (x, out) in blocks.zip(io.output::<T>()?.chunks_exact_mut(len * inner)) {
                 let steps = (0..len).map(|step| if reverse { len - 1 - step } else { step });
                 if inner == 1 {
-                    steps.fold(start, |before, at| {
+                    let mut before = start;
+                    for at in steps {
                         let after = combine(before, x[at]);
                         out[at] = if exclusive { before } else { after };
-                        after
-                    });
+                        before = after;
+                    }
                     continue;
                 }
                 let mut last = None;

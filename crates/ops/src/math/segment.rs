@@ -178,7 +178,8 @@ impl Segments {
                 Merge::Min => pairs.for_each(|(to, &x)| *to = if *to < x { *to } else { x }),
             }
             if sorted && ids.get(at + 1) != Some(&id) {
-                let members = (at + 1 - std::mem::replace(&mut start, at + 1)) as f64;
+                let members = (at + 1 - start) as f64;
+                start = at + 1;
                 if matches!(self.merge, Merge::Mean | Merge::SqrtN) {
                     let divisor = if self.merge == Merge::Mean { members } else { members.sqrt() };
                     to.iter_mut().for_each(|to| *to = to.over(divisor));
@@ -209,7 +210,8 @@ fn unsorted(b: &mut Builder, c: &Call<'_>, merge: Merge) -> Result<Val> {
 fn scatter(b: &mut Builder, merge: Merge, data: Val, ids: Val, count: usize) -> Result<Val> {
     ensure!(b.dims(data).starts_with(b.dims(ids)), Shape, "the data's shape does not start with that of the ids");
     let shape = joined(&[&[b.len(ids)], &b.dims(data)[b.rank(ids)..]]);
-    let (data, ids) = (b.reshape(data, &shape)?, b.reshape(ids, &shape[..1])?);
+    let data = b.reshape(data, &shape)?;
+    let ids = b.reshape(ids, &shape[..1])?;
     let reduce =
         |b: &mut Builder, x| Segments { merge, ids: Ids::Dropping, count: Some(count) }.reduce(b, x, ids, None);
     if merge == Merge::Sum { by_parts(b, data, reduce) } else { reduce(b, data) }

@@ -84,10 +84,12 @@ impl<'a, T: Number> RowSet<'a, T> {
 pub fn put_chosen(io: &mut Io<'_>, axis: usize, chosen: &[usize]) -> Result<()> {
     let x = io.view(0)?;
     let mut shape = Shape::from_slice(x.shape());
-    let (len, inner): (usize, usize) =
-        (std::mem::replace(&mut shape[axis], chosen.len()), shape[axis + 1..].iter().product());
+    let len = shape[axis];
+    let inner: usize = shape[axis + 1..].iter().product();
+    shape[axis] = chosen.len();
     with_width!(x.dtype().size(), T => {
-        let (from, out) = (io.raw_input::<T>(0)?, io.sized_output::<T>(x.dtype(), &shape)?);
+        let from = io.raw_input::<T>(0)?;
+        let out = io.sized_output::<T>(x.dtype(), &shape)?;
         let rows = (0..).flat_map(|block| chosen.iter().map(move |at| (block * len + at) * inner));
         out.chunks_mut(inner.max(1)).zip(rows).for_each(|(to, start)| to.copy_from_slice(&from[start..][..inner]));
     });
@@ -156,10 +158,14 @@ fn number_groups<'a>(groups: &mut [usize], firsts: &[usize], scratch: &'a mut [u
 fn difference(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     ensure!(b.rank(c[0]) == 1 && b.rank(c[1]) == 1, Shape, "both inputs must be vectors");
     b.same_dtype(c.inputs)?;
-    let (len, removed, dtype) = (b.len(c[0]), b.len(c[1]), c.dtype("out_idx")?);
+    let len = b.len(c[0]);
+    let removed = b.len(c[1]);
+    let dtype = c.dtype("out_idx")?;
     let inputs = [c[0], widen(b, c[0])?, widen(b, c[1])?];
     let kernel = with_wide!(b.dtype(inputs[1]), T => Kernel::new(move |io| {
-        let (mut set, kept, mut count) = (RowSet::<T>::new(io, 2, removed, 1)?, io.scratch::<usize>(len)?, 0);
+        let mut set = RowSet::<T>::new(io, 2, removed, 1)?;
+        let kept = io.scratch::<usize>(len)?;
+        let mut count = 0;
         for number in 0..removed {
             set.insert(number);
         }

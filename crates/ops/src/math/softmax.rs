@@ -54,7 +54,8 @@ impl Terms {
 }
 
 fn cross_entropy(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
-    let (dtype, shape) = (b.same_dtype(c.inputs)?, tensor::broadcast(b.dims(c[0]), b.dims(c[1]))?);
+    let dtype = b.same_dtype(c.inputs)?;
+    let shape = tensor::broadcast(b.dims(c[0]), b.dims(c[1]))?;
     ensure!(shape.len() == 2, Shape, "the logits and the labels must broadcast to a matrix");
     let (logits, labels) = (wide_float(b, c[0])?, wide_float(b, c[1])?);
     let logits = b.broadcast(logits, &shape)?;

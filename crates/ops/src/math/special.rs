@@ -11,9 +11,9 @@ use kernels::{BERNOULLI, Func};
 pub const OPS: &[OpDef] = &[
     op("Digamma(x: T) -> (y: T)", |b, c| b.map(Func::Digamma, c.inputs)),
     op("Zeta(x: T, q: T) -> (z: T)", |b, c| each(b, c, |[x, q, _]| zeta(x, q))),
-    op("Igamma(a: T, x: T) -> (z: T)", |b, c| each(b, c, |[a, x, _]| gamma_shares(a, x)[0])),
-    op("Igammac(a: T, x: T) -> (z: T)", |b, c| each(b, c, |[a, x, _]| gamma_shares(a, x)[1])),
-    op("Betainc(a: T, b: T, x: T) -> (z: T)", |b, c| each(b, c, |[a, b, x]| beta_share(a, b, x))),
+    op("Igamma(a: T, x: T) -> (z: T)", |b, c| each(b, c, |[a, x, _]| incomplete_gammas(a, x)[0])),
+    op("Igammac(a: T, x: T) -> (z: T)", |b, c| each(b, c, |[a, x, _]| incomplete_gammas(a, x)[1])),
+    op("Betainc(a: T, b: T, x: T) -> (z: T)", |b, c| each(b, c, |[a, b, x]| incomplete_beta(a, b, x))),
 ];
 
 /// A series that has not settled after this many terms gives NaN.
@@ -53,7 +53,8 @@ fn zeta(x: f64, mut q: f64) -> f64 {
     if q <= 0.0 && q == q.floor() {
         return if x % 2.0 == 0.0 { f64::INFINITY } else { f64::NAN };
     }
-    let (mut sum, far) = (0.0, FAR + 2.0 * x.min(40.0));
+    let mut sum = 0.0;
+    let far = FAR + 2.0 * x.min(40.0);
     while q < far {
         sum += q.powf(-x);
         q += 1.0;
@@ -73,7 +74,9 @@ fn zeta(x: f64, mut q: f64) -> f64 {
 /// `first + a1 / (b1 + a2 / (b2 + ...))` by Lentz's method, where `term(n)` gives `(an, bn)`.
 fn continued_fraction(first: f64, term: impl Fn(u32) -> (f64, f64)) -> f64 {
     let nonzero = |x: f64| if x.abs() < 1e-300 { 1e-300 } else { x };
-    let (mut value, mut upper, mut lower) = (nonzero(first), nonzero(first), 0.0);
+    let mut value = nonzero(first);
+    let mut upper = nonzero(first);
+    let mut lower = 0.0;
     for (a, b) in (1..MOST_TERMS).map(term) {
         (upper, lower) = (nonzero(b + a / upper), nonzero(b + a * lower).recip());
         value *= upper * lower;
@@ -85,7 +88,7 @@ fn continued_fraction(first: f64, term: impl Fn(u32) -> (f64, f64)) -> f64 {
 }
 
 /// The lower and the upper regularised incomplete gamma functions.
-fn gamma_shares(a: f64, x: f64) -> [f64; 2] {
+fn incomplete_gammas(a: f64, x: f64) -> [f64; 2] {
     match (a, x) {
         (_, 0.0) if a > 0.0 => return [0.0, 1.0],
         (_, f64::INFINITY) if a > 0.0 => return [1.0, 0.0],
@@ -99,23 +102,26 @@ fn gamma_shares(a: f64, x: f64) -> [f64; 2] {
         return [1.0 - upper, upper];
     }
     let (mut term, mut sum) = (a.recip(), a.recip());
-    let settled = (1..MOST_TERMS).any(|n| {
+    for n in 1..MOST_TERMS {
         term *= x / (a + f64::from(n));
         sum += term;
-        term <= sum * f64::EPSILON
-    });
-    let lower = if settled { scale * sum } else { f64::NAN };
-    [lower, 1.0 - lower]
+        if term <= sum * f64::EPSILON {
+            let lower = scale * sum;
+            return [lower, 1.0 - lower];
+        }
+    }
+    [f64::NAN; 2]
 }
 
 /// The regularised incomplete beta function.
-fn beta_share(a: f64, b: f64, x: f64) -> f64 {
+fn incomplete_beta(a: f64, b: f64, x: f64) -> f64 {
     if !(a > 0.0 && b > 0.0 && (0.0..=1.0).contains(&x)) {
         return f64::NAN;
     }
-    let share = |a: f64, b: f64, x: f64| {
+    let lower_tail = |a: f64, b: f64, x: f64| {
         let term = |n: u32| {
-            let (m, both) = (f64::from(n / 2), a + f64::from(n));
+            let m = f64::from(n / 2);
+            let both = a + f64::from(n);
             let top = if n.is_multiple_of(2) { m * (b - m) } else { -(a + m) * (a + b + m) };
             (top * x / (both * (both - 1.0)), 1.0)
         };
@@ -123,5 +129,5 @@ fn beta_share(a: f64, b: f64, x: f64) -> f64 {
         scale / (a * continued_fraction(1.0, term))
     };
     // The fraction settles quickly only below the mean.
-    if x < (a + 1.0) / (a + b + 2.0) { share(a, b, x) } else { 1.0 - share(b, a, 1.0 - x) }
+    if x < (a + 1.0) / (a + b + 2.0) { lower_tail(a, b, x) } else { 1.0 - lower_tail(b, a, 1.0 - x) }
 }

@@ -78,7 +78,9 @@ fn fraction_bits(dtype: DType) -> Option<u32> {
 }
 
 fn cast(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    let (mut x, from, to) = (c[0], b.dtype(c[0]), c.dtype("DstT")?);
+    let mut x = c[0];
+    let from = b.dtype(c[0]);
+    let to = c.dtype("DstT")?;
     if let (Some(have), Some(kept)) = (fraction_bits(from), fraction_bits(to))
         && have > kept
         && c.flag("Truncate")?

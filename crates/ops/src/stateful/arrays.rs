@@ -55,7 +55,8 @@ fn handle(lw: &mut Lowering<'_>, c: &Call<'_, Item>, cell: Cell, array: Array) -
 }
 
 fn array(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
-    let (shape, len) = (lists::shape_input(lw, c.shape("element_shape")?)?, lw.scalar(&c[0], DType::I32)?);
+    let shape = lists::shape_input(lw, c.shape("element_shape")?)?;
+    let len = lw.scalar(&c[0], DType::I32)?;
     let list = lists::reserve(lw, c.dtype("dtype")?, shape, len)?;
     let cell = lw.local(&c.node.name, list);
     // An item of another shape turns the rows of a tensor into an object, in which the unset ones are set to zeros.
@@ -93,24 +94,30 @@ fn size(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
 }
 
 fn read(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
-    let (list, index, asked) = (held(lw, c)?, lw.scalar(&c[1], DType::I32)?, lists::any_shape(lw)?);
+    let list = held(lw, c)?;
+    let index = lw.scalar(&c[1], DType::I32)?;
+    let asked = lists::any_shape(lw)?;
     one(lists::get(lw, &list, index, asked)?)
 }
 
 fn gather(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
-    let (list, indices, asked) = (held(lw, c)?, lw.value(&c[1])?, lists::shape_input(lw, c.shape("element_shape")?)?);
+    let list = held(lw, c)?;
+    let indices = lw.value(&c[1])?;
+    let asked = lists::shape_input(lw, c.shape("element_shape")?)?;
     one(lists::gather(lw, &list, Some(indices), asked)?)
 }
 
 fn concat(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
     let rest = c.shape("element_shape_except0")?.sizes();
     let shape = rest.map_or_else(PartialShape::unknown, |rest| PartialShape::new(&[&[-1], rest].concat()));
-    let (list, asked) = (held(lw, c)?, lists::shape_input(lw, &shape)?);
+    let list = held(lw, c)?;
+    let asked = lists::shape_input(lw, &shape)?;
     lists::concat(lw, &list, asked, None)
 }
 
 fn write(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
-    let (index, item) = (lw.scalar(&c[1], DType::I32)?, lw.value(&c[2])?);
+    let index = lw.scalar(&c[1], DType::I32)?;
+    let item = lw.value(&c[2])?;
     change(lw, c, |lw, list, how| lists::set(lw, list, index, item, how))
 }
 
@@ -138,7 +145,8 @@ fn stack(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
         Some(most) => lw.scalar(most, DType::I32)?,
         None => lw.b.scalar(DType::I32, -1.0)?,
     };
-    let (shape, len) = (lists::any_shape(lw)?, lw.b.scalar(DType::I32, 0.0)?);
+    let shape = lists::any_shape(lw)?;
+    let len = lw.b.scalar(DType::I32, 0.0)?;
     let of_arrays = c.dtype("elem_type")? == DType::Resource;
     let list = lists::blank(lw, if of_arrays { DType::Variant } else { c.dtype("elem_type")? }, shape, len, most)?;
     one(Item::Handle(lw.local(&c.node.name, list)))
@@ -148,8 +156,9 @@ fn push(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
     let stack = lw.cell(&c[0])?;
     if let Item::Handle(array) = c[1] {
         // The stack gets what the array holds at the end of the scope that made it, when no write can follow.
-        let new = lw.is_own(array) && lw.lists.scope.pushes.insert(stack, array).is_none();
-        ensure!(new, Unsupported, "of resources, a stack can take only one TensorArray that the same scope made");
+        let fits = lw.is_own(array) && !lw.lists.scope.pushes.contains_key(&stack);
+        ensure!(fits, Unsupported, "of resources, a stack can take only one TensorArray that the same scope made");
+        lw.lists.scope.pushes.insert(stack, array);
         return one(c[1].clone());
     }
     let item = lw.value(&c[1])?;
@@ -158,7 +167,8 @@ fn push(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
 }
 
 fn pop(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
-    let (stack, asked) = (lw.cell(&c[0])?, lists::any_shape(lw)?);
+    let stack = lw.cell(&c[0])?;
+    let asked = lists::any_shape(lw)?;
     let awaited = lw.lists.scope.pushes.contains_key(&stack);
     ensure!(!awaited, Unsupported, "a TensorArray cannot be popped in the scope that pushes it");
     let list = lw.peek(stack);

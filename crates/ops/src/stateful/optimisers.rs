@@ -60,14 +60,14 @@ pub const RESOURCE_OPS: &[OpDef] = &[
 ];
 
 /// Gives the new value of the variable, then those of its slots.
-type Formula = for<'a> fn(&'a Step<'a>) -> Vec<Term<'a>>;
+type UpdateRule = for<'a> fn(&'a UpdateInputs<'a>) -> Vec<UpdateTerm<'a>>;
 
-fn gradient_descent<'a>(s: &'a Step<'a>) -> Vec<Term<'a>> {
+fn gradient_descent<'a>(s: &'a UpdateInputs<'a>) -> Vec<UpdateTerm<'a>> {
     vec![s.get("var") - s.grad() * s.get("alpha")]
 }
 
 /// A step of size `rate`, then the shrinkage that the two penalties ask for.
-fn proximal<'a>(s: &'a Step<'a>, rate: Term<'a>) -> Term<'a> {
+fn proximal<'a>(s: &'a UpdateInputs<'a>, rate: UpdateTerm<'a>) -> UpdateTerm<'a> {
     let moved = s.get("var") - s.grad() * rate;
     let size = (moved.map(Func::Abs) - rate * s.get("l1")).zip(Func::Maximum, s.number(0.0));
     let shrunk = moved.map(Func::Sign) * size;
@@ -75,73 +75,79 @@ fn proximal<'a>(s: &'a Step<'a>, rate: Term<'a>) -> Term<'a> {
     s.term(|b| b.select(shrinks.value, shrunk.value, moved.value)) / (s.number(1.0) + s.get("l2") * rate)
 }
 
-fn proximal_descent<'a>(s: &'a Step<'a>) -> Vec<Term<'a>> {
+fn proximal_descent<'a>(s: &'a UpdateInputs<'a>) -> Vec<UpdateTerm<'a>> {
     vec![proximal(s, s.get("alpha"))]
 }
 
-fn proximal_adagrad<'a>(s: &'a Step<'a>) -> Vec<Term<'a>> {
+fn proximal_adagrad<'a>(s: &'a UpdateInputs<'a>) -> Vec<UpdateTerm<'a>> {
     let accum = s.get("accum") + s.grad() * s.grad();
     vec![proximal(s, s.get("lr") * accum.map(Func::Rsqrt)), accum]
 }
 
-fn momentum<'a>(s: &'a Step<'a>) -> Vec<Term<'a>> {
+fn momentum<'a>(s: &'a UpdateInputs<'a>) -> Vec<UpdateTerm<'a>> {
     let accum = s.get("accum") * s.get("momentum") + s.grad();
     let direction = if s.flag("use_nesterov") { s.grad() + accum * s.get("momentum") } else { accum };
     vec![s.get("var") - direction * s.get("lr"), accum]
 }
 
-fn keras_momentum<'a>(s: &'a Step<'a>) -> Vec<Term<'a>> {
-    let advance = |velocity: Term<'a>| velocity * s.get("momentum") - s.grad() * s.get("lr");
+fn keras_momentum<'a>(s: &'a UpdateInputs<'a>) -> Vec<UpdateTerm<'a>> {
+    let advance = |velocity: UpdateTerm<'a>| velocity * s.get("momentum") - s.grad() * s.get("lr");
     let accum = advance(s.get("accum"));
     vec![s.get("var") + if s.flag("use_nesterov") { advance(accum) } else { accum }, accum]
 }
 
-fn adam<'a>(s: &'a Step<'a>) -> Vec<Term<'a>> {
-    let (one, grad) = (s.number(1.0), s.grad());
+fn adam<'a>(s: &'a UpdateInputs<'a>) -> Vec<UpdateTerm<'a>> {
+    let one = s.number(1.0);
+    let grad = s.grad();
     let rate = s.get("lr") * (one - s.get("beta2_power")).map(Func::Sqrt) / (one - s.get("beta1_power"));
-    let (m, v) = (s.get("m").decay(s.get("beta1"), grad), s.get("v").decay(s.get("beta2"), grad * grad));
+    let m = s.get("m").decay(s.get("beta1"), grad);
+    let v = s.get("v").decay(s.get("beta2"), grad * grad);
     let most = s.find("vhat").map(|most| most.zip(Func::Maximum, v));
     let direction = if s.flag("use_nesterov") { m.decay(s.get("beta1"), grad) } else { m };
     let var = s.get("var") - direction * rate / (most.unwrap_or(v).map(Func::Sqrt) + s.get("epsilon"));
     [var, m, v].into_iter().chain(most).collect()
 }
 
-fn adamax<'a>(s: &'a Step<'a>) -> Vec<Term<'a>> {
+fn adamax<'a>(s: &'a UpdateInputs<'a>) -> Vec<UpdateTerm<'a>> {
     let m = s.get("m").decay(s.get("beta1"), s.grad());
     let v = (s.get("beta2") * s.get("v")).zip(Func::Maximum, s.grad().map(Func::Abs));
     let rate = s.get("lr") / (s.number(1.0) - s.get("beta1_power"));
     vec![s.get("var") - rate * (m / (v + s.get("epsilon"))), m, v]
 }
 
-fn adagrad<'a>(s: &'a Step<'a>) -> Vec<Term<'a>> {
+fn adagrad<'a>(s: &'a UpdateInputs<'a>) -> Vec<UpdateTerm<'a>> {
     let accum = if s.flag("update_slots") { s.get("accum") + s.grad() * s.grad() } else { s.get("accum") };
     let root = accum.map(Func::Sqrt);
     vec![s.get("var") - s.grad() * s.get("lr") / s.find("epsilon").map_or(root, |epsilon| root + epsilon), accum]
 }
 
-fn adadelta<'a>(s: &'a Step<'a>) -> Vec<Term<'a>> {
+fn adadelta<'a>(s: &'a UpdateInputs<'a>) -> Vec<UpdateTerm<'a>> {
     let (rho, epsilon, past) = (s.get("rho"), s.get("epsilon"), s.get("accum_update"));
     let accum = s.get("accum").decay(rho, s.grad() * s.grad());
     let update = (past + epsilon).map(Func::Sqrt) / (accum + epsilon).map(Func::Sqrt) * s.grad();
     vec![s.get("var") - update * s.get("lr"), accum, past.decay(rho, update * update)]
 }
 
-fn rms_prop<'a>(s: &'a Step<'a>) -> Vec<Term<'a>> {
-    let (rho, grad) = (s.get("rho"), s.grad());
-    let (mean, square) = (s.find("mg").map(|mean| mean.decay(rho, grad)), s.get("ms").decay(rho, grad * grad));
+fn rms_prop<'a>(s: &'a UpdateInputs<'a>) -> Vec<UpdateTerm<'a>> {
+    let rho = s.get("rho");
+    let grad = s.grad();
+    let mean = s.find("mg").map(|mean| mean.decay(rho, grad));
+    let square = s.get("ms").decay(rho, grad * grad);
     let variance = mean.map_or(square, |mean| square - mean * mean) + s.get("epsilon");
     let mom = s.get("mom") * s.get("momentum") + grad * s.get("lr") / variance.map(Func::Sqrt);
     [s.get("var") - mom].into_iter().chain(mean).chain([square, mom]).collect()
 }
 
-fn ftrl<'a>(s: &'a Step<'a>) -> Vec<Term<'a>> {
-    let (var, grad, two) = (s.get("var"), s.grad(), s.number(2.0));
+fn ftrl<'a>(s: &'a UpdateInputs<'a>) -> Vec<UpdateTerm<'a>> {
+    let var = s.get("var");
+    let grad = s.grad();
+    let two = s.number(2.0);
     // The slot `linear` is kept either as it is or times the rate.
     let (scale, divisor) = match s.flag("multiply_linear_by_lr") {
         true => (s.get("lr"), s.number(1.0)),
         false => (s.number(1.0), s.get("lr")),
     };
-    let power = |accum: Term<'a>| accum.zip(Func::Pow, s.get("lr_power").map(Func::Neg));
+    let power = |accum: UpdateTerm<'a>| accum.zip(Func::Pow, s.get("lr_power").map(Func::Neg));
     let accum = s.get("accum") + grad * grad;
     let shrunk = s.find("l2_shrinkage").map_or(grad, |shrinkage| grad + two * shrinkage * var);
     let linear = s.get("linear") + shrunk * scale - (power(accum) - power(s.get("accum"))) / divisor * var;
@@ -152,7 +158,7 @@ fn ftrl<'a>(s: &'a Step<'a>) -> Vec<Term<'a>> {
 }
 
 /// The inputs of one step, by name. Arithmetic on its terms adds instructions, and keeps the first error.
-struct Step<'a> {
+struct UpdateInputs<'a> {
     b: RefCell<&'a mut Builder>,
     signature: &'a OpSignature,
     attrs: &'a Attrs,
@@ -162,33 +168,33 @@ struct Step<'a> {
 }
 
 #[derive(Clone, Copy)]
-struct Term<'a> {
-    step: &'a Step<'a>,
+struct UpdateTerm<'a> {
+    step: &'a UpdateInputs<'a>,
     value: Val,
 }
 
-impl<'a> Step<'a> {
-    fn term(&'a self, make: impl FnOnce(&mut Builder) -> Result<Val>) -> Term<'a> {
+impl<'a> UpdateInputs<'a> {
+    fn term(&'a self, make: impl FnOnce(&mut Builder) -> Result<Val>) -> UpdateTerm<'a> {
         let value = make(&mut self.b.borrow_mut()).unwrap_or_else(|error| {
             self.error.set(self.error.take().or(Some(error)));
             self.zero
         });
-        Term { step: self, value }
+        UpdateTerm { step: self, value }
     }
 
-    fn find(&'a self, name: &str) -> Option<Term<'a>> {
-        position(self.signature, name).map(|position| Term { step: self, value: self.inputs[position] })
+    fn find(&'a self, name: &str) -> Option<UpdateTerm<'a>> {
+        position(self.signature, name).map(|position| UpdateTerm { step: self, value: self.inputs[position] })
     }
 
-    fn get(&'a self, name: &str) -> Term<'a> {
+    fn get(&'a self, name: &str) -> UpdateTerm<'a> {
         self.find(name).expect("a formula names inputs of its op")
     }
 
-    fn grad(&'a self) -> Term<'a> {
+    fn grad(&'a self) -> UpdateTerm<'a> {
         self.find("grad").unwrap_or_else(|| self.get("delta"))
     }
 
-    fn number(&'a self, value: f64) -> Term<'a> {
+    fn number(&'a self, value: f64) -> UpdateTerm<'a> {
         self.term(|b| b.like(self.zero, value))
     }
 
@@ -197,7 +203,7 @@ impl<'a> Step<'a> {
     }
 }
 
-impl Term<'_> {
+impl UpdateTerm<'_> {
     fn map(self, func: Func) -> Self {
         self.step.term(|b| b.map(func, &[self.value]))
     }
@@ -206,7 +212,7 @@ impl Term<'_> {
         self.step.term(|b| b.map(func, &[self.value, other.value]))
     }
 
-    /// A moving average that keeps the share `keep` of itself and takes the rest from `new`.
+    /// A moving average that keeps the fraction `keep` of itself and takes the rest from `new`.
     fn decay(self, keep: Self, new: Self) -> Self {
         self + (new - self) * (self.step.number(1.0) - keep)
     }
@@ -214,7 +220,7 @@ impl Term<'_> {
 
 macro_rules! operators {
     ($($func:ident $method:ident),*) => {$(
-        impl $func for Term<'_> {
+        impl $func for UpdateTerm<'_> {
             type Output = Self;
 
             fn $method(self, other: Self) -> Self {
@@ -231,15 +237,15 @@ fn position(signature: &OpSignature, name: &str) -> Option<usize> {
 }
 
 /// A formula with the op that uses it.
-struct Optimiser {
-    formula: Formula,
+struct OptimiserOp {
+    formula: UpdateRule,
     signature: &'static OpSignature,
     attrs: Attrs,
     /// How many of the first inputs are variables.
     slots: usize,
 }
 
-impl Optimiser {
+impl OptimiserOp {
     fn grad(&self) -> usize {
         position(self.signature, "grad").unwrap_or(self.signature.inputs.len() - 1)
     }
@@ -247,11 +253,12 @@ impl Optimiser {
     fn dense(&self, b: &mut Builder, inputs: &[Val]) -> Result<Vals> {
         for (k, (arg, &input)) in self.signature.inputs.iter().zip(inputs).enumerate() {
             let wanted = if k < self.slots || k == self.grad() { b.dims(inputs[0]) } else { &[] };
-            let (name, shape) = (arg.name, b.dims(input));
+            let name = arg.name;
+            let shape = b.dims(input);
             ensure!(shape == wanted, Shape, "\"{name}\" has shape {}, not {}", Dims(shape), Dims(wanted));
         }
         let zero = b.like(inputs[0], 0.0)?;
-        let step = Step {
+        let step = UpdateInputs {
             b: RefCell::new(b),
             signature: self.signature,
             attrs: &self.attrs,
@@ -260,19 +267,24 @@ impl Optimiser {
             error: Cell::new(None),
         };
         let values = (self.formula)(&step).iter().map(|term| term.value).collect();
-        step.error.take().map_or(Ok(values), Err)
+        match step.error.take() {
+            Some(error) => Err(error),
+            None => Ok(values),
+        }
     }
 
     /// A loop over the indices, so that a row which is named twice takes two steps.
     fn sparse(&self, b: &mut Builder, inputs: &[Val], indices: usize) -> Result<Vals> {
-        let (slots, grad) = (&inputs[..self.slots], self.grad());
+        let slots = &inputs[..self.slots];
+        let grad = self.grad();
         let rows = b.len(inputs[indices]);
         let fits = b.rank(inputs[indices]) == 1 && b.dims(inputs[grad]).first() == Some(&rows);
         ensure!(fits, Shape, "there must be one index for each row of the gradient");
         let trips = b.scalar(DType::I64, rows as f64)?;
         b.counted_loop(trips, slots, |b, trip, tables| {
             let mut one = Vals::from(inputs);
-            (one[indices], one[grad]) = (b.row(inputs[indices], trip)?, b.row(inputs[grad], trip)?);
+            one[indices] = b.row(inputs[indices], trip)?;
+            one[grad] = b.row(inputs[grad], trip)?;
             for (k, &table) in tables.iter().enumerate() {
                 one[k] = b.row(table, one[indices])?;
             }
@@ -282,7 +294,7 @@ impl Optimiser {
     }
 }
 
-fn apply(lw: &mut Lowering<'_>, c: &Call<'_, Item>, formula: Formula) -> Result<Items> {
+fn apply(lw: &mut Lowering<'_>, c: &Call<'_, Item>, formula: UpdateRule) -> Result<Items> {
     let signature = c.signature;
     for flag in signature.attrs.iter().filter(|attr| matches!(attr.default, Some(Attr::Bool(_)))) {
         c.flag(flag.name)?;
@@ -292,7 +304,7 @@ fn apply(lw: &mut Lowering<'_>, c: &Call<'_, Item>, formula: Formula) -> Result<
     let cells = c.inputs[..slots].iter().map(|slot| lw.cell(slot)).collect::<Result<Vec<_>>>()?;
     let mut inputs = cells.iter().map(|&cell| lw.read(cell)).collect::<Result<Items>>()?;
     inputs.extend(c.inputs[slots..].iter().cloned());
-    let optimiser = Optimiser { formula, signature, attrs: c.node.attrs.clone(), slots };
+    let optimiser = OptimiserOp { formula, signature, attrs: c.node.attrs.clone(), slots };
     let new = lw.apply(&inputs, slots, false, move |b, inputs| match position(signature, "indices") {
         Some(indices) => optimiser.sparse(b, inputs, indices),
         None => optimiser.dense(b, inputs),

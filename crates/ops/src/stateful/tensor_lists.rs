@@ -40,12 +40,15 @@ pub const OPS: &[OpDef] = &[
 const GROWING: Write = Write { old: Old::Replaced, grows: true };
 
 fn empty(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
-    let (shape, len, most) = (lw.value(&c[0])?, lw.b.scalar(DType::I32, 0.0)?, lw.scalar(&c[1], DType::I32)?);
+    let shape = lw.value(&c[0])?;
+    let len = lw.b.scalar(DType::I32, 0.0)?;
+    let most = lw.scalar(&c[1], DType::I32)?;
     one(lists::blank(lw, c.dtype("element_dtype")?, shape, len, most)?)
 }
 
 fn reserve(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
-    let (shape, len) = (lw.value(&c[0])?, lw.scalar(&c[1], DType::I32)?);
+    let shape = lw.value(&c[0])?;
+    let len = lw.scalar(&c[1], DType::I32)?;
     one(lists::reserve(lw, c.dtype("element_dtype")?, shape, len)?)
 }
 
@@ -68,7 +71,8 @@ fn scatter(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
     let grows = !lw.b.is_const(asked) || lw.b.int(asked)? < 0;
     let len = lw.b.with(Func::Maximum, asked, 0.0)?;
     let dtype = if lw.b.is_fixed(table) { lw.b.dtype(table) } else { c.dtype("element_dtype")? };
-    let (list, source) = (lists::reserve(lw, dtype, shape, len)?, lists::rows(lw, table, shape)?);
+    let list = lists::reserve(lw, dtype, shape, len)?;
+    let source = lists::rows(lw, table, shape)?;
     one(lists::scatter(lw, &list, Some(indices), &source, Write { grows, ..GROWING })?)
 }
 
@@ -88,12 +92,14 @@ fn element_shape(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
 }
 
 fn get(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
-    let (index, asked) = (lw.scalar(&c[1], DType::I32)?, lw.value(&c[2])?);
+    let index = lw.scalar(&c[1], DType::I32)?;
+    let asked = lw.value(&c[2])?;
     one(lists::get(lw, &c[0], index, asked)?)
 }
 
 fn set(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
-    let (index, item) = (lw.scalar(&c[1], DType::I32)?, lw.value(&c[2])?);
+    let index = lw.scalar(&c[1], DType::I32)?;
+    let item = lw.value(&c[2])?;
     one(lists::set(lw, &c[0], index, item, Write { grows: c.flag("resize_if_index_out_of_bounds")?, ..GROWING })?)
 }
 

@@ -68,7 +68,8 @@ fn reference(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
 
 /// Writes `new` to the variable that input 0 means, and gives the op's outputs: the reference, if it has one.
 pub fn store(lw: &mut Lowering<'_>, c: &Call<'_, Item>, new: &Item) -> Result<Items> {
-    let (cell, value) = (lw.cell(&c[0])?, lw.value(new)?);
+    let cell = lw.cell(&c[0])?;
+    let value = lw.value(new)?;
     lw.write(cell, Item::Value(value));
     Ok(std::iter::repeat_n(Item::Ref(cell, Some(value)), c.outputs).collect())
 }
@@ -85,7 +86,8 @@ fn check_same(old: &Ty, new: &Ty) -> Result<()> {
 /// `new`, once it is known that it could replace `old` in place.
 fn same_as(lw: &mut Lowering<'_>, old: Val, new: Val) -> Result<Val> {
     if lw.b.is_fixed(old) && lw.b.is_fixed(new) {
-        return check_same(lw.b.ty(old), lw.b.ty(new)).map(|()| new);
+        check_same(lw.b.ty(old), lw.b.ty(new))?;
+        return Ok(new);
     }
     let check = Kernel::new(|io| match (io.view(0), io.view(1)?) {
         (Ok(old), new) if old.dtype() != new.dtype() || old.shape() != new.shape() => {
@@ -142,7 +144,8 @@ fn scatter(lw: &mut Lowering<'_>, c: &Call<'_, Item>, combine: Option<Func>) -> 
 }
 
 fn gather(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
-    let (mut inputs, batch) = (values(lw, c)?, c.int("batch_dims")?);
+    let mut inputs = values(lw, c)?;
+    let batch = c.int("batch_dims")?;
     ensure!(batch >= 0, InvalidArgument, "batch_dims is {batch}, which is negative");
     inputs.push(Item::Value(lw.b.array(&[], &[batch])?));
     lw.op("GatherV2", Attrs::new().with("batch_dims", batch), &inputs)
@@ -162,7 +165,8 @@ fn is_set(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Val> {
 }
 
 fn count_up(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
-    let (cell, limit) = (lw.cell(&c[0])?, c.int("limit")?);
+    let cell = lw.cell(&c[0])?;
+    let limit = c.int("limit")?;
     let old = lw.read(cell)?;
     let count = lw.scalar(&old, DType::I64)?;
     let check = Kernel::new(move |io| {

@@ -80,7 +80,8 @@ fn truncate<T: Copy + Into<f64>, const N: usize>(stream: Philox, out: &mut [T], 
 
 /// Integers between the second input and the third, or any integers if there are no such inputs.
 pub fn integers(b: &mut Builder, start: Start, inputs: &[Val], dtype: Option<DType>) -> Result<Drawn> {
-    let (bounds, bounded) = (&inputs[1..], inputs.len() > 1);
+    let bounds = &inputs[1..];
+    let bounded = inputs.len() > 1;
     ensure!(bounds.iter().all(|&bound| b.rank(bound) == 0), Shape, "the bounds must be scalars");
     let dtype = if bounded { b.same_dtype(bounds)? } else { dtype.unwrap_or(DType::U64) };
     let fill: Fill = match (dtype, bounded) {
@@ -113,13 +114,16 @@ fn range<T: bytemuck::Pod + Into<i64>>(io: &Io<'_>, drawn: usize) -> Result<(T, 
 
 /// The rows of a tensor in a random order.
 pub fn shuffle(b: &mut Builder, start: Start, inputs: &[Val], _: Option<DType>) -> Result<Drawn> {
-    let (x, shape) = (inputs[0], b.shape(inputs[0]));
+    let x = inputs[0];
+    let shape = b.shape(inputs[0]);
     if b.len(x) <= 1 {
         return Ok((x, 0));
     }
-    let (rows, width) = (shape[0], b.len(x) / shape[0]);
+    let rows = shape[0];
+    let width = b.len(x) / shape[0];
     let kernel = with_width!(b.dtype(x).size(), T => Kernel::new(move |io| {
-        let (mut stream, out) = (stream(io)?, io.output::<T>()?);
+        let mut stream = stream(io)?;
+        let out = io.output::<T>()?;
         for row in 0..rows - 1 {
             let later = stream.word() as usize % (rows - row);
             if later > 0 {
@@ -138,7 +142,8 @@ pub fn multinomial(b: &mut Builder, start: Start, inputs: &[Val], dtype: Option<
     let &[rows, classes @ (1..)] = b.dims(inputs[0]) else { bail!(Shape, "the logits must be a matrix with columns") };
     let samples = size(b, inputs[1])?;
     let kernel = Kernel::new(move |io| {
-        let (mut stream, totals) = (stream(io)?, io.scratch::<f64>(classes)?);
+        let mut stream = stream(io)?;
+        let totals = io.scratch::<f64>(classes)?;
         for (logits, out) in io.input::<f64>(2)?.chunks(classes).zip(io.output::<i64>()?.chunks_mut(samples.max(1))) {
             let greatest = logits.iter().copied().filter(|logit| logit.is_finite()).fold(f64::MIN, f64::max);
             let mut total = 0.0;

@@ -39,7 +39,8 @@ impl Philox {
 
     pub fn word(&mut self) -> u32 {
         if self.used == 4 {
-            (self.block, self.used) = (self.block(), 0);
+            self.block = self.block();
+            self.used = 0;
         }
         self.used += 1;
         self.block[self.used - 1]
@@ -72,9 +73,9 @@ pub fn unit_f64(high: u32, low: u32) -> f64 {
 
 /// Four standard normal values, by Box and Muller's transform.
 pub fn normal_f32([a, b, c, d]: [u32; 4]) -> [f32; 4] {
-    let [[a, b], [c, d]] = [(a, b), (c, d)].map(|(size, turn)| {
+    let [[a, b], [c, d]] = [(a, b), (c, d)].map(|(size, angle)| {
         let radius = (-2.0 * unit_f32(size).max(1e-7).ln()).sqrt();
-        let (sin, cos) = ((TAU * f64::from(unit_f32(turn))) as f32).sin_cos();
+        let (sin, cos) = ((TAU * f64::from(unit_f32(angle))) as f32).sin_cos();
         [radius * sin, radius * cos]
     });
     [a, b, c, d]
