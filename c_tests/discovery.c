@@ -71,6 +71,7 @@ static void nodes_are_found_and_described(void) {
     GIVES_TEXT(gs_signature_list(state, TEXT), "serve\0");
     GIVES_ONE(gs_signature_tensors(state, "serve", GS_SIGNATURE_INPUTS, TENSORS), x);
     GIVES_TEXT(gs_signature_keys(state, "serve", GS_SIGNATURE_OUTPUTS, TEXT), "scores\0");
+    GIVES_TEXT(gs_graph_state_pairs(state, "serve", TEXT), "");
     OK(gs_signature_type(state, "serve", GS_SIGNATURE_OUTPUTS, 0, &dtype, SIZES));
     CHECK(dtype == GS_FLOAT32 && length == 2 && sizes[1] == 2);
     FAILS(gs_signature_keys(state, "other", GS_SIGNATURE_INPUTS, TEXT), GS_ERROR_NOT_FOUND, "\"serve\"");

@@ -1,5 +1,5 @@
-/* Solves an equation with a scope loop, then adds two numbers with a recurrent network. Run it in the project's root.
- */
+/* Solves an equation with a scope loop, then adds numbers with a recurrent network: whole from a SavedModel, and
+ * streamed from an ONNX file. Run it in the project's root. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -58,10 +58,32 @@ static int add(gs_state state, unsigned long a, unsigned long b) {
     return sum == a + b;
 }
 
+/* The same GRU from an ONNX file, streamed one pair of bits a run. Its carry goes from output "hn" back to input "h". */
+static int stream(gs_state state, unsigned long a, unsigned long b) {
+    gs_plan plan;
+    check(gs_import_file(state, "examples_c/models/adder.onnx"));
+    check(gs_plan_create(state, &plan));
+    check(gs_plan_feed(plan, "bits"));
+    check(gs_plan_fetch(plan, "sum"));
+    check(gs_plan_feed_back(plan, "hn", "h", NULL));
+
+    unsigned long sum = 0;
+    for (int step = 0; step < 32; step++) {
+        float bits[] = {(float)(a >> step & 1), (float)(b >> step & 1)};
+        gs_view input = {bits, (int64_t[]){1, 2}, 2, GS_FLOAT32}, output;
+        check(gs_plan_run(plan, &input, 1, &output, 1));
+        sum |= (unsigned long)(*(const float *)output.data > 0.5f) << step;
+    }
+    printf("Its ONNX file adds bit by bit: %lu + %lu = %lu\n", a, b, sum);
+    return sum == a + b;
+}
+
 int main(void) {
-    gs_state state;
+    gs_state state, other;
     check(gs_state_create(&state));
-    int right = solve(state) && add(state, 123456789, 987654321);
+    check(gs_state_create(&other));
+    int right = solve(state) && add(state, 123456789, 987654321) && stream(other, 31415926, 27182818);
     check(gs_state_destroy(state));
+    check(gs_state_destroy(other));
     return right ? EXIT_SUCCESS : EXIT_FAILURE;
 }

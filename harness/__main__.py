@@ -49,6 +49,7 @@ COMMANDS = {
     "record layers": Command("fixtures.layers", "rewrite tests/data/layers"),
     "record training": Command("fixtures.training", "rewrite tests/data/training"),
     "record adder": Command("fixtures.adder", "train examples_c/models/adder"),
+    "record adder-onnx": Command("fixtures.adder_onnx", "write the same model as examples_c/models/adder.onnx"),
 }
 
 

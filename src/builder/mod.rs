@@ -23,6 +23,7 @@ mod flow;
 mod lookup;
 mod nodes;
 mod shorthand;
+mod state_pairs;
 mod variables;
 
 use std::sync::Arc;

@@ -4,6 +4,7 @@ use libc::{c_char, c_void};
 
 use super::plan::{self, gs_plan};
 use super::results::{give_elements, give_info, give_names};
+use super::state::gs_state;
 use super::status::guard_run;
 use super::view::{dtype, gs_view, view};
 use super::{array, gs_status, guard, out, text};
@@ -52,6 +53,26 @@ pub unsafe extern "C" fn gs_plan_feed_back(
         let (output, input) = (text(output, "the output")?, text(input, "the input")?);
         let start = (!start.is_null()).then(|| view(start)?.to_tensor()).transpose()?;
         plan::amend(plan, &|request| request.feed_back(output, input, start.clone()))
+    })
+}
+
+/// Lists the outputs that seem to be the next values of inputs, such as `hn` of `h`: an output's name, then its input's,
+/// and so on. They are keys of `signature`, or names of the graph's own ends if that is empty. It only proposes, by names
+/// and shapes; `gs_plan_feed_back` wires a pair.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_graph_state_pairs(
+    state: gs_state,
+    signature: *const c_char,
+    buffer: *mut c_char,
+    capacity: i64,
+    length: *mut i64,
+) -> gs_status {
+    guard(|| {
+        // SAFETY: `signature` is a C string, by the header's contract.
+        let signature = Some(unsafe { text(signature, "the signature") }?).filter(|name| !name.is_empty());
+        let pairs = super::state::get(state)?.look(|look| look.state_pairs(signature))?;
+        // SAFETY: `buffer` has room for `capacity` bytes and `length` is writable, by the header's contract.
+        unsafe { give_names(pairs.iter().flat_map(|(output, input)| [output, input]), buffer, capacity, length) }
     })
 }
 

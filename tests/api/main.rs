@@ -51,6 +51,7 @@ mod saving;
 mod saving_together;
 mod scalar_loops;
 mod scopes;
+mod state_pairs;
 mod streams;
 #[cfg(feature = "cli")]
 mod tool;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::Write;
 
+use graphstate::builder::Lookup;
 use graphstate::graph::{Function, Graph};
 use graphstate::infer::Type;
 use graphstate::state::Model;
@@ -20,6 +21,9 @@ pub struct Options {
     /// Prints JSON
     #[arg(long)]
     json: bool,
+    /// Lists only the outputs that seem to be the next values of inputs, as OUTPUT=INPUT
+    #[arg(long)]
+    state: bool,
 }
 
 /// One way to call the model.
@@ -44,8 +48,32 @@ struct Facts<'a> {
 pub fn inspect(options: &Options) -> Result {
     let state = options.model.load()?;
     let model = state.model();
+    if options.state {
+        return list_state_pairs(&model, options.json);
+    }
     let facts = terminal::busy("inspecting", || Facts::of(&state, &model))?;
     terminal::print(&if options.json { format!("{:#}\n", facts.to_json(&model)) } else { facts.to_text()? })
+}
+
+fn list_state_pairs(model: &Model, json: bool) -> Result {
+    let mut signatures: Vec<_> = model.signatures.keys().map(|name| Some(&**name)).collect();
+    if signatures.is_empty() {
+        signatures.push(None);
+    }
+    let mut text = String::new();
+    let mut listed = Vec::new();
+    for signature in signatures {
+        let pairs = Lookup::new(model).state_pairs(signature)?;
+        writeln!(text, "{}", signature.map_or("graph".into(), |name| format!("signature {name}")))?;
+        if pairs.is_empty() {
+            writeln!(text, "  no output looks like the next value of an input")?;
+        }
+        for (output, input) in pairs {
+            writeln!(text, "  {output}={input}")?;
+            listed.push(json!({"signature": signature, "output": output, "input": input}));
+        }
+    }
+    terminal::print(&if json { format!("{:#}\n", Value::from(listed)) } else { text })
 }
 
 /// How many nodes have each op. A function counts once, however many nodes call it.
