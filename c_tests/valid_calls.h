@@ -197,6 +197,7 @@ static int valid_argument(const char *function, parameter wanted, intptr_t *valu
         ROW("*", const gs_tensor *, "*", &live.y),
 
         ROW("gs_op_register", const char *, "name", op_name),
+        ROW("gs_graph_state_pairs", const char *, "signature", "w"),
         ROW("gs_node_attr_floats", const char *, "name", "alpha"),
         ROW("gs_node_attr_string", const char *, "name", "shared_name"),
         ROW("gs_node_attr_shape", const char *, "name", "shape"),

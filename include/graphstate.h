@@ -1805,6 +1805,17 @@ gs_status gs_plan_feed_back(gs_plan plan,
                             const struct gs_view *start);
 
 /**
+ * Lists the outputs that seem to be the next values of inputs, such as `hn` of `h`: an output's name, then its input's,
+ * and so on. They are keys of `signature`, or names of the graph's own ends if that is empty. It only proposes, by names
+ * and shapes; `gs_plan_feed_back` wires a pair.
+ */
+gs_status gs_graph_state_pairs(gs_state state,
+                               const char *signature,
+                               char *buffer,
+                               int64_t capacity,
+                               int64_t *length);
+
+/**
  * Takes a stream back to its start. A plan's stream state is the variables that it both reads and writes, and the inputs
  * that are fed back. Each gets the value that it had when the state was forked, or when it was last imported, restored
  * or put. What a plan trains is left alone: the weights, and the optimiser's slots and counters. A prepared plan does this without allocating.
