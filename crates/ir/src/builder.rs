@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::{Block, BlockId, BlockKind, Constants, Def, Inst, InstId, Ir, Op, Origin, Prim, Ty, Val, Vals, ValueData};
 use base::error::{Result, bail, ensure};
@@ -35,6 +35,8 @@ pub struct Builder {
     pub(super) folded: HashMap<Val, Tensor>,
     pub(super) digests: HashMap<Val, u128>,
     pub(super) views: HashMap<(Val, isize, DType, Layout), Val>,
+    /// The results of [`Builder::round_lazily`].
+    pub(super) lazily_rounded: HashSet<Val>,
     scalars: HashMap<(DType, u128), Val>,
     subexpressions: HashMap<(Option<Prim>, Vals, Ty), Val>,
 }
@@ -63,6 +65,7 @@ impl Builder {
             folded: HashMap::default(),
             digests: HashMap::default(),
             views: HashMap::default(),
+            lazily_rounded: HashSet::default(),
             scalars: HashMap::default(),
             subexpressions: HashMap::default(),
         };

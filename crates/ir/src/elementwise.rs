@@ -61,6 +61,9 @@ impl Builder {
         if dtype.is_complex() {
             return self.map_complex(func, args);
         }
+        if !func.compares() && args.iter().any(|&arg| self.is_lazily_rounded(arg)) {
+            return self.in_single(args, |b, args| b.map(func, args));
+        }
         let wide = if kernels::supports(func, dtype) { dtype } else { widened(dtype) };
         ensure!(dtype.size() > 0 && kernels::supports(func, wide), DType, "{func:?} does not apply to {dtype}");
         let shape = args.iter().try_fold(Shape::new(), |shape, &arg| tensor::broadcast(&shape, self.dims(arg)))?;

@@ -21,6 +21,22 @@ impl Builder {
 
     fn pad_axes(&mut self, mut x: Val, amounts: &[(usize, usize)], mode: PadMode, fill: Option<Val>) -> Result<Val> {
         ensure!(amounts.len() == self.rank(x), Shape, "{} paddings do not fit rank {}", amounts.len(), self.rank(x));
+        if let Some(fill) = fill
+            && self.is_lazily_rounded(x)
+        {
+            self.same_dtype(&[x, fill])?;
+            return self.in_single(&[x, fill], |b, singles| b.pad(singles[0], amounts, singles[1]));
+        }
+        if self.optimise
+            && let Some(moved) = self.displaced_axis(x)
+        {
+            let last = amounts.len() - 1;
+            let mut amounts = amounts.to_vec();
+            amounts[moved..].rotate_left(1);
+            let x = self.move_axis(x, moved, last)?;
+            let padded = self.pad_axes(x, &amounts, mode, fill)?;
+            return self.move_axis(padded, last, moved);
+        }
         for (axis, &(before, after)) in amounts.iter().enumerate().rev() {
             if (before, after) != (0, 0) {
                 x = self.pad_axis(x, Padding { axis, before, after, mode }, fill)?;

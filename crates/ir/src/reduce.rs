@@ -20,6 +20,10 @@ impl Builder {
         let numeric = dtype.size() > 0;
         let logical = matches!(reducer, Reducer::Max | Reducer::Min);
         ensure!(numeric && (dtype != DType::Bool || logical || finds), DType, "{reducer:?} does not apply to {dtype}");
+        if let Some(reduced) = self.reduce_displaced(reducer, x, axes)? {
+            let kept = (0..shape.len()).filter(|axis| keep || !axes.contains(axis));
+            return self.reshape(reduced, &kept.map(|axis| self.dims(reduced)[axis]).collect::<Shape>());
+        }
 
         let mut value = self.cast(x, if finds && dtype == DType::Bool { DType::I32 } else { widened(dtype) })?;
         let works = |shape: &Shape, axis: usize| axes.contains(&axis) && (finds || shape[axis] != 1);

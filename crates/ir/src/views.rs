@@ -177,7 +177,22 @@ impl Builder {
         self.view_as(base, offset, dtype, Layout::dense(shape))
     }
 
+    /// The pieces side by side, with the axes in memory as the pieces have them.
     pub fn concat(&mut self, pieces: &[Val], axis: usize) -> Result<Val> {
+        self.joined_type(pieces, axis)?;
+        let filled: Vals = pieces.iter().copied().filter(|&piece| self.len(piece) > 0).collect();
+        if filled.len() > 1 {
+            if filled.iter().all(|&piece| self.is_lazily_rounded(piece)) {
+                return self.in_single(&filled, |b, pieces| b.concat(pieces, axis));
+            }
+            if let Some(joined) = self.concat_displaced(&filled, axis)? {
+                return Ok(joined);
+            }
+        }
+        self.concat_row_major(pieces, axis)
+    }
+
+    fn joined_type(&self, pieces: &[Val], axis: usize) -> Result<(DType, Shape)> {
         ensure!(!pieces.is_empty(), InvalidArgument, "there is nothing to join");
         let dtype = self.same_dtype(pieces)?;
         let mut shape = self.shape(pieces[0]);
@@ -189,6 +204,11 @@ impl Builder {
             ensure!(fits, Shape, "the shapes differ off axis {axis}");
             shape[axis] = shape[axis].saturating_add(sizes[axis]);
         }
+        Ok((dtype, shape))
+    }
+
+    fn concat_row_major(&mut self, pieces: &[Val], axis: usize) -> Result<Val> {
+        let (dtype, shape) = self.joined_type(pieces, axis)?;
         match *pieces.iter().copied().filter(|&piece| self.len(piece) > 0).collect::<Vals>() {
             [only] => Ok(only),
             ref pieces => self.emit_prim(Prim::Concat(axis), pieces, dtype, &shape),
@@ -199,7 +219,7 @@ impl Builder {
     pub fn stack(&mut self, items: &[Val], axis: usize) -> Result<Val> {
         self.same_shape(items)?;
         let pieces = items.iter().map(|&item| self.expand(item, axis)).collect::<Result<Vals>>()?;
-        self.concat(&pieces, axis)
+        self.concat_row_major(&pieces, axis)
     }
 
     fn row_index(&mut self, table: Val, index: Val) -> Result<(Val, Option<usize>)> {

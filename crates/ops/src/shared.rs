@@ -39,6 +39,7 @@ pub(super) use with_small;
 
 /// `x` as float32 if that holds its values exactly, and otherwise as float64.
 pub fn as_float(b: &mut Builder, x: Val) -> Result<Val> {
+    let x = b.unrounded(x)?;
     let dtype = b.dtype(x);
     b.cast(x, if dtype == DType::F32 || dtype.size() <= 2 { DType::F32 } else { DType::F64 })
 }

@@ -10,7 +10,7 @@ use base::error::{Result, bail, ensure};
 use base::tensor::{DType, f16};
 use ir::{Builder, Kernel, Ty, Val, Vals};
 use kernels::vectorised;
-use runtime::{Io, in_range};
+use runtime::{CancellationToken, Io, in_range};
 
 pub const OPS: &[OpDef] = &[
     op(
@@ -120,53 +120,95 @@ fn overlap(first: [f32; 4], second: [f32; 4]) -> f32 {
     shared / (area(a) + area(b) - shared)
 }
 
-/// The best boxes that no better one suppresses, in order, and every box's final score.
-fn choose<'a>(io: &mut Io<'a>, most: usize) -> Result<(&'a [i32], &'a [f32])> {
-    let (boxes, given) = (io.input::<f32>(0)?.as_chunks().0, io.input::<f32>(1)?);
-    let (limit, least, sigma) = (io.input::<f32>(3)?[0], io.input::<f32>(4)?[0], io.input::<f32>(5)?[0]);
-    ensure!((0.0..=1.0).contains(&limit), Failed, "iou_threshold {limit} is not in 0 to 1");
-    ensure!(sigma >= 0.0, Failed, "soft_nms_sigma {sigma} is negative");
-    // `order` has the chosen boxes up to `chosen`, and the sorted candidates from `next`. `seen` counts the chosen
-    // boxes that have already lowered a candidate's score.
-    let (order, seen) = (io.scratch::<i32>(given.len())?, io.scratch::<u32>(given.len())?);
-    let (scores, mut end, mut next, mut chosen) = (io.scratch::<f32>(given.len())?, 0, 0, 0);
-    scores.copy_from_slice(given);
-    seen.fill(0);
-    for index in (0..given.len()).filter(|&index| given[index] > least) {
-        order[end] = index as i32;
-        end += 1;
+/// A non-maximum suppression, with its working memory.
+pub struct Suppression<'a> {
+    /// The greatest overlap that a box may have with a better one.
+    limit: f32,
+    /// What a box's score must exceed.
+    least: Option<f32>,
+    /// If it is positive, an overlap lowers a score and suppresses nothing.
+    sigma: f32,
+    order: &'a mut [i32],
+    seen: &'a mut [u32],
+    /// Each box's final score.
+    scores: &'a mut [f32],
+}
+
+impl<'a> Suppression<'a> {
+    /// The bytes of scratch that it takes for so many boxes.
+    pub fn scratch(count: usize) -> Result<usize> {
+        ensure!(i32::try_from(count).is_ok(), Limit, "{count} boxes are more than an int32 can number");
+        Ok(3 * (4 * count + 16))
     }
-    let rank = |scores: &[f32], a: i32, b: i32| {
-        scores[b as usize].partial_cmp(&scores[a as usize]).unwrap_or(Ordering::Equal).then(a.cmp(&b))
-    };
-    order[..end].sort_unstable_by(|&a, &b| rank(scores, a, b));
-    while next < end && chosen < most {
-        io.cancellation().check()?;
-        let (candidate, index) = (order[next], order[next] as usize);
-        let rivals = order[seen[index] as usize..chosen].iter().rev();
-        let mut overlaps = rivals.map(|&rival| overlap(boxes[index], boxes[rival as usize]));
-        let score = match sigma > 0.0 {
-            true => Some(overlaps.fold(scores[index], |score, shared| score * (-0.5 / sigma * shared * shared).exp())),
-            false => (!overlaps.any(|shared| shared > limit)).then_some(scores[index]),
+
+    pub fn new(io: &mut Io<'a>, count: usize, limit: f32, least: Option<f32>, sigma: f32) -> Result<Self> {
+        ensure!((0.0..=1.0).contains(&limit), Failed, "iou_threshold {limit} is not in 0 to 1");
+        ensure!(sigma >= 0.0, Failed, "soft_nms_sigma {sigma} is negative");
+        Ok(Self {
+            limit,
+            least,
+            sigma,
+            order: io.scratch(count)?,
+            seen: io.scratch(count)?,
+            scores: io.scratch(count)?,
+        })
+    }
+
+    /// The best boxes that no better one suppresses, in order, and every box's final score.
+    pub fn choose(
+        &mut self,
+        cancellation: &CancellationToken,
+        boxes: &[[f32; 4]],
+        given: &[f32],
+        most: usize,
+    ) -> Result<(&[i32], &[f32])> {
+        let Self { limit, least, sigma, ref mut order, ref mut seen, ref mut scores } = *self;
+        let passes = |score: f32| least.map_or(!score.is_nan(), |least| score > least);
+        // `order` has the chosen boxes up to `chosen`, and the sorted candidates from `next`. `seen` counts the chosen
+        // boxes that have already lowered a candidate's score.
+        let (mut end, mut next, mut chosen) = (0, 0, 0);
+        scores.copy_from_slice(given);
+        seen.fill(0);
+        for index in (0..given.len()).filter(|&index| passes(given[index])) {
+            order[end] = index as i32;
+            end += 1;
+        }
+        let rank = |scores: &[f32], a: i32, b: i32| {
+            scores[b as usize].partial_cmp(&scores[a as usize]).unwrap_or(Ordering::Equal).then(a.cmp(&b))
         };
-        match score.filter(|&score| score > least) {
-            None => next += 1,
-            Some(score) if score == scores[index] => (order[chosen], chosen, next) = (candidate, chosen + 1, next + 1),
-            Some(score) => {
-                (scores[index], seen[index]) = (score, chosen as u32);
-                let ahead = order[next + 1..end].partition_point(|&other| rank(scores, other, candidate).is_lt());
-                order[next..=next + ahead].rotate_left(1);
+        order[..end].sort_unstable_by(|&a, &b| rank(scores, a, b));
+        while next < end && chosen < most {
+            cancellation.check()?;
+            let (candidate, index) = (order[next], order[next] as usize);
+            let rivals = order[seen[index] as usize..chosen].iter().rev();
+            let mut overlaps = rivals.map(|&rival| overlap(boxes[index], boxes[rival as usize]));
+            let score = match sigma > 0.0 {
+                true => {
+                    Some(overlaps.fold(scores[index], |score, shared| score * (-0.5 / sigma * shared * shared).exp()))
+                }
+                false => (!overlaps.any(|shared| shared > limit)).then_some(scores[index]),
+            };
+            match score.filter(|&score| passes(score)) {
+                None => next += 1,
+                Some(score) if score == scores[index] => {
+                    (order[chosen], chosen, next) = (candidate, chosen + 1, next + 1)
+                }
+                Some(score) => {
+                    (scores[index], seen[index]) = (score, chosen as u32);
+                    let ahead = order[next + 1..end].partition_point(|&other| rank(scores, other, candidate).is_lt());
+                    order[next..=next + ahead].rotate_left(1);
+                }
             }
         }
+        Ok((&order[..chosen], scores))
     }
-    Ok((&order[..chosen], scores))
 }
 
 fn suppress(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
     let ([count], dtype, outputs) = (sizes_of(b, call[1], "scores")?, b.dtype(call[1]), call.outputs);
     expect_shape(b, call[0], "boxes", &[count, 4])?;
     ensure!(matches!(dtype, DType::F16 | DType::F32), DType, "scores are float16 or float32, not {dtype}");
-    ensure!(i32::try_from(count).is_ok(), Limit, "{count} boxes are more than an int32 can number");
+    let scratch = Suppression::scratch(count)?;
     let mut inputs = vec![b.cast(call[0], DType::F32)?, b.cast(call[1], DType::F32)?, b.reshape(call[2], &[])?];
     let limit = if call.has("iou_threshold") { call.float("iou_threshold")? } else { 0.0 };
     for (input, absent) in [(3, limit), (4, f32::MIN.into()), (5, 0.0)] {
@@ -183,7 +225,10 @@ fn suppress(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
     let kernel = Kernel::new(move |io| {
         let most = io.input::<i32>(2)?[0];
         ensure!(most >= 0, Failed, "max_output_size {most} is negative");
-        let (chosen, scores) = choose(io, most as usize)?;
+        let (limit, least, sigma) = (io.input::<f32>(3)?[0], io.input::<f32>(4)?[0], io.input::<f32>(5)?[0]);
+        let mut suppression = Suppression::new(io, count, limit, Some(least), sigma)?;
+        let (boxes, given) = (io.input::<f32>(0)?.as_chunks().0, io.input::<f32>(1)?);
+        let (chosen, scores) = suppression.choose(io.cancellation(), boxes, given, most as usize)?;
         let shape = [if padded { most as usize } else { chosen.len() }];
         let indices = io.sized_output::<i32>(DType::I32, &shape)?;
         indices.fill(0);
@@ -199,5 +244,5 @@ fn suppress(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
         }
         Ok(())
     });
-    b.kernel(kernel.scratch(3 * (4 * count + 16)), &inputs, &types)
+    b.kernel(kernel.scratch(scratch), &inputs, &types)
 }

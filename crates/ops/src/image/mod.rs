@@ -3,4 +3,4 @@
 pub mod boxes;
 pub mod colour;
 pub mod resize;
-mod sampling;
+pub mod sampling;

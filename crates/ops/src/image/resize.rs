@@ -62,21 +62,28 @@ fn axes(b: &mut Builder, call: &Call<'_>) -> Result<(Axis, Axis, [usize; 4])> {
 }
 
 fn bilinear(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
-    let ((down, across, shape @ [.., channels]), x) = (axes(b, call)?, readable(b, call[0])?);
+    let ((down, across, shape), x) = (axes(b, call)?, readable(b, call[0])?);
     if shape == b.dims(x) || b.len(x) == 0 {
         let x = b.reshape(x, &shape)?;
         return b.cast(x, DType::F32);
     }
+    byte_size(DType::F32, &shape)?;
+    blend_pixels(b, x, down.table(Axis::between)?, across.table(Axis::between)?)
+}
+
+/// The float32 images whose pixels lie between these rows and columns of `x`, which is [`readable`] and not empty.
+pub fn blend_pixels(b: &mut Builder, x: Val, rows: Table<Between>, columns: Table<Between>) -> Result<Val> {
+    let [batch, height, width, channels] = sizes_of(b, x, "the images")?;
+    let shape = [batch, rows.len(), columns.len(), channels];
     let line = byte_size(DType::F32, &shape[2..])? / size_of::<f32>();
-    let (rows, columns) = (down.table(Axis::between)?, across.table(Axis::between)?);
     let kernel = with_type!(b.dtype(x), T in [u8, f32] => Kernel::new(move |io| {
         // An even and an odd row of the input are kept stretched, since neighbouring outputs share them.
         let (x, stretched, mut kept) = (io.input::<T>(0)?, [io.scratch(line)?, io.scratch(line)?], [None; 2]);
         for (number, out) in io.output::<f32>()?.chunks_exact_mut(line).enumerate() {
-            let Between { low, high, fraction } = rows[number % down.to];
-            let [low, high] = [low, high].map(|row| number / down.to * down.from + row);
+            let Between { low, high, fraction } = rows[number % rows.len()];
+            let [low, high] = [low, high].map(|row| number / rows.len() * height + row);
             for row in [low, high].into_iter().filter(|&row| kept[row % 2].replace(row) != Some(row)) {
-                stretch(stretched[row % 2], &x[row * across.from * channels..], &columns, channels);
+                stretch(stretched[row % 2], &x[row * width * channels..], &columns, channels);
             }
             vectorised(#[inline(always)] || mix(out, stretched[low % 2], stretched[high % 2], fraction));
         }
@@ -86,22 +93,28 @@ fn bilinear(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
 }
 
 fn nearest(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
-    let ((down, across, shape @ [.., channels]), x) = (axes(b, call)?, call[0]);
-    let pixel = channels * b.dtype(x).size();
+    let ((down, across, shape), x) = (axes(b, call)?, call[0]);
     if shape == b.dims(x) || b.bytes(x) == 0 {
         return b.reshape(x, &shape);
     }
-    let columns = across.table(Axis::nearest)?;
+    pick_pixels(b, x, down.table(Axis::nearest)?, across.table(Axis::nearest)?)
+}
+
+/// The images that have these rows and columns of `x`, which is not empty.
+pub fn pick_pixels(b: &mut Builder, x: Val, rows: Table<usize>, columns: Table<usize>) -> Result<Val> {
+    let [batch, height, width, channels] = sizes_of(b, x, "the images")?;
+    let shape = [batch, rows.len(), columns.len(), channels];
+    let pixel = channels * b.dtype(x).size();
     let kernel = Kernel::new(move |io| {
-        let (x, out, line) = (io.raw_input::<u8>(0)?, io.output::<u8>()?, across.to * pixel);
+        let (x, out, line) = (io.raw_input::<u8>(0)?, io.output::<u8>()?, columns.len() * pixel);
         let mut previous = None;
-        for number in 0..shape[0] * down.to {
-            let (row, start) = (number / down.to * down.from + down.nearest(number % down.to), number * line);
+        for number in 0..batch * rows.len() {
+            let (row, start) = (number / rows.len() * height + rows[number % rows.len()], number * line);
             if previous.replace(row) == Some(row) {
                 out.copy_within(start - line..start, start);
                 continue;
             }
-            let (x, out) = (&x[row * across.from * pixel..], &mut out[start..][..line]);
+            let (x, out) = (&x[row * width * pixel..], &mut out[start..][..line]);
             with_small!(pixel in [1, 3, 4, 12] => for (out, column) in out.chunks_exact_mut(pixel).zip(&*columns) {
                 out.copy_from_slice(&x[column * pixel..][..pixel]);
             });
@@ -132,16 +145,20 @@ where
 
 /// Resizes axis `number` of `x` by a weighted sum, or, `backwards`, by the transpose of that sum.
 fn resample(b: &mut Builder, x: Val, number: usize, axis: Axis, method: Method, backwards: bool) -> Result<Val> {
-    let (mut shape, dtype) = (b.shape(x), if b.dtype(x) == DType::F64 { DType::F64 } else { DType::F32 });
-    let (from, inner) = (shape[number], shape[number + 1..].iter().product::<usize>());
-    let to = if backwards { axis.from } else { axis.to };
-    shape[number] = to;
-    if b.len(x) == 0 {
-        return b.full(dtype, &shape, 0.0);
-    }
     let mut taps = axis.taps(method)?;
     if backwards {
         taps.items.iter_mut().for_each(|tap| std::mem::swap(&mut tap.from, &mut tap.to));
+    }
+    weigh_pixels(b, x, number, if backwards { axis.from } else { axis.to }, taps)
+}
+
+/// Gives axis `number` of `x`, which is uint8, float32 or float64, `to` pixels that are the sums of their taps.
+pub fn weigh_pixels(b: &mut Builder, x: Val, number: usize, to: usize, taps: Table<Tap>) -> Result<Val> {
+    let (mut shape, dtype) = (b.shape(x), if b.dtype(x) == DType::F64 { DType::F64 } else { DType::F32 });
+    let (from, inner) = (shape[number], shape[number + 1..].iter().product::<usize>());
+    shape[number] = to;
+    if b.len(x) == 0 {
+        return b.full(dtype, &shape, 0.0);
     }
     let kernel = match b.dtype(x) {
         DType::U8 => weighted_sums::<u8, f32>(taps, from, to, inner),

@@ -53,8 +53,7 @@ pub enum Method {
 impl Axis {
     pub fn new(call: &Call<'_>, from: usize, to: usize) -> Result<Self> {
         ensure!(from > 0 && to > 0, InvalidArgument, "an axis of size {from} cannot be resized to {to}");
-        let most = limits::IMAGE_SIDE;
-        ensure!(from.max(to) <= most, Limit, "a side of {} is past the limit of {most} pixels", from.max(to));
+        check_side(from.max(to))?;
         let align_corners = call.flag("align_corners")?;
         let half_pixel = call.has("half_pixel_centers") && call.flag("half_pixel_centers")?;
         ensure!(!(align_corners && half_pixel), InvalidArgument, "align_corners excludes half_pixel_centers");
@@ -81,8 +80,7 @@ impl Axis {
         let offset = f64::from(((position - position.floor()) * 1024.0).round_ties_even()) / 1024.0;
         let taps = [-1, 0, 1, 2].map(|step| {
             let (at, x) = (position.floor() as isize + step, (step as f64 - offset).abs());
-            let weight =
-                if x <= 1.0 { ((a + 2.0) * x - a - 3.0) * x * x + 1.0 } else { a * (((x - 5.0) * x + 8.0) * x - 4.0) };
+            let weight = keys_cubic(x, a);
             let inside = at.clamp(0, self.from as isize - 1);
             (inside as usize, if self.half_pixel && inside != at { 0.0 } else { weight as f32 })
         });
@@ -118,6 +116,17 @@ impl Axis {
     pub fn table<T>(self, entry: fn(Self, usize) -> T) -> Result<Table<T>> {
         Table::of((0..self.to).map(|pixel| entry(self, pixel)))
     }
+}
+
+pub fn check_side(pixels: usize) -> Result<()> {
+    let most = limits::IMAGE_SIDE;
+    ensure!(pixels <= most, Limit, "a side of {pixels} is past the limit of {most} pixels");
+    Ok(())
+}
+
+/// The weight that Keys' cubic, with the parameter `a`, gives to a pixel at a distance `x` of 0 to 2.
+pub fn keys_cubic(x: f64, a: f64) -> f64 {
+    if x <= 1.0 { ((a + 2.0) * x - a - 3.0) * x * x + 1.0 } else { a * (((x - 5.0) * x + 8.0) * x - 4.0) }
 }
 
 /// The value a `fraction` of the way from `low` to `high`. It is exact where the two are equal.

@@ -1,5 +1,7 @@
 //! Convolution and its two gradients. A depthwise convolution is one with a group for each channel.
 
+mod methods;
+
 use std::array;
 
 use bytemuck::Pod;
@@ -9,7 +11,7 @@ use super::sliding::{self, Format, Sliding, poll};
 use crate::shared::{as_float, with_type};
 use crate::{Call, OpDef, op};
 use base::error::{Result, ensure};
-use base::tensor::Shape;
+use base::tensor::{DType, Shape};
 use ir::{Builder, Kernel, Val, Vals};
 use kernels::{Float, Window, add_products};
 use runtime::Io;
@@ -96,13 +98,13 @@ impl Kind {
 }
 
 /// A convolution whose filter, in row-major order, is `[taps, inputs, groups, outputs]`.
-struct Convolution {
-    sliding: Sliding,
-    groups: usize,
+pub struct Convolution {
+    pub sliding: Sliding,
+    pub groups: usize,
     /// The channels that one group reads.
-    inputs: usize,
+    pub inputs: usize,
     /// The channels that one group writes.
-    outputs: usize,
+    pub outputs: usize,
 }
 
 impl Convolution {
@@ -132,17 +134,36 @@ impl Convolution {
         b.reshape(repeated, &[batch, depth, height, width, self.groups * self.outputs])
     }
 
-    fn apply(&self, b: &mut Builder, x: Val, filter: Val) -> Result<Val> {
+    /// Convolves an image of five axes.
+    pub fn apply(&self, b: &mut Builder, x: Val, filter: Val) -> Result<Val> {
         let &Self { ref sliding, groups, inputs, outputs } = self;
         let filter = b.reshape(filter, &[sliding.taps() * inputs, groups * outputs])?;
-        if outputs == 0 {
-            return b.full(b.dtype(x), &sliding.output_shape(0), 0.0);
+        if b.len(x) == 0 || b.len(filter) == 0 || sliding.positions() == 0 {
+            return b.full(b.dtype(x), &sliding.output_shape(groups * outputs), 0.0);
+        }
+        // These methods add partial sums, which float16 would round.
+        let sums_rows = self.has_spare_lanes() || groups > 1 && inputs > 1;
+        if sums_rows && b.dtype(x) == DType::F16 {
+            let (x, filter) = (as_float(b, x)?, as_float(b, filter)?);
+            let sums = self.apply(b, x, filter)?;
+            return b.cast(sums, DType::F16);
+        }
+        if self.is_one_long_filter() {
+            let patches = sliding.patches(b, x, 0.0)?;
+            let rows = b.reshape(patches, &[sliding.positions(), sliding.taps() * inputs])?;
+            let sums = b.matmul(rows, filter)?;
+            return b.reshape(sums, &sliding.output_shape(1));
         }
         if inputs == 1 && (groups > 1 || outputs == 1) {
             let repeated = self.repeated(b, x)?;
             return b.depthwise(repeated, filter, &sliding.window, sliding.output);
         }
-        b.afford(groups)?;
+        if self.has_spare_lanes() {
+            return self.rows_as_channels(b, x, filter);
+        }
+        if groups > 1 && !self.has_few_wide_groups() {
+            return self.groups_as_batch(b, x, filter);
+        }
         let group = |group: usize| {
             let (x, filter) = (b.slice(x, 4, group * inputs, inputs)?, b.slice(filter, 1, group * outputs, outputs)?);
             b.conv(x, filter, &sliding.window, sliding.output)
@@ -165,10 +186,10 @@ impl Convolution {
     }
 
     /// With strides, each position's patch is computed and added to the image, so that no zeros are multiplied.
-    fn transposed(&self, b: &mut Builder, grad: Val, filter: Val) -> Result<Val> {
+    pub fn transposed(&self, b: &mut Builder, grad: Val, filter: Val) -> Result<Val> {
         let &Self { ref sliding, groups, inputs, outputs } = self;
         let (positions, taps) = (sliding.positions(), sliding.taps());
-        if b.len(grad) == 0 {
+        if b.len(grad) == 0 || b.len(filter) == 0 {
             return b.full(b.dtype(grad), &sliding.input_shape(), 0.0);
         }
         let filter = b.reshape(filter, &[taps, inputs, groups, outputs])?;
@@ -183,7 +204,7 @@ impl Convolution {
                 let (grad, filter) = (b.pick(grad, 3, output)?, b.pick(filter, 2, output)?);
                 b.mul(grad, filter)
             };
-            (1..outputs).try_fold(term(b, 0)?, |sum, output| term(b, output).and_then(|term| b.add(sum, term)))?
+            methods::sum_of(b, outputs, term)?
         } else {
             let filter = b.reshape(filter, &[taps * inputs, groups, outputs])?;
             let (grad, filter) = (self.by_group(b, grad)?, b.transpose(filter, &[1, 2, 0])?);

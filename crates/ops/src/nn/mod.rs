@@ -5,4 +5,4 @@ pub mod norm;
 pub mod patches;
 pub mod pool;
 pub mod recurrent;
-mod sliding;
+pub mod sliding;

@@ -99,28 +99,52 @@ impl Channels {
     }
 }
 
-fn inverse_deviation(b: &mut Builder, variance: Val, epsilon: f64) -> Result<Val> {
+pub fn inverse_deviation(b: &mut Builder, variance: Val, epsilon: f64) -> Result<Val> {
     calc!(b, Rsqrt(Add(variance, epsilon)))
 }
 
 /// `(x - mean) * factor + offset` as one product and one sum of `x`, which can fold into the weights before it.
-fn rescale(b: &mut Builder, x: Val, mean: Val, factor: Val, offset: Val) -> Result<Val> {
+pub fn rescale(b: &mut Builder, x: Val, mean: Val, factor: Val, offset: Val) -> Result<Val> {
     let scaled_mean = b.mul(mean, factor)?;
     let (scaled, shift) = (b.mul(x, factor)?, b.sub(offset, scaled_mean)?);
     b.add(scaled, shift)
+}
+
+/// What a normalisation finds of its input.
+pub struct Moments {
+    pub mean: Val,
+    /// The input less its mean.
+    pub centred: Val,
+    pub variance: Val,
+}
+
+impl Moments {
+    /// `mean_of` gives means that broadcast against `x`.
+    pub fn by(b: &mut Builder, x: Val, mean_of: impl Fn(&mut Builder, Val) -> Result<Val>) -> Result<Self> {
+        let mean = mean_of(b, x)?;
+        let centred = b.sub(x, mean)?;
+        let squares = b.mul(centred, centred)?;
+        Ok(Self { mean, centred, variance: mean_of(b, squares)? })
+    }
+
+    pub fn along(b: &mut Builder, x: Val, axes: &[usize]) -> Result<Self> {
+        Self::by(b, x, |b, x| reduce::mean(b, x, axes, true))
+    }
+
+    /// The input with a deviation of `scale` and a mean of `offset`.
+    pub fn normalised(&self, b: &mut Builder, epsilon: f64, scale: Val, offset: Val) -> Result<Val> {
+        let inverse = inverse_deviation(b, self.variance, epsilon)?;
+        let centred = self.centred;
+        calc!(b, Add(Mul(centred, Mul(inverse, scale)), offset))
+    }
 }
 
 fn batch_norm(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
     let (channels, x, epsilon) = (Channels::of(b, call, call[0])?, as_float(b, call[0])?, call.float("epsilon")?);
     let (scale, offset) = (channels.vector(b, call[1], "scale")?, channels.vector(b, call[2], "offset")?);
     let (y, statistics) = if call.flag("is_training")? {
-        let mean = reduce::mean(b, x, &channels.others, true)?;
-        let centred = b.sub(x, mean)?;
-        let squares = b.mul(centred, centred)?;
-        let variance = reduce::mean(b, squares, &channels.others, true)?;
-        let inverse = inverse_deviation(b, variance, epsilon)?;
-        let factor = b.mul(inverse, scale)?;
-        let scaled = b.mul(centred, factor)?;
+        let moments = Moments::along(b, x, &channels.others)?;
+        let Moments { mean, variance, .. } = moments;
         let unbiased = b.with(Func::Mul, variance, channels.samples / (channels.samples - 1.0).max(1.0))?;
         let rate = call.float("exponential_avg_factor")?;
         let mut running = |new: Val, old: Val, what: &str| {
@@ -131,7 +155,7 @@ fn batch_norm(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
             calc!(b, Add(Mul(old, { 1.0 - rate }), Mul(new, rate)))
         };
         let statistics = [running(mean, call[3], "mean")?, running(unbiased, call[4], "variance")?, mean, variance];
-        (b.add(scaled, offset)?, statistics)
+        (moments.normalised(b, epsilon, scale, offset)?, statistics)
     } else {
         let (mean, variance) = (channels.vector(b, call[3], "mean")?, channels.vector(b, call[4], "variance")?);
         let inverse = inverse_deviation(b, variance, epsilon)?;
@@ -187,18 +211,56 @@ fn copy_rows<T: Copy>(to: ChunksMut<'_, T>, from: Chunks<'_, T>, len: usize) {
     with_small!(len in [1, 2, 3, 4] => to.zip(from).for_each(|(to, from)| to[..len].copy_from_slice(&from[..len])));
 }
 
-/// For each element of an image, the sum of its pixel's channels that are within the node's radius of it.
-fn neighbourhood_sum(b: &mut Builder, call: &Call<'_>, x: Val) -> Result<Val> {
+/// A local response normalisation, along the last axis.
+pub struct LocalResponse {
+    /// The neighbours before an element and after it that its norm covers.
+    pub neighbours: [usize; 2],
+    pub bias: f64,
+    pub alpha: f64,
+    pub beta: f64,
+}
+
+impl LocalResponse {
+    fn of(b: &Builder, call: &Call<'_>) -> Result<Self> {
+        sizes_of::<4>(b, call[0], "the input")?;
+        let radius = call.int("depth_radius")?;
+        ensure!(radius >= 0, InvalidArgument, "depth_radius {radius} is negative");
+        let neighbours = [radius as usize; 2];
+        Ok(Self { neighbours, bias: call.float("bias")?, alpha: call.float("alpha")?, beta: call.float("beta")? })
+    }
+
+    /// The norm of each element's neighbourhood, and that norm to the power of `-beta`.
+    fn norms(&self, b: &mut Builder, x: Val) -> Result<(Val, Val)> {
+        let &Self { neighbours, bias, alpha, beta } = self;
+        let squares = b.mul(x, x)?;
+        let sums = neighbourhood_sum(b, squares, neighbours)?;
+        let norm = calc!(b, Add(Mul(sums, alpha), bias))?;
+        if beta == 0.5 {
+            return Ok((norm, b.map(Func::Rsqrt, &[norm])?));
+        }
+        Ok((norm, calc!(b, Exp(Mul(Log(norm), { -beta })))?))
+    }
+
+    /// Normalises a tensor of float32 or float64.
+    pub fn apply(&self, b: &mut Builder, x: Val) -> Result<Val> {
+        let (_, factor) = self.norms(b, x)?;
+        b.mul(x, factor)
+    }
+}
+
+/// For each element, its sum with so many neighbours before and after it along the last axis.
+fn neighbourhood_sum(b: &mut Builder, x: Val, neighbours: [usize; 2]) -> Result<Val> {
     /// The elements that are padded together, and summed as one long row.
     const BAND: usize = 2048;
     /// The neighbours that are added between two checks of the cancellation token.
     const TERMS: usize = 256;
-    let (shape @ [_, _, _, channels], radius) = (sizes_of(b, x, "the input")?, call.int("depth_radius")?);
-    ensure!(radius >= 0, InvalidArgument, "depth_radius {radius} is negative");
     if b.len(x) == 0 {
         return Ok(x);
     }
-    let (radius, dtype) = ((radius as usize).min(channels - 1), b.dtype(x));
+    let (shape, dtype) = (b.shape(x), b.dtype(x));
+    let channels = shape[shape.len() - 1];
+    let [before, after] = neighbours.map(|count| count.min(channels - 1));
+    let radius = before.max(after);
     // Neighbouring rows share the zeros between them.
     let (pitch, pixels) = (channels + radius, BAND.div_ceil(channels).min(b.len(x) / channels));
     let len = pixels * pitch + radius;
@@ -208,9 +270,9 @@ fn neighbourhood_sum(b: &mut Builder, call: &Call<'_>, x: Val) -> Result<Val> {
         for band in io.output::<T>()?.chunks_mut(pixels * channels) {
             copy_rows(padded[radius..].chunks_mut(pitch), band.chunks(channels), channels);
             sums.fill(0.0);
-            for first in (0..=2 * radius).step_by(TERMS) {
+            for first in (radius - before..=radius + after).step_by(TERMS) {
                 io.cancellation().check()?;
-                add_rows(sums, TERMS.min(2 * radius + 1 - first), (&padded[first..], 1));
+                add_rows(sums, TERMS.min(radius + after + 1 - first), (&padded[first..], 1));
             }
             copy_rows(band.chunks_mut(channels), sums.chunks(pitch), channels);
         }
@@ -219,32 +281,20 @@ fn neighbourhood_sum(b: &mut Builder, call: &Call<'_>, x: Val) -> Result<Val> {
     b.kernel1(kernel.in_place().scratch(2 * len * dtype.size() + 16), &[x], dtype, &shape)
 }
 
-/// The norm of each element's neighbourhood, and that norm to the power of `-beta`.
-fn local_norms(b: &mut Builder, call: &Call<'_>, x: Val) -> Result<(Val, Val)> {
-    let squares = b.mul(x, x)?;
-    let sums = neighbourhood_sum(b, call, squares)?;
-    let scaled = b.with(Func::Mul, sums, call.float("alpha")?)?;
-    let (norm, beta) = (b.with(Func::Add, scaled, call.float("bias")?)?, call.float("beta")?);
-    if beta == 0.5 {
-        return Ok((norm, b.map(Func::Rsqrt, &[norm])?));
-    }
-    Ok((norm, calc!(b, Exp(Mul(Log(norm), { -beta })))?))
-}
-
 fn local_norm(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     let x = as_float(b, call[0])?;
-    let (_, factor) = local_norms(b, call, x)?;
-    let y = b.mul(x, factor)?;
+    let y = LocalResponse::of(b, call)?.apply(b, x)?;
     b.cast(y, b.dtype(call[0]))
 }
 
 fn local_norm_gradient(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     b.same_shape(call.inputs)?;
     let (grad, x, y) = (as_float(b, call[0])?, as_float(b, call[1])?, as_float(b, call[2])?);
-    let ((norm, factor), weighted) = (local_norms(b, call, x)?, b.mul(grad, y)?);
+    let response = LocalResponse::of(b, call)?;
+    let ((norm, factor), weighted) = (response.norms(b, x)?, b.mul(grad, y)?);
     let weighted = b.div(weighted, norm)?;
-    let sums = neighbourhood_sum(b, call, weighted)?;
-    let slope = b.with(Func::Mul, x, -2.0 * call.float("alpha")? * call.float("beta")?)?;
+    let sums = neighbourhood_sum(b, weighted, response.neighbours)?;
+    let slope = b.with(Func::Mul, x, -2.0 * response.alpha * response.beta)?;
     let x_grad = calc!(b, Add(Mul(grad, factor), Mul(slope, sums)))?;
     b.cast(x_grad, b.dtype(call[0]))
 }

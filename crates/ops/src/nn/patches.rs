@@ -47,7 +47,7 @@ fn dilation(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
 
 /// The image in which each pixel is the sum of the taps that lie on it: the transpose of [`Sliding::patches`].
 /// `patches` holds `[positions, taps, channels]` values, of float32 or float64.
-pub(super) fn overlap_add(b: &mut Builder, sliding: &Sliding, patches: Val) -> Result<Val> {
+pub fn overlap_add(b: &mut Builder, sliding: &Sliding, patches: Val) -> Result<Val> {
     let (dtype, shape, sliding) = (b.dtype(patches), sliding.input_shape(), sliding.clone());
     let (taps, channels) = (sliding.taps(), sliding.channels);
     let kernel = with_type!(dtype, T in [f32, f64] => Kernel::new(move |io| {

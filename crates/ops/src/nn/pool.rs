@@ -119,7 +119,7 @@ fn max<const RANK: usize>(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
 }
 
 /// The greatest element of each window, as a float, and the index in all of `x` where it first occurs.
-fn find_greatest(b: &mut Builder, sliding: &Sliding, x: Val) -> Result<(Val, Val)> {
+pub fn find_greatest(b: &mut Builder, sliding: &Sliding, x: Val) -> Result<(Val, Val)> {
     let (x, sliding, channels) = (as_float(b, x)?, sliding.clone(), sliding.channels);
     let types = [b.dtype(x), DType::I64].map(|dtype| Ty::tensor(dtype, &sliding.output_shape(channels)));
     let kernel = with_type!(b.dtype(x), T in [f32, f64] => Kernel::new(move |io| {
@@ -196,7 +196,7 @@ fn max_second_gradient<const RANK: usize>(b: &mut Builder, call: &Call<'_>) -> R
 }
 
 /// `x`, which has a value for each position, divided by the count of that window's taps outside the padding.
-fn per_tap(b: &mut Builder, sliding: &Sliding, x: Val) -> Result<Val> {
+pub fn per_tap(b: &mut Builder, sliding: &Sliding, x: Val) -> Result<Val> {
     let mut counts = b.like(x, 1.0)?;
     for axis in (0..3).filter(|_| sliding.positions() > 0) {
         let (len, count) = (sliding.output[axis], |position| sliding.inside(axis, position).0.len());

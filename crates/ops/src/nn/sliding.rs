@@ -31,6 +31,13 @@ impl Format {
         Ok(Self { rank, channels_first })
     }
 
+    /// The format of images that have the batch, the channels, and one to three spatial axes.
+    pub fn channels_first(rank: usize) -> Result<Self> {
+        ensure!(rank >= 3, Shape, "an image must have at least 3 axes, not {rank}");
+        ensure!(rank <= 5, Unsupported, "{} spatial axes are not supported", rank - 2);
+        Ok(Self { rank, channels_first: true })
+    }
+
     pub fn channel_axis(self) -> usize {
         if self.channels_first { 1 } else { self.rank - 1 }
     }
@@ -91,23 +98,26 @@ pub struct Run {
 
 impl Sliding {
     /// Places a window on images of `shape`, which is in the node's format, as the node's padding says.
-    pub fn new(call: &Call<'_>, format: Format, shape: &[usize], mut window: Window) -> Result<Self> {
+    pub fn new(call: &Call<'_>, format: Format, shape: &[usize], window: Window) -> Result<Self> {
+        let padding = call.text("padding")?;
+        let mut amounts = explicit_padding(call, format, padding)?.map(|pair| pair.map(|amount| amount as usize));
+        if padding == "SAME" {
+            amounts = same_padding(format, shape, &window)?;
+        }
+        Self::padded(format, shape, window, amounts)
+    }
+
+    /// Places a window on images of `shape`, with this padding before and after each spatial axis.
+    pub fn padded(format: Format, shape: &[usize], mut window: Window, amounts: [[usize; 2]; 3]) -> Result<Self> {
         let [batch, input @ .., channels] = format.spread(shape, 1, "an image")?;
         byte_size(DType::U8, &window.size)?;
-        let (padding, mut output) = (call.text("padding")?, [0; 3]);
-        let explicit = explicit_padding(call, format, padding)?;
+        let mut output = [0; 3];
         for axis in 0..3 {
             let (size, stride) = (input[axis] as i128, window.strides[axis] as i128);
-            let reach = (window.size[axis] as i128 - 1) * window.dilations[axis] as i128 + 1;
-            let [before, after] = if padding == "SAME" {
-                let total = (((size + stride - 1) / stride - 1) * stride + reach - size).max(0);
-                [total / 2, total - total / 2]
-            } else {
-                explicit[axis].map(i128::from)
-            };
+            let reach = reach(&window, axis)? as i128;
+            let [before, after] = amounts[axis].map(|amount| amount as i128);
             let count = (before + size + after - reach + stride) / stride;
             ensure!(count >= 0, Shape, "a window of {reach} does not fit an axis of size {size}");
-            ensure!(reach <= i32::MAX.into(), InvalidArgument, "a window of {reach} is past 32 bits");
             (window.before[axis], output[axis]) = (before as usize, count as usize);
         }
         let sliding = Self { format, window, batch, input, output, channels };
@@ -221,6 +231,25 @@ impl Sliding {
         let layout = axes.map(|((&len, step), axis)| (len, if len > 1 { memory[axis] * step as isize } else { 0 }));
         b.view(padded, 0, layout.collect())
     }
+}
+
+/// The pixels from a window's first tap along `axis` to its last. The window is not empty.
+pub fn reach(window: &Window, axis: usize) -> Result<usize> {
+    let reach = (window.size[axis] as i128 - 1) * window.dilations[axis] as i128 + 1;
+    ensure!(reach <= i32::MAX.into(), InvalidArgument, "a window of {reach} is past 32 bits");
+    Ok(reach as usize)
+}
+
+/// The padding before and after each spatial axis that gives a position for each stride. An odd pixel goes after.
+pub fn same_padding(format: Format, shape: &[usize], window: &Window) -> Result<[[usize; 2]; 3]> {
+    let [_, input @ .., _] = format.spread(shape, 1, "an image")?;
+    let mut amounts = [[0; 2]; 3];
+    for (axis, stride) in window.strides.into_iter().enumerate() {
+        let last_step = stride - (input[axis].next_multiple_of(stride) - input[axis]);
+        let total = reach(window, axis)?.saturating_sub(last_step);
+        amounts[axis] = [total / 2, total - total / 2];
+    }
+    Ok(amounts)
 }
 
 /// Checks the cancellation token now and then along a line, whose work is the product of its positions and its taps.

@@ -1,5 +1,161 @@
-//! Convolutions.
+//! Convolutions. Each gives a channels-first view of an image whose channels are last, which the next reads as it lies.
 
-use super::Row;
+pub(super) mod window;
 
-pub const OPS: &[Row] = &[];
+use super::{Row, multi, op};
+use crate::nn::conv::Convolution;
+use crate::nn::patches::overlap_add;
+use crate::nn::sliding::{Format, Sliding, reach};
+use crate::shared::{as_float, expect_shape, joined, sizes_of};
+use crate::{Call, Shapes};
+use base::error::{Result, bail, ensure};
+use base::tensor::{DType, Dims, byte_size};
+use ir::{Builder, Val, Vals, calc};
+use kernels::Window;
+use window::{listed, slide, slide_back, spatial};
+
+pub const OPS: &[Row] = &[
+    op("Conv@1(X, W, B?) -> (Y) {auto_pad='NOTSET', dilations, group=1, kernel_shape, pads, strides}", |b, c| {
+        conv(b, c, c[0], c[1], c.optional(2))
+    }),
+    op(
+        "ConvTranspose@1(X, W, B?) -> (Y) {auto_pad='NOTSET', dilations, group=1, kernel_shape, output_padding, \
+         output_shape, pads, strides}",
+        conv_transpose,
+    ),
+    multi(
+        "CausalConvWithState@27-28(input, weight, bias?, past_state?) -> (output, present_state) {activation='none'}",
+        causal,
+    ),
+    multi(
+        "CausalConvWithState@29(input, weight, bias?, past_state?) -> (output, present_state) {activation='none', \
+         dilation=1}",
+        causal,
+    ),
+    op("Col2Im@18(input, #image_shape, #block_shape) -> (output) {dilations, pads, strides}", columns_to_image)
+        .shapes(Shapes::Arbitrary),
+];
+
+/// The spatial sizes of the weights, which `kernel_shape` may repeat.
+fn kernel_shape(b: &Builder, call: &Call<'_>, x: Val, w: Val) -> Result<Vec<i64>> {
+    let rank = Format::channels_first(b.rank(x))?.rank;
+    ensure!(b.rank(w) == rank, Shape, "the weights must have rank {rank}, not {}", b.rank(w));
+    let sizes: Vec<i64> = b.dims(w)[2..].iter().map(|&size| size as i64).collect();
+    let declared = listed(call, "kernel_shape")?;
+    let agrees = declared.is_empty() || declared == sizes;
+    ensure!(agrees, Shape, "kernel_shape {} is not the weights' {}", Dims(&declared), Dims(&sizes));
+    Ok(sizes)
+}
+
+/// The count of groups, and each one's share of the weights' first axis.
+fn groups(b: &Builder, call: &Call<'_>, w: Val) -> Result<(usize, usize)> {
+    let groups = call.int("group")?;
+    let channels = b.dims(w)[0];
+    ensure!((1..=i32::MAX.into()).contains(&groups), InvalidArgument, "group {groups} is not in 1 to 2^31");
+    let groups = groups as usize;
+    ensure!(channels.is_multiple_of(groups), Shape, "{channels} channels do not divide into {groups} groups");
+    Ok((groups, channels / groups))
+}
+
+/// Runs a convolution or its transpose on a node's image and weights, adds the bias, and gives a channels-first view.
+fn layer(
+    b: &mut Builder,
+    format: Format,
+    [x, w]: [Val; 2],
+    bias: Option<Val>,
+    convolve: impl FnOnce(&mut Builder, Val, Val) -> Result<Val>,
+) -> Result<Val> {
+    let dtype = b.same_dtype(&[x, w, bias.unwrap_or(x)])?;
+    ensure!(dtype.is_float() || dtype.is_integer(), DType, "a convolution does not apply to {dtype}");
+    let x = b.unrounded(x)?;
+    let w = b.unrounded(w)?;
+    let order: Vec<usize> = (2..format.rank).chain([1, 0]).collect();
+    let x = format.inward(b, x)?;
+    let filter = b.transpose(w, &order)?;
+    let mut y = convolve(b, x, filter)?;
+    if let Some(bias) = bias {
+        expect_shape(b, bias, "the bias", &[b.dims(y)[4]])?;
+        let bias = b.cast(bias, b.dtype(y))?;
+        y = b.add(y, bias)?;
+    }
+    let y = b.round_lazily(y, dtype)?;
+    format.outward(b, y)
+}
+
+/// Conv of floats or integers, with the attributes of `call`. The three tensors and the result have one dtype.
+pub fn conv(b: &mut Builder, call: &Call<'_>, x: Val, w: Val, bias: Option<Val>) -> Result<Val> {
+    let (sliding, _) = slide(call, b.dims(x), &kernel_shape(b, call, x, w)?)?;
+    let (groups, outputs) = groups(b, call, w)?;
+    let inputs = b.dims(w)[1];
+    let channels = sliding.channels;
+    let fits = inputs.checked_mul(groups) == Some(channels);
+    ensure!(fits, Shape, "weights for {groups} groups of {inputs} channels do not fit an input of {channels}");
+    let convolution = Convolution { sliding, groups, inputs, outputs };
+    layer(b, convolution.sliding.format, [x, w], bias, |b, x, filter| convolution.apply(b, x, filter))
+}
+
+fn conv_transpose(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
+    let x = call[0];
+    let w = call[1];
+    let sizes = kernel_shape(b, call, x, w)?;
+    let (groups, outputs) = groups(b, call, w)?;
+    let inputs = b.dims(w)[1];
+    let expected = b.dims(w)[0];
+    let given = b.dims(x)[1];
+    ensure!(expected == given, Shape, "weights for {expected} channels do not fit an input of {given}");
+    let sliding = slide_back(call, b.dims(x), &sizes, byte_size(DType::U8, &[groups, inputs])?)?;
+    let convolution = Convolution { sliding, groups, inputs, outputs };
+    layer(b, convolution.sliding.format, [x, w], call.optional(2), |b, x, filter| {
+        let x = as_float(b, x)?;
+        let filter = as_float(b, filter)?;
+        convolution.transposed(b, x, filter)
+    })
+}
+
+fn causal(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
+    let [batch, channels, len] = sizes_of(b, call[0], "the input")?;
+    let [_, _, taps] = sizes_of(b, call[1], "the weight")?;
+    expect_shape(b, call[1], "the weight", &[channels, 1, taps.max(1)])?;
+    let format = Format::channels_first(3)?;
+    let dilation = if call.has("dilation") { call.int("dilation")? } else { 1 };
+    let dilations = spatial(format, &[dilation], 1, "dilation")?;
+    let window = Window { size: [1, 1, taps], strides: [1; 3], dilations, before: [0; 3] };
+    let history = [batch, channels, reach(&window, 2)? - 1];
+    let past = match call.optional(3) {
+        Some(past) => past,
+        None => b.full(b.dtype(call[0]), &history, 0.0)?,
+    };
+    expect_shape(b, past, "past_state", &history)?;
+    let pieces = [b.move_axis(past, 1, 2)?, b.move_axis(call[0], 1, 2)?];
+    let samples = b.concat(&pieces, 1)?;
+    let samples = b.move_axis(samples, 2, 1)?;
+    let sliding = Sliding::padded(format, b.dims(samples), window, [[0; 2]; 3])?;
+    let convolution = Convolution { sliding, groups: channels, inputs: 1, outputs: 1 };
+    let y = layer(b, format, [samples, call[1]], call.optional(2), |b, x, filter| convolution.apply(b, x, filter))?;
+    let y = match call.text("activation")? {
+        "none" => y,
+        "silu" | "swish" => calc!(b, Mul(y, Sigmoid(y)))?,
+        other => bail!(InvalidArgument, "activation \"{other}\" is not none, silu or swish"),
+    };
+    Ok(Vals::from_slice(&[y, b.slice(samples, 2, len, history[2])?]))
+}
+
+fn columns_to_image(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
+    let [batch, rows, blocks] = sizes_of(b, call[0], "the input")?;
+    let dtype = b.dtype(call[0]);
+    ensure!(!dtype.is_complex(), Unsupported, "{dtype} is not supported");
+    let image = b.sizes(call[1])?;
+    let block = b.ints(call[2])?;
+    let (mut sliding, _) = slide(call, &joined(&[&[batch, 1], &image]), &block)?;
+    let taps = sliding.taps();
+    let positions = sliding.output.iter().product::<usize>();
+    ensure!(rows % taps == 0, Shape, "{rows} rows do not divide into blocks of {taps}");
+    ensure!(blocks == positions, Shape, "the image has {positions} blocks, not {blocks}");
+    sliding.channels = rows / taps;
+    let columns = as_float(b, call[0])?;
+    let columns = b.reshape(columns, &[batch, sliding.channels, taps, blocks])?;
+    let patches = b.transpose(columns, &[0, 3, 2, 1])?;
+    let image = overlap_add(b, &sliding, patches)?;
+    let image = b.cast(image, dtype)?;
+    sliding.format.outward(b, image)
+}

@@ -32,6 +32,14 @@ fn count(call: &Call<'_>, name: &str, least: i64) -> Result<usize> {
     Ok(value as usize)
 }
 
+pub const HANN: [f64; 2] = [0.5, -0.5];
+
+/// A sample of the window that has these weights for the cosines of 0, 1, 2 and so on turns in a `period`.
+pub fn cosine_window(weights: &[f64], at: usize, period: usize) -> f64 {
+    let angle = TAU * at as f64 / period as f64;
+    weights.iter().enumerate().map(|(turns, weight)| weight * (turns as f64 * angle).cos()).sum()
+}
+
 fn spectrogram(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     let [samples, channels] = sizes_of(b, call[0], "the audio")?;
     ensure!(b.dtype(call[0]) == DType::F32, DType, "the audio is float32, not {}", b.dtype(call[0]));
@@ -42,7 +50,7 @@ fn spectrogram(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
         return b.full(DType::F32, &shape, 0.0);
     }
     let transform = Transform::new(len, true, FftDirection::Forward)?;
-    let hann = Table::of((0..size).map(|at| 0.5 - 0.5 * (TAU * at as f64 / size as f64).cos()))?;
+    let hann = Table::of((0..size).map(|at| cosine_window(&HANN, at, size)))?;
     let kernel = transform.kernel::<f32>(
         shape[2],
         move |x, number, row| {
@@ -57,8 +65,12 @@ fn spectrogram(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     if squared { Ok(power) } else { b.map(Func::Sqrt, &[power]) }
 }
 
-fn mel(hertz: f64) -> f64 {
+pub fn mel(hertz: f64) -> f64 {
     1127.0 * (hertz / 700.0).ln_1p()
+}
+
+pub fn hertz(mel: f64) -> f64 {
+    700.0 * (mel / 1127.0).exp_m1()
 }
 
 /// The `[bins, bands]` weights of triangular filters that are evenly spaced on the mel scale. It is a constant if the

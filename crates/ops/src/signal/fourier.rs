@@ -44,7 +44,7 @@ pub const OPS: &[OpDef] = &[
 ];
 
 /// Transforms one axis, cut or padded with zeros to what a transform of `len` points reads.
-fn along(b: &mut Builder, x: Val, axis: usize, len: usize, real: bool, direction: FftDirection) -> Result<Val> {
+pub fn along(b: &mut Builder, x: Val, axis: usize, len: usize, real: bool, direction: FftDirection) -> Result<Val> {
     let (from, last) = (b.dtype(x), b.rank(x) - 1);
     let reads_real = real && direction == Forward;
     let fits = if reads_real { matches!(from, DType::F32 | DType::F64) } else { from.is_complex() };

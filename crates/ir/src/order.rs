@@ -1,0 +1,53 @@
+//! Keeps a tensor's order in memory through work on it, so that a channels-first view of an image whose channels are
+//! last stays such a view from one convolution to the next.
+
+use super::{Builder, Ir, Val, Vals};
+use base::error::Result;
+use base::tensor::Shape;
+use kernels::Reducer;
+
+/// Where `axis` is after the axis `moved` has become the last of `rank`.
+fn after_move(axis: usize, moved: usize, rank: usize) -> usize {
+    if axis == moved { rank - 1 } else { axis - usize::from(axis > moved) }
+}
+
+impl Ir {
+    /// Whether memory has the axes in their order, but for `last`, which is innermost.
+    fn lies_with_last(&self, x: Val, last: usize) -> bool {
+        let layout = self.layout(x);
+        let order = (0..self.rank(x)).filter(|&axis| axis != last).chain([last]);
+        let steps = order.filter(|&axis| layout.shape[axis] > 1).map(|axis| layout.strides[axis].abs());
+        steps.filter(|&step| step != 0).is_sorted_by(|outer, inner| outer >= inner)
+    }
+
+    /// The one axis that is out of order in memory, where it is innermost.
+    pub fn displaced_axis(&self, x: Val) -> Option<usize> {
+        let axis = self.layout(x).axes().position(|(size, stride)| size > 1 && stride == 1)?;
+        (self.lies_with_last(x, axis) && !self.lies_with_last(x, self.rank(x) - 1)).then_some(axis)
+    }
+}
+
+impl Builder {
+    /// The concatenation with the displaced axis that its pieces share, if there is one.
+    pub(super) fn concat_displaced(&mut self, pieces: &[Val], axis: usize) -> Result<Option<Val>> {
+        let rank = self.rank(pieces[0]);
+        let varying = || pieces.iter().copied().filter(|&piece| !self.is_const(piece));
+        let Some(moved) = varying().find_map(|piece| self.displaced_axis(piece)) else { return Ok(None) };
+        if !self.optimise || !varying().all(|piece| self.lies_with_last(piece, moved)) {
+            return Ok(None);
+        }
+        let pieces = pieces.iter().map(|&piece| self.move_axis(piece, moved, rank - 1)).collect::<Result<Vals>>()?;
+        let joined = self.concat(&pieces, after_move(axis, moved, rank))?;
+        self.move_axis(joined, rank - 1, moved).map(Some)
+    }
+
+    /// The reduction of a tensor that has a displaced axis, in the order of memory. The reduced axes stay.
+    pub(super) fn reduce_displaced(&mut self, reducer: Reducer, x: Val, axes: &[usize]) -> Result<Option<Val>> {
+        let (Some(moved), true) = (self.displaced_axis(x), self.optimise) else { return Ok(None) };
+        let rank = self.rank(x);
+        let axes: Shape = axes.iter().map(|&axis| after_move(axis, moved, rank)).collect();
+        let x = self.move_axis(x, moved, rank - 1)?;
+        let reduced = self.reduce(reducer, x, &axes, true)?;
+        self.move_axis(reduced, rank - 1, moved).map(Some)
+    }
+}
