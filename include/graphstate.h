@@ -982,11 +982,12 @@ gs_status gs_default_push(gs_state state);
 gs_status gs_default_pop(void);
 
 /**
- * Adds a model to a state: a GraphDef, binary or text; a `.meta` file, with the checkpoint beside it; or a SavedModel's
+ * Adds a model to a state: an ONNX model; a GraphDef, binary or text; a `.meta` file, with the checkpoint beside it; or a SavedModel's
  * folder or its `saved_model.pb`. Of a SavedModel it takes the only meta graph, else the one tagged `serve`, restores
  * the variables and runs the init op. A node, variable or signature whose name the state has already is an error.
  */
-gs_status gs_import_file(gs_state state, const char *path);
+gs_status gs_import_file(gs_state state,
+                         const char *path);
 
 /**
  * As `gs_import_file`, for the meta graph that has exactly these tags. With none, it chooses as that does.
@@ -1000,7 +1001,8 @@ gs_status gs_import_memory(gs_state state, const void *data, int64_t bytes);
 
 /**
  * As `gs_import_file_tagged`, for a SavedModel in memory. File `i` has the `bytes[i]` bytes at `data[i]`, and
- * `names[i]` is its name within the folder, such as `saved_model.pb` or `variables/variables.index`.
+ * `names[i]` is its name within the folder, such as `saved_model.pb` or `variables/variables.index`. The files may
+ * also be an ONNX model, whose name ends in `.onnx`, and its external data.
  */
 gs_status gs_import_memory_files(gs_state state,
                                  const char *const *names,

@@ -47,5 +47,6 @@ pub mod graph {
 
 /// The ops that the library knows, and those that a program adds.
 pub mod ops {
+    pub use ::ops::onnx::{Supported, families as onnx_families};
     pub use ::ops::{OpKey, Output, families, missing, register, signature};
 }

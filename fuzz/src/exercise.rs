@@ -74,7 +74,7 @@ fn feeds(state: &State, constants: usize) -> Vec<(String, Tensor)> {
             }
             _ => return None,
         };
-        (value.dtype().size() > 0).then(|| (node.name.to_string(), value))
+        (value.dtype().size() > 0).then(|| (model.graph.port_name(id.output(0)), value))
     });
     state.within_limits(|| feeds.collect())
 }

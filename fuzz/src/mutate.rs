@@ -18,7 +18,7 @@ fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
-fn integer(rng: &mut Rng) -> i64 {
+pub fn integer(rng: &mut Rng) -> i64 {
     match rng.u8(..8) {
         0 => pick(rng, &[1 << 31, -1 << 31, 1 << 32, 1 << 62, i64::MIN]).wrapping_add(rng.i64(-1..=1)),
         1 => 1 << rng.u8(..40),
@@ -27,7 +27,7 @@ fn integer(rng: &mut Rng) -> i64 {
     }
 }
 
-fn float(rng: &mut Rng) -> f64 {
+pub fn float(rng: &mut Rng) -> f64 {
     match rng.u8(..4) {
         0 => pick(rng, &[f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 1e30, -1e30, 1e-30, 1e300, -0.0]),
         1 => integer(rng) as f64,

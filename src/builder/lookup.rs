@@ -192,7 +192,7 @@ impl<'a> Lookup<'a> {
         let ends = graph.iter().filter(|(id, node)| !is_read[id.index()] && !node.inputs.is_empty());
         let outputs = ends.flat_map(|(id, node)| {
             let count = ops::find(&node.op).map_or(1, |_| self.model.output_types(id).len());
-            (0..count).map(move |index| id.output(index))
+            (0..count).filter(|&index| !node.omits_output(index)).map(move |index| id.output(index))
         });
         outputs.filter(|&port| !self.model.type_of(port).is_variable()).map(|port| self.value(port)).collect()
     }

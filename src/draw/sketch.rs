@@ -11,6 +11,7 @@ use crate::infer::{Type, Types};
 use base::error::{Result, ensure};
 use base::limits;
 use graph::{Attr, Function, Node, NodeId, Port};
+use ops::onnx::{BodyInput, body_inputs};
 
 /// A tensor, as the edges from it show it.
 #[derive(Clone)]
@@ -64,6 +65,7 @@ fn role(node: &Node) -> Role {
     match &*node.op {
         _ if node.is_variable() => Role::Variable,
         "Placeholder" | "PlaceholderV2" | "PlaceholderWithDefault" | Function::PARAM => Role::Input,
+        _ if node.constant().is_some() => Role::Constant { generated: node.generated },
         "Const" => Role::Constant { generated: node.generated },
         _ => Role::Op { generated: node.generated },
     }
@@ -162,11 +164,15 @@ impl Sketch<'_> {
                 self.join(&inputs, to);
             } else {
                 let given: Vec<Type> = match node.attrs.get("body") {
-                    Some(_) => types.outputs(graph, id).to_vec(),
-                    None => node.inputs.iter().map(|&port| types.get(graph, port)).collect(),
+                    Some(_) if node.op.onnx().is_none() => types.outputs(graph, id).to_vec(),
+                    _ => node.inputs.iter().map(|&port| types.get(graph, port)).collect(),
                 };
                 let (group, owners) = (item.group, &[site.owners, &[id]].concat());
-                self.owned(node, to, &given, Site { group, owners, prefix: &node.name, args: &inputs })?;
+                let site = Site { group, owners, prefix: &node.name, args: &inputs };
+                match body_inputs(node) {
+                    Some(roles) => self.onnx_loop(node, to, &roles, &types.of_body(node, &given), site)?,
+                    None => self.owned(node, to, &given, site)?,
+                }
             }
             for control in &node.controls {
                 let from = passed.get(control).map_or(boxes[control.index()], |tap| tap.from);
@@ -174,6 +180,45 @@ impl Sketch<'_> {
             }
         }
         Ok(function.results.iter().map(|&port| tap(&mut types, port)).collect())
+    }
+
+    /// As [`Sketch::owned`], for an ONNX node whose body's parameters have these roles and types.
+    fn onnx_loop(
+        &mut self,
+        node: &Node,
+        owner: usize,
+        roles: &[BodyInput],
+        types: &[Type],
+        site: Site<'_>,
+    ) -> Result<()> {
+        let Some(Attr::Func(body)) = node.attrs.get("body") else { return Ok(()) };
+        let (mut args, mut is_passed) = (Vec::new(), vec![false; site.args.len()]);
+        for (number, (role, &param)) in roles.iter().zip(&body.params).enumerate() {
+            let input = match *role {
+                BodyInput::Number => None,
+                BodyInput::Carried { input, .. } => input,
+                BodyInput::Scanned(input) | BodyInput::Captured(input) => Some(input),
+            };
+            input.into_iter().for_each(|input| is_passed[input] = true);
+            if let BodyInput::Captured(input) = *role {
+                args.push(site.args[input].clone());
+                continue;
+            }
+            let from = self.add(Item::new(Role::Input, site.group, &body.graph[param].name));
+            input.into_iter().for_each(|input| self.link(&site.args[input], from, Link::FirstInput));
+            let label = types.get(number).map_or_else(String::new, words::of_type);
+            args.push(Tap { from, label, operand: words::operand(&body.graph[param], 0) });
+        }
+        let group = self.group(site.group, "body", false);
+        let results = self.scope(body, Types::of_function(body, types), Site { group, args: &args, ..site })?;
+        for (role, variable) in roles.iter().zip(&args) {
+            if let BodyInput::Carried { result, .. } = *role {
+                self.link(&results[result], variable.from, Link::Back);
+            }
+        }
+        let own = site.args.iter().zip(is_passed).filter(|(_, is_passed)| !is_passed).map(|(tap, _)| tap.clone());
+        self.join(&Vec::from_iter(own.chain(results)), owner);
+        Ok(())
     }
 
     /// Draws the scopes of a node, whose inputs are `site.args` and whose box is `owner`.

@@ -70,6 +70,9 @@ pub fn is_plain_read(node: &Node) -> bool {
 /// What formulas call one of a node's outputs: a short constant's value, or else the node's name.
 pub fn operand(node: &Node, output: u32) -> String {
     of_constant(node).filter(|value| value.len() <= SHORT_VALUE).unwrap_or_else(|| {
+        if let Some(own) = node.tensor_name(output as usize) {
+            return shortened(last_part(own), 24);
+        }
         let name = shortened(last_part(&node.name).trim_end_matches(":0"), 24);
         if output == 0 { name } else { format!("{name}:{output}") }
     })
@@ -77,7 +80,7 @@ pub fn operand(node: &Node, output: u32) -> String {
 
 /// Such as `(a + b)` or `Tanh(x)`.
 pub fn formula(node: &Node, operands: &[&str]) -> String {
-    let sign = match &*node.op {
+    let sign = match node.op.plain() {
         "Add" | "AddV2" | "BiasAdd" => "+",
         "Sub" => "-",
         "Mul" => "*",

@@ -34,7 +34,7 @@ fn options<'a>(flags: i32, fetches: &'a [&'a str]) -> Result<Export<'a>> {
     Ok(Export { text: flags & GS_EXPORT_TEXT != 0, frozen: flags & GS_EXPORT_FROZEN != 0, fetches })
 }
 
-/// Adds a model to a state: a GraphDef, binary or text; a `.meta` file, with the checkpoint beside it; or a SavedModel's
+/// Adds a model to a state: an ONNX model; a GraphDef, binary or text; a `.meta` file, with the checkpoint beside it; or a SavedModel's
 /// folder or its `saved_model.pb`. Of a SavedModel it takes the only meta graph, else the one tagged `serve`, restores
 /// the variables and runs the init op. A node, variable or signature whose name the state has already is an error.
 #[unsafe(no_mangle)]
@@ -66,7 +66,8 @@ pub unsafe extern "C" fn gs_import_memory(state: gs_state, data: *const c_void, 
 }
 
 /// As `gs_import_file_tagged`, for a SavedModel in memory. File `i` has the `bytes[i]` bytes at `data[i]`, and
-/// `names[i]` is its name within the folder, such as `saved_model.pb` or `variables/variables.index`.
+/// `names[i]` is its name within the folder, such as `saved_model.pb` or `variables/variables.index`. The files may
+/// also be an ONNX model, whose name ends in `.onnx`, and its external data.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_import_memory_files(
     state: gs_state,

@@ -225,7 +225,8 @@ pub unsafe extern "C" fn gs_signature_type(
     unsafe {
         look(state, &|look| {
             let end = nth(ends(look, name, side)?.values(), index, "keys")?;
-            give_type(Some(end.dtype), &end.shape, dtype, sizes, capacity, rank)
+            let ty = look.model().endpoint_type(end);
+            give_type(ty.dtype, &ty.shape, dtype, sizes, capacity, rank)
         })
     }
 }

@@ -132,7 +132,7 @@ pub unsafe extern "C" fn gs_node_op(
     length: *mut i64,
 ) -> gs_status {
     // SAFETY: the caller vouches for the pointers.
-    unsafe { look(state, &|look| give_text(&look.node(value(node))?.op, buffer, capacity, length)) }
+    unsafe { look(state, &|look| give_text(look.node(value(node))?.op.plain(), buffer, capacity, length)) }
 }
 
 /// Lists a node's inputs.

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::checkpoint::table;
-use super::schema::{OnnxOutline, Outline, decode};
+use super::schema::{Outline, decode};
 use super::text;
 use base::error::{Result, bail, ensure};
 
@@ -13,7 +13,6 @@ pub enum FileKind {
     Graph,
     MetaGraph,
     SavedModel,
-    Onnx,
 }
 
 /// What a `saved_model.cpb` is told.
@@ -41,10 +40,9 @@ pub fn recognise(file: Bytes) -> Result<(FileKind, Bytes)> {
 }
 
 fn binary_kind(file: &Bytes) -> Result<FileKind> {
-    // Field 1 is a number in a SavedModel and in ONNX, and a message in the others.
+    // Field 1 is a number in a SavedModel, and a message in the others.
     if file[0] == 0x08 {
-        let is_onnx = decode::<OnnxOutline>(file).is_ok_and(|model| model.graph.is_some());
-        return Ok(if is_onnx { FileKind::Onnx } else { FileKind::SavedModel });
+        return Ok(FileKind::SavedModel);
     }
     let outline: Outline = decode(file)?;
     let inner = |bytes: Option<&Bytes>| bytes.and_then(|bytes| decode::<Outline>(bytes).ok()).unwrap_or_default();

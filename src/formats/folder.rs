@@ -22,9 +22,19 @@ pub fn reserve(size: u64) -> Result<Buffer> {
     Buffer::zeroed(size as usize)
 }
 
-trait ReadSeek: Read + Seek {}
+trait ReadSeek: Read + Seek {
+    fn file(&self) -> Option<&File> {
+        None
+    }
+}
 
-impl<T: Read + Seek> ReadSeek for T {}
+impl ReadSeek for Cursor<&[u8]> {}
+
+impl ReadSeek for File {
+    fn file(&self) -> Option<&File> {
+        Some(self)
+    }
+}
 
 /// A file that is open for reading.
 pub struct InputFile<'a> {
@@ -65,6 +75,15 @@ impl<'a> InputFile<'a> {
         let file = File::open(path).map_err(failed)?;
         let len = file.metadata().map_err(failed)?.len();
         Self::new(file, len).map_err(|cause| cause.within(format_args!("\"{}\"", path.display())))
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// The file, unless it is in memory.
+    pub fn file(&self) -> Option<&File> {
+        self.stream.file()
     }
 
     /// Fails unless the file has `size` bytes at `offset`.

@@ -4,8 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 use super::checkpoint::{Checkpoint, between_saves};
 use super::conventions::{
     INIT_COLLECTIONS, INIT_SIGNATURE, MODEL_FILES, SERVE, TRAIN_SIGNATURE, VARIABLES, holds_variables,
@@ -14,6 +12,7 @@ use super::detect::{FileKind, recognise};
 use super::folder::{Folder, InputFile, parent};
 use super::loaded::Loaded;
 use super::locate;
+use super::onnx;
 use super::origin::Origin;
 use super::read_graph::read_graph;
 use super::restore_trace::{Trace, trace};
@@ -26,8 +25,9 @@ use base::error::{Result, bail, choices, ensure, error};
 use foldhash::HashSet;
 use graph::{Endpoint, Graph, Port, Signature};
 
-/// Reads a GraphDef, a `.meta` file with the checkpoint beside it, or a SavedModel's folder or `saved_model.pb`. The path
-/// may also be a checkpoint's prefix, a folder with a `checkpoint` file, or a folder of numbered versions.
+/// Reads an ONNX model, a GraphDef, a `.meta` file with the checkpoint beside it, or a SavedModel's folder or
+/// `saved_model.pb`. The path may also be a checkpoint's prefix, a folder with a `checkpoint` file, or a folder of
+/// numbered versions.
 ///
 /// Of a SavedModel's meta graphs it takes the one with exactly these `tags`; with none given, the only one, else the
 /// one tagged `serve`. Like the other readers it has a new state's limits, unless it is called
@@ -40,7 +40,7 @@ pub fn read_path(path: &Path, tags: Option<&[&str]>) -> Result<Loaded> {
         } else {
             let source = InputFile::open(path)?;
             let (folder, name) = Folder::around(path)?;
-            source.read_all().and_then(|file| read_file(file, folder.with_main(name), name, tags))
+            read_file(source, folder.with_main(name), name, tags)
         }
     };
     between_saves(&prefixes(path), read).map_err(|cause| cause.within(format!("\"{}\"", path.display())))
@@ -58,13 +58,20 @@ fn stem(name: &str) -> &str {
     name.rsplit_once('.').map_or(name, |(stem, _)| stem)
 }
 
-/// Reads a GraphDef, binary or text, from memory.
+/// Reads an ONNX model, or a GraphDef, binary or text, from memory.
 pub fn read_bytes(bytes: &[u8]) -> Result<Loaded> {
-    read_file(InputFile::memory(bytes)?.read_all()?, Folder::Memory(&[]), "", None)
+    read_file(InputFile::memory(bytes)?, Folder::Memory(&[]), "", None)
 }
 
 /// Reads a SavedModel from memory. Each file has its name within the folder, such as `variables/variables.index`.
+/// The files may also be one whose name ends in `.onnx`, and its external data.
 pub fn read_files(files: &[(&str, &[u8])], tags: Option<&[&str]>) -> Result<Loaded> {
+    let is_saved_model = MODEL_FILES.iter().any(|name| Folder::Memory(files).has(name));
+    let models: Vec<_> = files.iter().filter(|(name, _)| !is_saved_model && name.ends_with(".onnx")).collect();
+    ensure!(models.len() <= 1, InvalidArgument, "there are several models: {}", choices(models.iter().map(|it| it.0)));
+    if let [(name, bytes)] = models[..] {
+        return read_file(InputFile::memory(bytes)?, Folder::Memory(files), name, tags);
+    }
     read_folder(Folder::Memory(files), tags)
 }
 
@@ -72,20 +79,22 @@ fn read_folder(folder: Folder<'_>, tags: Option<&[&str]>) -> Result<Loaded> {
     for name in MODEL_FILES {
         let folder = folder.with_main(name);
         if let Some(file) = folder.open(name)? {
-            return read_file(file.read_all()?, folder, name, tags);
+            return read_file(file, folder, name, tags);
         }
     }
     Err(locate::no_model(folder))
 }
 
-fn read_file(file: Bytes, folder: Folder<'_>, name: &str, tags: Option<&[&str]>) -> Result<Loaded> {
-    let (kind, binary) = recognise(file)?;
+fn read_file<'a>(mut file: InputFile<'a>, folder: Folder<'a>, name: &str, tags: Option<&[&str]>) -> Result<Loaded> {
+    if onnx::is_model(&mut file) {
+        return onnx::read(file, folder);
+    }
+    let (kind, binary) = recognise(file.read_all()?)?;
     let (mut meta, prefix): (MetaGraphDef, _) = match kind {
         FileKind::Graph => {
             let graph = read_graph(&binary, None)?;
             return Ok(Loaded { collections: trainable::from_marks(&graph, &binary)?, graph, ..Loaded::default() });
         }
-        FileKind::Onnx => return super::onnx::read(&binary, folder),
         FileKind::MetaGraph => (decode(&binary)?, stem(name)),
         FileKind::SavedModel => (choose(decode::<schema::SavedModel>(&binary)?.meta_graphs, tags)?, VARIABLES),
     };

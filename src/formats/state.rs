@@ -18,7 +18,7 @@ use base::limits;
 use runtime::Budget;
 
 impl State {
-    /// Adds a GraphDef, a `.meta` file or a SavedModel. [`read_path`] has the details.
+    /// Adds an ONNX model, a GraphDef, a `.meta` file or a SavedModel. [`read_path`] has the details.
     pub fn import_file(&self, path: impl AsRef<Path>) -> Result<()> {
         self.import(self.within_limits(|| read_path(path.as_ref(), None))?)
     }
@@ -59,6 +59,14 @@ impl State {
             loaded.variables.iter().map(|(key, _)| key.clone()).filter(|key| self.variables().get(key).is_some());
         if let Some((_, node)) = loaded.graph.iter().find(|(_, node)| model.graph.find(&node.name).is_some()) {
             bail!(AlreadyExists, "the state already has a node named \"{}\"", node.name);
+        }
+        let own_names =
+            |graph: &graph::Graph| Vec::from_iter(graph.iter().flat_map(|(_, node)| node.tensor_names.clone()));
+        for (names, graph) in [(&loaded.graph, &model.graph), (&model.graph, &loaded.graph)] {
+            let names = if graph.is_empty() { Vec::new() } else { own_names(names) };
+            if let Some(name) = names.iter().find(|name| graph.find_port(name).is_some()) {
+                bail!(AlreadyExists, "the state already has a tensor named \"{name}\"");
+            }
         }
         if let Some(key) = valued.next().or_else(|| keys(&loaded.graph).find(|key| declared.contains(key))) {
             bail!(AlreadyExists, "the state already has a variable named \"{key}\"");

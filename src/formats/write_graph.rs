@@ -21,6 +21,9 @@ const PRODUCER: i32 = 23;
 
 /// The GraphDef, and the name that each node has in it.
 pub fn write_graph(graph: &Graph) -> Result<(schema::GraphDef, Vec<Arc<str>>)> {
+    if let Some(node) = graph.all_nodes().find(|node| node.op.onnx().is_some()) {
+        base::error::bail!(Unsupported, "{node} is an ONNX op, which TensorFlow's files cannot hold");
+    }
     let graph = &*replace_retired(graph)?;
     let mut writer = Writer::default();
     writer.library(graph)?;

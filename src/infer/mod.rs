@@ -3,6 +3,7 @@
 //! Dtypes come from an op's signature, and shapes from trying its own lowering rule ([`probe`]). Only variables, lists
 //! and control flow have rules here ([`rules`]). The compiler does not rely on any of it.
 
+mod onnx;
 mod probe;
 mod rules;
 mod signature;

@@ -3,13 +3,17 @@
 //! A rule needs every size, so the unknown ones are given substitutes, in several ways. What all the tries that succeed
 //! agree on does not depend on the substitutes.
 
+mod onnx;
+
+pub use onnx::probe_onnx;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Type, arguments};
 use base::error::{Error, ErrorKind, Result};
 use base::limits::Account;
-use base::tensor::{DType, PartialShape, Shape, byte_size};
+use base::tensor::{DType, PartialShape, Shape, Tensor, byte_size};
 use graph::{ArgType, Attr, Attrs, Function, Node};
 use ir::{BlockId, Builder, Constants, Ty, Val, Vals};
 use ops::lower::{self, Stored};
@@ -75,6 +79,8 @@ struct Prober<'a> {
     op: &'static Op,
     node: &'a Node,
     inputs: Vec<Type>,
+    /// The value of each input that is a constant which the rule asks for, where the graph tells.
+    values: Vec<Option<Tensor>>,
     outputs: usize,
     constants: Arc<Constants>,
     cancellation: CancellationToken,
@@ -91,52 +97,87 @@ pub fn probe(op: &'static Op, node: &Node, given: &[Type], outputs: &mut [Type])
     let name = op.signature.name;
     let args = arguments(&op.signature, &node.attrs, given.len())?;
     let gathers_ints = matches!(name, "Pack" | "ConcatV2") && given.iter().any(|input| input.ints.is_some());
+    let takes_any = args.iter().map(|arg| SIZES.contains(&arg.name) || gathers_ints && arg.name == "values");
+    let is_mover = MOVERS.contains(&name);
+    let Some(inputs) = prepared(given, takes_any, is_mover) else { return Ok(()) };
+    let _entered = Account::enter_small(MOST_BYTES);
+    Prober::new(op, node, inputs, outputs.len())?.refine(outputs, is_mover)
+}
+
+/// The inputs as the tries see them, unless too little is known. Unknown integers get substitutes where an input
+/// `takes_any`, and in the first input of an op that only moves them.
+fn prepared(given: &[Type], takes_any: impl Iterator<Item = bool>, is_mover: bool) -> Option<Vec<Type>> {
     let mut inputs = Vec::new();
-    for (arg, input) in args.iter().zip(given) {
+    for (input, takes_any) in given.iter().zip(takes_any) {
         let mut input = input.read();
         if input.dtype.is_none_or(|dtype| dtype.size() == 0) || input.shape.rank().is_none() {
-            return Ok(());
+            return None;
         }
         if input.known_ints().is_none() {
-            let takes_any = SIZES.contains(&arg.name) || gathers_ints && arg.name == "values";
-            let is_moved = MOVERS.contains(&name) && inputs.is_empty();
-            input.ints = input.ints.take().filter(|_| takes_any || is_moved);
+            input.ints = input.ints.take().filter(|_| takes_any || is_mover && inputs.is_empty());
             if takes_any && input.ints.is_none() {
                 input.ints = input.small_len().map(|len| vec![None; len].into());
             }
         }
         inputs.push(input);
     }
-    let _entered = Account::enter_small(MOST_BYTES);
-    let (constants, count, mut cancellation) = (Arc::default(), outputs.len(), CancellationToken::default());
-    cancellation.set_budget(Budget { trips: None, time: Some(MOST_TIME) });
-    cancellation.begin()?;
-    let mut prober = Prober {
-        op,
-        node,
-        inputs,
-        outputs: count,
-        constants,
-        cancellation,
-        agreed: None,
-        failure: None,
-        inconclusive: false,
-    };
-    let (is_exact, is_decisive) = prober.search();
-    match (prober.agreed, prober.failure) {
-        (Some(agreed), _) => {
-            for (output, found) in outputs.iter_mut().zip(agreed) {
-                let ints = found.ints.filter(|_| is_exact || MOVERS.contains(&name));
-                *output = Type { dtype: output.dtype.or(found.dtype), ints, ..found };
-            }
-            Ok(())
-        }
-        (None, Some(error)) if !prober.inconclusive && (is_decisive || error.kind() == ErrorKind::DType) => Err(error),
-        _ => Ok(()),
-    }
+    Some(inputs)
 }
 
-impl Prober<'_> {
+/// A shape of the same rank, with no known size.
+fn without_sizes(shape: &PartialShape) -> PartialShape {
+    shape.rank().map(|rank| PartialShape::new(&vec![-1; rank])).unwrap_or_default()
+}
+
+impl<'a> Prober<'a> {
+    fn new(op: &'static Op, node: &'a Node, inputs: Vec<Type>, outputs: usize) -> Result<Self> {
+        let (values, constants, mut cancellation) = (Vec::new(), Arc::default(), CancellationToken::default());
+        cancellation.set_budget(Budget { trips: None, time: Some(MOST_TIME) });
+        cancellation.begin()?;
+        Ok(Self {
+            op,
+            node,
+            inputs,
+            values,
+            outputs,
+            constants,
+            cancellation,
+            agreed: None,
+            failure: None,
+            inconclusive: false,
+        })
+    }
+
+    fn refine(&mut self, outputs: &mut [Type], is_mover: bool) -> Result<()> {
+        let (is_exact, is_decisive) = self.search();
+        match (self.agreed.take(), self.failure.take()) {
+            (Some(agreed), _) => {
+                for (output, found) in outputs.iter_mut().zip(agreed) {
+                    let ints = found.ints.filter(|_| is_exact || is_mover);
+                    *output = Type { dtype: output.dtype.or(found.dtype), ints, ..found };
+                }
+                Ok(())
+            }
+            (None, Some(error)) if !self.inconclusive && (is_decisive || error.kind() == ErrorKind::DType) => {
+                Err(error)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// 1, 2 and the sizes that the inputs have, in order.
+    fn nearby_sizes(&self) -> Vec<usize> {
+        let sizes = self.inputs.iter().flat_map(|input| input.shape.sizes().unwrap_or_default());
+        let mut nearby: Vec<usize> = sizes.filter_map(|&size| size.try_into().ok()).chain([1, 2]).collect();
+        nearby.sort_unstable();
+        nearby.dedup();
+        nearby
+    }
+
+    fn builder(&self) -> Builder {
+        Builder::new(Target::default(), false, self.constants.clone(), self.cancellation.clone())
+    }
+
     /// Makes the tries. It says whether nothing was unknown, and whether their all failing proves the node wrong.
     fn search(&mut self) -> (bool, bool) {
         let sizes = |input: &'_ Type| input.shape.sizes().unwrap_or_default().to_vec();
@@ -154,11 +195,7 @@ impl Prober<'_> {
         let step = if open_sizes.iter().any(|&count| count > 2) || open_ints > 2 { 24 } else { 720 };
         let bound = ints.flatten().map(|int| int.unsigned_abs() as usize).filter(|&int| int < 1 << 20).max();
         let large = (bound.unwrap_or(0) + 1).next_multiple_of(step);
-        let mut nearby: Vec<usize> =
-            self.inputs.iter().flat_map(sizes).filter_map(|size| size.try_into().ok()).collect();
-        nearby.extend([1, 2]);
-        nearby.sort_unstable();
-        nearby.dedup();
+        let mut nearby = self.nearby_sizes();
 
         self.attempt(|_| 1);
         if self.attempt(|_| large) && self.attempt(|_| 2 * large) {
@@ -189,8 +226,7 @@ impl Prober<'_> {
         let is_trusted = is_matcher || self.op.shapes == Shapes::Windowed && successes > 1;
         if mixes.is_none() || open_ints > 0 || !is_trusted {
             for output in self.agreed.iter_mut().flatten() {
-                let unknown = output.shape.rank().map(|rank| vec![-1; rank]);
-                output.shape = unknown.as_deref().map(PartialShape::new).unwrap_or_default();
+                output.shape = without_sizes(&output.shape);
                 output.ints = None;
             }
         }
@@ -199,7 +235,7 @@ impl Prober<'_> {
 
     /// One try, in which unknown number `n` is `substitute(n)`.
     fn attempt(&mut self, substitute: impl Fn(usize) -> usize) -> bool {
-        let mut b = Builder::new(Target::default(), false, self.constants.clone(), self.cancellation.clone());
+        let mut b = self.builder();
         match self.lower(&mut b, &substitute) {
             Ok(found) => {
                 self.agreed = Some(match self.agreed.take() {
@@ -222,7 +258,7 @@ impl Prober<'_> {
         let mut numbers = 0..;
         let mut next = || substitute(numbers.next().unwrap_or(0));
         let mut inputs = Vals::new();
-        for input in &self.inputs {
+        for (number, input) in self.inputs.iter().enumerate() {
             let (dtype, sizes) = (input.dtype.unwrap_or(DType::Variant), input.shape.sizes().unwrap_or_default());
             let shape: Shape = sizes.iter().map(|&size| size.try_into().unwrap_or_else(|_| next())).collect();
             byte_size(dtype, &shape)?;
@@ -231,14 +267,19 @@ impl Prober<'_> {
                     let ints: Vec<i64> = ints.iter().map(|int| int.unwrap_or_else(|| next() as i64)).collect();
                     b.integers(dtype, &shape, &ints)?
                 }
+                None if let Some(Some(value)) = self.values.get(number) => b.constant(value.clone()),
                 None => b.param(BlockId::INPUTS, Ty::tensor(dtype, &shape)),
             });
         }
-        let call = Call { node: self.node, signature: &self.op.signature, inputs: &inputs, outputs: self.outputs };
+        self.apply(b, &inputs)
+    }
+
+    fn apply(&self, b: &mut Builder, inputs: &[Val]) -> Result<Vec<Type>> {
+        let call = Call { node: self.node, signature: &self.op.signature, inputs, outputs: self.outputs };
         let results = match self.op.rule {
             Rule::One(rule) => vec![rule(b, &call)?],
             Rule::Many(rule) => rule(b, &call)?.into_vec(),
-            Rule::Items(_) => lower::lower(b, &self.function()?, &inputs, &NoVariables)?.results,
+            Rule::Items(_) => lower::lower(b, &self.function()?, inputs, &NoVariables)?.results,
         };
         results.into_iter().map(|result| type_of(b, result)).collect()
     }
@@ -247,9 +288,13 @@ impl Prober<'_> {
     fn function(&self) -> Result<Function> {
         let (mut function, mut node) =
             (Function::default(), Node::new("op", self.node.op.clone(), &[], self.node.attrs.clone()));
-        for (number, arg) in arguments(&self.op.signature, &node.attrs, self.inputs.len())?.iter().enumerate() {
+        let args = match node.op.onnx() {
+            Some(_) => Default::default(),
+            None => arguments(&self.op.signature, &node.attrs, self.inputs.len())?,
+        };
+        for number in 0..self.inputs.len() {
             let mut input = function.add_param(&format!("input{number}"), Attrs::new())?;
-            if arg.dtype == ArgType::Fixed(DType::Resource) {
+            if args.get(number).is_some_and(|arg| arg.dtype == ArgType::Fixed(DType::Resource)) {
                 let handle =
                     function.graph.add(Node::new(format!("handle{number}"), "VarHandleOp", &[], Attrs::new()))?;
                 let inputs = [handle.output(0), input];

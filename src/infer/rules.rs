@@ -27,11 +27,11 @@ fn shape_of(sizes: &Type) -> PartialShape {
     }
 }
 
-fn stacked(len: i64, item: &PartialShape) -> PartialShape {
+pub fn stacked(len: i64, item: &PartialShape) -> PartialShape {
     item.sizes().map_or_else(PartialShape::unknown, |sizes| PartialShape::new(&[&[len], sizes].concat()))
 }
 
-fn row(table: &PartialShape) -> PartialShape {
+pub fn row(table: &PartialShape) -> PartialShape {
     table.sizes().and_then(|sizes| sizes.get(1..)).map_or_else(PartialShape::unknown, PartialShape::new)
 }
 
@@ -125,7 +125,7 @@ fn check_scalar(choice: &Type, what: &str) -> Result<()> {
     Ok(())
 }
 
-fn branch(memo: &mut Memo, branches: &[&Arc<Function>], c: &Call<'_, Type>) -> Result<Vec<Type>> {
+pub fn branch(memo: &mut Memo, branches: &[&Arc<Function>], c: &Call<'_, Type>) -> Result<Vec<Type>> {
     let mut all: Option<Vec<Type>> = None;
     for branch in branches {
         let results = memo.call(branch, &c.inputs[1..]);

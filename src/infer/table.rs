@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::{Type, probe, rules, signature};
+use super::{Type, onnx, probe, rules, signature};
 use base::error::Result;
 use base::limits;
 use base::tensor::PartialShape;
@@ -47,6 +47,11 @@ impl Types {
     pub fn outputs(&mut self, graph: &Graph, node: NodeId) -> Arc<[Type]> {
         self.table.fill(graph, node, &mut self.memo);
         self.table.get(graph, node).cloned().unwrap_or_default()
+    }
+
+    /// The types of the parameters of an ONNX node's body, on any trip.
+    pub(crate) fn of_body(&mut self, node: &Node, inputs: &[Type]) -> Vec<Type> {
+        onnx::body_types(&mut self.memo, node, inputs).map(|(params, _)| params).unwrap_or_default()
     }
 
     /// The outputs of a node that is in no graph yet. It fails if no run could succeed on such inputs.
@@ -146,7 +151,14 @@ impl Table {
                     let assumed = returning.get(&id).cloned().unwrap_or_else(|| first.varying());
                     inputs.push(if give_up { rules::vague(&assumed) } else { assumed });
                 }
-                self.set(graph, id, memo.lenient(node, &inputs));
+                let outputs = match node.op.onnx().and_then(ops::onnx::find) {
+                    Some(entry) => {
+                        let constants = Vec::from_iter(node.inputs.iter().map(|port| graph[port.node].constant()));
+                        onnx::outputs(memo, &entry.op, node, &inputs, &constants).into()
+                    }
+                    None => memo.lenient(node, &inputs),
+                };
+                self.set(graph, id, outputs);
                 done.push(id);
             } else if self.get(graph, id).is_none() {
                 // The empty entry ends a cycle, which a malformed graph may have.
@@ -183,8 +195,8 @@ impl Memo {
         if let ("Const", Some(Attr::Tensor(value))) = (op.signature.name, node.attrs.get("value")) {
             return Ok([Type::of(value)].into());
         }
-        if let Some(op) = node.op.onnx() {
-            return Ok(vec![Type::default(); op.outputs.len()].into());
+        if node.op.onnx().is_some() {
+            return Ok(onnx::outputs(self, op, node, inputs, &[]).into());
         }
         let mut hasher = self.ops.hasher().build_hasher();
         (op.signature.name, inputs).hash(&mut hasher);

@@ -36,12 +36,13 @@ pub(super) fn close_loop(function: &mut Function, start: Tensor) -> Result<()> {
     };
     let graph = &mut function.graph;
     let name = graph[param].name.clone();
+    let input = graph[param].tensor_name(0).unwrap_or(&name).clone();
     let mut add = |op: &str, inputs: &[_], attrs| {
         let node = Node::new(graph.unique_name(&format!("{name}/{op}")), op, inputs, attrs);
         graph.add(Node { controls: if inputs.is_empty() { Vec::new() } else { vec![param] }, ..node })
     };
     let handle =
-        add("VarHandleOp", &[], Attrs::new().with("shared_name", &*VariableKey::FedBack(&name).spelled()))?.output(0);
+        add("VarHandleOp", &[], Attrs::new().with("shared_name", &*VariableKey::FedBack(&input).spelled()))?.output(0);
     let start = add("Const", &[], Attrs::new().with("value", start))?.output(0);
     function.effects.push(add("AssignVariableOp", &[handle, result], Attrs::new())?);
     *graph.node_mut(param) = Node::new(name, "_ReadOr", &[handle, start], Attrs::new());

@@ -12,7 +12,7 @@ use super::programs::ProgramCaches;
 use crate::infer::{SharedTypes, Type};
 use base::error::{Result, ensure};
 use base::tensor::{DType, Dims};
-use graph::{Graph, Node, NodeId, Port, Signature};
+use graph::{Endpoint, Graph, Node, NodeId, Port, Signature};
 use ir::Constants;
 
 /// The collection of the variables that training changes.
@@ -66,7 +66,18 @@ impl Model {
         self.types.0.lock().get(&self.graph, port)
     }
 
-    /// The same for each output of a node.
+    /// The type of one of a signature's tensors. The outputs of an ONNX model have those that inference finds, since
+    /// files often declare stale ones.
+    pub fn endpoint_type(&self, end: &Endpoint) -> Type {
+        let node = &self.graph[end.port.node];
+        if node.tensor_names.is_empty() || end.shape.rank().is_some() {
+            return Type::new(end.dtype, end.shape.clone());
+        }
+        let found = self.type_of(end.port);
+        Type::new(found.dtype.unwrap_or(end.dtype), found.shape)
+    }
+
+    /// As [`Model::type_of`], for each output of a node.
     pub fn output_types(&self, node: NodeId) -> Arc<[Type]> {
         self.types.0.lock().outputs(&self.graph, node)
     }

@@ -3,7 +3,7 @@
 use super::{Model, Source, feedback};
 use base::error::{Result, bail, choices, error};
 use base::tensor::Tensor;
-use graph::{Attr, Function, Graph, Port, Signature};
+use graph::{Attr, Function, Graph, NodeId, Port, Signature};
 
 /// Tensors and nodes by name: `node` or `node:index`, or the keys of a signature.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -100,7 +100,7 @@ impl Request {
         self.fed_back.iter().try_for_each(|pair| pair.resolve(model).map(drop))?;
         self.feeds.iter().try_for_each(|name| resolve(model, name, true).map(drop))?;
         self.fetches.iter().try_for_each(|name| resolve(model, name, false).map(drop))?;
-        self.targets.iter().try_for_each(|name| tensor(&model.graph, name, false).map(drop))
+        self.targets.iter().try_for_each(|name| target(&model.graph, name).map(drop))
     }
 }
 
@@ -129,7 +129,16 @@ pub(crate) fn tensor(graph: &Graph, name: &str, fed: bool) -> Result<Port> {
     let mut is_read = vec![false; graph.len()];
     graph.iter().flat_map(|(_, node)| node.predecessors()).for_each(|id| is_read[id.index()] = true);
     let ends = graph.iter().filter(|(id, node)| !is_read[id.index()] && !node.inputs.is_empty());
-    bail!(NotFound, "no tensor or node \"{name}\"; the graph ends in {}", choices(ends.map(|(_, node)| &node.name)))
+    bail!(
+        NotFound,
+        "no tensor or node \"{name}\"; the graph ends in {}",
+        choices(ends.map(|(_, node)| node.tensor_name(0).unwrap_or(&node.name)))
+    )
+}
+
+/// The node of this name, or else that of the tensor of this name.
+fn target(graph: &Graph, name: &str) -> Result<NodeId> {
+    graph.find(name).map_or_else(|| Ok(tensor(graph, name, false)?.node), Ok)
 }
 
 fn resolve(model: &Model, (name, of): &Name, fed: bool) -> Result<Port> {
@@ -151,8 +160,7 @@ impl Source for Request {
         let graph = &model.graph;
         let ports =
             |names: &[Name], fed| names.iter().map(|name| resolve(model, name, fed)).collect::<Result<Vec<_>>>();
-        let targets =
-            self.targets.iter().map(|name| Ok(tensor(graph, name, false)?.node)).collect::<Result<Vec<_>>>()?;
+        let targets = self.targets.iter().map(|name| target(graph, name)).collect::<Result<Vec<_>>>()?;
         let (mut feeds, mut fetches) = (ports(&self.feeds, true)?, ports(&self.fetches, false)?);
         let fed_back = self.fed_back.iter().map(|pair| pair.resolve(model)).collect::<Result<Vec<_>>>()?;
         fetches.extend(fed_back.iter().map(|pair| pair.0));

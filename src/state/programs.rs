@@ -128,7 +128,8 @@ impl ProgramCache {
 
     fn check(&self, feeds: &FeedTypes) -> Result<()> {
         for (&param, (dtype, shape)) in self.function.params.iter().zip(feeds) {
-            let graph::Node { name, attrs, .. } = &self.function.graph[param];
+            let param = &self.function.graph[param];
+            let (name, attrs) = (param.tensor_name(0).unwrap_or(&param.name), &param.attrs);
             check_rank(shape.len()).map_err(|error| error.within(format_args!("input \"{name}\"")))?;
             if let Some(Attr::Type(want)) = attrs.get("T") {
                 ensure!(want == dtype, DType, "input \"{name}\" takes {want}, not {dtype}");

@@ -4,17 +4,23 @@
 mod exercise;
 #[path = "../../fuzz/src/mutate.rs"]
 mod mutate;
+#[path = "../../fuzz/src/mutate_onnx.rs"]
+mod mutate_onnx;
 
 use fastrand::Rng;
 use graphstate::formats::{Export, read_bytes};
 
-use crate::sketch;
+use crate::{onnx, sketch};
 
 /// How many of the mutants of `file` could be imported.
 fn survivors(file: &[u8], seeds: u64) -> usize {
+    survivors_of(seeds, |seed, rng| mutate::file(file, seed % 2 == 0, rng))
+}
+
+fn survivors_of(seeds: u64, mutant: impl Fn(u64, &mut Rng) -> Option<Vec<u8>>) -> usize {
     let survives = |&seed: &u64| {
         let mut rng = Rng::with_seed(seed);
-        let Some(mutant) = mutate::file(file, seed % 2 == 0, &mut rng) else { return false };
+        let Some(mutant) = mutant(seed, &mut rng) else { return false };
         let choice = rng.usize(..);
         let imported = std::panic::catch_unwind(|| exercise::model(|| read_bytes(&mutant), choice).is_some());
         imported.unwrap_or_else(|_| panic!("seed {seed}"))
@@ -32,6 +38,13 @@ fn of_a_graph_that_any_op_may_join() {
 fn of_loops_in_both_forms() {
     assert!(survivors(include_bytes!("../../docs/loop.pbtxt"), 300) > 100);
     assert!(survivors(include_bytes!("../data/training/frames.pb"), 100) > 30);
+}
+
+#[test]
+fn of_onnx_models() {
+    for file in onnx::samples() {
+        assert!(survivors_of(400, |_, rng| mutate_onnx::file(&file.0, rng)) > 40);
+    }
 }
 
 #[test]

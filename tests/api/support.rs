@@ -14,13 +14,21 @@ pub fn tensor<T: Element>(shape: &[usize], values: &[T]) -> Tensor {
 
 /// With `GRAPHSTATE_CORPUS` set to a folder, leaves a small graph there for the fuzzers to start from.
 pub fn keep_as_seed(state: &State) {
-    let Some(folder) = std::env::var_os("GRAPHSTATE_CORPUS") else { return };
+    if std::env::var_os("GRAPHSTATE_CORPUS").is_none() {
+        return;
+    }
     for (text, target) in [(false, "graph_binary"), (true, "graph_text")] {
-        if let Some(file) = state.export(Export { text, ..Export::default() }).ok().filter(|file| file.len() < 8192) {
-            let name = format!("{:016x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(&file));
-            std::fs::write(Path::new(&folder).join(target).join(name), file).unwrap();
+        if let Ok(file) = state.export(Export { text, ..Export::default() }) {
+            keep_file_as_seed(target, &file);
         }
     }
+}
+
+/// The same for a file, which the fuzz target of this name reads.
+pub fn keep_file_as_seed(target: &str, file: &[u8]) {
+    let Some(folder) = std::env::var_os("GRAPHSTATE_CORPUS").filter(|_| file.len() < 8192) else { return };
+    let name = format!("{:016x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(file));
+    std::fs::write(Path::new(&folder).join(target).join(name), file).unwrap();
 }
 
 /// Runs one op twice, on fed inputs and on constant ones, and gives the first result if the two agree.

@@ -42,10 +42,20 @@ impl Function {
             if fed.contains_key(&port) {
                 bail!(InvalidArgument, "\"{name}\" is fed twice");
             }
-            while graph.find(&name).is_some() {
+            let own_name = graph[port.node].tensor_name(port.index as usize);
+            // A placeholder that is fed is left out, so its name is free.
+            while graph.find(&name).is_some_and(|id| id != port.node || !graph[id].is_placeholder())
+                || function.graph.find(&name).is_some()
+            {
                 name.push('\'');
             }
-            fed.insert(port, function.add_param(&name, Attrs::new())?);
+            let param = Node {
+                tensor_names: own_name.cloned().into_iter().collect(),
+                ..Node::new(name, Self::PARAM, &[], Attrs::new())
+            };
+            let param = function.graph.add(param)?;
+            function.params.push(param);
+            fed.insert(port, param.output(0));
         }
         // A placeholder that is fed has nothing left to run, so an edge that only waits for it is dropped.
         let replaced = |id: NodeId| fed.contains_key(&id.output(0)) && graph[id].is_placeholder();

@@ -83,7 +83,18 @@ impl Node {
 
     /// Its value, if it is a constant.
     pub fn constant(&self) -> Option<&Tensor> {
-        if let ("Const", Some(Attr::Tensor(value))) = (&*self.op, self.attrs.get("value")) { Some(value) } else { None }
+        let is_constant = &*self.op == "Const" || self.op.onnx().is_some_and(|op| op.is("Constant"));
+        if let (true, Some(Attr::Tensor(value))) = (is_constant, self.attrs.get("value")) { Some(value) } else { None }
+    }
+
+    /// Whether it is an ONNX node that leaves out this output.
+    pub fn omits_output(&self, index: usize) -> bool {
+        self.op.onnx().is_some_and(|op| op.outputs.get(index) != Some(&true))
+    }
+
+    /// The name that one of its outputs has of its own.
+    pub fn tensor_name(&self, index: usize) -> Option<&Arc<str>> {
+        self.tensor_names.get(index).filter(|name| !name.is_empty())
     }
 
     /// Whether it stands for a tensor that a run feeds.
@@ -94,6 +105,7 @@ impl Node {
     /// Whether it calls a function, once.
     pub fn is_call(&self) -> bool {
         matches!(&*self.op, "PartitionedCall" | "StatefulPartitionedCall")
+            || self.op.onnx().is_some_and(|op| op.is_function)
     }
 
     /// Whether its predicate must have one element, where TensorFlow's `If` and `While` take any tensor.
@@ -255,9 +267,9 @@ impl Graph {
         pruned.append(self, |id| needed[id.index()]).map(|_| pruned)
     }
 
-    /// `name` if it is free, else the first free one of `name_1`, `name_2`...
+    /// `name` if no node or tensor has it, else the first free one of `name_1`, `name_2`...
     pub fn unique_name(&mut self, name: &str) -> Arc<str> {
-        if !self.names.contains_key(name) {
+        if !self.names.contains_key(name) && !self.tensors.contains_key(name) {
             return name.into();
         }
         let suffix = match self.suffixes.get_mut(name) {
@@ -269,7 +281,7 @@ impl Graph {
         loop {
             candidate.truncate(name.len() + 1);
             candidate.push_str(itoa::Buffer::new().format(*suffix));
-            if !self.names.contains_key(&*candidate) {
+            if !self.names.contains_key(&*candidate) && !self.tensors.contains_key(&*candidate) {
                 return candidate.into();
             }
             *suffix += 1;
@@ -324,16 +336,19 @@ impl Graph {
 
     /// The tensor that `name` means: the one that has that name of its own, else output 0 of the node of exactly that name, else `node:index`.
     pub fn find_port(&self, name: &str) -> Option<Port> {
-        let own = self.tensors.get(name).copied();
-        own.or_else(|| Some(self.find(name)?.output(0))).or_else(|| {
+        if let Some(&own) = self.tensors.get(name) {
+            return Some(own);
+        }
+        let port = self.find(name).map(|node| node.output(0)).or_else(|| {
             let (node, index) = name.rsplit_once(':')?;
             Some(Port { node: self.find(node)?, index: index.parse().ok()? })
-        })
+        });
+        port.filter(|port| !self[port.node].omits_output(port.index as usize))
     }
 
     /// A tensor's name: its own, else `node:index`.
     pub fn port_name(&self, port: Port) -> String {
-        match self[port.node].tensor_names.get(port.index as usize) {
+        match self[port.node].tensor_name(port.index as usize) {
             Some(name) if self.tensors.get(name) == Some(&port) => name.to_string(),
             _ => format!("{}:{}", self[port.node].name, port.index),
         }

@@ -27,6 +27,8 @@ pub struct OnnxOp {
     pub outputs: Vec<bool>,
     /// Whether it is one of the model's own functions, which the node holds as its attribute `f`.
     pub is_function: bool,
+    /// What the library lacks for this node, such as `Conv with attribute "tilt"`.
+    pub lacking: Option<Box<str>>,
 }
 
 /// One position among an ONNX node's inputs.
@@ -54,6 +56,7 @@ impl OnnxOp {
             inputs: Vec::new(),
             outputs: Vec::new(),
             is_function: false,
+            lacking: None,
         }
     }
 

@@ -137,13 +137,18 @@ pub fn check_attr_names<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> Result
     Ok(())
 }
 
-/// Each op of `graph`, or of a scope in it, that the library lacks, with the name of one node that uses it.
+/// What the library lacks for a node that it cannot run.
+fn lacking(node: &Node) -> &str {
+    node.op.onnx().and_then(|op| op.lacking.as_deref()).unwrap_or(node.op.plain())
+}
+
+/// Each op of `graph`, or of a scope in it, that the library lacks, or lacks in that form, with the name of one node that uses it.
 pub fn missing(graph: &Graph) -> BTreeMap<&str, &str> {
     let (mut missing, mut seen, mut pending) = (BTreeMap::new(), foldhash::HashSet::default(), vec![graph]);
     while let Some(graph) = pending.pop() {
         for (_, node) in graph.iter() {
             if find(&node.op).is_none() {
-                missing.entry(&*node.op).or_insert(&*node.name);
+                missing.entry(lacking(node)).or_insert(&*node.name);
             }
             pending.extend(node.functions().filter(|f| seen.insert(std::sync::Arc::as_ptr(f))).map(|f| &f.graph));
         }

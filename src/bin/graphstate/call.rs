@@ -46,16 +46,17 @@ pub struct End {
 impl End {
     pub fn of(model: &Model, port: Port) -> Self {
         let graph = &model.graph;
-        let name = if port.index == 0 { graph[port.node].name.to_string() } else { graph.port_name(port) };
+        let name = if port.index == 0 && graph[port.node].tensor_names.is_empty() {
+            graph[port.node].name.to_string()
+        } else {
+            graph.port_name(port)
+        };
         Self { name, port, ty: model.type_of(port).read() }
     }
 
-    pub fn keyed(ends: &BTreeMap<String, Endpoint>) -> Vec<Self> {
-        let end = |(key, end): (&String, &Endpoint)| Self {
-            name: key.clone(),
-            port: end.port,
-            ty: Type::new(end.dtype, end.shape.clone()),
-        };
+    pub fn keyed(model: &Model, ends: &BTreeMap<String, Endpoint>) -> Vec<Self> {
+        let end =
+            |(key, end): (&String, &Endpoint)| Self { name: key.clone(), port: end.port, ty: model.endpoint_type(end) };
         ends.iter().map(end).collect()
     }
 
@@ -109,7 +110,7 @@ impl FetchOptions {
         if signature.is_none() && self.fetch.is_empty() && !model.signatures.is_empty() {
             return Err(format!("choose a --signature among {}", choices(model.signatures.keys())).into());
         }
-        let own = signature.map_or_else(|| evident_outputs(model), |signature| End::keyed(&signature.outputs));
+        let own = signature.map_or_else(|| evident_outputs(model), |signature| End::keyed(model, &signature.outputs));
         if self.fetch.is_empty() {
             Ok(own)
         } else {
@@ -185,7 +186,8 @@ impl CallOptions {
         }
         let targets = self.target.iter().filter_map(|name| model.graph.find_port(name.trim_start_matches('^')));
         let roots: Vec<NodeId> = outputs.iter().map(|end| end.port).chain(targets).map(|port| port.node).collect();
-        let keyed = self.outputs.signature(model)?.map(|signature| End::keyed(&signature.inputs)).unwrap_or_default();
+        let keyed =
+            self.outputs.signature(model)?.map(|signature| End::keyed(model, &signature.inputs)).unwrap_or_default();
         let known: Vec<End> = if keyed.is_empty() { placeholders(model) } else { keyed.clone() };
 
         let (mut inputs, mut unnamed) = (Vec::new(), Vec::new());

@@ -80,7 +80,7 @@ fn list_state_pairs(model: &Model, json: bool) -> Result {
 fn count_ops(graph: &Graph) -> BTreeMap<&str, usize> {
     let mut counts = BTreeMap::new();
     for node in graph.all_nodes().filter(|node| &*node.op != Function::PARAM) {
-        *counts.entry(&*node.op).or_default() += 1;
+        *counts.entry(node.op.plain()).or_default() += 1;
     }
     counts
 }
@@ -118,7 +118,8 @@ impl<'a> Facts<'a> {
     fn of(state: &State, model: &'a Model) -> Result<Self> {
         let (mut signatures, mut graph) = (Vec::new(), Interface::default());
         for (name, it) in &model.signatures {
-            signatures.push((&**name, Interface::new(model, End::keyed(&it.inputs), End::keyed(&it.outputs))?));
+            signatures
+                .push((&**name, Interface::new(model, End::keyed(model, &it.inputs), End::keyed(model, &it.outputs))?));
         }
         if signatures.is_empty() {
             graph = Interface::new(model, call::placeholders(model), call::evident_outputs(model))?;

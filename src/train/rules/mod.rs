@@ -98,6 +98,7 @@ static RULES: Lazy<HashMap<&'static str, GradientRule>> = Lazy::new(|| {
 
 /// The gradients of a node's inputs.
 pub fn apply(b: &mut Builder<'_>, site: &mut RuleSite<'_>) -> Result<Gradients> {
+    ensure!(site.node.op.onnx().is_none(), Unsupported, "ONNX's op {} has no gradient", site.node.op);
     ops::check_attr_names([&*site.node])?;
     let op = site.node.custom_gradient().unwrap_or(&site.node.op);
     let (rule, signature) = match (RULES.get(op), ops::signature(op)) {

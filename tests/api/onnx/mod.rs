@@ -2,6 +2,11 @@
 
 mod model;
 
+mod calls;
+mod reading;
+mod usage;
+mod weights;
+
 mod arrays;
 mod attention;
 mod convolution;
@@ -20,3 +25,9 @@ mod recurrent;
 mod reductions;
 mod sequences;
 mod signal;
+
+/// Models that between them have each kind of scope and sequence, for mutants to start from.
+pub fn samples() -> Vec<model::Message> {
+    let graphs = [flow::counted(), flow::scanning(), flow::branching(), sequences::edited(), sequences::mapped()];
+    graphs.iter().map(|graph| graph.file(18)).chain([calls::nested(), weights::in_every_form()]).collect()
+}

@@ -153,6 +153,7 @@ impl Graph {
 }
 
 pub fn load(file: &Message) -> Result<State> {
+    crate::support::keep_file_as_seed("onnx", &file.0);
     let state = State::new();
     state.import(read_bytes(&file.0)?)?;
     Ok(state)
@@ -178,4 +179,14 @@ pub fn run_node(opset: i64, line: &str, attrs: Attrs, inputs: &[Tensor]) -> Resu
     assert_eq!(fed.is_ok(), folded.is_ok(), "{line}: fed {fed:?}, constant {folded:?}");
     fed.iter().flatten().zip(folded.iter().flatten()).for_each(|(fed, folded)| assert_close(fed, folded, 1e-3));
     fed
+}
+
+/// A float32 vector.
+pub fn floats(values: &[f32]) -> Tensor {
+    Tensor::new(&[values.len()], values).unwrap()
+}
+
+/// An int64 scalar.
+pub fn int(value: i64) -> Tensor {
+    Tensor::scalar(value).unwrap()
 }

@@ -33,7 +33,8 @@ pub const PICTURE_NODES: usize = 1 << 20;
 /// The most loop trips of a model's init op, which has no plan to give a budget.
 pub const INIT_TRIPS: u64 = 1 << 24;
 
-/// The most bytes of a GraphDef or a `saved_model.pb`, which is also protobuf's limit. Checkpoint data may be larger.
+/// The most bytes of a GraphDef, a `saved_model.pb` or an ONNX model, which is also protobuf's limit. Checkpoints and
+/// external data may be larger.
 pub const MESSAGE_BYTES: usize = (1 << 31) - 1;
 
 /// The most bytes that one file's constants may take beyond the values that the file spells out.

@@ -2,9 +2,12 @@
 #![allow(unsafe_code)]
 
 use std::alloc::{self, Layout};
+use std::fs::File;
 use std::ptr::NonNull;
 
-use crate::error::{Result, ensure};
+use memmap2::{MmapMut, MmapOptions};
+
+use crate::error::{Result, ensure, error};
 use crate::limits::{self, Charge};
 
 /// The alignment of every buffer: a cache line, and the widest vector.
@@ -13,12 +16,14 @@ pub const ALIGN: usize = 64;
 /// About the bytes that keep track of a buffer, which a list of scalars mostly consists of.
 const BOOKKEEPING: usize = 128;
 
-/// Zero-initialised bytes that start on a multiple of [`ALIGN`] and are allocated up to the next one.
+/// Bytes, zeros at first or a file's, that start on a multiple of [`ALIGN`] and are allocated up to the next one.
 #[derive(Debug)]
 pub struct Buffer {
     allocation: NonNull<u8>,
     start: NonNull<u8>,
     len: usize,
+    /// What holds the bytes, if they are a file's and no allocation.
+    mapping: Option<Box<MmapMut>>,
     _charge: Charge,
 }
 
@@ -46,7 +51,19 @@ impl Buffer {
             NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or_else(|| limits::out_of_memory(len))?;
         // SAFETY: the allocation has `ALIGN` spare bytes.
         let start = unsafe { allocation.add(allocation.addr().get().wrapping_neg() % ALIGN) };
-        Ok(Self { allocation, start, len, _charge: charge })
+        Ok(Self { allocation, start, len, mapping: None, _charge: charge })
+    }
+
+    /// The `len` bytes that a file has at `offset`, which is a multiple of [`ALIGN`]. Writing them leaves the file as it is.
+    pub fn mapped(file: &File, offset: u64, len: usize) -> Result<Self> {
+        ensure!(len > 0 && offset.is_multiple_of(ALIGN as u64), Internal, "a mapping is empty or not aligned");
+        let charge = Charge::new(len + BOOKKEEPING)?;
+        // SAFETY: the manual requires of the host that a model's external data stays as it is while the model is in use.
+        let mapping = unsafe { MmapOptions::new().offset(offset).len(len).map_copy(file) };
+        let mut mapping = Box::new(mapping.map_err(|cause| error!(Io, "it cannot be mapped: {cause}"))?);
+        // The bytes up to the next multiple of `ALIGN` lie in the last page, so they can be read.
+        let start = NonNull::from(&mut mapping[..]).cast();
+        Ok(Self { allocation: start, start, len, mapping: Some(mapping), _charge: charge })
     }
 
     /// Makes the buffer at least `len` bytes long. When it has to grow, its contents are lost.
@@ -100,13 +117,13 @@ impl AsRef<[u8]> for Buffer {
 impl Default for Buffer {
     fn default() -> Self {
         let start = NonNull::without_provenance(ALIGN.try_into().expect("the alignment is not zero"));
-        Self { allocation: start, start, len: 0, _charge: Charge::default() }
+        Self { allocation: start, start, len: 0, mapping: None, _charge: Charge::default() }
     }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if self.len > 0 {
+        if self.len > 0 && self.mapping.is_none() {
             // SAFETY: `zeroed` made this allocation with this layout.
             unsafe { alloc::dealloc(self.allocation.as_ptr(), Self::layout(self.len)) }
         }

@@ -43,6 +43,12 @@ impl Tensor {
         Ok(Self::of(dtype, shape, Buffer::zeroed(byte_size(dtype, shape)?)?, Vec::new()))
     }
 
+    /// A tensor whose bytes stay in a file, as [`Buffer::mapped`] holds them.
+    #[doc(hidden)]
+    pub fn mapped(file: &std::fs::File, offset: u64, dtype: DType, shape: &[usize]) -> Result<Self> {
+        Ok(Self::of(dtype, shape, Buffer::mapped(file, offset, byte_size(dtype, shape)?)?, Vec::new()))
+    }
+
     /// A copy of `values`, which must be as many as `shape` holds.
     pub fn new<T: Element>(shape: &[usize], values: &[T]) -> Result<Self> {
         TensorView::new(shape, values)?.to_tensor()

@@ -29,6 +29,8 @@ pub struct Lists {
     pub(crate) scope: Stacked,
     /// The list objects in which at most one item is set, with its index and its value.
     sparse: HashMap<Val, Option<(Val, Val)>>,
+    /// The list objects whose items are all known.
+    pub(crate) items: HashMap<Val, Vec<Val>>,
 }
 
 /// Whether the item is known to be a list.
@@ -158,6 +160,9 @@ pub fn len(lw: &mut Lowering<'_>, list: &Item) -> Result<Val> {
         Item::Rows(rows, _) => return lw.b.scalar(DType::I32, lw.b.dims(*rows)[0] as f64),
         Item::Blank(blank) => return lw.b.scalar(DType::I32, blank.len as f64),
         Item::Repeats(_, len) => return Ok(*len),
+        Item::Value(list) if let Some(items) = lw.lists.items.get(list) => {
+            return lw.b.scalar(DType::I32, items.len() as f64);
+        }
         _ => {}
     }
     let (list, _) = object(lw, list)?;

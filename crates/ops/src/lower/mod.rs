@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 pub use cells::{Binding, Cell, Stored, Variables};
 pub use item::{Blank, Item, Items, one};
-pub use repeat::check_loop;
+pub use repeat::{Trip, check_loop, hands_back};
 pub use roles::Role;
 use roles::{Downstream, Position, Trail, Upstream};
 
@@ -192,7 +192,7 @@ impl Lowering<'_> {
     /// One error for all the ops that the library lacks.
     fn lacking(&self, node: &Node) -> Error {
         let mut missing = super::missing(&self.root.graph);
-        missing.insert(&node.op, &node.name);
+        missing.insert(super::lacking(node), &node.name);
         let list: Vec<_> = missing.iter().map(|(op, name)| format!("{op} (node \"{name}\")")).collect();
         error!(Unsupported, "these ops are not supported: {}", list.join(", "))
     }
@@ -253,6 +253,10 @@ impl Lowering<'_> {
 
     /// Shapes drive the node that is being lowered if its signature has no index, size or axis that varies.
     fn deferral(&self, inputs: &[Val]) -> Deferral {
+        if let Some(op) = self.b.origin.first().and_then(|node| node.op.onnx()) {
+            let is_shape_driven = crate::onnx::is_shape_driven(op, inputs.iter().map(|&input| self.b.is_const(input)));
+            return if is_shape_driven { Deferral::ShapeDriven } else { Deferral::ValueDriven };
+        }
         let Some(op) = self.b.origin.first().and_then(|node| super::signature(&node.op)) else {
             return Deferral::ValueDriven;
         };

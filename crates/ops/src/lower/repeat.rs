@@ -5,16 +5,30 @@ use super::item::Form;
 use super::{Cell, Item, Items, Lowering};
 use base::error::{Result, ensure};
 use graph::{Function, Node};
-use ir::{BlockId, BlockKind, Op, Ty};
+use ir::{BlockId, BlockKind, Op, Ty, Val};
 
 /// The cells that each body assigned when it was last given these handles. Starting from them saves a trial, which in
 /// nested loops would double the work with each level.
 pub(super) type Assigned = foldhash::HashMap<(*const Function, Vec<Cell>), Vec<Cell>>;
 
+/// Lowers one part of a loop, given its variables.
+type Part<'f, T> = &'f dyn Fn(&mut Lowering<'_>, &[Item]) -> Result<T>;
+
+/// What a loop does on each trip.
+#[derive(Clone, Copy)]
+pub struct Trip<'f> {
+    /// The function that `next` runs, which tells this loop from others.
+    pub body: &'f Function,
+    /// Gives a bool in the arena: whether the trip is made.
+    pub condition: Part<'f, Val>,
+    /// Gives the variables after the trip.
+    pub next: Part<'f, Items>,
+}
+
 struct Loop<'f> {
-    node: &'f Node,
-    cond: &'f Function,
-    body: &'f Function,
+    trip: Trip<'f>,
+    /// The count of variables.
+    count: usize,
     /// Whether the condition writes to cells. It then runs before the loop and at the end of the body, and its answer
     /// is one more variable, so that the loop ends with what it wrote.
     rotated: bool,
@@ -31,32 +45,44 @@ pub fn check_loop(cond: &Function, body: &Function, count: usize) -> Result<()> 
     Ok(())
 }
 
-/// Whether the body hands variable `k` back as it got it.
-fn passes_through(body: &Function, k: usize) -> bool {
-    let mut port = body.results[k];
+/// Whether a result of the body is one of its parameters, unchanged.
+pub fn hands_back(body: &Function, param: usize, result: usize) -> bool {
+    let is_identity = |node: &Node| {
+        matches!(&*node.op, "Identity" | "RefIdentity") || node.op.onnx().is_some_and(|op| op.is("Identity"))
+    };
+    let mut port = body.results[result];
     for _ in 0..body.graph.len() {
         match &body.graph[port.node] {
-            node if matches!(&*node.op, "Identity" | "RefIdentity") && node.inputs.len() == 1 => port = node.inputs[0],
+            node if is_identity(node) && node.inputs.len() == 1 => port = node.inputs[0],
             _ => break,
         }
     }
-    port == body.params[k].output(0)
+    port == body.params[param].output(0)
 }
 
 impl Lowering<'_> {
     /// Runs `body` on `inputs`, and then on its own results, while `cond` holds.
     pub fn repeat(&mut self, node: &Node, cond: &Function, body: &Function, inputs: &[Item]) -> Result<Items> {
+        check_loop(cond, body, inputs.len())?;
+        let condition = |lowering: &mut Lowering<'_>, variables: &[Item]| {
+            let answer = lowering.function(cond, variables)?;
+            lowering.predicate(node, &answer[0])
+        };
+        let next = |lowering: &mut Lowering<'_>, variables: &[Item]| lowering.function(body, variables);
+        let steady: Vec<bool> = (0..inputs.len()).map(|k| hands_back(body, k, k)).collect();
+        self.repeat_with(Trip { body, condition: &condition, next: &next }, inputs, &steady)
+    }
+
+    /// Makes trips from `inputs` on. A variable that is `steady` is one that no trip changes.
+    pub fn repeat_with(&mut self, trip: Trip<'_>, inputs: &[Item], steady: &[bool]) -> Result<Items> {
         let count = inputs.len();
-        check_loop(cond, body, count)?;
-        let mut state =
-            Loop { node, cond, body, rotated: false, starts: Vec::new(), cells: Vec::new(), forms: Vec::new() };
-        for (k, input) in inputs.iter().enumerate() {
-            let steady = passes_through(body, k);
+        let mut state = Loop { trip, count, rotated: false, starts: Vec::new(), cells: Vec::new(), forms: Vec::new() };
+        for (input, &steady) in inputs.iter().zip(steady) {
             let start = if steady { input.clone() } else { self.dereferenced(input)? };
             state.forms.push(if steady { Form::Same(start.clone()) } else { self.form(&start) });
             state.starts.push(start);
         }
-        let key = (std::ptr::from_ref(body), inputs.iter().filter_map(|input| self.cell(input).ok()).collect());
+        let key = (std::ptr::from_ref(trip.body), inputs.iter().filter_map(|input| self.cell(input).ok()).collect());
         let assigned = self.loops.get(&key).cloned().unwrap_or_default();
         self.carry_cells(&mut state, &assigned);
         let outer = self.b.block;
@@ -98,12 +124,11 @@ impl Lowering<'_> {
     }
 
     fn condition(&mut self, state: &Loop<'_>, variables: &[Item]) -> Result<Item> {
-        let answer = self.function(state.cond, variables)?;
-        self.predicate(state.node, &answer[0]).map(Item::Value)
+        (state.trip.condition)(self, variables).map(Item::Value)
     }
 
     fn try_loop(&mut self, state: &mut Loop<'_>) -> Result<Trial> {
-        let count = state.body.params.len();
+        let count = state.count;
         let test = self.b.new_block(BlockKind::Test, self.b.block);
         self.b.block = test;
         let params: Vec<_> =
@@ -119,7 +144,7 @@ impl Lowering<'_> {
         let body = self.b.new_block(BlockKind::Body { certain: false }, test);
         self.b.block = body;
         let ends = self.guarded(|lowering| {
-            let mut ends = lowering.function(state.body, &variables[..count])?.into_vec();
+            let mut ends = (state.trip.next)(lowering, &variables[..count])?.into_vec();
             for (end, form) in ends.iter_mut().zip(&state.forms) {
                 *end = if let Form::Same(same @ Item::Ref(..)) = form {
                     same.clone()

@@ -2,13 +2,13 @@
 
 use crate::Call;
 use crate::array::vector;
-use base::error::{Result, bail, error};
+use base::error::{Result, error};
 use base::tensor::DType;
 use graph::{Attr, OnnxInput};
 use ir::Builder;
 
 /// ONNX's dtypes in order of number, from 1.
-const DTYPE_NAMES: [&str; 26] = [
+const DTYPE_NAMES: [&str; 28] = [
     "float32",
     "uint8",
     "int8",
@@ -35,15 +35,31 @@ const DTYPE_NAMES: [&str; 26] = [
     "float8e8m0",
     "uint2",
     "int2",
+    "float6e2m3",
+    "float6e3m2",
 ];
 
-/// The dtype that has this number in ONNX's files.
-pub fn dtype(number: i64) -> Result<DType> {
+/// The name of the dtype that has this number in ONNX's files.
+pub fn dtype_name(number: i64) -> String {
     let index = usize::try_from(number).ok().and_then(|number| number.checked_sub(1));
-    let Some(name) = index.and_then(|index| DTYPE_NAMES.get(index)) else {
-        bail!(Unsupported, "dtype number {number} is not supported")
-    };
-    DType::from_name(name).ok_or_else(|| error!(Unsupported, "{name} is not supported"))
+    index.and_then(|index| DTYPE_NAMES.get(index)).map_or_else(|| format!("dtype number {number}"), |&name| name.into())
+}
+
+/// That dtype, if tensors can have it.
+pub fn dtype(number: i64) -> Result<DType> {
+    let name = dtype_name(number);
+    DType::from_name(&name).ok_or_else(|| error!(Unsupported, "{name} is not supported"))
+}
+
+/// For integers of fewer than 8 bits, the dtype that rules see them as, and their bits.
+pub fn narrow_dtype(number: i64) -> Option<(DType, u32)> {
+    Some(match number {
+        21 => (DType::U8, 4),
+        22 => (DType::I8, 4),
+        25 => (DType::U8, 2),
+        26 => (DType::I8, 2),
+        _ => return None,
+    })
 }
 
 impl<'a, T> Call<'a, T> {

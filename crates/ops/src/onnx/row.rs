@@ -74,6 +74,7 @@ pub struct Argument {
 
 /// A row with its text read.
 pub struct Entry {
+    pub family: &'static str,
     pub domain: &'static str,
     pub name: &'static str,
     pub opsets: RangeInclusive<i64>,
@@ -96,7 +97,7 @@ fn arguments(list: &'static str) -> Vec<Argument> {
 
 impl Entry {
     /// Reads a row, or gives `None` if it is malformed.
-    fn parse(row: &Row, shapes: Shapes) -> Option<Self> {
+    fn parse(family: &'static str, row: &Row, shapes: Shapes) -> Option<Self> {
         let (head, rest) = row.text.split_once('(')?;
         let (inputs, rest) = rest.split_once(") -> (")?;
         let (outputs, attrs) = rest.split_once(')')?;
@@ -114,12 +115,12 @@ impl Entry {
         };
         let op = Op::new(&if row.effect { def.effect() } else { def }, row.shapes.unwrap_or(shapes));
         let (inputs, outputs) = (arguments(inputs), arguments(outputs));
-        Some(Self { domain, name, opsets, inputs, outputs, takes_narrow: row.takes_narrow, op })
+        Some(Self { family, domain, name, opsets, inputs, outputs, takes_narrow: row.takes_narrow, op })
     }
 
     /// `shapes` is that of the row's table.
-    pub(super) fn new(row: &Row, shapes: Shapes) -> Self {
-        Self::parse(row, shapes).unwrap_or_else(|| panic!("malformed: {}", row.text))
+    pub(super) fn new(family: &'static str, row: &Row, shapes: Shapes) -> Self {
+        Self::parse(family, row, shapes).unwrap_or_else(|| panic!("malformed: {}", row.text))
     }
 
     /// The argument that an input at `position` belongs to.
