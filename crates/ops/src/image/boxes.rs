@@ -69,8 +69,10 @@ fn interpolate<T: Copy + Into<f32>>(out: &mut [f32], corners: [&[T]; 4], down: f
 }
 
 fn crop_and_resize(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
-    let ([batch, height, width, channels], count) = (sizes_of(b, call[0], "the images")?, b.len(call[2]));
-    let ([rows, columns], outside) = (height_and_width(b, call[3])?, call.float("extrapolation_value")? as f32);
+    let [batch, height, width, channels] = sizes_of(b, call[0], "the images")?;
+    let count = b.len(call[2]);
+    let [rows, columns] = height_and_width(b, call[3])?;
+    let outside = call.float("extrapolation_value")? as f32;
     ensure!(![height, width, rows, columns].contains(&0), InvalidArgument, "the images or the crops have no pixels");
     let nearest = match call.text("method")? {
         "bilinear" => false,
@@ -84,7 +86,9 @@ fn crop_and_resize(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     expect_shape(b, call[1], "boxes", &[count, 4])?;
     let x = readable(b, call[0])?;
     let kernel = with_type!(b.dtype(x), T in [u8, f32] => Kernel::new(move |io| {
-        let (x, boxes, images) = (io.input::<T>(0)?, io.input::<f32>(1)?.as_chunks().0, io.input::<i32>(2)?);
+        let x = io.input::<T>(0)?;
+        let boxes = io.input::<f32>(1)?.as_chunks().0;
+        let images = io.input::<i32>(2)?;
         for (number, out) in io.output::<f32>()?.chunks_exact_mut(columns * channels).enumerate() {
             io.cancellation().check()?;
             let [top, left, bottom, right] = boxes[number / rows];
@@ -179,7 +183,8 @@ impl<'a> Suppression<'a> {
         order[..end].sort_unstable_by(|&a, &b| rank(scores, a, b));
         while next < end && chosen < most {
             cancellation.check()?;
-            let (candidate, index) = (order[next], order[next] as usize);
+            let candidate = order[next];
+            let index = order[next] as usize;
             let rivals = order[seen[index] as usize..chosen].iter().rev();
             let mut overlaps = rivals.map(|&rival| overlap(boxes[index], boxes[rival as usize]));
             let score = match sigma > 0.0 {
@@ -191,10 +196,13 @@ impl<'a> Suppression<'a> {
             match score.filter(|&score| passes(score)) {
                 None => next += 1,
                 Some(score) if score == scores[index] => {
-                    (order[chosen], chosen, next) = (candidate, chosen + 1, next + 1)
+                    order[chosen] = candidate;
+                    chosen += 1;
+                    next += 1;
                 }
                 Some(score) => {
-                    (scores[index], seen[index]) = (score, chosen as u32);
+                    scores[index] = score;
+                    seen[index] = chosen as u32;
                     let ahead = order[next + 1..end].partition_point(|&other| rank(scores, other, candidate).is_lt());
                     order[next..=next + ahead].rotate_left(1);
                 }
@@ -205,7 +213,9 @@ impl<'a> Suppression<'a> {
 }
 
 fn suppress(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
-    let ([count], dtype, outputs) = (sizes_of(b, call[1], "scores")?, b.dtype(call[1]), call.outputs);
+    let [count] = sizes_of(b, call[1], "scores")?;
+    let dtype = b.dtype(call[1]);
+    let outputs = call.outputs;
     expect_shape(b, call[0], "boxes", &[count, 4])?;
     ensure!(matches!(dtype, DType::F16 | DType::F32), DType, "scores are float16 or float32, not {dtype}");
     let scratch = Suppression::scratch(count)?;
@@ -227,7 +237,8 @@ fn suppress(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
         ensure!(most >= 0, Failed, "max_output_size {most} is negative");
         let (limit, least, sigma) = (io.input::<f32>(3)?[0], io.input::<f32>(4)?[0], io.input::<f32>(5)?[0]);
         let mut suppression = Suppression::new(io, count, limit, Some(least), sigma)?;
-        let (boxes, given) = (io.input::<f32>(0)?.as_chunks().0, io.input::<f32>(1)?);
+        let boxes = io.input::<f32>(0)?.as_chunks().0;
+        let given = io.input::<f32>(1)?;
         let (chosen, scores) = suppression.choose(io.cancellation(), boxes, given, most as usize)?;
         let shape = [if padded { most as usize } else { chosen.len() }];
         let indices = io.sized_output::<i32>(DType::I32, &shape)?;

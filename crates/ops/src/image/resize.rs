@@ -4,7 +4,7 @@ use std::ops::{AddAssign, Mul};
 
 use bytemuck::Pod;
 
-use super::sampling::{Axis, Between, Method, Tap, mix, readable, stretch};
+use super::sampling::{Axis, Between, Interpolation, Tap, mix, readable, stretch};
 use crate::shared::{as_float, sizes_of, with_small, with_type};
 use crate::{Call, OpDef, op};
 use base::error::{Result, bail};
@@ -27,25 +27,25 @@ pub const OPS: &[OpDef] = &[
     op(
         "ResizeBicubic(images: T, size: int32) -> (resized_images: float32) {align_corners=false, \
          half_pixel_centers=false}",
-        |b, call| separable(b, call, Method::Cubic),
+        |b, call| separable(b, call, Interpolation::Cubic),
     ),
     op("ResizeArea(images: T, size: int32) -> (resized_images: float32) {align_corners=false}", |b, call| {
-        separable(b, call, Method::Area)
+        separable(b, call, Interpolation::Area)
     }),
     op(
         "ResizeBilinearGrad(grads: float32, original_image: T) -> (output: T) {align_corners=false, \
          half_pixel_centers=false}",
-        |b, call| gradient(b, call, Method::Linear),
+        |b, call| gradient(b, call, Interpolation::Linear),
     ),
     op(
         "ResizeNearestNeighborGrad(grads: T, size: int32) -> (output: T) {align_corners=false, \
          half_pixel_centers=false}",
-        |b, call| gradient(b, call, Method::Nearest),
+        |b, call| gradient(b, call, Interpolation::Nearest),
     ),
     op(
         "ResizeBicubicGrad(grads: float32, original_image: T) -> (output: T) {align_corners=false, \
          half_pixel_centers=false}",
-        |b, call| gradient(b, call, Method::Cubic),
+        |b, call| gradient(b, call, Interpolation::Cubic),
     ),
 ];
 
@@ -57,12 +57,14 @@ pub(super) fn height_and_width(b: &mut Builder, size: Val) -> Result<[usize; 2]>
 
 /// How the node resizes rows and columns, and the shape that results.
 fn axes(b: &mut Builder, call: &Call<'_>) -> Result<(Axis, Axis, [usize; 4])> {
-    let ([batch, height, width, channels], to) = (sizes_of(b, call[0], "the images")?, height_and_width(b, call[1])?);
+    let [batch, height, width, channels] = sizes_of(b, call[0], "the images")?;
+    let to = height_and_width(b, call[1])?;
     Ok((Axis::new(call, height, to[0])?, Axis::new(call, width, to[1])?, [batch, to[0], to[1], channels]))
 }
 
 fn bilinear(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
-    let ((down, across, shape), x) = (axes(b, call)?, readable(b, call[0])?);
+    let (down, across, shape) = axes(b, call)?;
+    let x = readable(b, call[0])?;
     if shape == b.dims(x) || b.len(x) == 0 {
         let x = b.reshape(x, &shape)?;
         return b.cast(x, DType::F32);
@@ -78,12 +80,17 @@ pub fn blend_pixels(b: &mut Builder, x: Val, rows: Table<Between>, columns: Tabl
     let line = byte_size(DType::F32, &shape[2..])? / size_of::<f32>();
     let kernel = with_type!(b.dtype(x), T in [u8, f32] => Kernel::new(move |io| {
         // An even and an odd row of the input are kept stretched, since neighbouring outputs share them.
-        let (x, stretched, mut kept) = (io.input::<T>(0)?, [io.scratch(line)?, io.scratch(line)?], [None; 2]);
+        let x = io.input::<T>(0)?;
+        let stretched = [io.scratch(line)?, io.scratch(line)?];
+        let mut kept = [None; 2];
         for (number, out) in io.output::<f32>()?.chunks_exact_mut(line).enumerate() {
             let Between { low, high, fraction } = rows[number % rows.len()];
             let [low, high] = [low, high].map(|row| number / rows.len() * height + row);
-            for row in [low, high].into_iter().filter(|&row| kept[row % 2].replace(row) != Some(row)) {
-                stretch(stretched[row % 2], &x[row * width * channels..], &columns, channels);
+            for row in [low, high] {
+                if kept[row % 2] != Some(row) {
+                    kept[row % 2] = Some(row);
+                    stretch(stretched[row % 2], &x[row * width * channels..], &columns, channels);
+                }
             }
             vectorised(#[inline(always)] || mix(out, stretched[low % 2], stretched[high % 2], fraction));
         }
@@ -93,7 +100,8 @@ pub fn blend_pixels(b: &mut Builder, x: Val, rows: Table<Between>, columns: Tabl
 }
 
 fn nearest(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
-    let ((down, across, shape), x) = (axes(b, call)?, call[0]);
+    let (down, across, shape) = axes(b, call)?;
+    let x = call[0];
     if shape == b.dims(x) || b.bytes(x) == 0 {
         return b.reshape(x, &shape);
     }
@@ -106,15 +114,21 @@ pub fn pick_pixels(b: &mut Builder, x: Val, rows: Table<usize>, columns: Table<u
     let shape = [batch, rows.len(), columns.len(), channels];
     let pixel = channels * b.dtype(x).size();
     let kernel = Kernel::new(move |io| {
-        let (x, out, line) = (io.raw_input::<u8>(0)?, io.output::<u8>()?, columns.len() * pixel);
+        let x = io.raw_input::<u8>(0)?;
+        let out = io.output::<u8>()?;
+        let line = columns.len() * pixel;
         let mut previous = None;
         for number in 0..batch * rows.len() {
-            let (row, start) = (number / rows.len() * height + rows[number % rows.len()], number * line);
-            if previous.replace(row) == Some(row) {
+            let row = number / rows.len() * height + rows[number % rows.len()];
+            let start = number * line;
+            let is_repeat = previous == Some(row);
+            previous = Some(row);
+            if is_repeat {
                 out.copy_within(start - line..start, start);
                 continue;
             }
-            let (x, out) = (&x[row * width * pixel..], &mut out[start..][..line]);
+            let x = &x[row * width * pixel..];
+            let out = &mut out[start..][..line];
             with_small!(pixel in [1, 3, 4, 12] => for (out, column) in out.chunks_exact_mut(pixel).zip(&*columns) {
                 out.copy_from_slice(&x[column * pixel..][..pixel]);
             });
@@ -131,7 +145,8 @@ where
     Sum: Pod + From<T> + From<f32> + AddAssign + Mul<Output = Sum>,
 {
     Kernel::new(move |io| {
-        let (x, out) = (io.input::<T>(0)?, io.output::<Sum>()?);
+        let x = io.input::<T>(0)?;
+        let out = io.output::<Sum>()?;
         for (x, out) in x.chunks_exact(from * inner).zip(out.chunks_exact_mut(to * inner)) {
             out.fill(Sum::zeroed());
             with_small!(inner in [1, 3] => for tap in &*taps {
@@ -144,7 +159,7 @@ where
 }
 
 /// Resizes axis `number` of `x` by a weighted sum, or, `backwards`, by the transpose of that sum.
-fn resample(b: &mut Builder, x: Val, number: usize, axis: Axis, method: Method, backwards: bool) -> Result<Val> {
+fn resample(b: &mut Builder, x: Val, number: usize, axis: Axis, method: Interpolation, backwards: bool) -> Result<Val> {
     let mut taps = axis.taps(method)?;
     if backwards {
         taps.items.iter_mut().for_each(|tap| std::mem::swap(&mut tap.from, &mut tap.to));
@@ -154,8 +169,10 @@ fn resample(b: &mut Builder, x: Val, number: usize, axis: Axis, method: Method, 
 
 /// Gives axis `number` of `x`, which is uint8, float32 or float64, `to` pixels that are the sums of their taps.
 pub fn weigh_pixels(b: &mut Builder, x: Val, number: usize, to: usize, taps: Table<Tap>) -> Result<Val> {
-    let (mut shape, dtype) = (b.shape(x), if b.dtype(x) == DType::F64 { DType::F64 } else { DType::F32 });
-    let (from, inner) = (shape[number], shape[number + 1..].iter().product::<usize>());
+    let mut shape = b.shape(x);
+    let dtype = if b.dtype(x) == DType::F64 { DType::F64 } else { DType::F32 };
+    let from = shape[number];
+    let inner = shape[number + 1..].iter().product::<usize>();
     shape[number] = to;
     if b.len(x) == 0 {
         return b.full(dtype, &shape, 0.0);
@@ -169,25 +186,27 @@ pub fn weigh_pixels(b: &mut Builder, x: Val, number: usize, to: usize, taps: Tab
 }
 
 /// Resamples both axes. The pass along the width is the slower, so it gets the image with fewer rows.
-fn resample_both(b: &mut Builder, x: Val, axes: [Axis; 2], method: Method, backwards: bool) -> Result<Val> {
+fn resample_both(b: &mut Builder, x: Val, axes: [Axis; 2], method: Interpolation, backwards: bool) -> Result<Val> {
     let order = if (axes[0].to < axes[0].from) != backwards { [1, 2] } else { [2, 1] };
     order.into_iter().try_fold(x, |x, number| resample(b, x, number, axes[number - 1], method, backwards))
 }
 
-fn separable(b: &mut Builder, call: &Call<'_>, method: Method) -> Result<Val> {
-    let ((down, across, _), x) = (axes(b, call)?, readable(b, call[0])?);
+fn separable(b: &mut Builder, call: &Call<'_>, method: Interpolation) -> Result<Val> {
+    let (down, across, _) = axes(b, call)?;
+    let x = readable(b, call[0])?;
     resample_both(b, x, [down, across], method, false)
 }
 
-fn gradient(b: &mut Builder, call: &Call<'_>, method: Method) -> Result<Val> {
+fn gradient(b: &mut Builder, call: &Call<'_>, method: Interpolation) -> Result<Val> {
     let [_, height, width, _] = sizes_of(b, call[0], "the gradient")?;
-    let (from, dtype) = if matches!(method, Method::Nearest) {
+    let (from, dtype) = if matches!(method, Interpolation::Nearest) {
         (height_and_width(b, call[1])?, b.dtype(call[0]))
     } else {
         let [_, from @ .., _] = sizes_of::<4>(b, call[1], "the original image")?;
         (from, b.dtype(call[1]))
     };
-    let (axes, grad) = ([Axis::new(call, from[0], height)?, Axis::new(call, from[1], width)?], as_float(b, call[0])?);
+    let axes = [Axis::new(call, from[0], height)?, Axis::new(call, from[1], width)?];
+    let grad = as_float(b, call[0])?;
     let image = resample_both(b, grad, axes, method, true)?;
     b.cast(image, dtype)
 }

@@ -35,7 +35,7 @@ impl Between {
     }
 }
 
-/// A share of one pixel that is added to another.
+/// A fraction of one pixel that is added to another.
 pub struct Tap {
     pub from: usize,
     pub to: usize,
@@ -43,7 +43,7 @@ pub struct Tap {
 }
 
 #[derive(Clone, Copy)]
-pub enum Method {
+pub enum Interpolation {
     Nearest,
     Linear,
     Cubic,
@@ -76,10 +76,12 @@ impl Axis {
 
     /// Four pixels with the weights of Keys' cubic, at an offset rounded to TensorFlow's table of 1024 steps.
     fn cubic(self, pixel: usize) -> [(usize, f32); 4] {
-        let (position, a) = (self.position(pixel), if self.half_pixel { -0.5 } else { -0.75 });
+        let position = self.position(pixel);
+        let a = if self.half_pixel { -0.5 } else { -0.75 };
         let offset = f64::from(((position - position.floor()) * 1024.0).round_ties_even()) / 1024.0;
         let taps = [-1, 0, 1, 2].map(|step| {
-            let (at, x) = (position.floor() as isize + step, (step as f64 - offset).abs());
+            let at = position.floor() as isize + step;
+            let x = (step as f64 - offset).abs();
             let weight = keys_cubic(x, a);
             let inside = at.clamp(0, self.from as isize - 1);
             (inside as usize, if self.half_pixel && inside != at { 0.0 } else { weight as f32 })
@@ -89,18 +91,19 @@ impl Axis {
     }
 
     /// The resizing as a sparse matrix.
-    pub fn taps(self, method: Method) -> Result<Table<Tap>> {
-        let mut taps = Table::with_room(4 * self.to + if matches!(method, Method::Area) { self.from } else { 0 })?;
+    pub fn taps(self, method: Interpolation) -> Result<Table<Tap>> {
+        let mut taps =
+            Table::with_room(4 * self.to + if matches!(method, Interpolation::Area) { self.from } else { 0 })?;
         for to in 0..self.to {
             let mut add = |(from, weight)| taps.items.push(Tap { from, to, weight });
             match method {
-                Method::Nearest => add((self.nearest(to), 1.0)),
-                Method::Linear => {
+                Interpolation::Nearest => add((self.nearest(to), 1.0)),
+                Interpolation::Linear => {
                     let Between { low, high, fraction } = self.between(to);
                     [(low, 1.0 - fraction), (high, fraction)].into_iter().for_each(add);
                 }
-                Method::Cubic => self.cubic(to).into_iter().for_each(add),
-                Method::Area => {
+                Interpolation::Cubic => self.cubic(to).into_iter().for_each(add),
+                Interpolation::Area => {
                     let (start, end) = (self.position(to), self.position(to + 1));
                     for at in start as usize..end.ceil() as usize {
                         let covered = end.min(at as f32 + 1.0) - start.max(at as f32);

@@ -7,7 +7,7 @@ use std::array;
 use bytemuck::Pod;
 
 use super::patches::overlap_add;
-use super::sliding::{self, Format, Sliding, poll};
+use super::sliding::{self, DataFormat, Sliding, poll};
 use crate::shared::{as_float, with_type};
 use crate::{Call, OpDef, op};
 use base::error::{Result, ensure};
@@ -20,80 +20,80 @@ pub const OPS: &[OpDef] = &[
     op(
         "Conv2D(input: T, filter: T) -> (output: T) {strides, use_cudnn_on_gpu=true, padding, \
          explicit_paddings=[], data_format='NHWC', dilations=[1,1,1,1]}",
-        |b, call| forward(b, call, Kind::Dense(4)),
+        |b, call| forward(b, call, ConvKind::Dense(4)),
     ),
     op(
         "Conv3D(input: T, filter: T) -> (output: T) {strides, padding, data_format='NDHWC', dilations=[1,1,1,1,1]}",
-        |b, call| forward(b, call, Kind::Dense(5)),
+        |b, call| forward(b, call, ConvKind::Dense(5)),
     ),
     op(
         "DepthwiseConv2dNative(input: T, filter: T) -> (output: T) {strides, padding, explicit_paddings=[], \
          data_format='NHWC', dilations=[1,1,1,1]}",
-        |b, call| forward(b, call, Kind::Depthwise),
+        |b, call| forward(b, call, ConvKind::Depthwise),
     ),
     op(
         "Conv2DBackpropInput(input_sizes: int32, filter: T, out_backprop: T) -> (output: T) {strides, \
          use_cudnn_on_gpu=true, padding, explicit_paddings=[], data_format='NHWC', dilations=[1,1,1,1]}",
-        |b, call| by_input_sizes(b, call, Kind::Dense(4)),
+        |b, call| by_input_sizes(b, call, ConvKind::Dense(4)),
     ),
     op(
         "Conv2DBackpropInputV2(input: T, filter: T, out_backprop: T) -> (output: T) {strides, \
          use_cudnn_on_gpu=true, padding, explicit_paddings=[], data_format='NHWC', dilations=[1,1,1,1]}",
-        |b, call| input_gradient(b, call, Kind::Dense(4), &b.shape(call[0])),
+        |b, call| input_gradient(b, call, ConvKind::Dense(4), &b.shape(call[0])),
     ),
     op(
         "Conv3DBackpropInput(input: T, filter: T, out_backprop: T) -> (output: T) {strides, padding, \
          dilations=[1,1,1,1,1]}",
-        |b, call| input_gradient(b, call, Kind::Dense(5), &b.shape(call[0])),
+        |b, call| input_gradient(b, call, ConvKind::Dense(5), &b.shape(call[0])),
     ),
     op(
         "Conv3DBackpropInputV2(input_sizes: Tshape, filter: T, out_backprop: T) -> (output: T) {strides, padding, \
          data_format='NDHWC', dilations=[1,1,1,1,1], Tshape=int32}",
-        |b, call| by_input_sizes(b, call, Kind::Dense(5)),
+        |b, call| by_input_sizes(b, call, ConvKind::Dense(5)),
     ),
     op(
         "DepthwiseConv2dNativeBackpropInput(input_sizes: int32, filter: T, out_backprop: T) -> (output: T) \
          {strides, padding, explicit_paddings=[], data_format='NHWC', dilations=[1,1,1,1]}",
-        |b, call| by_input_sizes(b, call, Kind::Depthwise),
+        |b, call| by_input_sizes(b, call, ConvKind::Depthwise),
     ),
     op(
         "Conv2DBackpropFilter(input: T, filter_sizes: int32, out_backprop: T) -> (output: T) {strides, \
          use_cudnn_on_gpu=true, padding, explicit_paddings=[], data_format='NHWC', dilations=[1,1,1,1]}",
-        |b, call| by_filter_sizes(b, call, Kind::Dense(4)),
+        |b, call| by_filter_sizes(b, call, ConvKind::Dense(4)),
     ),
     op(
         "Conv2DBackpropFilterV2(input: T, filter: T, out_backprop: T) -> (output: T) {strides, \
          use_cudnn_on_gpu=true, padding, explicit_paddings=[], data_format='NHWC', dilations=[1,1,1,1]}",
-        |b, call| filter_gradient(b, call, Kind::Dense(4), &b.shape(call[1])),
+        |b, call| filter_gradient(b, call, ConvKind::Dense(4), &b.shape(call[1])),
     ),
     op(
         "Conv3DBackpropFilter(input: T, filter: T, out_backprop: T) -> (output: T) {strides, padding, \
          dilations=[1,1,1,1,1]}",
-        |b, call| filter_gradient(b, call, Kind::Dense(5), &b.shape(call[1])),
+        |b, call| filter_gradient(b, call, ConvKind::Dense(5), &b.shape(call[1])),
     ),
     op(
         "Conv3DBackpropFilterV2(input: T, filter_sizes: int32, out_backprop: T) -> (output: T) {strides, padding, \
          data_format='NDHWC', dilations=[1,1,1,1,1]}",
-        |b, call| by_filter_sizes(b, call, Kind::Dense(5)),
+        |b, call| by_filter_sizes(b, call, ConvKind::Dense(5)),
     ),
     op(
         "DepthwiseConv2dNativeBackpropFilter(input: T, filter_sizes: int32, out_backprop: T) -> (output: T) \
          {strides, padding, explicit_paddings=[], data_format='NHWC', dilations=[1,1,1,1]}",
-        |b, call| by_filter_sizes(b, call, Kind::Depthwise),
+        |b, call| by_filter_sizes(b, call, ConvKind::Depthwise),
     ),
 ];
 
 #[derive(Clone, Copy)]
-enum Kind {
+enum ConvKind {
     /// On images of this rank, with a filter that ends in `[inputs of a group, all outputs]`.
     Dense(usize),
     /// With a filter that ends in `[channels, outputs of a channel]`.
     Depthwise,
 }
 
-impl Kind {
-    fn format(self, call: &Call<'_>) -> Result<Format> {
-        Format::of(call, if let Self::Dense(rank) = self { rank } else { 4 })
+impl ConvKind {
+    fn format(self, call: &Call<'_>) -> Result<DataFormat> {
+        DataFormat::of(call, if let Self::Dense(rank) = self { rank } else { 4 })
     }
 }
 
@@ -108,21 +108,24 @@ pub struct Convolution {
 }
 
 impl Convolution {
-    fn new(call: &Call<'_>, kind: Kind, image: &[usize], filter: &[usize]) -> Result<Self> {
+    fn new(call: &Call<'_>, kind: ConvKind, image: &[usize], filter: &[usize]) -> Result<Self> {
         let format = kind.format(call)?;
         ensure!(filter.len() == format.rank, Shape, "the filter must have rank {}, not {}", format.rank, filter.len());
-        let (taps, inputs, outputs) = (&filter[..format.rank - 2], filter[format.rank - 2], filter[format.rank - 1]);
+        let taps = &filter[..format.rank - 2];
+        let inputs = filter[format.rank - 2];
+        let outputs = filter[format.rank - 1];
         ensure!(inputs > 0 && !taps.contains(&0), Shape, "the filter is empty");
         let mut size = [1; 3];
         size[3 - taps.len()..].copy_from_slice(taps);
         let sliding = Sliding::new(call, format, image, sliding::window(call, format, size, "dilations")?)?;
-        let (channels, groups) = (sliding.channels, sliding.channels / inputs);
-        let fits = groups > 0 && channels % inputs == 0 && (groups == 1 || matches!(kind, Kind::Dense(_)));
+        let channels = sliding.channels;
+        let groups = sliding.channels / inputs;
+        let fits = groups > 0 && channels % inputs == 0 && (groups == 1 || matches!(kind, ConvKind::Dense(_)));
         ensure!(fits, Shape, "a filter for {inputs} channels does not fit an input of {channels}");
         ensure!(outputs % groups == 0, Shape, "{outputs} output channels do not divide into {groups} groups");
         Ok(match kind {
-            Kind::Dense(_) => Self { sliding, groups, inputs, outputs: outputs / groups },
-            Kind::Depthwise => Self { sliding, groups: channels, inputs: 1, outputs },
+            ConvKind::Dense(_) => Self { sliding, groups, inputs, outputs: outputs / groups },
+            ConvKind::Depthwise => Self { sliding, groups: channels, inputs: 1, outputs },
         })
     }
 
@@ -165,7 +168,8 @@ impl Convolution {
             return self.groups_as_batch(b, x, filter);
         }
         let group = |group: usize| {
-            let (x, filter) = (b.slice(x, 4, group * inputs, inputs)?, b.slice(filter, 1, group * outputs, outputs)?);
+            let x = b.slice(x, 4, group * inputs, inputs)?;
+            let filter = b.slice(filter, 1, group * outputs, outputs)?;
             b.conv(x, filter, &sliding.window, sliding.output)
         };
         let results = (0..groups).map(group).collect::<Result<Vals>>()?;
@@ -199,7 +203,8 @@ impl Convolution {
             return mirrored.apply(b, grad, flipped);
         }
         let patches = if inputs == 1 && groups > 1 {
-            let (grad, filter) = (b.reshape(grad, &[positions, 1, groups, outputs])?, b.pick(filter, 1, 0)?);
+            let grad = b.reshape(grad, &[positions, 1, groups, outputs])?;
+            let filter = b.pick(filter, 1, 0)?;
             let term = |b: &mut Builder, output: usize| {
                 let (grad, filter) = (b.pick(grad, 3, output)?, b.pick(filter, 2, output)?);
                 b.mul(grad, filter)
@@ -207,7 +212,8 @@ impl Convolution {
             methods::sum_of(b, outputs, term)?
         } else {
             let filter = b.reshape(filter, &[taps * inputs, groups, outputs])?;
-            let (grad, filter) = (self.by_group(b, grad)?, b.transpose(filter, &[1, 2, 0])?);
+            let grad = self.by_group(b, grad)?;
+            let filter = b.transpose(filter, &[1, 2, 0])?;
             let patches = b.matmul(grad, filter)?;
             let patches = b.reshape(patches, &[groups, positions, taps, inputs])?;
             b.move_axis(patches, 0, 2)?
@@ -223,10 +229,15 @@ impl Convolution {
 
     /// The filter's gradient, in the order of its elements.
     fn correlate(&self, b: &mut Builder, x: Val, grad: Val) -> Result<Val> {
-        let (sliding, groups, inputs) = (self.sliding.clone(), self.groups, self.inputs);
-        let (positions, taps, dtype) = (sliding.positions(), sliding.taps(), b.dtype(x));
+        let sliding = self.sliding.clone();
+        let groups = self.groups;
+        let inputs = self.inputs;
+        let positions = sliding.positions();
+        let taps = sliding.taps();
+        let dtype = b.dtype(x);
         if inputs == 1 && (groups > 1 || self.outputs == 1) {
-            let (x, channels) = (self.repeated(b, x)?, groups * self.outputs);
+            let x = self.repeated(b, x)?;
+            let channels = groups * self.outputs;
             let kernel = with_type!(dtype, T in [f32, f64] => {
                 Kernel::new(move |io| correlate_channels::<T>(io, &sliding, channels))
             });
@@ -235,7 +246,8 @@ impl Convolution {
         let patches = sliding.patches(b, x, 0.0)?;
         let patches = b.reshape(patches, &[positions, taps, groups, inputs])?;
         let patches = b.transpose(patches, &[2, 1, 3, 0])?;
-        let (patches, grad) = (b.reshape(patches, &[groups, taps * inputs, positions])?, self.by_group(b, grad)?);
+        let patches = b.reshape(patches, &[groups, taps * inputs, positions])?;
+        let grad = self.by_group(b, grad)?;
         let sums = b.matmul(patches, grad)?;
         b.move_axis(sums, 0, 1)
     }
@@ -249,7 +261,9 @@ impl Convolution {
 
 /// For each tap and each of so many channels, the sum of the products of an image and a gradient.
 fn correlate_channels<T: Float + Pod>(io: &mut Io<'_>, sliding: &Sliding, channels: usize) -> Result<()> {
-    let (x, grad, sums) = (io.input::<T>(0)?, io.input::<T>(1)?, io.output::<T>()?);
+    let x = io.input::<T>(0)?;
+    let grad = io.input::<T>(1)?;
+    let sums = io.output::<T>()?;
     let Window { size: [.., size], strides: [.., stride], dilations: [.., dilation], before: [.., before] } =
         sliding.window;
     sums.fill(T::default());
@@ -260,7 +274,8 @@ fn correlate_channels<T: Float + Pod>(io: &mut Io<'_>, sliding: &Sliding, channe
             let (start, end) = (below(before), below(before + sliding.input[2]));
             if start < end {
                 let x = &x[(pixel + start * stride + tap * dilation - before) * channels..];
-                let (grad, sums) = (&grad[(position + start) * channels..], &mut sums[(first + tap) * channels..]);
+                let grad = &grad[(position + start) * channels..];
+                let sums = &mut sums[(first + tap) * channels..];
                 add_products(&mut sums[..channels], end - start, (x, stride * channels), (grad, channels));
             }
         }
@@ -268,7 +283,7 @@ fn correlate_channels<T: Float + Pod>(io: &mut Io<'_>, sliding: &Sliding, channe
     })
 }
 
-fn forward(b: &mut Builder, call: &Call<'_>, kind: Kind) -> Result<Val> {
+fn forward(b: &mut Builder, call: &Call<'_>, kind: ConvKind) -> Result<Val> {
     b.same_dtype(call.inputs)?;
     let convolution = Convolution::new(call, kind, b.dims(call[0]), b.dims(call[1]))?;
     let format = convolution.sliding.format;
@@ -277,7 +292,7 @@ fn forward(b: &mut Builder, call: &Call<'_>, kind: Kind) -> Result<Val> {
     format.outward(b, y)
 }
 
-fn by_input_sizes(b: &mut Builder, call: &Call<'_>, kind: Kind) -> Result<Val> {
+fn by_input_sizes(b: &mut Builder, call: &Call<'_>, kind: ConvKind) -> Result<Val> {
     let mut image = b.sizes(call[0])?;
     // Two sizes are the height and the width alone.
     if let (2, &[batch, _, _, _], &[_, _, channels, _]) = (image.len(), b.dims(call[2]), b.dims(call[1])) {
@@ -287,25 +302,27 @@ fn by_input_sizes(b: &mut Builder, call: &Call<'_>, kind: Kind) -> Result<Val> {
     input_gradient(b, call, kind, &image)
 }
 
-fn input_gradient(b: &mut Builder, call: &Call<'_>, kind: Kind, image: &Shape) -> Result<Val> {
+fn input_gradient(b: &mut Builder, call: &Call<'_>, kind: ConvKind, image: &Shape) -> Result<Val> {
     let dtype = b.same_dtype(&call.inputs[1..])?;
     let convolution = Convolution::new(call, kind, image, b.dims(call[1]))?;
-    let (grad, filter) = (convolution.gradient(b, call)?, as_float(b, call[1])?);
+    let grad = convolution.gradient(b, call)?;
+    let filter = as_float(b, call[1])?;
     let x = convolution.transposed(b, grad, filter)?;
     let x = b.cast(x, dtype)?;
     convolution.sliding.format.outward(b, x)
 }
 
-fn by_filter_sizes(b: &mut Builder, call: &Call<'_>, kind: Kind) -> Result<Val> {
+fn by_filter_sizes(b: &mut Builder, call: &Call<'_>, kind: ConvKind) -> Result<Val> {
     let filter = b.sizes(call[1])?;
     filter_gradient(b, call, kind, &filter)
 }
 
-fn filter_gradient(b: &mut Builder, call: &Call<'_>, kind: Kind, filter: &Shape) -> Result<Val> {
+fn filter_gradient(b: &mut Builder, call: &Call<'_>, kind: ConvKind, filter: &Shape) -> Result<Val> {
     let dtype = b.same_dtype(&[call[0], call[2]])?;
     let convolution = Convolution::new(call, kind, b.dims(call[0]), filter)?;
     let x = convolution.sliding.format.inward(b, call[0])?;
-    let (x, grad) = (as_float(b, x)?, convolution.gradient(b, call)?);
+    let x = as_float(b, x)?;
+    let grad = convolution.gradient(b, call)?;
     let sums = convolution.correlate(b, x, grad)?;
     let sums = b.cast(sums, dtype)?;
     b.reshape(sums, filter)

@@ -2,7 +2,7 @@
 
 use std::slice::{Chunks, ChunksMut};
 
-use super::sliding::Format;
+use super::sliding::DataFormat;
 use crate::math::reduce;
 use crate::shared::{as_float, expect_shape, sizes_of, with_small, with_type};
 use crate::{Call, OpDef, multi, op};
@@ -75,7 +75,7 @@ impl Channels {
     fn of(b: &Builder, call: &Call<'_>, x: Val) -> Result<Self> {
         let dims = b.dims(x);
         ensure!(matches!(dims.len(), 4 | 5), Shape, "the input must have rank 4 or 5, not {}", dims.len());
-        let axis = Format::of(call, dims.len())?.channel_axis();
+        let axis = DataFormat::of(call, dims.len())?.channel_axis();
         let others: Shape = (0..dims.len()).filter(|&other| other != axis).collect();
         let shape = (0..dims.len()).map(|other| if other == axis { dims[axis] } else { 1 }).collect();
         Ok(Self { len: dims[axis], shape, samples: others.iter().map(|&other| dims[other] as f64).product(), others })
@@ -106,7 +106,8 @@ pub fn inverse_deviation(b: &mut Builder, variance: Val, epsilon: f64) -> Result
 /// `(x - mean) * factor + offset` as one product and one sum of `x`, which can fold into the weights before it.
 pub fn rescale(b: &mut Builder, x: Val, mean: Val, factor: Val, offset: Val) -> Result<Val> {
     let scaled_mean = b.mul(mean, factor)?;
-    let (scaled, shift) = (b.mul(x, factor)?, b.sub(offset, scaled_mean)?);
+    let scaled = b.mul(x, factor)?;
+    let shift = b.sub(offset, scaled_mean)?;
     b.add(scaled, shift)
 }
 
@@ -140,7 +141,9 @@ impl Moments {
 }
 
 fn batch_norm(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
-    let (channels, x, epsilon) = (Channels::of(b, call, call[0])?, as_float(b, call[0])?, call.float("epsilon")?);
+    let channels = Channels::of(b, call, call[0])?;
+    let x = as_float(b, call[0])?;
+    let epsilon = call.float("epsilon")?;
     let (scale, offset) = (channels.vector(b, call[1], "scale")?, channels.vector(b, call[2], "offset")?);
     let (y, statistics) = if call.flag("is_training")? {
         let moments = Moments::along(b, x, &channels.others)?;
@@ -175,25 +178,29 @@ fn batch_norm_gradient(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
     expect_shape(b, call[0], "the gradient", &b.shape(call[1]))?;
     let (mut grad, x) = (as_float(b, call[0])?, as_float(b, call[1])?);
     let (mean, variance) = (channels.vector(b, call[3], "mean")?, channels.vector(b, call[4], "variance")?);
-    let (centred, inverse) = (b.sub(x, mean)?, inverse_deviation(b, variance, call.float("epsilon")?)?);
+    let centred = b.sub(x, mean)?;
+    let inverse = inverse_deviation(b, variance, call.float("epsilon")?)?;
     let products = b.mul(grad, centred)?;
     let (covariance, offset_grad) = (channels.sum(b, products)?, channels.sum(b, grad)?);
     let scale_grad = b.mul(covariance, inverse)?;
     if call.flag("is_training")? {
         let slope = b.mul(scale_grad, inverse)?;
         let [slope, level] = [slope, offset_grad].map(|sum| b.with(Func::Div, sum, channels.samples));
-        let (explained, levelled) = (b.mul(centred, slope?)?, b.sub(grad, level?)?);
+        let explained = b.mul(centred, slope?)?;
+        let levelled = b.sub(grad, level?)?;
         grad = b.sub(levelled, explained)?;
     }
     let scale = channels.vector(b, call[2], "scale")?;
     let factor = b.mul(inverse, scale)?;
-    let (x_grad, unused) = (b.mul(grad, factor)?, b.full(b.dtype(call[3]), &[0], 0.0)?);
+    let x_grad = b.mul(grad, factor)?;
+    let unused = b.full(b.dtype(call[3]), &[0], 0.0)?;
     let [scale_grad, offset_grad] = [scale_grad, offset_grad].map(|sums| channels.output(b, sums, call[3]));
     Ok(Vals::from_slice(&[b.cast(x_grad, b.dtype(call[1]))?, scale_grad?, offset_grad?, unused, unused]))
 }
 
 fn global_norm(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
-    let (channels, x) = (Channels::of(b, call, call[0])?, as_float(b, call[0])?);
+    let channels = Channels::of(b, call, call[0])?;
+    let x = as_float(b, call[0])?;
     let (mean, variance) = (channels.vector(b, call[1], "m")?, channels.vector(b, call[2], "v")?);
     let mut factor = inverse_deviation(b, variance, call.float("variance_epsilon")?)?;
     if call.flag("scale_after_normalization")? {
@@ -262,10 +269,12 @@ fn neighbourhood_sum(b: &mut Builder, x: Val, neighbours: [usize; 2]) -> Result<
     let [before, after] = neighbours.map(|count| count.min(channels - 1));
     let radius = before.max(after);
     // Neighbouring rows share the zeros between them.
-    let (pitch, pixels) = (channels + radius, BAND.div_ceil(channels).min(b.len(x) / channels));
+    let pitch = channels + radius;
+    let pixels = BAND.div_ceil(channels).min(b.len(x) / channels);
     let len = pixels * pitch + radius;
     let kernel = with_type!(dtype, T in [f32, f64] => Kernel::new(move |io| {
-        let (padded, sums) = (io.scratch::<T>(len)?, io.scratch::<T>(len - 2 * radius)?);
+        let padded = io.scratch::<T>(len)?;
+        let sums = io.scratch::<T>(len - 2 * radius)?;
         padded.fill(0.0);
         for band in io.output::<T>()?.chunks_mut(pixels * channels) {
             copy_rows(padded[radius..].chunks_mut(pitch), band.chunks(channels), channels);
@@ -291,7 +300,8 @@ fn local_norm_gradient(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     b.same_shape(call.inputs)?;
     let (grad, x, y) = (as_float(b, call[0])?, as_float(b, call[1])?, as_float(b, call[2])?);
     let response = LocalResponse::of(b, call)?;
-    let ((norm, factor), weighted) = (response.norms(b, x)?, b.mul(grad, y)?);
+    let (norm, factor) = response.norms(b, x)?;
+    let weighted = b.mul(grad, y)?;
     let weighted = b.div(weighted, norm)?;
     let sums = neighbourhood_sum(b, weighted, response.neighbours)?;
     let slope = b.with(Func::Mul, x, -2.0 * response.alpha * response.beta)?;

@@ -1,6 +1,6 @@
 //! Taking an image's windows apart, and adding them back together.
 
-use super::sliding::{self, Format, Sliding};
+use super::sliding::{self, DataFormat, Sliding};
 use crate::math::number::extremes;
 use crate::shared::{as_float, sizes_of, with_type};
 use crate::{Call, OpDef, op};
@@ -17,7 +17,7 @@ pub const OPS: &[OpDef] = &[
 ];
 
 fn extract(b: &mut Builder, call: &Call<'_>, rank: usize) -> Result<Val> {
-    let format = Format::of(call, rank)?;
+    let format = DataFormat::of(call, rank)?;
     let window = sliding::window(call, format, format.spatial(&call.ints("ksizes")?, "ksizes")?, "rates")?;
     let sliding = Sliding::new(call, format, b.dims(call[0]), window)?;
     let x = format.inward(b, call[0])?;
@@ -28,14 +28,16 @@ fn extract(b: &mut Builder, call: &Call<'_>, rank: usize) -> Result<Val> {
 
 /// The greatest sum of a pixel and its tap's weight in each window, NaNs apart, and at least the dtype's lowest value.
 fn dilation(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
-    let (format, dtype) = (Format::of(call, 4)?, b.same_dtype(call.inputs)?);
+    let format = DataFormat::of(call, 4)?;
+    let dtype = b.same_dtype(call.inputs)?;
     let [height, width, channels] = sizes_of(b, call[1], "the filter")?;
     ensure!(height * width > 0, Shape, "the filter is empty");
     let window = sliding::window(call, format, [1, height, width], "rates")?;
     let sliding = Sliding::new(call, format, b.dims(call[0]), window)?;
     ensure!(channels == sliding.channels, Shape, "the filter does not fit the input's channels");
     let x = format.inward(b, call[0])?;
-    let (x, filter) = (as_float(b, x)?, as_float(b, call[1])?);
+    let x = as_float(b, x)?;
+    let filter = as_float(b, call[1])?;
     let patches = sliding.patches(b, x, f64::NEG_INFINITY)?;
     let sums = b.map(Func::Add, &[patches, filter])?;
     let lowest = if dtype.is_unsigned() { 0.0 } else { extremes(dtype)[0] };
@@ -48,10 +50,14 @@ fn dilation(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
 /// The image in which each pixel is the sum of the taps that lie on it: the transpose of [`Sliding::patches`].
 /// `patches` holds `[positions, taps, channels]` values, of float32 or float64.
 pub fn overlap_add(b: &mut Builder, sliding: &Sliding, patches: Val) -> Result<Val> {
-    let (dtype, shape, sliding) = (b.dtype(patches), sliding.input_shape(), sliding.clone());
-    let (taps, channels) = (sliding.taps(), sliding.channels);
+    let dtype = b.dtype(patches);
+    let shape = sliding.input_shape();
+    let sliding = sliding.clone();
+    let taps = sliding.taps();
+    let channels = sliding.channels;
     let kernel = with_type!(dtype, T in [f32, f64] => Kernel::new(move |io| {
-        let (patches, image) = (io.input::<T>(0)?, io.output::<T>()?);
+        let patches = io.input::<T>(0)?;
+        let image = io.output::<T>()?;
         image.fill(0.0);
         sliding.for_each_run(io.cancellation(), |run| {
             let values = &patches[(run.position * taps + run.tap) * channels..][..run.len * channels];

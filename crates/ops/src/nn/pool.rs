@@ -2,7 +2,7 @@
 
 use std::array;
 
-use super::sliding::{Format, Sliding};
+use super::sliding::{DataFormat, Sliding};
 use crate::array::scatter::scatter;
 use crate::shared::{as_float, expect_shape, with_type};
 use crate::{Call, OpDef, multi, op};
@@ -84,7 +84,8 @@ fn sizes_and_strides(b: &mut Builder, call: &Call<'_>) -> Result<[Vec<i64>; 2]> 
 }
 
 fn sliding(b: &mut Builder, call: &Call<'_>, rank: usize, image: &[usize]) -> Result<Sliding> {
-    let (format, [sizes, strides]) = (Format::of(call, rank)?, sizes_and_strides(b, call)?);
+    let format = DataFormat::of(call, rank)?;
+    let [sizes, strides] = sizes_and_strides(b, call)?;
     let (size, strides) = (format.spatial(&sizes, "ksize")?, format.spatial(&strides, "strides")?);
     let sliding = Sliding::new(call, format, image, Window { size, strides, dilations: [1; 3], before: [0; 3] })?;
     let sees_image = |axis: usize| {
@@ -103,10 +104,13 @@ fn over_input(b: &mut Builder, call: &Call<'_>, rank: usize) -> Result<(Sliding,
 }
 
 fn max<const RANK: usize>(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
-    let ([sizes, strides], format) = (sizes_and_strides(b, call)?, Format::of(call, RANK)?);
+    let [sizes, strides] = sizes_and_strides(b, call)?;
+    let format = DataFormat::of(call, RANK)?;
     if let [1, 1, 1, 1, group @ (2..)] = format.spread(&sizes, 1, "ksize")? {
         ensure!(sizes == strides, Unsupported, "pooling along the channels needs strides that equal ksize");
-        let (axis, group, mut shape) = (format.channel_axis(), group as usize, b.shape(call[0]));
+        let axis = format.channel_axis();
+        let group = group as usize;
+        let mut shape = b.shape(call[0]);
         ensure!(shape.len() == RANK && shape[axis] % group == 0, Shape, "ksize does not divide the channels");
         shape[axis] /= group;
         shape.insert(axis + 1, group);
@@ -120,10 +124,14 @@ fn max<const RANK: usize>(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
 
 /// The greatest element of each window, as a float, and the index in all of `x` where it first occurs.
 pub fn find_greatest(b: &mut Builder, sliding: &Sliding, x: Val) -> Result<(Val, Val)> {
-    let (x, sliding, channels) = (as_float(b, x)?, sliding.clone(), sliding.channels);
+    let x = as_float(b, x)?;
+    let sliding = sliding.clone();
+    let channels = sliding.channels;
     let types = [b.dtype(x), DType::I64].map(|dtype| Ty::tensor(dtype, &sliding.output_shape(channels)));
     let kernel = with_type!(b.dtype(x), T in [f32, f64] => Kernel::new(move |io| {
-        let (x, greatest, places) = (io.input::<T>(0)?, io.output::<T>()?, io.output::<i64>()?);
+        let x = io.input::<T>(0)?;
+        let greatest = io.output::<T>()?;
+        let places = io.output::<i64>()?;
         places.fill(-1);
         sliding.for_each_run(io.cancellation(), |run| {
             let greatest = &mut greatest[run.position * channels..][..channels];
@@ -157,7 +165,8 @@ fn image_starts(b: &mut Builder, call: &Call<'_>, sliding: &Sliding) -> Result<V
 
 fn max_with_argmax(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
     let (sliding, x) = over_input(b, call, 4)?;
-    let ((greatest, places), starts) = (find_greatest(b, &sliding, x)?, image_starts(b, call, &sliding)?);
+    let (greatest, places) = find_greatest(b, &sliding, x)?;
+    let starts = image_starts(b, call, &sliding)?;
     let places = b.sub(places, starts)?;
     let results = [b.cast(greatest, b.dtype(x))?, b.cast(places, call.dtype("Targmax")?)?];
     results.into_iter().map(|result| sliding.format.outward(b, result)).collect()
@@ -165,7 +174,8 @@ fn max_with_argmax(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
 
 /// The image that has each of the output's gradients added at its place.
 fn route(b: &mut Builder, sliding: &Sliding, grad: Val, places: Val) -> Result<Val> {
-    let (grad, shape) = (sliding.per_position(b, grad, sliding.channels)?, sliding.input_shape());
+    let grad = sliding.per_position(b, grad, sliding.channels)?;
+    let shape = sliding.input_shape();
     let zeros = b.full(b.dtype(grad), &[shape.iter().product()], 0.0)?;
     let image = scatter(b, Some(Func::Add), zeros, places, grad)?;
     let image = b.reshape(image, &shape)?;
@@ -181,7 +191,8 @@ fn max_gradient<const RANK: usize>(b: &mut Builder, call: &Call<'_>) -> Result<V
 fn argmax_gradient(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     let (sliding, _) = over_input(b, call, 4)?;
     let places = sliding.per_position(b, call[2], sliding.channels)?;
-    let (places, starts) = (b.cast(places, DType::I64)?, image_starts(b, call, &sliding)?);
+    let places = b.cast(places, DType::I64)?;
+    let starts = image_starts(b, call, &sliding)?;
     let places = b.add(places, starts)?;
     route(b, &sliding, call[1], places)
 }
@@ -189,7 +200,8 @@ fn argmax_gradient(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
 fn max_second_gradient<const RANK: usize>(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     let (sliding, x) = over_input(b, call, RANK)?;
     expect_shape(b, call[2], "the gradient", &b.shape(call[0]))?;
-    let ((_, places), grad) = (find_greatest(b, &sliding, x)?, sliding.format.inward(b, call[2])?);
+    let (_, places) = find_greatest(b, &sliding, x)?;
+    let grad = sliding.format.inward(b, call[2])?;
     let grad = b.reshape(grad, &[b.len(grad)])?;
     let picked = b.gather(grad, places, 0, 0, IndexMode::Checked)?;
     sliding.format.outward(b, picked)
@@ -199,7 +211,8 @@ fn max_second_gradient<const RANK: usize>(b: &mut Builder, call: &Call<'_>) -> R
 pub fn per_tap(b: &mut Builder, sliding: &Sliding, x: Val) -> Result<Val> {
     let mut counts = b.like(x, 1.0)?;
     for axis in (0..3).filter(|_| sliding.positions() > 0) {
-        let (len, count) = (sliding.output[axis], |position| sliding.inside(axis, position).0.len());
+        let len = sliding.output[axis];
+        let count = |position| sliding.inside(axis, position).0.len();
         let uniform = count(0) == sliding.window.size[axis] && count(len - 1) == count(0);
         let shape: [usize; 4] = array::from_fn(|other| if other == axis && !uniform { len } else { 1 });
         let mut along = Tensor::zeros(DType::F64, &shape)?;
@@ -223,21 +236,24 @@ fn average<const RANK: usize>(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
 fn average_gradient<const RANK: usize>(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     let image = b.sizes(call[0])?;
     let sliding = sliding(b, call, RANK, &image)?;
-    let (format, shape, channels) = (sliding.format, sliding.input_shape(), sliding.channels);
+    let format = sliding.format;
+    let shape = sliding.input_shape();
+    let channels = sliding.channels;
     let grad = sliding.per_position(b, call[1], channels)?;
     let grad = as_float(b, grad)?;
-    let shares = per_tap(b, &sliding, grad)?;
-    let kernel = with_type!(b.dtype(shares), T in [f32, f64] => Kernel::new(move |io| {
-        let (shares, image) = (io.input::<T>(0)?, io.output::<T>()?);
+    let tap_grads = per_tap(b, &sliding, grad)?;
+    let kernel = with_type!(b.dtype(tap_grads), T in [f32, f64] => Kernel::new(move |io| {
+        let tap_grads = io.input::<T>(0)?;
+        let image = io.output::<T>()?;
         image.fill(0.0);
         sliding.for_each_run(io.cancellation(), |run| {
-            let shares = &shares[run.position * channels..][..channels];
+            let tap_grads = &tap_grads[run.position * channels..][..channels];
             for pixel in run.pixel..run.pixel + run.len {
-                image[pixel * channels..].iter_mut().zip(shares).for_each(|(sum, share)| *sum += share);
+                image[pixel * channels..].iter_mut().zip(tap_grads).for_each(|(sum, tap_grad)| *sum += tap_grad);
             }
         })
     }));
-    let image = b.kernel1(kernel, &[shares], b.dtype(shares), &shape)?;
+    let image = b.kernel1(kernel, &[tap_grads], b.dtype(tap_grads), &shape)?;
     let image = b.cast(image, b.dtype(call[1]))?;
     format.outward(b, image)
 }

@@ -14,12 +14,12 @@ use runtime::CancellationToken;
 
 /// Which of a node's axes are the batch, the spatial ones and the channels.
 #[derive(Clone, Copy)]
-pub struct Format {
+pub struct DataFormat {
     pub rank: usize,
     channels_first: bool,
 }
 
-impl Format {
+impl DataFormat {
     /// The node's `data_format`, for images of `rank` axes. An op without that attribute has its channels last.
     pub fn of(call: &Call<'_>, rank: usize) -> Result<Self> {
         let name = call.text_or("data_format", "CHANNELS_LAST")?;
@@ -67,7 +67,7 @@ impl Format {
         b.reshape(x, &shape)
     }
 
-    /// The reverse of [`Format::inward`].
+    /// The reverse of [`DataFormat::inward`].
     pub fn outward(self, b: &mut Builder, x: Val) -> Result<Val> {
         let mut shape = b.shape(x);
         shape.drain(1..6 - self.rank);
@@ -79,7 +79,7 @@ impl Format {
 /// A window, the images that it slides over, and the positions that it takes in each.
 #[derive(Clone)]
 pub struct Sliding {
-    pub format: Format,
+    pub format: DataFormat,
     pub window: Window,
     pub batch: usize,
     pub input: [usize; 3],
@@ -98,7 +98,7 @@ pub struct Run {
 
 impl Sliding {
     /// Places a window on images of `shape`, which is in the node's format, as the node's padding says.
-    pub fn new(call: &Call<'_>, format: Format, shape: &[usize], window: Window) -> Result<Self> {
+    pub fn new(call: &Call<'_>, format: DataFormat, shape: &[usize], window: Window) -> Result<Self> {
         let padding = call.text("padding")?;
         let mut amounts = explicit_padding(call, format, padding)?.map(|pair| pair.map(|amount| amount as usize));
         if padding == "SAME" {
@@ -108,17 +108,19 @@ impl Sliding {
     }
 
     /// Places a window on images of `shape`, with this padding before and after each spatial axis.
-    pub fn padded(format: Format, shape: &[usize], mut window: Window, amounts: [[usize; 2]; 3]) -> Result<Self> {
+    pub fn padded(format: DataFormat, shape: &[usize], mut window: Window, amounts: [[usize; 2]; 3]) -> Result<Self> {
         let [batch, input @ .., channels] = format.spread(shape, 1, "an image")?;
         byte_size(DType::U8, &window.size)?;
         let mut output = [0; 3];
         for axis in 0..3 {
-            let (size, stride) = (input[axis] as i128, window.strides[axis] as i128);
+            let size = input[axis] as i128;
+            let stride = window.strides[axis] as i128;
             let reach = reach(&window, axis)? as i128;
             let [before, after] = amounts[axis].map(|amount| amount as i128);
             let count = (before + size + after - reach + stride) / stride;
             ensure!(count >= 0, Shape, "a window of {reach} does not fit an axis of size {size}");
-            (window.before[axis], output[axis]) = (before as usize, count as usize);
+            window.before[axis] = before as usize;
+            output[axis] = count as usize;
         }
         let sliding = Self { format, window, batch, input, output, channels };
         byte_size(DType::U8, &sliding.output_shape(1))?;
@@ -177,7 +179,8 @@ impl Sliding {
         if self.channels == 0 {
             return Ok(());
         }
-        let ([depth, height, width], Window { size, dilations, .. }) = (self.output, &self.window);
+        let [depth, height, width] = self.output;
+        let Window { size, dilations, .. } = &self.window;
         let along = |axis: usize, position: usize| {
             let (taps, pixel) = self.inside(axis, position);
             taps.zip((pixel..).step_by(dilations[axis]))
@@ -201,7 +204,8 @@ impl Sliding {
         self.for_each_line(cancellation, |first, tap, pixel| {
             for column in 0..self.output[2] {
                 poll(cancellation, column)?;
-                let (position, (taps, x)) = (first + column, self.inside(2, column));
+                let position = first + column;
+                let (taps, x) = self.inside(2, column);
                 let (runs, len) = if dilation == 1 { (taps.len().min(1), taps.len()) } else { (taps.len(), 1) };
                 for run in 0..runs {
                     visit(Run { position, tap: tap + taps.start + run, pixel: pixel + x + run * dilation, len });
@@ -241,7 +245,7 @@ pub fn reach(window: &Window, axis: usize) -> Result<usize> {
 }
 
 /// The padding before and after each spatial axis that gives a position for each stride. An odd pixel goes after.
-pub fn same_padding(format: Format, shape: &[usize], window: &Window) -> Result<[[usize; 2]; 3]> {
+pub fn same_padding(format: DataFormat, shape: &[usize], window: &Window) -> Result<[[usize; 2]; 3]> {
     let [_, input @ .., _] = format.spread(shape, 1, "an image")?;
     let mut amounts = [[0; 2]; 3];
     for (axis, stride) in window.strides.into_iter().enumerate() {
@@ -260,14 +264,14 @@ pub fn poll(cancellation: &CancellationToken, step: usize) -> Result<()> {
 }
 
 /// A window of `size` that is not yet placed, with the node's strides and with the dilations of attribute `dilations`.
-pub fn window(call: &Call<'_>, format: Format, size: [usize; 3], dilations: &str) -> Result<Window> {
+pub fn window(call: &Call<'_>, format: DataFormat, size: [usize; 3], dilations: &str) -> Result<Window> {
     let listed = if call.has(dilations) { call.ints(dilations)? } else { Vec::new() };
     let dilations = if listed.is_empty() { [1; 3] } else { format.spatial(&listed, dilations)? };
     Ok(Window { size, strides: format.spatial(&call.ints("strides")?, "strides")?, dilations, before: [0; 3] })
 }
 
 /// The padding before and after each spatial axis that the node spells out.
-fn explicit_padding(call: &Call<'_>, format: Format, padding: &str) -> Result<[[i64; 2]; 3]> {
+fn explicit_padding(call: &Call<'_>, format: DataFormat, padding: &str) -> Result<[[i64; 2]; 3]> {
     let amounts = if call.has("explicit_paddings") { call.ints("explicit_paddings")? } else { Vec::new() };
     if matches!(padding, "SAME" | "VALID") {
         ensure!(amounts.is_empty(), InvalidArgument, "explicit_paddings must be empty when padding is {padding}");

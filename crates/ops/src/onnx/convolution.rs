@@ -5,7 +5,7 @@ pub(super) mod window;
 use super::{Row, multi, op};
 use crate::nn::conv::Convolution;
 use crate::nn::patches::overlap_add;
-use crate::nn::sliding::{Format, Sliding, reach};
+use crate::nn::sliding::{DataFormat, Sliding, reach};
 use crate::shared::{as_float, expect_shape, joined, sizes_of};
 use crate::{Call, Shapes};
 use base::error::{Result, bail, ensure};
@@ -38,7 +38,7 @@ pub const OPS: &[Row] = &[
 
 /// The spatial sizes of the weights, which `kernel_shape` may repeat.
 fn kernel_shape(b: &Builder, call: &Call<'_>, x: Val, w: Val) -> Result<Vec<i64>> {
-    let rank = Format::channels_first(b.rank(x))?.rank;
+    let rank = DataFormat::channels_first(b.rank(x))?.rank;
     ensure!(b.rank(w) == rank, Shape, "the weights must have rank {rank}, not {}", b.rank(w));
     let sizes: Vec<i64> = b.dims(w)[2..].iter().map(|&size| size as i64).collect();
     let declared = listed(call, "kernel_shape")?;
@@ -60,7 +60,7 @@ fn groups(b: &Builder, call: &Call<'_>, w: Val) -> Result<(usize, usize)> {
 /// Runs a convolution or its transpose on a node's image and weights, adds the bias, and gives a channels-first view.
 fn layer(
     b: &mut Builder,
-    format: Format,
+    format: DataFormat,
     [x, w]: [Val; 2],
     bias: Option<Val>,
     convolve: impl FnOnce(&mut Builder, Val, Val) -> Result<Val>,
@@ -116,7 +116,7 @@ fn causal(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
     let [batch, channels, len] = sizes_of(b, call[0], "the input")?;
     let [_, _, taps] = sizes_of(b, call[1], "the weight")?;
     expect_shape(b, call[1], "the weight", &[channels, 1, taps.max(1)])?;
-    let format = Format::channels_first(3)?;
+    let format = DataFormat::channels_first(3)?;
     let dilation = if call.has("dilation") { call.int("dilation")? } else { 1 };
     let dilations = spatial(format, &[dilation], 1, "dilation")?;
     let window = Window { size: [1, 1, taps], strides: [1; 3], dilations, before: [0; 3] };

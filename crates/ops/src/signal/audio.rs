@@ -43,9 +43,12 @@ pub fn cosine_window(weights: &[f64], at: usize, period: usize) -> f64 {
 fn spectrogram(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     let [samples, channels] = sizes_of(b, call[0], "the audio")?;
     ensure!(b.dtype(call[0]) == DType::F32, DType, "the audio is float32, not {}", b.dtype(call[0]));
-    let (size, stride) = (count(call, "window_size", 2)?, count(call, "stride", 1)?);
-    let (len, frames) = (size.next_power_of_two(), samples.checked_sub(size).map_or(0, |rest| 1 + rest / stride));
-    let (shape, squared) = ([channels, frames, len / 2 + 1], call.flag("magnitude_squared")?);
+    let size = count(call, "window_size", 2)?;
+    let stride = count(call, "stride", 1)?;
+    let len = size.next_power_of_two();
+    let frames = samples.checked_sub(size).map_or(0, |rest| 1 + rest / stride);
+    let shape = [channels, frames, len / 2 + 1];
+    let squared = call.flag("magnitude_squared")?;
     if channels * frames == 0 {
         return b.full(DType::F32, &shape, 0.0);
     }
@@ -78,9 +81,11 @@ pub fn hertz(mel: f64) -> f64 {
 fn filterbank(b: &mut Builder, call: &Call<'_>, bins: usize, bands: usize) -> Result<Val> {
     let (low, high) = (call.float("lower_frequency_limit")?, call.float("upper_frequency_limit")?);
     ensure!(0.0 <= low && low < high, InvalidArgument, "the frequency limits {low} and {high} are no range");
-    let (bottom, spacing) = (mel(low), (mel(high) - mel(low)) / (bands + 1) as f64);
+    let bottom = mel(low);
+    let spacing = (mel(high) - mel(low)) / (bands + 1) as f64;
     let kernel = Kernel::new(move |io| {
-        let (rate, weights) = (io.input::<i32>(0)?[0], io.output::<f32>()?);
+        let rate = io.input::<i32>(0)?[0];
+        let weights = io.output::<f32>()?;
         let step = 0.5 * f64::from(rate) / (bins - 1) as f64;
         let (first, last) = ((1.5 + low / step) as usize, (high / step) as usize);
         ensure!(rate > 0 && last < bins, Failed, "upper_frequency_limit {high} is past half the sample rate {rate}");
@@ -101,7 +106,8 @@ fn filterbank(b: &mut Builder, call: &Call<'_>, bins: usize, bands: usize) -> Re
 
 /// The first `coefficients` columns of the discrete cosine transform.
 fn cosines(bands: usize, coefficients: usize) -> Result<Tensor> {
-    let (mut matrix, norm) = (Tensor::zeros(DType::F32, &[bands, coefficients])?, (2.0 / bands as f64).sqrt());
+    let mut matrix = Tensor::zeros(DType::F32, &[bands, coefficients])?;
+    let norm = (2.0 / bands as f64).sqrt();
     for (at, entry) in matrix.values_mut()?.iter_mut().enumerate() {
         let (band, order) = ((at / coefficients) as f64, (at % coefficients) as f64);
         *entry = (norm * (order * PI * (band + 0.5) / bands as f64).cos()) as f32;
@@ -115,9 +121,11 @@ fn mfcc(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     let (bands, coefficients) = (count(call, "filterbank_channel_count", 1)?, count(call, "dct_coefficient_count", 1)?);
     ensure!(bins >= 2, Shape, "the spectrogram must have at least two frequencies");
     ensure!(coefficients <= bands, InvalidArgument, "dct_coefficient_count is past filterbank_channel_count");
-    let (magnitudes, filters) = (b.map(Func::Sqrt, &[call[0]])?, filterbank(b, call, bins, bands)?);
+    let magnitudes = b.map(Func::Sqrt, &[call[0]])?;
+    let filters = filterbank(b, call, bins, bands)?;
     let energies = b.matmul(magnitudes, filters)?;
     let energies = b.with(Func::Maximum, energies, LEAST_ENERGY)?;
-    let (logarithms, cosines) = (b.map(Func::Log, &[energies])?, b.constant(cosines(bands, coefficients)?));
+    let logarithms = b.map(Func::Log, &[energies])?;
+    let cosines = b.constant(cosines(bands, coefficients)?);
     b.matmul(logarithms, cosines)
 }

@@ -45,7 +45,8 @@ pub const OPS: &[OpDef] = &[
 
 /// Transforms one axis, cut or padded with zeros to what a transform of `len` points reads.
 pub fn along(b: &mut Builder, x: Val, axis: usize, len: usize, real: bool, direction: FftDirection) -> Result<Val> {
-    let (from, last) = (b.dtype(x), b.rank(x) - 1);
+    let from = b.dtype(x);
+    let last = b.rank(x) - 1;
     let reads_real = real && direction == Forward;
     let fits = if reads_real { matches!(from, DType::F32 | DType::F64) } else { from.is_complex() };
     ensure!(fits, DType, "this transform does not apply to {from}");
@@ -59,7 +60,8 @@ pub fn along(b: &mut Builder, x: Val, axis: usize, len: usize, real: bool, direc
         b.full(dtype, &shape, 0.0)?
     } else {
         let transform = Transform::new(len, real, direction)?;
-        let ([read, width, _], scale) = (transform.floats(), if direction == Inverse { 1.0 / len as f64 } else { 1.0 });
+        let [read, width, _] = transform.floats();
+        let scale = if direction == Inverse { 1.0 / len as f64 } else { 1.0 };
         let kernel = with_type!(from.real(), T in [f32, f64] => transform.kernel::<T>(
             width,
             move |x, number, row| {
@@ -88,7 +90,8 @@ fn first_axis(b: &Builder, x: Val, count: usize) -> Result<usize> {
 }
 
 fn complex(b: &mut Builder, call: &Call<'_>, count: usize, direction: FftDirection) -> Result<Val> {
-    let (first, shape) = (first_axis(b, call[0], count)?, b.shape(call[0]));
+    let first = first_axis(b, call[0], count)?;
+    let shape = b.shape(call[0]);
     along_each(b, call[0], first, &shape[first..], direction)
 }
 

@@ -73,7 +73,10 @@ impl Transform {
         let floats = self.floats();
         let kernel = Kernel::new(move |io: &mut Io<'_>| {
             let [row, result, work] = floats.map(|len| io.scratch::<f64>(len));
-            let (x, row, result, work) = (io.raw_input::<T>(0)?, row?, result?, work?);
+            let x = io.raw_input::<T>(0)?;
+            let row = row?;
+            let result = result?;
+            let work = work?;
             let work = if work.is_empty() { &mut [] } else { cast_slice_mut(work) };
             for (number, out) in io.output::<T>()?.chunks_exact_mut(width).enumerate() {
                 io.cancellation().check()?;

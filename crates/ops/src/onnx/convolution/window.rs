@@ -1,7 +1,7 @@
 //! The attributes that place a window on an image, which convolutions and pools share.
 
 use crate::Call;
-use crate::nn::sliding::{Format, Sliding, reach, same_padding};
+use crate::nn::sliding::{DataFormat, Sliding, reach, same_padding};
 use base::error::{Result, bail, ensure};
 use base::tensor::{DType, Dims, byte_size};
 use kernels::Window;
@@ -19,7 +19,7 @@ pub enum Pads {
 }
 
 /// One value of at least `least` for each spatial axis, as three with `least` for the axes that the images lack.
-pub fn spatial(format: Format, values: &[i64], least: usize, what: &str) -> Result<[usize; 3]> {
+pub fn spatial(format: DataFormat, values: &[i64], least: usize, what: &str) -> Result<[usize; 3]> {
     let axes = format.rank - 2;
     ensure!(values.len() == axes, Shape, "{what} {} must cover {axes} spatial axes", Dims(values));
     let in_range = values.iter().all(|value| (least as i64..=i32::MAX.into()).contains(value));
@@ -35,13 +35,13 @@ pub fn listed(call: &Call<'_>, name: &str) -> Result<Vec<i64>> {
 }
 
 /// An attribute as [`spatial`] gives it. By default it is `least` along each axis.
-pub fn per_axis(call: &Call<'_>, format: Format, name: &str, least: usize) -> Result<[usize; 3]> {
+pub fn per_axis(call: &Call<'_>, format: DataFormat, name: &str, least: usize) -> Result<[usize; 3]> {
     let values = listed(call, name)?;
     if values.is_empty() { Ok([least; 3]) } else { spatial(format, &values, least, name) }
 }
 
 /// A window with these sizes and the node's strides and dilations, which is not yet placed.
-pub fn window(call: &Call<'_>, format: Format, sizes: &[i64]) -> Result<Window> {
+pub fn window(call: &Call<'_>, format: DataFormat, sizes: &[i64]) -> Result<Window> {
     let size = spatial(format, sizes, 1, "the kernel's shape")?;
     byte_size(DType::U8, &size)?;
     let strides = per_axis(call, format, "strides", 1)?;
@@ -50,7 +50,7 @@ pub fn window(call: &Call<'_>, format: Format, sizes: &[i64]) -> Result<Window> 
 }
 
 impl Pads {
-    pub fn of(call: &Call<'_>, format: Format) -> Result<Self> {
+    pub fn of(call: &Call<'_>, format: DataFormat) -> Result<Self> {
         let mode = call.text_or("auto_pad", "NOTSET")?;
         let pads = listed(call, "pads")?;
         let is_automatic = !matches!(mode, "NOTSET" | "");
@@ -74,7 +74,7 @@ impl Pads {
 
 /// Places a window on images of `shape` as the node says, and gives the padding that it asks for.
 pub fn slide(call: &Call<'_>, shape: &[usize], sizes: &[i64]) -> Result<(Sliding, Padding)> {
-    let format = Format::channels_first(shape.len())?;
+    let format = DataFormat::channels_first(shape.len())?;
     let window = window(call, format, sizes)?;
     let padding = match Pads::of(call, format)? {
         Pads::Explicit(padding) => padding,
@@ -98,7 +98,7 @@ pub fn slide(call: &Call<'_>, shape: &[usize], sizes: &[i64]) -> Result<(Sliding
 
 /// The windows of the convolution that gives images of `shape`, over the images of `channels` that it would read.
 pub fn slide_back(call: &Call<'_>, shape: &[usize], sizes: &[i64], channels: usize) -> Result<Sliding> {
-    let format = Format::channels_first(shape.len())?;
+    let format = DataFormat::channels_first(shape.len())?;
     let [batch, output @ .., _] = format.spread(shape, 1, "an image")?;
     let mut window = window(call, format, sizes)?;
     let pads = Pads::of(call, format)?;

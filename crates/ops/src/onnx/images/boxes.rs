@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::Call;
 use crate::image::boxes::Suppression;
 use crate::image::sampling::Between;
-use crate::nn::sliding::{Format, poll};
+use crate::nn::sliding::{DataFormat, poll};
 use crate::onnx::convolution::window::spatial;
 use crate::shared::{as_float, expect_shape, sizes_of, with_type};
 use base::error::{Result, bail, ensure};
@@ -31,7 +31,7 @@ impl Regions {
         ensure!(b.dtype(call[0]).is_float(), DType, "pooling does not apply to {}", b.dtype(call[0]));
         let [count, _] = sizes_of(b, call[1], "rois")?;
         expect_shape(b, call[1], "rois", &[count, fields])?;
-        let [_, bins @ ..] = spatial(Format::channels_first(4)?, bins, 1, "the pooled shape")?;
+        let [_, bins @ ..] = spatial(DataFormat::channels_first(4)?, bins, 1, "the pooled shape")?;
         Ok(Self { images: [batch, height, width, channels], count, bins, scale: call.float("spatial_scale")? as f32 })
     }
 

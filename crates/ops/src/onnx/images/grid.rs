@@ -2,7 +2,7 @@
 
 use crate::Call;
 use crate::image::sampling::keys_cubic;
-use crate::nn::sliding::{Format, poll};
+use crate::nn::sliding::{DataFormat, poll};
 use crate::shared::{as_float, expect_shape, joined, with_type};
 use base::error::{Result, bail, ensure};
 use base::tensor::{DType, Dims, Shape, Tensor};
@@ -113,7 +113,7 @@ pub fn sample(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     let dtype = b.dtype(call[0]);
     ensure!(!dtype.is_complex(), Unsupported, "{dtype} is not supported");
     ensure!(b.dtype(call[1]).is_float(), DType, "the grid holds floats, not {}", b.dtype(call[1]));
-    let format = Format::channels_first(b.rank(call[0]))?;
+    let format = DataFormat::channels_first(b.rank(call[0]))?;
     let [batch, image @ .., channels] = format.spread(b.dims(call[0]), 1, "the input")?;
     let given = b.shape(call[1]);
     let axes = format.rank - 2;
