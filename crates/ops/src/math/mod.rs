@@ -61,7 +61,7 @@ pub fn room<T>(len: usize) -> Result<usize> {
     Ok(byte_size(DType::U8, &[len, size_of::<T>()])? + 16)
 }
 
-fn cast_all(b: &mut Builder, values: &[Val], dtype: DType) -> Result<Vals> {
+pub fn cast_all(b: &mut Builder, values: &[Val], dtype: DType) -> Result<Vals> {
     values.iter().map(|&value| b.cast(value, dtype)).collect()
 }
 

@@ -49,6 +49,61 @@ pub const OPS: &[OpDef] = &[
     ),
 ];
 
+/// What an LSTM applies an activation to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Gate,
+    Candidate,
+    Cell,
+}
+
+/// The elementwise part of an LSTM's step.
+pub struct Gating {
+    /// The weights from the cell to the input, forget and output gates.
+    pub peepholes: Option<[Val; 3]>,
+    /// Whether the forget gate is one less the input gate.
+    pub is_coupled: bool,
+    /// The bound on the new cell, if it is positive.
+    pub cell_clip: f64,
+}
+
+impl Gating {
+    /// `i, cs, f, o, ci, co, h`, from the sums for the input gate, the candidate, the forget gate and the output gate.
+    pub fn step(
+        &self,
+        b: &mut Builder,
+        [i, c, f, o]: [Val; 4],
+        cell: Val,
+        activate: impl Fn(&mut Builder, Role, Val) -> Result<Val>,
+    ) -> Result<[Val; 7]> {
+        let gate = |b: &mut Builder, sum, cell, number| {
+            let sum = peep(b, self.peepholes, sum, cell, number)?;
+            activate(b, Role::Gate, sum)
+        };
+        let i = gate(b, i, cell, 0)?;
+        let f = if self.is_coupled { calc!(b, Sub(1.0, i))? } else { gate(b, f, cell, 1)? };
+        let c = activate(b, Role::Candidate, c)?;
+        let mut cell = calc!(b, Add(Mul(i, c), Mul(f, cell)))?;
+        if self.cell_clip > 0.0 {
+            cell = calc!(b, Minimum(Maximum(cell, { -self.cell_clip }), { self.cell_clip }))?;
+        }
+        let o = gate(b, o, cell, 2)?;
+        let squashed = activate(b, Role::Cell, cell)?;
+        Ok([i, cell, f, o, c, squashed, b.mul(o, squashed)?])
+    }
+}
+
+/// `sum`, plus `x` times peephole `number` if there are any.
+fn peep(b: &mut Builder, peepholes: Option<[Val; 3]>, sum: Val, x: Val, number: usize) -> Result<Val> {
+    let Some(peepholes) = peepholes else { return Ok(sum) };
+    calc!(b, Add(sum, Mul(x, { peepholes[number] })))
+}
+
+/// A GRU's next state: the old one where the update gate is 1, and the candidate where it is 0.
+pub fn blend(b: &mut Builder, update: Val, hidden: Val, candidate: Val) -> Result<Val> {
+    calc!(b, Add(Mul(update, Sub(hidden, candidate)), candidate))
+}
+
 /// The inputs that every LSTM op starts with, checked against each other.
 struct Lstm {
     x: Val,
@@ -95,12 +150,6 @@ impl Lstm {
         Ok([i?, c?, f?, o?])
     }
 
-    /// `sum`, plus `x` times peephole `number` if there are any.
-    fn peep(&self, b: &mut Builder, sum: Val, x: Val, number: usize) -> Result<Val> {
-        let Some(peepholes) = self.peepholes else { return Ok(sum) };
-        calc!(b, Add(sum, Mul(x, { peepholes[number] })))
-    }
-
     /// The seven outputs of one step: `i, cs, f, o, ci, co, h`.
     fn step(&self, b: &mut Builder, call: &Call<'_>, projected: Val, cell: Val, hidden: Val) -> Result<[Val; 7]> {
         let gates = dense(b, hidden, self.weights[1], projected)?;
@@ -108,16 +157,10 @@ impl Lstm {
         if call.has("forget_bias") {
             f = b.with(Func::Add, f, call.float("forget_bias")?)?;
         }
-        let (i, f) = (self.peep(b, i, cell, 0)?, self.peep(b, f, cell, 1)?);
-        let (i, f, c) = (b.map(Func::Sigmoid, &[i])?, b.map(Func::Sigmoid, &[f])?, b.map(Func::Tanh, &[c])?);
-        let (added, kept) = (b.mul(i, c)?, b.mul(f, cell)?);
-        let (mut cell, clip) = (b.add(added, kept)?, call.float("cell_clip")?);
-        if clip > 0.0 {
-            cell = calc!(b, Minimum(Maximum(cell, { -clip }), clip))?;
-        }
-        let o = self.peep(b, o, cell, 2)?;
-        let (o, squashed) = (b.map(Func::Sigmoid, &[o])?, b.map(Func::Tanh, &[cell])?);
-        Ok([i, cell, f, o, c, squashed, b.mul(o, squashed)?])
+        let gating = Gating { peepholes: self.peepholes, is_coupled: false, cell_clip: call.float("cell_clip")? };
+        gating.step(b, [i, c, f, o], cell, |b, role, x| {
+            b.map(if role == Role::Gate { Func::Sigmoid } else { Func::Tanh }, &[x])
+        })
     }
 
     /// The gradients of the previous cell and of the gates. `saved` starts with the step's first six outputs.
@@ -126,12 +169,12 @@ impl Lstm {
         let [i, _, f, o, c, squashed] = std::array::from_fn(|output| saved[output]);
         let (o_grad, through) = (through_sigmoid(b, o, grad, squashed)?, through_tanh(b, squashed, grad, o)?);
         let cell_grad = b.add(through, cell_grad)?;
-        let cell_grad = self.peep(b, cell_grad, o_grad, 2)?;
+        let cell_grad = peep(b, self.peepholes, cell_grad, o_grad, 2)?;
         let (i_grad, f_grad) = (through_sigmoid(b, i, cell_grad, c)?, through_sigmoid(b, f, cell_grad, before)?);
         let gates = [i_grad, through_tanh(b, c, cell_grad, i)?, f_grad, o_grad];
         let before_grad = b.mul(cell_grad, f)?;
-        let before_grad = self.peep(b, before_grad, i_grad, 0)?;
-        Ok((self.peep(b, before_grad, f_grad, 1)?, b.concat(&self.quarters.map(|gate| gates[gate]), 1)?))
+        let before_grad = peep(b, self.peepholes, before_grad, i_grad, 0)?;
+        Ok((peep(b, self.peepholes, before_grad, f_grad, 1)?, b.concat(&self.quarters.map(|gate| gates[gate]), 1)?))
     }
 
     /// The peepholes' gradients, from the gates' gradients and the cells before and after, at one step or at all.
@@ -148,7 +191,8 @@ impl Lstm {
     }
 }
 
-fn dense(b: &mut Builder, x: Val, weights: Val, addend: Val) -> Result<Val> {
+/// `x` times `weights`, plus `addend`.
+pub fn dense(b: &mut Builder, x: Val, weights: Val, addend: Val) -> Result<Val> {
     let product = b.matmul(x, weights)?;
     b.add(product, addend)
 }
@@ -262,7 +306,7 @@ fn gru_cell(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
     let read = b.concat(&[x, kept], 1)?;
     let candidate = dense(b, read, call[3], call[5])?;
     let candidate = b.map(Func::Tanh, &[candidate])?;
-    Ok([reset, update, candidate, calc!(b, Add(Mul(update, Sub(hidden, candidate)), candidate))?].into())
+    Ok([reset, update, candidate, blend(b, update, hidden, candidate)?].into())
 }
 
 fn gru_cell_gradient(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {

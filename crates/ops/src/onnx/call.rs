@@ -91,6 +91,16 @@ impl<'a, T> Call<'a, T> {
         Ok(self.int(name)? != 0)
     }
 
+    /// An integer attribute that has no default, or that only some of a rule's opsets have.
+    pub fn int_if_given(&self, name: &str) -> Result<Option<i64>> {
+        self.has(name).then(|| self.int(name)).transpose()
+    }
+
+    /// As [`Call::int_if_given`], for a float.
+    pub fn float_if_given(&self, name: &str) -> Result<Option<f64>> {
+        self.has(name).then(|| self.float(name)).transpose()
+    }
+
     /// An integer attribute that is the number of a dtype.
     pub fn onnx_dtype(&self, name: &str) -> Result<DType> {
         dtype(self.int(name)?)

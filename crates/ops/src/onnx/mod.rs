@@ -1,6 +1,7 @@
 //! ONNX's ops: a second table, keyed by domain, name and opset. Its rules call the same builder and helpers as
 //! TensorFlow's.
 
+mod activation;
 pub mod annotations;
 mod call;
 mod row;

@@ -110,7 +110,7 @@ fn indices_of_greatest(b: &mut Builder, call: &Call<'_>, sliding: &Sliding) -> R
     sliding.format.outward(b, indices)
 }
 
-fn average(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
+pub fn average(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     let (sliding, padding) = slide(call, b.dims(call[0]), &call.ints("kernel_shape")?)?;
     let mut counted = sliding.clone();
     if call.is_set("count_include_pad")? {
