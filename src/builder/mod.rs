@@ -80,32 +80,34 @@ impl State {
     /// Lends a builder to `code`. If that fails the graph is as it was, though eager assignments stay made.
     ///
     /// Builds take turns, and plans of this state wait for them. One that `code` itself runs fails as busy if it has to
-    /// compile. `code` must not otherwise use the state's graph, as a fork, an import or a save does.
+    /// compile, and so does an import, a restore, a save, an export or an edit of this state. `code` must not otherwise
+    /// use the state's graph, as a fork does.
     pub fn build<T>(&self, code: impl FnOnce(&mut Builder<'_>) -> Result<T>) -> Result<T> {
         self.build_in(&mut Context::default(), code)
     }
 
     /// As [`State::build`], with scopes and blocks that stay open in `context` from call to call.
     pub fn build_in<T>(&self, context: &mut Context, code: impl FnOnce(&mut Builder<'_>) -> Result<T>) -> Result<T> {
-        let _inside = Inside::enter()?;
-        self.edit(|model| Builder { state: self, model, context, undo: Vec::new() }.atomically(code))
+        let inside = Inside::enter(self)?;
+        inside.edit(|model| Builder { state: self, model, context, undo: Vec::new() }.atomically(code))
     }
 
-    /// Lends a view of the graph. Unlike a build, it does not make plans recompile.
+    /// Lends a view of the graph. Unlike a build, it does not make plans recompile. An import or an edit of this state
+    /// inside `code` fails as busy.
     pub fn look<T>(&self, code: impl FnOnce(Lookup<'_>) -> Result<T>) -> Result<T> {
         self.look_in(&Context::default(), code)
     }
 
     /// As [`State::look`], with the blocks that are open in `context`.
     pub fn look_in<T>(&self, context: &Context, code: impl FnOnce(Lookup<'_>) -> Result<T>) -> Result<T> {
-        let _inside = Inside::enter()?;
+        let _inside = Inside::enter(self)?;
         self.read(|model| code(Lookup { model, blocks: &context.blocks }))
     }
 
     /// Clears the nodes, collections, signatures and values of the named graph. Eager mode stays as it is.
     pub fn reset(&self) -> Result<()> {
-        let _inside = Inside::enter()?;
-        self.edit(|model| {
+        let inside = Inside::enter(self)?;
+        inside.edit(|model| {
             (model.graph, model.collections, model.signatures, model.imports) = Default::default();
             (model.types, model.serial) = Default::default();
             let book = model.part_mut::<Book>();

@@ -47,14 +47,14 @@ impl Builder<'_> {
     #[cold]
     fn blame(&self, mut error: Error, name: &str, op: &str, inputs: &[Value]) -> Error {
         const SHOWN: usize = 6;
-        if error.message().starts_with("node \"") {
+        if error.is_located() {
             return error;
         }
         if error.kind() == ErrorKind::Shape && !inputs.is_empty() {
             let shapes = inputs.iter().take(SHOWN).map(|&input| self.shape(input).unwrap_or_default().to_string());
             error = error.within(shapes.collect::<Vec<_>>().join(" x "));
         }
-        error.within(format_args!("node \"{}\" ({op})", self.scoped_name(name)))
+        error.at_node(format_args!("node \"{}\" ({op})", self.scoped_name(name)))
     }
 
     fn checked(&mut self, name: &str, op: &'static Op, inputs: &[Value], mut attrs: Attrs) -> Result<Value> {
@@ -198,8 +198,8 @@ impl Builder<'_> {
         if node.attrs.get("output_shapes") == old.attrs.get("output_shapes") {
             node.attrs.remove("output_shapes");
         }
-        infer::complete_inputs(&op.signature, &mut node.attrs, &types).map_err(|error| error.within(&node))?;
-        let outputs = self.model.types.0.get_mut().check(op, &node, &types).map_err(|error| error.within(&node))?;
+        infer::complete_inputs(&op.signature, &mut node.attrs, &types).map_err(|error| error.at_node(&node))?;
+        let outputs = self.model.types.0.get_mut().check(op, &node, &types).map_err(|error| error.at_node(&node))?;
         infer::complete_outputs(&op.signature, &mut node.attrs, &outputs)?;
         self.swap(depth, id, node, outputs)
     }

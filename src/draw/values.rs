@@ -23,7 +23,7 @@ pub fn record(
     inputs: &[TensorView<'_>],
 ) -> Result<HashMap<Place, String>> {
     let (exposed, places) = expose(function, args, &[], &mut 0)?;
-    let mut plan = Plan::inner(&state.rehearsal(), exposed);
+    let mut plan = Plan::inner(&state.forked_helper(), exposed);
     let outputs = plan.run(inputs)?;
     let mut values = HashMap::default();
     for (number, place) in places.into_iter().enumerate() {

@@ -34,9 +34,17 @@ fn options<'a>(flags: i32, fetches: &'a [&'a str]) -> Result<Export<'a>> {
     Ok(Export { text: flags & GS_EXPORT_TEXT != 0, frozen: flags & GS_EXPORT_FROZEN != 0, fetches })
 }
 
-/// Adds a model to a state: an ONNX model; a GraphDef, binary or text; a `.meta` file, with the checkpoint beside it; or a SavedModel's
-/// folder or its `saved_model.pb`. Of a SavedModel it takes the only meta graph, else the one tagged `serve`, restores
-/// the variables and runs the init op. A node, variable or signature whose name the state has already is an error.
+/// Adds a model to a state. `path` is one of these:
+///
+/// - an ONNX model;
+/// - a GraphDef, binary or text;
+/// - a SavedModel's folder, or its `saved_model.pb` or `saved_model.pbtxt`;
+/// - a serving folder, which holds `1/`, `2/` and so on, for the SavedModel with the highest number;
+/// - `NAME.meta` or the prefix `NAME`, with the checkpoint `NAME` if there is one;
+/// - a folder with a `checkpoint` file, for the prefix that this file names.
+///
+/// Of a SavedModel it takes the only meta graph, else the one tagged `serve`, restores the variables and runs the init
+/// op. A node, variable or signature whose name the state has already is an error.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_import_file(state: gs_state, path: *const c_char) -> gs_status {
     // SAFETY: the caller vouches for the pointer.
@@ -134,8 +142,9 @@ pub unsafe extern "C" fn gs_save_checkpoint(state: gs_state, prefix: *const c_ch
     guard(|| state::get(state)?.save_checkpoint(unsafe { text(prefix, "the prefix") }?))
 }
 
-/// Gives the graph's variables their values in a checkpoint. If one is missing, or has another dtype or shape, the call
-/// fails and none changes.
+/// Gives the graph's variables their values in a checkpoint. `prefix` is the checkpoint's prefix, or a folder with a
+/// `checkpoint` file that names one. If a variable is missing, or has another dtype or shape, the call fails and none
+/// changes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_restore_checkpoint(state: gs_state, prefix: *const c_char) -> gs_status {
     // SAFETY: the caller vouches for the pointer.

@@ -41,8 +41,9 @@ pub unsafe extern "C" fn gs_variable_put(state: gs_state, id: i32, index: i32, v
     by_id(state, id, index, &|space, key| unsafe { space.put(key, view(value)?.to_tensor()?) })
 }
 
-/// As `gs_variable_put`, by name: that of an external variable, or of a variable of the graph (its `shared_name`, its node's
-/// name or its tensor's). A variable of the graph takes only the dtype and the shape that it was declared with.
+/// As `gs_variable_put`, by name: that of an external variable, or of a variable of the graph. The latter is its
+/// `shared_name` or else its node's name, after `container::` if it has a container; the name of its node or its tensor
+/// also finds it. A variable of the graph takes only the dtype and the shape that it was declared with.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_variable_put_named(
     state: gs_state,
@@ -67,7 +68,7 @@ pub unsafe extern "C" fn gs_variable_copy(
     by_id(state, id, index, &|space, key| unsafe { copy(space, key, buffer, bytes) })
 }
 
-/// As `gs_variable_copy`, by name.
+/// As `gs_variable_copy`, by a name as `gs_variable_put_named` takes it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_variable_copy_named(
     state: gs_state,
@@ -95,7 +96,7 @@ pub unsafe extern "C" fn gs_variable_info(
     by_id(state, id, index, &|space, key| unsafe { give_info(&space.get(key)?, dtype, bytes, sizes, capacity, rank) })
 }
 
-/// As `gs_variable_info`, by name.
+/// As `gs_variable_info`, by a name as `gs_variable_put_named` takes it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_variable_info_named(
     state: gs_state,
@@ -117,7 +118,7 @@ pub unsafe extern "C" fn gs_variable_has(state: gs_state, id: i32, index: i32, h
     by_id(state, id, index, &|space, key| unsafe { out(has).map(|has| *has = space.has(key).into()) })
 }
 
-/// As `gs_variable_has`, by name.
+/// As `gs_variable_has`, by a name as `gs_variable_put_named` takes it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_variable_has_named(state: gs_state, name: *const c_char, has: *mut i32) -> gs_status {
     // SAFETY: the caller vouches for the pointers.
@@ -130,7 +131,7 @@ pub extern "C" fn gs_variable_drop(state: gs_state, id: i32, index: i32) -> gs_s
     by_id(state, id, index, &|space, key| space.remove(key).map(drop))
 }
 
-/// As `gs_variable_drop`, by name.
+/// As `gs_variable_drop`, by a name as `gs_variable_put_named` takes it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_variable_drop_named(state: gs_state, name: *const c_char) -> gs_status {
     // SAFETY: the caller vouches for the pointers.
@@ -178,7 +179,8 @@ pub unsafe extern "C" fn gs_variable_list(
     })
 }
 
-/// Lists the names of the entries that have a name and a value, in ascending order.
+/// Lists the names of the entries that have a name and a value, in ascending order. That of a variable which has a
+/// container starts with `container::`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_variable_list_named(
     state: gs_state,

@@ -12,7 +12,7 @@ use super::read_model::read_path;
 use super::snapshot::read_checkpoint;
 use super::variables::declarations;
 use super::write_model::Export;
-use crate::state::{Import, Model, Plan, Request, State, Variables};
+use crate::state::{Import, Model, Plan, Request, State};
 use base::error::{Result, bail};
 use base::limits;
 use runtime::Budget;
@@ -79,7 +79,7 @@ impl State {
 
     /// The graph as a GraphDef.
     pub fn export(&self, options: Export<'_>) -> Result<Vec<u8>> {
-        self.within_limits(|| self.snapshot().to_graph_def(options))
+        self.within_limits(|| self.snapshot()?.to_graph_def(options))
     }
 
     /// Writes the graph as a GraphDef. The file is replaced in one step.
@@ -90,13 +90,13 @@ impl State {
     /// Writes the graph's variables as a checkpoint: `PREFIX.index` and `PREFIX.data-00000-of-00001`. If it fails or is
     /// killed, the old or the new checkpoint is whole.
     pub fn save_checkpoint(&self, prefix: impl AsRef<Path>) -> Result<()> {
-        self.within_limits(|| self.snapshot().write_checkpoint(prefix.as_ref()))
+        self.within_limits(|| self.snapshot()?.write_checkpoint(prefix.as_ref()))
     }
 
     /// Gives the graph's variables their values in a checkpoint. If one is missing or does not fit, none changes.
     pub fn restore_checkpoint(&self, prefix: impl AsRef<Path>) -> Result<()> {
         let restored = {
-            let model = self.model();
+            let model = self.lock_model()?.clone();
             self.within_limits(|| read_checkpoint(&model.graph, &Origin::all(&model), prefix.as_ref()))?
         };
         let put = || {
@@ -126,19 +126,23 @@ impl State {
     /// Writes the graph, its signatures and its variables as a SavedModel, tagged `serve`. If it fails or is killed, the
     /// old or the new model is whole.
     pub fn save_model(&self, folder: impl AsRef<Path>) -> Result<()> {
-        self.within_limits(|| self.snapshot().write_saved_model(folder.as_ref()))
+        self.within_limits(|| self.snapshot()?.write_saved_model(folder.as_ref()))
     }
 
-    fn snapshot(&self) -> Loaded {
-        let (model, variables) = self.with_model_unchanged(Variables::all);
-        Loaded {
+    fn snapshot(&self) -> Result<Loaded> {
+        // The lock keeps an import or a reset from coming between the graph and its variables.
+        let locked = self.lock_model()?;
+        let variables = self.variables().all();
+        let model = locked.clone();
+        drop(locked);
+        Ok(Loaded {
             graph: model.graph.clone(),
             signatures: model.signatures.clone(),
             collections: model.collections.clone(),
             origins: Origin::all(&model),
             variables,
             init: Vec::new(),
-        }
+        })
     }
 }
 

@@ -15,7 +15,8 @@ use graph::VariableKey;
 pub enum Key<'a> {
     /// An external variable, a variable of the last run, or a kept output of a node.
     Id(Arg),
-    /// A named external variable, or a variable of the named graph: its `shared_name`, or else its node's name.
+    /// A named external variable, or a variable of the named graph: its `shared_name`, or else its node's name, after
+    /// `container::` if it has a container.
     Name(&'a str),
 }
 
@@ -137,6 +138,7 @@ impl VariableSpace<'_> {
     /// Makes an external variable and a name one entry, for good. Either may have a value, as a variable of an imported
     /// graph does, but not both.
     pub fn set_name(self, arg: Arg, name: &str) -> Result<()> {
+        self.0.check_editable()?;
         let (name, variables) = (self.resolve(name.into())?, self.0.variables());
         ensure!(arg.checked()?.id < 0, InvalidArgument, "only an external variable has a name, and {arg} is none");
         self.0.edit(|model| {

@@ -110,13 +110,13 @@ impl State {
     }
 
     /// A helper with this graph and a copy of these variables.
-    pub(crate) fn rehearsal(&self) -> Self {
+    pub(crate) fn forked_helper(&self) -> Self {
         let (model, variables) = self.with_model_unchanged(Variables::fork);
         self.helper(model, Arc::new(variables))
     }
 
     /// The graph, and what `read` makes of the variables that go with it. No import or reset comes between the two.
-    pub(crate) fn with_model_unchanged<T>(&self, read: impl FnOnce(&Variables) -> T) -> (Arc<Model>, T) {
+    fn with_model_unchanged<T>(&self, read: impl FnOnce(&Variables) -> T) -> (Arc<Model>, T) {
         let model = self.0.model.read();
         (model.clone(), read(&self.0.variables))
     }
@@ -144,7 +144,13 @@ impl State {
 
     /// Changes the graph. Runs in progress finish on the old one, and plans recompile on their next.
     /// `change` must leave the model as it was if it fails, and must not call back into this state's model.
+    /// Inside a build or a look of this state, it fails as busy.
     pub fn edit<T>(&self, change: impl FnOnce(&mut Model) -> Result<T>) -> Result<T> {
+        self.check_editable()?;
+        self.lock_and_edit(change)
+    }
+
+    fn lock_and_edit<T>(&self, change: impl FnOnce(&mut Model) -> Result<T>) -> Result<T> {
         let mut model = self.0.model.write();
         let model = Arc::make_mut(&mut model);
         let result = self.within_limits(|| change(model))?;

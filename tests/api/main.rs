@@ -44,6 +44,7 @@ mod programs;
 mod random;
 mod reading;
 mod recurrent;
+mod reentrancy;
 mod released;
 mod resaving;
 mod retired_ops;
