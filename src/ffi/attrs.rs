@@ -4,7 +4,7 @@ use libc::c_char;
 use parking_lot::Mutex;
 
 use super::arguments::shape;
-use super::registry::{self, Kind};
+use super::registry::{self, Registered};
 use super::results::create;
 use super::view::{gs_view, view};
 use super::{array, gs_status, guard, text};
@@ -19,7 +19,7 @@ pub type gs_attrs = i64;
 
 struct AttrsEntry(Mutex<Attrs>);
 
-impl Kind for AttrsEntry {
+impl Registered for AttrsEntry {
     const NAME: &'static str = "a set of attributes";
 }
 
@@ -29,10 +29,14 @@ pub fn get(attrs: gs_attrs) -> Result<Attrs> {
 }
 
 /// The body of every setter.
+///
+/// # Safety
+/// `name` is a C string.
 unsafe fn set(attrs: gs_attrs, name: *const c_char, value: &dyn Fn() -> Result<Attr>) -> gs_status {
     guard(|| {
-        // SAFETY: the caller vouches for the pointer.
-        let (entry, name) = (registry::get::<AttrsEntry>(attrs)?, unsafe { text(name, "the attribute's name") }?);
+        let entry = registry::get::<AttrsEntry>(attrs)?;
+        // SAFETY: by this function's contract, `name` is a C string.
+        let name = unsafe { text(name, "the attribute's name") }?;
         let value = value().map_err(|error| error.within(format_args!("attribute \"{name}\"")))?;
         let mut attrs = entry.0.lock();
         let has_room = attrs.iter().count() < limits::ATTRIBUTES || attrs.get(name).is_some();
@@ -42,8 +46,10 @@ unsafe fn set(attrs: gs_attrs, name: *const c_char, value: &dyn Fn() -> Result<A
     })
 }
 
+/// # Safety
+/// `values` holds `count` items.
 unsafe fn list<T>(values: *const T, count: i64, each: impl FnMut(&T) -> Result<Attr>) -> Result<Attr> {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by this function's contract, `values` holds `count` items.
     unsafe { array(values, count, "the values") }?.iter().map(each).collect::<Result<_>>().map(Attr::List)
 }
 
@@ -55,7 +61,7 @@ fn dtype(code: i32) -> Result<Attr> {
 /// Creates an empty set of attributes. It belongs to no state.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_attrs_create(attrs: *mut gs_attrs) -> gs_status {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `attrs` is writable.
     unsafe { create(attrs, &|| Ok(AttrsEntry(Mutex::default()))) }
 }
 
@@ -68,35 +74,35 @@ pub extern "C" fn gs_attrs_destroy(attrs: gs_attrs) -> gs_status {
 /// Sets an integer.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_attrs_set_int(attrs: gs_attrs, name: *const c_char, value: i64) -> gs_status {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `name` is a C string.
     unsafe { set(attrs, name, &|| Ok(Attr::Int(value))) }
 }
 
 /// Sets a float.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_attrs_set_float(attrs: gs_attrs, name: *const c_char, value: f32) -> gs_status {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `name` is a C string.
     unsafe { set(attrs, name, &|| Ok(Attr::Float(value))) }
 }
 
 /// Sets a flag, which is true when `value` is not zero.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_attrs_set_bool(attrs: gs_attrs, name: *const c_char, value: i32) -> gs_status {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `name` is a C string.
     unsafe { set(attrs, name, &|| Ok(Attr::Bool(value != 0))) }
 }
 
 /// Sets text, such as `SAME`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_attrs_set_string(attrs: gs_attrs, name: *const c_char, value: *const c_char) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` and `value` are C strings.
     unsafe { set(attrs, name, &|| text(value, "the value").map(Attr::from)) }
 }
 
 /// Sets a dtype: `GS_FLOAT32` or another of TensorFlow's `DataType` numbers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_attrs_set_type(attrs: gs_attrs, name: *const c_char, value: i32) -> gs_status {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `name` is a C string.
     unsafe { set(attrs, name, &|| dtype(value)) }
 }
 
@@ -108,14 +114,14 @@ pub unsafe extern "C" fn gs_attrs_set_shape(
     sizes: *const i64,
     rank: i32,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string and `sizes` holds `rank` sizes.
     unsafe { set(attrs, name, &|| shape(sizes, rank).map(Attr::Shape)) }
 }
 
 /// Sets a copy of a tensor, such as the `value` of a `Const`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_attrs_set_tensor(attrs: gs_attrs, name: *const c_char, value: *const gs_view) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string and `value` is a valid view.
     unsafe { set(attrs, name, &|| view(value)?.to_tensor().map(Attr::Tensor)) }
 }
 
@@ -127,7 +133,7 @@ pub unsafe extern "C" fn gs_attrs_set_ints(
     values: *const i64,
     count: i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string and `values` holds `count` items.
     unsafe { set(attrs, name, &|| list(values, count, |&value| Ok(Attr::Int(value)))) }
 }
 
@@ -139,7 +145,7 @@ pub unsafe extern "C" fn gs_attrs_set_floats(
     values: *const f32,
     count: i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string and `values` holds `count` items.
     unsafe { set(attrs, name, &|| list(values, count, |&value| Ok(Attr::Float(value)))) }
 }
 
@@ -151,7 +157,7 @@ pub unsafe extern "C" fn gs_attrs_set_bools(
     values: *const i32,
     count: i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string and `values` holds `count` items.
     unsafe { set(attrs, name, &|| list(values, count, |&value| Ok(Attr::Bool(value != 0)))) }
 }
 
@@ -163,7 +169,7 @@ pub unsafe extern "C" fn gs_attrs_set_strings(
     values: *const *const c_char,
     count: i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string and `values` holds `count` C strings.
     unsafe { set(attrs, name, &|| list(values, count, |&value| text(value, "a value").map(Attr::from))) }
 }
 
@@ -175,7 +181,7 @@ pub unsafe extern "C" fn gs_attrs_set_types(
     values: *const i32,
     count: i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string and `values` holds `count` items.
     unsafe { set(attrs, name, &|| list(values, count, |&value| dtype(value))) }
 }
 
@@ -189,7 +195,8 @@ pub unsafe extern "C" fn gs_attrs_set_shapes(
     ranks: *const i32,
     count: i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string, `sizes` holds the sizes of all those shapes, and `ranks`
+    // holds `count` ranks.
     unsafe {
         set(attrs, name, &|| {
             let mut next = sizes;
@@ -210,6 +217,6 @@ pub unsafe extern "C" fn gs_attrs_set_tensors(
     values: *const gs_view,
     count: i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string and `values` holds `count` valid views.
     unsafe { set(attrs, name, &|| list(values, count, |value| value.tensor()?.to_tensor().map(Attr::Tensor))) }
 }

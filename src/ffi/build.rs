@@ -12,8 +12,10 @@ use super::{count, gs_status, guard, out, text};
 use base::error::{Result, error};
 use base::tensor::Shape;
 
+/// # Safety
+/// `sizes` holds `rank` sizes.
 unsafe fn whole_shape(sizes: *const i64, rank: i32) -> Result<Shape> {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by this function's contract, `sizes` holds `rank` sizes.
     let shape = unsafe { shape(sizes, rank) }?;
     shape.known().ok_or_else(|| error!(Shape, "the shape {shape} is not all known"))
 }
@@ -30,7 +32,7 @@ pub unsafe extern "C" fn gs_op(
     attrs: gs_attrs,
     tensor: *mut gs_tensor,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `op` is a C string, `inputs` holds `input_count` ids, and `tensor` is writable.
     unsafe { gs_op_named(state, c"".as_ptr(), op, inputs, input_count, attrs, tensor) }
 }
 
@@ -46,7 +48,8 @@ pub unsafe extern "C" fn gs_op_named(
     attrs: gs_attrs,
     tensor: *mut gs_tensor,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` and `op` are C strings, `inputs` holds `input_count` ids, and `tensor`
+    // is writable.
     unsafe {
         add(state, tensor, &|b| {
             b.op_named(text(name, "the name")?, text(op, "the op")?, &values(inputs, input_count)?, attrs::get(attrs)?)
@@ -57,7 +60,7 @@ pub unsafe extern "C" fn gs_op_named(
 /// As `gs_op`, for one input and no attributes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_op1(state: gs_state, op: *const c_char, x: gs_tensor, tensor: *mut gs_tensor) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `op` is a C string and `tensor` is writable.
     unsafe { gs_op(state, op, &raw const x, 1, 0, tensor) }
 }
 
@@ -70,7 +73,7 @@ pub unsafe extern "C" fn gs_op2(
     y: gs_tensor,
     tensor: *mut gs_tensor,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `op` is a C string and `tensor` is writable.
     unsafe { gs_op(state, op, [x, y].as_ptr(), 2, 0, tensor) }
 }
 
@@ -82,14 +85,14 @@ pub unsafe extern "C" fn gs_constant(
     value: *const gs_view,
     tensor: *mut gs_tensor,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string, `value` is a valid view, and `tensor` is writable.
     unsafe { add(state, tensor, &|b| b.constant_named(text(name, "the name")?, view(value)?.to_tensor()?)) }
 }
 
 /// Adds a constant of rank 0: the value of `dtype` that is nearest to `value`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_scalar(state: gs_state, dtype: i32, value: f64, tensor: *mut gs_tensor) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `tensor` is writable.
     unsafe { add(state, tensor, &|b| b.number(view::dtype(dtype)?, value)) }
 }
 
@@ -103,7 +106,7 @@ pub unsafe extern "C" fn gs_placeholder(
     rank: i32,
     tensor: *mut gs_tensor,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string, `sizes` holds `rank` sizes, and `tensor` is writable.
     unsafe { add(state, tensor, &|b| b.placeholder(text(name, "the name")?, view::dtype(dtype)?, shape(sizes, rank)?)) }
 }
 
@@ -116,7 +119,7 @@ pub unsafe extern "C" fn gs_zeros(
     rank: i32,
     tensor: *mut gs_tensor,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `sizes` holds `rank` sizes and `tensor` is writable.
     unsafe { add(state, tensor, &|b| b.zeros(view::dtype(dtype)?, &whole_shape(sizes, rank)?)) }
 }
 
@@ -129,7 +132,7 @@ pub unsafe extern "C" fn gs_ones(
     rank: i32,
     tensor: *mut gs_tensor,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `sizes` holds `rank` sizes and `tensor` is writable.
     unsafe { add(state, tensor, &|b| b.ones(view::dtype(dtype)?, &whole_shape(sizes, rank)?)) }
 }
 
@@ -142,14 +145,14 @@ pub unsafe extern "C" fn gs_eye(
     columns: i64,
     tensor: *mut gs_tensor,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `tensor` is writable.
     unsafe { add(state, tensor, &|b| b.eye(view::dtype(dtype)?, count(rows, "rows")?, count(columns, "columns")?)) }
 }
 
 /// Gives `x` in another dtype.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_cast(state: gs_state, x: gs_tensor, dtype: i32, tensor: *mut gs_tensor) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `tensor` is writable.
     unsafe { add(state, tensor, &|b| b.cast(value(x), view::dtype(dtype)?)) }
 }
 
@@ -161,7 +164,7 @@ pub unsafe extern "C" fn gs_group(
     node_count: i64,
     tensor: *mut gs_tensor,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `nodes` holds `node_count` ids and `tensor` is writable.
     unsafe { add(state, tensor, &|b| b.group(&values(nodes, node_count)?)) }
 }
 
@@ -175,7 +178,7 @@ pub unsafe extern "C" fn gs_dropout(
     seed: i64,
     tensor: *mut gs_tensor,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `tensor` is writable.
     unsafe { add(state, tensor, &|b| b.dropout(value(x), value(rate), seed)) }
 }
 
@@ -187,7 +190,7 @@ pub unsafe extern "C" fn gs_embedding_lookup(
     ids: gs_tensor,
     tensor: *mut gs_tensor,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `tensor` is writable.
     unsafe { add(state, tensor, &|b| b.embedding_lookup(value(table), value(ids))) }
 }
 
@@ -213,8 +216,13 @@ pub extern "C" fn gs_graph_set_eager(state: gs_state, on: i32) -> gs_status {
 /// Sets `on` to 1 in eager mode, else to 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_graph_is_eager(state: gs_state, on: *mut i32) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
-    unsafe { look(state, &|look| out(on).map(|on| *on = look.is_eager().into())) }
+    // SAFETY: by the header's contract, `on` is writable.
+    unsafe {
+        look(state, &|look| {
+            *out(on)? = look.is_eager().into();
+            Ok(())
+        })
+    }
 }
 
 /// Copies out the value of a tensor that was computed eagerly, of a constant, or of a variable. Any other tensor is
@@ -229,7 +237,7 @@ pub unsafe extern "C" fn gs_tensor_copy(
     guard(|| {
         let held =
             with_context(state, |state, context| state.look_in(context, |look| look.eval(state, value(tensor))))?;
-        // SAFETY: the caller vouches for the pointer.
+        // SAFETY: by the header's contract, `buffer` has room for `bytes` bytes.
         unsafe { give_elements(&held, "the tensor", buffer, bytes) }
     })
 }

@@ -16,14 +16,14 @@ fn check_outputs(count: usize) -> Result<()> {
 /// to the thread that opened them: another thread adds to the graph as if they were not there.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_push_name_scope(state: gs_state, name: *const c_char) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string.
     unsafe { guard(|| with_context(state, |_, context| context.begin_name_scope(text(name, "the name")?))) }
 }
 
 /// Opens a scope, until `gs_pop_scope`, whose nodes run after these nodes, and after those of the scopes around it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_push_dependencies(state: gs_state, nodes: *const gs_tensor, node_count: i64) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `nodes` holds `node_count` ids.
     unsafe {
         guard(|| {
             let nodes = values(nodes, node_count)?;
@@ -52,7 +52,7 @@ pub unsafe extern "C" fn gs_while_begin(
     count: i64,
     variables: *mut gs_tensor,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `initial` holds `count` ids and `variables` has room for `count` ids.
     unsafe {
         build(state, &mut |b| {
             let initial = values(initial, count)?;
@@ -83,7 +83,7 @@ pub extern "C" fn gs_case_begin(state: gs_state, index: gs_tensor) -> gs_status 
 /// Ends the open branch with these results, and begins the next.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_branch_next(state: gs_state, results: *const gs_tensor, result_count: i64) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `results` holds `result_count` ids.
     unsafe { build(state, &mut |b| b.next_branch(&values(results, result_count)?)) }
 }
 
@@ -99,16 +99,17 @@ pub unsafe extern "C" fn gs_block_end(
     outputs: *mut gs_tensor,
     node: *mut gs_tensor,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string, `results` holds `result_count` ids, `outputs` has room
+    // for `result_count` ids, and `node` is null or writable.
     unsafe {
         build(state, &mut |b| {
             let results = values(results, result_count)?;
             check_outputs(results.len())?;
             array(outputs, result_count, "the outputs")?;
             let node = if node.is_null() { &mut 0 } else { out(node)? };
-            let made = b.end_block(text(name, "the name")?, &results)?;
-            *node = id(made.0)?;
-            write_ids(&made.1, outputs)
+            let (block, block_outputs) = b.end_block(text(name, "the name")?, &results)?;
+            *node = id(block)?;
+            write_ids(&block_outputs, outputs)
         })
     }
 }

@@ -43,8 +43,10 @@ pub struct gs_initialiser {
     pub tensor: gs_tensor,
 }
 
+/// # Safety
+/// `initialiser` is null or readable.
 unsafe fn optional(initialiser: *const gs_initialiser) -> Result<Option<Initialiser>> {
-    // SAFETY: the caller vouches for a pointer that is not null.
+    // SAFETY: by this function's contract, `initialiser` is null or readable.
     let given = unsafe { array(initialiser, i64::from(!initialiser.is_null()), "the initialiser") }?;
     let [gs_initialiser { kind, a, b, seed, tensor }] = *given else { return Ok(None) };
     Ok(Some(match kind {
@@ -75,10 +77,12 @@ pub unsafe extern "C" fn gs_variable_create(
     trainable: i32,
     tensor: *mut gs_tensor,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string, `sizes` holds `rank` sizes, `initialiser` is null or
+    // readable, and `tensor` is writable.
     unsafe {
         add(state, tensor, &|b| {
-            let (dtype, shape) = (view::dtype(dtype)?, shape(sizes, rank)?);
+            let dtype = view::dtype(dtype)?;
+            let shape = shape(sizes, rank)?;
             b.variable(
                 text(name, "the name")?,
                 Variable { dtype, shape, initialiser: optional(initialiser)?, trainable: trainable != 0 },
@@ -96,7 +100,7 @@ pub unsafe extern "C" fn gs_variable_create_from(
     trainable: i32,
     tensor: *mut gs_tensor,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string, `value` is a valid view, and `tensor` is writable.
     unsafe {
         add(state, tensor, &|b| {
             b.variable(text(name, "the name")?, Variable::of(view(value)?.to_tensor()?).trainable(trainable != 0))
@@ -113,7 +117,7 @@ pub unsafe extern "C" fn gs_push_variable_scope(
     reuse: i32,
     initialiser: *const gs_initialiser,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string and `initialiser` is null or readable.
     unsafe {
         guard(|| {
             let options = VariableScope { reuse: reuse != 0, initialiser: optional(initialiser)? };
@@ -135,7 +139,7 @@ pub unsafe extern "C" fn gs_assign(
     x: gs_tensor,
     tensor: *mut gs_tensor,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `tensor` is writable.
     unsafe { add(state, tensor, &|b| b.assign(value(variable), value(x))) }
 }
 
@@ -147,7 +151,7 @@ pub unsafe extern "C" fn gs_assign_add(
     x: gs_tensor,
     tensor: *mut gs_tensor,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `tensor` is writable.
     unsafe { add(state, tensor, &|b| b.assign_add(value(variable), value(x))) }
 }
 
@@ -159,14 +163,14 @@ pub unsafe extern "C" fn gs_assign_sub(
     x: gs_tensor,
     tensor: *mut gs_tensor,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `tensor` is writable.
     unsafe { add(state, tensor, &|b| b.assign_sub(value(variable), value(x))) }
 }
 
 /// Runs the initialisers of these variables, in order.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_initialise(state: gs_state, variables: *const gs_tensor, variable_count: i64) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `variables` holds `variable_count` ids.
     unsafe { guard(|| state::get(state)?.initialise(&values(variables, variable_count)?)) }
 }
 

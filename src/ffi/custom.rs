@@ -56,19 +56,23 @@ pub unsafe extern "C" fn gs_op_register(
         let (Some(shape_rule), Some(compute)) = (shape_rule, compute) else {
             bail!(InvalidArgument, "a function is a null pointer")
         };
-        let (user, outputs) = (user.expose_provenance(), count(output_count, "outputs")?);
+        let user = user.expose_provenance();
+        let outputs = count(output_count, "outputs")?;
         let shapes = move |inputs: &[(DType, Shape)]| {
             let views: Vec<_> = inputs.iter().map(|(dtype, shape)| gs_view::new(*dtype, shape, ptr::null())).collect();
             let output_type = |output| {
-                let (user, mut code, mut sizes, mut rank) =
-                    (ptr::with_exposed_provenance_mut(user), 0, [0; limits::RANK], 0);
-                // SAFETY: the host vouches for its function, and each pointer is valid for the call.
+                let user = ptr::with_exposed_provenance_mut(user);
+                let mut code = 0;
+                let mut sizes = [0; limits::RANK];
+                let mut rank = 0;
+                // SAFETY: the header's contract makes `shape_rule` callable with `user` on any thread until the process
+                // ends. `views` has a view for each input, and `sizes` has room for `GS_MAX_RANK` sizes.
                 let status = unsafe {
                     shape_rule(user, views.as_ptr(), output, &raw mut code, sizes.as_mut_ptr(), &raw mut rank)
                 };
                 ensure!(status == 0, Shape, "its shape rule refuses the inputs with {status}");
                 let given = gs_view { data: ptr::null(), shape: sizes.as_ptr(), rank, dtype: code };
-                // SAFETY: a rank that passes the check is within `sizes`.
+                // SAFETY: the view's shape is the local `sizes`, which holds the greatest rank that the method accepts.
                 Ok((dtype(code)?, unsafe { given.sizes() }?.into()))
             };
             (0..output_count).map(output_type).collect::<Result<Vec<_>>>()
@@ -82,14 +86,16 @@ pub unsafe extern "C" fn gs_op_register(
                 .zip(&buffers)
                 .map(|(output, &data)| gs_view::new(output.dtype, output.shape, data))
                 .collect();
-            // SAFETY: the host vouches for its function, and each pointer is valid for the call.
+            // SAFETY: the header's contract makes `compute` callable with `user` on any thread until the process ends.
+            // The views describe tensors that this closure borrows, and each buffer is its output's own bytes.
             let status = unsafe {
                 compute(ptr::with_exposed_provenance_mut(user), inputs.as_ptr(), views.as_ptr(), buffers.as_ptr())
             };
             ensure!(status == 0, Failed, "the host's function failed with {status}");
             Ok(())
         };
-        // SAFETY: the caller vouches for the pointer.
-        ops::register(unsafe { text(name, "the name") }?, count(input_count, "inputs")?, outputs, shapes, run)
+        // SAFETY: by the header's contract, `name` is a C string.
+        let name = unsafe { text(name, "the name") }?;
+        ops::register(name, count(input_count, "inputs")?, outputs, shapes, run)
     })
 }

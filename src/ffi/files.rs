@@ -47,7 +47,7 @@ fn options<'a>(flags: i32, fetches: &'a [&'a str]) -> Result<Export<'a>> {
 /// op. A node, variable or signature whose name the state has already is an error.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_import_file(state: gs_state, path: *const c_char) -> gs_status {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `path` is a C string.
     guard(|| state::get(state)?.import_file(unsafe { text(path, "the path") }?))
 }
 
@@ -60,8 +60,10 @@ pub unsafe extern "C" fn gs_import_file_tagged(
     tag_count: i64,
 ) -> gs_status {
     guard(|| {
-        // SAFETY: the caller vouches for the pointers.
-        let (path, tags) = unsafe { (text(path, "the path")?, texts(tags, tag_count, "the tags")?) };
+        // SAFETY: by the header's contract, `path` is a C string.
+        let path = unsafe { text(path, "the path") }?;
+        // SAFETY: by the header's contract, `tags` holds `tag_count` C strings.
+        let tags = unsafe { texts(tags, tag_count, "the tags") }?;
         import(state, &|| formats::read_path(path.as_ref(), given(&tags)))
     })
 }
@@ -69,7 +71,7 @@ pub unsafe extern "C" fn gs_import_file_tagged(
 /// As `gs_import_file`, for a GraphDef in memory, binary or text.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_import_memory(state: gs_state, data: *const c_void, bytes: i64) -> gs_status {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `data` holds `bytes` bytes.
     guard(|| import(state, &|| formats::read_bytes(unsafe { arguments::bytes(data, bytes, "the data") }?)))
 }
 
@@ -87,14 +89,20 @@ pub unsafe extern "C" fn gs_import_memory_files(
     tag_count: i64,
 ) -> gs_status {
     guard(|| {
-        // SAFETY: the caller vouches for the arrays and for each pointer in them.
-        let (files, tags) = unsafe {
-            let contents = array(data, file_count, "the files")?.iter().zip(array(bytes, file_count, "the sizes")?);
-            let files = texts(names, file_count, "the names")?.into_iter().zip(contents);
-            let files =
-                files.map(|(name, (&data, &bytes))| Ok((name, arguments::bytes(data, bytes, "a file's data")?)));
-            (files.collect::<Result<Vec<_>>>()?, texts(tags, tag_count, "the tags")?)
-        };
+        // SAFETY: by the header's contract, `data` holds `file_count` pointers.
+        let data = unsafe { array(data, file_count, "the files") }?;
+        // SAFETY: by the header's contract, `bytes` holds `file_count` lengths.
+        let bytes = unsafe { array(bytes, file_count, "the sizes") }?;
+        // SAFETY: by the header's contract, `names` holds `file_count` C strings.
+        let names = unsafe { texts(names, file_count, "the names") }?;
+        let mut files = Vec::new();
+        for (number, name) in names.into_iter().enumerate() {
+            // SAFETY: by the header's contract, `data[i]` holds `bytes[i]` bytes.
+            let contents = unsafe { arguments::bytes(data[number], bytes[number], "a file's data") }?;
+            files.push((name, contents));
+        }
+        // SAFETY: by the header's contract, `tags` holds `tag_count` C strings.
+        let tags = unsafe { texts(tags, tag_count, "the tags") }?;
         import(state, &|| formats::read_files(&files, given(&tags)))
     })
 }
@@ -110,8 +118,10 @@ pub unsafe extern "C" fn gs_export_file(
     path: *const c_char,
 ) -> gs_status {
     guard(|| {
-        // SAFETY: the caller vouches for the pointers.
-        let (path, fetches) = unsafe { (text(path, "the path")?, texts(fetches, fetch_count, "the fetches")?) };
+        // SAFETY: by the header's contract, `path` is a C string.
+        let path = unsafe { text(path, "the path") }?;
+        // SAFETY: by the header's contract, `fetches` holds `fetch_count` C strings.
+        let fetches = unsafe { texts(fetches, fetch_count, "the fetches") }?;
         state::get(state)?.export_file(path, options(flags, &fetches)?)
     })
 }
@@ -127,7 +137,8 @@ pub unsafe extern "C" fn gs_export_memory(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `fetches` holds `fetch_count` C strings, `buffer` has room for `capacity`
+    // bytes, and `length` is writable.
     guard(|| unsafe {
         let fetches = texts(fetches, fetch_count, "the fetches")?;
         give_list(&state::get(state)?.export(options(flags, &fetches)?)?, buffer.cast(), capacity, length)
@@ -138,7 +149,7 @@ pub unsafe extern "C" fn gs_export_memory(
 /// without a value is an error. If the call fails or is killed, the old or the new checkpoint is whole.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_save_checkpoint(state: gs_state, prefix: *const c_char) -> gs_status {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `prefix` is a C string.
     guard(|| state::get(state)?.save_checkpoint(unsafe { text(prefix, "the prefix") }?))
 }
 
@@ -147,7 +158,7 @@ pub unsafe extern "C" fn gs_save_checkpoint(state: gs_state, prefix: *const c_ch
 /// changes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_restore_checkpoint(state: gs_state, prefix: *const c_char) -> gs_status {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `prefix` is a C string.
     guard(|| state::get(state)?.restore_checkpoint(unsafe { text(prefix, "the prefix") }?))
 }
 
@@ -155,7 +166,7 @@ pub unsafe extern "C" fn gs_restore_checkpoint(state: gs_state, prefix: *const c
 /// If the call fails or is killed, the old or the new model is whole.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_save_model(state: gs_state, folder: *const c_char) -> gs_status {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `folder` is a C string.
     guard(|| state::get(state)?.save_model(unsafe { text(folder, "the folder") }?))
 }
 
@@ -174,15 +185,18 @@ pub unsafe extern "C" fn gs_signature_define(
 ) -> gs_status {
     guard(|| {
         let ends = |look: Lookup<'_>, keys, tensors, count| -> Result<Vec<_>> {
-            // SAFETY: the caller vouches for the pointers.
-            let (keys, tensors) = unsafe { (texts(keys, count, "the keys")?, texts(tensors, count, "the tensors")?) };
+            // SAFETY: by the header's contract, the keys of either side are `count` C strings.
+            let keys = unsafe { texts(keys, count, "the keys") }?;
+            // SAFETY: by the header's contract, the tensors of either side are `count` C strings.
+            let tensors = unsafe { texts(tensors, count, "the tensors") }?;
             keys.into_iter().zip(tensors).map(|(key, tensor)| Ok((key, look.get(tensor)?))).collect()
         };
-        // SAFETY: as above.
+        // SAFETY: by the header's contract, `name` is a C string.
         let name = unsafe { text(name, "the name") }?;
         state::get(state)?.build(|b| {
             let inputs = ends(b.look(), input_keys, inputs, input_count)?;
-            b.define_signature(name, &inputs, &ends(b.look(), output_keys, outputs, output_count)?)
+            let outputs = ends(b.look(), output_keys, outputs, output_count)?;
+            b.define_signature(name, &inputs, &outputs)
         })
     })
 }

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use libc::c_char;
 
 use super::arguments::nth;
+use super::entries::StateEntry;
 use super::registry;
 use super::results::{give_names, give_type};
-use super::state::{StateEntry, gs_state};
+use super::state::gs_state;
 use super::tensor::{build, give_tensors, gs_tensor, id, look, value};
 use super::{count, gs_status, guard, out, text};
 use crate::builder::Lookup;
@@ -19,8 +20,10 @@ pub const GS_SIGNATURE_INPUTS: i32 = 0;
 /// What the caller may fetch.
 pub const GS_SIGNATURE_OUTPUTS: i32 = 1;
 
+/// # Safety
+/// `name` is a C string.
 unsafe fn ends(look: Lookup<'_>, name: *const c_char, side: i32) -> Result<&BTreeMap<String, Endpoint>> {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by this function's contract, `name` is a C string.
     let signature = look.model().signature(unsafe { text(name, "the signature") }?)?;
     match side {
         GS_SIGNATURE_INPUTS => Ok(&signature.inputs),
@@ -32,7 +35,7 @@ unsafe fn ends(look: Lookup<'_>, name: *const c_char, side: i32) -> Result<&BTre
 /// Sets `has` to 1 if the graph has a tensor called `node` or `node:index`, else to 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_graph_has(state: gs_state, name: *const c_char, has: *mut i32) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string and `has` is writable.
     unsafe {
         look(state, &|look| {
             *out(has)? = look.find(text(name, "the name")?).is_some().into();
@@ -44,7 +47,7 @@ pub unsafe extern "C" fn gs_graph_has(state: gs_state, name: *const c_char, has:
 /// Gives the tensor that is called `node` or `node:index`, in a built graph or an imported one.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_graph_find(state: gs_state, name: *const c_char, tensor: *mut gs_tensor) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string and `tensor` is writable.
     unsafe {
         look(state, &|look| {
             *out(tensor)? = id(look.get(text(name, "the name")?)?)?;
@@ -56,15 +59,20 @@ pub unsafe extern "C" fn gs_graph_find(state: gs_state, name: *const c_char, ten
 /// Gives a node exactly this name. A node that has it moves to the first free `name_1`, `name_2`...
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_graph_put(state: gs_state, name: *const c_char, node: gs_tensor) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string.
     unsafe { build(state, &mut |b| b.put(text(name, "the name")?, value(node))) }
 }
 
 /// Gives the count of nodes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_graph_size(state: gs_state, size: *mut i64) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
-    unsafe { look(state, &|look| out(size).map(|size| *size = look.model().graph.len() as i64)) }
+    // SAFETY: by the header's contract, `size` is writable.
+    unsafe {
+        look(state, &|look| {
+            *out(size)? = look.model().graph.len() as i64;
+            Ok(())
+        })
+    }
 }
 
 /// Lists every node, in the order that they were added.
@@ -75,7 +83,7 @@ pub unsafe extern "C" fn gs_graph_nodes(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `buffer` has room for `capacity` ids and `length` is writable.
     unsafe { look(state, &|look| give_tensors(look.nodes(), buffer, capacity, length)) }
 }
 
@@ -87,7 +95,7 @@ pub unsafe extern "C" fn gs_graph_inputs(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `buffer` has room for `capacity` ids and `length` is writable.
     unsafe { look(state, &|look| give_tensors(look.graph_inputs(), buffer, capacity, length)) }
 }
 
@@ -99,7 +107,7 @@ pub unsafe extern "C" fn gs_graph_outputs(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `buffer` has room for `capacity` ids and `length` is writable.
     unsafe { look(state, &|look| give_tensors(look.graph_outputs(), buffer, capacity, length)) }
 }
 
@@ -111,7 +119,7 @@ pub unsafe extern "C" fn gs_graph_variables(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `buffer` has room for `capacity` ids and `length` is writable.
     unsafe { look(state, &|look| give_tensors(look.variables(), buffer, capacity, length)) }
 }
 
@@ -121,7 +129,9 @@ pub unsafe extern "C" fn gs_graph_variables(
 pub extern "C" fn gs_graph_reset(state: gs_state) -> gs_status {
     guard(|| {
         let entry = registry::get::<StateEntry>(state)?;
-        entry.state.reset().map(|()| entry.contexts.clear())
+        entry.state.reset()?;
+        entry.contexts.clear();
+        Ok(())
     })
 }
 
@@ -135,7 +145,7 @@ pub extern "C" fn gs_graph_rewind(state: gs_state, size: i64) -> gs_status {
 /// Appends a tensor to a collection, which is made if there is none.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_collection_add(state: gs_state, name: *const c_char, tensor: gs_tensor) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string.
     unsafe { build(state, &mut |b| b.collect(text(name, "the name")?, value(tensor))) }
 }
 
@@ -149,7 +159,8 @@ pub unsafe extern "C" fn gs_collection_tensors(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string, `buffer` has room for `capacity` ids, and `length` is
+    // writable.
     unsafe { look(state, &|look| give_tensors(look.collection(text(name, "the name")?), buffer, capacity, length)) }
 }
 
@@ -161,7 +172,7 @@ pub unsafe extern "C" fn gs_collection_list(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `buffer` has room for `capacity` bytes and `length` is writable.
     unsafe { look(state, &|look| give_names(look.model().collections.keys(), buffer, capacity, length)) }
 }
 
@@ -173,7 +184,7 @@ pub unsafe extern "C" fn gs_signature_list(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `buffer` has room for `capacity` bytes and `length` is writable.
     unsafe { look(state, &|look| give_names(look.model().signatures.keys(), buffer, capacity, length)) }
 }
 
@@ -187,7 +198,8 @@ pub unsafe extern "C" fn gs_signature_tensors(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string, `buffer` has room for `capacity` ids, and `length` is
+    // writable.
     unsafe {
         look(state, &|look| {
             give_tensors(ends(look, name, side)?.values().map(|end| look.value(end.port)), buffer, capacity, length)
@@ -205,7 +217,8 @@ pub unsafe extern "C" fn gs_signature_keys(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string, `buffer` has room for `capacity` bytes, and `length` is
+    // writable.
     unsafe { look(state, &|look| give_names(ends(look, name, side)?.keys(), buffer, capacity, length)) }
 }
 
@@ -221,7 +234,8 @@ pub unsafe extern "C" fn gs_signature_type(
     capacity: i64,
     rank: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string, `dtype` and `rank` are writable, and `sizes` has room for
+    // `capacity` sizes.
     unsafe {
         look(state, &|look| {
             let end = nth(ends(look, name, side)?.values(), index, "keys")?;

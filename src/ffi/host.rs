@@ -1,4 +1,4 @@
-//! Settles the library into the host's process: its panics print nothing, and a fork finds its tables whole.
+//! Fits the library into the host's process: its panics print nothing, and a fork finds its tables whole.
 
 use std::panic;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -6,27 +6,27 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::registry;
 use crate::state;
 
-static IS_SETTLED: AtomicBool = AtomicBool::new(false);
+static IS_INITIALISED: AtomicBool = AtomicBool::new(false);
 
 /// Threads that race on their first calls each do the work, since a child must not inherit a wait for it.
 #[inline(always)]
-pub fn settle() {
-    if !IS_SETTLED.load(Ordering::Acquire) {
-        settle_now();
+pub fn ensure_initialised() {
+    if !IS_INITIALISED.load(Ordering::Acquire) {
+        initialise();
     }
 }
 
 #[cold]
-fn settle_now() {
+fn initialise() {
     #[cfg(unix)]
-    fork::cancellation();
+    fork::register_handlers();
     // These keep a fork from finding the hook's own lock held.
     let _tables = lock_tables();
     // The default hook prints. This one belongs to the library's own copy of the Rust runtime.
     if !cfg!(debug_assertions) && !std::thread::panicking() {
         panic::set_hook(Box::new(|_| {}));
     }
-    IS_SETTLED.store(true, Ordering::Release);
+    IS_INITIALISED.store(true, Ordering::Release);
 }
 
 /// Every [`Global`](base::process::Global). No other code holds two, and none holds one while it computes.
@@ -46,7 +46,7 @@ mod fork {
     }
 
     /// The handlers allow for being registered more than once.
-    pub fn cancellation() {
+    pub fn register_handlers() {
         // SAFETY: the handlers do not unwind, and the C library forgets them if their code is unloaded.
         unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
     }
@@ -54,7 +54,10 @@ mod fork {
     extern "C" fn before() {
         // The first hasher of the process draws a seed, for which later ones wait.
         foldhash::fast::RandomState::default();
-        HELD.with(|held| held.set(held.take().or_else(|| Some(Box::new(super::lock_tables())))));
+        HELD.with(|held| {
+            let locks = held.take().unwrap_or_else(|| Box::new(super::lock_tables()));
+            held.set(Some(locks));
+        });
     }
 
     extern "C" fn in_parent() {

@@ -5,7 +5,7 @@ use parking_lot::Mutex;
 
 use super::arguments::bounded;
 use super::attrs::{self, gs_attrs};
-use super::registry::{self, Kind};
+use super::registry::{self, Registered};
 use super::results::{create, give_list, give_names, give_text};
 use super::state::{self, gs_state};
 use super::tensor::{gs_tensor, values, with_context};
@@ -36,15 +36,15 @@ pub struct gs_connection {
     pub time: i64,
 }
 
-impl Kind for Layer {
+impl Registered for Layer {
     const NAME: &'static str = "a layer";
 }
 
-impl Kind for Parameter {
+impl Registered for Parameter {
     const NAME: &'static str = "a parameter";
 }
 
-impl Kind for Mutex<Repository> {
+impl Registered for Mutex<Repository> {
     const NAME: &'static str = "a repository";
 }
 
@@ -56,8 +56,10 @@ fn with_repository<T>(repository: gs_repository, body: impl FnOnce(&mut Reposito
     body(&mut registry::get::<Mutex<Repository>>(repository)?.lock())
 }
 
+/// # Safety
+/// `widths` holds `len` widths.
 unsafe fn widths(widths: *const i64, len: i64) -> Result<Vec<usize>> {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by this function's contract, `widths` holds `len` widths.
     let widths = unsafe { bounded(widths, len, limits::LAYER_PORTS, "the ports") }?;
     widths.iter().map(|&width| count(width, "a port's columns")).collect()
 }
@@ -77,10 +79,12 @@ pub unsafe extern "C" fn gs_layer_create(
     attrs: gs_attrs,
     layer: *mut gs_layer,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `id` and `kind` are C strings, `input_widths` holds `input_count` widths,
+    // `output_widths` holds `output_count` widths, and `layer` is writable.
     unsafe {
         create(layer, &|| {
-            let (inputs, outputs) = (widths(input_widths, input_count)?, widths(output_widths, output_count)?);
+            let inputs = widths(input_widths, input_count)?;
+            let outputs = widths(output_widths, output_count)?;
             let kind = layers::Kind::named(text(kind, "the kind")?, inputs.len(), &attrs::get(attrs)?)?;
             Layer::new(text(id, "the id")?, kind, &inputs, &outputs)
         })
@@ -100,10 +104,12 @@ pub unsafe extern "C" fn gs_layer_create_scope(
     output_count: i64,
     layer: *mut gs_layer,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `id` is a C string, `input_widths` holds `input_count` widths, `output_widths`
+    // holds `output_count` widths, and `layer` is writable.
     unsafe {
         create(layer, &|| {
-            let (inputs, outputs) = (widths(input_widths, input_count)?, widths(output_widths, output_count)?);
+            let inputs = widths(input_widths, input_count)?;
+            let outputs = widths(output_widths, output_count)?;
             Layer::scope(text(id, "the id")?, &state::get(state)?, scope, &inputs, &outputs)
         })
     }
@@ -125,7 +131,9 @@ pub unsafe extern "C" fn gs_layer_create_graph(
     prefixed: i32,
     layer: *mut gs_layer,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `id` is a C string, `input_widths` holds `input_count` widths, `output_widths`
+    // holds `output_count` widths, `connections` holds `connection_count` connections whose ports are C strings, and
+    // `layer` is writable.
     unsafe {
         create(layer, &|| {
             let connections = bounded(connections, connection_count, limits::LAYER_PORTS, "the connections")?;
@@ -137,8 +145,9 @@ pub unsafe extern "C" fn gs_layer_create_graph(
                 ))
             });
             let connections = connections.collect::<Result<Vec<_>>>()?;
-            let (id, inputs, outputs) =
-                (text(id, "the id")?, widths(input_widths, input_count)?, widths(output_widths, output_count)?);
+            let id = text(id, "the id")?;
+            let inputs = widths(input_widths, input_count)?;
+            let outputs = widths(output_widths, output_count)?;
             let make = if prefixed == 0 { Layer::graph } else { Layer::from_template };
             with_repository(repository, |layers| make(id, &inputs, &outputs, layers, &connections))
         })
@@ -148,7 +157,7 @@ pub unsafe extern "C" fn gs_layer_create_graph(
 /// Creates a copy of a graph layer, with the same parameters, whose own connections have their times negated.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_layer_reversed(layer: gs_layer, copy: *mut gs_layer) -> gs_status {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `copy` is writable.
     unsafe { create(copy, &|| get(layer)?.reversed()) }
 }
 
@@ -156,7 +165,7 @@ pub unsafe extern "C" fn gs_layer_reversed(layer: gs_layer, copy: *mut gs_layer)
 /// from those made by `gs_parameter_create`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_layer_prefixed(layer: gs_layer, prefix: *const c_char, copy: *mut gs_layer) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `prefix` is a C string and `copy` is writable.
     unsafe { create(copy, &|| get(layer)?.prefixed(text(prefix, "the prefix")?)) }
 }
 
@@ -168,7 +177,7 @@ pub unsafe extern "C" fn gs_layer_sharing(
     parameter: gs_parameter,
     copy: *mut gs_layer,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `id` is a C string and `copy` is writable.
     unsafe { create(copy, &|| get(layer)?.sharing(text(id, "the id")?, &*registry::get(parameter)?)) }
 }
 
@@ -186,7 +195,7 @@ pub unsafe extern "C" fn gs_layer_id(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `buffer` has room for `capacity` bytes and `length` is writable.
     guard(|| unsafe { give_text(get(layer)?.id(), buffer, capacity, length) })
 }
 
@@ -198,7 +207,7 @@ pub unsafe extern "C" fn gs_layer_inputs(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `buffer` has room for `capacity` items and `length` is writable.
     guard(|| unsafe { give_list(bytemuck::cast_slice(get(layer)?.inputs()), buffer, capacity, length) })
 }
 
@@ -210,14 +219,14 @@ pub unsafe extern "C" fn gs_layer_outputs(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `buffer` has room for `capacity` items and `length` is writable.
     guard(|| unsafe { give_list(bytemuck::cast_slice(get(layer)?.outputs()), buffer, capacity, length) })
 }
 
 /// Gives the direct child of a graph layer that is called `id`: the layer itself, not a copy.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_layer_sublayer(layer: gs_layer, id: *const c_char, sublayer: *mut gs_layer) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `id` is a C string and `sublayer` is writable.
     unsafe { create(sublayer, &|| get(layer)?.sublayer(text(id, "the id")?)) }
 }
 
@@ -229,7 +238,7 @@ pub unsafe extern "C" fn gs_layer_sublayers(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `buffer` has room for `capacity` bytes and `length` is writable.
     guard(|| unsafe { give_names(get(layer)?.sublayers().iter().map(Layer::id), buffer, capacity, length) })
 }
 
@@ -238,7 +247,10 @@ pub unsafe extern "C" fn gs_layer_sublayers(
 pub extern "C" fn gs_layer_set_attrs(layer: gs_layer, attrs: gs_attrs) -> gs_status {
     guard(|| {
         let layer = get(layer)?;
-        attrs::get(attrs).map(|attrs| attrs.iter().for_each(|(name, value)| layer.set_attribute(name, value.clone())))
+        for (name, value) in attrs::get(attrs)?.iter() {
+            layer.set_attribute(name, value.clone());
+        }
+        Ok(())
     })
 }
 
@@ -246,8 +258,11 @@ pub extern "C" fn gs_layer_set_attrs(layer: gs_layer, attrs: gs_attrs) -> gs_sta
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_layer_attr(layer: gs_layer, name: *const c_char, value: *mut f64) -> gs_status {
     guard(|| {
-        // SAFETY: the caller vouches for the pointers.
-        let (layer, name, value) = unsafe { (get(layer)?, text(name, "the name")?, out(value)?) };
+        let layer = get(layer)?;
+        // SAFETY: by the header's contract, `name` is a C string.
+        let name = unsafe { text(name, "the name") }?;
+        // SAFETY: by the header's contract, `value` is writable.
+        let value = unsafe { out(value) }?;
         *value = match layer.attribute(name) {
             Some(Attr::Bool(flag)) => flag.into(),
             Some(other) => layers::number(name, &other)?,
@@ -265,7 +280,7 @@ pub unsafe extern "C" fn gs_layer_parameters(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `buffer` has room for `capacity` bytes and `length` is writable.
     guard(|| unsafe { give_names(get(layer)?.parameters()?.iter().map(Parameter::id), buffer, capacity, length) })
 }
 
@@ -276,7 +291,7 @@ pub unsafe extern "C" fn gs_layer_parameter(
     id: *const c_char,
     parameter: *mut gs_parameter,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `id` is a C string and `parameter` is writable.
     unsafe { create(parameter, &|| get(layer)?.parameter(text(id, "the id")?)) }
 }
 
@@ -287,7 +302,7 @@ pub unsafe extern "C" fn gs_parameter_create(
     value: *const gs_view,
     parameter: *mut gs_parameter,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `id` is a C string, `value` is a valid view, and `parameter` is writable.
     unsafe {
         create(parameter, &|| {
             let value = view(value)?;
@@ -305,7 +320,7 @@ pub extern "C" fn gs_parameter_destroy(parameter: gs_parameter) -> gs_status {
 /// Creates an empty repository.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_repository_create(repository: *mut gs_repository) -> gs_status {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `repository` is writable.
     unsafe { create(repository, &|| Ok(Mutex::new(Repository::new()))) }
 }
 
@@ -318,7 +333,10 @@ pub extern "C" fn gs_repository_destroy(repository: gs_repository) -> gs_status 
 /// Adds a layer to a repository, which must have none of its id.
 #[unsafe(no_mangle)]
 pub extern "C" fn gs_repository_add(repository: gs_repository, layer: gs_layer) -> gs_status {
-    guard(|| get(layer).and_then(|layer| with_repository(repository, |layers| layers.add(layer))))
+    guard(|| {
+        let layer = get(layer)?;
+        with_repository(repository, |layers| layers.add(layer))
+    })
 }
 
 /// Gives the layer of a repository that is called `id`.
@@ -328,7 +346,7 @@ pub unsafe extern "C" fn gs_repository_get(
     id: *const c_char,
     layer: *mut gs_layer,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `id` is a C string and `layer` is writable.
     unsafe { create(layer, &|| with_repository(repository, |layers| layers.get(text(id, "the id")?).cloned())) }
 }
 
@@ -341,7 +359,7 @@ pub unsafe extern "C" fn gs_repository_layers(
     length: *mut i64,
 ) -> gs_status {
     guard(|| {
-        // SAFETY: the caller vouches for the pointers.
+        // SAFETY: by the header's contract, `buffer` has room for `capacity` bytes and `length` is writable.
         with_repository(repository, |it| unsafe { give_names(it.layers().map(Layer::id), buffer, capacity, length) })
     })
 }
@@ -365,12 +383,16 @@ pub unsafe extern "C" fn gs_network_add(
     attrs: gs_attrs,
 ) -> gs_status {
     guard(|| {
-        // SAFETY: the caller vouches for the pointers.
-        let (name, inputs) = unsafe { (text(name, "the name")?, values(inputs, input_count)?) };
-        let (layer, options) = (get(layer)?, Options::from_attrs(&attrs::get(attrs)?)?);
+        // SAFETY: by the header's contract, `name` is a C string.
+        let name = unsafe { text(name, "the name") }?;
+        // SAFETY: by the header's contract, `inputs` holds `input_count` ids.
+        let inputs = unsafe { values(inputs, input_count) }?;
+        let layer = get(layer)?;
+        let options = Options::from_attrs(&attrs::get(attrs)?)?;
         let inputs = Some(&inputs[..]).filter(|inputs| !inputs.is_empty());
         with_context(state, |state, context| {
-            state.initialise_network(&state.build_in(context, |b| b.network(name, &layer, inputs, options))?)
+            let network = state.build_in(context, |b| b.network(name, &layer, inputs, options))?;
+            state.initialise_network(&network)
         })
     })
 }

@@ -33,7 +33,7 @@ pub extern "C" fn gs_state_set_limit(state: gs_state, limit: i32, value: i64) ->
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_state_limit(state: gs_state, limit: i32, value: *mut i64) -> gs_status {
     guard(|| {
-        // SAFETY: the caller vouches for the pointer.
+        // SAFETY: by the header's contract, `value` is writable.
         *unsafe { out(value) }? = state::get(state)?.limit(named(limit)?) as i64;
         Ok(())
     })
@@ -43,7 +43,7 @@ pub unsafe extern "C" fn gs_state_limit(state: gs_state, limit: i32, value: *mut
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_state_memory_used(state: gs_state, bytes: *mut i64) -> gs_status {
     guard(|| {
-        // SAFETY: the caller vouches for the pointer.
+        // SAFETY: by the header's contract, `bytes` is writable.
         *unsafe { out(bytes) }? = state::get(state)?.memory_used() as i64;
         Ok(())
     })

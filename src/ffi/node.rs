@@ -48,8 +48,10 @@ fn kind_of(attr: &Attr) -> i32 {
     }
 }
 
+/// # Safety
+/// `name` is a C string.
 unsafe fn attr(look: Lookup<'_>, node: gs_tensor, name: *const c_char) -> Result<&Attr> {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by this function's contract, `name` is a C string.
     look.attr(value(node), unsafe { text(name, "the name") }?)
 }
 
@@ -87,7 +89,7 @@ pub unsafe extern "C" fn gs_tensor_type(
     capacity: i64,
     rank: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `dtype` and `rank` are writable, and `sizes` has room for `capacity` sizes.
     unsafe {
         look(state, &|look| {
             let ty = look.ty(value(tensor))?.read();
@@ -105,7 +107,7 @@ pub unsafe extern "C" fn gs_tensor_name(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `buffer` has room for `capacity` bytes and `length` is writable.
     unsafe { look(state, &|look| give_text(&look.name(value(tensor))?, buffer, capacity, length)) }
 }
 
@@ -118,7 +120,7 @@ pub unsafe extern "C" fn gs_node_name(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `buffer` has room for `capacity` bytes and `length` is writable.
     unsafe { look(state, &|look| give_text(&look.node(value(node))?.name, buffer, capacity, length)) }
 }
 
@@ -131,7 +133,7 @@ pub unsafe extern "C" fn gs_node_op(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `buffer` has room for `capacity` bytes and `length` is writable.
     unsafe { look(state, &|look| give_text(look.node(value(node))?.op.plain(), buffer, capacity, length)) }
 }
 
@@ -144,7 +146,7 @@ pub unsafe extern "C" fn gs_node_inputs(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `buffer` has room for `capacity` ids and `length` is writable.
     unsafe { look(state, &|look| give_tensors(look.inputs(value(node))?, buffer, capacity, length)) }
 }
 
@@ -157,7 +159,7 @@ pub unsafe extern "C" fn gs_node_controls(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `buffer` has room for `capacity` ids and `length` is writable.
     unsafe { look(state, &|look| give_tensors(look.controls(value(node))?, buffer, capacity, length)) }
 }
 
@@ -170,7 +172,7 @@ pub unsafe extern "C" fn gs_node_outputs(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `buffer` has room for `capacity` ids and `length` is writable.
     unsafe { look(state, &|look| give_tensors(look.outputs(value(node))?, buffer, capacity, length)) }
 }
 
@@ -183,7 +185,7 @@ pub unsafe extern "C" fn gs_node_attr_list(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `buffer` has room for `capacity` bytes and `length` is writable.
     unsafe {
         look(state, &|look| {
             give_names(look.node(value(node))?.attrs.iter().map(|(name, _)| name), buffer, capacity, length)
@@ -201,11 +203,14 @@ pub unsafe extern "C" fn gs_node_attr_kind(
     kind: *mut i32,
     count: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string, and `kind` and `count` are writable.
     unsafe {
         look(state, &|look| {
-            let (attr, kind, count) = (attr(look, node, name)?, out(kind)?, out(count)?);
-            (*kind, *count) = (kind_of(attr), items(attr).len() as i64);
+            let attr = attr(look, node, name)?;
+            let kind = out(kind)?;
+            let count = out(count)?;
+            *kind = kind_of(attr);
+            *count = items(attr).len() as i64;
             Ok(())
         })
     }
@@ -221,7 +226,8 @@ pub unsafe extern "C" fn gs_node_attr_ints(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string, `buffer` has room for `capacity` items, and `length` is
+    // writable.
     unsafe {
         look(state, &|look| {
             let values = items(attr(look, node, name)?).iter().map(integer).collect::<Result<Vec<_>>>()?;
@@ -240,7 +246,8 @@ pub unsafe extern "C" fn gs_node_attr_floats(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string, `buffer` has room for `capacity` items, and `length` is
+    // writable.
     unsafe {
         look(state, &|look| {
             let values = items(attr(look, node, name)?).iter().map(float).collect::<Result<Vec<_>>>()?;
@@ -260,7 +267,8 @@ pub unsafe extern "C" fn gs_node_attr_string(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string, `buffer` has room for `capacity` bytes, and `length` is
+    // writable.
     unsafe {
         look(state, &|look| match item(attr(look, node, name)?, index)? {
             Attr::Bytes(bytes) => give_text(&String::from_utf8_lossy(bytes), buffer, capacity, length),
@@ -281,7 +289,8 @@ pub unsafe extern "C" fn gs_node_attr_shape(
     capacity: i64,
     rank: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string, `sizes` has room for `capacity` sizes, and `rank` is
+    // writable.
     unsafe {
         look(state, &|look| match item(attr(look, node, name)?, index)? {
             Attr::Shape(shape) => give_shape(shape, sizes, capacity, rank),

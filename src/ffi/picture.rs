@@ -4,7 +4,7 @@ use libc::c_char;
 
 use super::arguments::texts;
 use super::plan::{self, gs_plan};
-use super::registry::{self, Kind};
+use super::registry::{self, Registered};
 use super::results::{create, give_text};
 use super::state::{self, gs_state};
 use super::view::gs_view;
@@ -21,7 +21,7 @@ pub const GS_PICTURE_GRAPHML: i32 = 1;
 /// A picture's format: Graphviz's language.
 pub const GS_PICTURE_DOT: i32 = 2;
 
-impl Kind for Picture {
+impl Registered for Picture {
     const NAME: &'static str = "a picture";
 }
 
@@ -41,7 +41,7 @@ pub unsafe extern "C" fn gs_picture_of_graph(
     fetch_count: i64,
     picture: *mut gs_picture,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `fetches` holds `fetch_count` C strings and `picture` is writable.
     unsafe { create(picture, &|| Picture::of_graph(&state::get(state)?, &texts(fetches, fetch_count, "the fetches")?)) }
 }
 
@@ -51,9 +51,9 @@ pub unsafe extern "C" fn gs_picture_of_plan(plan: gs_plan, input_count: i64, pic
     let draw = || {
         let inputs = count(input_count, "inputs")?;
         ensure!(inputs <= limits::EDGES, Limit, "a plan has at most {} inputs", limits::EDGES);
-        plan::with(plan, |slot| Picture::of_source(slot.plan.state(), slot.plan.source(), inputs))
+        plan::with(plan, |exclusive| Picture::of_source(exclusive.plan.state(), exclusive.plan.source(), inputs))
     };
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `picture` is writable.
     unsafe { create(picture, &draw) }
 }
 
@@ -67,12 +67,12 @@ pub unsafe extern "C" fn gs_picture_of_run(
     picture: *mut gs_picture,
 ) -> gs_status {
     let draw = || {
-        // SAFETY: the caller vouches for the array and for the pointers in each view.
+        // SAFETY: by the header's contract, `inputs` holds `input_count` valid views.
         let views = unsafe { array(inputs, input_count, "the inputs")?.iter().map(|input| input.tensor()) };
         let views = views.collect::<Result<Vec<_>>>()?;
-        plan::with(plan, |slot| Picture::of_run(slot.plan.state(), slot.plan.source(), &views))
+        plan::with(plan, |exclusive| Picture::of_run(exclusive.plan.state(), exclusive.plan.source(), &views))
     };
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `picture` is writable.
     unsafe { create(picture, &draw) }
 }
 
@@ -80,14 +80,14 @@ pub unsafe extern "C" fn gs_picture_of_run(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_picture_cut(picture: gs_picture, depth: i64, cut: *mut gs_picture) -> gs_status {
     let draw = || Ok(Picture::clone(&*registry::get(picture)?).cut(count(depth, "levels")?));
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `cut` is writable.
     unsafe { create(cut, &draw) }
 }
 
 /// Writes a picture in a `GS_PICTURE_` format, and replaces the file in one step.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_picture_write_file(picture: gs_picture, format: i32, path: *const c_char) -> gs_status {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `path` is a C string.
     guard(|| registry::get::<Picture>(picture)?.write_file(unsafe { text(path, "the path") }?, format_of(format)?))
 }
 
@@ -102,7 +102,7 @@ pub unsafe extern "C" fn gs_picture_text(
 ) -> gs_status {
     guard(|| {
         let written = registry::get::<Picture>(picture)?.to_text(format_of(format)?);
-        // SAFETY: the caller vouches for the pointers.
+        // SAFETY: by the header's contract, `buffer` has room for `capacity` bytes and `length` is writable.
         unsafe { give_text(&written, buffer, capacity, length) }
     })
 }

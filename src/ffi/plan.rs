@@ -1,73 +1,51 @@
 //! Plans.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use libc::c_char;
 use parking_lot::Mutex;
 
-use super::registry::{self, Kind};
+use super::entries::{PlanEntry, PlanState, StateEntry, destroy_plan};
+use super::registry;
 use super::results::fill;
-use super::state::{StateEntry, gs_state};
+use super::state::gs_state;
 use super::status::guard_run;
 use super::tensor::{gs_tensor, value};
-use super::view::{Vouched, gs_view};
+use super::view::{CallerView, gs_view};
 use super::{array, count, gs_status, guard, out, text};
 use crate::state::{Outputs, Plan, Receiver, Request, Source};
 use base::error::{Result, bail, ensure, error};
 use base::tensor::Dims;
-use runtime::{Budget, Canceller};
+use runtime::Budget;
 
 /// The id of a plan: a computation on one state, with the memory to run it in.
 pub type gs_plan = i64;
-
-pub struct Slot {
-    pub plan: Plan,
-    /// What it computes, if it was made by `gs_plan_create`. Such a plan gives exactly its fetches; any other gives as
-    /// many of its outputs as the caller has room for.
-    pub request: Option<Arc<Request>>,
-}
-
-pub struct PlanEntry {
-    slot: Mutex<Slot>,
-    canceller: Canceller,
-    owner: Weak<StateEntry>,
-}
-
-impl Kind for PlanEntry {
-    const NAME: &'static str = "a plan";
-}
 
 /// Registers a plan of `state`.
 pub fn create(state: gs_state, source: impl Source + 'static, request: Option<Request>) -> Result<gs_plan> {
     let owner = registry::get::<StateEntry>(state)?;
     let plan = Plan::new(&owner.state, source);
     let Some(plans) = &mut *owner.plans.lock() else { bail!(InvalidId, "state {state} was destroyed") };
-    let (canceller, slot) = (plan.canceller(), Mutex::new(Slot { plan, request: request.map(Arc::new) }));
-    let id = registry::insert(PlanEntry { slot, canceller, owner: Arc::downgrade(&owner) });
+    let canceller = plan.canceller();
+    let exclusive = Mutex::new(PlanState { plan, request: request.map(Arc::new) });
+    let id = registry::insert(PlanEntry { exclusive, canceller, owner: Arc::downgrade(&owner) });
     plans.insert(id);
     Ok(id)
 }
 
-pub fn destroy(plan: gs_plan) -> Result<()> {
-    let entry = registry::remove::<PlanEntry>(plan)?;
-    entry.canceller.close();
-    if let Some(owner) = entry.owner.upgrade() {
-        owner.plans.lock().as_mut().map(|plans| plans.remove(&plan));
-    }
-    Ok(())
-}
-
 /// Calls `body` on a plan that no other call is using.
 #[inline(always)]
-pub fn with<T>(plan: gs_plan, body: impl FnOnce(&mut Slot) -> Result<T>) -> Result<T> {
+pub fn with<T>(plan: gs_plan, body: impl FnOnce(&mut PlanState) -> Result<T>) -> Result<T> {
     let entry = registry::get::<PlanEntry>(plan)?;
-    let mut slot = entry.slot.try_lock().ok_or_else(|| error!(Busy, "the plan is in another call"))?;
-    body(&mut slot)
+    let mut exclusive = entry.exclusive.try_lock().ok_or_else(|| error!(Busy, "the plan is in another call"))?;
+    body(&mut exclusive)
 }
 
+/// # Safety
+/// `name` is a C string.
 unsafe fn extend(plan: gs_plan, name: *const c_char, add: fn(Request, &str) -> Request) -> gs_status {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by this function's contract, `name` is a C string.
     guard(|| extend_by_name(plan, unsafe { text(name, "the name") }?, add))
 }
 
@@ -77,14 +55,14 @@ fn extend_by_name(plan: gs_plan, name: &str, add: fn(Request, &str) -> Request) 
 
 /// Adds to what a plan on the named graph computes, if the graph has what is named.
 pub fn amend(plan: gs_plan, add: &dyn Fn(Request) -> Request) -> Result<()> {
-    with(plan, |slot| {
-        let Some(request) = &mut slot.request else { bail!(InvalidArgument, "plan {plan} takes no names") };
+    with(plan, |exclusive| {
+        let Some(request) = &mut exclusive.request else { bail!(InvalidArgument, "plan {plan} takes no names") };
         let addition = add(request.continuation());
-        addition.check(&slot.plan.state().model())?;
+        addition.check(&exclusive.plan.state().model())?;
         // While the plan holds the request, a change would copy it.
-        slot.plan.set_source(Request::new());
+        exclusive.plan.set_source(Request::new());
         Arc::make_mut(request).append(addition);
-        slot.plan.set_source_arc(request.clone());
+        exclusive.plan.set_source_arc(request.clone());
         Ok(())
     })
 }
@@ -93,7 +71,7 @@ pub fn amend(plan: gs_plan, add: &dyn Fn(Request) -> Request) -> Result<()> {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_plan_create(state: gs_state, plan: *mut gs_plan) -> gs_status {
     guard(|| {
-        // SAFETY: the caller vouches for the pointer.
+        // SAFETY: by the header's contract, `plan` is writable.
         let plan = unsafe { out(plan) }?;
         *plan = create(state, Request::new(), Some(Request::new()))?;
         Ok(())
@@ -103,22 +81,26 @@ pub unsafe extern "C" fn gs_plan_create(state: gs_state, plan: *mut gs_plan) -> 
 /// Makes the names of later feeds and fetches the keys of a SavedModel's signature, such as `serving_default`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_plan_use_signature(plan: gs_plan, name: *const c_char) -> gs_status {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `name` is a C string.
     unsafe { extend(plan, name, Request::signature) }
 }
 
 /// Adds an input: `node` or `node:index`. Any tensor can be fed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_plan_feed(plan: gs_plan, name: *const c_char) -> gs_status {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `name` is a C string.
     unsafe { extend(plan, name, Request::feed) }
 }
 
 /// As [`extend`], with a tensor's id for its name.
 fn extend_by_id(plan: gs_plan, tensor: gs_tensor, add: fn(Request, &str) -> Request) -> gs_status {
     guard(|| {
-        let state = with(plan, |slot| Ok(slot.plan.state().clone()))?;
-        let name = state.look(|look| look.port(value(tensor)).and_then(|_| look.name(value(tensor))))?;
+        let state = with(plan, |exclusive| Ok(exclusive.plan.state().clone()))?;
+        let name = state.look(|look| {
+            // A tensor inside a loop or a branch has no port.
+            look.port(value(tensor))?;
+            look.name(value(tensor))
+        })?;
         extend_by_name(plan, &name, add)
     })
 }
@@ -144,14 +126,14 @@ pub extern "C" fn gs_plan_target_node(plan: gs_plan, node: gs_tensor) -> gs_stat
 /// Adds an output: `node` or `node:index`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_plan_fetch(plan: gs_plan, name: *const c_char) -> gs_status {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `name` is a C string.
     unsafe { extend(plan, name, Request::fetch) }
 }
 
 /// Adds a node that runs for its effect, such as an assignment or a training step.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_plan_target(plan: gs_plan, name: *const c_char) -> gs_status {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `name` is a C string.
     unsafe { extend(plan, name, Request::target) }
 }
 
@@ -159,7 +141,7 @@ pub unsafe extern "C" fn gs_plan_target(plan: gs_plan, name: *const c_char) -> g
 /// owns the other threads, and ends them when it is destroyed.
 #[unsafe(no_mangle)]
 pub extern "C" fn gs_plan_set_threads(plan: gs_plan, count: i32) -> gs_status {
-    guard(|| with(plan, |slot| slot.plan.set_threads(super::count(count.into(), "threads")?)))
+    guard(|| with(plan, |exclusive| exclusive.plan.set_threads(super::count(count.into(), "threads")?)))
 }
 
 /// Bounds each later run of a plan: the trips of all its loops together, and the microseconds from the call on, compiling
@@ -172,8 +154,8 @@ pub extern "C" fn gs_plan_set_budget(plan: gs_plan, trips: i64, microseconds: i6
             trips: bound(trips, "trips")?,
             time: bound(microseconds, "microseconds")?.map(Duration::from_micros),
         };
-        with(plan, |slot| {
-            slot.plan.set_budget(budget);
+        with(plan, |exclusive| {
+            exclusive.plan.set_budget(budget);
             Ok(())
         })
     })
@@ -186,13 +168,13 @@ fn miscounted(given: usize, wanted: usize) -> base::error::Error {
 }
 
 /// The outputs that a call has room for, and what it does with them.
-struct Caller<F> {
+struct OutputSink<F> {
     wanted: usize,
     takes_all: bool,
     deliver: F,
 }
 
-impl<F: FnMut(Outputs<'_>) -> Result<()>> Receiver for Caller<F> {
+impl<F: FnMut(Outputs<'_>) -> Result<()>> Receiver for OutputSink<F> {
     #[inline(always)]
     fn expect(&mut self, given: usize) -> Result<()> {
         let fits = self.wanted == given || !self.takes_all && self.wanted < given;
@@ -206,6 +188,9 @@ impl<F: FnMut(Outputs<'_>) -> Result<()>> Receiver for Caller<F> {
 }
 
 /// Runs a plan and hands its outputs to `deliver`.
+///
+/// # Safety
+/// `inputs` holds `input_count` valid views.
 #[inline(always)]
 unsafe fn run(
     plan: gs_plan,
@@ -214,11 +199,12 @@ unsafe fn run(
     wanted: usize,
     deliver: impl FnMut(Outputs<'_>) -> Result<()>,
 ) -> Result<()> {
-    // SAFETY: the caller vouches for the pointer.
-    let inputs = unsafe { array(inputs.cast::<Vouched>(), input_count, "the inputs") }?;
-    with(plan, |slot| {
-        let takes_all = slot.request.is_some();
-        slot.plan.run_with(inputs, &mut Caller { wanted, takes_all, deliver })
+    // SAFETY: `inputs` holds `input_count` valid views, by this function's contract, and `CallerView` is a transparent
+    // wrapper of one.
+    let inputs = unsafe { array(inputs.cast::<CallerView>(), input_count, "the inputs") }?;
+    with(plan, |exclusive| {
+        let takes_all = exclusive.request.is_some();
+        exclusive.plan.run_with(inputs, &mut OutputSink { wanted, takes_all, deliver })
     })
 }
 
@@ -235,7 +221,8 @@ pub unsafe extern "C" fn gs_plan_run(
     outputs: *mut gs_view,
     output_count: i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers, and the inputs are no longer read when the outputs are written.
+    // SAFETY: by the header's contract, `inputs` holds `input_count` valid views and `outputs` has room for
+    // `output_count` views. The two may be one array: the run has read the inputs before it delivers the outputs.
     guard_run(|| unsafe {
         let wanted = array(outputs, output_count, "the outputs")?.len();
         run(plan, inputs, input_count, wanted, |results| {
@@ -256,10 +243,13 @@ pub unsafe extern "C" fn gs_plan_run_into(
     outputs: *const gs_view,
     output_count: i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `inputs` holds `input_count` valid views and `outputs` holds `output_count`
+    // valid views whose data may be written.
     guard_run(|| unsafe { run_into(plan, inputs, input_count, outputs, output_count) })
 }
 
+/// # Safety
+/// `inputs` holds `input_count` valid views, and `outputs` holds `output_count` valid views whose data may be written.
 #[inline]
 pub unsafe fn run_into(
     plan: gs_plan,
@@ -268,7 +258,8 @@ pub unsafe fn run_into(
     outputs: *const gs_view,
     output_count: i64,
 ) -> Result<()> {
-    // SAFETY: the caller vouches for the pointers, and that the outputs' data may be written.
+    // SAFETY: by this function's contract, `inputs` holds `input_count` valid views, and `outputs` holds `output_count`
+    // valid views whose data may be written.
     unsafe {
         let outputs = array(outputs, output_count, "the outputs")?;
         let buffer =
@@ -299,11 +290,14 @@ pub unsafe fn run_into(
 /// from any thread, and does not wait. The plan can run again.
 #[unsafe(no_mangle)]
 pub extern "C" fn gs_plan_cancel(plan: gs_plan) -> gs_status {
-    guard(|| registry::get::<PlanEntry>(plan).map(|entry| entry.canceller.cancel()))
+    guard(|| {
+        registry::get::<PlanEntry>(plan)?.canceller.cancel();
+        Ok(())
+    })
 }
 
 /// Destroys a plan, and with it the outputs that it lent. A run in progress ends with `GS_ERROR_CANCELLED`.
 #[unsafe(no_mangle)]
 pub extern "C" fn gs_plan_destroy(plan: gs_plan) -> gs_status {
-    guard(|| destroy(plan))
+    guard(|| destroy_plan(plan))
 }

@@ -4,7 +4,7 @@ use libc::c_char;
 
 use super::arguments::nth;
 use super::plan::{self, gs_plan};
-use super::registry::{self, Kind};
+use super::registry::{self, Registered};
 use super::results::{create, give_names, give_text};
 use super::{gs_status, guard, out};
 use executor::profile::Profile;
@@ -12,7 +12,7 @@ use executor::profile::Profile;
 /// The id of a profile: the time that a plan's runs had spent on each node when it was taken.
 pub type gs_profile = i64;
 
-impl Kind for Profile {
+impl Registered for Profile {
     const NAME: &'static str = "a profile";
 }
 
@@ -21,8 +21,8 @@ impl Kind for Profile {
 #[unsafe(no_mangle)]
 pub extern "C" fn gs_plan_set_profiled(plan: gs_plan, profiled: i32) -> gs_status {
     guard(|| {
-        plan::with(plan, |slot| {
-            slot.plan.set_profiled(profiled != 0);
+        plan::with(plan, |exclusive| {
+            exclusive.plan.set_profiled(profiled != 0);
             Ok(())
         })
     })
@@ -31,15 +31,15 @@ pub extern "C" fn gs_plan_set_profiled(plan: gs_plan, profiled: i32) -> gs_statu
 /// Takes a copy of the plan's times so far. Destroy it with `gs_profile_destroy`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_profile_create(plan: gs_plan, profile: *mut gs_profile) -> gs_status {
-    // SAFETY: the caller vouches for the pointer.
-    unsafe { create(profile, &|| plan::with(plan, |slot| Ok(slot.plan.profile()))) }
+    // SAFETY: by the header's contract, `profile` is writable.
+    unsafe { create(profile, &|| plan::with(plan, |exclusive| Ok(exclusive.plan.profile()))) }
 }
 
 /// Gives the count of a profile's entries.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_profile_size(profile: gs_profile, size: *mut i64) -> gs_status {
     guard(|| {
-        // SAFETY: the caller vouches for the pointer.
+        // SAFETY: by the header's contract, `size` is writable.
         *unsafe { out(size) }? = registry::get::<Profile>(profile)?.entries.len() as i64;
         Ok(())
     })
@@ -55,11 +55,14 @@ pub unsafe extern "C" fn gs_profile_entry(
     calls: *mut i64,
 ) -> gs_status {
     guard(|| {
-        // SAFETY: the caller vouches for the pointers.
-        let (nanoseconds, calls) = unsafe { (out(nanoseconds)?, out(calls)?) };
+        // SAFETY: by the header's contract, `nanoseconds` is writable.
+        let nanoseconds = unsafe { out(nanoseconds) }?;
+        // SAFETY: by the header's contract, `calls` is writable.
+        let calls = unsafe { out(calls) }?;
         let profile = registry::get::<Profile>(profile)?;
         let entry = nth(profile.entries.iter(), index, "entries")?;
-        (*nanoseconds, *calls) = (entry.time.as_nanos() as i64, entry.calls as i64);
+        *nanoseconds = entry.time.as_nanos() as i64;
+        *calls = entry.calls as i64;
         Ok(())
     })
 }
@@ -73,7 +76,7 @@ pub unsafe extern "C" fn gs_profile_nodes(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `buffer` has room for `capacity` bytes and `length` is writable.
     guard(|| unsafe {
         let profile = registry::get::<Profile>(profile)?;
         let entry = nth(profile.entries.iter(), index, "entries")?;
@@ -89,7 +92,7 @@ pub unsafe extern "C" fn gs_profile_text(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `buffer` has room for `capacity` bytes and `length` is writable.
     guard(|| unsafe { give_text(&registry::get::<Profile>(profile)?.to_string(), buffer, capacity, length) })
 }
 

@@ -8,7 +8,7 @@ use base::error::{Error, Result, error};
 use base::process::Global;
 
 /// Something that an id can stand for.
-pub trait Kind: Any + Send + Sync {
+pub trait Registered: Any + Send + Sync {
     /// What messages call it.
     const NAME: &'static str;
 
@@ -19,17 +19,17 @@ pub trait Kind: Any + Send + Sync {
 }
 
 /// An object, its type, which spares a look-up a virtual call, and its kind's name.
-type Entry = (Arc<dyn Any + Send + Sync>, TypeId, &'static str);
+type Registration = (Arc<dyn Any + Send + Sync>, TypeId, &'static str);
 
 /// Each has a cache line of its own, and neighbouring ids lie in different ones.
 #[repr(align(128))]
-struct Shard(Global<Vec<(i64, Entry)>>);
+struct Shard(Global<Vec<(i64, Registration)>>);
 
 const SHARDS: usize = 256;
 static TABLE: [Shard; SHARDS] = [const { Shard(Global::new(Vec::new())) }; SHARDS];
 
 #[inline(always)]
-fn shard(id: i64) -> &'static Global<Vec<(i64, Entry)>> {
+fn shard(id: i64) -> &'static Global<Vec<(i64, Registration)>> {
     &TABLE[id as usize % SHARDS].0
 }
 
@@ -39,13 +39,14 @@ pub fn lock_all() -> impl Sized + 'static {
 
 /// Where the id is in its shard, which is in order of id, or where it would be.
 #[inline(always)]
-fn position(shard: &[(i64, Entry)], id: i64) -> Result<usize, usize> {
+fn position(shard: &[(i64, Registration)], id: i64) -> Result<usize, usize> {
     shard.binary_search_by_key(&id, |entry| entry.0)
 }
 
 /// Gives the object an id: its own, or one that was never used.
-pub fn insert<T: Kind>(object: T) -> i64 {
-    let (id, object) = (object.own_id().unwrap_or_else(fresh_id), Arc::new(object));
+pub fn insert<T: Registered>(object: T) -> i64 {
+    let id = object.own_id().unwrap_or_else(fresh_id);
+    let object = Arc::new(object);
     let mut shard = shard(id).write();
     let (Ok(place) | Err(place)) = position(&shard, id);
     shard.insert(place, (id, (object, TypeId::of::<T>(), T::NAME)));
@@ -53,7 +54,7 @@ pub fn insert<T: Kind>(object: T) -> i64 {
 }
 
 #[cold]
-fn wrong<T: Kind>(id: i64, found: Option<&str>) -> Error {
+fn wrong<T: Registered>(id: i64, found: Option<&str>) -> Error {
     match found {
         Some(other) => error!(InvalidId, "id {id} is of {other}, not of {}", T::NAME),
         None => error!(InvalidId, "id {id} is not of {}: it was destroyed, or never made", T::NAME),
@@ -61,7 +62,7 @@ fn wrong<T: Kind>(id: i64, found: Option<&str>) -> Error {
 }
 
 #[inline(always)]
-pub fn get<T: Kind>(id: i64) -> Result<Arc<T>> {
+pub fn get<T: Registered>(id: i64) -> Result<Arc<T>> {
     let shard = shard(id).read();
     let (_, (object, kind, name)) = &shard[position(&shard, id).map_err(|_| wrong::<T>(id, None))?];
     if *kind != TypeId::of::<T>() {
@@ -72,7 +73,7 @@ pub fn get<T: Kind>(id: i64) -> Result<Arc<T>> {
 }
 
 /// Ends an id. The object lasts until the calls that are using it return.
-pub fn remove<T: Kind>(id: i64) -> Result<Arc<T>> {
+pub fn remove<T: Registered>(id: i64) -> Result<Arc<T>> {
     let object = get::<T>(id)?;
     let mut shard = shard(id).write();
     let place = position(&shard, id).map_err(|_| wrong::<T>(id, None))?;

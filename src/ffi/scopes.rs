@@ -3,9 +3,10 @@
 use libc::c_char;
 
 use super::attrs::{self, gs_attrs};
+use super::entries::{StateEntry, destroy_plan};
 use super::plan::{self, gs_plan};
 use super::results::{give_list, give_text};
-use super::state::{self, StateEntry, gs_state};
+use super::state::{self, gs_state};
 use super::view::gs_view;
 use super::{array, gs_status, guard, out, registry, text};
 use crate::scopes::{Arg, Logic, Scopes};
@@ -32,6 +33,9 @@ pub struct gs_arg {
 }
 
 /// The body of each export that appends a node.
+///
+/// # Safety
+/// `args` holds `count` arguments.
 unsafe fn append(
     state: gs_state,
     args: *const gs_arg,
@@ -39,15 +43,17 @@ unsafe fn append(
     add: &dyn Fn(Scopes<'_>, &[Arg]) -> Result<()>,
 ) -> gs_status {
     guard(|| {
-        // SAFETY: the caller vouches for the pointer.
+        // SAFETY: by this function's contract, `args` holds `count` arguments.
         let args = unsafe { array(args, count, "the arguments") }?;
         add(state::get(state)?.scopes(), &args.iter().map(|arg| Arg::new(arg.id, arg.index)).collect::<Vec<_>>())
     })
 }
 
+/// # Safety
+/// `plan` is writable.
 unsafe fn create(state: gs_state, logic: Logic, plan: *mut gs_plan) -> gs_status {
     guard(|| {
-        // SAFETY: the caller vouches for the pointer.
+        // SAFETY: by this function's contract, `plan` is writable.
         let plan = unsafe { out(plan) }?;
         logic.check(&state::get(state)?)?;
         *plan = plan::create(state, logic, None)?;
@@ -69,8 +75,10 @@ pub extern "C" fn gs_scope_forget(state: gs_state, scope: i32) -> gs_status {
         let entry = registry::get::<StateEntry>(state)?;
         entry.state.scopes().forget(scope)?;
         let idle = std::mem::take(&mut *entry.idle.lock());
-        // Another thread may have just destroyed the state, and them with it.
-        idle.into_iter().for_each(|(_, id)| _ = plan::destroy(id));
+        for (_, plan) in idle {
+            // Another thread may have just destroyed the state, and the plan with it.
+            _ = destroy_plan(plan);
+        }
         Ok(())
     })
 }
@@ -78,15 +86,20 @@ pub extern "C" fn gs_scope_forget(state: gs_state, scope: i32) -> gs_status {
 /// Sets `has` to 1 if a scope exists, and to 0 if not.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_scope_has(state: gs_state, scope: i32, has: *mut i32) -> gs_status {
-    // SAFETY: the caller vouches for the pointer.
-    guard(|| state::get(state).and_then(|state| unsafe { out(has) }.map(|has| *has = state.scopes().has(scope).into())))
+    guard(|| {
+        let state = state::get(state)?;
+        // SAFETY: by the header's contract, `has` is writable.
+        let has = unsafe { out(has) }?;
+        *has = state.scopes().has(scope).into();
+        Ok(())
+    })
 }
 
 /// Gives the count of a scope's nodes, its return included.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_scope_size(state: gs_state, scope: i32, size: *mut i64) -> gs_status {
     guard(|| {
-        // SAFETY: the caller vouches for the pointer.
+        // SAFETY: by the header's contract, `size` is writable.
         *unsafe { out(size) }? = state::get(state)?.scopes().size(scope)? as i64;
         Ok(())
     })
@@ -100,7 +113,7 @@ pub unsafe extern "C" fn gs_scope_list(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `buffer` has room for `capacity` items and `length` is writable.
     guard(|| unsafe { give_list(&state::get(state)?.scopes().ids(), buffer, capacity, length) })
 }
 
@@ -115,7 +128,7 @@ pub unsafe extern "C" fn gs_scope_nodes(
 ) -> gs_status {
     guard(|| {
         let ids: Vec<i32> = state::get(state)?.scopes().nodes(scope)?.iter().map(|node| node.id).collect();
-        // SAFETY: the caller vouches for the pointers.
+        // SAFETY: by the header's contract, `buffer` has room for `capacity` items and `length` is writable.
         unsafe { give_list(&ids, buffer, capacity, length) }
     })
 }
@@ -129,7 +142,7 @@ pub unsafe extern "C" fn gs_scope_node_op(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `buffer` has room for `capacity` bytes and `length` is writable.
     guard(|| unsafe { give_text(state::get(state)?.scopes().node(node)?.op(), buffer, capacity, length) })
 }
 
@@ -146,7 +159,7 @@ pub unsafe extern "C" fn gs_scope_attach_op(
     count: i64,
     attrs: gs_attrs,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `op` is a C string and `args` holds `count` arguments.
     unsafe {
         append(state, args, count, &|scopes, args| {
             scopes.attach(scope, node, text(op, "the op")?, args, attrs::get(attrs)?)
@@ -167,7 +180,7 @@ pub unsafe extern "C" fn gs_scope_attach_numbered(
     attrs: gs_attrs,
 ) -> gs_status {
     let op = (op_type, op_number);
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `args` holds `count` arguments.
     unsafe {
         append(state, args, count, &|scopes, args| scopes.attach_numbered(scope, node, op, args, attrs::get(attrs)?))
     }
@@ -185,7 +198,7 @@ pub unsafe extern "C" fn gs_scope_attach_while(
     args: *const gs_arg,
     count: i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `args` holds `count` arguments.
     unsafe {
         append(state, args, count, &|scopes, args| scopes.attach_logic(scope, node, Logic::While { cond, body }, args))
     }
@@ -204,7 +217,7 @@ pub unsafe extern "C" fn gs_scope_attach_if(
     count: i64,
 ) -> gs_status {
     let logic = Logic::If { cond, then_scope, else_scope };
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `args` holds `count` arguments.
     unsafe { append(state, args, count, &|scopes, args| scopes.attach_logic(scope, node, logic, args)) }
 }
 
@@ -218,7 +231,7 @@ pub unsafe extern "C" fn gs_scope_attach_scope(
     args: *const gs_arg,
     count: i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `args` holds `count` arguments.
     unsafe {
         append(state, args, count, &|scopes, args| scopes.attach_logic(scope, node, Logic::Once { scope: inner }, args))
     }
@@ -233,7 +246,7 @@ pub unsafe extern "C" fn gs_scope_define_return(
     args: *const gs_arg,
     count: i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `args` holds `count` arguments.
     unsafe { append(state, args, count, &|scopes, args| scopes.define_return(scope, node, args)) }
 }
 
@@ -251,7 +264,7 @@ pub extern "C" fn gs_scope_keep(state: gs_state, node: i32, keep: i32) -> gs_sta
 /// variable space. A variable may change its shape between trips, but not its dtype.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_plan_create_while(state: gs_state, cond: i32, body: i32, plan: *mut gs_plan) -> gs_status {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `plan` is writable.
     unsafe { create(state, Logic::While { cond, body }, plan) }
 }
 
@@ -265,14 +278,14 @@ pub unsafe extern "C" fn gs_plan_create_if(
     else_scope: i32,
     plan: *mut gs_plan,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `plan` is writable.
     unsafe { create(state, Logic::If { cond, then_scope, else_scope }, plan) }
 }
 
 /// Creates a plan that runs one scope straight through, as `gs_plan_create_if` runs a branch.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_plan_create_scope(state: gs_state, scope: i32, plan: *mut gs_plan) -> gs_status {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `plan` is writable.
     unsafe { create(state, Logic::Once { scope }, plan) }
 }
 
@@ -291,20 +304,27 @@ pub unsafe extern "C" fn gs_scope_execute(
     output_count: i64,
 ) -> gs_status {
     guard(|| {
-        // SAFETY: the caller vouches for the pointer.
-        let (entry, scopes) =
-            (registry::get::<StateEntry>(state)?, unsafe { array(scopes, scope_count, "the scopes") }?);
+        let entry = registry::get::<StateEntry>(state)?;
+        // SAFETY: by the header's contract, `scopes` holds `scope_count` items.
+        let scopes = unsafe { array(scopes, scope_count, "the scopes") }?;
         let Some(logic) = Logic::numbered(&entry.state, logic, scopes)? else { return Ok(()) };
         // The plan is off the list while it runs, so that no other call uses or destroys it.
-        let kept = entry.idle.lock().extract_if(.., |(of, _)| *of == logic).next();
-        let id = kept.map_or_else(|| plan::create(state, logic, None), |(_, id)| Ok(id))?;
-        // SAFETY: the caller vouches for the pointers.
-        let result = unsafe { plan::run_into(id, inputs, input_count, outputs, output_count) };
-        let oldest = {
-            let mut idle = entry.idle.lock();
-            idle.push((logic, id));
-            (idle.len() > MOST_IDLE).then(|| idle.remove(0))
+        let cached = entry.idle.lock().extract_if(.., |(of, _)| *of == logic).next();
+        let id = match cached {
+            Some((_, id)) => id,
+            None => plan::create(state, logic, None)?,
         };
-        result.and(oldest.map_or(Ok(()), |(_, id)| plan::destroy(id)))
+        // SAFETY: by the header's contract, `inputs` holds `input_count` valid views and `outputs` holds `output_count`
+        // valid views whose data may be written.
+        let result = unsafe { plan::run_into(id, inputs, input_count, outputs, output_count) };
+        let mut idle = entry.idle.lock();
+        idle.push((logic, id));
+        if idle.len() <= MOST_IDLE {
+            return result;
+        }
+        let (_, oldest) = idle.remove(0);
+        drop(idle);
+        let evicted = destroy_plan(oldest);
+        result.and(evicted)
     })
 }

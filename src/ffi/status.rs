@@ -78,7 +78,7 @@ pub fn guard(body: impl FnOnce() -> Result<()>) -> gs_status {
 /// As [`guard`], for the calls of a real-time thread, which set the floating-point mode themselves if they compute.
 #[inline]
 pub fn guard_run(body: impl FnOnce() -> Result<()>) -> gs_status {
-    host::settle();
+    host::ensure_initialised();
     match panic::catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => GS_OK,
         Ok(Err(error)) => report(&error),

@@ -27,13 +27,16 @@ pub unsafe extern "C" fn gs_plan_prepare(
     bytes: *mut i64,
     allocation_free: *mut i32,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `inputs` holds `input_count` views whose shapes each hold `rank` sizes, and
+    // `bytes` and `allocation_free` are writable.
     guard(|| unsafe {
-        let (bytes, allocation_free) = (out(bytes)?, out(allocation_free)?);
+        let bytes = out(bytes)?;
+        let allocation_free = out(allocation_free)?;
         let types = array(inputs, input_count, "the inputs")?.iter().map(|it| Ok((dtype(it.dtype)?, it.sizes()?)));
         let types = types.collect::<Result<Vec<_>>>()?;
-        let prepared = plan::with(plan, |slot| slot.plan.prepare(&types))?;
-        (*bytes, *allocation_free) = (prepared.bytes as i64, prepared.is_allocation_free.into());
+        let prepared = plan::with(plan, |exclusive| exclusive.plan.prepare(&types))?;
+        *bytes = prepared.bytes as i64;
+        *allocation_free = prepared.is_allocation_free.into();
         Ok(())
     })
 }
@@ -48,10 +51,11 @@ pub unsafe extern "C" fn gs_plan_feed_back(
     input: *const c_char,
     start: *const gs_view,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `output` and `input` are C strings, and `start` is null or a valid view.
     guard(|| unsafe {
-        let (output, input) = (text(output, "the output")?, text(input, "the input")?);
-        let start = (!start.is_null()).then(|| view(start)?.to_tensor()).transpose()?;
+        let output = text(output, "the output")?;
+        let input = text(input, "the input")?;
+        let start = if start.is_null() { None } else { Some(view(start)?.to_tensor()?) };
         plan::amend(plan, &|request| request.feed_back(output, input, start.clone()))
     })
 }
@@ -81,7 +85,7 @@ pub unsafe extern "C" fn gs_graph_state_pairs(
 /// or put. What a plan trains is left alone: the weights, and the optimiser's slots and counters. A prepared plan does this without allocating.
 #[unsafe(no_mangle)]
 pub extern "C" fn gs_stream_reset(plan: gs_plan) -> gs_status {
-    guard_run(|| plan::with(plan, |slot| slot.plan.reset_stream()))
+    guard_run(|| plan::with(plan, |exclusive| exclusive.plan.reset_stream()))
 }
 
 /// Lists the names in the stream state of a plan that was prepared or has run.
@@ -92,8 +96,10 @@ pub unsafe extern "C" fn gs_stream_list(
     capacity: i64,
     length: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
-    guard(|| unsafe { give_names(plan::with(plan, |slot| slot.plan.stream_state())?.keys(), buffer, capacity, length) })
+    // SAFETY: by the header's contract, `buffer` has room for `capacity` bytes and `length` is writable.
+    guard(|| unsafe {
+        give_names(plan::with(plan, |exclusive| exclusive.plan.stream_state())?.keys(), buffer, capacity, length)
+    })
 }
 
 /// As `gs_variable_info`, for a value of a plan's stream state.
@@ -107,10 +113,13 @@ pub unsafe extern "C" fn gs_stream_info(
     capacity: i64,
     rank: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string, `dtype`, `bytes` and `rank` are writable, and `sizes` has
+    // room for `capacity` sizes.
     guard(|| unsafe {
         let name = text(name, "the name")?;
-        plan::with(plan, |slot| give_info(&slot.plan.stream_value(name)?, dtype, bytes, sizes, capacity, rank))
+        plan::with(plan, |exclusive| {
+            give_info(&exclusive.plan.stream_value(name)?, dtype, bytes, sizes, capacity, rank)
+        })
     })
 }
 
@@ -122,16 +131,18 @@ pub unsafe extern "C" fn gs_stream_copy(
     buffer: *mut c_void,
     bytes: i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string and `buffer` has room for `bytes` bytes.
     guard(|| unsafe {
         let name = text(name, "the name")?;
-        plan::with(plan, |slot| give_elements(&slot.plan.stream_value(name)?, Key::from(name), buffer, bytes))
+        plan::with(plan, |exclusive| give_elements(&exclusive.plan.stream_value(name)?, Key::from(name), buffer, bytes))
     })
 }
 
 /// Overwrites a value of a plan's stream state, in place. The stream's start stays as it is.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_stream_put(plan: gs_plan, name: *const c_char, value: *const gs_view) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
-    guard(|| unsafe { plan::with(plan, |slot| slot.plan.set_stream_value(text(name, "the name")?, view(value)?)) })
+    // SAFETY: by the header's contract, `name` is a C string and `value` is a valid view.
+    guard(|| unsafe {
+        plan::with(plan, |exclusive| exclusive.plan.set_stream_value(text(name, "the name")?, view(value)?))
+    })
 }

@@ -1,13 +1,9 @@
 //! Tensors as ids, and the builder as each thread sees it.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-
-use foldhash::HashMap;
-use parking_lot::Mutex;
-
+use super::entries::StateEntry;
 use super::registry;
 use super::results::{fill, give_list};
-use super::state::{StateEntry, gs_state};
+use super::state::gs_state;
 use super::{array, gs_status, guard, out};
 use crate::builder::{Builder, Context, Lookup, Value};
 use crate::state::{Serial, State};
@@ -43,55 +39,40 @@ pub fn value(tensor: gs_tensor) -> Value {
     }
 }
 
+/// # Safety
+/// `tensors` holds `count` ids.
 pub unsafe fn values(tensors: *const gs_tensor, count: i64) -> Result<smallvec::SmallVec<[Value; 4]>> {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by this function's contract, `tensors` holds `count` ids.
     Ok(unsafe { array(tensors, count, "the tensors") }?.iter().copied().map(value).collect())
 }
 
+/// # Safety
+/// `buffer` has room for `capacity` ids and `length` is writable.
 pub unsafe fn give_tensors(
     values: impl IntoIterator<Item = Value>,
     buffer: *mut gs_tensor,
     capacity: i64,
     length: *mut i64,
 ) -> Result<()> {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by this function's contract, `buffer` has room for `capacity` ids and `length` is writable.
     unsafe { give_list(&ids(values)?, buffer, capacity, length) }
 }
 
 /// Writes the id of each of `values`, or nothing if that fails.
+///
+/// # Safety
+/// `buffer` has room for as many ids as there are `values`.
 pub unsafe fn write_ids(values: &[Value], buffer: *mut gs_tensor) -> Result<()> {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by this function's contract, `buffer` has room for as many ids as there are `values`.
     unsafe { fill(&ids(values.iter().copied())?, buffer, values.len() as i64) }
-}
-
-/// A number that no other thread has had. Unlike the standard library's id, it lasts through the thread's destructors.
-fn thread_number() -> u64 {
-    static DRAWN: AtomicU64 = AtomicU64::new(0);
-    thread_local!(static NUMBER: u64 = DRAWN.fetch_add(1, Ordering::Relaxed));
-    NUMBER.with(|number| *number)
-}
-
-/// The scopes and blocks that each thread has open on one state.
-#[derive(Default)]
-pub struct Contexts(Mutex<HashMap<u64, Context>>);
-
-impl Contexts {
-    pub fn clear(&self) {
-        self.0.lock().clear();
-    }
 }
 
 /// Calls `body` with what this thread has open on a state.
 pub fn with_context<T>(state: gs_state, body: impl FnOnce(&State, &mut Context) -> Result<T>) -> Result<T> {
     let entry = registry::get::<StateEntry>(state)?;
-    let mut context = {
-        let mut contexts = entry.contexts.0.lock();
-        if contexts.is_empty() { Context::default() } else { contexts.remove(&thread_number()).unwrap_or_default() }
-    };
+    let mut context = entry.contexts.take();
     let result = body(&entry.state, &mut context);
-    if !context.is_empty() {
-        entry.contexts.0.lock().insert(thread_number(), context);
-    }
+    entry.contexts.put_back(context);
     result
 }
 
@@ -101,16 +82,20 @@ pub fn build(state: gs_state, body: &mut dyn FnMut(&mut Builder<'_>) -> Result<(
 }
 
 /// The body of an export that adds a tensor.
+///
+/// # Safety
+/// `tensor` is writable.
 pub unsafe fn add(
     state: gs_state,
     tensor: *mut gs_tensor,
     body: &dyn Fn(&mut Builder<'_>) -> Result<Value>,
 ) -> gs_status {
     build(state, &mut |b| {
-        // SAFETY: the caller vouches for the pointer.
+        // SAFETY: by this function's contract, `tensor` is writable.
         unsafe { out(tensor) }?;
         let made = id(body(b)?)?;
-        // SAFETY: it was checked above. No reference is held meanwhile, since it may be one of the inputs.
+        // SAFETY: `tensor` is writable, and `out` found it neither null nor misaligned. No reference to it is held
+        // while `body` runs, since it may be one of the inputs.
         unsafe { tensor.write(made) };
         Ok(())
     })

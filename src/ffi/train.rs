@@ -89,10 +89,13 @@ impl gs_optimiser {
         })
     }
 
+    /// # Safety
+    /// `pointer` is readable.
     unsafe fn read(pointer: *const Self) -> Result<Optimiser> {
-        // SAFETY: the caller vouches for the pointer.
+        // SAFETY: by this function's contract, `pointer` is readable.
         let given = unsafe { array(pointer, 1, "the optimiser") }?[0];
-        let (clip, step) = (clip(given.clip, given.clip_limit)?, (given.step != 0).then(|| value(given.step)));
+        let clip = clip(given.clip, given.clip_limit)?;
+        let step = (given.step != 0).then(|| value(given.step));
         Ok(Optimiser { method: given.method()?, rate: value(given.rate), clip, step })
     }
 }
@@ -110,11 +113,14 @@ pub unsafe extern "C" fn gs_gradients(
     x_count: i64,
     gradients: *mut gs_tensor,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `ys` holds `y_count` ids, `weights` is null or holds `y_count` ids, `xs` holds
+    // `x_count` ids, and `gradients` has room for `x_count` ids.
     unsafe {
         build(state, &mut |b| {
             let weights = values(weights, if weights.is_null() { 0 } else { y_count })?;
-            write_ids(&train::gradients(b, &values(ys, y_count)?, &values(xs, x_count)?, &weights)?, gradients)
+            let ys = values(ys, y_count)?;
+            let xs = values(xs, x_count)?;
+            write_ids(&train::gradients(b, &ys, &xs, &weights)?, gradients)
         })
     }
 }
@@ -133,8 +139,9 @@ pub unsafe extern "C" fn gs_optimiser_init(kind: i32, rate: gs_tensor, optimiser
             Method::Adadelta { rho, epsilon } => gs_optimiser { decay: rho, epsilon, ..blank },
             Method::RmsProp { decay, momentum, epsilon, .. } => gs_optimiser { decay, momentum, epsilon, ..blank },
         };
-        // SAFETY: the caller vouches for the pointer.
-        unsafe { out(optimiser) }.map(|optimiser| *optimiser = filled)
+        // SAFETY: by the header's contract, `optimiser` is writable.
+        *unsafe { out(optimiser) }? = filled;
+        Ok(())
     })
 }
 
@@ -150,7 +157,7 @@ pub unsafe extern "C" fn gs_minimise(
     count: i64,
     node: *mut gs_tensor,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `optimiser` is readable, `variables` holds `count` ids, and `node` is writable.
     unsafe {
         add(state, node, &|b| gs_optimiser::read(optimiser)?.minimise(b, value(loss), &values(variables, count)?))
     }
@@ -166,7 +173,8 @@ pub unsafe extern "C" fn gs_apply_gradients(
     count: i64,
     node: *mut gs_tensor,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `optimiser` is readable, `gradients` and `variables` each hold `count` ids, and
+    // `node` is writable.
     unsafe {
         add(state, node, &|b| {
             let pairs: Vec<_> = values(gradients, count)?.into_iter().zip(values(variables, count)?).collect();
@@ -185,11 +193,14 @@ pub unsafe extern "C" fn gs_clip(
     count: i64,
     clipped: *mut gs_tensor,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `tensors` holds `count` ids and `clipped` has room for `count` ids.
     unsafe {
         build(state, &mut |b| {
             let tensors = values(tensors, count)?;
-            write_ids(&clip(kind, limit)?.map_or(Ok(tensors.to_vec()), |clip| clip.apply(b, &tensors))?, clipped)
+            match clip(kind, limit)? {
+                Some(clip) => write_ids(&clip.apply(b, &tensors)?, clipped),
+                None => write_ids(&tensors, clipped),
+            }
         })
     }
 }
@@ -206,13 +217,13 @@ pub unsafe extern "C" fn gs_exponential_decay(
     tensor: *mut gs_tensor,
 ) -> gs_status {
     let decay = Decay { factor, steps, staircase: staircase != 0 };
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `tensor` is writable.
     unsafe { add(state, tensor, &|b| decay.apply(b, value(rate), value(step))) }
 }
 
 /// Gives the variable `global_step`. If there is none, it is made: an int64 scalar that is 0 from now on.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_global_step(state: gs_state, tensor: *mut gs_tensor) -> gs_status {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `tensor` is writable.
     unsafe { add(state, tensor, &train::global_step) }
 }

@@ -19,25 +19,38 @@ fn by_id(state: gs_state, id: i32, index: i32, body: &dyn Fn(VariableSpace<'_>, 
     guard(|| in_space(state, Arg::new(id, index).into(), body))
 }
 
+/// # Safety
+/// `name` is a C string.
 unsafe fn by_name(
     state: gs_state,
     name: *const c_char,
     body: &dyn Fn(VariableSpace<'_>, Key<'_>) -> Result<()>,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by this function's contract, `name` is a C string.
     guard(|| in_space(state, unsafe { text(name, "the name") }?.into(), body))
 }
 
+/// # Safety
+/// `buffer` has room for `bytes` bytes.
 unsafe fn copy(space: VariableSpace<'_>, key: Key<'_>, buffer: *mut c_void, bytes: i64) -> Result<()> {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by this function's contract, `buffer` has room for `bytes` bytes.
     unsafe { give_elements(&space.get(key)?, key, buffer, bytes) }
+}
+
+/// # Safety
+/// `has` is writable.
+unsafe fn give_has(space: VariableSpace<'_>, key: Key<'_>, has: *mut i32) -> Result<()> {
+    // SAFETY: by this function's contract, `has` is writable.
+    let has = unsafe { out(has) }?;
+    *has = space.has(key).into();
+    Ok(())
 }
 
 /// Gives an entry of the variable space a copy of `value`, of any dtype and shape. Scopes read the entries of negative id,
 /// and their ops can assign to them. It waits for a run that is updating the entry.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_variable_put(state: gs_state, id: i32, index: i32, value: *const gs_view) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `value` is a valid view.
     by_id(state, id, index, &|space, key| unsafe { space.put(key, view(value)?.to_tensor()?) })
 }
 
@@ -50,7 +63,7 @@ pub unsafe extern "C" fn gs_variable_put_named(
     name: *const c_char,
     value: *const gs_view,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string and `value` is a valid view.
     unsafe { by_name(state, name, &|space, key| space.put(key, view(value)?.to_tensor()?)) }
 }
 
@@ -64,7 +77,7 @@ pub unsafe extern "C" fn gs_variable_copy(
     buffer: *mut c_void,
     bytes: i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `buffer` has room for `bytes` bytes.
     by_id(state, id, index, &|space, key| unsafe { copy(space, key, buffer, bytes) })
 }
 
@@ -76,7 +89,7 @@ pub unsafe extern "C" fn gs_variable_copy_named(
     buffer: *mut c_void,
     bytes: i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string and `buffer` has room for `bytes` bytes.
     unsafe { by_name(state, name, &|space, key| copy(space, key, buffer, bytes)) }
 }
 
@@ -92,7 +105,8 @@ pub unsafe extern "C" fn gs_variable_info(
     capacity: i64,
     rank: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `dtype`, `bytes` and `rank` are writable, and `sizes` has room for `capacity`
+    // sizes.
     by_id(state, id, index, &|space, key| unsafe { give_info(&space.get(key)?, dtype, bytes, sizes, capacity, rank) })
 }
 
@@ -107,22 +121,23 @@ pub unsafe extern "C" fn gs_variable_info_named(
     capacity: i64,
     rank: *mut i64,
 ) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string, `dtype`, `bytes` and `rank` are writable, and `sizes` has
+    // room for `capacity` sizes.
     unsafe { by_name(state, name, &|space, key| give_info(&space.get(key)?, dtype, bytes, sizes, capacity, rank)) }
 }
 
 /// Sets `has` to 1 if an entry has a value, and to 0 if not.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_variable_has(state: gs_state, id: i32, index: i32, has: *mut i32) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
-    by_id(state, id, index, &|space, key| unsafe { out(has).map(|has| *has = space.has(key).into()) })
+    // SAFETY: by the header's contract, `has` is writable.
+    by_id(state, id, index, &|space, key| unsafe { give_has(space, key, has) })
 }
 
 /// As `gs_variable_has`, by a name as `gs_variable_put_named` takes it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_variable_has_named(state: gs_state, name: *const c_char, has: *mut i32) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
-    unsafe { by_name(state, name, &|space, key| out(has).map(|has| *has = space.has(key).into())) }
+    // SAFETY: by the header's contract, `name` is a C string and `has` is writable.
+    unsafe { by_name(state, name, &|space, key| give_has(space, key, has)) }
 }
 
 /// Drops an entry's value, which must exist. An external variable keeps its name.
@@ -134,7 +149,7 @@ pub extern "C" fn gs_variable_drop(state: gs_state, id: i32, index: i32) -> gs_s
 /// As `gs_variable_drop`, by a name as `gs_variable_put_named` takes it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_variable_drop_named(state: gs_state, name: *const c_char) -> gs_status {
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: by the header's contract, `name` is a C string.
     unsafe { by_name(state, name, &|space, key| space.remove(key).map(drop)) }
 }
 
@@ -142,7 +157,7 @@ pub unsafe extern "C" fn gs_variable_drop_named(state: gs_state, name: *const c_
 /// one of the graph's variables, scopes read and assign that variable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_variable_set_name(state: gs_state, id: i32, index: i32, name: *const c_char) -> gs_status {
-    // SAFETY: the caller vouches for the pointer.
+    // SAFETY: by the header's contract, `name` is a C string.
     guard(|| state::get(state)?.space().set_name(Arg::new(id, index), unsafe { text(name, "the name") }?))
 }
 
@@ -158,7 +173,7 @@ pub unsafe extern "C" fn gs_variable_name(
 ) -> gs_status {
     guard(|| {
         let name = state::get(state)?.space().name(Arg::new(id, index));
-        // SAFETY: the caller vouches for the pointers.
+        // SAFETY: by the header's contract, `buffer` has room for `capacity` bytes and `length` is writable.
         unsafe { give_text(name.as_deref().unwrap_or_default(), buffer, capacity, length) }
     })
 }
@@ -174,7 +189,7 @@ pub unsafe extern "C" fn gs_variable_list(
     guard(|| {
         let ids = state::get(state)?.space().ids();
         let ids: Vec<gs_arg> = ids.into_iter().map(|Arg { id, index }| gs_arg { id, index }).collect();
-        // SAFETY: the caller vouches for the pointers.
+        // SAFETY: by the header's contract, `buffer` has room for `capacity` items and `length` is writable.
         unsafe { give_list(&ids, buffer, capacity, length) }
     })
 }
@@ -190,7 +205,7 @@ pub unsafe extern "C" fn gs_variable_list_named(
 ) -> gs_status {
     guard(|| {
         let names = state::get(state)?.space().names();
-        // SAFETY: the caller vouches for the pointers.
+        // SAFETY: by the header's contract, `buffer` has room for `capacity` bytes and `length` is writable.
         unsafe { give_names(names, buffer, capacity, length) }
     })
 }
@@ -199,9 +214,13 @@ pub unsafe extern "C" fn gs_variable_list_named(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_variable_totals(state: gs_state, entries: *mut i64, bytes: *mut i64) -> gs_status {
     guard(|| {
-        // SAFETY: the caller vouches for the pointers.
-        let (entries, bytes, totals) = unsafe { (out(entries)?, out(bytes)?, state::get(state)?.space().totals()) };
-        (*entries, *bytes) = (totals.entries as i64, totals.bytes as i64);
+        // SAFETY: by the header's contract, `entries` is writable.
+        let entries = unsafe { out(entries) }?;
+        // SAFETY: by the header's contract, `bytes` is writable.
+        let bytes = unsafe { out(bytes) }?;
+        let totals = state::get(state)?.space().totals();
+        *entries = totals.entries as i64;
+        *bytes = totals.bytes as i64;
         Ok(())
     })
 }

@@ -58,36 +58,41 @@ impl gs_view {
     }
 
     /// The sizes, if none is negative.
+    ///
+    /// # Safety
+    /// `self.shape` holds `self.rank` sizes.
     #[inline]
     pub unsafe fn sizes<'a>(&self) -> Result<&'a [usize]> {
-        // SAFETY: the caller vouches for the pointer.
+        // SAFETY: `self.shape` holds `self.rank` sizes, by this function's contract.
         let shape = unsafe { sizes(self.shape, self.rank, "a view's shape") }?;
         ensure!(shape.iter().all(|&size| size >= 0), Shape, "a view's shape {shape:?} has a negative size");
         Ok(bytemuck::cast_slice(shape))
     }
 
+    /// # Safety
+    /// `self` is a *valid view*: `shape` holds `rank` sizes, and `data` holds the elements of that shape and dtype.
     #[inline]
     pub unsafe fn tensor<'a>(&self) -> Result<TensorView<'a>> {
-        // SAFETY: the caller vouches for both pointers.
+        // SAFETY: `self.shape` holds `self.rank` sizes, by this function's contract.
         let (dtype, shape) = (dtype(self.dtype)?, unsafe { self.sizes() }?);
-        // SAFETY: as above.
+        // SAFETY: `self.data` holds the elements of that dtype and shape, by this function's contract.
         let bytes = unsafe { bytes(self.data, byte_size(dtype, shape)? as i64, "a view's data") }?;
         let aligned = bytes.is_empty() || bytes.as_ptr().addr() & (dtype.real().size() - 1) == 0;
         ensure!(aligned, InvalidArgument, "a view's data is not aligned for {dtype}");
-        // SAFETY: the length is the shape's, and the alignment was just checked.
+        // SAFETY: `byte_size` gave `bytes` the shape's length, and the test above found it aligned.
         Ok(unsafe { TensorView::from_bytes_unchecked(dtype, shape, bytes) })
     }
 }
 
-/// A view whose pointers the caller of an export vouches for.
+/// A valid view, as [`gs_view::tensor`] defines it. Only `plan::run` makes these, from its caller's inputs.
 /// cbindgen:ignore
 #[repr(transparent)]
-pub struct Vouched(gs_view);
+pub struct CallerView(gs_view);
 
-impl crate::state::RunInput for Vouched {
+impl crate::state::RunInput for CallerView {
     #[inline(never)]
     fn view(&self) -> Result<TensorView<'_>> {
-        // SAFETY: that is what the type stands for.
+        // SAFETY: a `CallerView` is a valid view, by the contract of `plan::run`, which makes it.
         unsafe { self.0.tensor() }
     }
 
@@ -101,7 +106,8 @@ impl crate::state::RunInput for Vouched {
         if !shape.is_empty() && (sizes.is_null() || !sizes.is_aligned()) {
             return None;
         }
-        // SAFETY: the view has `rank` sizes.
+        // SAFETY: the shape of a valid view holds `rank` sizes. The tests above found that `rank` is `shape.len()`, and
+        // that the pointer is neither null nor misaligned.
         if (0..shape.len()).any(|axis| unsafe { *sizes.add(axis) } != shape[axis] as i64) {
             return None;
         }
@@ -120,8 +126,11 @@ impl From<TensorView<'_>> for gs_view {
 }
 
 /// The tensor that a pointer to one view shows.
+///
+/// # Safety
+/// `pointer` is readable, and points to a valid view.
 pub unsafe fn view<'a>(pointer: *const gs_view) -> Result<TensorView<'a>> {
-    // SAFETY: the caller vouches for the pointer, and for those in the view.
+    // SAFETY: by this function's contract, `pointer` points to a valid view.
     unsafe { array(pointer, 1, "the view")?[0].tensor() }
 }
 

@@ -107,10 +107,10 @@ impl Emitter<'_> {
         Ok(control::Index { loc: self.operand(value)?.loc, dtype: self.b.dtype(value) })
     }
 
-    fn row(&mut self, table: Val, index: Val) -> Result<control::Row> {
+    fn row(&mut self, table: Val, index: Val) -> Result<control::DynamicRow> {
         let Operand { loc, dtype, layout, .. } = self.operand(table)?;
         let stride = layout.strides[0] * dtype.size() as isize;
-        Ok(control::Row { table: loc, index: self.index(index)?, len: layout.shape[0], stride })
+        Ok(control::DynamicRow { table: loc, index: self.index(index)?, len: layout.shape[0], stride })
     }
 
     fn add(&mut self, code: &mut Sequence, step: Box<dyn Step>, origin: &Origin) {
@@ -156,11 +156,12 @@ impl Emitter<'_> {
                 let buffer = self.home(inputs[0])?.buffer;
                 self.program.slots += 1;
                 self.homes.insert(outputs[0], Home { loc: Loc { slot, offset: 0 }, buffer, alone: false });
-                Box::new(control::Point { row: self.row(inputs[0], inputs[1])?, slot })
+                Box::new(control::SelectRow { row: self.row(inputs[0], inputs[1])?, slot })
             }
-            Op::Update => {
-                Box::new(control::Store { row: self.row(outputs[0], inputs[1])?, from: self.operand(inputs[2])?.loc })
-            }
+            Op::Update => Box::new(control::StoreRow {
+                row: self.row(outputs[0], inputs[1])?,
+                from: self.operand(inputs[2])?.loc,
+            }),
             Op::Kernel(kernel) => {
                 let inputs = self.places(&inputs[usize::from(kernel.in_place)..], Some(now + 2))?;
                 runtime::closure(kernel.closure, inputs, self.places(&outputs, None)?, kernel.scratch)
@@ -269,8 +270,8 @@ impl Emitter<'_> {
                 let from = self.object(source);
                 let aside = self.new_object();
                 let to = self.object(target);
-                first.push(Box::new(control::Pass { from, to: aside, last_use }));
-                then.push(Box::new(control::Pass { from: aside, to, last_use: true }));
+                first.push(Box::new(control::MoveObject { from, to: aside, last_use }));
+                then.push(Box::new(control::MoveObject { from: aside, to, last_use: true }));
             }
         }
         let overwritten: HashSet<usize> = tensors.iter().map(|(.., buffer)| *buffer).collect();

@@ -1,6 +1,6 @@
 //! The steps that choose, repeat and address other steps.
 
-use crate::Origin;
+use crate::StepOrigin;
 use base::error::{Error, Result};
 use base::tensor::{DType, Object};
 use runtime::{Frame, Loc, Step, in_range};
@@ -9,11 +9,11 @@ use runtime::{Frame, Loc, Step, in_range};
 #[derive(Default)]
 pub struct Sequence {
     steps: Vec<Box<dyn Step>>,
-    origins: Vec<Origin>,
+    origins: Vec<StepOrigin>,
 }
 
 impl Sequence {
-    pub fn push(&mut self, step: Box<dyn Step>, origin: Origin) {
+    pub fn push(&mut self, step: Box<dyn Step>, origin: StepOrigin) {
         self.steps.push(step);
         self.origins.push(origin);
     }
@@ -34,7 +34,7 @@ impl Sequence {
             if CANCELLABLE && position > 0 {
                 frame.cancellation.check()?;
             }
-            // SAFETY: the caller vouches for the frame.
+            // SAFETY: `frame` meets the contract of `Step::run` for each step, by this function's contract.
             if let Err(error) = unsafe { step.run(frame) } {
                 return Err(self.locate(error, step));
             }
@@ -60,9 +60,11 @@ pub struct Index {
 }
 
 impl Index {
+    /// # Safety
+    /// `self.loc` is the address in `frame` of an initialised scalar of `self.dtype`.
     #[inline(always)]
     unsafe fn read(self, frame: &Frame) -> i64 {
-        // SAFETY: the caller vouches that the scalar is valid in the frame.
+        // SAFETY: the scalar is valid in `frame`, by this function's contract, and is read as its own dtype.
         unsafe {
             match self.dtype {
                 DType::I32 => (*frame.at::<i32>(self.loc)).into(),
@@ -84,11 +86,13 @@ pub struct While {
 
 impl Step for While {
     fn prepare(&self, frame: &mut Frame) -> Result<()> {
-        self.test.prepare(frame).and_then(|()| self.body.prepare(frame))
+        self.test.prepare(frame)?;
+        self.body.prepare(frame)
     }
 
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
-        // SAFETY: the nested steps and both scalars belong to the same program as this step.
+        // SAFETY: both scalars and the operands of the nested steps are operands of this step, so the contract of
+        // `Step::run` makes them valid in `frame`.
         unsafe {
             for trip in 0..self.limit.map_or(usize::MAX, |(limit, _)| limit) {
                 if let Some((_, number)) = self.limit {
@@ -117,23 +121,27 @@ impl Step for Branch {
     }
 
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
-        // SAFETY: the nested steps and the scalar belong to the same program as this step.
+        // SAFETY: the choice and the operands of the arms are operands of this step, so the contract of `Step::run`
+        // makes them valid in `frame`.
         unsafe { self.arms[(self.choice.read(frame) as usize).min(self.arms.len() - 1)].run::<false>(frame) }
     }
 }
 
 /// One of `len` rows that lie `stride` bytes apart.
-pub struct Row {
+pub struct DynamicRow {
     pub table: Loc,
     pub index: Index,
     pub len: usize,
     pub stride: isize,
 }
 
-impl Row {
+impl DynamicRow {
+    /// # Safety
+    /// `self.table` and `self.index` are valid in `frame`.
     #[inline(always)]
     unsafe fn address(&self, frame: &Frame) -> Result<*mut u8> {
-        // SAFETY: the caller vouches for the table and the index, and the row is checked to be inside.
+        // SAFETY: the table and the index are valid in `frame`, by this function's contract, and `in_range` keeps the
+        // row inside the table.
         unsafe {
             let position = in_range(self.index.read(frame), self.len)?;
             Ok(frame.at::<u8>(self.table).wrapping_offset(position as isize * self.stride))
@@ -142,28 +150,30 @@ impl Row {
 }
 
 /// Points a slot at a row.
-pub struct Point {
-    pub row: Row,
+pub struct SelectRow {
+    pub row: DynamicRow,
     pub slot: usize,
 }
 
-impl Step for Point {
+impl Step for SelectRow {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
-        // SAFETY: the row's operands are this step's.
+        // SAFETY: the table and the index are operands of this step, so the contract of `Step::run` makes them valid in
+        // `frame`.
         frame.slots[self.slot] = unsafe { self.row.address(frame) }?.expose_provenance();
         Ok(())
     }
 }
 
 /// Overwrites a row of a dense table.
-pub struct Store {
-    pub row: Row,
+pub struct StoreRow {
+    pub row: DynamicRow,
     pub from: Loc,
 }
 
-impl Step for Store {
+impl Step for StoreRow {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
-        // SAFETY: the source is dense, as long as a row, and no part of the table.
+        // SAFETY: the contract of `Step::run` makes the operands valid in `frame`, and keeps the source apart from the
+        // table. The compiler gives the step a dense source that is as long as a row.
         unsafe {
             let (from, to) = (frame.at::<u8>(self.from), self.row.address(frame)?);
             match self.row.stride {
@@ -186,14 +196,14 @@ impl Step for Swap {
     }
 }
 
-/// Moves or shares one object.
-pub struct Pass {
+/// Moves one object at its last use, or else clones it.
+pub struct MoveObject {
     pub from: usize,
     pub to: usize,
     pub last_use: bool,
 }
 
-impl Step for Pass {
+impl Step for MoveObject {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
         if !self.last_use {
             frame.objects[self.to] = frame.objects[self.from].clone();

@@ -8,4 +8,4 @@ pub mod profile;
 pub use machine::{Machine, Program};
 
 /// The user's nodes that a step does the work of.
-pub type Origin = smallvec::SmallVec<[std::sync::Arc<graph::Node>; 1]>;
+pub type StepOrigin = smallvec::SmallVec<[std::sync::Arc<graph::Node>; 1]>;

@@ -7,7 +7,7 @@ use base::error::{Result, bail};
 use base::tensor::{Buffer, Object, Tensor, TensorView};
 use runtime::{Frame, Place};
 
-/// Flat steps for one set of input shapes, with every buffer placed. Any number of machines may share it.
+/// Flat steps for one set of input shapes, with every buffer placed. Any number of machines may run it.
 #[derive(Default)]
 pub struct Program {
     pub code: Sequence,
@@ -78,7 +78,10 @@ impl Machine {
             return Ok(None);
         }
         let old = self.load(program)?;
-        program.code.prepare(&mut self.frame).inspect_err(|_| self.program = None)?;
+        if let Err(error) = program.code.prepare(&mut self.frame) {
+            self.program = None;
+            return Err(error);
+        }
         Ok(old)
     }
 
@@ -131,7 +134,8 @@ impl Machine {
             ([slot], [input]) => *slot = *input,
             (slots, _) => slots.copy_from_slice(inputs),
         }
-        // SAFETY: `load` gave the frame all that the program asks for, and the caller vouches for the inputs.
+        // SAFETY: `load` gave the frame all that the program asks for, and the input slots are valid by this function's
+        // contract.
         unsafe { program.code.run::<true>(&mut self.frame) }
     }
 

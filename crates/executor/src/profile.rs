@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
-use crate::Origin;
+use crate::StepOrigin;
 use base::error::Result;
 use graph::Node;
 use runtime::{Frame, Step};
@@ -49,18 +49,27 @@ struct Timed {
 }
 
 /// The same step, charging its time to `origin`.
-pub fn timed(step: Box<dyn Step>, origin: &Origin) -> Box<dyn Step> {
+pub fn timed(step: Box<dyn Step>, origin: &StepOrigin) -> Box<dyn Step> {
     let mut seen = foldhash::HashSet::default();
-    let nodes: Vec<_> = origin.iter().filter(|node| seen.insert(Arc::as_ptr(node))).cloned().collect();
-    Box::new(Timed { step, key: nodes.iter().map(|node| Arc::as_ptr(node).addr()).collect(), nodes })
+    let mut nodes = Vec::new();
+    for node in origin {
+        let is_new = seen.insert(Arc::as_ptr(node));
+        if is_new {
+            nodes.push(node.clone());
+        }
+    }
+    let key = nodes.iter().map(|node| Arc::as_ptr(node).addr()).collect();
+    Box::new(Timed { step, nodes, key })
 }
 
 impl Step for Timed {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
-        let (before, start) = (tally(frame).counted, Instant::now());
-        // SAFETY: the caller vouches for the frame.
+        let before = tally(frame).counted;
+        let start = Instant::now();
+        // SAFETY: a timer has the operands and the scratch of its step, so the contract of `Step::run` carries over.
         let outcome = unsafe { self.step.run(frame) };
-        let (elapsed, tally) = (start.elapsed(), tally(frame));
+        let elapsed = start.elapsed();
+        let tally = tally(frame);
         let empty = || ProfileEntry { nodes: self.nodes.clone(), calls: 0, time: Duration::ZERO };
         let entry = tally.entries.entry(self.key.clone()).or_insert_with(empty);
         entry.calls += 1;
@@ -96,7 +105,8 @@ impl Profile {
 impl fmt::Display for Profile {
     /// A precision, as in `{:.10}`, is the most entries to show.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (total, shown) = (self.time().as_secs_f64().max(1e-9), f.precision().unwrap_or(usize::MAX));
+        let total = self.time().as_secs_f64().max(1e-9);
+        let shown = f.precision().unwrap_or(usize::MAX);
         writeln!(f, " share    time, us      calls  nodes (+ marks one that is fused with the one above)")?;
         for ProfileEntry { nodes, calls, time } in self.entries.iter().take(shown) {
             let seconds = time.as_secs_f64();
