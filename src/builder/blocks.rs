@@ -1,7 +1,7 @@
 //! A loop, a branch or a function under construction.
 //!
-//! All the arms of one construct (a condition and a body, or the branches) are built in one graph, so that they share
-//! their parameters. Each is cut out as a [`Function`] at the end.
+//! All the arms of one construct (a condition and a body, or the branches) are built in one graph, so that they have
+//! the same parameters. Each is cut out as a [`Function`] at the end.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use graph::{Attrs, Function, Graph, Node, NodeId, Port};
 use ops::Op;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Kind {
+pub(super) enum Construct {
     While,
     If,
     Case,
@@ -33,8 +33,8 @@ pub(super) struct Arm {
 }
 
 #[derive(Clone)]
-pub(super) struct Block {
-    pub kind: Kind,
+pub(super) struct OpenBlock {
+    pub kind: Construct,
     pub serial: Serial,
     pub graph: Graph,
     pub types: Vec<Arc<[Type]>>,
@@ -53,23 +53,23 @@ pub(super) struct Block {
     uses: HashMap<Port, Vec<(NodeId, bool)>>,
 }
 
-pub(super) struct Mark {
+pub(super) struct BlockSavepoint {
     nodes: usize,
     controls: usize,
     arms: usize,
 }
 
-impl Block {
-    pub fn mark(&self) -> Mark {
-        Mark { nodes: self.graph.len(), controls: self.controls.len(), arms: self.arms.len() }
+impl OpenBlock {
+    pub fn savepoint(&self) -> BlockSavepoint {
+        BlockSavepoint { nodes: self.graph.len(), controls: self.controls.len(), arms: self.arms.len() }
     }
 
-    pub fn roll_back(&mut self, mark: &Mark) {
-        let stays = |id: NodeId| id.index() < mark.nodes;
-        self.graph.truncate(mark.nodes);
-        self.types.truncate(mark.nodes);
-        self.controls.truncate(mark.controls);
-        self.arms.truncate(mark.arms);
+    pub fn roll_back(&mut self, savepoint: &BlockSavepoint) {
+        let stays = |id: NodeId| id.index() < savepoint.nodes;
+        self.graph.truncate(savepoint.nodes);
+        self.types.truncate(savepoint.nodes);
+        self.controls.truncate(savepoint.controls);
+        self.arms.truncate(savepoint.arms);
         self.captures.retain(|&(_, id)| stays(id));
         self.params.retain(|_, id| stays(*id));
         self.effects.retain(|&id| stays(id));
@@ -104,7 +104,8 @@ impl Block {
 
     /// The nodes of this arm that must run before `node`, for each variable to see its uses in the order written.
     pub fn hazards(&self, op: &Op, node: &Node) -> Vec<NodeId> {
-        let (start, writes) = (self.arms.last().map_or(0, |arm| arm.end), writes(op, node));
+        let start = self.arms.last().map_or(0, |arm| arm.end);
+        let writes = writes(op, node);
         let mut before = Vec::new();
         for uses in self.variables(node).iter().filter_map(|port| self.uses.get(port)) {
             let mut earlier = uses.iter().rev().take_while(|(id, _)| id.index() >= start);
@@ -117,20 +118,26 @@ impl Block {
     }
 
     pub fn add(&mut self, op: &Op, node: Node, outputs: Arc<[Type]>) -> Result<NodeId> {
-        let (variables, writes) = (self.variables(&node), writes(op, &node));
+        let variables = self.variables(&node);
+        let writes = writes(op, &node);
         let has_effect = op.effect
             || outputs.is_empty() && node.functions().next().is_none()
             || writes && (!variables.is_empty() || node.functions().next().is_some());
         let id = self.graph.add(node)?;
         self.types.push(outputs);
-        variables.into_iter().for_each(|port| self.uses.entry(port).or_default().push((id, writes)));
-        self.effects.extend(has_effect.then_some(id));
+        for port in variables {
+            self.uses.entry(port).or_default().push((id, writes));
+        }
+        if has_effect {
+            self.effects.push(id);
+        }
         Ok(id)
     }
 
     /// Cuts out one arm, with `more` after its own results.
     pub fn function(&self, name: String, number: usize, more: &[Port]) -> Result<Arc<Function>> {
-        let (arm, graph) = (&self.arms[number], &self.graph);
+        let arm = &self.arms[number];
+        let graph = &self.graph;
         let span = number.checked_sub(1).map_or(0, |before| self.arms[before].end)..arm.end;
         let params: Vec<NodeId> =
             (0..self.own as u32).map(NodeId).chain(self.captures.iter().map(|&(_, id)| id)).collect();
@@ -154,9 +161,9 @@ fn writes(op: &Op, node: &Node) -> bool {
 
 impl Builder<'_> {
     /// Opens a block, and gives its parameters.
-    pub(super) fn open(&mut self, kind: Kind, inputs: Vec<Value>, params: &[Type]) -> Result<Vec<Value>> {
+    pub(super) fn open(&mut self, kind: Construct, inputs: Vec<Value>, params: &[Type]) -> Result<Vec<Value>> {
         ensure!(self.depth() < limits::NESTING, Limit, "scopes nest deeper than the limit of {}", limits::NESTING);
-        let mut block = Block {
+        let mut block = OpenBlock {
             kind,
             serial: Serial::default(),
             graph: Graph::default(),
@@ -171,10 +178,13 @@ impl Builder<'_> {
             uses: HashMap::default(),
         };
         let serial = block.serial;
-        let param = |ty: &Type| block.add_param("arg", ty.clone()).map(|id| Value { serial, port: id.output(0) });
-        let params = params.iter().map(param).collect::<Result<_>>()?;
+        let mut values = Vec::new();
+        for ty in params {
+            let id = block.add_param("arg", ty.clone())?;
+            values.push(Value { serial, port: id.output(0) });
+        }
         self.context.blocks.push(block);
-        Ok(params)
+        Ok(values)
     }
 
     /// The tensor as the innermost block sees it: itself, or the parameter that brings it in. Every op does this to its
@@ -184,7 +194,8 @@ impl Builder<'_> {
             let id = match self.context.blocks[position].params.get(&value) {
                 Some(&id) => id,
                 None => {
-                    let (name, ty) = (self.look().node(value)?.name.clone(), self.ty(value)?);
+                    let name = self.look().node(value)?.name.clone();
+                    let ty = self.ty(value)?;
                     let block = &mut self.context.blocks[position];
                     let id = block.add_param(&name, ty)?;
                     block.params.insert(value, id);
@@ -201,10 +212,14 @@ impl Builder<'_> {
     pub(super) fn close_arm(&mut self, results: &[Value]) -> Result<()> {
         let is_open = self.context.scopes.last().is_some_and(|scope| scope.depth == self.depth());
         ensure!(!is_open, InvalidArgument, "a scope inside the loop or the branch is still open");
-        let results = results.iter().map(|&result| self.ty(result).and_then(|_| Ok(self.capture(result)?.port)));
-        let results = results.collect::<Result<_>>()?;
+        let mut ports = Vec::new();
+        for &result in results {
+            // An output that its node lacks has no type.
+            self.ty(result)?;
+            ports.push(self.capture(result)?.port);
+        }
         if let Some(block) = self.context.blocks.last_mut() {
-            block.arms.push(Arm { results, end: block.graph.len() });
+            block.arms.push(Arm { results: ports, end: block.graph.len() });
         }
         Ok(())
     }

@@ -1,20 +1,20 @@
 //! What surrounds the nodes that are being added: name scopes, variable scopes and control dependencies.
 
-use super::blocks::Block;
+use super::blocks::{BlockSavepoint, OpenBlock};
 use super::{Builder, Initialiser, Value};
 use base::error::{Result, bail, ensure};
 
 /// The scopes and blocks that one caller has open. Each thread has its own, so none sees another's.
 #[derive(Default)]
 pub struct Context {
-    pub(super) scopes: Vec<Scope>,
-    pub(super) blocks: Vec<Block>,
+    pub(super) scopes: Vec<OpenScope>,
+    pub(super) blocks: Vec<OpenBlock>,
     pub(super) generated: bool,
 }
 
 /// Each scope holds all that it inherits, so only the innermost is read.
 #[derive(Clone, Default)]
-pub(super) struct Scope {
+pub(super) struct OpenScope {
     /// What goes before a node's name, and before a variable's.
     pub prefix: String,
     pub variable_prefix: String,
@@ -34,9 +34,9 @@ pub struct VariableScope {
     pub initialiser: Option<Initialiser>,
 }
 
-pub(super) struct Mark {
+pub(super) struct ContextSavepoint {
     scopes: usize,
-    blocks: smallvec::SmallVec<[super::blocks::Mark; 2]>,
+    blocks: smallvec::SmallVec<[BlockSavepoint; 2]>,
 }
 
 impl Context {
@@ -45,19 +45,21 @@ impl Context {
         self.scopes.is_empty() && self.blocks.is_empty()
     }
 
-    pub(super) fn mark(&self) -> Mark {
-        Mark { scopes: self.scopes.len(), blocks: self.blocks.iter().map(Block::mark).collect() }
+    pub(super) fn savepoint(&self) -> ContextSavepoint {
+        ContextSavepoint { scopes: self.scopes.len(), blocks: self.blocks.iter().map(OpenBlock::savepoint).collect() }
     }
 
-    pub(super) fn roll_back(&mut self, mark: &Mark) {
-        self.scopes.truncate(mark.scopes);
-        self.blocks.truncate(mark.blocks.len());
-        self.blocks.iter_mut().zip(&mark.blocks).for_each(|(block, mark)| block.roll_back(mark));
+    pub(super) fn roll_back(&mut self, savepoint: &ContextSavepoint) {
+        self.scopes.truncate(savepoint.scopes);
+        self.blocks.truncate(savepoint.blocks.len());
+        for (block, savepoint) in self.blocks.iter_mut().zip(&savepoint.blocks) {
+            block.roll_back(savepoint);
+        }
     }
 
-    fn push(&mut self) -> &mut Scope {
+    fn push(&mut self) -> &mut OpenScope {
         let outer = self.scopes.last().cloned().unwrap_or_default();
-        self.scopes.push_mut(Scope { depth: self.blocks.len(), ..outer })
+        self.scopes.push_mut(OpenScope { depth: self.blocks.len(), ..outer })
     }
 
     /// Opens a scope whose nodes are called `name/...`.
@@ -69,11 +71,14 @@ impl Context {
 
     /// Opens a scope whose variables, and other nodes, are called `name/...`. An empty name adds nothing to them.
     pub fn begin_variable_scope(&mut self, name: &str, options: VariableScope) -> Result<()> {
-        let (part, scope) = (part(name)?, self.push());
+        let part = part(name)?;
+        let scope = self.push();
         scope.prefix += &part;
         scope.variable_prefix += &part;
         scope.reuse |= options.reuse;
-        scope.initialiser = options.initialiser.or(scope.initialiser.take());
+        if options.initialiser.is_some() {
+            scope.initialiser = options.initialiser;
+        }
         Ok(())
     }
 
@@ -112,7 +117,8 @@ impl Builder<'_> {
         self.atomically(|b| {
             begin(b.context)?;
             let result = code(b)?;
-            b.context.end_scope().map(|()| result)
+            b.context.end_scope()?;
+            Ok(result)
         })
     }
 

@@ -1,4 +1,4 @@
-//! Eager mode: each node is computed as it is added, by a plan of that one op which is kept for the next like it.
+//! Eager mode: each node is computed as it is added, by a plan of that one op, cached for the next like it.
 
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::{Book, Builder, Lookup, Value};
+use super::{Builder, BuilderState, Lookup, Value};
 use crate::infer::Type;
 use crate::state::{Outputs, Plan, Serial, State};
 use base::cache::Cache;
@@ -16,32 +16,32 @@ use base::tensor::Tensor;
 use graph::{Attrs, Function, Graph, Node, NodeId, Port, with_nested};
 use ops::{Op, Resource};
 
-/// The value of each output of a node. A handle, a list and a string have none: their makers run again when needed.
-type Values = SmallVec<[Option<Tensor>; 1]>;
+/// The value of each output of a node. A handle, a list and a string have none: their producers run again when needed.
+type OutputValues = SmallVec<[Option<Tensor>; 1]>;
 
 /// The values of the nodes that have run, and the plans that ran them.
 #[derive(Default)]
-pub(super) struct Store {
-    values: Vec<Option<Values>>,
+pub(super) struct EagerState {
+    values: Vec<Option<OutputValues>>,
     /// Only the holder of the graph's write lock uses it. The mutex makes it `Sync`.
-    plans: Mutex<Plans>,
+    plans: Mutex<EagerPlans>,
 }
 
-impl Clone for Store {
+impl Clone for EagerState {
     fn clone(&self) -> Self {
         Self { values: self.values.clone(), plans: Mutex::default() }
     }
 }
 
 #[derive(Default)]
-struct Plans {
+struct EagerPlans {
     /// What they run against.
     state: Option<State>,
-    known: Cache<u64, Kept>,
+    entries: Cache<u64, CachedPlan>,
 }
 
 /// A plan of one op, with all that it depends on.
-struct Kept {
+struct CachedPlan {
     op: &'static Op,
     attrs: Attrs,
     inputs: Vec<Type>,
@@ -51,11 +51,11 @@ struct Kept {
     plan: Plan,
 }
 
-/// The plans of ops on more bytes than this are not kept, since each holds memory for its outputs.
-const MOST_KEPT_BYTES: usize = 1 << 22;
+/// The plans of ops on more bytes than this are not cached, since each holds memory for its outputs.
+const MOST_CACHED_BYTES: usize = 1 << 22;
 
-impl Store {
-    pub fn keep(&mut self, id: NodeId, values: Values) {
+impl EagerState {
+    pub fn keep(&mut self, id: NodeId, values: OutputValues) {
         self.values.resize(id.index(), None);
         self.values.push(Some(values));
     }
@@ -95,8 +95,11 @@ fn extract<'a>(
     known: impl Fn(Port) -> Option<&'a Tensor>,
     has_run: impl Fn(NodeId) -> bool,
 ) -> Result<(Function, Vec<Tensor>)> {
-    let (mut function, mut feeds) = (Function::default(), Vec::new());
-    let (mut ids, mut order, mut pending) = (HashMap::default(), Vec::new(), vec![last]);
+    let mut function = Function::default();
+    let mut feeds = Vec::new();
+    let mut ids = HashMap::default();
+    let mut order = Vec::new();
+    let mut pending = vec![last];
     while let Some(node) = pending.pop() {
         order.push(node);
         let inputs = node.inputs.iter().filter(|&&port| known(port).is_none()).map(|port| port.node);
@@ -138,19 +141,25 @@ fn extract<'a>(
 }
 
 /// Runs a plan that fetches the plain ones of `outputs`, and gives all their values.
-fn run(plan: &mut Plan, feeds: &[&Tensor], outputs: &[Type]) -> Result<Values> {
-    let mut values = Values::new();
+fn run(plan: &mut Plan, feeds: &[&Tensor], outputs: &[Type]) -> Result<OutputValues> {
+    let mut values = OutputValues::new();
     plan.run_with(feeds, &mut |results: Outputs<'_>| {
-        let mut fetches = 0..;
-        let fetched = |ty| is_plain(ty).then(|| results.get(fetches.next().unwrap_or(0))?.to_tensor()).transpose();
-        values = outputs.iter().map(fetched).collect::<Result<_>>()?;
+        let mut fetch = 0;
+        for ty in outputs {
+            if is_plain(ty) {
+                values.push(Some(results.get(fetch)?.to_tensor()?));
+                fetch += 1;
+            } else {
+                values.push(None);
+            }
+        }
         Ok(())
     })?;
     Ok(values)
 }
 
 /// The types that the values have, where there are values.
-fn refined(outputs: &Arc<[Type]>, values: &Values) -> Arc<[Type]> {
+fn refined(outputs: &Arc<[Type]>, values: &OutputValues) -> Arc<[Type]> {
     let is_exact = |(ty, value): (&Type, &Option<Tensor>)| {
         value.as_ref().is_none_or(|value| ty.shape.sizes() == Some(bytemuck::cast_slice(value.shape())))
     };
@@ -163,14 +172,14 @@ fn refined(outputs: &Arc<[Type]>, values: &Values) -> Arc<[Type]> {
 impl<'a> Lookup<'a> {
     /// Whether eager mode is on.
     pub fn is_eager(self) -> bool {
-        self.model.part::<Book>().is_some_and(|book| book.is_eager)
+        self.model.part::<BuilderState>().is_some_and(|builder_state| builder_state.is_eager)
     }
 
     /// The value of a constant, or of a tensor that was computed eagerly.
     fn known_value(self, value: Value) -> Result<Option<&'a Tensor>> {
-        let book = self.model.part::<Book>().filter(|_| self.port(value).is_ok());
+        let builder_state = self.model.part::<BuilderState>().filter(|_| self.port(value).is_ok());
         let constant = self.node(value)?.constant().filter(|_| value.port.index == 0);
-        Ok(constant.or_else(|| book?.eager.get(&self.model.graph, value.port)))
+        Ok(constant.or_else(|| builder_state?.eager.get(&self.model.graph, value.port)))
     }
 
     /// The value of a constant or an eager tensor, or what a variable holds now in `state`. Any other tensor of the graph
@@ -179,10 +188,12 @@ impl<'a> Lookup<'a> {
         if let Some(known) = self.known_value(value)? {
             return Ok(known.clone());
         }
-        let (port, _) = (self.port(value)?, self.ty(value)?);
+        let port = self.port(value)?;
+        // An output that its node lacks has no type.
+        self.ty(value)?;
         let node = &self.model.graph[port.node];
         if node.is_variable() {
-            return held(state, node);
+            return variable_value(state, node);
         }
         let (function, feeds) = self.extract(node, &mut std::iter::once(port.index as usize))?;
         let feeds: Vec<_> = feeds.iter().map(Tensor::view).collect();
@@ -190,7 +201,8 @@ impl<'a> Lookup<'a> {
     }
 
     fn extract(self, node: &Node, fetches: &mut dyn Iterator<Item = usize>) -> Result<(Function, Vec<Tensor>)> {
-        let (graph, store) = (&self.model.graph, self.model.part::<Book>().map(|book| &book.eager));
+        let graph = &self.model.graph;
+        let store = self.model.part::<BuilderState>().map(|builder_state| &builder_state.eager);
         extract(graph, node, fetches, |port| store?.get(graph, port), |id| store.is_some_and(|store| store.has_run(id)))
     }
 
@@ -202,7 +214,7 @@ impl<'a> Lookup<'a> {
     }
 }
 
-fn held(state: &State, variable: &Node) -> Result<Tensor> {
+fn variable_value(state: &State, variable: &Node) -> Result<Tensor> {
     let key = variable.variable_key();
     state.variables().get(&key).ok_or_else(|| error!(Uninitialised, "variable \"{key}\" is uninitialised"))
 }
@@ -211,7 +223,7 @@ impl Builder<'_> {
     /// Turns eager mode on or off. While it is on, each op is computed as it is added, and a loop or a branch when it
     /// ends. The nodes and their values stay until [`Builder::rewind`] or [`State::reset`].
     pub fn set_eager(&mut self, is_eager: bool) {
-        self.book_mut().is_eager = is_eager;
+        self.builder_state_mut().is_eager = is_eager;
     }
 
     pub(super) fn runs_at_once(&self) -> bool {
@@ -229,9 +241,9 @@ impl Builder<'_> {
         op: &'static Op,
         node: &Node,
         inputs: &[Type],
-    ) -> Result<(Arc<[Type]>, Option<Values>)> {
-        if let Some(done) = self.run_kept(op, node, inputs)? {
-            return Ok((done.0, Some(done.1)));
+    ) -> Result<(Arc<[Type]>, Option<OutputValues>)> {
+        if let Some((outputs, values)) = self.run_cached(op, node, inputs)? {
+            return Ok((outputs, Some(values)));
         }
         let is_input = matches!(&*node.op, "Placeholder" | "PlaceholderV2");
         ensure!(!is_input, InvalidArgument, "in eager mode nothing can be fed; use a constant");
@@ -247,14 +259,16 @@ impl Builder<'_> {
         Ok((refined(&outputs, &values), Some(values)))
     }
 
-    /// Computes a node whose inputs are all values or variables, through a plan that is kept.
-    fn run_kept(&self, op: &'static Op, node: &Node, inputs: &[Type]) -> Result<Option<(Arc<[Type]>, Values)>> {
-        let (graph, Some(Book { eager: store, .. })) = (&self.model.graph, self.book()) else { return Ok(None) };
+    /// Computes a node whose inputs are all values or variables, through a cached plan.
+    fn run_cached(&self, op: &'static Op, node: &Node, inputs: &[Type]) -> Result<Option<(Arc<[Type]>, OutputValues)>> {
+        let Some(BuilderState { eager: store, .. }) = self.builder_state() else { return Ok(None) };
+        let graph = &self.model.graph;
         let is_ready = |&id: &NodeId| store.has_run(id);
         if inputs.is_empty() || node.functions().next().is_some() || !node.controls.iter().all(is_ready) {
             return Ok(None);
         }
-        let (mut feeds, mut variables) = (SmallVec::<[&Tensor; 4]>::new(), SmallVec::<[&Arc<Node>; 2]>::new());
+        let mut feeds = SmallVec::<[&Tensor; 4]>::new();
+        let mut variables = SmallVec::<[&Arc<Node>; 2]>::new();
         for &port in &node.inputs {
             match store.get(graph, port) {
                 Some(value) => feeds.push(value),
@@ -263,29 +277,33 @@ impl Builder<'_> {
             }
         }
         if let ("ReadVariableOp", [variable]) = (&*node.op, &variables[..]) {
-            let value = held(self.state, variable)?;
+            let value = variable_value(self.state, variable)?;
             return Ok(Some(([Type::of(&value).varying()].into(), [Some(value)].into())));
         }
 
         let plans = &mut *store.plans.lock();
         // A fork may inherit the plans of its parent.
         if plans.state.as_ref().is_none_or(|state| !std::ptr::eq(state.variables(), self.values())) {
-            *plans = Plans { state: Some(self.state.detached()), known: Cache::default() };
+            *plans = EagerPlans { state: Some(self.state.detached()), entries: Cache::default() };
         }
         let mut hasher = foldhash::fast::FixedState::default().build_hasher();
         (op.signature.name, &node.attrs).hash(&mut hasher);
         inputs.iter().for_each(|ty| ty.shape.hash(&mut hasher));
         variables.iter().for_each(|variable| variable.name.hash(&mut hasher));
         let key = hasher.finish();
-        let fits = |kept: &&mut Kept| {
-            std::ptr::eq(kept.op, op)
-                && kept.attrs == node.attrs
-                && kept.inputs.iter().map(|ty| (ty.dtype, &ty.shape)).eq(inputs.iter().map(|ty| (ty.dtype, &ty.shape)))
-                && kept.variables.iter().map(Arc::as_ptr).eq(variables.iter().copied().map(Arc::as_ptr))
+        let fits = |cached: &&mut CachedPlan| {
+            std::ptr::eq(cached.op, op)
+                && cached.attrs == node.attrs
+                && cached
+                    .inputs
+                    .iter()
+                    .map(|ty| (ty.dtype, &ty.shape))
+                    .eq(inputs.iter().map(|ty| (ty.dtype, &ty.shape)))
+                && cached.variables.iter().map(Arc::as_ptr).eq(variables.iter().copied().map(Arc::as_ptr))
         };
-        if let Some(kept) = plans.known.get(&key).filter(fits) {
-            let values = run(&mut kept.plan, &feeds, &kept.outputs)?;
-            return Ok(Some((refined(&kept.outputs, &values), values)));
+        if let Some(cached) = plans.entries.get(&key).filter(fits) {
+            let values = run(&mut cached.plan, &feeds, &cached.outputs)?;
+            return Ok(Some((refined(&cached.outputs, &values), values)));
         }
 
         // The plan serves any values, so its types must not rest on these.
@@ -301,9 +319,13 @@ impl Builder<'_> {
         let mut plan = Plan::inner(&state.detached(), function);
         let values = run(&mut plan, &feeds, &outputs)?;
         let types = refined(&outputs, &values);
-        if values.iter().flatten().map(|value| value.bytes().len()).sum::<usize>() <= MOST_KEPT_BYTES {
+        if values.iter().flatten().map(|value| value.bytes().len()).sum::<usize>() <= MOST_CACHED_BYTES {
             let variables = variables.into_iter().cloned().collect();
-            plans.known.insert(key, Kept { op, attrs: node.attrs.clone(), inputs, variables, outputs, plan }, 1);
+            plans.entries.insert(
+                key,
+                CachedPlan { op, attrs: node.attrs.clone(), inputs, variables, outputs, plan },
+                1,
+            );
         }
         Ok(Some((types, values)))
     }
@@ -327,9 +349,9 @@ impl Builder<'_> {
         self.model.collections.values_mut().for_each(|members| members.retain(|port| !goes(port.node)));
         self.model.imports.retain(|import| import.nodes.end <= nodes);
         self.truncate(nodes);
-        let eras = &mut self.book_mut().eras;
-        eras.retain(|&(first, _)| first < nodes);
-        eras.push((nodes, Serial::default()));
+        let generations = &mut self.builder_state_mut().generations;
+        generations.retain(|&(first, _)| first < nodes);
+        generations.push((nodes, Serial::default()));
         Ok(())
     }
 }

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use super::blocks::{Block, Kind};
+use super::blocks::{Construct, OpenBlock};
 use super::{Builder, Value};
 use crate::infer::Type;
 use base::error::{Result, bail, ensure};
@@ -85,24 +85,28 @@ impl Builder<'_> {
         body: impl FnOnce(&mut Self, &[Value]) -> Result<Vec<Value>>,
     ) -> Result<(Arc<Function>, Vec<Value>)> {
         self.atomically(|b| {
-            let params = b.open(Kind::Function, Vec::new(), params)?;
+            let params = b.open(Construct::Function, Vec::new(), params)?;
             let results = body(b, &params)?;
             b.close_arm(&results)?;
-            let block = b.innermost(&[Kind::Function], "function")?;
-            let built =
-                (block.function(name.into(), 0, &[])?, block.captures.iter().map(|capture| capture.0).collect());
+            let block = b.innermost(&[Construct::Function], "function")?;
+            let function = block.function(name.into(), 0, &[])?;
+            let captures = block.captures.iter().map(|capture| capture.0).collect();
             b.context.blocks.pop();
-            Ok(built)
+            Ok((function, captures))
         })
     }
 
     /// Copies the nodes that a function needs here, on `args`. It gives the copy of each node by its id, in which a
     /// parameter is its argument, and the results.
     pub fn inline(&mut self, function: &Function, args: &[Value]) -> Result<(Vec<Option<Value>>, Vec<Value>)> {
-        let (name, params, graph) = (&function.name, function.params.len(), &function.graph);
+        let name = &function.name;
+        let params = function.params.len();
+        let graph = &function.graph;
         ensure!(args.len() == params, Graph, "function \"{name}\" takes {params} arguments, not {}", args.len());
         let mut copies = vec![None; graph.len()];
-        function.params.iter().zip(args).for_each(|(param, &arg)| copies[param.index()] = Some(arg));
+        for (param, &arg) in function.params.iter().zip(args) {
+            copies[param.index()] = Some(arg);
+        }
         let at = |copies: &[Option<Value>], port: &graph::Port| {
             copies[port.node.index()].map(|copy| if port.index == 0 { copy } else { copy.output(port.index as usize) })
         };
@@ -144,13 +148,13 @@ impl Builder<'_> {
         );
         self.atomically(|b| {
             let initial = b.read_all(initial)?;
-            b.open(Kind::While, initial, types)
+            b.open(Construct::While, initial, types)
         })
     }
 
     /// Ends the open loop's condition, which is a bool of one element, and begins its body.
     pub fn while_condition(&mut self, condition: Value) -> Result<()> {
-        let block = self.innermost(&[Kind::While], "loop")?;
+        let block = self.innermost(&[Construct::While], "loop")?;
         ensure!(block.arms.is_empty(), InvalidArgument, "the loop has its condition already");
         self.atomically(|b| {
             let condition = b.choice(condition, DType::Bool)?;
@@ -161,19 +165,22 @@ impl Builder<'_> {
     /// Opens the branch that runs if `condition` holds. [`Builder::next_branch`] begins the other.
     pub fn begin_cond(&mut self, condition: Value) -> Result<()> {
         self.atomically(|b| {
-            b.choice(condition, DType::Bool).and_then(|choice| b.open(Kind::If, vec![choice], &[])).map(drop)
+            let choice = b.choice(condition, DType::Bool)?;
+            b.open(Construct::If, vec![choice], &[]).map(drop)
         })
     }
 
     /// Opens the first of the branches that the int32 `index` chooses between.
     pub fn begin_case(&mut self, index: Value) -> Result<()> {
         self.atomically(|b| {
-            b.choice(index, DType::I32).and_then(|choice| b.open(Kind::Case, vec![choice], &[])).map(drop)
+            let choice = b.choice(index, DType::I32)?;
+            b.open(Construct::Case, vec![choice], &[]).map(drop)
         })
     }
 
     fn choice(&mut self, value: Value, want: DType) -> Result<Value> {
-        let (ty, node) = (self.ty(value)?.read(), self.look().node(value)?);
+        let ty = self.ty(value)?.read();
+        let node = self.look().node(value)?;
         let is_one = ty.shape.sizes().is_none_or(|sizes| sizes.iter().all(|&size| size == 1 || size < 0));
         ensure!(ty.dtype.is_none_or(|dtype| dtype == want), DType, "{node} is {ty}, but a choice must be {want}");
         ensure!(is_one, Shape, "{node} is {ty}, but a choice must be one element");
@@ -190,12 +197,19 @@ impl Builder<'_> {
 
     /// Ends the open branch with these results, and begins the next.
     pub fn next_branch(&mut self, results: &[Value]) -> Result<()> {
-        let block = self.innermost(&[Kind::If, Kind::Case], "cond or case")?;
-        ensure!(block.kind == Kind::Case || block.arms.is_empty(), InvalidArgument, "a cond has only two branches");
-        self.atomically(|b| b.read_all(results).and_then(|results| b.close_arm(&results)))
+        let block = self.innermost(&[Construct::If, Construct::Case], "cond or case")?;
+        ensure!(
+            block.kind == Construct::Case || block.arms.is_empty(),
+            InvalidArgument,
+            "a cond has only two branches"
+        );
+        self.atomically(|b| {
+            let results = b.read_all(results)?;
+            b.close_arm(&results)
+        })
     }
 
-    fn innermost(&self, kinds: &[Kind], what: &str) -> Result<&Block> {
+    fn innermost(&self, kinds: &[Construct], what: &str) -> Result<&OpenBlock> {
         match self.context.blocks.last() {
             Some(block) if kinds.contains(&block.kind) => Ok(block),
             _ => bail!(InvalidArgument, "no {what} is open, or another block inside it still is"),
@@ -205,33 +219,43 @@ impl Builder<'_> {
     /// Ends the open loop with its variables' next values, or the last branch with its results, and adds the node
     /// under `name`. It gives the node and its outputs. If it fails, the block is still open.
     pub fn end_block(&mut self, name: &str, results: &[Value]) -> Result<(Value, Vec<Value>)> {
-        let block = self.innermost(&[Kind::While, Kind::If, Kind::Case], "loop or branch")?;
-        let (kind, own, count) = (block.kind, block.own, results.len());
-        ensure!(kind != Kind::While || !block.arms.is_empty(), InvalidArgument, "the loop has no condition yet");
-        ensure!(kind != Kind::While || own == count, Graph, "the loop has {own} variables, but its body gives {count}");
-        ensure!(kind != Kind::If || !block.arms.is_empty(), InvalidArgument, "the cond has only one branch yet");
+        let block = self.innermost(&[Construct::While, Construct::If, Construct::Case], "loop or branch")?;
+        let kind = block.kind;
+        let own = block.own;
+        let count = results.len();
+        ensure!(kind != Construct::While || !block.arms.is_empty(), InvalidArgument, "the loop has no condition yet");
+        ensure!(
+            kind != Construct::While || own == count,
+            Graph,
+            "the loop has {own} variables, but its body gives {count}"
+        );
+        ensure!(kind != Construct::If || !block.arms.is_empty(), InvalidArgument, "the cond has only one branch yet");
         self.atomically(|b| {
             let results = b.read_all(results)?;
             b.close_arm(&results)?;
             let Some(block) = b.context.blocks.pop() else { bail!(Internal, "the block is gone") };
-            let node = b.add_block(name, &block).inspect_err(|_| b.context.blocks.push(block))?;
+            let added = b.add_block(name, &block);
+            if added.is_err() {
+                b.context.blocks.push(block);
+            }
+            let node = added?;
             Ok((node, (0..count).map(|index| node.output(index)).collect()))
         })
     }
 
-    fn add_block(&mut self, name: &str, block: &Block) -> Result<Value> {
+    fn add_block(&mut self, name: &str, block: &OpenBlock) -> Result<Value> {
         let function = |name: &str, arm, more: &[_]| block.function(name.into(), arm, more);
         let (op, attrs) = match block.kind {
-            Kind::While => {
+            Construct::While => {
                 let unchanged: Vec<_> = block.captures.iter().map(|(_, param)| param.output(0)).collect();
                 let attrs = Attrs::new().with("cond", function("cond", 0, &[])?);
                 ("While", attrs.with("body", function("body", 1, &unchanged)?))
             }
-            Kind::If => {
+            Construct::If => {
                 let attrs = Attrs::new().with("then_branch", function("then", 0, &[])?);
                 ("If", attrs.with("else_branch", function("else", 1, &[])?))
             }
-            Kind::Case | Kind::Function => {
+            Construct::Case | Construct::Function => {
                 let branches = (0..block.arms.len()).map(|arm| function("branch", arm, &[]));
                 ("Case", Attrs::new().with("branches", branches.collect::<Result<Vec<_>>>()?))
             }
@@ -243,7 +267,7 @@ impl Builder<'_> {
 
     /// Drops the innermost loop or branch, with all that was added to it.
     pub fn abandon_block(&mut self) -> Result<()> {
-        self.innermost(&[Kind::While, Kind::If, Kind::Case], "loop or branch")?;
+        self.innermost(&[Construct::While, Construct::If, Construct::Case], "loop or branch")?;
         self.context.blocks.pop();
         let depth = self.depth();
         self.context.scopes.retain(|scope| scope.depth <= depth);

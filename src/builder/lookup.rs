@@ -1,40 +1,20 @@
-//! Tensors, and what can be asked about them.
+//! What can be asked about tensors.
 
 use std::sync::Arc;
 
-use super::blocks::Block;
-use super::{Book, Builder};
+use super::blocks::OpenBlock;
+use super::{Builder, BuilderState, Value};
 use crate::infer::Type;
-use crate::state::{Model, Serial};
+use crate::state::Model;
 use base::error::{Result, bail, ensure, error};
 use base::tensor::{DType, PartialShape};
 use graph::{Attr, Graph, Node, NodeId, Port};
-
-/// A tensor of a graph or of an open block. Output 0 also stands for its node, even one that has no outputs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Value {
-    pub(crate) serial: Serial,
-    pub(crate) port: Port,
-}
-
-impl Value {
-    /// Where it is in its own graph.
-    pub fn port(self) -> Port {
-        self.port
-    }
-
-    /// Another output of the same node.
-    #[must_use]
-    pub fn output(self, index: usize) -> Self {
-        Self { port: self.port.node.output(index), ..self }
-    }
-}
 
 /// Answers questions about a graph, and about the blocks that are open on it.
 #[derive(Clone, Copy)]
 pub struct Lookup<'a> {
     pub(super) model: &'a Model,
-    pub(super) blocks: &'a [Block],
+    pub(super) blocks: &'a [OpenBlock],
 }
 
 impl<'a> Lookup<'a> {
@@ -50,9 +30,9 @@ impl<'a> Lookup<'a> {
 
     /// A tensor of the graph itself.
     pub fn value(self, port: Port) -> Value {
-        let eras = self.model.part::<Book>().map_or(&[][..], |book| &book.eras);
-        let era = eras.partition_point(|&(first, _)| first <= port.node.index()).checked_sub(1);
-        Value { serial: era.map_or(self.model.serial, |era| eras[era].1), port }
+        let generations = self.model.part::<BuilderState>().map_or(&[][..], |builder_state| &builder_state.generations);
+        let generation = generations.partition_point(|&(first, _)| first <= port.node.index()).checked_sub(1);
+        Value { serial: generation.map_or(self.model.serial, |generation| generations[generation].1), port }
     }
 
     /// How many blocks lie around a tensor: 0 for one of the graph itself.
@@ -136,7 +116,8 @@ impl<'a> Lookup<'a> {
 
     /// What is known of a tensor. A variable is a resource handle; [`Type::read`] gives what it holds.
     pub fn ty(self, value: Value) -> Result<Type> {
-        let (types, index) = (self.output_types(value)?, value.port.index);
+        let types = self.output_types(value)?;
+        let index = value.port.index;
         if let Some(ty) = types.get(index as usize) {
             return Ok(ty.clone());
         }
@@ -188,7 +169,9 @@ impl<'a> Lookup<'a> {
     pub fn graph_outputs(self) -> Vec<Value> {
         let graph = &self.model.graph;
         let mut is_read = vec![false; graph.len()];
-        graph.iter().flat_map(|(_, node)| node.predecessors()).for_each(|id| is_read[id.index()] = true);
+        for id in graph.iter().flat_map(|(_, node)| node.predecessors()) {
+            is_read[id.index()] = true;
+        }
         let ends = graph.iter().filter(|(id, node)| !is_read[id.index()] && !node.inputs.is_empty());
         let outputs = ends.flat_map(|(id, node)| {
             let count = ops::find(&node.op).map_or(1, |_| self.model.output_types(id).len());

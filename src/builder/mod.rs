@@ -20,18 +20,22 @@ mod context;
 mod default;
 mod eager;
 mod flow;
+mod initialiser;
 mod lookup;
 mod nodes;
 mod shorthand;
 mod state_pairs;
+mod value;
 mod variables;
 
 use std::sync::Arc;
 
 pub use context::{Context, VariableScope};
 pub(crate) use default::Defaults;
-pub use lookup::{Lookup, Value};
-pub use variables::{Initialiser, TRAINABLE_VARIABLES, VARIABLES, Variable};
+pub use initialiser::Initialiser;
+pub use lookup::Lookup;
+pub use value::Value;
+pub use variables::{TRAINABLE_VARIABLES, VARIABLES, Variable};
 pub(crate) use variables::{UNKNOWN_TRAINABILITY, trainability};
 
 use crate::state::{Inside, Model, Serial, State};
@@ -50,11 +54,11 @@ pub struct Builder<'a> {
 
 /// What the builder keeps beside a graph.
 #[derive(Clone, Default)]
-struct Book {
+struct BuilderState {
     /// The first node after each rewind, with the serial that the tensors have from there on.
-    eras: Vec<(usize, Serial)>,
+    generations: Vec<(usize, Serial)>,
     is_eager: bool,
-    eager: eager::Store,
+    eager: eager::EagerState,
     seed: i64,
     /// The count of random ops that have taken a seed from `seed`.
     draws: i64,
@@ -66,14 +70,15 @@ enum Undo {
     Replaced(NodeId, Arc<Node>),
     Signature(String),
     Initialised(Arc<str>, Option<base::tensor::Tensor>),
-    Drew,
+    /// A random op took the next seed.
+    SeedDrawn,
 }
 
 /// A point that the graph can go back to.
-struct Mark {
+struct Savepoint {
     nodes: usize,
     undo: usize,
-    context: context::Mark,
+    context: context::ContextSavepoint,
 }
 
 impl State {
@@ -110,8 +115,8 @@ impl State {
         inside.edit(|model| {
             (model.graph, model.collections, model.signatures, model.imports) = Default::default();
             (model.types, model.serial) = Default::default();
-            let book = model.part_mut::<Book>();
-            *book = Book { is_eager: book.is_eager, ..Book::default() };
+            let builder_state = model.part_mut::<BuilderState>();
+            *builder_state = BuilderState { is_eager: builder_state.is_eager, ..BuilderState::default() };
             let mut cleared = self.variables().keys();
             cleared.retain(|key| !matches!(VariableKey::parse(key), VariableKey::Numbered(..)));
             self.variables().put_all(cleared.iter().map(|key| (key.clone(), None)));
@@ -126,55 +131,62 @@ impl State {
 impl Builder<'_> {
     /// Runs `code`, and takes back all that it added if it fails.
     pub fn atomically<T>(&mut self, code: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let mark = Mark { nodes: self.model.graph.len(), undo: self.undo.len(), context: self.context.mark() };
-        code(self).inspect_err(|_| self.roll_back(&mark))
+        let savepoint =
+            Savepoint { nodes: self.model.graph.len(), undo: self.undo.len(), context: self.context.savepoint() };
+        let result = code(self);
+        if result.is_err() {
+            self.roll_back(&savepoint);
+        }
+        result
     }
 
     #[cold]
-    fn roll_back(&mut self, mark: &Mark) {
-        for undo in self.undo.split_off(mark.undo).into_iter().rev() {
+    fn roll_back(&mut self, savepoint: &Savepoint) {
+        for undo in self.undo.split_off(savepoint.undo).into_iter().rev() {
             match undo {
                 Undo::Collected(name, port) => {
                     // A rewind may have taken it out already.
-                    let list = self.model.collections.get_mut(&name);
-                    if list.is_some_and(|list| list.pop_if(|last| *last == port).is_some() && list.is_empty()) {
-                        self.model.collections.remove(&name);
+                    if let Some(list) = self.model.collections.get_mut(&name)
+                        && list.last() == Some(&port)
+                    {
+                        list.pop();
+                        if list.is_empty() {
+                            self.model.collections.remove(&name);
+                        }
                     }
                 }
                 Undo::Replaced(id, node) if id.index() < self.model.graph.len() => {
                     // A node that took the name since is one of those that go.
                     if let Some(holder) = self.model.graph.find(&node.name).filter(|holder| *holder != id) {
                         let name = self.model.graph.unique_name(&node.name);
-                        _ = self
-                            .model
-                            .graph
-                            .replace(holder, Arc::new(Node { name, ..self.model.graph[holder].clone() }));
+                        let renamed = Node { name, ..self.model.graph[holder].clone() };
+                        _ = self.model.graph.replace(holder, Arc::new(renamed));
                     }
                     _ = self.model.graph.replace(id, node);
                 }
                 Undo::Replaced(..) => {}
                 Undo::Signature(name) => _ = self.model.signatures.remove(&name),
                 Undo::Initialised(key, old) => variables::restore(self.state, &key, old),
-                Undo::Drew => self.book_mut().draws -= 1,
+                Undo::SeedDrawn => self.builder_state_mut().draws -= 1,
             }
         }
-        self.truncate(mark.nodes);
-        self.context.roll_back(&mark.context);
+        self.truncate(savepoint.nodes);
+        self.context.roll_back(&savepoint.context);
     }
 
     fn truncate(&mut self, nodes: usize) {
         if nodes < self.model.graph.len() {
             self.model.graph.truncate(nodes);
             self.model.types.0.get_mut().truncate(nodes);
-            self.book_mut().eager.truncate(nodes);
+            self.builder_state_mut().eager.truncate(nodes);
         }
     }
 
-    fn book(&self) -> Option<&Book> {
+    fn builder_state(&self) -> Option<&BuilderState> {
         self.model.part()
     }
 
-    fn book_mut(&mut self) -> &mut Book {
+    fn builder_state_mut(&mut self) -> &mut BuilderState {
         self.model.part_mut()
     }
 

@@ -38,14 +38,14 @@ impl Builder<'_> {
         let Some(found) = ops::find(op) else { bail!(Unsupported, "there is no op \"{op}\"") };
         let name = if name.is_empty() { op } else { name };
         let added = self.atomically(|b| match b.context.scopes.last() {
-            None => b.checked(name, found, inputs, attrs),
-            Some(_) => b.checked(&b.scoped_name(name), found, inputs, attrs),
+            None => b.add_checked(name, found, inputs, attrs),
+            Some(_) => b.add_checked(&b.scoped_name(name), found, inputs, attrs),
         });
-        added.map_err(|error| self.blame(error, name, op, inputs))
+        added.map_err(|error| self.locate(error, name, op, inputs))
     }
 
     #[cold]
-    fn blame(&self, mut error: Error, name: &str, op: &str, inputs: &[Value]) -> Error {
+    fn locate(&self, mut error: Error, name: &str, op: &str, inputs: &[Value]) -> Error {
         const SHOWN: usize = 6;
         if error.is_located() {
             return error;
@@ -57,14 +57,14 @@ impl Builder<'_> {
         error.at_node(format_args!("node \"{}\" ({op})", self.scoped_name(name)))
     }
 
-    fn checked(&mut self, name: &str, op: &'static Op, inputs: &[Value], mut attrs: Attrs) -> Result<Value> {
+    fn add_checked(&mut self, name: &str, op: &'static Op, inputs: &[Value], mut attrs: Attrs) -> Result<Value> {
         let signature = &op.signature;
         signature.check_attrs(&mut attrs)?;
         let has_scopes = attrs.scopes().next().is_some();
         let mut values = SmallVec::<[Value; 4]>::new();
         let mut types = SmallVec::<[Type; 3]>::new();
-        for (&input, arg) in inputs.iter().zip(infer::arguments(signature, &attrs, inputs.len())?) {
-            let (mut input, mut ty) = (input, self.ty(input)?);
+        for (mut input, arg) in inputs.iter().copied().zip(infer::arguments(signature, &attrs, inputs.len())?) {
+            let mut ty = self.ty(input)?;
             let takes_handle = match arg.dtype {
                 ArgType::Fixed(dtype) => dtype == DType::Resource,
                 ArgType::Attr(name) => attrs.get(name) == Some(&Attr::Type(DType::Resource)),
@@ -98,30 +98,31 @@ impl Builder<'_> {
             let copy = Node::new(b.unique_name(&b.scoped_name(&node.name)), node.op.clone(), &[], attrs);
             b.insert(op, copy, inputs, &types)
         });
-        copied.map_err(|error| self.blame(error, &node.name, &node.op, inputs))
+        copied.map_err(|error| self.locate(error, &node.name, &node.op, inputs))
     }
 
     /// Gives a random op that has no seeds of its own the next pair from the graph's seed.
     fn seed(&mut self, op: &Op, attrs: &mut Attrs) {
         let is_unseeded = op.resource == Some(Resource::RandomStream)
             && ["seed", "seed2"].iter().all(|name| attrs.get(name).is_none());
-        if is_unseeded && self.book().is_some_and(|book| book.seed != 0) {
+        if is_unseeded && self.builder_state().is_some_and(|builder_state| builder_state.seed != 0) {
             let is_eager = self.runs_at_once();
-            let book = self.book_mut();
-            attrs.set("seed", book.seed);
-            // Eager ops share one stream, and so one program.
+            let builder_state = self.builder_state_mut();
+            attrs.set("seed", builder_state.seed);
+            // Eager ops draw from one stream, and so need one program.
             if !is_eager {
-                book.draws += 1;
-                attrs.set("seed2", book.draws);
-                self.undo.push(Undo::Drew);
+                builder_state.draws += 1;
+                attrs.set("seed2", builder_state.draws);
+                self.undo.push(Undo::SeedDrawn);
             }
         }
     }
 
     /// Makes the random ops and initialisers that are added from now on repeatable. 0 turns that off.
     pub fn set_seed(&mut self, seed: i64) {
-        let book = self.book_mut();
-        (book.seed, book.draws) = (seed, 0);
+        let builder_state = self.builder_state_mut();
+        builder_state.seed = seed;
+        builder_state.draws = 0;
     }
 
     pub(super) fn graph_mut(&mut self, depth: usize) -> &mut Graph {
@@ -166,14 +167,18 @@ impl Builder<'_> {
         if types.iter().all(|ty| ty.dtype.is_some()) {
             let missing =
                 op.signature.attrs.iter().find(|attr| attr.default.is_none() && node.attrs.get(attr.name).is_none());
-            missing.map_or(Ok(()), |attr| bail!(InvalidArgument, "attribute \"{}\" is missing", attr.name))?;
+            if let Some(attr) = missing {
+                bail!(InvalidArgument, "attribute \"{}\" is missing", attr.name);
+            }
         }
         let id = match self.context.blocks.last_mut() {
             Some(block) => block.add(op, node, outputs)?,
             None => {
                 let id = self.model.graph.add(node)?;
                 self.model.types.0.get_mut().set(&self.model.graph, id, outputs);
-                values.into_iter().for_each(|values| self.book_mut().eager.keep(id, values));
+                if let Some(values) = values {
+                    self.builder_state_mut().eager.keep(id, values);
+                }
                 id
             }
         };
@@ -183,7 +188,8 @@ impl Builder<'_> {
     /// Puts `node` in the place of a tensor's node. Its edges are of the same graph, and it must give what the old one
     /// gave, with perhaps more outputs after them.
     pub fn replace(&mut self, value: Value, mut node: Node) -> Result<()> {
-        let (depth, id) = (self.look().depth(value)?, value.port.node);
+        let depth = self.look().depth(value)?;
+        let id = value.port.node;
         let Some(op) = ops::find(&node.op) else { bail!(Unsupported, "the op of {node} is not supported") };
         let len = self.look().graph_at(depth).len();
         ensure!(node.predecessors().all(|before| before.index() < len), Graph, "an edge of {node} ends at no node");
@@ -233,7 +239,8 @@ impl Builder<'_> {
     /// Renames a tensor's node as [`Builder::op_named`] would have named it. An empty name changes nothing.
     pub fn rename(&mut self, name: &str, value: Value) -> Result<Value> {
         check_name(name)?;
-        let (depth, scoped) = (self.look().depth(value)?, self.scoped_name(name));
+        let depth = self.look().depth(value)?;
+        let scoped = self.scoped_name(name);
         if !name.is_empty() && *self.look().node(value)?.name != *scoped {
             let name = self.graph_mut(depth).unique_name(&scoped);
             self.set_name(value, name)?;
@@ -242,7 +249,8 @@ impl Builder<'_> {
     }
 
     fn set_name(&mut self, value: Value, name: Arc<str>) -> Result<()> {
-        let (old, outputs) = (self.look().node(value)?, self.look().output_types(value)?);
+        let old = self.look().node(value)?;
+        let outputs = self.look().output_types(value)?;
         let mut node = Node { name, ..Node::clone(old) };
         if old.is_variable() {
             node.attrs.set("shared_name", old.shared_name());
@@ -275,7 +283,8 @@ impl Builder<'_> {
                     );
                     let value = b.read(value)?;
                     let end = Endpoint { port: b.look().port(value)?, dtype: b.dtype(value)?, shape: b.shape(value)? };
-                    ensure!(ends.insert(key.into(), end).is_none(), AlreadyExists, "the key \"{key}\" is given twice");
+                    let replaced = ends.insert(key.into(), end);
+                    ensure!(replaced.is_none(), AlreadyExists, "the key \"{key}\" is given twice");
                 }
             }
             Ok(signature)

@@ -108,10 +108,14 @@ impl Builder<'_> {
         }
         self.atomically(|b| {
             let inputs = b.generated(|b| {
-                let (x, rate, one, zero) = (b.read(x)?, b.cast(rate, dtype)?, b.like(x, 1.0)?, b.like(x, 0.0)?);
+                let x = b.read(x)?;
+                let rate = b.cast(rate, dtype)?;
+                let one = b.like(x, 1.0)?;
+                let zero = b.like(x, 0.0)?;
                 let shape = b.call("Shape", &[x])?;
-                let (draws, share) = (b.random("RandomUniform", dtype, shape, seed)?, b.call("Sub", &[one, rate])?);
-                Ok([b.call("GreaterEqual", &[draws, rate])?, b.call("RealDiv", &[x, share])?, zero])
+                let draws = b.random("RandomUniform", dtype, shape, seed)?;
+                let keep_rate = b.call("Sub", &[one, rate])?;
+                Ok([b.call("GreaterEqual", &[draws, rate])?, b.call("RealDiv", &[x, keep_rate])?, zero])
             })?;
             b.op_named("dropout", "SelectV2", &inputs, Attrs::new())
         })

@@ -1,11 +1,11 @@
-//! Variables: making, sharing, reading, assigning and initialising them.
+//! Variables: making, reusing, reading, assigning and initialising them.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::context::check_name;
-use super::{Builder, Lookup, Undo, Value};
+use super::{Builder, Initialiser, Lookup, Undo, Value};
 use crate::state::State;
 use base::error::{Result, bail, ensure};
 use base::tensor::{DType, PartialShape, Tensor, byte_size};
@@ -36,30 +36,6 @@ pub(crate) fn trainability<'a>(
     }
     known.extend(members(TRAINABLE_VARIABLES).map(|key| (key, true)));
     known
-}
-
-/// A variable's first value. A seed of 0 means the graph's seed, or a random one if that is unset.
-#[derive(Clone, Debug)]
-#[allow(missing_docs, reason = "the fields are their names")]
-pub enum Initialiser {
-    /// This value.
-    Value(Tensor),
-    /// What this tensor of the graph gives. It may read the variables that were made before.
-    Tensor(Value),
-    /// Every element is 0.
-    Zeros,
-    /// Every element is 1.
-    Ones,
-    /// Every element is this.
-    Fill(f64),
-    /// Uniform from `low` up to `high`.
-    Uniform { low: f64, high: f64, seed: i64 },
-    /// Normal.
-    Normal { mean: f64, stddev: f64, seed: i64 },
-    /// Normal, drawn again when further than two `stddev` from the mean.
-    TruncatedNormal { mean: f64, stddev: f64, seed: i64 },
-    /// Uniform within `sqrt(6 / (fan_in + fan_out))` of 0.
-    Glorot { seed: i64 },
 }
 
 /// What a variable is to be.
@@ -107,7 +83,8 @@ impl Lookup<'_> {
 
     /// The node that gives a variable its first value, which TensorFlow too calls `name/Assign`.
     pub fn initialiser(self, variable: Value) -> Option<Value> {
-        let (graph, port) = (&self.model.graph, self.port(variable).ok()?);
+        let graph = &self.model.graph;
+        let port = self.port(variable).ok()?;
         let assigns = |id: &NodeId| {
             matches!(&*graph[*id].op, "Assign" | "AssignVariableOp") && graph[*id].inputs.first() == Some(&port)
         };
@@ -133,10 +110,12 @@ impl Builder<'_> {
             full = self.model.graph.unique_name(&full).to_string();
         }
         if let Some(id) = self.model.graph.find(&full) {
-            let (node, known) = (&self.model.graph[id], self.look().value(id.output(0)));
+            let node = &self.model.graph[id];
+            let known = self.look().value(id.output(0));
             ensure!(node.is_variable(), AlreadyExists, "the name of variable \"{full}\" is taken by {node}");
             ensure!(scope.reuse, AlreadyExists, "variable \"{full}\" exists already; turn on reuse to share it");
-            let (dtype, shape) = (self.dtype(known)?, self.shape(known)?);
+            let dtype = self.dtype(known)?;
+            let shape = self.shape(known)?;
             ensure!(dtype == variable.dtype, DType, "variable \"{full}\" holds {dtype}, not {}", variable.dtype);
             let fits = shape.merge(&variable.shape).is_some();
             ensure!(fits, Shape, "variable \"{full}\" has shape {shape}, not {}", variable.shape);
@@ -201,7 +180,8 @@ impl Builder<'_> {
         ensure!(is_sound, InvalidArgument, "the initialiser's range or deviation is negative or not finite");
         let sizes = self.sizes(&sizes()?)?;
         let unit = self.random(op, dtype, sizes, seed)?;
-        let (scale, offset) = (self.number(dtype, scale)?, self.number(dtype, offset)?);
+        let scale = self.number(dtype, scale)?;
+        let offset = self.number(dtype, offset)?;
         let scaled = self.call("Mul", &[unit, scale])?;
         self.call("AddV2", &[scaled, offset])
     }
@@ -260,7 +240,12 @@ fn initialise(state: &State, look: Lookup<'_>, variables: &[Value]) -> Result<Ve
         before.push((node.variable_key().into(), state.variables().get(&node.variable_key())));
         look.run_again(state, initialiser.port.node)
     });
-    result.inspect_err(|_| before.drain(..).rev().for_each(|(key, old)| restore(state, &key, old)))?;
+    if let Err(error) = result {
+        for (key, old) in before.into_iter().rev() {
+            restore(state, &key, old);
+        }
+        return Err(error);
+    }
     Ok(before)
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::{Result, Write};
 
-use super::{Item, Part, Picture, Role};
+use super::{BoxKind, NodeBox, Picture, WalkEvent};
 
 const HEAD: &str = r#"<?xml version="1.0" encoding="UTF-8"?>
 <graphml xmlns="http://graphml.graphdrawing.org/xmlns" xmlns:y="http://www.yworks.com/xml/graphml">
@@ -32,28 +32,30 @@ fn shown(label: &str) -> String {
     format!("{}{}", if label.starts_with('<') { "\u{200B}" } else { "" }, text(label))
 }
 
-fn write_item(out: &mut String, number: usize, item: &Item) -> Result {
-    let colour = match item.role {
-        Role::Op { .. } => "blue",
-        Role::Variable => "green",
-        Role::Sink => "red",
+fn write_box(out: &mut String, number: usize, node_box: &NodeBox) -> Result {
+    let colour = match node_box.kind {
+        BoxKind::Op { .. } => "blue",
+        BoxKind::Variable => "green",
+        BoxKind::Sink => "red",
         _ => "black",
     };
     write!(out, r#"<node id="n{number}">"#)?;
-    let data = [&*item.label, &item.formula, colour, &item.value, &item.name];
+    let data = [&*node_box.label, &node_box.formula, colour, &node_box.value, &node_box.name];
     for (key, value) in data.into_iter().enumerate().filter(|(_, value)| !value.is_empty()) {
         write!(out, r#"<data key="d{key}">{}</data>"#, text(value))?;
     }
-    let (width, fill, label) = (20 + 7 * item.label.chars().count(), item.role.fill(), shown(&item.label));
+    let width = 20 + 7 * node_box.label.chars().count();
+    let fill = node_box.kind.fill();
+    let label = shown(&node_box.label);
     write!(out, r#"<data key="d9"><y:ShapeNode><y:Geometry width="{width}" height="30"/><y:Fill color="{fill}"/>"#)?;
     writeln!(out, r#"<y:NodeLabel>{label}</y:NodeLabel><y:Shape type="roundrectangle"/></y:ShapeNode></data></node>"#)
 }
 
 pub fn write(picture: &Picture, out: &mut String) -> Result {
     out.push_str(HEAD);
-    for part in picture.parts(&|_| true) {
-        match part {
-            Part::Open(number, group, _) => writeln!(
+    for event in picture.walk(&|_| true) {
+        match event {
+            WalkEvent::Open(number, group, _) => writeln!(
                 out,
                 concat!(
                     r#"<node id="g{0}" yfiles.foldertype="group"><data key="d0">{1}</data><data key="d9">"#,
@@ -68,13 +70,14 @@ pub fn write(picture: &Picture, out: &mut String) -> Result {
                 text(&group.title),
                 shown(&group.title),
             )?,
-            Part::Item(number, item) => write_item(out, number, item)?,
-            Part::Close(..) => out.push_str("</graph></node>\n"),
+            WalkEvent::NodeBox(number, node_box) => write_box(out, number, node_box)?,
+            WalkEvent::Close(..) => out.push_str("</graph></node>\n"),
         }
     }
     for (number, edge) in picture.edges.iter().enumerate() {
-        let (colour, line) = edge.link.colour_and_line();
-        let (line, label) = (if line == "solid" { "line" } else { line }, text(&edge.label));
+        let colour = edge.kind.colour();
+        let line = if edge.kind.is_dashed() { "dashed" } else { "line" };
+        let label = text(&edge.label);
         write!(out, r#"<edge id="e{number}" source="n{}" target="n{}">"#, edge.from, edge.to)?;
         write!(out, r#"<data key="d12">{label}</data><data key="d13"><y:PolyLineEdge>"#)?;
         write!(

@@ -13,11 +13,11 @@
 //! # Ok::<(), graphstate::Error>(())
 //! ```
 
+mod builder;
 mod dot;
 mod graphml;
-mod sketch;
+mod labels;
 mod values;
-mod words;
 
 use std::fmt::Write;
 use std::path::Path;
@@ -26,7 +26,8 @@ use foldhash::HashMap;
 
 use crate::infer::{Type, Types};
 use crate::state::{self, Source, State};
-use base::error::Result;
+use base::error::{Result, ensure};
+use base::limits;
 use base::tensor::TensorView;
 use graph::Function;
 
@@ -42,14 +43,14 @@ pub enum Format {
 /// What a drawing shows, whichever format it is written in.
 #[derive(Clone)]
 pub struct Picture {
-    boxes: Vec<Item>,
+    boxes: Vec<NodeBox>,
     edges: Vec<Edge>,
     /// Each comes after its parent. The first is the whole picture.
     groups: Vec<Group>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Role {
+enum BoxKind {
     Sink,
     Op { generated: bool },
     Variable,
@@ -58,7 +59,7 @@ enum Role {
     ClosedGroup,
 }
 
-impl Role {
+impl BoxKind {
     fn fill(self) -> &'static str {
         match self {
             Self::Sink => "#FF0000",
@@ -75,17 +76,21 @@ impl Role {
 
 /// One box.
 #[derive(Clone)]
-struct Item {
-    role: Role,
+struct NodeBox {
+    kind: BoxKind,
     group: usize,
     name: String,
     label: String,
     formula: String,
     value: String,
+    /// Whether it is an `Identity` op.
+    is_identity: bool,
+    /// Whether its formula has an operator between the operands, as in `(a + b)`.
+    is_infix: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Link {
+enum EdgeKind {
     FirstInput,
     OtherInput,
     Control,
@@ -93,14 +98,18 @@ enum Link {
     Back,
 }
 
-impl Link {
-    fn colour_and_line(self) -> (&'static str, &'static str) {
+impl EdgeKind {
+    fn colour(self) -> &'static str {
         match self {
-            Self::FirstInput => ("#FF0000", "solid"),
-            Self::OtherInput => ("#0000FF", "solid"),
-            Self::Control => ("#808080", "dashed"),
-            Self::Back => ("#008000", "solid"),
+            Self::FirstInput => "#FF0000",
+            Self::OtherInput => "#0000FF",
+            Self::Control => "#808080",
+            Self::Back => "#008000",
         }
+    }
+
+    fn is_dashed(self) -> bool {
+        self == Self::Control
     }
 }
 
@@ -108,7 +117,7 @@ impl Link {
 struct Edge {
     from: usize,
     to: usize,
-    link: Link,
+    kind: EdgeKind,
     label: String,
 }
 
@@ -121,27 +130,35 @@ struct Group {
     is_default: bool,
 }
 
-/// One part of a walk through the groups. A group comes with the count of the boxes and groups right inside it.
-enum Part<'a> {
+/// What lies right inside a group, by its number.
+#[derive(Clone, Copy)]
+enum GroupMember {
+    NodeBox(usize),
+    Group(usize),
+}
+
+/// One event of a walk through the groups. A group comes with the count of the boxes and groups right inside it.
+enum WalkEvent<'a> {
     Open(usize, &'a Group, usize),
-    Item(usize, &'a Item),
+    NodeBox(usize, &'a NodeBox),
     Close(&'a Group, usize),
 }
 
 impl Picture {
     /// The tensors or nodes named in `fetches` and all that they need, as written. With none, the whole named graph.
     pub fn of_graph(state: &State, fetches: &[&str]) -> Result<Self> {
-        let (_entered, graph) = (state.enter(), state.model().graph.clone());
+        let _entered = state.enter();
+        let graph = state.model().graph.clone();
         let results = fetches.iter().map(|name| state::find_tensor(&graph, name, false)).collect::<Result<_>>()?;
         let effects = graph.iter().map(|(id, _)| id).filter(|_| fetches.is_empty()).collect();
-        sketch::sketch(&Function { graph, results, effects, ..Function::default() }, Types::new(), &HashMap::default())
+        builder::build(&Function { graph, results, effects, ..Function::default() }, Types::new(), &HashMap::default())
     }
 
     /// What a plan of `source` computes from this many inputs. TensorFlow 1's control flow shows as loops and branches.
     pub fn of_source(state: &State, source: &dyn Source, inputs: usize) -> Result<Self> {
         let _entered = state.enter();
         let function = graph::structure(source.function(&state.model(), inputs)?)?;
-        sketch::sketch(&function, Types::new(), &HashMap::default())
+        builder::build(&function, Types::new(), &HashMap::default())
     }
 
     /// As [`Picture::of_source`], with the values that a run on `inputs` gives the tensors outside loops and branches.
@@ -151,37 +168,40 @@ impl Picture {
         let function = graph::structure(source.function(&state.model(), inputs.len())?)?;
         let args: Vec<Type> = inputs.iter().map(|input| Type::new(input.dtype(), input.shape().into())).collect();
         let values = values::record(state, &function, &args, inputs)?;
-        sketch::sketch(&function, Types::of_function(&function, &args), &values)
+        builder::build(&function, Types::of_function(&function, &args), &values)
     }
 
     /// Keeps `depth` levels of groups open, and shows each group below them as one box.
     #[must_use]
     pub fn cut(self, depth: usize) -> Self {
-        let Self { boxes: all, edges: links, groups } = self;
-        let homes = closed_groups(&groups, &all, depth);
-        let (mut boxes, mut moved, mut stand_ins) = (Vec::new(), Vec::new(), HashMap::default());
-        for (item, closed) in all.into_iter().zip(homes) {
+        let Self { boxes: all, edges: all_edges, groups } = self;
+        let hiding = closed_groups(&groups, &all, depth);
+        let mut boxes = Vec::new();
+        let mut moved = Vec::new();
+        let mut stand_ins = HashMap::default();
+        for (node_box, closed) in all.into_iter().zip(hiding) {
             let Some(group) = closed else {
                 moved.push(boxes.len());
-                boxes.push(item);
+                boxes.push(node_box);
                 continue;
             };
             let (number, count) = stand_ins.entry(group).or_insert((boxes.len(), 0));
             if *count == 0 {
-                boxes.push(Item::new(Role::ClosedGroup, groups[group].parent, &groups[group].title));
+                boxes.push(NodeBox::new(BoxKind::ClosedGroup, groups[group].parent, &groups[group].title));
             }
             *count += 1;
             boxes[*number].formula = format!("{count} node{}", if *count == 1 { "" } else { "s" });
             moved.push(*number);
         }
-        let (mut edges, mut bundles) = (Vec::<Edge>::new(), HashMap::default());
-        for edge in links {
+        let mut edges = Vec::<Edge>::new();
+        let mut bundles = HashMap::default();
+        for edge in all_edges {
             let (from, to) = (moved[edge.from], moved[edge.to]);
-            if boxes[from].role == Role::ClosedGroup || boxes[to].role == Role::ClosedGroup {
+            if boxes[from].kind == BoxKind::ClosedGroup || boxes[to].kind == BoxKind::ClosedGroup {
                 if from == to {
                     continue;
                 }
-                let first = *bundles.entry((from, to, edge.link == Link::Control)).or_insert(edges.len());
+                let first = *bundles.entry((from, to, edge.kind == EdgeKind::Control)).or_insert(edges.len());
                 if let Some(bundle) = edges.get_mut(first) {
                     if bundle.label != edge.label {
                         bundle.label = "several".into();
@@ -214,53 +234,80 @@ impl Picture {
     }
 
     /// Each box that `is_shown`, inside the groups that hold any.
-    fn parts(&self, is_shown: &dyn Fn(usize) -> bool) -> Vec<Part<'_>> {
+    fn walk(&self, is_shown: &dyn Fn(usize) -> bool) -> Vec<WalkEvent<'_>> {
         let mut contents = vec![Vec::new(); self.groups.len()];
         for number in (0..self.boxes.len()).filter(|&number| is_shown(number)) {
-            contents[self.boxes[number].group].push(Ok(number));
+            contents[self.boxes[number].group].push(GroupMember::NodeBox(number));
         }
         for (number, group) in self.groups.iter().enumerate().skip(1).rev() {
             if !contents[number].is_empty() {
-                contents[group.parent].push(Err(number));
+                contents[group.parent].push(GroupMember::Group(number));
             }
         }
-        let (mut parts, mut open) = (Vec::new(), vec![(0, contents[0].iter())]);
+        let mut events = Vec::new();
+        let mut open = vec![(0, contents[0].iter())];
         while let Some((group, rest)) = open.last_mut() {
             match rest.next() {
-                Some(&Ok(item)) => parts.push(Part::Item(item, &self.boxes[item])),
-                Some(&Err(inner)) => {
-                    parts.push(Part::Open(inner, &self.groups[inner], contents[inner].len()));
+                Some(&GroupMember::NodeBox(node_box)) => {
+                    events.push(WalkEvent::NodeBox(node_box, &self.boxes[node_box]))
+                }
+                Some(&GroupMember::Group(inner)) => {
+                    events.push(WalkEvent::Open(inner, &self.groups[inner], contents[inner].len()));
                     open.push((inner, contents[inner].iter()));
                 }
                 None => {
-                    parts.extend((*group > 0).then(|| Part::Close(&self.groups[*group], contents[*group].len())));
+                    if *group > 0 {
+                        events.push(WalkEvent::Close(&self.groups[*group], contents[*group].len()));
+                    }
                     open.pop();
                 }
             }
         }
-        parts
+        events
     }
+}
+
+fn check_size(nodes: usize, nesting: usize) -> Result<()> {
+    let most = limits::PICTURE_NODES;
+    ensure!(nodes <= most, Limit, "with each call drawn out the graph is past {most} nodes; choose fewer tensors");
+    ensure!(nesting <= limits::NESTING, Limit, "scopes nest deeper than the limit of {}", limits::NESTING);
+    Ok(())
 }
 
 /// For each box, the closed group that hides it. TensorFlow names an op's helpers `op/helper`, so an op also joins the
 /// closed group of its own name beside it.
-fn closed_groups(groups: &[Group], boxes: &[Item], depth: usize) -> Vec<Option<usize>> {
-    let (mut closed, mut titled) = (Vec::<Option<usize>>::new(), HashMap::default());
+fn closed_groups(groups: &[Group], boxes: &[NodeBox], depth: usize) -> Vec<Option<usize>> {
+    let mut closed = Vec::<Option<usize>>::new();
+    let mut titled = HashMap::default();
     for (number, group) in groups.iter().enumerate() {
         let is_outermost = group.depth == depth.saturating_add(1) && !group.is_default;
         closed.push(if is_outermost { Some(number) } else { closed.get(group.parent).copied().flatten() });
-        titled.extend(is_outermost.then_some(((group.parent, &*group.title), number)));
+        if is_outermost {
+            titled.insert((group.parent, &*group.title), number);
+        }
     }
-    let namesake = |item: &Item| {
-        let parent = if groups[item.group].is_default { 0 } else { item.group };
-        titled.get(&(parent, words::last_part(&item.name))).copied().filter(|_| matches!(item.role, Role::Op { .. }))
+    let namesake = |node_box: &NodeBox| {
+        let parent = if groups[node_box.group].is_default { 0 } else { node_box.group };
+        titled
+            .get(&(parent, labels::last_part(&node_box.name)))
+            .copied()
+            .filter(|_| matches!(node_box.kind, BoxKind::Op { .. }))
     };
-    boxes.iter().map(|item| closed[item.group].or_else(|| namesake(item))).collect()
+    boxes.iter().map(|node_box| closed[node_box.group].or_else(|| namesake(node_box))).collect()
 }
 
-impl Item {
-    fn new(role: Role, group: usize, name: &str) -> Self {
-        Self { role, group, name: name.into(), label: name.into(), formula: String::new(), value: String::new() }
+impl NodeBox {
+    fn new(kind: BoxKind, group: usize, name: &str) -> Self {
+        Self {
+            kind,
+            group,
+            name: name.into(),
+            label: name.into(),
+            formula: String::new(),
+            value: String::new(),
+            is_identity: false,
+            is_infix: false,
+        }
     }
 }
 

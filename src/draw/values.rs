@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::sketch::{check_size, is_call};
-use super::words;
+use super::{check_size, labels};
 use crate::infer::{Type, Types};
 use crate::state::{Plan, State};
 use base::error::Result;
@@ -13,7 +12,7 @@ use base::tensor::TensorView;
 use graph::{Function, NodeId, Port};
 
 /// A tensor, and the calls that it lies in, outermost first.
-pub type Place = (Vec<NodeId>, Port);
+pub type TensorPath = (Vec<NodeId>, Port);
 
 /// The value, in words, of each tensor of numbers that the function computes outside loops and branches.
 pub fn record(
@@ -21,23 +20,31 @@ pub fn record(
     function: &Function,
     args: &[Type],
     inputs: &[TensorView<'_>],
-) -> Result<HashMap<Place, String>> {
-    let (exposed, places) = expose(function, args, &[], &mut 0)?;
+) -> Result<HashMap<TensorPath, String>> {
+    let (exposed, paths) = expose(function, args, &[], &mut 0)?;
     let mut plan = Plan::inner(&state.forked_helper(), exposed);
     let outputs = plan.run(inputs)?;
     let mut values = HashMap::default();
-    for (number, place) in places.into_iter().enumerate() {
-        values.insert(place, words::of_value(outputs.get(function.results.len() + number)?));
+    for (number, path) in paths.into_iter().enumerate() {
+        values.insert(path, labels::of_value(outputs.get(function.results.len() + number)?));
     }
     Ok(values)
 }
 
 /// The function with more results after its own, and the tensor that each of those is.
-fn expose(function: &Function, args: &[Type], calls: &[NodeId], seen: &mut usize) -> Result<(Function, Vec<Place>)> {
-    let (graph, needed, mut types) = (&function.graph, function.needed(), Types::of_function(function, args));
+fn expose(
+    function: &Function,
+    args: &[Type],
+    calls: &[NodeId],
+    seen: &mut usize,
+) -> Result<(Function, Vec<TensorPath>)> {
+    let graph = &function.graph;
+    let needed = function.needed();
+    let mut types = Types::of_function(function, args);
     *seen += graph.len();
     check_size(*seen, calls.len())?;
-    let (mut exposed, mut places) = (function.clone(), Vec::new());
+    let mut exposed = function.clone();
+    let mut paths = Vec::new();
     for (id, node) in graph.iter().filter(|(id, _)| needed[id.index()]) {
         let outputs = types.outputs(graph, id);
         // A branch that stands for TensorFlow 1's Switch and Merge has outputs that only one side sets.
@@ -45,16 +52,16 @@ fn expose(function: &Function, args: &[Type], calls: &[NodeId], seen: &mut usize
         for (index, ty) in outputs.iter().enumerate() {
             if ty.dtype.is_some_and(|dtype| dtype.size() > 0) && !ty.is_ref && !may_be_unset {
                 exposed.results.push(id.output(index));
-                places.push((calls.into(), id.output(index)));
+                paths.push((calls.into(), id.output(index)));
             }
         }
-        if let Some(callee) = node.functions().next().filter(|_| is_call(node)) {
+        if let Some(callee) = node.functions().next().filter(|_| node.is_call()) {
             let args: Vec<Type> = node.inputs.iter().map(|&port| types.get(graph, port)).collect();
             let (wider, inner) = expose(callee, &args, &[calls, &[id]].concat(), seen)?;
             exposed.results.extend((callee.results.len()..wider.results.len()).map(|index| id.output(index)));
             exposed.graph.node_mut(id).attrs.set("f", Arc::new(wider));
-            places.extend(inner);
+            paths.extend(inner);
         }
     }
-    Ok((exposed, places))
+    Ok((exposed, paths))
 }

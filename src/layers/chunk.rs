@@ -10,16 +10,16 @@ use graph::Attrs;
 
 /// An int32 that is known when the network is added, or only for each chunk.
 #[derive(Clone, Copy)]
-pub enum Size {
+pub enum SymbolicSize {
     Known(i64),
     Of(Value),
 }
-use Size::{Known, Of};
+use SymbolicSize::{Known, Of};
 
 /// In the sizes of a slice: all that is left.
-const REST: Size = Known(-1);
+const REST: SymbolicSize = Known(-1);
 
-impl Size {
+impl SymbolicSize {
     pub fn value(self, b: &mut Builder<'_>) -> Result<Value> {
         match self {
             Known(size) => b.scalar(size as i32),
@@ -34,7 +34,7 @@ impl Size {
     }
 }
 
-pub fn pack(b: &mut Builder<'_>, sizes: &[Size]) -> Result<Value> {
+pub fn pack(b: &mut Builder<'_>, sizes: &[SymbolicSize]) -> Result<Value> {
     let known = sizes.iter().map(|size| if let Known(size) = size { Some(*size as i32) } else { None });
     if let Some(known) = known.collect::<Option<Vec<_>>>() {
         return b.vector(&known);
@@ -44,7 +44,7 @@ pub fn pack(b: &mut Builder<'_>, sizes: &[Size]) -> Result<Value> {
 }
 
 /// `op` of a tensor and a list of sizes or axes.
-pub fn by(b: &mut Builder<'_>, op: &str, x: Value, sizes: &[Size]) -> Result<Value> {
+pub fn by(b: &mut Builder<'_>, op: &str, x: Value, sizes: &[SymbolicSize]) -> Result<Value> {
     let sizes = pack(b, sizes)?;
     b.call(op, &[x, sizes])
 }
@@ -55,20 +55,28 @@ pub fn join(b: &mut Builder<'_>, pieces: &[Value], axis: i32) -> Result<Value> {
 }
 
 /// `count` steps of a series, or rows if `axis` is 1, from `first` on.
-pub fn part(b: &mut Builder<'_>, series: Value, axis: usize, first: Size, count: Size) -> Result<Value> {
-    let (mut begin, mut size) = ([Known(0); 3], [REST; 3]);
-    (begin[axis], size[axis]) = (first, count);
+pub fn part(
+    b: &mut Builder<'_>,
+    series: Value,
+    axis: usize,
+    first: SymbolicSize,
+    count: SymbolicSize,
+) -> Result<Value> {
+    let mut begin = [Known(0); 3];
+    let mut size = [REST; 3];
+    begin[axis] = first;
+    size[axis] = count;
     let inputs = [series, pack(b, &begin)?, pack(b, &size)?];
     b.call("Slice", &inputs)
 }
 
-fn sizes(b: &mut Builder<'_>, series: Value) -> Result<[Size; 2]> {
+fn sizes(b: &mut Builder<'_>, series: Value) -> Result<[SymbolicSize; 2]> {
     let shape = b.call("Shape", &[series])?;
     let sizes = b.op("Unpack", &[shape], Attrs::new().with("num", 3i64))?;
     Ok([Of(sizes), Of(sizes.output(1))])
 }
 
-fn range(b: &mut Builder<'_>, count: Size) -> Result<Value> {
+fn range(b: &mut Builder<'_>, count: SymbolicSize) -> Result<Value> {
     let bounds = [b.scalar(0i32)?, count.value(b)?, b.scalar(1i32)?];
     b.call("Range", &bounds)
 }
@@ -95,15 +103,15 @@ fn optional(b: &mut Builder<'_>, name: &str, default: Value, shape: &[i64]) -> R
 pub struct Past {
     /// `[count, rows, width]`, the oldest first.
     pub values: Value,
-    pub count: Size,
+    pub count: SymbolicSize,
     /// In a stream: the variable that carries them, and its rows that this chunk lacks.
     carried: Option<(Value, Value)>,
 }
 
 pub struct Chunk {
     pub options: Options,
-    pub steps: Size,
-    pub rows: Size,
+    pub steps: SymbolicSize,
+    pub rows: SymbolicSize,
     /// The inputs `lengths`, `restarts` and `training`.
     pub optional: [Value; 3],
     /// The default activation, and 0.
@@ -124,8 +132,10 @@ impl Chunk {
     /// A chunk with the steps and the rows of `first`.
     pub fn new(b: &mut Builder<'_>, first: Value, options: Options) -> Result<Self> {
         let [steps, rows] = sizes(b, first)?;
-        let (count, no) = (steps.value(b)?, b.scalar(false)?);
-        let (full, never) = (by(b, "BroadcastTo", count, &[rows])?, by(b, "BroadcastTo", no, &[rows])?);
+        let count = steps.value(b)?;
+        let no = b.scalar(false)?;
+        let full = by(b, "BroadcastTo", count, &[rows])?;
+        let never = by(b, "BroadcastTo", no, &[rows])?;
         let optional = [
             optional(b, "lengths", full, &[-1])?,
             optional(b, "restarts", never, &[-1])?,
@@ -133,7 +143,8 @@ impl Chunk {
         ];
 
         // The names of these nodes are what an error shows.
-        let (vector, column) = (pack(b, &[rows])?, pack(b, &[rows, Known(1)])?);
+        let vector = pack(b, &[rows])?;
+        let column = pack(b, &[rows, Known(1)])?;
         let lengths = b.op_named("one_length_for_each_row", "Reshape", &[optional[0], vector], Attrs::new())?;
         let restarts = b.op_named("one_restart_for_each_row", "Reshape", &[optional[1], column], Attrs::new())?;
         let bounds = [lengths, b.scalar(0i32)?];
@@ -141,13 +152,14 @@ impl Chunk {
         let in_range = all(b, lengths, "Equal", nearest)?;
         let lengths = require(b, lengths, in_range, "a length must be from 0 to the steps of the chunk")?;
 
-        let (is_full, lengths) = (all(b, lengths, "Equal", count)?, b.call("Reshape", &[lengths, column])?);
+        let is_full = all(b, lengths, "Equal", count)?;
+        let lengths = b.call("Reshape", &[lengths, column])?;
         let numbers = range(b, steps)?;
         let numbers = by(b, "Reshape", numbers, &[steps, Known(1), Known(1)])?;
         let choices = [is_full, b.scalar(true)?, b.call("Less", &[numbers, lengths])?];
         let valid = b.call("SelectV2", &choices)?;
-        let (default, zero) = (b.number(options.dtype, options.default_activation)?, b.number(options.dtype, 0.0)?);
-        let (variables, updates) = Default::default();
+        let default = b.number(options.dtype, options.default_activation)?;
+        let zero = b.number(options.dtype, 0.0)?;
         Ok(Self {
             options,
             steps,
@@ -157,8 +169,8 @@ impl Chunk {
             zero,
             valid,
             is_full,
-            variables,
-            updates,
+            variables: Vec::new(),
+            updates: Vec::new(),
             lengths,
             restarts,
         })
@@ -173,7 +185,8 @@ impl Chunk {
         if number > 1 {
             let message = format!("input {number} must have the steps and the rows of input 1");
             let own = sizes(b, series)?;
-            let (own, first) = (pack(b, &own)?, pack(b, &[self.steps, self.rows])?);
+            let own = pack(b, &own)?;
+            let first = pack(b, &[self.steps, self.rows])?;
             let fits = all(b, own, "Equal", first)?;
             series = require(b, series, fits, &message)?;
         }
@@ -186,7 +199,7 @@ impl Chunk {
     }
 
     /// A series of `count` steps that all hold the scalar `filler`.
-    pub fn filled(&self, b: &mut Builder<'_>, filler: Value, count: Size, width: usize) -> Result<Value> {
+    pub fn filled(&self, b: &mut Builder<'_>, filler: Value, count: SymbolicSize, width: usize) -> Result<Value> {
         by(b, "BroadcastTo", filler, &[count, self.rows, Known(width as i64)])
     }
 
@@ -214,12 +227,20 @@ impl Chunk {
     }
 
     /// The `delay` steps before the chunk. Outside a stream they are all alike, and no more than `most` are made.
-    pub fn past(&mut self, b: &mut Builder<'_>, delay: i64, most: Size, width: usize, name: &str) -> Result<Past> {
+    pub fn past(
+        &mut self,
+        b: &mut Builder<'_>,
+        delay: i64,
+        most: SymbolicSize,
+        width: usize,
+        name: &str,
+    ) -> Result<Past> {
         if !self.options.stream {
             let count = most.with(b, "Minimum", Known(delay))?;
             return Ok(Past { values: self.filled(b, self.default, count, width)?, count, carried: None });
         }
-        let (dtype, count) = (self.options.dtype, Known(delay));
+        let dtype = self.options.dtype;
+        let count = Known(delay);
         let initialiser = Some(Initialiser::Value(Tensor::zeros(dtype, &[delay as usize, 0, width])?));
         let shape = PartialShape::new(&[delay, -1, width as i64]);
         let variable = b.outside(|b| b.variable(name, Variable { dtype, shape, initialiser, trainable: false }))?;
@@ -230,7 +251,8 @@ impl Chunk {
         let new_rows = self.rows.with(b, "Sub", held_rows)?.with(b, "Maximum", Known(0))?;
         let fresh = by(b, "BroadcastTo", self.default, &[count, new_rows, Known(width as i64)])?;
         let all = join(b, &[held, fresh], 1)?;
-        let (own, others) = (part(b, all, 1, Known(0), self.rows)?, part(b, all, 1, self.rows, REST)?);
+        let own = part(b, all, 1, Known(0), self.rows)?;
+        let others = part(b, all, 1, self.rows, REST)?;
         let values = b.call("SelectV2", &[self.restarts, self.default, own])?;
         Ok(Past { values, count, carried: Some((variable, others)) })
     }

@@ -4,10 +4,10 @@ use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
 
-use super::chunk::Size::{self, Known};
+use super::chunk::SymbolicSize::{self, Known};
 use super::chunk::{Chunk, Past, by, join, pack, part};
-use super::flatten::Origin;
-use super::network::Lowering;
+use super::flatten::Producer;
+use super::network::NetworkLowering;
 use super::schedule::Cycle;
 use crate::builder::{Builder, Value};
 use base::error::Result;
@@ -15,12 +15,12 @@ use graph::Attrs;
 
 /// A tensor list, with the shape of its items.
 #[derive(Clone, Copy)]
-struct List {
+struct TensorList {
     handle: Value,
     item: Value,
 }
 
-impl List {
+impl TensorList {
     fn of(b: &mut Builder<'_>, chunk: &Chunk, series: Value, width: usize) -> Result<Self> {
         let item = pack(b, &[chunk.rows, Known(width as i64)])?;
         Ok(Self { handle: b.call("TensorListFromTensor", &[series, item])?, item })
@@ -47,86 +47,102 @@ impl List {
 
 /// How a leaf in the loop gets one input.
 #[derive(Clone, Copy)]
-enum Supply {
+enum LoopInput {
     /// From a series made before the loop.
-    Outer(List),
+    Outer(TensorList),
     /// From this trip, with whether the source may be outside its row where the target is not.
-    Direct(Origin, bool),
+    Direct(Producer, bool),
     /// From the delay line at this position.
     Delayed(usize),
 }
 
 /// What an edge holds from one trip to a later one. A delay of 1 is a matrix. A longer one is a list of the past and
 /// then of every trip, so that nothing moves.
-struct Line {
-    from: Origin,
+struct DelayLine {
+    from: Producer,
     past: Past,
-    list: Option<List>,
+    list: Option<TensorList>,
 }
 
 /// The variables of the loop are its counter, then the lines, then the exports.
-struct Loop<'a> {
+struct CycleLoop<'a> {
     cycle: &'a Cycle,
-    trips: Size,
+    trips: SymbolicSize,
     greatest_lag: i64,
     /// For each lag, the list that tells in which rows a leaf of that lag is at a valid step.
-    masks: HashMap<i64, List>,
+    masks: HashMap<i64, TensorList>,
     /// For each leaf in order, its inputs.
-    supplies: Vec<Vec<Supply>>,
-    lines: Vec<Line>,
-    exports: Vec<(Origin, List)>,
+    loop_inputs: Vec<Vec<LoopInput>>,
+    lines: Vec<DelayLine>,
+    exports: Vec<(Producer, TensorList)>,
 }
 
-impl Loop<'_> {
-    fn lag(&self, origin: Origin) -> i64 {
-        origin.leaf.map_or(0, |leaf| self.cycle.lags[&leaf])
+impl CycleLoop<'_> {
+    fn lag(&self, producer: Producer) -> i64 {
+        producer.leaf.map_or(0, |leaf| self.cycle.lags[&leaf])
     }
 
     /// A series in the order of the trips, or back in the order of time.
-    fn turned(&self, b: &mut Builder<'_>, series: Value) -> Result<Value> {
+    fn in_trip_order(&self, b: &mut Builder<'_>, series: Value) -> Result<Value> {
         if self.cycle.direction > 0 { Ok(series) } else { by(b, "ReverseV2", series, &[Known(0)]) }
     }
 
     /// The list of what a leaf of this lag sees of a series on each trip. It is zero outside the chunk.
-    fn enter(&self, b: &mut Builder<'_>, chunk: &Chunk, series: Value, width: usize, lag: i64) -> Result<List> {
-        let mut series = self.turned(b, series)?;
+    fn enter(&self, b: &mut Builder<'_>, chunk: &Chunk, series: Value, width: usize, lag: i64) -> Result<TensorList> {
+        let mut series = self.in_trip_order(b, series)?;
         if self.greatest_lag > 0 {
-            let filler = b.scalar(false).and_then(|no| b.cast(no, b.dtype(series)?))?;
-            let [before, after] = [lag, self.greatest_lag - lag].map(|len| chunk.filled(b, filler, Known(len), width));
-            series = join(b, &[before?, series, after?], 0)?;
+            let no = b.scalar(false)?;
+            let filler = b.cast(no, b.dtype(series)?)?;
+            let before = chunk.filled(b, filler, Known(lag), width)?;
+            let after = chunk.filled(b, filler, Known(self.greatest_lag - lag), width)?;
+            series = join(b, &[before, series, after], 0)?;
         }
-        List::of(b, chunk, series, width)
+        TensorList::of(b, chunk, series, width)
     }
 
-    /// `value`, which `origin` made in this trip, with `filler` in the rows where that was no valid step.
-    fn masked(&self, b: &mut Builder<'_>, valid: &Valid, origin: Origin, value: Value, filler: Value) -> Result<Value> {
-        b.call("SelectV2", &[valid[&self.lag(origin)], value, filler])
+    /// `value`, which `producer` made in this trip, with `filler` in the rows where that was no valid step.
+    fn masked(
+        &self,
+        b: &mut Builder<'_>,
+        valid: &TripMasks,
+        producer: Producer,
+        value: Value,
+        filler: Value,
+    ) -> Result<Value> {
+        b.call("SelectV2", &[valid[&self.lag(producer)], value, filler])
     }
 }
 
 /// The masks of one trip, by lag.
-type Valid = HashMap<i64, Value>;
+type TripMasks = HashMap<i64, Value>;
 
-impl Lowering<'_> {
+impl NetworkLowering<'_> {
     /// Adds the loop, and records the series that later stages read.
     pub fn cycle(&mut self, b: &mut Builder<'_>, cycle: &Cycle) -> Result<()> {
         let greatest_lag = cycle.lags.values().copied().max().unwrap_or(0);
         let trips = self.chunk.steps.with(b, "AddV2", Known(greatest_lag))?;
-        let (masks, supplies, lines, exports) = Default::default();
-        let mut plan = Loop { cycle, trips, greatest_lag, masks, supplies, lines, exports };
+        let mut plan = CycleLoop {
+            cycle,
+            trips,
+            greatest_lag,
+            masks: HashMap::default(),
+            loop_inputs: Vec::new(),
+            lines: Vec::new(),
+            exports: Vec::new(),
+        };
         let mut starts = vec![b.scalar(0i32)?];
         for &leaf in &cycle.leaves {
-            self.supply(b, &mut plan, leaf, &mut starts)?;
+            self.plan_inputs(b, &mut plan, leaf, &mut starts)?;
         }
         let count = trips.value(b)?;
         for &leaf in &cycle.leaves {
             for (port, &width) in self.flat.leaves[leaf].layer.outputs().iter().enumerate() {
-                let origin = Origin { leaf: Some(leaf), port };
-                if self.readers[&origin].is_none_or(|reader| !cycle.lags.contains_key(&reader)) {
+                let producer = Producer { leaf: Some(leaf), port };
+                if self.readers[&producer].is_none_or(|reader| !cycle.lags.contains_key(&reader)) {
                     let item = pack(b, &[self.chunk.rows, Known(width as i64)])?;
                     let attrs = Attrs::new().with("element_dtype", self.chunk.options.dtype);
                     let handle = b.op("TensorListReserve", &[item, count], attrs)?;
-                    plan.exports.push((origin, List { handle, item }));
+                    plan.exports.push((producer, TensorList { handle, item }));
                     starts.push(handle);
                 }
             }
@@ -135,101 +151,118 @@ impl Lowering<'_> {
         let ends =
             b.while_loop(&starts, |b, now| b.call("Less", &[now[0], count]), |b, now| self.trip(b, &plan, now))?;
 
-        for (line, &end) in plan.lines.iter().zip(&ends[1..]).filter(|_| self.chunk.options.stream).collect::<Vec<_>>()
-        {
-            match line.list {
-                Some(list) => list.stack(b, end).and_then(|joined| self.chunk.carry_end(b, &line.past, joined))?,
-                None => by(b, "ExpandDims", end, &[Known(0)]).and_then(|last| self.chunk.carry(b, &line.past, last))?,
+        if self.chunk.options.stream {
+            for (line, &end) in plan.lines.iter().zip(&ends[1..]) {
+                if let Some(list) = line.list {
+                    let joined = list.stack(b, end)?;
+                    self.chunk.carry_end(b, &line.past, joined)?;
+                } else {
+                    let last = by(b, "ExpandDims", end, &[Known(0)])?;
+                    self.chunk.carry(b, &line.past, last)?;
+                }
             }
         }
-        for (&(origin, list), &end) in plan.exports.iter().zip(&ends[1 + plan.lines.len()..]) {
+        for (&(producer, list), &end) in plan.exports.iter().zip(&ends[1 + plan.lines.len()..]) {
             let mut series = list.stack(b, end)?;
             if greatest_lag > 0 {
-                series = part(b, series, 0, Known(plan.lag(origin)), self.chunk.steps)?;
+                series = part(b, series, 0, Known(plan.lag(producer)), self.chunk.steps)?;
             }
-            self.series.insert(origin, plan.turned(b, series)?);
+            self.series.insert(producer, plan.in_trip_order(b, series)?);
         }
         Ok(())
     }
 
     /// Plans how a leaf gets its inputs, and appends the first value of each line that this takes to `starts`.
-    fn supply(&mut self, b: &mut Builder<'_>, plan: &mut Loop<'_>, leaf: usize, starts: &mut Vec<Value>) -> Result<()> {
-        let (lag, own) = (plan.cycle.lags[&leaf], &self.flat.leaves[leaf]);
+    fn plan_inputs(
+        &mut self,
+        b: &mut Builder<'_>,
+        plan: &mut CycleLoop<'_>,
+        leaf: usize,
+        starts: &mut Vec<Value>,
+    ) -> Result<()> {
+        let lag = plan.cycle.lags[&leaf];
+        let own = &self.flat.leaves[leaf];
         if !plan.masks.contains_key(&lag) {
             plan.masks.insert(lag, plan.enter(b, &self.chunk, self.chunk.valid, 1, lag)?);
         }
-        let mut supplies = Vec::new();
+        let mut loop_inputs = Vec::new();
         for (port, (edge, &width)) in own.inputs.iter().zip(own.layer.inputs()).enumerate() {
             let source = edge.from.leaf.filter(|source| plan.cycle.lags.contains_key(source));
-            supplies.push(match source.map(|source| plan.cycle.delay(source, leaf, edge.time)) {
+            loop_inputs.push(match source.map(|source| plan.cycle.delay(source, leaf, edge.time)) {
                 None => {
                     let series = self.delivered(b, leaf, port)?;
-                    Supply::Outer(plan.enter(b, &self.chunk, series, width, lag)?)
+                    LoopInput::Outer(plan.enter(b, &self.chunk, series, width, lag)?)
                 }
-                Some(0) => Supply::Direct(edge.from, edge.time != 0),
+                Some(0) => LoopInput::Direct(edge.from, edge.time != 0),
                 Some(delay) => {
                     let name = self.past_name(&own.name(), port);
                     // A matrix must exist even in a chunk of no steps.
                     let past =
                         self.chunk.past(b, delay, if delay == 1 { Known(1) } else { plan.trips }, width, &name)?;
-                    let mut list = None;
-                    starts.push(if delay == 1 {
-                        by(b, "Reshape", past.values, &[self.chunk.rows, Known(width as i64)])?
+                    let list = if delay == 1 {
+                        starts.push(by(b, "Reshape", past.values, &[self.chunk.rows, Known(width as i64)])?);
+                        None
                     } else {
                         let room = self.chunk.filled(b, self.chunk.zero, plan.trips, width)?;
                         let all = join(b, &[past.values, room], 0)?;
-                        list.insert(List::of(b, &self.chunk, all, width)?).handle
-                    });
-                    plan.lines.push(Line { from: edge.from, past, list });
-                    Supply::Delayed(plan.lines.len() - 1)
+                        let list = TensorList::of(b, &self.chunk, all, width)?;
+                        starts.push(list.handle);
+                        Some(list)
+                    };
+                    plan.lines.push(DelayLine { from: edge.from, past, list });
+                    LoopInput::Delayed(plan.lines.len() - 1)
                 }
             });
         }
-        plan.supplies.push(supplies);
+        plan.loop_inputs.push(loop_inputs);
         Ok(())
     }
 
     /// The body of the loop.
-    fn trip(&self, b: &mut Builder<'_>, plan: &Loop<'_>, now: &[Value]) -> Result<Vec<Value>> {
-        let (chunk, trip, (lines, exports)) = (&self.chunk, now[0], now[1..].split_at(plan.lines.len()));
-        let (mut valid, mut made) = (Valid::default(), HashMap::<Origin, Value>::default());
-        for (&leaf, supplies) in plan.cycle.leaves.iter().zip(&plan.supplies) {
+    fn trip(&self, b: &mut Builder<'_>, plan: &CycleLoop<'_>, now: &[Value]) -> Result<Vec<Value>> {
+        let chunk = &self.chunk;
+        let trip = now[0];
+        let (lines, exports) = now[1..].split_at(plan.lines.len());
+        let mut valid = TripMasks::default();
+        let mut made = HashMap::<Producer, Value>::default();
+        for (&leaf, loop_inputs) in plan.cycle.leaves.iter().zip(&plan.loop_inputs) {
             let lag = plan.cycle.lags[&leaf];
             if let Entry::Vacant(entry) = valid.entry(lag) {
                 let mut mask = plan.masks[&lag].get(b, trip)?;
                 if plan.greatest_lag == 0 {
-                    mask = b.scalar(true).and_then(|yes| b.call("SelectV2", &[chunk.is_full, yes, mask]))?;
+                    let yes = b.scalar(true)?;
+                    mask = b.call("SelectV2", &[chunk.is_full, yes, mask])?;
                 }
                 entry.insert(mask);
             }
-            let input = |supply: &Supply| match *supply {
-                Supply::Outer(list) => list.get(b, trip),
-                Supply::Direct(from, false) => Ok(made[&from]),
-                Supply::Direct(from, true) => plan.masked(b, &valid, from, made[&from], chunk.default),
-                Supply::Delayed(line) => match plan.lines[line].list {
-                    Some(list) => List { handle: lines[line], ..list }.get(b, trip),
+            let input = |input: &LoopInput| match *input {
+                LoopInput::Outer(list) => list.get(b, trip),
+                LoopInput::Direct(from, false) => Ok(made[&from]),
+                LoopInput::Direct(from, true) => plan.masked(b, &valid, from, made[&from], chunk.default),
+                LoopInput::Delayed(line) => match plan.lines[line].list {
+                    Some(list) => TensorList { handle: lines[line], ..list }.get(b, trip),
                     None => Ok(lines[line]),
                 },
             };
-            let inputs = supplies.iter().map(input).collect::<Result<Vec<_>>>()?;
+            let inputs = loop_inputs.iter().map(input).collect::<Result<Vec<_>>>()?;
             made.extend(self.step(b, leaf, inputs, valid[&lag])?);
         }
 
-        let mut next = vec![Size::Of(trip).with(b, "AddV2", Known(1))?.value(b)?];
+        let mut next = vec![SymbolicSize::Of(trip).with(b, "AddV2", Known(1))?.value(b)?];
         for (line, &held) in plan.lines.iter().zip(lines) {
             // In a stream a matrix stops at the end of its row, and so is left as the next chunk needs it.
             let filler = if chunk.options.stream && line.list.is_none() { held } else { chunk.default };
             let value = plan.masked(b, &valid, line.from, made[&line.from], filler)?;
             next.push(match line.list {
                 Some(_) => {
-                    let index = line.past.count.with(b, "AddV2", Size::Of(trip))?.value(b)?;
+                    let index = line.past.count.with(b, "AddV2", SymbolicSize::Of(trip))?.value(b)?;
                     b.call("TensorListSetItem", &[held, index, value])?
                 }
                 None => value,
             });
         }
-        for ((origin, _), &list) in plan.exports.iter().zip(exports) {
-            next.push(b.call("TensorListSetItem", &[list, trip, made[origin]])?);
+        for ((producer, _), &list) in plan.exports.iter().zip(exports) {
+            next.push(b.call("TensorListSetItem", &[list, trip, made[producer]])?);
         }
         Ok(next)
     }

@@ -1,21 +1,21 @@
 //! Removes the boundaries of graph layers, adding up the shifts that cross them.
 
-use super::layer::Body;
-use super::wiring::{End, check_time};
+use super::layer::{ChildPort, LayerBody};
+use super::wiring::check_time;
 use super::{Kind, Layer, Parameter};
 use base::error::Result;
 
 /// An output of a leaf, or an input of the network.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Origin {
+pub struct Producer {
     pub leaf: Option<usize>,
     pub port: usize,
 }
 
 /// What an input of a leaf, or an output of the network, receives.
 #[derive(Clone, Copy)]
-pub struct Edge {
-    pub from: Origin,
+pub struct ShiftedEdge {
+    pub from: Producer,
     pub time: i64,
 }
 
@@ -26,7 +26,7 @@ pub struct Leaf<'a> {
     pub layer: &'a Layer,
     pub kind: &'a Kind,
     pub parameters: &'a [Parameter],
-    pub inputs: Vec<Edge>,
+    pub inputs: Vec<ShiftedEdge>,
 }
 
 impl Leaf<'_> {
@@ -42,12 +42,12 @@ impl Leaf<'_> {
 
 pub struct Flat<'a> {
     pub leaves: Vec<Leaf<'a>>,
-    pub outputs: Vec<Edge>,
+    pub outputs: Vec<ShiftedEdge>,
 }
 
 #[derive(Clone, Copy)]
 enum Wire {
-    Starts(Origin),
+    Starts(Producer),
     /// It continues the wire at this position, with this shift.
     Follows(usize, i64),
 }
@@ -63,7 +63,7 @@ struct Wires<'a> {
 impl<'a> Wires<'a> {
     /// Adds the wires of `count` ports, and gives the first. Those that prove to be targets are overwritten.
     fn ports(&mut self, leaf: Option<usize>, count: usize) -> usize {
-        self.wires.extend((0..count).map(|port| Wire::Starts(Origin { leaf, port })));
+        self.wires.extend((0..count).map(|port| Wire::Starts(Producer { leaf, port })));
         self.wires.len() - count
     }
 
@@ -72,14 +72,15 @@ impl<'a> Wires<'a> {
         let inputs = self.ports(None, layer.inputs().len());
         let outputs = self.ports(Some(self.leaves.len()), layer.outputs().len());
         match layer.body() {
-            Body::Leaf(kind, parameters) => {
+            LayerBody::Leaf(kind, parameters) => {
                 let path = if path.is_empty() { vec![layer.id()] } else { path.into() };
                 self.leaves.push((Leaf { path, layer, kind, parameters, inputs: Vec::new() }, inputs));
             }
-            Body::Graph(children, links) => {
+            LayerBody::Graph(children, links) => {
                 let firsts: Vec<_> =
                     children.iter().map(|child| self.add(child, &[path, &[child.id()]].concat())).collect();
-                let wire = |end: End, side: usize, own| end.child.map_or(own, |child| firsts[child][side]) + end.port;
+                let wire =
+                    |end: ChildPort, side: usize, own| end.child.map_or(own, |child| firsts[child][side]) + end.port;
                 for link in links {
                     self.wires[wire(link.to, 0, outputs)] = Wire::Follows(wire(link.from, 1, inputs), link.time);
                 }
@@ -89,17 +90,20 @@ impl<'a> Wires<'a> {
     }
 
     /// Follows a wire back. No connection joins two boundaries, so it crosses each level at most twice.
-    fn edge(&self, mut wire: usize) -> Result<Edge> {
+    fn edge(&self, mut wire: usize) -> Result<ShiftedEdge> {
         let mut time = 0;
         loop {
             match self.wires[wire] {
-                Wire::Starts(from) => return check_time(time).map(|()| Edge { from, time }),
-                Wire::Follows(before, shift) => (wire, time) = (before, time + shift),
+                Wire::Starts(from) => return check_time(time).map(|()| ShiftedEdge { from, time }),
+                Wire::Follows(before, shift) => {
+                    wire = before;
+                    time += shift;
+                }
             }
         }
     }
 
-    fn edges(&self, first: usize, count: usize) -> Result<Vec<Edge>> {
+    fn edges(&self, first: usize, count: usize) -> Result<Vec<ShiftedEdge>> {
         (first..first + count).map(|wire| self.edge(wire)).collect()
     }
 }

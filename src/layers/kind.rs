@@ -1,14 +1,13 @@
-//! What each kind of layer accepts, owns and computes.
+//! What each kind of layer accepts and owns.
 
 use std::sync::Arc;
 
-use super::{Layer, Parameter};
-use crate::builder::{Builder, Initialiser, Value};
+use super::Parameter;
+use crate::builder::Initialiser;
 use base::error::{Result, bail, choices, ensure};
-use base::tensor::{DType, PartialShape};
 use graph::{Attr, Attrs, Function};
 
-/// The attribute, a float, that says what share of its values a dropout layer drops. It is 0.5 unless set.
+/// The attribute, a float, that says what fraction of its values a dropout layer drops. It is 0.5 unless set.
 pub const DROPOUT_RATE: &str = "dropout_rate";
 
 /// What a layer computes at each step. A parameter's id is the layer's, a dot, and the name given here.
@@ -47,7 +46,7 @@ pub enum Kind {
     SoftmaxCrossEntropy,
     /// The mean of each row's squared differences.
     MeanSquaredError,
-    /// Any function from one step's matrices to matrices. See [`Layer::scope`].
+    /// Any function from one step's matrices to matrices. See [`Layer::scope`](super::Layer::scope).
     Function(Arc<Function>),
     /// A graph layer: `h = tanh(affine(x..., h))`.
     Rnn,
@@ -142,66 +141,6 @@ impl Kind {
             _ => Ok(Vec::new()),
         }
     }
-
-    /// Whether it takes only matrices. The other kinds work along the last axis of any tensor.
-    pub(super) fn takes_matrices(&self) -> bool {
-        matches!(self, Self::Affine | Self::SoftmaxCrossEntropy)
-    }
-
-    /// Adds the nodes of `layer`, which is of this kind, and gives its outputs.
-    pub(super) fn apply(
-        &self,
-        b: &mut Builder<'_>,
-        layer: &Layer,
-        x: &[Value],
-        parameters: &[Value],
-        training: Value,
-    ) -> Result<Vec<Value>> {
-        let widths = layer.outputs();
-        let output = match self {
-            Self::Affine => {
-                // The bias joins the first product, which in a recurrent layer leaves the loop.
-                let first = b.call("MatMul", &[x[0], parameters[0]])?;
-                let first = b.call("BiasAdd", &[first, parameters[x.len()]])?;
-                x.iter().zip(parameters).skip(1).try_fold(first, |sum, (&x, &weights)| {
-                    let product = b.call("MatMul", &[x, weights])?;
-                    b.call("AddV2", &[sum, product])
-                })?
-            }
-            Self::Bias => b.call("AddV2", &[x[0], parameters[0]])?,
-            Self::Window => b.call("Mul", &[x[0], parameters[0]])?,
-            Self::Sigmoid => b.call("Sigmoid", x)?,
-            Self::Tanh => b.call("Tanh", x)?,
-            Self::Relu => b.call("Relu", x)?,
-            Self::Softmax => b.call("Softmax", x)?,
-            Self::Identity | Self::Duplicate => x[0],
-            Self::Combiner(weights) => combine(b, x, weights)?,
-            Self::Product => x[1..].iter().try_fold(x[0], |product, &factor| b.call("Mul", &[product, factor]))?,
-            Self::Concat if x.len() == 1 => x[0],
-            Self::Concat => {
-                let last = b.scalar(-1i32)?;
-                b.call("ConcatV2", &[x, &[last]].concat())?
-            }
-            Self::Split => {
-                let inputs = [x[0], b.sizes(widths)?, b.scalar(-1i32)?];
-                return b.multi("SplitV", &inputs, Attrs::new().with("num_split", widths.len() as i64));
-            }
-            Self::Dropout => {
-                let rate = layer.attribute(DROPOUT_RATE).map_or(Ok(0.5), |rate| number(DROPOUT_RATE, &rate))?;
-                let rate = b.like(x[0], rate)?;
-                let thinned = b.dropout(x[0], rate, 0)?;
-                b.call("SelectV2", &[training, thinned, x[0]])?
-            }
-            Self::SoftmaxCrossEntropy => cross_entropy(b, x, layer.inputs()[0] != layer.inputs()[1])?,
-            Self::MeanSquaredError => {
-                let inputs = [b.call("SquaredDifference", x)?, b.scalar(-1i32)?];
-                b.op("Mean", &inputs, Attrs::new().with("keep_dims", true))?
-            }
-            Self::Function(function) => return call(b, function, x, widths),
-            Self::Rnn | Self::Lstm { .. } | Self::Gru => bail!(Internal, "a graph layer has no nodes of its own"),
-        };
-        Ok(vec![output; widths.len()])
-    }
 }
 
 /// An attribute that is a float or an integer.
@@ -211,37 +150,4 @@ pub fn number(name: &str, value: &Attr) -> Result<f64> {
         Attr::Int(value) => Ok(value as f64),
         _ => bail!(InvalidArgument, "attribute \"{name}\" takes numbers, not {value:?}"),
     }
-}
-
-fn combine(b: &mut Builder<'_>, x: &[Value], weights: &[f64]) -> Result<Value> {
-    let weighted = |b: &mut Builder<'_>, x, weight| {
-        if weight == 1.0 { Ok(x) } else { b.like(x, weight).and_then(|weight| b.call("Mul", &[x, weight])) }
-    };
-    let first = weighted(b, x[0], weights[0])?;
-    x.iter().zip(weights).skip(1).try_fold(first, |sum, (&x, &weight)| {
-        let term = weighted(b, x, weight.abs())?;
-        b.call(if weight < 0.0 { "Sub" } else { "AddV2" }, &[sum, term])
-    })
-}
-
-fn cross_entropy(b: &mut Builder<'_>, x: &[Value], has_numbers: bool) -> Result<Value> {
-    let losses = if has_numbers {
-        let inputs = [b.cast(x[1], DType::I64)?, b.vector(&[-1i32])?];
-        let classes = b.call("Reshape", &inputs)?;
-        b.call("SparseSoftmaxCrossEntropyWithLogits", &[x[0], classes])?
-    } else {
-        b.call("SoftmaxCrossEntropyWithLogits", x)?
-    };
-    let last = b.scalar(-1i32)?;
-    b.call("ExpandDims", &[losses, last])
-}
-
-fn call(b: &mut Builder<'_>, function: &Arc<Function>, x: &[Value], widths: &[usize]) -> Result<Vec<Value>> {
-    let dtype = b.dtype(x[0])?;
-    let attrs = Attrs::new().with("f", function.clone()).with("Tout", vec![dtype; function.results.len()]);
-    let results = b.multi("StatefulPartitionedCall", x, attrs)?;
-    let checked = |(&result, &width): (&Value, &usize)| {
-        b.op("EnsureShape", &[result], Attrs::new().with("shape", PartialShape::new(&[-1, width as i64])))
-    };
-    results.iter().zip(widths).map(checked).collect()
 }

@@ -7,25 +7,38 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::flatten::Flat;
-use super::wiring::{self, Link};
-use super::{Connection, Kind, Parameter, Repository, check_id, recurrent, schedule};
-use base::error::{Result, bail, choices, ensure, error};
+use super::{Kind, Parameter, check_id};
+use base::error::{Result, choices, ensure, error};
 use base::limits;
 use base::tensor::Dims;
 use graph::{Attr, Attrs};
 
+/// A port of a child, or of the boundary, counted from 0.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct ChildPort {
+    pub child: Option<usize>,
+    pub port: usize,
+}
+
+/// A connection that was checked.
+#[derive(Clone, Copy)]
+pub(super) struct Link {
+    pub from: ChildPort,
+    pub to: ChildPort,
+    pub time: i64,
+}
+
 #[derive(Clone)]
-pub(super) enum Body {
+pub(super) enum LayerBody {
     Leaf(Kind, Vec<Parameter>),
     Graph(Vec<Layer>, Vec<Link>),
 }
 
-struct Parts {
+struct LayerData {
     id: String,
     inputs: Vec<usize>,
     outputs: Vec<usize>,
-    body: Body,
+    body: LayerBody,
     attrs: Mutex<Attrs>,
     /// Its ports with those of all the layers under it, and how deep those nest.
     ports: usize,
@@ -35,7 +48,7 @@ struct Parts {
 /// Turns a `batch x width` matrix at each input into one at each output, at every time step. Clones are handles to the
 /// same layer, of which only the attributes can change.
 #[derive(Clone)]
-pub struct Layer(Arc<Parts>);
+pub struct Layer(Arc<LayerData>);
 
 impl fmt::Debug for Layer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -43,75 +56,23 @@ impl fmt::Debug for Layer {
     }
 }
 
-/// Checks what all layers have, runs `make`, and names the layer in any error.
-fn checked(id: &str, widths: [&[usize]; 2], make: impl FnOnce() -> Result<Layer>) -> Result<Layer> {
-    check_id(id)?;
-    let check = |(side, widths): (&str, &[usize])| {
-        ensure!(!widths.is_empty(), InvalidArgument, "it has no {side}");
-        ensure!(widths.len() <= limits::LAYER_PORTS, Limit, "a layer has at most {} ports", limits::LAYER_PORTS);
-        (1..).zip(widths).try_for_each(|(port, &width)| {
-            ensure!(width > 0, InvalidArgument, "{side} {port} has width 0");
-            ensure!(width <= limits::LAYER_WIDTH, Limit, "{side} {port} is wider than {}", limits::LAYER_WIDTH);
-            Ok(())
-        })
-    };
-    let made = ["input", "output"].into_iter().zip(widths).try_for_each(check).and_then(|()| make());
-    made.map_err(|error| error.within(format_args!("layer \"{id}\"")))
-}
-
 impl Layer {
-    /// A layer of one kind, with ports of these widths.
-    pub fn new(id: &str, kind: Kind, inputs: &[usize], outputs: &[usize]) -> Result<Self> {
-        checked(id, [inputs, outputs], || {
-            kind.check(inputs, outputs)?;
-            let body = match recurrent::template(&kind, inputs, outputs[0])? {
-                Some((layers, connections)) => instance(id, inputs, outputs, &layers, &connections)?,
-                None => Body::Leaf(kind.clone(), kind.parameters(id, inputs, outputs[0])?),
-            };
-            Self::of(id, inputs, outputs, body)
-        })
-    }
-
-    /// A graph layer, made of those of `layers` that the connections name. Every port must have exactly one connection.
-    pub fn graph(
-        id: &str,
-        inputs: &[usize],
-        outputs: &[usize],
-        layers: &Repository,
-        connections: &[Connection],
-    ) -> Result<Self> {
-        checked(id, [inputs, outputs], || {
-            Self::of(id, inputs, outputs, wiring::wire(inputs, outputs, layers, connections)?)?.computable()
-        })
-    }
-
-    /// As [`Layer::graph`], on copies of the layers that are [prefixed](Layer::prefixed) with `id`. So a template can be
-    /// used many times, with parameters of its own each time.
-    pub fn from_template(
-        id: &str,
-        inputs: &[usize],
-        outputs: &[usize],
-        layers: &Repository,
-        connections: &[Connection],
-    ) -> Result<Self> {
-        checked(id, [inputs, outputs], || {
-            Self::of(id, inputs, outputs, instance(id, inputs, outputs, layers, connections)?)?.computable()
-        })
-    }
-
-    fn of(id: &str, inputs: &[usize], outputs: &[usize], body: Body) -> Result<Self> {
-        let children = if let Body::Graph(children, _) = &body { &children[..] } else { &[] };
+    pub(super) fn of(id: &str, inputs: &[usize], outputs: &[usize], body: LayerBody) -> Result<Self> {
+        let children = if let LayerBody::Graph(children, _) = &body { &children[..] } else { &[] };
         let ports = inputs.len() + outputs.len() + children.iter().map(|child| child.0.ports).sum::<usize>();
         let depth = children.iter().map(|child| child.0.depth + 1).max().unwrap_or(0);
         let most = limits::LAYER_PORTS;
         ensure!(ports <= most, Limit, "with the layers under it, it has more than the limit of {most} ports");
         ensure!(depth <= limits::NESTING, Limit, "layers nest deeper than the limit of {}", limits::NESTING);
-        let (id, inputs, outputs) = (id.into(), inputs.into(), outputs.into());
-        Ok(Self(Arc::new(Parts { id, inputs, outputs, body, attrs: Mutex::default(), ports, depth })))
-    }
-
-    fn computable(self) -> Result<Self> {
-        schedule::stages(&Flat::of(&self)?).map(|_| self)
+        Ok(Self(Arc::new(LayerData {
+            id: id.into(),
+            inputs: inputs.into(),
+            outputs: outputs.into(),
+            body,
+            attrs: Mutex::default(),
+            ports,
+            depth,
+        })))
     }
 
     /// Its id.
@@ -129,13 +90,13 @@ impl Layer {
         &self.0.outputs
     }
 
-    pub(super) fn body(&self) -> &Body {
+    pub(super) fn body(&self) -> &LayerBody {
         &self.0.body
     }
 
     /// A graph layer's direct children, in the order that its connections first name them.
     pub fn sublayers(&self) -> &[Self] {
-        if let Body::Graph(children, _) = self.body() { children } else { &[] }
+        if let LayerBody::Graph(children, _) = self.body() { children } else { &[] }
     }
 
     /// The direct child of this id.
@@ -144,12 +105,6 @@ impl Layer {
             let known = choices(self.sublayers().iter().map(Self::id));
             error!(NotFound, "layer \"{}\" has no sublayer \"{id}\"; its sublayers are {known}", self.id())
         })
-    }
-
-    /// A graph layer's own connections.
-    pub fn connections(&self) -> Vec<Connection> {
-        let Body::Graph(children, links) = self.body() else { return Vec::new() };
-        links.iter().map(|link| link.connection(children)).collect()
     }
 
     fn visit(&self, see: &mut dyn FnMut(&Self)) {
@@ -170,12 +125,15 @@ impl Layer {
 
     /// Its parameters and all those under it, each once, in order of id. Two different ones of one id are an error.
     pub fn parameters(&self) -> Result<Vec<Parameter>> {
-        let (mut all, mut clash) = (BTreeMap::new(), Ok(()));
+        let mut all = BTreeMap::new();
+        let mut clash = Ok(());
         self.visit(&mut |layer| {
-            let Body::Leaf(_, parameters) = layer.body() else { return };
+            let LayerBody::Leaf(_, parameters) = layer.body() else { return };
             for parameter in parameters {
-                if !all.entry(parameter.id().to_owned()).or_insert_with(|| parameter.clone()).is(parameter) {
-                    let (layer, id) = (self.id(), parameter.id());
+                let first = all.entry(parameter.id().to_owned()).or_insert_with(|| parameter.clone());
+                if !first.is(parameter) {
+                    let layer = self.id();
+                    let id = parameter.id();
                     clash = Err(error!(AlreadyExists, "layer \"{layer}\" has two different parameters \"{id}\""));
                 }
             }
@@ -196,7 +154,8 @@ impl Layer {
     pub fn sharing(&self, id: &str, parameter: &Parameter) -> Result<Self> {
         let old = self.parameter(id)?;
         let (want, got) = (Dims(old.shape()), Dims(parameter.shape()));
-        let (fits, other) = (old.shape() == parameter.shape(), parameter.id());
+        let fits = old.shape() == parameter.shape();
+        let other = parameter.id();
         ensure!(fits, Shape, "parameter \"{id}\" has shape {want}, but \"{other}\" has {got}");
         self.copy("", &mut |own| Ok(if own.is(&old) { parameter } else { own }.clone()))
     }
@@ -207,32 +166,22 @@ impl Layer {
         Ok(prefix_all(std::slice::from_ref(self), prefix)?.remove(0))
     }
 
-    /// A copy of a graph layer, with the same parameters, whose own connections have their times negated.
-    pub fn reversed(&self) -> Result<Self> {
-        checked(self.id(), [self.inputs(), self.outputs()], || {
-            let mut body = self.copied_body("", &mut |own| Ok(own.clone()))?;
-            let Body::Graph(_, links) = &mut body else { bail!(InvalidArgument, "only a graph layer can be reversed") };
-            links.iter_mut().for_each(|link| link.time = -link.time);
-            self.with_body("", body)?.computable()
-        })
-    }
-
     fn copy(&self, before: &str, replace: &mut Replace<'_>) -> Result<Self> {
         self.with_body(before, self.copied_body(before, replace)?)
     }
 
-    fn copied_body(&self, before: &str, replace: &mut Replace<'_>) -> Result<Body> {
+    pub(super) fn copied_body(&self, before: &str, replace: &mut Replace<'_>) -> Result<LayerBody> {
         let mut body = self.body().clone();
         match &mut body {
-            Body::Leaf(_, parameters) => *parameters = parameters.iter().map(replace).collect::<Result<_>>()?,
-            Body::Graph(children, _) => {
+            LayerBody::Leaf(_, parameters) => *parameters = parameters.iter().map(replace).collect::<Result<_>>()?,
+            LayerBody::Graph(children, _) => {
                 *children = children.iter().map(|child| child.copy(before, replace)).collect::<Result<_>>()?;
             }
         }
         Ok(body)
     }
 
-    fn with_body(&self, before: &str, body: Body) -> Result<Self> {
+    pub(super) fn with_body(&self, before: &str, body: LayerBody) -> Result<Self> {
         let id = [before, self.id()].concat();
         check_id(&id)?;
         let copy = Self::of(&id, self.inputs(), self.outputs(), body)?;
@@ -244,23 +193,9 @@ impl Layer {
 type Replace<'a> = dyn FnMut(&Parameter) -> Result<Parameter> + 'a;
 
 /// Prefixed copies, which share among themselves what the originals share.
-fn prefix_all(layers: &[Layer], prefix: &str) -> Result<Vec<Layer>> {
+pub(super) fn prefix_all(layers: &[Layer], prefix: &str) -> Result<Vec<Layer>> {
     check_id(prefix)?;
-    let (before, mut made) = (format!("{prefix}."), HashMap::default());
+    let before = format!("{prefix}.");
+    let mut made = HashMap::default();
     layers.iter().map(|layer| layer.copy(&before, &mut |own| own.prefixed(prefix, &mut made))).collect()
-}
-
-/// One use of a template.
-fn instance(
-    id: &str,
-    inputs: &[usize],
-    outputs: &[usize],
-    layers: &Repository,
-    connections: &[Connection],
-) -> Result<Body> {
-    let mut body = wiring::wire(inputs, outputs, layers, connections)?;
-    if let Body::Graph(children, _) = &mut body {
-        *children = prefix_all(children, id)?;
-    }
-    Ok(body)
 }

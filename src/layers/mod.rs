@@ -28,11 +28,14 @@
 //! ```
 
 mod chunk;
+mod compute;
+mod construct;
 mod cycle;
 mod flatten;
 mod kind;
 mod layer;
 mod network;
+mod options;
 mod parameter;
 mod recurrent;
 mod schedule;
@@ -42,7 +45,8 @@ mod wiring;
 pub(crate) use kind::number;
 pub use kind::{DROPOUT_RATE, Kind};
 pub use layer::Layer;
-pub use network::{Network, Options};
+pub use network::Network;
+pub use options::Options;
 pub use parameter::Parameter;
 pub use wiring::{Connection, Repository};
 

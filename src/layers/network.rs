@@ -2,52 +2,16 @@
 
 use foldhash::HashMap;
 
-use super::chunk::Size::Known;
+use super::chunk::SymbolicSize::Known;
 use super::chunk::{Chunk, by};
-use super::flatten::{Edge, Flat, Origin};
-use super::schedule::{self, Stage};
-use super::{Kind, Layer, check_id, kind};
+use super::flatten::{Flat, Producer, ShiftedEdge};
+use super::schedule::{self, NetworkStage};
+use super::{Kind, Layer, Options, check_id};
 use crate::builder::{Builder, Value};
 use crate::state::State;
-use base::error::{Result, bail, ensure};
+use base::error::{Result, ensure};
 use base::tensor::{DType, PartialShape};
-use graph::{Attr, Attrs};
-
-/// How a network runs.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Options {
-    /// The dtype of its values and parameters: a float, and float32 unless set.
-    pub dtype: DType,
-    /// What a shifted connection reads outside a sequence.
-    pub default_activation: f64,
-    /// Whether each chunk continues the one before. Otherwise each holds whole sequences, as negative shifts need.
-    pub stream: bool,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self { dtype: DType::F32, default_activation: 0.0, stream: false }
-    }
-}
-
-impl Options {
-    /// The options that attributes of the same names give.
-    pub fn from_attrs(attrs: &Attrs) -> Result<Self> {
-        let mut options = Self::default();
-        for (name, value) in attrs.iter() {
-            match (name, value) {
-                ("dtype", &Attr::Type(dtype)) => options.dtype = dtype,
-                ("default_activation", _) => options.default_activation = kind::number(name, value)?,
-                ("stream", &Attr::Bool(stream)) => options.stream = stream,
-                _ => bail!(
-                    InvalidArgument,
-                    "a network takes a type \"dtype\", a float \"default_activation\" and a flag \"stream\", not {name} = {value:?}"
-                ),
-            }
-        }
-        Ok(options)
-    }
-}
+use graph::Attrs;
 
 /// The tensors of a layer that was added to a graph. Their nodes are called `name/input1`, `name/lengths` and so on.
 #[derive(Clone, Debug)]
@@ -72,7 +36,8 @@ impl State {
     /// Adds a network on placeholders of its own, and initialises those of its variables that have no value.
     pub fn add_network(&self, name: &str, layer: &Layer, options: Options) -> Result<Network> {
         let network = self.build(|b| b.network(name, layer, None, options))?;
-        self.initialise_network(&network).map(|()| network)
+        self.initialise_network(&network)?;
+        Ok(network)
     }
 
     /// Initialises those of a network's variables that have no value.
@@ -142,7 +107,7 @@ fn lower(b: &mut Builder<'_>, layer: &Layer, inputs: Vec<Value>, options: Option
     let mut readers = HashMap::default();
     let targets = flat.leaves.iter().enumerate().map(|(leaf, own)| (Some(leaf), &own.inputs));
     for (reader, edges) in targets.chain([(None, &flat.outputs)]) {
-        for (port, &Edge { from, time }) in edges.iter().enumerate() {
+        for (port, &ShiftedEdge { from, time }) in edges.iter().enumerate() {
             let name = || reader.map_or_else(|| output_name(port), |leaf| flat.leaves[leaf].input_name(port));
             let is_causal = time >= 0 || !options.stream;
             ensure!(
@@ -154,7 +119,8 @@ fn lower(b: &mut Builder<'_>, layer: &Layer, inputs: Vec<Value>, options: Option
             readers.insert(from, reader);
         }
     }
-    let (mut parameters, mut weights) = (Vec::new(), HashMap::default());
+    let mut parameters = Vec::new();
+    let mut weights = HashMap::default();
     for parameter in layer.parameters()? {
         let variable = parameter.variable(b, options.dtype)?;
         parameters.push(variable);
@@ -163,15 +129,15 @@ fn lower(b: &mut Builder<'_>, layer: &Layer, inputs: Vec<Value>, options: Option
 
     let chunk = b.generated(|b| Chunk::new(b, inputs[0], options))?;
     let mut lowering =
-        Lowering { flat: &flat, readers, chunk, series: HashMap::default(), weights, prefix: b.scoped_name("") };
+        NetworkLowering { flat: &flat, readers, chunk, series: HashMap::default(), weights, prefix: b.scoped_name("") };
     for (port, &input) in inputs.iter().enumerate() {
         let series = b.generated(|b| lowering.chunk.input(b, port + 1, input))?;
-        lowering.series.insert(Origin { leaf: None, port }, series);
+        lowering.series.insert(Producer { leaf: None, port }, series);
     }
     for stage in schedule::stages(&flat)? {
         match stage {
-            Stage::Whole(leaf) => lowering.whole(b, leaf)?,
-            Stage::Cycle(cycle) => b.name_scope("cycle", |b| lowering.cycle(b, &cycle))?,
+            NetworkStage::Whole(leaf) => lowering.whole(b, leaf)?,
+            NetworkStage::Cycle(cycle) => b.name_scope("cycle", |b| lowering.cycle(b, &cycle))?,
         }
     }
     let outputs = lowering.outputs(b, layer.outputs())?;
@@ -180,19 +146,19 @@ fn lower(b: &mut Builder<'_>, layer: &Layer, inputs: Vec<Value>, options: Option
 }
 
 /// The state of adding one network.
-pub(super) struct Lowering<'a> {
+pub(super) struct NetworkLowering<'a> {
     pub flat: &'a Flat<'a>,
     /// The leaf that reads each port, or none for an output of the network.
-    pub readers: HashMap<Origin, Option<usize>>,
+    pub readers: HashMap<Producer, Option<usize>>,
     pub chunk: Chunk,
     /// What the stages so far have made.
-    pub series: HashMap<Origin, Value>,
+    pub series: HashMap<Producer, Value>,
     /// The value of each parameter, by id.
     weights: HashMap<String, Value>,
     prefix: String,
 }
 
-impl Lowering<'_> {
+impl NetworkLowering<'_> {
     /// The name of the variable that carries the past of a target's port.
     pub fn past_name(&self, target: &str, port: usize) -> String {
         format!("{}{target}/past{}", self.prefix, port + 1)
@@ -201,7 +167,8 @@ impl Lowering<'_> {
     /// The series that an input of a leaf gets from an earlier stage.
     pub fn delivered(&mut self, b: &mut Builder<'_>, leaf: usize, port: usize) -> Result<Value> {
         let leaf = &self.flat.leaves[leaf];
-        let (Edge { from, time }, name) = (leaf.inputs[port], self.past_name(&leaf.name(), port));
+        let ShiftedEdge { from, time } = leaf.inputs[port];
+        let name = self.past_name(&leaf.name(), port);
         b.generated(|b| self.chunk.shifted(b, self.series[&from], leaf.layer.inputs()[port], time, &name))
     }
 
@@ -221,21 +188,23 @@ impl Lowering<'_> {
         leaf: usize,
         inputs: Vec<Value>,
         valid: Value,
-    ) -> Result<Vec<(Origin, Value)>> {
-        // Any other kind is finite on what pads a row. A function is fenced off, or 0 times NaN would reach gradients.
-        let is_fenced = matches!(self.flat.leaves[leaf].kind, Kind::Function(_));
-        let fence = |b: &mut Builder<'_>, values: Vec<Value>| -> Result<Vec<Value>> {
-            let each = |value| if is_fenced { b.call("SelectV2", &[valid, value, self.chunk.zero]) } else { Ok(value) };
+    ) -> Result<Vec<(Producer, Value)>> {
+        // Any other kind is finite on what pads a row. A function is masked, or 0 times NaN would reach gradients.
+        let is_masked = matches!(self.flat.leaves[leaf].kind, Kind::Function(_));
+        let mask = |b: &mut Builder<'_>, values: Vec<Value>| -> Result<Vec<Value>> {
+            let each = |value| if is_masked { b.call("SelectV2", &[valid, value, self.chunk.zero]) } else { Ok(value) };
             values.into_iter().map(each).collect()
         };
-        let inputs = fence(b, inputs)?;
+        let inputs = mask(b, inputs)?;
         let outputs = self.apply(b, leaf, &inputs)?;
-        Ok(ports(leaf).zip(fence(b, outputs)?).collect())
+        Ok(ports(leaf).zip(mask(b, outputs)?).collect())
     }
 
     /// Runs a leaf on all steps at once.
     fn whole(&mut self, b: &mut Builder<'_>, leaf: usize) -> Result<()> {
-        let (own, steps, rows) = (&self.flat.leaves[leaf], self.chunk.steps, self.chunk.rows);
+        let own = &self.flat.leaves[leaf];
+        let steps = self.chunk.steps;
+        let rows = self.chunk.rows;
         let shaped = |b: &mut Builder<'_>, value, outer: &[_], width: usize| {
             let sizes = [outer, &[Known(width as i64)]].concat();
             if own.kind.takes_matrices() { b.generated(|b| by(b, "Reshape", value, &sizes)) } else { Ok(value) }
@@ -245,15 +214,15 @@ impl Lowering<'_> {
             let series = self.delivered(b, leaf, port)?;
             inputs.push(shaped(b, series, &[Known(-1)], width)?);
         }
-        for (origin, output) in ports(leaf).zip(self.apply(b, leaf, &inputs)?) {
-            self.series.insert(origin, shaped(b, output, &[steps, rows], own.layer.outputs()[origin.port])?);
+        for (producer, output) in ports(leaf).zip(self.apply(b, leaf, &inputs)?) {
+            self.series.insert(producer, shaped(b, output, &[steps, rows], own.layer.outputs()[producer.port])?);
         }
         Ok(())
     }
 
     fn outputs(&mut self, b: &mut Builder<'_>, widths: &[usize]) -> Result<Vec<Value>> {
         let mut all = Vec::new();
-        for (port, (&Edge { from, time }, &width)) in self.flat.outputs.iter().zip(widths).enumerate() {
+        for (port, (&ShiftedEdge { from, time }, &width)) in self.flat.outputs.iter().zip(widths).enumerate() {
             // No id has a dash, so no layer's variable has this name.
             let name = self.past_name("to-output", port);
             let series = b.generated(|b| self.chunk.shifted(b, self.series[&from], width, time, &name))?;
@@ -266,6 +235,6 @@ impl Lowering<'_> {
     }
 }
 
-fn ports(leaf: usize) -> impl Iterator<Item = Origin> {
-    (0..).map(move |port| Origin { leaf: Some(leaf), port })
+fn ports(leaf: usize) -> impl Iterator<Item = Producer> {
+    (0..).map(move |port| Producer { leaf: Some(leaf), port })
 }

@@ -9,7 +9,7 @@ use base::error::{Result, ensure};
 use base::tensor::{DType, Tensor};
 
 #[derive(Clone, Debug)]
-struct Declared {
+struct ParameterSpec {
     id: String,
     shape: Vec<usize>,
     initialiser: Initialiser,
@@ -19,24 +19,24 @@ struct Declared {
 
 /// A trainable tensor, which in a state is the variable named by its id. Clones are the same parameter.
 #[derive(Clone, Debug)]
-pub struct Parameter(Arc<Declared>);
+pub struct Parameter(Arc<ParameterSpec>);
 
 /// The parameter behind each variable that a network made in a graph.
 #[derive(Clone, Default)]
-struct Placed(BTreeMap<String, Parameter>);
+struct ParameterBindings(BTreeMap<String, Parameter>);
 
 impl Parameter {
     /// A parameter for layers to [share](super::Layer::sharing). It keeps its id under every prefix.
     pub fn new(id: &str, shape: &[usize], initialiser: Initialiser) -> Result<Self> {
-        Self::of(Declared { id: id.into(), shape: shape.into(), initialiser, is_own: false })
+        Self::of(ParameterSpec { id: id.into(), shape: shape.into(), initialiser, is_own: false })
     }
 
     pub(super) fn own(layer: &str, role: &str, shape: &[usize], initialiser: Initialiser) -> Result<Self> {
-        Self::of(Declared { id: format!("{layer}.{role}"), shape: shape.into(), initialiser, is_own: true })
+        Self::of(ParameterSpec { id: format!("{layer}.{role}"), shape: shape.into(), initialiser, is_own: true })
     }
 
-    fn of(declared: Declared) -> Result<Self> {
-        check_id(&declared.id).map(|()| Self(Arc::new(declared)))
+    fn of(spec: ParameterSpec) -> Result<Self> {
+        check_id(&spec.id).map(|()| Self(Arc::new(spec)))
     }
 
     /// Its id.
@@ -59,14 +59,15 @@ impl Parameter {
         if !self.0.is_own {
             return Ok(self.clone());
         }
-        let new = Self::of(Declared { id: format!("{prefix}.{}", self.id()), ..Declared::clone(&self.0) })?;
+        let new = Self::of(ParameterSpec { id: format!("{prefix}.{}", self.id()), ..ParameterSpec::clone(&self.0) })?;
         Ok(made.entry(Arc::as_ptr(&self.0).addr()).or_insert(new).clone())
     }
 
     /// Its variable in the builder's graph, which is made if the graph has none of that name.
     pub(super) fn variable(&self, b: &mut Builder<'_>, dtype: DType) -> Result<Value> {
-        let (id, exists) = (self.id(), b.look().find(self.id()).is_some());
-        let is_taken = exists && b.part_mut::<Placed>().0.get(id).is_some_and(|other| !other.is(self));
+        let id = self.id();
+        let exists = b.look().find(self.id()).is_some();
+        let is_taken = exists && b.part_mut::<ParameterBindings>().0.get(id).is_some_and(|other| !other.is(self));
         ensure!(!is_taken, AlreadyExists, "another network of the state has a different parameter \"{id}\"");
         let initialiser = match &self.0.initialiser {
             Initialiser::Value(value) if value.dtype() != dtype => {
@@ -78,7 +79,7 @@ impl Parameter {
         let reuse = VariableScope { reuse: true, initialiser: None };
         let variable = b.outside(|b| b.variable_scope("", reuse, |b| b.variable(id, variable)))?;
         if !exists {
-            b.part_mut::<Placed>().0.insert(id.into(), self.clone());
+            b.part_mut::<ParameterBindings>().0.insert(id.into(), self.clone());
         }
         Ok(variable)
     }

@@ -5,7 +5,7 @@ use base::error::Result;
 
 /// The layers and the connections of a kind that is a graph layer.
 pub fn template(kind: &Kind, inputs: &[usize], width: usize) -> Result<Option<(Repository, Vec<Connection>)>> {
-    let mut cell = Cell { layers: Repository::new(), connections: Vec::new(), width };
+    let mut cell = CellBuilder { layers: Repository::new(), connections: Vec::new(), width };
     let output = match *kind {
         Kind::Rnn => cell.rnn(inputs)?,
         Kind::Lstm { peepholes } => cell.lstm(inputs, peepholes)?,
@@ -18,19 +18,25 @@ pub fn template(kind: &Kind, inputs: &[usize], width: usize) -> Result<Option<(R
 }
 
 /// Where an input comes from: a layer, its port, and a time.
-type From = (&'static str, usize, i64);
+type DelayedPort = (&'static str, usize, i64);
 
 /// The cell's output of the step before.
-const LAST: From = ("output", 2, 1);
+const LAST: DelayedPort = ("output", 2, 1);
 
-struct Cell {
+struct CellBuilder {
     layers: Repository,
     connections: Vec<Connection>,
     width: usize,
 }
 
-impl Cell {
-    fn wired(&mut self, id: &'static str, kind: Kind, inputs: &[(From, usize)], outputs: &[usize]) -> Result<From> {
+impl CellBuilder {
+    fn wired(
+        &mut self,
+        id: &'static str,
+        kind: Kind,
+        inputs: &[(DelayedPort, usize)],
+        outputs: &[usize],
+    ) -> Result<DelayedPort> {
         let widths: Vec<usize> = inputs.iter().map(|input| input.1).collect();
         self.layers.add(Layer::new(id, kind, &widths, outputs)?)?;
         for (port, &((source, number, time), _)) in (1..).zip(inputs) {
@@ -40,12 +46,12 @@ impl Cell {
     }
 
     /// Adds a layer whose ports all have the cell's width, and gives its first output.
-    fn add(&mut self, id: &'static str, kind: Kind, inputs: &[From], outputs: usize) -> Result<From> {
+    fn add(&mut self, id: &'static str, kind: Kind, inputs: &[DelayedPort], outputs: usize) -> Result<DelayedPort> {
         let inputs: Vec<_> = inputs.iter().map(|&from| (from, self.width)).collect();
         self.wired(id, kind, &inputs, &vec![self.width; outputs])
     }
 
-    fn sum(&mut self, id: &'static str, terms: [From; 2], outputs: usize) -> Result<From> {
+    fn sum(&mut self, id: &'static str, terms: [DelayedPort; 2], outputs: usize) -> Result<DelayedPort> {
         self.add(id, Kind::Combiner(vec![1.0, 1.0]), &terms, outputs)
     }
 
@@ -54,8 +60,8 @@ impl Cell {
         &mut self,
         [id, split]: [&'static str; 2],
         inputs: &[usize],
-        state: Option<From>,
-    ) -> Result<[From; N]> {
+        state: Option<DelayedPort>,
+    ) -> Result<[DelayedPort; N]> {
         let outer = (1..).zip(inputs).map(|(port, &width)| (("<input>", port, 0), width));
         let inputs: Vec<_> = outer.chain(state.map(|state| (state, self.width))).collect();
         let all = self.wired(id, Kind::Affine, &inputs, &[N * self.width])?;
@@ -66,17 +72,17 @@ impl Cell {
         Ok(std::array::from_fn(|gate| (split, gate + 1, 0)))
     }
 
-    fn rnn(&mut self, inputs: &[usize]) -> Result<From> {
-        let sum: [From; 1] = self.gates(["affine", ""], inputs, Some(LAST))?;
+    fn rnn(&mut self, inputs: &[usize]) -> Result<DelayedPort> {
+        let sum: [DelayedPort; 1] = self.gates(["affine", ""], inputs, Some(LAST))?;
         self.add("activation", Kind::Tanh, &sum, 1)
     }
 
-    fn peephole(&mut self, [id, sum]: [&'static str; 2], gate: From, cell: From) -> Result<From> {
+    fn peephole(&mut self, [id, sum]: [&'static str; 2], gate: DelayedPort, cell: DelayedPort) -> Result<DelayedPort> {
         let seen = self.add(id, Kind::Window, &[cell], 1)?;
         self.sum(sum, [gate, seen], 1)
     }
 
-    fn lstm(&mut self, inputs: &[usize], peepholes: bool) -> Result<From> {
+    fn lstm(&mut self, inputs: &[usize], peepholes: bool) -> Result<DelayedPort> {
         let [mut input, mut forget, candidate, mut output] = self.gates(["gates", "split"], inputs, Some(LAST))?;
         let mut old = ("cell", 2, 1);
         if peepholes {
@@ -96,10 +102,10 @@ impl Cell {
         self.add("hidden", Kind::Product, &[output, squashed], 1)
     }
 
-    fn gru(&mut self, inputs: &[usize]) -> Result<From> {
+    fn gru(&mut self, inputs: &[usize]) -> Result<DelayedPort> {
         let old = self.add("old", Kind::Duplicate, &[LAST], 2)?;
-        let fed: [From; 3] = self.gates(["gates", "split"], inputs, None)?;
-        let held: [From; 3] = self.gates(["recurrent", "recurrent_split"], &[], Some(old))?;
+        let fed: [DelayedPort; 3] = self.gates(["gates", "split"], inputs, None)?;
+        let held: [DelayedPort; 3] = self.gates(["recurrent", "recurrent_split"], &[], Some(old))?;
         let update = self.sum("update_sum", [fed[0], held[0]], 1)?;
         let update = self.add("update_gate", Kind::Sigmoid, &[update], 1)?;
         let reset = self.sum("reset_sum", [fed[1], held[1]], 1)?;

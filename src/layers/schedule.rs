@@ -8,7 +8,7 @@ use super::wiring::check_time;
 use base::error::{Result, bail, ensure};
 use base::limits;
 
-pub enum Stage {
+pub enum NetworkStage {
     /// A leaf that runs on the whole chunk at once.
     Whole(usize),
     Cycle(Cycle),
@@ -34,7 +34,7 @@ impl Cycle {
 
 /// An edge between two leaves of one cycle.
 #[derive(Clone, Copy)]
-struct Inner {
+struct CycleEdge {
     from: usize,
     to: usize,
     port: usize,
@@ -42,25 +42,32 @@ struct Inner {
 }
 
 /// The work of a network, each stage after those that it reads.
-pub fn stages(flat: &Flat<'_>) -> Result<Vec<Stage>> {
+pub fn stages(flat: &Flat<'_>) -> Result<Vec<NetworkStage>> {
     let stage = |leaves: Vec<usize>| {
         let mut cycle = Cycle { direction: 1, lags: leaves.iter().map(|&leaf| (leaf, 0)).collect(), leaves };
         let mut edges = Vec::new();
         for &to in &cycle.leaves {
             for (port, edge) in flat.leaves[to].inputs.iter().enumerate() {
-                let from = edge.from.leaf.filter(|from| cycle.lags.contains_key(from));
-                edges.extend(from.map(|from| Inner { from, to, port, time: edge.time }));
+                if let Some(from) = edge.from.leaf
+                    && cycle.lags.contains_key(&from)
+                {
+                    edges.push(CycleEdge { from, to, port, time: edge.time });
+                }
             }
         }
         // A function may mix the rows of its matrices, so it must see one step at a time.
         if edges.is_empty() && !matches!(flat.leaves[cycle.leaves[0]].kind, Kind::Function(_)) {
-            return Ok(Stage::Whole(cycle.leaves[0]));
+            return Ok(NetworkStage::Whole(cycle.leaves[0]));
         }
-        if let Some(edge) = find_lags(&mut cycle, &edges)?.or_else(|| sort(&mut cycle, &edges)) {
+        let mut blocking = find_lags(&mut cycle, &edges)?;
+        if blocking.is_none() {
+            blocking = sort(&mut cycle, &edges);
+        }
+        if let Some(edge) = blocking {
             let port = flat.leaves[edge.to].input_name(edge.port);
             bail!(Graph, "no order of steps can compute the cycle through input {port}: its shifts can add up to 0");
         }
-        Ok(Stage::Cycle(cycle))
+        Ok(NetworkStage::Cycle(cycle))
     };
     components(flat).into_iter().map(stage).collect()
 }
@@ -70,10 +77,14 @@ fn components(flat: &Flat<'_>) -> Vec<Vec<usize>> {
     const DONE: usize = usize::MAX;
     // For each leaf that was seen, the lowest position on `open` that it reaches.
     let mut lowest: Vec<Option<usize>> = vec![None; flat.leaves.len()];
-    let (mut open, mut found) = (Vec::new(), Vec::new());
+    let mut open = Vec::new();
+    let mut found = Vec::new();
     for root in 0..flat.leaves.len() {
+        if lowest[root].is_some() {
+            continue;
+        }
         // Each has a leaf, its position on `open`, and the next input to follow.
-        let mut path: Vec<_> = lowest[root].is_none().then_some((root, open.len(), 0)).into_iter().collect();
+        let mut path = vec![(root, open.len(), 0)];
         while let Some((leaf, position, port)) = path.pop() {
             if lowest[leaf].is_none() {
                 lowest[leaf] = Some(position);
@@ -100,7 +111,7 @@ fn components(flat: &Flat<'_>) -> Vec<Vec<usize>> {
 
 /// Chooses a direction and lags with which no delay is negative, by Bellman and Ford's method. If there are none, it
 /// gives an edge that is in the way.
-fn find_lags(cycle: &mut Cycle, edges: &[Inner]) -> Result<Option<Inner>> {
+fn find_lags(cycle: &mut Cycle, edges: &[CycleEdge]) -> Result<Option<CycleEdge>> {
     let has = |sign| edges.iter().any(|edge| edge.time.signum() == sign);
     if !(has(1) && has(-1)) {
         cycle.direction = if has(-1) { -1 } else { 1 };
@@ -129,9 +140,10 @@ fn find_lags(cycle: &mut Cycle, edges: &[Inner]) -> Result<Option<Inner>> {
 }
 
 /// Puts each leaf after those that it reads in the same trip. If that cannot be done, it gives an edge of such a cycle.
-fn sort(cycle: &mut Cycle, edges: &[Inner]) -> Option<Inner> {
-    let direct: Vec<&Inner> = edges.iter().filter(|edge| cycle.delay(edge.from, edge.to, edge.time) == 0).collect();
-    let (mut waiting, mut readers) = (HashMap::<usize, usize>::default(), HashMap::<usize, Vec<usize>>::default());
+fn sort(cycle: &mut Cycle, edges: &[CycleEdge]) -> Option<CycleEdge> {
+    let direct: Vec<&CycleEdge> = edges.iter().filter(|edge| cycle.delay(edge.from, edge.to, edge.time) == 0).collect();
+    let mut waiting = HashMap::<usize, usize>::default();
+    let mut readers = HashMap::<usize, Vec<usize>>::default();
     for edge in &direct {
         *waiting.entry(edge.to).or_default() += 1;
         readers.entry(edge.from).or_default().push(edge.to);
@@ -140,7 +152,8 @@ fn sort(cycle: &mut Cycle, edges: &[Inner]) -> Option<Inner> {
     let mut next = 0;
     while let Some(leaf) = cycle.leaves.get(next) {
         for reader in readers.remove(leaf).unwrap_or_default() {
-            if *waiting.entry(reader).and_modify(|count| *count -= 1).or_default() == 0 {
+            let count = waiting.entry(reader).and_modify(|count| *count -= 1).or_default();
+            if *count == 0 {
                 cycle.leaves.push(reader);
             }
         }
@@ -149,7 +162,7 @@ fn sort(cycle: &mut Cycle, edges: &[Inner]) -> Option<Inner> {
     // Walking back through the leaves that are left ends on a cycle, not on something that merely follows it.
     let left = direct.into_iter().filter(|edge| readers.contains_key(&edge.from));
     let mut edge = *left.clone().next()?;
-    let mut before: HashMap<usize, Inner> = left.map(|edge| (edge.to, *edge)).collect();
+    let mut before: HashMap<usize, CycleEdge> = left.map(|edge| (edge.to, *edge)).collect();
     while let Some(earlier) = before.remove(&edge.from) {
         edge = earlier;
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 
-use super::layer::Body;
+use super::layer::{ChildPort, LayerBody, Link};
 use super::{Layer, is_id};
 use base::error::{Result, bail, choices, ensure, error};
 use base::limits;
@@ -25,7 +25,10 @@ impl Repository {
     /// These layers.
     pub fn of(layers: impl IntoIterator<Item = Layer>) -> Result<Self> {
         let mut all = Self::new();
-        layers.into_iter().try_for_each(|layer| all.add(layer)).map(|()| all)
+        for layer in layers {
+            all.add(layer)?;
+        }
+        Ok(all)
     }
 
     /// Adds a layer, whose id must be free.
@@ -69,24 +72,14 @@ impl Connection {
     }
 }
 
-/// A port of a child, or of the boundary, counted from 0.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct End {
-    pub child: Option<usize>,
-    pub port: usize,
-}
-
-/// A connection that was checked.
-#[derive(Clone, Copy)]
-pub(super) struct Link {
-    pub from: End,
-    pub to: End,
-    pub time: i64,
-}
-
-impl Link {
-    pub fn connection(&self, children: &[Layer]) -> Connection {
-        Connection::new(Side::Source.name(self.from, children), Side::Target.name(self.to, children), self.time)
+impl Layer {
+    /// A graph layer's own connections.
+    pub fn connections(&self) -> Vec<Connection> {
+        let LayerBody::Graph(children, links) = self.body() else { return Vec::new() };
+        let connection = |link: &Link| {
+            Connection::new(Side::Source.name(link.from, children), Side::Target.name(link.to, children), link.time)
+        };
+        links.iter().map(connection).collect()
     }
 }
 
@@ -106,7 +99,7 @@ impl Side {
         if self == Self::Source { ("output", child.outputs()) } else { ("input", child.inputs()) }
     }
 
-    fn name(self, end: End, children: &[Layer]) -> String {
+    fn name(self, end: ChildPort, children: &[Layer]) -> String {
         format!("{}[{}]", end.child.map_or(self.boundary(), |child| children[child].id()), end.port + 1)
     }
 }
@@ -129,7 +122,7 @@ struct Wiring<'a> {
     layers: &'a Repository,
     children: Vec<Layer>,
     positions: HashMap<&'a str, usize>,
-    attached: HashSet<(Side, End)>,
+    attached: HashSet<(Side, ChildPort)>,
 }
 
 impl<'a> Wiring<'a> {
@@ -142,7 +135,7 @@ impl<'a> Wiring<'a> {
     }
 
     /// Claims a port, and gives it with its width.
-    fn attach(&mut self, side: Side, text: &'a str) -> Result<(End, usize)> {
+    fn attach(&mut self, side: Side, text: &'a str) -> Result<(ChildPort, usize)> {
         let (id, number) = parse(text)?;
         let child = if is_id(id) {
             let layer = self.layers.get(id)?;
@@ -159,26 +152,30 @@ impl<'a> Wiring<'a> {
         let Some((port, &width)) = number.checked_sub(1).and_then(|port| Some((port, widths.get(port)?))) else {
             bail!(Graph, "{text} is out of range: {id} has {what}s 1 to {}, of widths {widths:?}", widths.len())
         };
-        let end = End { child, port };
-        ensure!(self.attached.insert((side, end)), Graph, "{what} {text} is already attached; a port has one edge");
+        let end = ChildPort { child, port };
+        let was_free = self.attached.insert((side, end));
+        ensure!(was_free, Graph, "{what} {text} is already attached; a port has one edge");
         Ok((end, width))
     }
 
     fn link(&mut self, connection: &'a Connection) -> Result<Link> {
-        let (source, target, time) = (&connection.from, &connection.to, connection.time);
-        let ((from, gives), (to, takes)) = (self.attach(Side::Source, source)?, self.attach(Side::Target, target)?);
+        let &Connection { from: ref source, to: ref target, time } = connection;
+        let (from, gives) = self.attach(Side::Source, source)?;
+        let (to, takes) = self.attach(Side::Target, target)?;
         ensure!(gives == takes, Shape, "the widths differ: {source} has {gives}, and {target} has {takes}");
         ensure!(from.child.or(to.child).is_some(), Graph, "{INPUT} goes straight to {OUTPUT}; put an identity between");
-        check_time(time).map(|()| Link { from, to, time })
+        check_time(time)?;
+        Ok(Link { from, to, time })
     }
 
     fn check_attached(&self, side: Side, child: Option<usize>) -> Result<()> {
         let (what, widths) = self.ports(side, child);
-        widths.iter().enumerate().try_for_each(|(port, width)| {
-            let (end, name) = (End { child, port }, |end| side.name(end, &self.children));
-            ensure!(self.attached.contains(&(side, end)), Graph, "{what} {}, of width {width}, is dangling", name(end));
-            Ok(())
-        })
+        for (port, width) in widths.iter().enumerate() {
+            let end = ChildPort { child, port };
+            let name = || side.name(end, &self.children);
+            ensure!(self.attached.contains(&(side, end)), Graph, "{what} {}, of width {width}, is dangling", name());
+        }
+        Ok(())
     }
 }
 
@@ -189,9 +186,15 @@ pub(super) fn check_time(time: i64) -> Result<()> {
 }
 
 /// The body of a graph layer, with everything checked but its cycles.
-pub(super) fn wire(inputs: &[usize], outputs: &[usize], layers: &Repository, all: &[Connection]) -> Result<Body> {
-    let (children, positions, attached) = Default::default();
-    let mut wiring = Wiring { inputs, outputs, layers, children, positions, attached };
+pub(super) fn wire(inputs: &[usize], outputs: &[usize], layers: &Repository, all: &[Connection]) -> Result<LayerBody> {
+    let mut wiring = Wiring {
+        inputs,
+        outputs,
+        layers,
+        children: Vec::new(),
+        positions: HashMap::default(),
+        attached: HashSet::default(),
+    };
     let mut links = Vec::new();
     for connection in all {
         let place = format_args!("connection {} -> {}", connection.from, connection.to);
@@ -201,5 +204,5 @@ pub(super) fn wire(inputs: &[usize], outputs: &[usize], layers: &Repository, all
         wiring.check_attached(Side::Target, child)?;
         wiring.check_attached(Side::Source, child)?;
     }
-    Ok(Body::Graph(wiring.children, links))
+    Ok(LayerBody::Graph(wiring.children, links))
 }

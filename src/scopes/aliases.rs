@@ -1,13 +1,13 @@
 //! libnd4j's names and numbers for ops, as TensorFlow's ops.
 
-use super::draft::Draft;
+use super::function_builder::FunctionBuilder;
 use base::error::{Result, bail, ensure, error};
 use base::tensor::{DType, Tensor};
 use graph::{Attrs, NodeId, OpSignature, Port};
 
 /// What becomes of a node's arguments before its op gets them.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Form {
+enum OperandRewrite {
     Plain,
     /// They are swapped.
     Reversed,
@@ -21,9 +21,9 @@ enum Form {
     HalvesAway,
 }
 
-use Form::{After, HalvesAway, Logical, Of, Plain, Reversed};
+use OperandRewrite::{After, HalvesAway, Logical, Of, Plain, Reversed};
 
-type Row = (i32, &'static str, Form);
+type NumberedOp = (i32, &'static str, OperandRewrite);
 
 const NAMES: &[(&str, &str)] = &[
     ("add", "Add"),
@@ -37,7 +37,7 @@ const NAMES: &[(&str, &str)] = &[
 
 /// The numbers of each of libnd4j's types.
 #[rustfmt::skip]
-const NUMBERS: &[(&[i32], &[Row])] = &[
+const NUMBERS: &[(&[i32], &[NumberedOp])] = &[
     (&[0], &[(1, "Sqrt", Plain), (3, "Rsqrt", Plain)]),
     (&[1], &[
         (0, "Abs", Plain), (1, "Sign", Plain), (2, "OnesLike", Plain), (3, "Neg", Plain), (4, "Round", HalvesAway),
@@ -80,16 +80,16 @@ const NUMBERS: &[(&[i32], &[Row])] = &[
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Alias {
     pub signature: &'static OpSignature,
-    form: Form,
+    rewrite: OperandRewrite,
 }
 
 impl Alias {
-    fn new(op: &str, form: Form) -> Result<Self> {
+    fn new(op: &str, rewrite: OperandRewrite) -> Result<Self> {
         let signature = ops::signature(op).filter(|_| !op.starts_with('_'));
         let signature = signature.ok_or_else(|| error!(Unsupported, "there is no op \"{op}\""))?;
         let is_variable = signature.inputs.is_empty() && signature.outputs.iter().any(|output| output.is_ref);
         ensure!(!is_variable, Unsupported, "{op} cannot be in a scope, where a variable is an argument of negative id");
-        Ok(Self { signature, form })
+        Ok(Self { signature, rewrite })
     }
 
     pub fn named(name: &str) -> Result<Self> {
@@ -99,52 +99,62 @@ impl Alias {
     pub fn numbered(kind: i32, number: i32) -> Result<Self> {
         let mut rows = NUMBERS.iter().filter(|(kinds, _)| kinds.contains(&kind)).flat_map(|(_, rows)| *rows);
         match rows.find(|row| row.0 == number) {
-            Some(&(_, op, form)) => Self::new(op, form),
+            Some(&(_, op, rewrite)) => Self::new(op, rewrite),
             None => bail!(Unsupported, "there is no op of type {kind} and number {number}"),
         }
     }
 
-    /// Adds the op to `draft` as the node `name`, after whatever prepares its inputs.
-    pub fn add(self, draft: &mut Draft, name: &str, mut inputs: Vec<Port>, attrs: &Attrs) -> Result<NodeId> {
-        let (op, none) = (self.signature.name, Attrs::new);
+    /// Adds the op to `builder` as the node `name`, after whatever prepares its inputs.
+    pub fn add(
+        self,
+        builder: &mut FunctionBuilder,
+        name: &str,
+        mut inputs: Vec<Port>,
+        attrs: &Attrs,
+    ) -> Result<NodeId> {
+        let op = self.signature.name;
+        let none = Attrs::new;
         let finds = matches!(op, "ArgMax" | "ArgMin");
         let reduces = finds || self.signature.inputs.get(1).is_some_and(|input| input.name == "reduction_indices");
         let reduces_all = reduces && inputs.len() == 1;
-        if let After(_) = self.form {
+        if let After(_) = self.rewrite {
             ensure!(inputs.len() == 1, Graph, "it takes 1 input, not {}", inputs.len());
         } else if !reduces_all {
             self.signature.check_input_count(inputs.len()).map_err(|error| error.within(op))?;
         }
-        match self.form {
+        match self.rewrite {
             Plain => {}
             Reversed => inputs.reverse(),
             Logical => {
                 for input in inputs.iter_mut().take(if reduces { 1 } else { 2 }) {
-                    *input = draft.part(name, "Cast", &[*input], none().with("DstT", DType::Bool))?;
+                    *input = builder.add_generated(name, "Cast", &[*input], none().with("DstT", DType::Bool))?;
                 }
             }
-            Of(first) => inputs[0] = draft.part(name, first, &inputs[..1], none())?,
-            After(first) => inputs.insert(0, draft.part(name, first, &inputs, none())?),
-            HalvesAway => inputs[0] = halves_away(draft, name, inputs[0])?,
+            Of(first) => inputs[0] = builder.add_generated(name, first, &inputs[..1], none())?,
+            After(first) => inputs.insert(0, builder.add_generated(name, first, &inputs, none())?),
+            HalvesAway => inputs[0] = halves_away(builder, name, inputs[0])?,
         }
         if reduces_all {
-            let zero = draft.constant(name, Tensor::scalar(0)?)?;
+            let zero = builder.constant(name, Tensor::scalar(0)?)?;
             if finds {
-                let flat = draft.constant(name, Tensor::new(&[1], &[-1])?)?;
-                inputs = vec![draft.part(name, "Reshape", &[inputs[0], flat], none())?, zero];
+                let flat = builder.constant(name, Tensor::new(&[1], &[-1])?)?;
+                inputs = vec![builder.add_generated(name, "Reshape", &[inputs[0], flat], none())?, zero];
             } else {
-                let range =
-                    [zero, draft.part(name, "Rank", &inputs, none())?, draft.constant(name, Tensor::scalar(1)?)?];
-                inputs.push(draft.part(name, "Range", &range, none())?);
+                let range = [
+                    zero,
+                    builder.add_generated(name, "Rank", &inputs, none())?,
+                    builder.constant(name, Tensor::scalar(1)?)?,
+                ];
+                inputs.push(builder.add_generated(name, "Range", &range, none())?);
             }
         }
-        draft.add(name, op, &inputs, attrs.clone())
+        builder.add(name, op, &inputs, attrs.clone())
     }
 }
 
 /// `x`, but one further from zero than its rounded value where `Round` would take a half towards zero. Each step is exact.
-fn halves_away(draft: &mut Draft, owner: &str, x: Port) -> Result<Port> {
-    let mut add = |op, inputs: &[Port]| draft.part(owner, op, inputs, Attrs::new());
+fn halves_away(builder: &mut FunctionBuilder, owner: &str, x: Port) -> Result<Port> {
+    let mut add = |op, inputs: &[Port]| builder.add_generated(owner, op, inputs, Attrs::new());
     let even = add("Round", &[x])?;
     let rest = add("Sub", &[x, even])?;
     let doubled = add("AddV2", &[rest, rest])?;

@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::draft::{Capture, Draft, passed_on};
-use super::{Action, Alias, Arg, ScopeNode, Table};
+use super::function_builder::{Capture, FunctionBuilder, passed_on};
+use super::{Action, Alias, Arg, ScopeNode, ScopeTable};
 use base::error::{ErrorKind, Result, bail, ensure, error};
 use base::limits;
 use graph::{ArgDef, Attrs, Function, Port};
 
 /// What a scope's function returns.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) enum Role {
+pub(super) enum ScopeRole {
     /// The predicate, and then these outputs of its nodes.
     Condition(Vec<Arg>),
     /// The variables, which only a return changes.
@@ -23,7 +23,7 @@ pub(super) enum Role {
 }
 
 /// A scope as a function of its variables and then its captures.
-pub(super) struct Unit {
+pub(super) struct ScopeFunction {
     pub function: Arc<Function>,
     pub captures: Vec<Capture>,
     /// Whether running it twice in a row is the same as running it once.
@@ -34,18 +34,23 @@ pub(super) struct Unit {
     depth: usize,
 }
 
-impl Unit {
-    /// Adds a call on `variables` to `draft`, and gives its results. `lent` has captures that `draft` does not hold.
-    pub fn call(&self, draft: &mut Draft, variables: &[Port], lent: &HashMap<Arg, Port>) -> Result<Vec<Port>> {
+impl ScopeFunction {
+    /// Adds a call on `variables` to `builder`, and gives its results. `exports` has the captures that it lacks.
+    pub fn call(
+        &self,
+        builder: &mut FunctionBuilder,
+        variables: &[Port],
+        exports: &HashMap<Arg, Port>,
+    ) -> Result<Vec<Port>> {
         let mut inputs = variables.to_vec();
         for capture in &self.captures {
-            match lent.get(&capture.arg) {
+            match exports.get(&capture.arg) {
                 Some(&port) => inputs.push(port),
-                None => inputs.extend(draft.captured(&[*capture])?),
+                None => inputs.push(builder.capture(*capture)?),
             }
         }
         let attrs = Attrs::new().with("f", self.function.clone());
-        let call = draft.part(&self.function.name, "StatefulPartitionedCall", &inputs, attrs)?.node;
+        let call = builder.add_generated(&self.function.name, "StatefulPartitionedCall", &inputs, attrs)?.node;
         // A loop need not carry a variable that is seen to pass through.
         let result = |k| passed_on(&self.function, k).map_or(call.output(k), |param| inputs[param]);
         Ok((0..self.function.results.len()).map(result).collect())
@@ -53,8 +58,8 @@ impl Unit {
 }
 
 pub(super) struct Converter<'a> {
-    pub table: &'a Table,
-    units: HashMap<(i32, usize, Role), Rc<Unit>>,
+    pub table: &'a ScopeTable,
+    functions: HashMap<(i32, usize, ScopeRole), Rc<ScopeFunction>>,
     /// The scopes that are being converted, outermost first, each with the greatest depth of those that it runs.
     open: Vec<(i32, usize)>,
 }
@@ -65,74 +70,86 @@ fn node_name(scope: i32, node: i32) -> String {
 }
 
 impl<'a> Converter<'a> {
-    pub fn new(table: &'a Table) -> Self {
-        Self { table, units: HashMap::default(), open: Vec::new() }
+    pub fn new(table: &'a ScopeTable) -> Self {
+        Self { table, functions: HashMap::default(), open: Vec::new() }
     }
 
     pub fn function(&mut self, scope: i32, variables: usize) -> Result<(Function, Vec<Arg>)> {
-        let unit = self.unit(scope, variables, Role::Branch)?;
-        Ok((Function::clone(&unit.function), unit.captures.iter().map(|capture| capture.arg).collect()))
+        let converted = self.function_of(scope, variables, ScopeRole::Branch)?;
+        Ok((Function::clone(&converted.function), converted.captures.iter().map(|capture| capture.arg).collect()))
     }
 
     /// A scope's function, which is made once however many nodes run it.
-    pub fn unit(&mut self, scope: i32, variables: usize, role: Role) -> Result<Rc<Unit>> {
+    pub fn function_of(&mut self, scope: i32, variables: usize, role: ScopeRole) -> Result<Rc<ScopeFunction>> {
         ensure!(self.open.iter().all(|open| open.0 != scope), Graph, "scope {scope} reaches itself");
         let key = (scope, variables, role);
-        let (known, most) = (self.units.get(&key).cloned(), limits::SCOPE_NESTING);
-        let depth = self.open.len() + known.as_ref().map_or(1, |unit| unit.depth);
+        let known = self.functions.get(&key).cloned();
+        let most = limits::SCOPE_NESTING;
+        let depth = self.open.len() + known.as_ref().map_or(1, |converted| converted.depth);
         ensure!(depth <= most, Limit, "at scope {scope}, scopes nest deeper than the limit of {most}");
-        let unit = match known {
-            Some(unit) => unit,
+        let converted = match known {
+            Some(converted) => converted,
             None => {
                 self.open.push((scope, 0));
-                let unit = self.convert(scope, variables, &key.2);
-                let depth = 1 + self.open.pop().map_or(0, |open| open.1);
-                self.units.entry(key).or_insert(Rc::new(Unit { depth, ..unit? })).clone()
+                let converted = self.convert(scope, variables, &key.2);
+                let (_, deepest) = self.open.pop().unwrap_or_default();
+                let converted = Rc::new(ScopeFunction { depth: 1 + deepest, ..converted? });
+                self.functions.entry(key).or_insert(converted).clone()
             }
         };
         if let Some((_, deepest)) = self.open.last_mut() {
-            *deepest = unit.depth.max(*deepest);
+            *deepest = converted.depth.max(*deepest);
         }
-        Ok(unit)
+        Ok(converted)
     }
 
-    fn convert(&mut self, scope: i32, variables: usize, role: &Role) -> Result<Unit> {
+    fn convert(&mut self, scope: i32, variables: usize, role: &ScopeRole) -> Result<ScopeFunction> {
         let nodes = self.table.nodes(scope)?;
-        let start = || Draft::new(format!("scope {scope}"), variables, &[]);
-        let (mut draft, mut outputs) = (start()?, Vec::new());
+        let start = || FunctionBuilder::new(format!("scope {scope}"), variables, &[]);
+        let mut builder = start()?;
+        let mut outputs = Vec::new();
         // Wrong arguments are an error of the run that reaches them, so they must not fail the conversion.
         let invalid = |name: &str, cause: &str| {
-            let mut draft = start()?;
-            let never = draft.add(name, "_Invalid", &[], Attrs::new().with("message", cause))?.output(0);
-            let count = if let Role::Condition(lent) = role { 1 + lent.len() } else { variables.max(1) };
-            let function = Arc::new(draft.finish(vec![never; count]));
-            Ok(Unit { function, captures: Vec::new(), repeatable: true, invalid: true, depth: 0 })
+            let mut builder = start()?;
+            let never = builder.add(name, "_Invalid", &[], Attrs::new().with("message", cause))?.output(0);
+            let count = if let ScopeRole::Condition(exports) = role { 1 + exports.len() } else { variables.max(1) };
+            let function = Arc::new(builder.finish(vec![never; count]));
+            Ok(ScopeFunction { function, captures: Vec::new(), repeatable: true, invalid: true, depth: 0 })
         };
         for node in nodes {
-            let (name, captured) = (node_name(scope, node.id), draft.captures.len());
-            let added = self.add(&mut draft, &name, node);
-            match added.and_then(|ports| self.check_captures(scope, &draft.captures[captured..]).map(|()| ports)) {
+            let name = node_name(scope, node.id);
+            let first_capture = builder.captures.len();
+            let added = self.add(&mut builder, &name, node);
+            match added.and_then(|ports| self.check_captures(scope, &builder.captures[first_capture..]).map(|()| ports))
+            {
                 Err(error) if error.kind() == ErrorKind::InvalidArgument => return invalid(&name, error.message()),
                 ports => outputs = ports?,
             }
             for (index, &port) in outputs.iter().enumerate() {
                 let arg = Arg::new(node.id, index as i32);
-                draft.values.insert(arg, port);
+                builder.values.insert(arg, port);
                 if node.kept {
-                    draft.write(&name, "_Keep", &self.table.key(arg), port)?;
+                    builder.write(&name, "_Keep", &self.table.key(arg), port)?;
                 }
             }
         }
         let last = nodes.last();
-        let results = match results(&draft, role, last, outputs) {
+        let results = match results(&builder, role, last, outputs) {
             Ok(results) => results,
             Err(error) => {
                 let name = last.map_or(format!("scope {scope}"), |node| node_name(scope, node.id));
                 return invalid(&name, error.message());
             }
         };
-        let (captures, repeatable) = (draft.captures.clone(), nodes.iter().all(is_repeatable));
-        Ok(Unit { function: Arc::new(draft.finish(results)), captures, repeatable, invalid: false, depth: 0 })
+        let captures = builder.captures.clone();
+        let repeatable = nodes.iter().all(is_repeatable);
+        Ok(ScopeFunction {
+            function: Arc::new(builder.finish(results)),
+            captures,
+            repeatable,
+            invalid: false,
+            depth: 0,
+        })
     }
 
     /// Fails unless each is of another scope.
@@ -147,36 +164,42 @@ impl<'a> Converter<'a> {
     }
 
     /// Adds a node, and gives its outputs.
-    fn add(&mut self, draft: &mut Draft, name: &str, node: &ScopeNode) -> Result<Vec<Port>> {
+    fn add(&mut self, builder: &mut FunctionBuilder, name: &str, node: &ScopeNode) -> Result<Vec<Port>> {
         let defs = if let Action::Op(alias, _) = &node.action { &alias.signature.inputs[..] } else { &[] };
         let mut defs = defs.iter().take_while(|def| !def.is_variadic());
         let mut inputs = Vec::new();
         for &arg in &node.args {
             let takes_handle = defs.next().is_some_and(ArgDef::is_handle);
             inputs.push(match arg.id {
-                0 => *draft.variables.get(arg.index as usize).ok_or_else(|| {
-                    error!(InvalidArgument, "it reads {arg}, but there are {} variables", draft.variables.len())
+                0 => *builder.variables.get(arg.index as usize).ok_or_else(|| {
+                    error!(InvalidArgument, "it reads {arg}, but there are {} variables", builder.variables.len())
                 })?,
-                1.. => draft.captured(&[Capture { arg, reader: node.id }])?[0],
-                _ if takes_handle => draft.handle(name, &self.table.key(arg))?,
-                _ => draft.read(name, &self.table.key(arg))?,
+                1.. => builder.capture(Capture { arg, reader: node.id })?,
+                _ if takes_handle => builder.handle(name, &self.table.key(arg))?,
+                _ => builder.read(name, &self.table.key(arg))?,
             });
         }
         match &node.action {
             Action::Return => Ok(inputs),
-            Action::Nested(logic) => logic.add(self, draft, name, &inputs),
+            Action::Nested(logic) => logic.add(self, builder, name, &inputs),
             Action::Op(alias, attrs) => {
-                add_op(draft, name, *alias, inputs, attrs).map_err(|error| error!(InvalidArgument, "{error}"))
+                add_op(builder, name, *alias, inputs, attrs).map_err(|error| error!(InvalidArgument, "{error}"))
             }
         }
     }
 }
 
-fn add_op(draft: &mut Draft, name: &str, alias: Alias, inputs: Vec<Port>, attrs: &Attrs) -> Result<Vec<Port>> {
+fn add_op(
+    builder: &mut FunctionBuilder,
+    name: &str,
+    alias: Alias,
+    inputs: Vec<Port>,
+    attrs: &Attrs,
+) -> Result<Vec<Port>> {
     let count = alias.signature.output_count(attrs, inputs.len())?;
-    let id = alias.add(draft, name, inputs, attrs)?;
+    let id = alias.add(builder, name, inputs, attrs)?;
     let is_ref = |index: usize| alias.signature.outputs.get(index).is_some_and(|output| output.is_ref);
-    (0..count).map(|k| if is_ref(k) { draft.snapshot(name, id.output(k)) } else { Ok(id.output(k)) }).collect()
+    (0..count).map(|k| if is_ref(k) { builder.snapshot(name, id.output(k)) } else { Ok(id.output(k)) }).collect()
 }
 
 fn is_repeatable(node: &ScopeNode) -> bool {
@@ -192,22 +215,30 @@ fn is_repeatable(node: &ScopeNode) -> bool {
 }
 
 /// What a scope returns, given its last node and that node's outputs.
-fn results(draft: &Draft, role: &Role, last: Option<&ScopeNode>, mut outputs: Vec<Port>) -> Result<Vec<Port>> {
-    let (given, held) = (outputs.len(), draft.variables.len());
+fn results(
+    builder: &FunctionBuilder,
+    role: &ScopeRole,
+    last: Option<&ScopeNode>,
+    mut outputs: Vec<Port>,
+) -> Result<Vec<Port>> {
+    let given = outputs.len();
+    let held = builder.variables.len();
     match role {
-        Role::Condition(lent) => {
+        ScopeRole::Condition(exports) => {
             ensure!(given > 0, Graph, "a condition must end in a node that has an output");
             outputs.truncate(1);
-            for arg in lent {
+            for arg in exports {
                 let missing = || error!(Graph, "{arg} is read, but node {} has no such output", arg.id);
-                outputs.push(*draft.values.get(arg).ok_or_else(missing)?);
+                outputs.push(*builder.values.get(arg).ok_or_else(missing)?);
             }
             return Ok(outputs);
         }
-        Role::Body if !last.is_some_and(|node| matches!(node.action, Action::Return)) => outputs.clear(),
-        Role::Body => ensure!(given <= held, Graph, "it returns {given} values, but the loop has {held} variables"),
-        Role::Branch => {}
+        ScopeRole::Body if !last.is_some_and(|node| matches!(node.action, Action::Return)) => outputs.clear(),
+        ScopeRole::Body => {
+            ensure!(given <= held, Graph, "it returns {given} values, but the loop has {held} variables")
+        }
+        ScopeRole::Branch => {}
     }
-    outputs.extend(draft.variables.iter().skip(outputs.len()));
+    outputs.extend(builder.variables.iter().skip(outputs.len()));
     Ok(outputs)
 }

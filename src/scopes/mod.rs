@@ -22,18 +22,21 @@
 //! ```
 
 mod aliases;
+mod arg;
+mod control_flow;
 mod convert;
-mod draft;
+mod function_builder;
 mod logic;
 mod space;
 mod table;
 
+pub use arg::Arg;
 pub use logic::Logic;
 pub use space::{Key, Totals, VariableSpace};
-pub use table::{Arg, ScopeNode};
+pub use table::ScopeNode;
 
 use aliases::Alias;
-use table::{Action, Table};
+use table::{Action, ScopeTable};
 
 use crate::state::State;
 use base::error::Result;
@@ -56,18 +59,18 @@ impl State {
 }
 
 impl Scopes<'_> {
-    fn read<T>(self, look: impl FnOnce(&Table) -> T) -> T {
-        self.0.read(|model| look(Table::of(model)))
+    fn read<T>(self, look: impl FnOnce(&ScopeTable) -> T) -> T {
+        self.0.read(|model| look(ScopeTable::of(model)))
     }
 
     fn append(self, scope: i32, node: i32, action: Result<Action>, args: &[Arg]) -> Result<()> {
         let action = action.map_err(|error| error.within(format_args!("node {node} of scope {scope}")))?;
-        self.0.edit(|model| model.part_mut::<Table>().append(scope, node, action, args))
+        self.0.edit(|model| model.part_mut::<ScopeTable>().append(scope, node, action, args))
     }
 
     /// Makes an empty scope. An id in use is an error.
     pub fn register(self, scope: i32) -> Result<()> {
-        self.0.edit(|model| model.part_mut::<Table>().register(scope))
+        self.0.edit(|model| model.part_mut::<ScopeTable>().register(scope))
     }
 
     /// Whether a scope exists.
@@ -97,7 +100,7 @@ impl Scopes<'_> {
 
     /// Removes a scope, its nodes and their kept values. Their ids are free again.
     pub fn forget(self, scope: i32) -> Result<()> {
-        let nodes = self.0.edit(|model| model.part_mut::<Table>().forget(scope))?;
+        let nodes = self.0.edit(|model| model.part_mut::<ScopeTable>().forget(scope))?;
         self.0.space().drop_nodes(&nodes);
         Ok(())
     }
@@ -126,7 +129,7 @@ impl Scopes<'_> {
 
     /// Makes runs leave the last value of each of a node's outputs in the variable space, or stops that and drops them.
     pub fn keep(self, node: i32, keep: bool) -> Result<()> {
-        self.0.edit(|model| model.part_mut::<Table>().keep(node, keep))?;
+        self.0.edit(|model| model.part_mut::<ScopeTable>().keep(node, keep))?;
         if !keep {
             self.0.space().drop_nodes(&[node].into());
         }

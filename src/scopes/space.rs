@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Arg, Table};
+use super::{Arg, ScopeTable};
 use crate::state::{Model, State};
 use base::error::{Error, Result, bail, choices, ensure, error};
 use base::tensor::Tensor;
@@ -50,7 +50,7 @@ pub struct Totals {
     pub bytes: usize,
 }
 
-impl Table {
+impl ScopeTable {
     /// The key of the state's variable that holds `arg`.
     pub(super) fn key(&self, arg: Arg) -> Arc<str> {
         self.names.get(&arg).cloned().unwrap_or_else(|| VariableKey::Numbered(arg.id, arg.index).spelled().into())
@@ -90,7 +90,7 @@ impl VariableSpace<'_> {
         let stem = name.strip_suffix(":0").and_then(|key| model.declaration(key));
         match stem.or_else(|| model.graph.find_port(name).map(|port| &model.graph[port.node])) {
             Some(node) if node.is_variable() => Ok(node.variable_key().into()),
-            Some(node) if *node.name != *name && !Table::of(model).named.contains_key(name) => {
+            Some(node) if *node.name != *name && !ScopeTable::of(model).named.contains_key(name) => {
                 bail!(NotFound, "\"{name}\" is an output of {node}, which is no variable")
             }
             _ => Ok(name.into()),
@@ -139,13 +139,14 @@ impl VariableSpace<'_> {
     /// graph does, but not both.
     pub fn set_name(self, arg: Arg, name: &str) -> Result<()> {
         self.0.check_editable()?;
-        let (name, variables) = (self.resolve(name.into())?, self.0.variables());
+        let name = self.resolve(name.into())?;
+        let variables = self.0.variables();
         ensure!(arg.checked()?.id < 0, InvalidArgument, "only an external variable has a name, and {arg} is none");
         self.0.edit(|model| {
-            if let Some(value) = variables.get(&Table::of(model).key(arg)) {
+            if let Some(value) = variables.get(&ScopeTable::of(model).key(arg)) {
                 model.check_value(&name, value.dtype(), value.shape())?;
             }
-            let table = model.part_mut::<Table>();
+            let table = model.part_mut::<ScopeTable>();
             match (table.names.get(&arg), table.named.get(&name)) {
                 (Some(known), _) if *known == name => return Ok(()),
                 (Some(known), _) => bail!(AlreadyExists, "{arg} is named \"{known}\""),
@@ -171,8 +172,9 @@ impl VariableSpace<'_> {
 
     /// The entries that have an id and a value, in order.
     pub fn ids(self) -> Vec<Arg> {
-        let (model, all) = (self.0.model(), self.0.variables().all());
-        let mut ids: Vec<Arg> = all.iter().filter_map(|(key, _)| Table::of(&model).arg(key)).collect();
+        let model = self.0.model();
+        let all = self.0.variables().all();
+        let mut ids: Vec<Arg> = all.iter().filter_map(|(key, _)| ScopeTable::of(&model).arg(key)).collect();
         ids.sort_unstable();
         ids
     }
@@ -184,8 +186,9 @@ impl VariableSpace<'_> {
 
     /// The count and the size of the entries that [`Self::ids`] or [`Self::names`] lists.
     pub fn totals(self) -> Totals {
-        let (model, all) = (self.0.model(), self.0.variables().all());
-        let listed = all.iter().filter(|(key, _)| is_name(key) || Table::of(&model).arg(key).is_some());
+        let model = self.0.model();
+        let all = self.0.variables().all();
+        let listed = all.iter().filter(|(key, _)| is_name(key) || ScopeTable::of(&model).arg(key).is_some());
         listed.fold(Totals::default(), |sum, (_, value)| Totals {
             entries: sum.entries + 1,
             bytes: sum.bytes + value.bytes().len() + value.strings().iter().map(Vec::len).sum::<usize>(),
@@ -193,7 +196,9 @@ impl VariableSpace<'_> {
     }
 
     pub(super) fn drop_nodes(self, nodes: &BTreeSet<i32>) {
-        // Another thread may have just dropped one.
-        self.ids().into_iter().filter(|arg| nodes.contains(&arg.id)).for_each(|arg| _ = self.remove(arg));
+        for arg in self.ids().into_iter().filter(|arg| nodes.contains(&arg.id)) {
+            // Another thread may have just dropped it.
+            _ = self.remove(arg);
+        }
     }
 }

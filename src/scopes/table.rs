@@ -1,50 +1,16 @@
 //! What a model holds of its scopes.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{Alias, Logic};
+use super::{Alias, Arg, Logic};
 use crate::state::Model;
 use base::error::{Result, bail, ensure, error};
 use base::limits;
 use base::process::Lazy;
 use graph::Attrs;
-
-/// What a node reads. Id 0 is the variables of the running loop or branch, a positive id is a node, and a negative one
-/// is an external variable.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Arg {
-    /// Whose value it is.
-    pub id: i32,
-    /// Which of that id's values.
-    pub index: i32,
-}
-
-impl Arg {
-    /// The pair `(id, index)`.
-    pub const fn new(id: i32, index: i32) -> Self {
-        Self { id, index }
-    }
-
-    /// One of the running loop's or branch's variables.
-    pub const fn variable(index: i32) -> Self {
-        Self::new(0, index)
-    }
-
-    pub(super) fn checked(self) -> Result<Self> {
-        ensure!(self.index >= 0, InvalidArgument, "{self} has a negative index");
-        Ok(self)
-    }
-}
-
-impl fmt::Display for Arg {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "({},{})", self.id, self.index)
-    }
-}
 
 #[derive(Clone, Debug)]
 pub(super) enum Action {
@@ -86,7 +52,7 @@ impl ScopeNode {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Table {
+pub(super) struct ScopeTable {
     scopes: BTreeMap<i32, Arc<Vec<ScopeNode>>>,
     /// Each node's scope, and its position there.
     places: HashMap<i32, (i32, usize)>,
@@ -95,9 +61,9 @@ pub(super) struct Table {
     pub named: HashMap<Arc<str>, Arg>,
 }
 
-impl Table {
+impl ScopeTable {
     pub fn of(model: &Model) -> &Self {
-        static EMPTY: Lazy<Table> = Lazy::new(Table::default);
+        static EMPTY: Lazy<ScopeTable> = Lazy::new(ScopeTable::default);
         model.part().unwrap_or(&EMPTY)
     }
 
@@ -127,6 +93,14 @@ impl Table {
         Ok(&self.nodes(scope)?[position])
     }
 
+    /// Fails unless each scope that `logic` runs exists.
+    pub fn check_logic(&self, logic: Logic) -> Result<()> {
+        for scope in logic.scopes() {
+            self.nodes(scope)?;
+        }
+        Ok(())
+    }
+
     pub fn register(&mut self, scope: i32) -> Result<()> {
         ensure!(!self.scopes.contains_key(&scope), AlreadyExists, "scope {scope} is registered; forget it first");
         self.scopes.insert(scope, Arc::default());
@@ -136,7 +110,9 @@ impl Table {
     /// Removes a scope, and gives the ids of its nodes.
     pub fn forget(&mut self, scope: i32) -> Result<BTreeSet<i32>> {
         let nodes: BTreeSet<i32> = self.nodes(scope)?.iter().map(|node| node.id).collect();
-        nodes.iter().for_each(|node| _ = self.places.remove(node));
+        for node in &nodes {
+            self.places.remove(node);
+        }
         self.scopes.remove(&scope);
         Ok(nodes)
     }
@@ -151,7 +127,7 @@ impl Table {
             bail!(Graph, "scope {scope} has its return, node {end}, which must be its last node");
         }
         if let Action::Nested(logic) = action {
-            logic.check_in(self)?;
+            self.check_logic(logic)?;
         }
         ensure!(args.len() <= limits::EDGES, Limit, "a node has at most {} arguments", limits::EDGES);
         let args = args.iter().map(|arg| arg.checked()).collect::<Result<_>>()?;

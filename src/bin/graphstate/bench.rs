@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use graphstate::infer::Type;
 use graphstate::{DType, Plan, Tensor, TensorView};
 
-use crate::call::{self, CallOptions, End};
+use crate::call::{self, CallOptions, NamedTensor};
 use crate::model::ModelOptions;
 use crate::{Result, terminal};
 
@@ -14,7 +14,7 @@ use crate::{Result, terminal};
 const MOST_RUNS: u32 = 100_000;
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct BenchOptions {
     #[command(flatten)]
     model: ModelOptions,
     #[command(flatten)]
@@ -36,26 +36,34 @@ pub struct Options {
     top: u16,
 }
 
-pub fn bench(options: &Options) -> Result {
+pub fn bench(options: &BenchOptions) -> Result {
     let start = Instant::now();
     let state = options.model.load()?;
-    let (load, model) = (start.elapsed(), state.model());
+    let load = start.elapsed();
+    let model = state.model();
 
-    let (mut shapes, mut random) = (Vec::from_iter(options.shape.iter().map(|it| call::split(it))), Vec::new());
+    let mut shapes = Vec::from_iter(options.shape.iter().map(|it| call::split(it)));
+    let mut random = Vec::new();
     let call = options.call.call(&model, &mut |input| {
         let is_for = |name: &str| name == input.name || model.graph.find_port(name) == Some(input.port);
         let named = shapes.iter().position(|(name, _)| name.is_some_and(is_for));
         let given = named.or_else(|| shapes.iter().position(|(name, _)| name.is_none()));
         random.push(input.clone());
-        let value = random_value(input, given.map(|position| shapes.remove(position).1), random.len() as u64);
+        let mut sizes = None;
+        if let Some(position) = given {
+            sizes = Some(shapes.remove(position).1);
+        }
+        let value = random_value(input, sizes, random.len() as u64);
         value.map_err(|cause| format!("input \"{}\": {cause}", input.name).into())
     })?;
     if let Some((name, sizes)) = shapes.first() {
-        let (shape, random) = (name.unwrap_or(sizes), call::names(&random));
+        let shape = name.unwrap_or(sizes);
+        let random = call::names(&random);
         return Err(format!("--shape {shape} is for no random input; those are {random}").into());
     }
 
-    let (mut plan, inputs) = (Plan::new(&state, call.request.clone()), call.views());
+    let mut plan = Plan::new(&state, call.request.clone());
+    let inputs = call.views();
     plan.set_threads(options.threads)?;
     let first = terminal::busy("compiling", || time(&mut plan, &inputs, Some(1)))?[0];
     let mut times = terminal::busy("timing", || time(&mut plan, &inputs, options.runs))?;
@@ -91,7 +99,8 @@ pub fn bench(options: &Options) -> Result {
 
 /// The time of each of `runs` runs, or of as many as fit in a second.
 fn time(plan: &mut Plan, inputs: &[TensorView<'_>], runs: Option<u32>) -> Result<Vec<Duration>> {
-    let (start, mut times) = (Instant::now(), Vec::new());
+    let start = Instant::now();
+    let mut times = Vec::new();
     for _ in 0..runs.unwrap_or(MOST_RUNS) {
         let before = Instant::now();
         plan.run(inputs)?;
@@ -104,7 +113,7 @@ fn time(plan: &mut Plan, inputs: &[TensorView<'_>], runs: Option<u32>) -> Result
 }
 
 /// Floats from 0 to 1. Integers and bools are 0 or 1, which nearly any table has rows for, and 1 if they are scalars.
-fn random_value(input: &End, sizes: Option<&str>, seed: u64) -> Result<Tensor> {
+fn random_value(input: &NamedTensor, sizes: Option<&str>, seed: u64) -> Result<Tensor> {
     let shape: Vec<usize> = match (sizes, input.ty.shape.sizes()) {
         (Some(sizes), _) => {
             let words = sizes.trim_matches(['[', ']', '(', ')']).split([',', 'x']).map(str::trim);
@@ -114,7 +123,8 @@ fn random_value(input: &End, sizes: Option<&str>, seed: u64) -> Result<Tensor> {
         (None, Some(sizes)) => sizes.iter().map(|&size| usize::try_from(size).unwrap_or(1)).collect(),
         (None, None) => return Err(format!("its rank is not known; give --shape {}=SIZE,...", input.name).into()),
     };
-    let (dtype, mut random) = (input.ty.dtype.ok_or("its dtype is not known")?, fastrand::Rng::with_seed(seed));
+    let dtype = input.ty.dtype.ok_or("its dtype is not known")?;
+    let mut random = fastrand::Rng::with_seed(seed);
     let mut values = Tensor::zeros(DType::F64, &shape)?;
     values.values_mut()?.fill_with(|| match dtype.real().is_float() {
         true => random.f64(),

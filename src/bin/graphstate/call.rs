@@ -37,13 +37,13 @@ pub struct CallOptions {
 
 /// A tensor, under the name that the user knows it by.
 #[derive(Clone)]
-pub struct End {
+pub struct NamedTensor {
     pub name: String,
     pub port: Port,
     pub ty: Type,
 }
 
-impl End {
+impl NamedTensor {
     pub fn of(model: &Model, port: Port) -> Self {
         let graph = &model.graph;
         let name = if port.index == 0 && graph[port.node].tensor_names.is_empty() {
@@ -66,25 +66,26 @@ impl End {
     }
 }
 
-pub fn placeholders(model: &Model) -> Vec<End> {
-    Lookup::new(model).graph_inputs().iter().map(|value| End::of(model, value.port())).collect()
+pub fn placeholders(model: &Model) -> Vec<NamedTensor> {
+    Lookup::new(model).graph_inputs().iter().map(|value| NamedTensor::of(model, value.port())).collect()
 }
 
 /// The tensors of numbers that the graph ends in.
-pub fn evident_outputs(model: &Model) -> Vec<End> {
-    let ends = Lookup::new(model).graph_outputs().into_iter().map(|value| End::of(model, value.port()));
+pub fn evident_outputs(model: &Model) -> Vec<NamedTensor> {
+    let ends = Lookup::new(model).graph_outputs().into_iter().map(|value| NamedTensor::of(model, value.port()));
     ends.filter(|end| end.ty.dtype.is_none_or(|dtype| dtype.size() > 0)).collect()
 }
 
 /// The tensor that `name` means: one of `known`, or else any of the graph.
-pub fn find(model: &Model, known: &[End], name: &str, side: &str) -> Result<End> {
+pub fn find(model: &Model, known: &[NamedTensor], name: &str, side: &str) -> Result<NamedTensor> {
     let named = known.iter().find(|end| end.name == name).cloned();
-    let any = || model.graph.find_port(name).map(|port| End { name: name.into(), ..End::of(model, port) });
+    let any =
+        || model.graph.find_port(name).map(|port| NamedTensor { name: name.into(), ..NamedTensor::of(model, port) });
     let missing = || format!("no tensor \"{name}\"; the {side}s are {}", names(known)).into();
     named.or_else(any).ok_or_else(missing)
 }
 
-pub fn names(ends: &[End]) -> String {
+pub fn names(ends: &[NamedTensor]) -> String {
     choices(ends.iter().map(|end| &end.name))
 }
 
@@ -105,12 +106,13 @@ impl FetchOptions {
     }
 
     /// The outputs that were asked for, or else the model's own.
-    pub fn ends(&self, model: &Model) -> Result<Vec<End>> {
+    pub fn ends(&self, model: &Model) -> Result<Vec<NamedTensor>> {
         let signature = self.signature(model)?;
         if signature.is_none() && self.fetch.is_empty() && !model.signatures.is_empty() {
             return Err(format!("choose a --signature among {}", choices(model.signatures.keys())).into());
         }
-        let own = signature.map_or_else(|| evident_outputs(model), |signature| End::keyed(model, &signature.outputs));
+        let own =
+            signature.map_or_else(|| evident_outputs(model), |signature| NamedTensor::keyed(model, &signature.outputs));
         if self.fetch.is_empty() {
             Ok(own)
         } else {
@@ -126,24 +128,24 @@ impl FetchOptions {
 }
 
 /// One run, with its inputs.
-pub struct Call {
+pub struct Invocation {
     pub request: Request,
-    pub inputs: Vec<(End, Tensor)>,
-    pub outputs: Vec<End>,
+    pub inputs: Vec<(NamedTensor, Tensor)>,
+    pub outputs: Vec<NamedTensor>,
 }
 
-impl Call {
+impl Invocation {
     pub fn views(&self) -> Vec<TensorView<'_>> {
         self.inputs.iter().map(|(_, value)| value.view()).collect()
     }
 }
 
 /// Fails for an input that was not fed.
-pub fn refuse(input: &End) -> Result<Tensor> {
+pub fn refuse(input: &NamedTensor) -> Result<Tensor> {
     Err(format!("input \"{0}\" ({1}) has no value; give it --feed {0}=VALUE", input.name, input.ty).into())
 }
 
-fn read(input: &End, value: &str) -> Result<Tensor> {
+fn read(input: &NamedTensor, value: &str) -> Result<Tensor> {
     let is_file = value.to_lowercase().ends_with(".npy") || Path::new(value).is_file();
     let tensor = match input.ty.dtype {
         _ if is_file => npy::read(Path::new(value)),
@@ -161,7 +163,7 @@ fn read(input: &End, value: &str) -> Result<Tensor> {
 }
 
 /// The placeholders that `roots` need and that are not fed: those of `keyed` in its order, then the others.
-fn unfed(model: &Model, keyed: &[End], roots: &[NodeId], fed: &[(End, Tensor)]) -> Vec<End> {
+fn unfed(model: &Model, keyed: &[NamedTensor], roots: &[NodeId], fed: &[(NamedTensor, Tensor)]) -> Vec<NamedTensor> {
     let is_fed = |port: Port| fed.iter().any(|(end, _)| end.port == port);
     let needed = model.graph.ancestors(roots.iter().copied(), |port, control| !control && is_fed(port));
     let lacks_value = |port: Port| {
@@ -169,16 +171,16 @@ fn unfed(model: &Model, keyed: &[End], roots: &[NodeId], fed: &[(End, Tensor)]) 
             && !is_fed(port)
             && matches!(&*model.graph[port.node].op, "Placeholder" | "PlaceholderV2")
     };
-    let mut ends: Vec<End> = keyed.iter().filter(|end| lacks_value(end.port)).cloned().collect();
+    let mut ends: Vec<NamedTensor> = keyed.iter().filter(|end| lacks_value(end.port)).cloned().collect();
     let others = model.graph.iter().map(|(id, _)| id.output(0));
     let others = others.filter(|&port| lacks_value(port) && keyed.iter().all(|end| end.port != port));
-    ends.extend(others.map(|port| End::of(model, port)));
+    ends.extend(others.map(|port| NamedTensor::of(model, port)));
     ends
 }
 
 impl CallOptions {
     /// `supply` gives the value of each input that is needed and was not fed.
-    pub fn call(&self, model: &Model, supply: &mut dyn FnMut(&End) -> Result<Tensor>) -> Result<Call> {
+    pub fn call(&self, model: &Model, supply: &mut dyn FnMut(&NamedTensor) -> Result<Tensor>) -> Result<Invocation> {
         let only_targets = !self.target.is_empty() && self.outputs.fetch.is_empty() && self.outputs.signature.is_none();
         let outputs = if only_targets { Vec::new() } else { self.outputs.ends(model)? };
         if outputs.is_empty() && self.target.is_empty() {
@@ -186,11 +188,15 @@ impl CallOptions {
         }
         let targets = self.target.iter().filter_map(|name| model.graph.find_port(name.trim_start_matches('^')));
         let roots: Vec<NodeId> = outputs.iter().map(|end| end.port).chain(targets).map(|port| port.node).collect();
-        let keyed =
-            self.outputs.signature(model)?.map(|signature| End::keyed(model, &signature.inputs)).unwrap_or_default();
-        let known: Vec<End> = if keyed.is_empty() { placeholders(model) } else { keyed.clone() };
+        let keyed = self
+            .outputs
+            .signature(model)?
+            .map(|signature| NamedTensor::keyed(model, &signature.inputs))
+            .unwrap_or_default();
+        let known: Vec<NamedTensor> = if keyed.is_empty() { placeholders(model) } else { keyed.clone() };
 
-        let (mut inputs, mut unnamed) = (Vec::new(), Vec::new());
+        let mut inputs = Vec::new();
+        let mut unnamed = Vec::new();
         for (name, value) in self.feed.iter().map(|feed| split(feed)) {
             match name.map(|name| find(model, &known, name, "input")).transpose()? {
                 Some(input) => inputs.push((input.clone(), read(&input, value)?)),
@@ -199,7 +205,8 @@ impl CallOptions {
         }
         let open = unfed(model, &keyed, &roots, &inputs);
         if !unnamed.is_empty() && unnamed.len() != open.len() {
-            let (count, open) = (unnamed.len(), names(&open));
+            let count = unnamed.len();
+            let open = names(&open);
             return Err(format!("{count} of the feeds lack a name, and the inputs that lack a value are {open}").into());
         }
         for (position, input) in open.into_iter().enumerate() {
@@ -208,6 +215,7 @@ impl CallOptions {
         }
         let request = inputs.iter().fold(Request::new(), |request, (end, _)| request.feed(&end.tensor_name(model)));
         let request = outputs.iter().fold(request, |request, end| request.fetch(&end.tensor_name(model)));
-        Ok(Call { request: self.target.iter().fold(request, |request, node| request.target(node)), inputs, outputs })
+        let request = self.target.iter().fold(request, |request, node| request.target(node));
+        Ok(Invocation { request, inputs, outputs })
     }
 }

@@ -9,7 +9,7 @@ use crate::model::{ModelOptions, strs};
 use crate::{Result, terminal};
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct ConvertOptions {
     #[command(flatten)]
     model: ModelOptions,
     /// The GraphDef: .pb for binary, .pbtxt or .txt for text
@@ -25,7 +25,7 @@ pub struct Options {
     freeze: bool,
 }
 
-pub fn convert(options: &Options) -> Result {
+pub fn convert(options: &ConvertOptions) -> Result {
     let text = match &*options.output.extension().unwrap_or_default().to_string_lossy().to_lowercase() {
         "pb" => false,
         "pbtxt" | "txt" => true,

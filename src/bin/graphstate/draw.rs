@@ -15,7 +15,7 @@ use crate::{Result, terminal};
 const MANY_BOXES: usize = 1000;
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct DrawOptions {
     #[command(flatten)]
     model: ModelOptions,
     /// The file: .graphml for yEd, .dot or .gv, or with Graphviz installed .svg, .png or .pdf
@@ -31,7 +31,7 @@ pub struct Options {
     values: bool,
 }
 
-pub fn draw(options: &Options) -> Result {
+pub fn draw(options: &DrawOptions) -> Result {
     let extension = options.output.extension().unwrap_or_default().to_string_lossy().to_lowercase();
     let (format, is_image) = match &*extension {
         "graphml" => (Format::GraphMl, false),
@@ -43,7 +43,7 @@ pub fn draw(options: &Options) -> Result {
         }
     };
     let state = options.model.load()?;
-    let picture = terminal::busy("drawing", || -> Result<_> {
+    let mut picture = terminal::busy("drawing", || -> Result<_> {
         if options.values || !options.call.feed.is_empty() {
             let call = options.call.call(&state.model(), &mut call::refuse)?;
             return Ok(Picture::of_run(&state, &call.request, &call.views())?);
@@ -51,7 +51,9 @@ pub fn draw(options: &Options) -> Result {
         let chosen = [options.call.outputs.kept(&state.model(), false)?, options.call.target.clone()].concat();
         Ok(Picture::of_graph(&state, &strs(&chosen))?)
     })?;
-    let picture = options.depth.into_iter().fold(picture, Picture::cut);
+    if let Some(depth) = options.depth {
+        picture = picture.cut(depth);
+    }
     if !is_image {
         return Ok(picture.write_file(&options.output, format)?);
     }
@@ -71,7 +73,11 @@ fn render(source: &str, kind: &str) -> Result<Vec<u8>> {
     let input = dot.stdin.take();
     let output = std::thread::scope(|threads| {
         // If the write fails, dot has ended, and its own message says why.
-        threads.spawn(|| input.map(|mut input| input.write_all(source.as_bytes())));
+        threads.spawn(|| {
+            if let Some(mut input) = input {
+                _ = input.write_all(source.as_bytes());
+            }
+        });
         dot.wait_with_output()
     })?;
     if !output.status.success() {

@@ -10,12 +10,12 @@ use graphstate::state::Model;
 use graphstate::{State, ops};
 use serde_json::{Value, json};
 
-use crate::call::{self, End};
+use crate::call::{self, NamedTensor};
 use crate::model::ModelOptions;
 use crate::{Result, terminal};
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct InspectOptions {
     #[command(flatten)]
     model: ModelOptions,
     /// Prints JSON
@@ -29,30 +29,30 @@ pub struct Options {
 /// One way to call the model.
 #[derive(Default)]
 struct Interface {
-    inputs: Vec<End>,
-    outputs: Vec<End>,
+    inputs: Vec<NamedTensor>,
+    outputs: Vec<NamedTensor>,
     /// The ops that its outputs need and that the library lacks.
     lacks: Vec<String>,
 }
 
-struct Facts<'a> {
+struct ModelSummary<'a> {
     signatures: Vec<(&'a str, Interface)>,
     /// What the graph starts and ends in. It is empty for a model that has signatures.
     graph: Interface,
     /// Each with whether it has a value.
-    variables: Vec<(End, bool)>,
+    variables: Vec<(NamedTensor, bool)>,
     ops: BTreeMap<&'a str, usize>,
     missing: BTreeMap<&'a str, &'a str>,
 }
 
-pub fn inspect(options: &Options) -> Result {
+pub fn inspect(options: &InspectOptions) -> Result {
     let state = options.model.load()?;
     let model = state.model();
     if options.state {
         return list_state_pairs(&model, options.json);
     }
-    let facts = terminal::busy("inspecting", || Facts::of(&state, &model))?;
-    terminal::print(&if options.json { format!("{:#}\n", facts.to_json(&model)) } else { facts.to_text()? })
+    let summary = terminal::busy("inspecting", || ModelSummary::of(&state, &model))?;
+    terminal::print(&if options.json { format!("{:#}\n", summary.to_json(&model)) } else { summary.to_text()? })
 }
 
 fn list_state_pairs(model: &Model, json: bool) -> Result {
@@ -86,7 +86,7 @@ fn count_ops(graph: &Graph) -> BTreeMap<&str, usize> {
 }
 
 impl Interface {
-    fn new(model: &Model, inputs: Vec<End>, outputs: Vec<End>) -> Result<Self> {
+    fn new(model: &Model, inputs: Vec<NamedTensor>, outputs: Vec<NamedTensor>) -> Result<Self> {
         let needed = Function::extract(&model.graph, &[], &Vec::from_iter(outputs.iter().map(|end| end.port)), &[])?;
         Ok(Self { inputs, outputs, lacks: ops::missing(&needed.graph).into_keys().map(Into::into).collect() })
     }
@@ -103,33 +103,38 @@ impl Interface {
     }
 
     fn to_json(&self, model: &Model) -> Value {
-        let list = |ends: &[End]| Value::from_iter(ends.iter().map(|end| describe(model, end)));
+        let list = |ends: &[NamedTensor]| Value::from_iter(ends.iter().map(|end| describe(model, end)));
         json!({"inputs": list(&self.inputs), "outputs": list(&self.outputs), "needs_unsupported_ops": self.lacks})
     }
 }
 
-fn describe(model: &Model, End { name, port, ty }: &End) -> Value {
+fn describe(model: &Model, NamedTensor { name, port, ty }: &NamedTensor) -> Value {
     let shape = ty.shape.sizes().map(|sizes| Vec::from_iter(sizes.iter().map(|&size| u64::try_from(size).ok())));
     let dtype = ty.dtype.map(|dtype| dtype.to_string());
     json!({"name": name, "tensor": model.graph.port_name(*port), "dtype": dtype, "shape": shape})
 }
 
-impl<'a> Facts<'a> {
+impl<'a> ModelSummary<'a> {
     fn of(state: &State, model: &'a Model) -> Result<Self> {
-        let (mut signatures, mut graph) = (Vec::new(), Interface::default());
+        let mut signatures = Vec::new();
+        let mut graph = Interface::default();
         for (name, it) in &model.signatures {
-            signatures
-                .push((&**name, Interface::new(model, End::keyed(model, &it.inputs), End::keyed(model, &it.outputs))?));
+            let inputs = NamedTensor::keyed(model, &it.inputs);
+            let outputs = NamedTensor::keyed(model, &it.outputs);
+            signatures.push((&**name, Interface::new(model, inputs, outputs)?));
         }
         if signatures.is_empty() {
             graph = Interface::new(model, call::placeholders(model), call::evident_outputs(model))?;
         }
-        let (mut variables, mut keys) = (Vec::new(), HashSet::new());
-        for (id, node) in model.graph.iter() {
-            if node.is_variable() && keys.insert(node.variable_key()) {
-                let (declared, value) = (End::of(model, id.output(0)), state.variables().get(&node.variable_key()));
+        let mut variables = Vec::new();
+        let mut keys = HashSet::new();
+        for (id, node) in model.graph.iter().filter(|(_, node)| node.is_variable()) {
+            let is_new = keys.insert(node.variable_key());
+            if is_new {
+                let declared = NamedTensor::of(model, id.output(0));
+                let value = state.variables().get(&node.variable_key());
                 let ty = value.as_ref().map_or(declared.ty, Type::of);
-                variables.push((End { name: node.variable_key().into(), ty, ..declared }, value.is_some()));
+                variables.push((NamedTensor { name: node.variable_key().into(), ty, ..declared }, value.is_some()));
             }
         }
         Ok(Self { signatures, graph, variables, ops: count_ops(&model.graph), missing: ops::missing(&model.graph) })
@@ -142,7 +147,7 @@ impl<'a> Facts<'a> {
             self.graph.write(&mut text, "graph")?;
         }
         writeln!(text, "variables: {}", self.variables.len())?;
-        for (End { name, ty, .. }, has_value) in &self.variables {
+        for (NamedTensor { name, ty, .. }, has_value) in &self.variables {
             writeln!(text, "  {name}: {ty}{}", if *has_value { "" } else { ", no value" })?;
         }
         writeln!(text, "nodes: {}", self.ops.values().sum::<usize>())?;
@@ -159,7 +164,7 @@ impl<'a> Facts<'a> {
     }
 
     fn to_json(&self, model: &Model) -> Value {
-        let variable = |(end, has_value): &(End, bool)| {
+        let variable = |(end, has_value): &(NamedTensor, bool)| {
             let mut variable = describe(model, end);
             variable["has_value"] = (*has_value).into();
             variable

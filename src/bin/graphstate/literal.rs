@@ -13,7 +13,8 @@ const EDGE: usize = 3;
 
 /// Reads one element, or nested lists of them. The outermost brackets may be left out.
 pub fn parse(text: &str, dtype: DType) -> Result<Tensor> {
-    let (mut rest, mut words) = (text, Vec::new());
+    let mut rest = text;
+    let mut words = Vec::new();
     let mut shapes = items(&mut rest, &mut words, 0)?;
     if !rest.is_empty() || shapes.is_empty() {
         return Err(format!("\"{text}\" is neither a .npy file nor a literal such as 3 or [[1,2],[3,4]]").into());
@@ -85,7 +86,8 @@ pub fn numbers(view: TensorView<'_>) -> Result<Vec<f64>> {
 
 /// One element, in the fewest digits that read back as it.
 pub fn element(view: TensorView<'_>, position: usize) -> Result<String> {
-    let (dtype, size) = (view.dtype(), view.dtype().size());
+    let dtype = view.dtype();
+    let size = view.dtype().size();
     let one = TensorView::from_bytes(dtype, &[], &view.bytes()[position * size..][..size])?;
     let float = |x: f64| if dtype.real() == DType::F64 { format!("{x:?}") } else { format!("{:?}", x as f32) };
     Ok(match (dtype, &numbers(one)?[..]) {

@@ -22,15 +22,15 @@ type Result<T = (), E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
 #[command(name = "graphstate", version)]
 enum Command {
     /// Lists a model's signatures, inputs, outputs, variables and ops, and the ops that cannot run
-    Inspect(inspect::Options),
+    Inspect(inspect::InspectOptions),
     /// Runs a model once, and prints, saves or checks the results
-    Run(run::Options),
+    Run(run::RunOptions),
     /// Times a model
-    Bench(bench::Options),
+    Bench(bench::BenchOptions),
     /// Draws a model as GraphML, DOT, SVG or PNG
-    Draw(draw::Options),
+    Draw(draw::DrawOptions),
     /// Writes a model as a binary or text GraphDef
-    Convert(convert::Options),
+    Convert(convert::ConvertOptions),
 }
 
 fn main() -> ExitCode {

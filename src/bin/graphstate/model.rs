@@ -24,12 +24,15 @@ pub struct ModelOptions {
 impl ModelOptions {
     pub fn load(&self) -> Result<State> {
         terminal::busy("loading", || {
-            let (state, tags) = (State::new(), strs(&self.tags));
+            let state = State::new();
+            let tags = strs(&self.tags);
             state.import(formats::read_path(&self.model, Some(&tags[..]).filter(|tags| !tags.is_empty()))?)?;
             for node in &self.init {
                 Plan::new(&state, Request::new().target(node)).run(&[])?;
             }
-            self.checkpoint.iter().try_for_each(|prefix| state.restore_checkpoint(prefix))?;
+            if let Some(prefix) = &self.checkpoint {
+                state.restore_checkpoint(prefix)?;
+            }
             Ok(state)
         })
     }

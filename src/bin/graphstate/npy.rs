@@ -59,7 +59,8 @@ fn decode(mut file: Vec<u8>) -> Result<Tensor> {
         KINDS.iter().filter(|(letter, _)| *letter == kind.type_char().to_str()).flat_map(|(_, dtypes)| *dtypes);
     let dtype = dtypes.copied().find(|dtype| dtype.size() as u64 == kind.size_field()).ok_or_else(unsupported)?;
 
-    let (shape, size) = (Vec::from_iter(header.shape().iter().map(|&size| size as usize)), dtype.size());
+    let shape = Vec::from_iter(header.shape().iter().map(|&size| size as usize));
+    let size = dtype.size();
     if shape.iter().try_fold(size, |bytes, &size| bytes.checked_mul(size)) != Some(file.len()) {
         return Err(
             format!("its {} bytes of data do not make {dtype} {shape:?}; it may be cut short", file.len()).into()
@@ -72,9 +73,12 @@ fn decode(mut file: Vec<u8>) -> Result<Tensor> {
         bytes.copy_from_slice(file);
     } else {
         for (position, element) in bytes.chunks_exact_mut(size).enumerate() {
-            let step =
-                |(rest, from), (size, &stride): (&usize, &u64)| (rest / size, from + rest % size * stride as usize);
-            let (_, from) = shape.iter().zip(header.strides()).rev().fold((position, 0), step);
+            let mut rest = position;
+            let mut from = 0;
+            for (&len, &stride) in shape.iter().zip(header.strides()).rev() {
+                from += rest % len * stride as usize;
+                rest /= len;
+            }
             element.copy_from_slice(&file[from * size..][..size]);
         }
     }

@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use graphstate::infer::Type;
 use graphstate::{Plan, Tensor, TensorView};
 
-use crate::call::{self, CallOptions, End};
+use crate::call::{self, CallOptions, NamedTensor};
 use crate::model::ModelOptions;
 use crate::{Result, literal, npy, terminal};
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct RunOptions {
     #[command(flatten)]
     model: ModelOptions,
     #[command(flatten)]
@@ -39,7 +39,7 @@ pub struct Options {
 #[error("{0}")]
 pub struct Mismatch(String);
 
-pub fn run(options: &Options) -> Result {
+pub fn run(options: &RunOptions) -> Result {
     let state = options.model.load()?;
     let call = options.call.call(&state.model(), &mut call::refuse)?;
     let mut expected = Vec::new();
@@ -65,7 +65,11 @@ pub fn run(options: &Options) -> Result {
     if let Some(folder) = options.output.as_ref().filter(|path| !is_npy(path)) {
         std::fs::create_dir_all(folder).map_err(|cause| format!("\"{}\": {cause}", folder.display()))?;
     }
-    saved.iter().flatten().try_for_each(|(fetch, file)| npy::write(file, results[*fetch].view()))?;
+    if let Some(files) = &saved {
+        for (fetch, file) in files {
+            npy::write(file, results[*fetch].view())?;
+        }
+    }
     let mut report = String::new();
     for (end, result) in call.outputs.iter().zip(&results) {
         writeln!(report, "{}: {}", end.name, Type::of(result))?;
@@ -90,24 +94,26 @@ fn is_npy(path: &Path) -> bool {
 }
 
 /// Each output's number and file: `path` itself, or one in that folder. Names differ even where case does not count.
-fn files(path: &Path, outputs: &[End]) -> Result<Vec<(usize, PathBuf)>> {
+fn files(path: &Path, outputs: &[NamedTensor]) -> Result<Vec<(usize, PathBuf)>> {
     if is_npy(path) {
         let several =
             || format!("\"{}\" holds one array, but the outputs are {}", path.display(), call::names(outputs));
         return if outputs.len() == 1 { Ok(vec![(0, path.into())]) } else { Err(several().into()) };
     }
     let mut taken = HashSet::new();
-    let file = |end: &End| {
+    let mut files = Vec::new();
+    for (number, end) in outputs.iter().enumerate() {
         let mut stem = end.name.replace(|character: char| !character.is_alphanumeric() && character != '-', "_");
-        while !taken.insert(stem.to_lowercase()) {
+        while taken.contains(&stem.to_lowercase()) {
             stem.push('_');
         }
-        path.join(stem + ".npy")
-    };
-    Ok(outputs.iter().map(file).enumerate().collect())
+        taken.insert(stem.to_lowercase());
+        files.push((number, path.join(stem + ".npy")));
+    }
+    Ok(files)
 }
 
-impl Options {
+impl RunOptions {
     /// How `got` differs from `want`, if it does. Floats have a tolerance, and NaN matches NaN.
     fn difference(&self, got: &Tensor, want: &Tensor) -> Result<Option<String>> {
         if (got.dtype(), got.shape()) != (want.dtype(), want.shape()) {
@@ -115,19 +121,26 @@ impl Options {
         }
         let wrong = self.wrong_elements(got.view(), want.view())?;
         let Some(&first) = wrong.first() else { return Ok(None) };
-        let (mut index, mut rest) = (got.shape().to_vec(), first);
-        index.iter_mut().rev().for_each(|size| (*size, rest) = (rest % *size, rest / *size));
+        let mut index = vec![0; got.shape().len()];
+        let mut rest = first;
+        for (position, &size) in index.iter_mut().zip(got.shape()).rev() {
+            *position = rest % size;
+            rest /= size;
+        }
         let (a, b) = (literal::element(got.view(), first)?, literal::element(want.view(), first)?);
         Ok(Some(format!("differs in {} of {} elements; at {index:?} it is {a}, not {b}", wrong.len(), got.len())))
     }
 
     fn wrong_elements(&self, got: TensorView<'_>, want: TensorView<'_>) -> Result<Vec<usize>> {
-        let (size, real) = (got.dtype().size(), got.dtype().real());
+        let size = got.dtype().size();
+        let real = got.dtype().real();
         let matches: Vec<bool> = if real.is_float() {
             let close = |(&a, &b): (&f64, &f64)| {
                 a == b || a.is_nan() && b.is_nan() || b.is_finite() && (a - b).abs() <= self.atol + self.rtol * b.abs()
             };
-            let (got, want, parts) = (literal::numbers(got)?, literal::numbers(want)?, size / real.size());
+            let got = literal::numbers(got)?;
+            let want = literal::numbers(want)?;
+            let parts = size / real.size();
             got.chunks(parts).zip(want.chunks(parts)).map(|(a, b)| a.iter().zip(b).all(close)).collect()
         } else {
             got.bytes().chunks(size).zip(want.bytes().chunks(size)).map(|(a, b)| a == b).collect()

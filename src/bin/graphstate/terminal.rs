@@ -40,7 +40,8 @@ pub fn busy<T>(doing: &str, work: impl FnOnce() -> T) -> T {
     std::thread::scope(|threads| {
         let (_working, ended) = mpsc::channel::<()>();
         threads.spawn(move || {
-            let (start, mut line) = (Instant::now(), String::new());
+            let start = Instant::now();
+            let mut line = String::new();
             while ended.recv_timeout(Duration::from_millis(500)) == Err(RecvTimeoutError::Timeout) {
                 line = format!("{doing}: {:.1} s", start.elapsed().as_secs_f64());
                 _ = write!(io::stderr(), "\r{line}");

@@ -1,7 +1,7 @@
 //! The text on boxes and edges.
 
 use crate::infer::Type;
-use base::tensor::{DType, Dims, TensorView};
+use base::tensor::{DType, Dims, TensorView, with_number};
 use graph::{Attr, Node};
 
 /// The most elements of a value, and the most operands of a formula, that are spelt out.
@@ -37,14 +37,14 @@ pub fn of_type(ty: &Type) -> String {
 
 /// A scalar, or the first elements of a tensor with its shape if they do not show it.
 pub fn of_value(view: TensorView<'_>) -> String {
-    let (len, size) = (view.shape().iter().product::<usize>(), view.dtype().size());
+    let len = view.shape().iter().product::<usize>();
     let shown = len.min(MOST_ELEMENTS);
-    let shape = [shown];
-    let head = TensorView::from_bytes(view.dtype(), &shape, &view.bytes()[..shown * size]);
-    let head = head.map(|head| format!("{head:?}")).unwrap_or_default();
-    let elements = head.rsplit_once('[').map_or("", |(_, list)| list.trim_end_matches(']'));
+    let elements: Vec<String> = with_number!(view.dtype(), T => {
+        view.values::<T>().unwrap_or_default().iter().take(shown).map(|element| format!("{element:?}")).collect()
+    }, _ => Vec::new());
+    let elements = elements.join(", ");
     match view.shape() {
-        [] => elements.into(),
+        [] => elements,
         [_] if shown == len => format!("[{elements}]"),
         shape => format!("[{elements}{}] of {}", if shown < len { ", …" } else { "" }, Dims(shape)),
     }
@@ -78,8 +78,9 @@ pub fn operand(node: &Node, output: u32) -> String {
     })
 }
 
-/// Such as `(a + b)` or `Tanh(x)`.
-pub fn formula(node: &Node, operands: &[&str]) -> String {
+/// A formula such as `(a + b)`, if the op has an operator.
+pub fn infix(node: &Node, operands: &[&str]) -> Option<String> {
+    let [a, b] = operands else { return None };
     let sign = match node.op.plain() {
         "Add" | "AddV2" | "BiasAdd" => "+",
         "Sub" => "-",
@@ -97,14 +98,17 @@ pub fn formula(node: &Node, operands: &[&str]) -> String {
         "NotEqual" => "!=",
         "LogicalAnd" => "&&",
         "LogicalOr" => "||",
-        _ => "",
+        _ => return None,
     };
     let transposed = |flag| if node.attrs.get(flag) == Some(&Attr::Bool(true)) { ".T" } else { "" };
-    match operands {
-        [a, b] if !sign.is_empty() => {
-            format!("({a}{} {sign} {b}{})", transposed("transpose_a"), transposed("transpose_b"))
-        }
-        _ if operands.len() > MOST_OPERANDS => format!("{}({}, …)", node.op, operands[..MOST_OPERANDS].join(", ")),
-        _ => format!("{}({})", node.op, operands.join(", ")),
+    Some(format!("({a}{} {sign} {b}{})", transposed("transpose_a"), transposed("transpose_b")))
+}
+
+/// A formula such as `Tanh(x)`.
+pub fn call(node: &Node, operands: &[&str]) -> String {
+    if operands.len() > MOST_OPERANDS {
+        format!("{}({}, …)", node.op, operands[..MOST_OPERANDS].join(", "))
+    } else {
+        format!("{}({})", node.op, operands.join(", "))
     }
 }

@@ -17,7 +17,7 @@ pub(super) struct Capture {
 }
 
 #[derive(Default)]
-pub(super) struct Draft {
+pub(super) struct FunctionBuilder {
     function: Function,
     /// The first parameters.
     pub variables: Vec<Port>,
@@ -37,29 +37,31 @@ pub(super) fn passed_on(function: &Function, result: usize) -> Option<usize> {
     function.params.binary_search(&function.results[result].node).ok()
 }
 
-impl Draft {
+impl FunctionBuilder {
     pub fn new(name: String, variables: usize, captures: &[Capture]) -> Result<Self> {
-        let mut draft = Self { function: Function { name, ..Function::default() }, ..Self::default() };
+        let mut builder = Self { function: Function { name, ..Function::default() }, ..Self::default() };
         for index in 0..variables {
-            let param = draft.function.add_param(&Arg::variable(index as i32).to_string(), Attrs::new())?;
-            draft.variables.push(param);
+            let param = builder.function.add_param(&Arg::variable(index as i32).to_string(), Attrs::new())?;
+            builder.variables.push(param);
         }
-        draft.captured(captures)?;
-        Ok(draft)
+        builder.capture_all(captures)?;
+        Ok(builder)
     }
 
     /// The outputs of scopes' nodes. Those that are not here yet become parameters.
-    pub fn captured(&mut self, captures: &[Capture]) -> Result<Vec<Port>> {
-        let port = |capture: &Capture| {
-            if let Some(&known) = self.values.get(&capture.arg) {
-                return Ok(known);
-            }
-            let param = self.function.add_param(&capture.arg.to_string(), Attrs::new())?;
-            self.captures.push(*capture);
-            self.values.insert(capture.arg, param);
-            Ok(param)
-        };
-        captures.iter().map(port).collect()
+    pub fn capture_all(&mut self, captures: &[Capture]) -> Result<Vec<Port>> {
+        captures.iter().map(|&capture| self.capture(capture)).collect()
+    }
+
+    /// As [`Self::captured`], for one.
+    pub fn capture(&mut self, capture: Capture) -> Result<Port> {
+        if let Some(&known) = self.values.get(&capture.arg) {
+            return Ok(known);
+        }
+        let param = self.function.add_param(&capture.arg.to_string(), Attrs::new())?;
+        self.captures.push(capture);
+        self.values.insert(capture.arg, param);
+        Ok(param)
     }
 
     pub fn add(&mut self, name: &str, op: &str, inputs: &[Port], attrs: Attrs) -> Result<NodeId> {
@@ -67,7 +69,8 @@ impl Draft {
         let writes = ops::find(op).is_some_and(|op| op.late);
         let uses_handle = ops::signature(op).is_some_and(|op| op.inputs.iter().any(ArgDef::is_handle));
         if writes || uses_handle {
-            node.controls.extend(self.last_ordered.replace(NodeId(self.function.graph.len() as u32)));
+            node.controls.extend(self.last_ordered);
+            self.last_ordered = Some(NodeId(self.function.graph.len() as u32));
         }
         if writes {
             self.reads.clear();
@@ -76,14 +79,14 @@ impl Draft {
     }
 
     /// Adds a node that serves the node `owner`, and gives its first output.
-    pub fn part(&mut self, owner: &str, op: &str, inputs: &[Port], attrs: Attrs) -> Result<Port> {
+    pub fn add_generated(&mut self, owner: &str, op: &str, inputs: &[Port], attrs: Attrs) -> Result<Port> {
         let id = self.add(&format!("{owner}/{}", self.function.graph.len()), op, inputs, attrs)?;
         self.function.graph.node_mut(id).generated = true;
         Ok(id.output(0))
     }
 
     pub fn constant(&mut self, owner: &str, value: Tensor) -> Result<Port> {
-        self.part(owner, "Const", &[], Attrs::new().with("value", value))
+        self.add_generated(owner, "Const", &[], Attrs::new().with("value", value))
     }
 
     /// The handle of the state's variable of this key.
@@ -91,7 +94,7 @@ impl Draft {
         if let Some(&known) = self.handles.get(key) {
             return Ok(known);
         }
-        let handle = self.part(owner, "VarHandleOp", &[], Attrs::new().with("shared_name", &**key))?;
+        let handle = self.add_generated(owner, "VarHandleOp", &[], Attrs::new().with("shared_name", &**key))?;
         self.handles.insert(key.clone(), handle);
         Ok(handle)
     }
@@ -102,7 +105,7 @@ impl Draft {
             return Ok(known);
         }
         let handle = self.handle(owner, key)?;
-        let value = self.part(owner, "ReadVariableOp", &[handle], Attrs::new())?;
+        let value = self.add_generated(owner, "ReadVariableOp", &[handle], Attrs::new())?;
         self.reads.insert(key.clone(), value);
         Ok(value)
     }
@@ -110,13 +113,14 @@ impl Draft {
     /// Gives that variable a value, with an op that takes a handle and a value.
     pub fn write(&mut self, owner: &str, op: &str, key: &Arc<str>, value: Port) -> Result<()> {
         let handle = self.handle(owner, key)?;
-        self.part(owner, op, &[handle, value], Attrs::new()).map(drop)
+        self.add_generated(owner, op, &[handle, value], Attrs::new()).map(drop)
     }
 
     /// The value that a reference has now, before any later write.
     pub fn snapshot(&mut self, owner: &str, reference: Port) -> Result<Port> {
-        let value = self.part(owner, "Snapshot", &[reference], Attrs::new())?;
-        self.function.graph.node_mut(value.node).controls.extend(self.last_ordered.replace(value.node));
+        let value = self.add_generated(owner, "Snapshot", &[reference], Attrs::new())?;
+        self.function.graph.node_mut(value.node).controls.extend(self.last_ordered);
+        self.last_ordered = Some(value.node);
         Ok(value)
     }
 
