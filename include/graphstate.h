@@ -982,12 +982,19 @@ gs_status gs_default_push(gs_state state);
 gs_status gs_default_pop(void);
 
 /**
- * Adds a model to a state: an ONNX model; a GraphDef, binary or text; a `.meta` file, with the checkpoint beside it; or a SavedModel's
- * folder or its `saved_model.pb`. Of a SavedModel it takes the only meta graph, else the one tagged `serve`, restores
- * the variables and runs the init op. A node, variable or signature whose name the state has already is an error.
+ * Adds a model to a state. `path` is one of these:
+ *
+ * - an ONNX model;
+ * - a GraphDef, binary or text;
+ * - a SavedModel's folder, or its `saved_model.pb` or `saved_model.pbtxt`;
+ * - a serving folder, which holds `1/`, `2/` and so on, for the SavedModel with the highest number;
+ * - `NAME.meta` or the prefix `NAME`, with the checkpoint `NAME` if there is one;
+ * - a folder with a `checkpoint` file, for the prefix that this file names.
+ *
+ * Of a SavedModel it takes the only meta graph, else the one tagged `serve`, restores the variables and runs the init
+ * op. A node, variable or signature whose name the state has already is an error.
  */
-gs_status gs_import_file(gs_state state,
-                         const char *path);
+gs_status gs_import_file(gs_state state, const char *path);
 
 /**
  * As `gs_import_file`, for the meta graph that has exactly these tags. With none, it chooses as that does.
@@ -1040,8 +1047,9 @@ gs_status gs_export_memory(gs_state state,
 gs_status gs_save_checkpoint(gs_state state, const char *prefix);
 
 /**
- * Gives the graph's variables their values in a checkpoint. If one is missing, or has another dtype or shape, the call
- * fails and none changes.
+ * Gives the graph's variables their values in a checkpoint. `prefix` is the checkpoint's prefix, or a folder with a
+ * `checkpoint` file that names one. If a variable is missing, or has another dtype or shape, the call fails and none
+ * changes.
  */
 gs_status gs_restore_checkpoint(gs_state state, const char *prefix);
 
@@ -1927,12 +1935,11 @@ gs_status gs_variable_put(gs_state state,
                           const struct gs_view *value);
 
 /**
- * As `gs_variable_put`, by name: that of an external variable, or of a variable of the graph (its `shared_name`, its node's
- * name or its tensor's). A variable of the graph takes only the dtype and the shape that it was declared with.
+ * As `gs_variable_put`, by name: that of an external variable, or of a variable of the graph. The latter is its
+ * `shared_name` or else its node's name, after `container::` if it has a container; the name of its node or its tensor
+ * also finds it. A variable of the graph takes only the dtype and the shape that it was declared with.
  */
-gs_status gs_variable_put_named(gs_state state,
-                                const char *name,
-                                const struct gs_view *value);
+gs_status gs_variable_put_named(gs_state state, const char *name, const struct gs_view *value);
 
 /**
  * Copies an entry's elements to `buffer`, which has room for `bytes`. After a scope plan's run, (0, e) is variable e, and
@@ -1945,7 +1952,7 @@ gs_status gs_variable_copy(gs_state state,
                            int64_t bytes);
 
 /**
- * As `gs_variable_copy`, by name.
+ * As `gs_variable_copy`, by a name as `gs_variable_put_named` takes it.
  */
 gs_status gs_variable_copy_named(gs_state state, const char *name, void *buffer, int64_t bytes);
 
@@ -1962,7 +1969,7 @@ gs_status gs_variable_info(gs_state state,
                            int64_t *rank);
 
 /**
- * As `gs_variable_info`, by name.
+ * As `gs_variable_info`, by a name as `gs_variable_put_named` takes it.
  */
 gs_status gs_variable_info_named(gs_state state,
                                  const char *name,
@@ -1978,7 +1985,7 @@ gs_status gs_variable_info_named(gs_state state,
 gs_status gs_variable_has(gs_state state, int32_t id, int32_t index, int32_t *has);
 
 /**
- * As `gs_variable_has`, by name.
+ * As `gs_variable_has`, by a name as `gs_variable_put_named` takes it.
  */
 gs_status gs_variable_has_named(gs_state state, const char *name, int32_t *has);
 
@@ -1988,7 +1995,7 @@ gs_status gs_variable_has_named(gs_state state, const char *name, int32_t *has);
 gs_status gs_variable_drop(gs_state state, int32_t id, int32_t index);
 
 /**
- * As `gs_variable_drop`, by name.
+ * As `gs_variable_drop`, by a name as `gs_variable_put_named` takes it.
  */
 gs_status gs_variable_drop_named(gs_state state, const char *name);
 
@@ -2009,7 +2016,8 @@ gs_status gs_variable_name(gs_state state, int32_t id, int32_t index, char *buff
 gs_status gs_variable_list(gs_state state, struct gs_arg *buffer, int64_t capacity, int64_t *length);
 
 /**
- * Lists the names of the entries that have a name and a value, in ascending order.
+ * Lists the names of the entries that have a name and a value, in ascending order. That of a variable which has a
+ * container starts with `container::`.
  */
 gs_status gs_variable_list_named(gs_state state, char *buffer, int64_t capacity, int64_t *length);
 
