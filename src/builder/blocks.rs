@@ -156,7 +156,7 @@ impl OpenBlock {
 /// Whether a node may change the variables that it is given.
 fn writes(op: &Op, node: &Node) -> bool {
     let mut functions = node.functions().peekable();
-    if functions.peek().is_some() { functions.any(|function| !function.effects.is_empty()) } else { op.late }
+    if functions.peek().is_some() { functions.any(|function| !function.effects.is_empty()) } else { op.writes }
 }
 
 impl Builder<'_> {

@@ -111,7 +111,7 @@ impl Builder<'_> {
             copies[port.node.index()].map(|copy| if port.index == 0 { copy } else { copy.output(port.index as usize) })
         };
         self.atomically(|b| {
-            for id in function.order(|node| ops::find(&node.op).is_some_and(|op| op.late))? {
+            for id in function.order(|node| ops::find(&node.op).is_some_and(|op| op.writes))? {
                 if copies[id.index()].is_none() {
                     let inputs: Vec<_> = graph[id].inputs.iter().filter_map(|port| at(&copies, port)).collect();
                     let controls: Vec<_> = graph[id].controls.iter().filter_map(|id| copies[id.index()]).collect();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::table::Memo;
+use super::rules::Callees;
 use super::{Type, probe, rules};
 use base::error::Result;
 use base::tensor::{DType, PartialShape, Tensor};
@@ -12,7 +12,7 @@ use ops::{Call, Op};
 
 /// `constants` has the value of each input that is a constant.
 pub fn outputs(
-    memo: &mut Memo,
+    callees: &mut impl Callees,
     op: &'static Op,
     node: &Node,
     inputs: &[Type],
@@ -24,13 +24,19 @@ pub fn outputs(
         return outputs;
     }
     let c = Call { node, signature: &op.signature, inputs, outputs: outputs.len() };
-    match by_structure(memo, used, &c) {
-        Ok(Some(found)) => outputs.iter_mut().zip(found).for_each(|(output, found)| *output = found),
+    match by_structure(callees, used, &c) {
+        Ok(Some(found)) => {
+            for (output, found) in outputs.iter_mut().zip(found) {
+                *output = found;
+            }
+        }
         Ok(None) => probe::probe_onnx(op, node, inputs, constants, &mut outputs),
         Err(_) => {}
     }
     let absent = outputs.iter_mut().zip(&used.outputs).filter(|(_, is_present)| !**is_present);
-    absent.for_each(|(output, _)| *output = Type::default());
+    for (output, _) in absent {
+        *output = Type::default();
+    }
     outputs
 }
 
@@ -47,15 +53,15 @@ fn sequence_of(item: Type) -> Type {
 }
 
 /// The outputs of the ops that no probe can try: those that have scopes, sequences or optionals.
-fn by_structure(memo: &mut Memo, op: &OnnxOp, c: &Call<'_, Type>) -> Result<Option<Vec<Type>>> {
+fn by_structure(callees: &mut impl Callees, op: &OnnxOp, c: &Call<'_, Type>) -> Result<Option<Vec<Type>>> {
     if op.is_function {
-        return Ok(Some(memo.call(c.function("f")?, c.inputs).to_vec()));
+        return Ok(Some(callees.call(c.function("f")?, c.inputs).to_vec()));
     }
     let scalar = |dtype| Type::new(dtype, PartialShape::new(&[]));
     let found = match op.name() {
         _ if op.domain() != OnnxOp::DEFAULT_DOMAIN => return Ok(None),
-        "If" => return rules::branch(memo, &[c.function("then_branch")?, c.function("else_branch")?], c).map(Some),
-        "Loop" | "Scan" | "SequenceMap" => return Ok(Some(iterate(memo, op, c))),
+        "If" => return rules::branch(callees, &[c.function("then_branch")?, c.function("else_branch")?], c).map(Some),
+        "Loop" | "Scan" | "SequenceMap" => return Ok(Some(iterate(callees, op, c))),
         "Constant" if let Some(value) = c.node.constant() => Type::of(value),
         "Identity" | "Optional" | "OptionalGetElement" | "SequenceErase" => c.get(0).cloned().unwrap_or_default(),
         "OptionalHasElement" => scalar(DType::Bool),
@@ -77,7 +83,7 @@ fn is_plain(node: &Node, axes: &str) -> bool {
 }
 
 /// The types that hold of the parameters of a node's body on every trip, and those of its results.
-pub fn body_types(memo: &mut Memo, node: &Node, inputs: &[Type]) -> Option<(Vec<Type>, Arc<[Type]>)> {
+pub fn body_types(callees: &mut impl Callees, node: &Node, inputs: &[Type]) -> Option<(Vec<Type>, Arc<[Type]>)> {
     let (op, roles, Attr::Func(body)) = (node.op.onnx()?, body_inputs(node)?, node.attrs.get("body")?) else {
         return None;
     };
@@ -102,11 +108,14 @@ pub fn body_types(memo: &mut Memo, node: &Node, inputs: &[Type]) -> Option<(Vec<
     };
     let mut params: Vec<Type> = roles.iter().zip(&body.params).map(start).collect();
     for round in 0..=rules::MOST_ROUNDS {
-        let (results, mut widened) = (memo.call(body, &params), false);
+        let results = callees.call(body, &params);
+        let mut widened = false;
         for (param, role) in params.iter_mut().zip(&roles) {
             let BodyInput::Carried { result, .. } = *role else { continue };
-            let wider = if round < rules::MOST_ROUNDS - 1 { param.join(&results[result]) } else { rules::vague(param) };
-            widened |= std::mem::replace(param, wider) != *param;
+            let wider =
+                if round < rules::MOST_ROUNDS - 1 { param.join(&results[result]) } else { rules::widest(param) };
+            widened |= wider != *param;
+            *param = wider;
         }
         if !widened {
             return Some((params, results));
@@ -115,8 +124,8 @@ pub fn body_types(memo: &mut Memo, node: &Node, inputs: &[Type]) -> Option<(Vec<
     None
 }
 
-fn iterate(memo: &mut Memo, op: &OnnxOp, c: &Call<'_, Type>) -> Vec<Type> {
-    let (Some(roles), Some((params, results))) = (body_inputs(c.node), body_types(memo, c.node, c.inputs)) else {
+fn iterate(callees: &mut impl Callees, op: &OnnxOp, c: &Call<'_, Type>) -> Vec<Type> {
+    let (Some(roles), Some((params, results))) = (body_inputs(c.node), body_types(callees, c.node, c.inputs)) else {
         return Vec::new();
     };
     let is_shaped = !(op.is("Scan") && op.opset() == 8) && is_plain(c.node, "scan_output_axes");

@@ -17,7 +17,7 @@ use base::tensor::{DType, PartialShape, Shape, Tensor, byte_size};
 use graph::{ArgType, Attr, Attrs, Function, Node};
 use ir::{BlockId, Builder, Constants, Ty, Val, Vals};
 use ops::lower::{self, Stored};
-use ops::{Call, Op, Rule, Shapes};
+use ops::{Call, LoweringRule, Op, Shapes};
 use runtime::{Budget, CancellationToken, Target};
 
 /// Ops that only move integers, so that an unknown one stays unknown and the others stay known.
@@ -131,7 +131,9 @@ fn without_sizes(shape: &PartialShape) -> PartialShape {
 
 impl<'a> Prober<'a> {
     fn new(op: &'static Op, node: &'a Node, inputs: Vec<Type>, outputs: usize) -> Result<Self> {
-        let (values, constants, mut cancellation) = (Vec::new(), Arc::default(), CancellationToken::default());
+        let values = Vec::new();
+        let constants = Arc::default();
+        let mut cancellation = CancellationToken::default();
         cancellation.set_budget(Budget { trips: None, time: Some(MOST_TIME) });
         cancellation.begin()?;
         Ok(Self {
@@ -198,7 +200,8 @@ impl<'a> Prober<'a> {
         let mut nearby = self.nearby_sizes();
 
         self.attempt(|_| 1);
-        if self.attempt(|_| large) && self.attempt(|_| 2 * large) {
+        let takes_large = self.attempt(|_| large) && self.attempt(|_| 2 * large);
+        if takes_large {
             // Unknowns that are always equal would make their differences and ratios look known.
             self.attempt(|number| large << (number % 4));
             self.attempt(|number| large << (3 - number % 4));
@@ -216,11 +219,13 @@ impl<'a> Prober<'a> {
             !names_sizes && (self.op.shapes == Shapes::Matching || MATCHERS.contains(&self.op.signature.name));
         let mut successes = 0;
         for mix in 0..mixes.unwrap_or(0) {
-            successes +=
-                usize::from(self.attempt(|number| nearby[mix / nearby.len().pow(number as u32) % nearby.len()]));
+            let fits = self.attempt(|number| nearby[mix / nearby.len().pow(number as u32) % nearby.len()]);
+            successes += usize::from(fits);
         }
         if mixes.is_none() {
-            nearby.iter().for_each(|&size| _ = self.attempt(|_| size));
+            for &size in &nearby {
+                self.attempt(|_| size);
+            }
         }
         // Where an op may ask for more than equal sizes, such as a multiple, the few tries that fit agree by chance.
         let is_trusted = is_matcher || self.op.shapes == Shapes::Windowed && successes > 1;
@@ -247,7 +252,7 @@ impl<'a> Prober<'a> {
             Err(error) => {
                 use ErrorKind::{DType, InvalidArgument, Shape, Unsupported};
                 let is_fault = matches!(error.kind(), DType | InvalidArgument | Shape | Unsupported);
-                self.inconclusive |= !is_fault || b.wanted.is_some() || matches!(self.op.rule, Rule::Items(_));
+                self.inconclusive |= !is_fault || b.wanted.is_some() || matches!(self.op.rule, LoweringRule::Items(_));
                 self.failure.get_or_insert(error);
                 false
             }
@@ -259,7 +264,8 @@ impl<'a> Prober<'a> {
         let mut next = || substitute(numbers.next().unwrap_or(0));
         let mut inputs = Vals::new();
         for (number, input) in self.inputs.iter().enumerate() {
-            let (dtype, sizes) = (input.dtype.unwrap_or(DType::Variant), input.shape.sizes().unwrap_or_default());
+            let dtype = input.dtype.unwrap_or(DType::Variant);
+            let sizes = input.shape.sizes().unwrap_or_default();
             let shape: Shape = sizes.iter().map(|&size| size.try_into().unwrap_or_else(|_| next())).collect();
             byte_size(dtype, &shape)?;
             inputs.push(match &input.ints {
@@ -277,17 +283,17 @@ impl<'a> Prober<'a> {
     fn apply(&self, b: &mut Builder, inputs: &[Val]) -> Result<Vec<Type>> {
         let call = Call { node: self.node, signature: &self.op.signature, inputs, outputs: self.outputs };
         let results = match self.op.rule {
-            Rule::One(rule) => vec![rule(b, &call)?],
-            Rule::Many(rule) => rule(b, &call)?.into_vec(),
-            Rule::Items(_) => lower::lower(b, &self.function()?, inputs, &NoVariables)?.results,
+            LoweringRule::One(rule) => vec![rule(b, &call)?],
+            LoweringRule::Many(rule) => rule(b, &call)?.into_vec(),
+            LoweringRule::Items(_) => lower::lower(b, &self.function()?, inputs, &NoVariables)?.results,
         };
         results.into_iter().map(|result| type_of(b, result)).collect()
     }
 
     /// The node as a function of its inputs, in which each variable is first given one of them.
     fn function(&self) -> Result<Function> {
-        let (mut function, mut node) =
-            (Function::default(), Node::new("op", self.node.op.clone(), &[], self.node.attrs.clone()));
+        let mut function = Function::default();
+        let mut node = Node::new("op", self.node.op.clone(), &[], self.node.attrs.clone());
         let args = match node.op.onnx() {
             Some(_) => Default::default(),
             None => arguments(&self.op.signature, &node.attrs, self.inputs.len())?,
@@ -318,7 +324,7 @@ fn type_of(b: &mut Builder, value: Val) -> Result<Type> {
 
 struct NoVariables;
 
-impl lower::Variables for NoVariables {
+impl lower::VariableSource for NoVariables {
     fn get(&self, _: &str) -> Stored {
         Stored::Unset
     }

@@ -3,18 +3,23 @@
 use std::sync::Arc;
 
 use super::Type;
-use super::table::Memo;
 use base::error::{Result, ensure};
 use base::tensor::{DType, PartialShape};
-use graph::{ArgDef, Attr, Function, Node};
+use graph::{ArgDef, Attr, FlowOp, Function, Node};
 use ops::lower::check_loop;
 use ops::{Call, ListOutput, Op, Shapes};
 
 /// How often a loop's types are widened before only their dtypes are kept.
 pub const MOST_ROUNDS: usize = 6;
 
+/// What the rules of calls, branches and loops ask about the functions that those hold.
+pub trait Callees {
+    /// The results of a function on such arguments.
+    fn call(&mut self, function: &Arc<Function>, args: &[Type]) -> Arc<[Type]>;
+}
+
 /// The type without its shape. A handle keeps what it has, since it stays the same handle.
-pub fn vague(ty: &Type) -> Type {
+pub fn widest(ty: &Type) -> Type {
     if ty.is_variable() { ty.clone() } else { Type { dtype: ty.dtype, ..Type::default() } }
 }
 
@@ -38,19 +43,25 @@ pub fn row(table: &PartialShape) -> PartialShape {
 /// The outputs of one of TensorFlow 1's control flow ops.
 pub fn frame(node: &Node, inputs: &[Type]) -> Option<Vec<Type>> {
     let first = || inputs.first().cloned().unwrap_or_default();
-    Some(match node.op.strip_prefix("Ref").unwrap_or(&node.op) {
-        "Enter" | "Exit" | "NextIteration" | "LoopCond" => vec![first()],
-        "Switch" => vec![first(), first()],
-        "Merge" => {
+    Some(match node.op.flow()? {
+        FlowOp::Enter | FlowOp::Exit | FlowOp::NextIteration | FlowOp::LoopCond => vec![first()],
+        FlowOp::Switch => vec![first(), first()],
+        FlowOp::Merge => {
             let value = inputs.iter().fold(first(), |all, input| all.join(input));
             vec![value, Type::new(DType::I32, PartialShape::new(&[]))]
         }
-        _ => return None,
+        FlowOp::ControlTrigger => return None,
     })
 }
 
 /// Refines `outputs`, which have their declared dtypes, if the op has a rule here.
-pub fn apply(memo: &mut Memo, op: &'static Op, node: &Node, inputs: &[Type], outputs: &mut [Type]) -> Result<bool> {
+pub fn apply(
+    callees: &mut impl Callees,
+    op: &'static Op,
+    node: &Node,
+    inputs: &[Type],
+    outputs: &mut [Type],
+) -> Result<bool> {
     let c = Call { node, signature: &op.signature, inputs, outputs: outputs.len() };
     let shaped = |shape: PartialShape| vec![Type { shape, ..Type::default() }];
     let found = match op.signature.name {
@@ -70,13 +81,13 @@ pub fn apply(memo: &mut Memo, op: &'static Op, node: &Node, inputs: &[Type], out
         "Identity" | "IdentityN" | "Snapshot" | "DeepCopy" | "StopGradient" | "PreventGradient" | "Print" => {
             inputs.iter().map(|input| Type { is_ref: false, ..input.clone() }).collect()
         }
-        "PartitionedCall" | "StatefulPartitionedCall" => memo.call(c.function("f")?, inputs).to_vec(),
-        "If" | "StatelessIf" => branch(memo, &[c.function("then_branch")?, c.function("else_branch")?], &c)?,
+        "PartitionedCall" | "StatefulPartitionedCall" => callees.call(c.function("f")?, inputs).to_vec(),
+        "If" | "StatelessIf" => branch(callees, &[c.function("then_branch")?, c.function("else_branch")?], &c)?,
         "Case" | "StatelessCase" => {
             check_scalar(&c[0], "the choice")?;
-            branch(memo, &c.functions("branches")?, &c)?
+            branch(callees, &c.functions("branches")?, &c)?
         }
-        "While" | "StatelessWhile" => repeat(memo, &c)?,
+        "While" | "StatelessWhile" => repeat(callees, &c)?,
         "Reshape" if c[0].shape.known().is_none() || c[1].known_ints().is_none() => shaped(reshape(&c[0], &c[1])),
         "Shape" if c[0].shape.rank().is_none() => shaped(PartialShape::new(&[-1])),
         "Size" | "Rank" if c[0].shape.rank().is_none() => shaped(PartialShape::new(&[])),
@@ -95,7 +106,8 @@ pub fn apply(memo: &mut Memo, op: &'static Op, node: &Node, inputs: &[Type], out
 }
 
 fn assign(c: &Call<'_, Type>) -> Result<Vec<Type>> {
-    let (held, new) = (c[0].read(), &c[1]);
+    let held = c[0].read();
+    let new = &c[1];
     if let (Some(held), Some(new)) = (held.dtype, new.dtype) {
         ensure!(held == new, DType, "the variable holds {held}, not {new}");
     }
@@ -125,10 +137,10 @@ fn check_scalar(choice: &Type, what: &str) -> Result<()> {
     Ok(())
 }
 
-pub fn branch(memo: &mut Memo, branches: &[&Arc<Function>], c: &Call<'_, Type>) -> Result<Vec<Type>> {
+pub fn branch(callees: &mut impl Callees, branches: &[&Arc<Function>], c: &Call<'_, Type>) -> Result<Vec<Type>> {
     let mut all: Option<Vec<Type>> = None;
     for branch in branches {
-        let results = memo.call(branch, &c.inputs[1..]);
+        let results = callees.call(branch, &c.inputs[1..]);
         let all = all.get_or_insert_with(|| results.to_vec());
         let (first, own) = (all.len(), results.len());
         ensure!(first == own, Graph, "one branch returns {first} values and another {own}");
@@ -142,14 +154,17 @@ pub fn branch(memo: &mut Memo, branches: &[&Arc<Function>], c: &Call<'_, Type>) 
     Ok(all.unwrap_or_default())
 }
 
-fn repeat(memo: &mut Memo, c: &Call<'_, Type>) -> Result<Vec<Type>> {
-    let (cond, body, count) = (c.function("cond")?, c.function("body")?, c.inputs.len());
+fn repeat(callees: &mut impl Callees, c: &Call<'_, Type>) -> Result<Vec<Type>> {
+    let cond = c.function("cond")?;
+    let body = c.function("body")?;
+    let count = c.inputs.len();
     check_loop(cond, body, count)?;
-    let is_steady = |k: usize| body.results[k] == body.params[k].output(0);
-    let mut types: Vec<Type> = (0..count).map(|k| if is_steady(k) { c[k].clone() } else { c[k].varying() }).collect();
+    let is_invariant = |k: usize| body.results[k] == body.params[k].output(0);
+    let mut types: Vec<Type> =
+        (0..count).map(|k| if is_invariant(k) { c[k].clone() } else { c[k].varying() }).collect();
     for _ in 0..MOST_ROUNDS {
         let mut widened = false;
-        let results = memo.call(body, &types);
+        let results = callees.call(body, &types);
         for (number, (known, result)) in types.iter_mut().zip(&*results).enumerate() {
             if let (Some(a), Some(b)) = (known.dtype, result.dtype) {
                 ensure!(a == b, DType, "loop variable {number} starts as {a}, but the body makes it {b}");
@@ -162,7 +177,7 @@ fn repeat(memo: &mut Memo, c: &Call<'_, Type>) -> Result<Vec<Type>> {
             return Ok(types);
         }
     }
-    Ok(types.iter().map(vague).collect())
+    Ok(types.iter().map(widest).collect())
 }
 
 /// The ops of lists and arrays. Their arguments have the same names throughout.

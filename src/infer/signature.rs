@@ -8,15 +8,16 @@ use base::tensor::DType;
 use graph::{ArgDef, ArgType, Attr, Attrs, OpSignature};
 
 /// Each argument with its count of tensors.
-type Counted<'s> = SmallVec<[(&'s ArgDef, usize); 4]>;
+type ArgCounts<'s> = SmallVec<[(&'s ArgDef, usize); 4]>;
 
-/// Shares `total` tensors among `args`. Those whose length no attribute gives take equal parts of what is left.
-fn counted<'s>(signature: &OpSignature, args: &'s [ArgDef], attrs: &Attrs, total: usize) -> Result<Counted<'s>> {
+/// Divides `total` tensors among `args`. Those whose length no attribute gives take equal parts of what is left.
+fn counted<'s>(signature: &OpSignature, args: &'s [ArgDef], attrs: &Attrs, total: usize) -> Result<ArgCounts<'s>> {
     let lens = args.iter().map(|arg| signature.arg_len(arg, attrs)).collect::<Result<SmallVec<[_; 4]>>>()?;
-    let (given, open) = (lens.iter().flatten().sum::<usize>(), lens.iter().filter(|len| len.is_none()).count());
-    let share = total.saturating_sub(given).checked_div(open).unwrap_or(0);
-    ensure!(given + share * open == total, Graph, "{total} tensors do not fit its arguments and attributes");
-    Ok(args.iter().zip(lens).map(|(arg, len)| (arg, len.unwrap_or(share))).collect())
+    let given = lens.iter().flatten().sum::<usize>();
+    let open = lens.iter().filter(|len| len.is_none()).count();
+    let each = total.saturating_sub(given).checked_div(open).unwrap_or(0);
+    ensure!(given + each * open == total, Graph, "{total} tensors do not fit its arguments and attributes");
+    Ok(args.iter().zip(lens).map(|(arg, len)| (arg, len.unwrap_or(each))).collect())
 }
 
 /// The argument that each of `count` inputs belongs to.

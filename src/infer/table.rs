@@ -10,18 +10,18 @@ use super::{Type, onnx, probe, rules, signature};
 use base::error::Result;
 use base::limits;
 use base::tensor::PartialShape;
-use graph::{Attr, Attrs, Function, Graph, Node, NodeId, Port};
+use graph::{Attr, Attrs, FlowOp, Function, Graph, Node, NodeId, Port};
 use ops::Op;
 
 /// How many levels of scopes below a node are looked into, at about 4 KiB of stack each. Deeper types are left open.
 const MOST_NESTING: usize = 24;
 
-type Outputs = Arc<[Type]>;
+type OutputTypes = Arc<[Type]>;
 
 /// The types of one graph. Each call must pass that graph, which may have grown since the last.
 #[derive(Clone, Default)]
 pub struct Types {
-    table: Table,
+    table: TypeTable,
     memo: Memo,
 }
 
@@ -34,7 +34,7 @@ impl Types {
     /// For the graph of `function`, called with arguments of these types. A loop's body sees the types of the loop's
     /// outputs, which hold on every trip.
     pub fn of_function(function: &Function, args: &[Type]) -> Self {
-        Self { table: Table::of_function(function, args), memo: Memo::default() }
+        Self { table: TypeTable::of_function(function, args), memo: Memo::default() }
     }
 
     /// The type of a tensor.
@@ -55,12 +55,12 @@ impl Types {
     }
 
     /// The outputs of a node that is in no graph yet. It fails if no run could succeed on such inputs.
-    pub(crate) fn check(&mut self, op: &'static Op, node: &Node, inputs: &[Type]) -> Result<Outputs> {
+    pub(crate) fn check(&mut self, op: &'static Op, node: &Node, inputs: &[Type]) -> Result<OutputTypes> {
         self.memo.node(op, node, inputs)
     }
 
     /// Notes the outputs of a node that was just added.
-    pub(crate) fn set(&mut self, graph: &Graph, node: NodeId, outputs: Outputs) {
+    pub(crate) fn set(&mut self, graph: &Graph, node: NodeId, outputs: OutputTypes) {
         self.table.set(graph, node, outputs);
     }
 
@@ -72,13 +72,13 @@ impl Types {
 
 /// Each entry holds its node, so that it is seen to be stale when the graph has another there.
 #[derive(Clone, Default)]
-struct Table(Vec<Option<(Arc<Node>, Outputs)>>);
+struct TypeTable(Vec<Option<(Arc<Node>, OutputTypes)>>);
 
 fn is_back_edge(graph: &Graph, port: Port) -> bool {
-    matches!(&*graph[port.node].op, "NextIteration" | "RefNextIteration")
+    graph[port.node].op.flow() == Some(FlowOp::NextIteration)
 }
 
-impl Table {
+impl TypeTable {
     fn of_function(function: &Function, args: &[Type]) -> Self {
         let mut table = Self::default();
         for (&param, arg) in function.params.iter().zip(args) {
@@ -87,7 +87,7 @@ impl Table {
         table
     }
 
-    fn get(&self, graph: &Graph, id: NodeId) -> Option<&Outputs> {
+    fn get(&self, graph: &Graph, id: NodeId) -> Option<&OutputTypes> {
         let (node, outputs) = self.0.get(id.index())?.as_ref()?;
         Arc::ptr_eq(node, graph.shared(id)).then_some(outputs)
     }
@@ -96,7 +96,7 @@ impl Table {
         self.get(graph, port.node).and_then(|outputs| outputs.get(port.index as usize)).cloned().unwrap_or_default()
     }
 
-    fn set(&mut self, graph: &Graph, id: NodeId, outputs: Outputs) {
+    fn set(&mut self, graph: &Graph, id: NodeId, outputs: OutputTypes) {
         self.0.resize(self.0.len().max(id.index() + 1), None);
         self.0[id.index()] = Some((graph.shared(id).clone(), outputs));
     }
@@ -109,7 +109,8 @@ impl Table {
         }
         let mut returning = HashMap::<NodeId, Type>::default();
         for round in 0.. {
-            let (mut done, mut widened) = (Vec::new(), false);
+            let mut done = Vec::new();
+            let mut widened = false;
             self.walk(graph, root, &returning, round >= rules::MOST_ROUNDS, memo, &mut done);
             let mut checked = 0;
             while let Some(&id) = done.get(checked) {
@@ -127,7 +128,9 @@ impl Table {
             if !widened || round >= rules::MOST_ROUNDS {
                 return;
             }
-            done.into_iter().for_each(|id| self.0[id.index()] = None);
+            for id in done {
+                self.0[id.index()] = None;
+            }
         }
     }
 
@@ -149,7 +152,7 @@ impl Table {
                 let mut inputs: SmallVec<[Type; 3]> = forward.map(|&port| self.port(graph, port)).collect();
                 if let (true, Some(first)) = (inputs.len() < node.inputs.len(), inputs.first()) {
                     let assumed = returning.get(&id).cloned().unwrap_or_else(|| first.varying());
-                    inputs.push(if give_up { rules::vague(&assumed) } else { assumed });
+                    inputs.push(if give_up { rules::widest(&assumed) } else { assumed });
                 }
                 let outputs = match node.op.onnx().and_then(ops::onnx::find) {
                     Some(entry) => {
@@ -162,7 +165,7 @@ impl Table {
                 done.push(id);
             } else if self.get(graph, id).is_none() {
                 // The empty entry ends a cycle, which a malformed graph may have.
-                self.set(graph, id, Outputs::default());
+                self.set(graph, id, OutputTypes::default());
                 pending.push((id, true));
                 pending.extend(forward.map(|port| (port.node, false)));
             }
@@ -172,10 +175,10 @@ impl Table {
 
 /// Earlier answers, by what they depend on.
 #[derive(Clone, Default)]
-pub(super) struct Memo {
+struct Memo {
     ops: HashMap<u64, Arc<Answer>>,
     /// Each entry holds its function, whose address is the key.
-    calls: HashMap<(usize, Vec<Type>), (Arc<Function>, Outputs)>,
+    calls: HashMap<(usize, Vec<Type>), (Arc<Function>, OutputTypes)>,
     nesting: usize,
     /// The nodes of functions that were visited for the outermost node.
     work: usize,
@@ -185,13 +188,13 @@ struct Answer {
     op: &'static Op,
     attrs: Attrs,
     inputs: Vec<Type>,
-    outputs: Outputs,
+    outputs: OutputTypes,
 }
 
 const MOST_ANSWERS: usize = 1 << 12;
 
 impl Memo {
-    fn node(&mut self, op: &'static Op, node: &Node, inputs: &[Type]) -> Result<Outputs> {
+    fn node(&mut self, op: &'static Op, node: &Node, inputs: &[Type]) -> Result<OutputTypes> {
         if let ("Const", Some(Attr::Tensor(value))) = (op.signature.name, node.attrs.get("value")) {
             return Ok([Type::of(value)].into());
         }
@@ -214,7 +217,7 @@ impl Memo {
         if !rules::apply(self, op, node, inputs, &mut outputs)? {
             probe::probe(op, node, inputs, &mut outputs)?;
         }
-        let outputs = Outputs::from(outputs);
+        let outputs = OutputTypes::from(outputs);
         if is_plain {
             if self.ops.len() >= MOST_ANSWERS {
                 self.ops.clear();
@@ -226,11 +229,11 @@ impl Memo {
     }
 
     /// The outputs of a node that is in a graph already, where a fault only means that less is known.
-    fn lenient(&mut self, node: &Node, inputs: &[Type]) -> Outputs {
+    fn lenient(&mut self, node: &Node, inputs: &[Type]) -> OutputTypes {
         if let Some(outputs) = rules::frame(node, inputs) {
             return outputs.into();
         }
-        let Some(op) = ops::find(&node.op) else { return Outputs::default() };
+        let Some(op) = ops::find(&node.op) else { return OutputTypes::default() };
         let outputs = self
             .node(op, node, inputs)
             .unwrap_or_else(|_| signature::declared(&op.signature, &node.attrs, inputs).unwrap_or_default().into());
@@ -243,9 +246,10 @@ impl Memo {
         }
         outputs.into()
     }
+}
 
-    /// The results of a function on such arguments.
-    pub fn call(&mut self, function: &Arc<Function>, args: &[Type]) -> Outputs {
+impl rules::Callees for Memo {
+    fn call(&mut self, function: &Arc<Function>, args: &[Type]) -> OutputTypes {
         let key = (Arc::as_ptr(function).addr(), args.to_vec());
         if let Some((_, known)) = self.calls.get(&key) {
             return known.clone();
@@ -254,11 +258,14 @@ impl Memo {
         if self.nesting > MOST_NESTING || self.work > limits::Limit::Nodes.now() {
             return vec![Type::default(); function.results.len()].into();
         }
-        let (graph, mut table) = (&function.graph, Table::of_function(function, args));
+        let graph = &function.graph;
+        let mut table = TypeTable::of_function(function, args);
         self.nesting += 1;
-        function.results.iter().for_each(|port| table.fill(graph, port.node, self));
+        for port in &function.results {
+            table.fill(graph, port.node, self);
+        }
         self.nesting -= 1;
-        let results: Outputs = function.results.iter().map(|&port| table.port(graph, port)).collect();
+        let results: OutputTypes = function.results.iter().map(|&port| table.port(graph, port)).collect();
         if self.calls.len() >= MOST_ANSWERS {
             self.calls.clear();
         }

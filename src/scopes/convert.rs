@@ -209,7 +209,7 @@ fn is_repeatable(node: &ScopeNode) -> bool {
         Action::Nested(_) => false,
         Action::Op(Alias { signature, .. }, _) => {
             let makes_handle = signature.outputs.iter().any(ArgDef::is_handle);
-            !(makes_handle || ops::find(signature.name).is_some_and(|op| op.late || op.resource.is_some()))
+            !(makes_handle || ops::find(signature.name).is_some_and(|op| op.writes || op.resource.is_some()))
         }
     }
 }

@@ -66,7 +66,7 @@ impl FunctionBuilder {
 
     pub fn add(&mut self, name: &str, op: &str, inputs: &[Port], attrs: Attrs) -> Result<NodeId> {
         let mut node = Node::new(name, op, inputs, attrs);
-        let writes = ops::find(op).is_some_and(|op| op.late);
+        let writes = ops::find(op).is_some_and(|op| op.writes);
         let uses_handle = ops::signature(op).is_some_and(|op| op.inputs.iter().any(ArgDef::is_handle));
         if writes || uses_handle {
             node.controls.extend(self.last_ordered);

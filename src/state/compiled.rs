@@ -12,7 +12,7 @@ use base::tensor::{DType, Shape, Tensor};
 use executor::Program;
 use graph::{Function, VariableKey};
 use ir::{BlockId, Builder, Ty, Val};
-use ops::lower::{self, Binding, Role, Stored};
+use ops::lower::{self, Binding, Stored, VariableRole};
 
 pub(super) type Keys = BTreeSet<Arc<str>>;
 pub(super) type FeedTypes = Vec<(DType, Shape)>;
@@ -73,7 +73,7 @@ pub(super) struct Environment<'a> {
     pub leases: RefCell<Vec<Arc<Lease>>>,
 }
 
-impl lower::Variables for Environment<'_> {
+impl lower::VariableSource for Environment<'_> {
     fn get(&self, key: &str) -> Stored {
         if (self.volatile.contains(key) || self.written.contains(key))
             && let Some(value) = self.variables.get(key).filter(|value| value.dtype().size() > 0)
@@ -169,15 +169,15 @@ impl VariableWrite {
         results.push(binding.output?);
         let role = binding.assumed.is_some().then_some(binding.role);
         let start = match role {
-            Some(Role::Stream | Role::Bookkeeping) => StartEffect::Keep,
-            Some(Role::Trained) => StartEffect::Move,
+            Some(VariableRole::Stream | VariableRole::Bookkeeping) => StartEffect::Keep,
+            Some(VariableRole::Trained) => StartEffect::Move,
             None => StartEffect::Ignore,
         };
         Some(Self {
             used,
             output: results.len() - 1,
             start,
-            is_stream_state: role == Some(Role::Stream),
+            is_stream_state: role == Some(VariableRole::Stream),
             is_exclusive: !VariableKey::parse(&binding.key).is_record(),
         })
     }

@@ -11,7 +11,7 @@ use ir::{Builder, Val, Vals};
 
 /// How an op becomes instructions.
 #[derive(Clone, Copy)]
-pub enum Rule {
+pub enum LoweringRule {
     One(fn(&mut Builder, &Call<'_>) -> Result<Val>),
     Many(fn(&mut Builder, &Call<'_>) -> Result<Vals>),
     Items(fn(&mut Lowering<'_>, &Call<'_, Item>) -> Result<Items>),
@@ -53,10 +53,10 @@ pub enum ListOutput {
 /// A row of an op table.
 pub struct OpDef {
     signature: &'static str,
-    rule: Rule,
-    on_lists: Option<Rule>,
+    rule: LoweringRule,
+    on_lists: Option<LoweringRule>,
     effect: bool,
-    late: bool,
+    writes: bool,
     resource: Option<Resource>,
     shapes: Option<Shapes>,
     is_optimiser: bool,
@@ -65,27 +65,27 @@ pub struct OpDef {
 /// An op on tensors that has one output. The rule sees known shapes only, and the right count of inputs. It is called
 /// during the run if a shape, or a value that it asks the builder for, is not known before.
 pub const fn op(signature: &'static str, rule: fn(&mut Builder, &Call<'_>) -> Result<Val>) -> OpDef {
-    OpDef::new(signature, Rule::One(rule))
+    OpDef::new(signature, LoweringRule::One(rule))
 }
 
 /// As [`op`], with any count of outputs.
 pub const fn multi(signature: &'static str, rule: fn(&mut Builder, &Call<'_>) -> Result<Vals>) -> OpDef {
-    OpDef::new(signature, Rule::Many(rule))
+    OpDef::new(signature, LoweringRule::Many(rule))
 }
 
 /// An op that handles variables, lists, scopes or tensors of unknown shape itself.
 pub const fn stateful(signature: &'static str, rule: fn(&mut Lowering<'_>, &Call<'_, Item>) -> Result<Items>) -> OpDef {
-    OpDef::new(signature, Rule::Items(rule))
+    OpDef::new(signature, LoweringRule::Items(rule))
 }
 
 impl OpDef {
-    const fn new(signature: &'static str, rule: Rule) -> Self {
+    const fn new(signature: &'static str, rule: LoweringRule) -> Self {
         Self {
             signature,
             rule,
             on_lists: None,
             effect: false,
-            late: false,
+            writes: false,
             is_optimiser: false,
             resource: None,
             shapes: None,
@@ -108,7 +108,7 @@ impl OpDef {
 
     /// It follows another rule when its first input is a list.
     pub const fn on_lists(self, rule: fn(&mut Lowering<'_>, &Call<'_, Item>) -> Result<Items>) -> Self {
-        Self { on_lists: Some(Rule::Items(rule)), ..self }
+        Self { on_lists: Some(LoweringRule::Items(rule)), ..self }
     }
 
     /// Its rule may add a kernel that has an effect.
@@ -119,7 +119,7 @@ impl OpDef {
     /// It writes to a variable or a list, so it runs after every node that no edge puts behind it. Readers then see
     /// the old value, and the write can be in place.
     pub const fn writes(self) -> Self {
-        Self { late: true, ..self }
+        Self { writes: true, ..self }
     }
 
     /// It is a step of training, on a weight and its slots.
@@ -137,10 +137,11 @@ pub struct Op {
     pub resource: Option<Resource>,
     pub shapes: Shapes,
     pub signature: OpSignature,
-    pub rule: Rule,
-    pub on_lists: Option<Rule>,
+    pub rule: LoweringRule,
+    pub on_lists: Option<LoweringRule>,
     pub effect: bool,
-    pub late: bool,
+    /// As [`OpDef::writes`] says.
+    pub writes: bool,
     pub is_optimiser: bool,
 }
 
@@ -160,13 +161,13 @@ impl Op {
             rule: def.rule,
             on_lists: def.on_lists,
             effect: def.effect,
-            late: def.late,
+            writes: def.writes,
             is_optimiser: def.is_optimiser,
         }
     }
 
     pub fn writes_variable(&self) -> bool {
-        self.late && self.resource == Some(Resource::Variable)
+        self.writes && self.resource == Some(Resource::Variable)
     }
 
     /// Whether running it changes what a later run sees.

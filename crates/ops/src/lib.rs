@@ -23,7 +23,7 @@ use foldhash::HashMap;
 
 pub use custom::lock_custom;
 pub use custom::{Output, register};
-pub use def::{Call, ListOutput, Op, OpDef, Resource, Rule, Shapes, multi, op, stateful};
+pub use def::{Call, ListOutput, LoweringRule, Op, OpDef, Resource, Shapes, multi, op, stateful};
 
 use Shapes::{Arbitrary, List, Matching, Windowed};
 use base::error::Result;
@@ -144,7 +144,9 @@ fn lacking(node: &Node) -> &str {
 
 /// Each op of `graph`, or of a scope in it, that the library lacks, or lacks in that form, with the name of one node that uses it.
 pub fn missing(graph: &Graph) -> BTreeMap<&str, &str> {
-    let (mut missing, mut seen, mut pending) = (BTreeMap::new(), foldhash::HashSet::default(), vec![graph]);
+    let mut missing = BTreeMap::new();
+    let mut seen = foldhash::HashSet::default();
+    let mut pending = vec![graph];
     while let Some(graph) = pending.pop() {
         for (_, node) in graph.iter() {
             if find(&node.op).is_none() {

@@ -44,20 +44,25 @@ pub fn probe_onnx(op: &'static Op, node: &Node, given: &[Type], constants: &[Opt
     if outputs.iter().enumerate().any(|(index, output)| output.dtype.is_none() && !node.omits_output(index)) {
         prober.inputs = given.into();
         let guessed = outputs.iter_mut().zip(prober.guess(&args).unwrap_or_default());
-        guessed.filter(|(output, _)| output.dtype.is_none()).for_each(|(output, found)| *output = found);
+        for (output, found) in guessed.filter(|(output, _)| output.dtype.is_none()) {
+            *output = found;
+        }
     }
 }
 
 impl Prober<'_> {
     /// The outputs' dtypes, and their ranks if those cannot depend on the guess.
     fn guess(&self, args: &[&Argument]) -> Option<Vec<Type>> {
-        self.inputs.iter().try_for_each(|input| input.dtype.map(drop))?;
+        if self.inputs.iter().any(|input| input.dtype.is_none()) {
+            return None;
+        }
         let is_ranked = |(input, arg): (&Type, &&Argument)| match arg.is_value_driven {
             true => input.shape.known().is_some(),
             false => input.shape.rank().is_some(),
         };
         let keeps_ranks = self.inputs.iter().zip(args).all(is_ranked);
-        let (ranks, sizes) = (if keeps_ranks { &[0][..] } else { &[2, 1, 3, 4, 5, 0] }, self.nearby_sizes());
+        let ranks = if keeps_ranks { &[0][..] } else { &[2, 1, 3, 4, 5, 0] };
+        let sizes = self.nearby_sizes();
         let shapes = ranks.iter().flat_map(|&rank| sizes.iter().map(move |&size| (rank, size)));
         let guesses = shapes.flat_map(|(rank, size)| [1, 0, -1].map(|first| Guess { rank, size, first }));
         let found = guesses.take(MOST_MIXES).find_map(|guess| {
@@ -72,14 +77,16 @@ impl Prober<'_> {
 
     /// A constant that fits an input. With constants alone, even a shape that depends on the data is worked out.
     fn made_up(&self, b: &mut Builder, number: usize, arg: &Argument, guess: Guess) -> Option<Val> {
-        let (input, dtype) = (&self.inputs[number], self.inputs[number].dtype?);
+        let input = &self.inputs[number];
+        let dtype = self.inputs[number].dtype?;
         if let Some(Some(value)) = self.values.get(number) {
             return Some(b.constant(value.clone()));
         }
         let open = vec![-1; if arg.is_value_driven { 1 } else { guess.rank }];
         let sizes = input.shape.sizes().unwrap_or(&open);
         let shape: Shape = sizes.iter().map(|&size| size.try_into().unwrap_or(guess.size)).collect();
-        let (len, other) = (byte_size(DType::U8, &shape).ok()?, guess.first.abs());
+        let len = byte_size(DType::U8, &shape).ok()?;
+        let other = guess.first.abs();
         let ints = match input.known_ints() {
             Some(ints) => ints,
             None if arg.is_value_driven && len <= MOST_INTS => {

@@ -166,7 +166,7 @@ fn flatten(
         all.dedup();
         all
     };
-    for id in original.order(|node| ops::find(&node.op).is_some_and(|op| op.late))? {
+    for id in original.order(|node| ops::find(&node.op).is_some_and(|op| op.writes))? {
         if copies[id.index()].is_some() {
             continue;
         }

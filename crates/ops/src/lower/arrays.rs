@@ -2,25 +2,35 @@
 
 use std::collections::BTreeMap;
 
-use super::objects::{self, Old, Write};
-use super::{Blank, Cell, Item, Lowering, lists};
+use foldhash::HashMap;
+
+use super::objects::{self, Old, WriteMode};
+use super::{CellId, Item, Lowering, ReservedList, lists};
 use base::error::{Result, bail, ensure};
 use base::limits;
 use base::tensor::{Object, PartialShape, Shape};
 use ir::{Kernel, Ty, Val};
 
+/// What one lowering knows of arrays and stacks.
+#[derive(Default)]
+pub struct Arrays {
+    /// The cells that are arrays.
+    pub kinds: HashMap<CellId, Array>,
+    pub scope: Stacked,
+}
+
 /// What a cell was made as.
 #[derive(Clone)]
 pub enum Array {
-    Plain(Write),
+    Plain(WriteMode),
     /// The gradient of another array, whose items have `leading` axes in front of that array's.
     Gradient {
-        of: Cell,
+        of: CellId,
         leading: Shape,
     },
     /// A stack of arrays, as the gradient of nested loops keeps, which was last given `of`.
     Stack {
-        of: Cell,
+        of: CellId,
     },
 }
 
@@ -28,40 +38,43 @@ pub enum Array {
 #[derive(Default)]
 pub struct Stacked {
     /// The array that each stack is yet to get.
-    pub pushes: BTreeMap<Cell, Cell>,
+    pub pushes: BTreeMap<CellId, CellId>,
     /// For an array that was pushed: the stack that gave it back, its new cell, and the length of the stack then.
-    pub pops: BTreeMap<Cell, (Cell, Cell, Val)>,
+    pub pops: BTreeMap<CellId, (CellId, CellId, Val)>,
 }
 
 /// The list that an array holds, and how it is written. A gradient takes its shapes when it is first used.
-pub fn open(lw: &mut Lowering<'_>, cell: Cell, depth: usize) -> Result<(Item, Write)> {
+pub fn open(lw: &mut Lowering<'_>, cell: CellId, depth: usize) -> Result<(Item, WriteMode)> {
     ensure!(depth <= limits::NESTING, Limit, "gradient arrays nest deeper than {}", limits::NESTING);
-    let (of, leading) = match lw.lists.arrays.get(&cell).cloned() {
+    let (of, leading) = match lw.arrays.kinds.get(&cell).cloned() {
         Some(Array::Plain(how)) => return Ok((lw.peek(cell), how)),
         Some(Array::Gradient { of, leading }) => (of, leading),
         _ => bail!(InvalidArgument, "\"{}\" is no TensorArray", lw.cell_name(cell)),
     };
-    let (held, (forward, _)) = (lw.peek(cell), open(lw, of, depth + 1)?);
+    let held = lw.peek(cell);
+    let (forward, _) = open(lw, of, depth + 1)?;
     let list = shaped_gradient(lw, &held, &forward, leading)?;
     if list != held {
         lw.write(cell, list.clone());
     }
-    Ok((list, Write { old: Old::Added, grows: false }))
+    Ok((list, WriteMode { old: Old::Added, grows: false }))
 }
 
 /// The gradient that is `held`, or zeros like the `forward` list if nothing has been added to it yet.
 fn shaped_gradient(lw: &mut Lowering<'_>, held: &Item, forward: &Item, leading: Shape) -> Result<Item> {
     let widened = |shape: &[usize]| [&*leading, shape].concat();
-    let mut blank = None;
+    let mut reserved = None;
     let (mut inputs, item) = match (held, forward) {
         (Item::Rows(..), _) => return Ok(held.clone()),
         (_, &Item::Rows(rows, _)) => {
-            let (dtype, len, shape) = (lw.b.dtype(rows), lw.b.dims(rows)[0], widened(&lw.b.dims(rows)[1..]));
+            let dtype = lw.b.dtype(rows);
+            let len = lw.b.dims(rows)[0];
+            let shape = widened(&lw.b.dims(rows)[1..]);
             if *held == Item::Zeros {
                 let zeros = lw.b.full(dtype, &[&[len], &*shape].concat(), 0.0)?;
                 return Ok(Item::Rows(zeros, PartialShape::from(&shape[..]).into()));
             }
-            blank = Some(Blank { dtype, len, item_shape: shape[..].into(), most: None });
+            reserved = Some(ReservedList { dtype, len, item_shape: shape[..].into(), most: None });
             (Vec::new(), Ty::tensor(dtype, &shape))
         }
         _ => match lists::object(lw, forward)? {
@@ -77,8 +90,8 @@ fn shaped_gradient(lw: &mut Lowering<'_>, held: &Item, forward: &Item, leading: 
     let position = held.map(|_| inputs.len());
     inputs.extend(held);
     let kernel = Kernel::new(move |io| {
-        let list = match (position.map_or(Ok(Object::Unset), |position| io.object(position))?, &blank) {
-            (Object::Unset, Some(blank)) => blank.object()?,
+        let list = match (position.map_or(Ok(Object::Unset), |position| io.object(position))?, &reserved) {
+            (Object::Unset, Some(reserved)) => reserved.object()?,
             (Object::Unset, None) => objects::zeros_like(&io.object(0)?, &leading)?,
             (list, _) => list,
         };
@@ -93,12 +106,12 @@ pub fn push_arrays(lw: &mut Lowering<'_>, scope: Stacked) -> Result<()> {
         let (list, _) = open(lw, array, 0)?;
         let list = lw.value(&list)?;
         push_value(lw, stack, list)?;
-        lw.lists.arrays.insert(stack, Array::Stack { of: array });
+        lw.arrays.kinds.insert(stack, Array::Stack { of: array });
     }
     Ok(())
 }
 
-pub fn push_value(lw: &mut Lowering<'_>, stack: Cell, item: Val) -> Result<()> {
+pub fn push_value(lw: &mut Lowering<'_>, stack: CellId, item: Val) -> Result<()> {
     let list = lw.peek(stack);
     let list = lists::push(lw, &list, item)?;
     lw.write(stack, list);

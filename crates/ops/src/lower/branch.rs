@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::item::Form;
-use super::{Cell, Item, Items, Lowering};
+use super::item::AbstractValue;
+use super::{CellId, Item, Items, Lowering};
 use base::error::{Result, ensure};
 use base::tensor::DType;
 use graph::Function;
@@ -27,7 +27,8 @@ impl Lowering<'_> {
         let outer = self.b.block;
         let mut ends = Vec::new();
         for arm in 0..branches.len() {
-            let (block, mark) = (self.b.new_block(BlockKind::Once, outer), self.cells.mark());
+            let block = self.b.new_block(BlockKind::Once, outer);
+            let mark = self.cells.mark();
             self.b.block = block;
             let results = self.guarded(|lowering| {
                 let results = lowering.arm(branches, arm, args)?;
@@ -39,7 +40,8 @@ impl Lowering<'_> {
         }
 
         // Each cell that any branch writes is one more result of them all.
-        let mut cells: Vec<Cell> = ends.iter().flat_map(|(_, end)| end).flat_map(|end| end.1.keys().copied()).collect();
+        let mut cells: Vec<CellId> =
+            ends.iter().flat_map(|(_, end)| end).flat_map(|end| end.1.keys().copied()).collect();
         cells.sort_unstable();
         cells.dedup();
         let mut blocks = Vec::new();
@@ -54,40 +56,54 @@ impl Lowering<'_> {
                 None => vec![Item::Never; count + cells.len()],
             });
         }
-        let forms = (0..count + cells.len()).map(|k| self.meet(paths.iter().map(|path| &path[k])));
-        let forms = forms.collect::<Result<Vec<Form>>>()?;
+        let abstractions = (0..count + cells.len()).map(|k| self.meet(paths.iter().map(|path| &path[k])));
+        let abstractions = abstractions.collect::<Result<Vec<AbstractValue>>>()?;
         for (&block, path) in blocks.iter().zip(&paths) {
             self.b.block = block;
-            let results = self.carry_all(path, &forms);
+            let results = self.carry_all(path, &abstractions);
             self.b.block = outer;
             self.b.ir[block].results = results?;
         }
-        let types: Vec<Ty> = forms.iter().filter_map(Form::carrier).cloned().collect();
+        let types: Vec<Ty> = abstractions.iter().filter_map(AbstractValue::carrier).cloned().collect();
         let outputs = self.b.push(outer, Op::Branch(blocks), &[choice], &types)?;
-        Ok(self.resume(&forms, &outputs, &cells))
+        Ok(self.resume(&abstractions, &outputs, &cells))
     }
 
-    /// The form of one result over all the paths.
-    fn meet<'i>(&self, items: impl Iterator<Item = &'i Item> + Clone) -> Result<Form> {
+    /// The abstract value of one result over all the paths.
+    fn meet<'i>(&self, items: impl Iterator<Item = &'i Item> + Clone) -> Result<AbstractValue> {
         let mut live = items.clone().filter(|item| **item != Item::Never);
-        if let Some(first) = live.next().filter(|first| live.all(|other| other == *first)) {
+        let first = live.next();
+        if let Some(first) = first
+            && live.all(|other| other == first)
+        {
             let inside = |value: &Val| self.b.depth(*value) > self.b[self.b.block].depth;
             if !matches!(first, Item::Value(value) | Item::Rows(value, _) | Item::Repeats(_, value) if inside(value)) {
-                return Ok(Form::Same(first.clone()));
+                return Ok(AbstractValue::Same(first.clone()));
             }
         }
-        items.into_iter().try_fold(Form::Same(Item::Never), |form, item| form.join(&self.form(item)))
+        let mut joined = AbstractValue::Same(Item::Never);
+        for item in items {
+            joined = joined.join(&self.abstract_value(item))?;
+        }
+        Ok(joined)
     }
 
-    pub(super) fn carry_all(&mut self, items: &[Item], forms: &[Form]) -> Result<Vec<Val>> {
-        items.iter().zip(forms).filter_map(|(item, form)| self.carry(item, form).transpose()).collect()
+    pub(super) fn carry_all(&mut self, items: &[Item], abstractions: &[AbstractValue]) -> Result<Vec<Val>> {
+        let mut carriers = Vec::new();
+        for (item, abstraction) in items.iter().zip(abstractions) {
+            carriers.extend(self.carry(item, abstraction)?);
+        }
+        Ok(carriers)
     }
 
     /// The items that `carriers` stand for. The last ones go to `cells`, and the others are returned.
-    pub(super) fn resume(&mut self, forms: &[Form], carriers: &[Val], cells: &[Cell]) -> Items {
+    pub(super) fn resume(&mut self, abstractions: &[AbstractValue], carriers: &[Val], cells: &[CellId]) -> Items {
         let mut carriers = carriers.iter();
-        let mut items: Items = forms.iter().map(|form| form.item(|_| *carriers.next().expect("one a form"))).collect();
-        let held: Vec<Item> = items.drain(forms.len() - cells.len()..).collect();
+        let mut items: Items = abstractions
+            .iter()
+            .map(|abstraction| abstraction.item(|_| *carriers.next().expect("one for each that has a carrier")))
+            .collect();
+        let held: Vec<Item> = items.drain(abstractions.len() - cells.len()..).collect();
         for (&cell, item) in cells.iter().zip(held) {
             self.write(cell, item);
         }

@@ -4,17 +4,13 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::item::Form;
-use super::roles::{Role, Usage};
+use super::item::{AbstractValue, CellId};
+use super::roles::{Usage, VariableRole};
 use super::{Item, Lowering};
 use base::error::{Result, bail, error};
 use base::tensor::{Object, Tensor};
 use graph::VariableKey;
 use ir::{BlockId, Kernel, Ty, Val};
-
-/// One thing that can be assigned to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Cell(usize);
 
 /// What a variable holds when a plan is compiled.
 #[derive(Clone, Debug)]
@@ -27,7 +23,7 @@ pub enum Stored {
 }
 
 /// The variables that a lowering reads.
-pub trait Variables {
+pub trait VariableSource {
     fn get(&self, key: &str) -> Stored;
 
     /// The two integers that seed the state's unseeded random ops. Each fork has its own.
@@ -45,13 +41,13 @@ pub struct Binding {
     pub input: Option<Val>,
     /// What it holds after the run, if that differs. An unset object leaves it uninitialised.
     pub output: Option<Val>,
-    pub role: Role,
+    pub role: VariableRole,
 }
 
-struct Slot {
+struct CellState {
     name: Arc<str>,
     /// The cell whose making began this one's life: itself, its owner, or none for a variable.
-    born: Option<Cell>,
+    born: Option<CellId>,
     /// What it holds until it is written. A variable is only looked up when it is read.
     first: Option<Item>,
     written: Option<Item>,
@@ -60,39 +56,40 @@ struct Slot {
 }
 
 pub(super) struct Cells<'a> {
-    variables: &'a dyn Variables,
-    slots: Vec<Slot>,
-    keyed: HashMap<(Option<Cell>, Arc<str>), Cell>,
+    variables: &'a dyn VariableSource,
+    slots: Vec<CellState>,
+    keyed: HashMap<(Option<CellId>, Arc<str>), CellId>,
     /// Each write with what it replaced, so that a branch or a trial of a loop can be undone.
-    log: Vec<(Cell, Option<Item>)>,
+    log: Vec<(CellId, Option<Item>)>,
     /// How many cells there were when the function that is being lowered began.
     scope: usize,
 }
 
 /// A point to undo writes back to.
 #[derive(Clone, Copy)]
-pub(super) struct Mark {
+pub(super) struct Savepoint {
     log: usize,
     cells: usize,
 }
 
 impl<'a> Cells<'a> {
-    pub fn new(variables: &'a dyn Variables) -> Self {
+    pub fn new(variables: &'a dyn VariableSource) -> Self {
         Self { variables, slots: Vec::new(), keyed: HashMap::default(), log: Vec::new(), scope: 0 }
     }
 
-    fn add(&mut self, name: Arc<str>, born: Option<Cell>, first: Option<Item>) -> Cell {
-        self.slots.push(Slot { name, born, first, written: None, stored: None, usage: Usage::default() });
-        Cell(self.slots.len() - 1)
+    fn add(&mut self, name: Arc<str>, born: Option<CellId>, first: Option<Item>) -> CellId {
+        self.slots.push(CellState { name, born, first, written: None, stored: None, usage: Usage::default() });
+        CellId(self.slots.len() - 1)
     }
 
-    fn keyed(&mut self, owner: Option<Cell>, key: &str, first: Option<Item>) -> Cell {
+    fn keyed(&mut self, owner: Option<CellId>, key: &str, first: Option<Item>) -> CellId {
         let key = (owner, Arc::<str>::from(key));
-        self.keyed.get(&key).copied().unwrap_or_else(|| {
-            let cell = self.add(key.1.clone(), owner.and_then(|owner| self.slots[owner.0].born), first);
-            self.keyed.insert(key, cell);
-            cell
-        })
+        if let Some(&known) = self.keyed.get(&key) {
+            return known;
+        }
+        let cell = self.add(key.1.clone(), owner.and_then(|owner| self.slots[owner.0].born), first);
+        self.keyed.insert(key, cell);
+        cell
     }
 
     /// Starts a function, and gives what [`Cells::end_scope`] takes.
@@ -104,25 +101,25 @@ impl<'a> Cells<'a> {
         self.scope = outer;
     }
 
-    pub fn mark(&self) -> Mark {
-        Mark { log: self.log.len(), cells: self.slots.len() }
+    pub fn mark(&self) -> Savepoint {
+        Savepoint { log: self.log.len(), cells: self.slots.len() }
     }
 
     /// Whether the cell's life began before `mark`.
-    pub fn is_older(&self, cell: Cell, mark: Mark) -> bool {
+    pub fn is_older(&self, cell: CellId, mark: Savepoint) -> bool {
         self.slots[cell.0].born.is_none_or(|born| born.0 < mark.cells)
     }
 
     /// The cells that were written since `mark`, in order, each once.
-    pub fn written(&self, mark: Mark) -> Vec<Cell> {
-        let mut cells: Vec<Cell> = self.log[mark.log..].iter().map(|(cell, _)| *cell).collect();
+    pub fn written(&self, mark: Savepoint) -> Vec<CellId> {
+        let mut cells: Vec<CellId> = self.log[mark.log..].iter().map(|(cell, _)| *cell).collect();
         cells.sort_unstable();
         cells.dedup();
         cells
     }
 
     /// Undoes the writes since `mark`, and gives what each of those cells held last.
-    pub fn undo(&mut self, mark: Mark) -> HashMap<Cell, Item> {
+    pub fn undo(&mut self, mark: Savepoint) -> HashMap<CellId, Item> {
         let mut last = HashMap::default();
         for (cell, before) in self.log.drain(mark.log..).rev() {
             if let Some(after) = std::mem::replace(&mut self.slots[cell.0].written, before) {
@@ -135,7 +132,7 @@ impl<'a> Cells<'a> {
 
 impl Lowering<'_> {
     /// The state's variable of this key.
-    pub fn variable(&mut self, key: &str) -> Cell {
+    pub fn variable(&mut self, key: &str) -> CellId {
         self.cells.keyed(None, key, None)
     }
 
@@ -150,20 +147,20 @@ impl Lowering<'_> {
     }
 
     /// A new cell that lasts for this run.
-    pub fn local(&mut self, name: &str, first: Item) -> Cell {
-        let cell = self.cells.add(name.into(), Some(Cell(self.cells.slots.len())), Some(Item::Never));
+    pub fn local(&mut self, name: &str, first: Item) -> CellId {
+        let cell = self.cells.add(name.into(), Some(CellId(self.cells.slots.len())), Some(Item::Never));
         self.write(cell, first);
         cell
     }
 
     /// The cell that `owner` has under `key`, such as an array's gradient. Until it is written it holds `first`, which
     /// must be valid wherever the owner is.
-    pub fn companion(&mut self, owner: Cell, key: &str, first: Item) -> Cell {
+    pub fn companion(&mut self, owner: CellId, key: &str, first: Item) -> CellId {
         self.cells.keyed(Some(owner), key, Some(first))
     }
 
     /// The cell that a handle or a reference means.
-    pub fn cell(&self, item: &Item) -> Result<Cell> {
+    pub fn cell(&self, item: &Item) -> Result<CellId> {
         match item {
             Item::Handle(cell) | Item::Ref(cell, _) => Ok(*cell),
             _ => bail!(Unsupported, "expected a variable or a resource, not a value"),
@@ -171,16 +168,16 @@ impl Lowering<'_> {
     }
 
     /// Whether the function that is being lowered made the cell.
-    pub fn is_own(&self, cell: Cell) -> bool {
-        !self.cells.is_older(cell, Mark { log: 0, cells: self.cells.scope })
+    pub fn is_own(&self, cell: CellId) -> bool {
+        !self.cells.is_older(cell, Savepoint { log: 0, cells: self.cells.scope })
     }
 
-    pub fn cell_name(&self, cell: Cell) -> &Arc<str> {
+    pub fn cell_name(&self, cell: CellId) -> &Arc<str> {
         &self.cells.slots[cell.0].name
     }
 
     /// What the cell holds, which may be [`Item::Unset`], or an object that is unset on some runs.
-    pub fn peek(&mut self, cell: Cell) -> Item {
+    pub fn peek(&mut self, cell: CellId) -> Item {
         let slot = &mut self.cells.slots[cell.0];
         slot.usage.read(&mut self.position, || self.cells.variables.is_trainable(&slot.name));
         if let Some(item) = slot.written.as_ref().or(slot.first.as_ref()) {
@@ -197,7 +194,7 @@ impl Lowering<'_> {
     }
 
     /// What the cell holds; an error if that is nothing.
-    pub fn read(&mut self, cell: Cell) -> Result<Item> {
+    pub fn read(&mut self, cell: CellId) -> Result<Item> {
         let name = VariableKey::parse(self.cell_name(cell)).to_string();
         let unset = move || error!(Uninitialised, "variable \"{name}\" is uninitialised");
         match self.peek(cell) {
@@ -213,7 +210,7 @@ impl Lowering<'_> {
         }
     }
 
-    pub fn write(&mut self, cell: Cell, item: Item) {
+    pub fn write(&mut self, cell: CellId, item: Item) {
         self.cells.slots[cell.0].usage.write(&self.position);
         let before = self.cells.slots[cell.0].written.replace(item);
         self.cells.log.push((cell, before));
@@ -227,13 +224,13 @@ impl Lowering<'_> {
         for slot in slots {
             let role = match VariableKey::parse(&slot.name) {
                 VariableKey::Named(_) | VariableKey::Numbered(..) if trains => slot.usage.role(),
-                _ => Role::Stream,
+                _ => VariableRole::Stream,
             };
             let output = match slot.written.filter(|item| Some(item) != slot.first.as_ref()) {
                 Some(Item::Value(value)) if !matches!(self.b.ty(value), Ty::List(_)) => {
                     Some(self.b.convert(value, &self.storable(value))?)
                 }
-                Some(Item::Unset) => self.carry(&Item::Unset, &Form::Value(Ty::Any))?,
+                Some(Item::Unset) => self.carry(&Item::Unset, &AbstractValue::Value(Ty::Any))?,
                 None | Some(Item::Never) => None,
                 Some(_) => bail!(Unsupported, "variable \"{}\" can only hold a tensor", slot.name),
             };

@@ -4,15 +4,19 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Cell, Lowering};
+use super::Lowering;
 use base::error::{Result, bail, ensure};
 use base::tensor::{DType, Dims, List, Object, PartialShape, Tensor, TensorView, byte_size};
 use ir::{Kernel, Op, Ty, Val};
 use runtime::Io;
 
+/// One thing that can be assigned to: a variable, a stack or an array.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CellId(pub(super) usize);
+
 /// A list of known length in which no item is set.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Blank {
+pub struct ReservedList {
     pub dtype: DType,
     pub len: usize,
     pub item_shape: PartialShape,
@@ -20,7 +24,7 @@ pub struct Blank {
     pub most: Option<usize>,
 }
 
-impl Blank {
+impl ReservedList {
     /// The list as an object.
     pub fn object(&self) -> Result<Object> {
         let mut list = List::new(self.dtype, self.item_shape.clone());
@@ -34,7 +38,7 @@ impl Blank {
 /// they stay known.
 #[derive(Debug, PartialEq)]
 pub struct Repeated {
-    pub empty: Blank,
+    pub empty: ReservedList,
     pub item: Tensor,
 }
 
@@ -46,16 +50,16 @@ pub enum Item {
     /// A list whose items are the rows of a tensor; an unset one is zeros. Beside it is the shape that the list was
     /// declared with, which may admit other items.
     Rows(Val, Arc<PartialShape>),
-    Blank(Box<Blank>),
+    Reserved(Box<ReservedList>),
     /// A list that repeats a constant, and its length as an int32.
     Repeats(Arc<Repeated>, Val),
     /// The gradient of an array before its first use: zeros, of shapes that are yet to be learnt.
     Zeros,
     /// A resource handle.
-    Handle(Cell),
+    Handle(CellId),
     /// A reference to a variable, which reads as what the variable holds by then. If it is fetched, it gives the value
     /// beside it: what the variable held when the reference was made.
-    Ref(Cell, Option<Val>),
+    Ref(CellId, Option<Val>),
     /// What an uninitialised variable holds.
     Unset,
     /// The output of code that did not run.
@@ -71,7 +75,7 @@ pub fn one(item: Item) -> Result<Items> {
 
 /// What is known of an item where paths meet: after a branch, or at the top of a loop.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Form {
+pub(super) enum AbstractValue {
     /// The same item on every path, so nothing is carried.
     Same(Item),
     Value(Ty),
@@ -79,7 +83,7 @@ pub(super) enum Form {
     Repeats(Arc<Repeated>, Ty),
 }
 
-impl Form {
+impl AbstractValue {
     /// The type of the value that carries it.
     pub fn carrier(&self) -> Option<&Ty> {
         if let Self::Value(ty) | Self::Rows(ty, _) | Self::Repeats(_, ty) = self { Some(ty) } else { None }
@@ -101,31 +105,32 @@ impl Form {
             Self::Value(ty) => ty.clone(),
             Self::Rows(Ty::Tensor(dtype, shape), _) => Ty::list(Ty::tensor(*dtype, &shape[1..])),
             Self::Repeats(repeated, _) => Ty::list(Ty::tensor(repeated.item.dtype(), repeated.item.shape())),
-            Self::Same(Item::Blank(_) | Item::Zeros) => Ty::list(Ty::Never),
+            Self::Same(Item::Reserved(_) | Item::Zeros) => Ty::list(Ty::Never),
             Self::Same(Item::Unset) => Ty::Any,
             _ => bail!(Unsupported, "which variable or array is meant depends on the data"),
         })
     }
 
-    /// The form that covers both. Neither is `Same` of a value: [`Lowering::form`] gives those their types.
+    /// The abstract value that covers both. Neither is `Same` of a value: [`Lowering::abstract_value`] gives those
+    /// their types.
     pub fn join(&self, other: &Self) -> Result<Self> {
         Ok(match (self, other) {
             (a, b) if a == b => a.clone(),
-            (Self::Same(Item::Never), form) | (form, Self::Same(Item::Never)) => form.clone(),
+            (Self::Same(Item::Never), abstraction) | (abstraction, Self::Same(Item::Never)) => abstraction.clone(),
             (Self::Same(Item::Zeros), rows @ Self::Rows(..)) | (rows @ Self::Rows(..), Self::Same(Item::Zeros)) => {
                 rows.clone()
             }
-            (Self::Same(Item::Blank(blank)), form @ Self::Repeats(repeated, _))
-            | (form @ Self::Repeats(repeated, _), Self::Same(Item::Blank(blank)))
-                if **blank == repeated.empty =>
+            (Self::Same(Item::Reserved(reserved)), abstraction @ Self::Repeats(repeated, _))
+            | (abstraction @ Self::Repeats(repeated, _), Self::Same(Item::Reserved(reserved)))
+                if **reserved == repeated.empty =>
             {
-                form.clone()
+                abstraction.clone()
             }
-            (Self::Same(Item::Blank(blank)), Self::Rows(ty @ Ty::Tensor(_, shape), declared))
-            | (Self::Rows(ty @ Ty::Tensor(_, shape), declared), Self::Same(Item::Blank(blank)))
-                if blank.len == shape[0] =>
+            (Self::Same(Item::Reserved(reserved)), Self::Rows(ty @ Ty::Tensor(_, shape), declared))
+            | (Self::Rows(ty @ Ty::Tensor(_, shape), declared), Self::Same(Item::Reserved(reserved)))
+                if reserved.len == shape[0] =>
             {
-                Self::Rows(ty.clone(), declared.join(&blank.item_shape).into())
+                Self::Rows(ty.clone(), declared.join(&reserved.item_shape).into())
             }
             (Self::Rows(ty, declared), Self::Rows(same, other)) if ty == same => {
                 Self::Rows(ty.clone(), declared.join(other).into())
@@ -152,20 +157,22 @@ impl Lowering<'_> {
             Item::Value(value) => Ok(*value),
             Item::Ref(cell, _) => self.read(*cell).and_then(|held| self.value(&held)),
             Item::Rows(rows, declared) => {
-                let (ty, declared) = (self.form(item).plain()?, declared.clone());
+                let ty = self.abstract_value(item).plain()?;
+                let declared = declared.clone();
                 let make = Kernel::new(move |io| list_of_rows(io, PartialShape::clone(&declared)));
                 Ok(self.b.kernel(make, &[*rows], &[ty])?[0])
             }
-            Item::Blank(blank) => {
-                let blank = blank.clone();
-                let make = Kernel::new(move |io| io.put(blank.object()?));
+            Item::Reserved(reserved) => {
+                let reserved = reserved.clone();
+                let make = Kernel::new(move |io| io.put(reserved.object()?));
                 Ok(self.b.kernel(make, &[], &[Ty::list(Ty::Never)])?[0])
             }
             Item::Repeats(repeated, len) => {
-                let (ty, repeated) = (self.form(item).plain()?, repeated.clone());
+                let ty = self.abstract_value(item).plain()?;
+                let repeated = repeated.clone();
                 let make = Kernel::new(move |io| {
                     let mut object =
-                        Blank { len: io.input::<i32>(0)?[0] as usize, ..repeated.empty.clone() }.object()?;
+                        ReservedList { len: io.input::<i32>(0)?[0] as usize, ..repeated.empty.clone() }.object()?;
                     object.list_mut()?.items.fill(Object::Tensor(repeated.item.clone()));
                     io.put(object)
                 });
@@ -190,23 +197,23 @@ impl Lowering<'_> {
         }
     }
 
-    /// The form of an item that differs from path to path.
-    pub(super) fn form(&self, item: &Item) -> Form {
+    /// The abstract value of an item that differs from path to path.
+    pub(super) fn abstract_value(&self, item: &Item) -> AbstractValue {
         match item {
-            Item::Value(value) if self.b.dtype(*value) == DType::String => Form::Value(Ty::Any),
-            Item::Value(value) => Form::Value(self.b.ty(*value).clone()),
-            Item::Rows(rows, declared) => Form::Rows(self.b.ty(*rows).clone(), declared.clone()),
-            Item::Repeats(repeated, len) => Form::Repeats(repeated.clone(), self.b.ty(*len).clone()),
-            other => Form::Same(other.clone()),
+            Item::Value(value) if self.b.dtype(*value) == DType::String => AbstractValue::Value(Ty::Any),
+            Item::Value(value) => AbstractValue::Value(self.b.ty(*value).clone()),
+            Item::Rows(rows, declared) => AbstractValue::Rows(self.b.ty(*rows).clone(), declared.clone()),
+            Item::Repeats(repeated, len) => AbstractValue::Repeats(repeated.clone(), self.b.ty(*len).clone()),
+            other => AbstractValue::Same(other.clone()),
         }
     }
 
-    /// The value that carries `item` in `form`, which covers it.
-    pub(super) fn carry(&mut self, item: &Item, form: &Form) -> Result<Option<Val>> {
-        let Some(ty) = form.carrier() else { return Ok(None) };
+    /// The value that carries `item` in `abstraction`, which covers it.
+    pub(super) fn carry(&mut self, item: &Item, abstraction: &AbstractValue) -> Result<Option<Val>> {
+        let Some(ty) = abstraction.carrier() else { return Ok(None) };
         Ok(Some(match (item, ty) {
             (Item::Rows(value, _) | Item::Repeats(_, value), Ty::Tensor(..)) => *value,
-            (Item::Never | Item::Blank(_) | Item::Zeros, Ty::Tensor(dtype, shape)) => {
+            (Item::Never | Item::Reserved(_) | Item::Zeros, Ty::Tensor(dtype, shape)) => {
                 self.b.full(*dtype, shape, 0.0)?
             }
             (Item::Never | Item::Unset | Item::Zeros, _) => {

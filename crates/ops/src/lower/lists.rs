@@ -7,10 +7,9 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::arrays::{Array, Stacked};
 use super::item::{Repeated, check_declared, list_of_rows};
-use super::objects::{self, Old, Write, count, partial};
-use super::{Blank, Cell, Item, Items, Lowering};
+use super::objects::{self, Old, WriteMode, count, partial};
+use super::{Item, Items, Lowering, ReservedList};
 use base::error::{Error, Result, ensure};
 use base::limits;
 use base::tensor::{DType, PartialShape, byte_size};
@@ -24,9 +23,6 @@ const REPEATED_ELEMENTS: usize = limits::RANK;
 /// What one lowering knows of lists beyond their items.
 #[derive(Default)]
 pub struct Lists {
-    /// The cells that are arrays.
-    pub(crate) arrays: HashMap<Cell, Array>,
-    pub(crate) scope: Stacked,
     /// The list objects in which at most one item is set, with its index and its value.
     sparse: HashMap<Val, Option<(Val, Val)>>,
     /// The list objects whose items are all known.
@@ -37,7 +33,7 @@ pub struct Lists {
 pub fn is_list(lw: &Lowering<'_>, item: &Item) -> bool {
     match item {
         Item::Value(value) => matches!(lw.b.ty(*value), Ty::List(_)),
-        other => matches!(other, Item::Rows(..) | Item::Blank(_) | Item::Repeats(..)),
+        other => matches!(other, Item::Rows(..) | Item::Reserved(_) | Item::Repeats(..)),
     }
 }
 
@@ -71,13 +67,13 @@ pub fn shape_input(lw: &mut Lowering<'_>, shape: &PartialShape) -> Result<Val> {
 }
 
 /// A list of `len` unset items, to which pushes may add until it has `most`, if that is not negative.
-pub fn blank(lw: &mut Lowering<'_>, dtype: DType, shape: Val, len: Val, most: Val) -> Result<Item> {
+pub fn reserve_bounded(lw: &mut Lowering<'_>, dtype: DType, shape: Val, len: Val, most: Val) -> Result<Item> {
     let describe = move |item_shape, len, most: i64| {
-        Ok::<_, Error>(Blank { dtype, len: count(len)?, item_shape, most: most.try_into().ok() })
+        Ok::<_, Error>(ReservedList { dtype, len: count(len)?, item_shape, most: most.try_into().ok() })
     };
     let item_shape = known_shape(lw, shape)?;
     if let Some(item_shape) = item_shape.clone().filter(|_| lw.b.is_const(len) && lw.b.is_const(most)) {
-        return Ok(Item::Blank(Box::new(describe(item_shape, lw.b.int(len)?, lw.b.int(most)?)?)));
+        return Ok(Item::Reserved(Box::new(describe(item_shape, lw.b.int(len)?, lw.b.int(most)?)?)));
     }
     let item = item_shape.and_then(|shape| shape.known()).filter(|_| dtype.size() > 0);
     let [len, most] = [lw.b.cast(len, DType::I64)?, lw.b.cast(most, DType::I64)?];
@@ -92,7 +88,7 @@ pub fn blank(lw: &mut Lowering<'_>, dtype: DType, shape: Val, len: Val, most: Va
 /// A list of `len` unset items that may grow without bound.
 pub fn reserve(lw: &mut Lowering<'_>, dtype: DType, shape: Val, len: Val) -> Result<Item> {
     let unbounded = lw.b.scalar(DType::I32, -1.0)?;
-    blank(lw, dtype, shape, len, unbounded)
+    reserve_bounded(lw, dtype, shape, len, unbounded)
 }
 
 /// An `element_shape` input, if it is known before the run.
@@ -143,7 +139,7 @@ pub fn split(lw: &mut Lowering<'_>, table: Val, lengths: Val, declared: Val) -> 
 fn declared_shape(list: &Item) -> Option<Arc<PartialShape>> {
     match list {
         Item::Rows(_, declared) => Some(declared.clone()),
-        Item::Blank(blank) => Some(blank.item_shape.clone().into()),
+        Item::Reserved(reserved) => Some(reserved.item_shape.clone().into()),
         Item::Repeats(repeated, _) => Some(repeated.empty.item_shape.clone().into()),
         _ => None,
     }
@@ -158,7 +154,7 @@ fn with_rows(list: &Item, table: Val) -> Item {
 pub fn len(lw: &mut Lowering<'_>, list: &Item) -> Result<Val> {
     match list {
         Item::Rows(rows, _) => return lw.b.scalar(DType::I32, lw.b.dims(*rows)[0] as f64),
-        Item::Blank(blank) => return lw.b.scalar(DType::I32, blank.len as f64),
+        Item::Reserved(reserved) => return lw.b.scalar(DType::I32, reserved.len as f64),
         Item::Repeats(_, len) => return Ok(*len),
         Item::Value(list) if let Some(items) = lw.lists.items.get(list) => {
             return lw.b.scalar(DType::I32, items.len() as f64);
@@ -195,9 +191,11 @@ pub fn item_shape(lw: &mut Lowering<'_>, list: &Item, dtype: DType) -> Result<It
 fn as_rows(lw: &mut Lowering<'_>, list: &Item, shape: &[usize]) -> Result<Option<Val>> {
     match list {
         Item::Rows(rows, _) if lw.b.dims(*rows)[1..] == *shape => Ok(Some(*rows)),
-        Item::Blank(blank) if blank.item_shape.admits(shape) && blank.most.is_none() && blank.dtype.size() > 0 => {
-            let shape = [&[blank.len], shape].concat();
-            byte_size(blank.dtype, &shape).is_ok().then(|| lw.b.full(blank.dtype, &shape, 0.0)).transpose()
+        Item::Reserved(reserved)
+            if reserved.item_shape.admits(shape) && reserved.most.is_none() && reserved.dtype.size() > 0 =>
+        {
+            let shape = [&[reserved.len], shape].concat();
+            byte_size(reserved.dtype, &shape).is_ok().then(|| lw.b.full(reserved.dtype, &shape, 0.0)).transpose()
         }
         _ => Ok(None),
     }
@@ -207,9 +205,11 @@ fn as_rows(lw: &mut Lowering<'_>, list: &Item, shape: &[usize]) -> Result<Option
 fn readable_rows(lw: &mut Lowering<'_>, list: &Item, asked: Val) -> Result<Option<Val>> {
     match list {
         Item::Rows(rows, _) => Ok(Some(*rows)),
-        Item::Blank(blank) if lw.b.is_const(asked) => {
-            let shape = blank.item_shape.merge(&partial(lw.b.tensor(asked)?.view())?).and_then(|shape| shape.known());
-            shape.map_or(Ok(None), |shape| as_rows(lw, list, &shape))
+        Item::Reserved(reserved) if lw.b.is_const(asked) => {
+            let shape =
+                reserved.item_shape.merge(&partial(lw.b.tensor(asked)?.view())?).and_then(|shape| shape.known());
+            let Some(shape) = shape else { return Ok(None) };
+            as_rows(lw, list, &shape)
         }
         _ => Ok(None),
     }
@@ -238,7 +238,7 @@ pub fn get(lw: &mut Lowering<'_>, list: &Item, index: Val, asked: Val) -> Result
 }
 
 /// The list with `item` written at an int32 `index`.
-pub fn set(lw: &mut Lowering<'_>, list: &Item, index: Val, mut item: Val, how: Write) -> Result<Item> {
+pub fn set(lw: &mut Lowering<'_>, list: &Item, index: Val, mut item: Val, how: WriteMode) -> Result<Item> {
     if lw.b.is_fixed(item)
         && !how.grows
         && let Some(rows) = as_rows(lw, list, &lw.b.shape(item))?
@@ -249,7 +249,7 @@ pub fn set(lw: &mut Lowering<'_>, list: &Item, index: Val, mut item: Val, how: W
         }
         return Ok(with_rows(list, lw.b.update(rows, index, item)?));
     }
-    let blank = matches!(list, Item::Blank(_));
+    let is_reserved = matches!(list, Item::Reserved(_));
     let (list, items) = object(lw, list)?;
     let kernel = Kernel::new(move |io| {
         let (mut list, item) = (io.object(0)?, io.object(2)?);
@@ -258,7 +258,7 @@ pub fn set(lw: &mut Lowering<'_>, list: &Item, index: Val, mut item: Val, how: W
     });
     let ty = Ty::list(items.join(lw.b.ty(item)));
     let written = lw.b.kernel(kernel, &[list, index, item], &[ty])?[0];
-    if !how.grows && (blank || lw.lists.sparse.get(&list) == Some(&None)) {
+    if !how.grows && (is_reserved || lw.lists.sparse.get(&list) == Some(&None)) {
         lw.lists.sparse.insert(written, Some((index, item)));
     }
     Ok(Item::Value(written))
@@ -291,7 +291,13 @@ pub fn gather(lw: &mut Lowering<'_>, list: &Item, indices: Option<Val>, asked: V
 }
 
 /// The list with the items of `source` written at `indices`, or from position 0 on.
-pub fn scatter(lw: &mut Lowering<'_>, list: &Item, indices: Option<Val>, source: &Item, how: Write) -> Result<Item> {
+pub fn scatter(
+    lw: &mut Lowering<'_>,
+    list: &Item,
+    indices: Option<Val>,
+    source: &Item,
+    how: WriteMode,
+) -> Result<Item> {
     if let Item::Rows(table, _) = *source
         && let Some(rows) = scatter_rows(lw, list, indices, table, how)?
     {
@@ -301,7 +307,8 @@ pub fn scatter(lw: &mut Lowering<'_>, list: &Item, indices: Option<Val>, source:
     let kernel = Kernel::new(move |io| {
         let positions = (io.input_count() > 2).then(|| io.input::<i32>(2)).transpose()?;
         let (source, mut object) = (io.object(1)?, io.object(0)?);
-        let (list, items) = (object.list_mut()?, &source.list()?.items);
+        let list = object.list_mut()?;
+        let items = &source.list()?.items;
         let wanted = positions.map_or(if how.grows { items.len() } else { list.items.len() }, <[i32]>::len);
         ensure!(wanted == items.len(), Shape, "there are {} items for {wanted} positions", items.len());
         for (k, item) in items.iter().enumerate() {
@@ -317,7 +324,7 @@ fn scatter_rows(
     list: &Item,
     indices: Option<Val>,
     table: Val,
-    how: Write,
+    how: WriteMode,
 ) -> Result<Option<Val>> {
     let shape = lw.b.shape(table);
     let known = match indices {
@@ -326,8 +333,8 @@ fn scatter_rows(
     };
     let reach = known.as_ref().map(|known| known.iter().map(|&index| index.max(0) as usize + 1).max().unwrap_or(0));
     let mut list = list.clone();
-    if let (Item::Blank(blank), Some(reach), true) = (&mut list, reach, how.grows) {
-        blank.len = blank.len.max(reach);
+    if let (Item::Reserved(reserved), Some(reach), true) = (&mut list, reach, how.grows) {
+        reserved.len = reserved.len.max(reach);
     }
     let Some(rows) = as_rows(lw, &list, &shape[1..])? else { return Ok(None) };
     let len = lw.b.dims(rows)[0];
@@ -366,7 +373,9 @@ pub fn concat(lw: &mut Lowering<'_>, list: &Item, asked: Val, leading: Option<Va
 pub fn resize(lw: &mut Lowering<'_>, list: &Item, len: Val) -> Result<Item> {
     let known = lw.b.is_const(len).then(|| count(lw.b.int(len)?)).transpose()?;
     match (list, known) {
-        (Item::Blank(blank), Some(len)) => return Ok(Item::Blank(Box::new(Blank { len, ..Blank::clone(blank) }))),
+        (Item::Reserved(reserved), Some(len)) => {
+            return Ok(Item::Reserved(Box::new(ReservedList { len, ..ReservedList::clone(reserved) })));
+        }
         (&Item::Rows(rows, _), Some(len)) if len <= lw.b.dims(rows)[0] => {
             return Ok(with_rows(list, lw.b.slice(rows, 0, 0, len)?));
         }
@@ -400,10 +409,10 @@ fn recount(lw: &mut Lowering<'_>, len: Val, step: i32, most: Option<usize>) -> R
 pub fn push(lw: &mut Lowering<'_>, list: &Item, item: Val) -> Result<Item> {
     if lw.b.is_const(item) && lw.b.len(item) <= REPEATED_ELEMENTS {
         let item = lw.b.tensor(item)?;
-        let fits = |empty: &Blank| empty.len == 0 && empty.item_shape.admits(item.shape());
+        let fits = |empty: &ReservedList| empty.len == 0 && empty.item_shape.admits(item.shape());
         let repeated = match list {
-            Item::Blank(empty) if fits(empty) && [item.dtype(), DType::Variant].contains(&empty.dtype) => {
-                Some(Arc::new(Repeated { empty: Blank::clone(empty), item }))
+            Item::Reserved(empty) if fits(empty) && [item.dtype(), DType::Variant].contains(&empty.dtype) => {
+                Some(Arc::new(Repeated { empty: ReservedList::clone(empty), item }))
             }
             Item::Repeats(repeated, _) if repeated.item == item => Some(repeated.clone()),
             _ => None,
@@ -455,7 +464,9 @@ pub fn chain(lw: &mut Lowering<'_>, first: &Item, second: &Item) -> Result<Item>
     let kernel = Kernel::new(|io| {
         let (second, mut object) = (io.object(1)?, io.object(0)?);
         let list = object.list_mut()?;
-        second.list()?.items.iter().try_for_each(|item| list.push(item.clone()))?;
+        for item in &second.list()?.items {
+            list.push(item.clone())?;
+        }
         io.put(object)
     });
     make(lw, kernel, &[first, second], Ty::list(a.join(&b)))
@@ -464,16 +475,15 @@ pub fn chain(lw: &mut Lowering<'_>, first: &Item, second: &Item) -> Result<Item>
 /// A list as long as `list`, with zeros for its items.
 pub fn zeros_like(lw: &mut Lowering<'_>, list: &Item) -> Result<Item> {
     match list {
-        Item::Blank(_) => Ok(list.clone()),
+        Item::Reserved(_) => Ok(list.clone()),
         &Item::Rows(rows, _) => Ok(with_rows(list, lw.b.full(lw.b.dtype(rows), &lw.b.shape(rows), 0.0)?)),
         _ => {
             let (list, items) = object(lw, list)?;
-            make(
-                lw,
-                Kernel::new(|io| objects::zeros_like(&io.object(0)?, &[]).and_then(|zeros| io.put(zeros))),
-                &[list],
-                Ty::list(items),
-            )
+            let kernel = Kernel::new(|io| {
+                let zeros = objects::zeros_like(&io.object(0)?, &[])?;
+                io.put(zeros)
+            });
+            make(lw, kernel, &[list], Ty::list(items))
         }
     }
 }
@@ -495,14 +505,14 @@ pub fn add(lw: &mut Lowering<'_>, first: &Item, second: &Item) -> Result<Item> {
     // The gradient of reading an item is a list with just that item, and a loop adds one such on each trip.
     for (sum, term) in [(first, second), (second, first)] {
         if let Some((index, item)) = lone_item(lw, term) {
-            return set(lw, sum, index, item, Write { old: Old::Added, grows: false });
+            return set(lw, sum, index, item, WriteMode { old: Old::Added, grows: false });
         }
     }
     match (first, second) {
-        (Item::Blank(blank), Item::Blank(other)) if blank.len == other.len => return Ok(first.clone()),
-        (Item::Blank(blank), &Item::Rows(rows, ref declared))
-        | (&Item::Rows(rows, ref declared), Item::Blank(blank))
-            if blank.len == lw.b.dims(rows)[0] =>
+        (Item::Reserved(reserved), Item::Reserved(other)) if reserved.len == other.len => return Ok(first.clone()),
+        (Item::Reserved(reserved), &Item::Rows(rows, ref declared))
+        | (&Item::Rows(rows, ref declared), Item::Reserved(reserved))
+            if reserved.len == lw.b.dims(rows)[0] =>
         {
             return Ok(Item::Rows(rows, declared.clone()));
         }

@@ -1,6 +1,6 @@
 //! Turns a function into instructions by running it on symbols.
 //!
-//! Calls are inlined. Variables, stacks and arrays are [`Cell`]s whose contents are tracked here, so that the IR only
+//! Calls are inlined. Variables, stacks and arrays are cells whose contents are tracked here, so that the IR only
 //! sees values: a loop that assigns a variable carries it, and a run reads variables first and writes them last.
 
 pub(crate) mod arrays;
@@ -14,15 +14,15 @@ mod roles;
 
 use std::sync::Arc;
 
-pub use cells::{Binding, Cell, Stored, Variables};
-pub use item::{Blank, Item, Items, one};
+pub use cells::{Binding, Stored, VariableSource};
+pub use item::{CellId, Item, Items, ReservedList, one};
 pub use repeat::{Trip, check_loop, hands_back};
-pub use roles::Role;
-use roles::{Downstream, Position, Trail, Upstream};
+pub use roles::VariableRole;
+use roles::{Downstream, FlowPosition, Trail, Upstream};
 
-use self::arrays::push_arrays;
+use self::arrays::{Arrays, push_arrays};
 use self::lists::{Lists, is_list};
-use super::{Call, Op, Rule};
+use super::{Call, LoweringRule, Op};
 use base::error::{Error, ErrorKind, Result, bail, ensure, error};
 use base::limits::{self, Limit};
 use base::tensor::{DType, Dims};
@@ -33,6 +33,7 @@ use ir::{Builder, Deferral, Ty, Val, Vals};
 pub struct Lowering<'a> {
     pub b: &'a mut Builder,
     pub lists: Lists,
+    pub(crate) arrays: Arrays,
     cells: cells::Cells<'a>,
     loops: repeat::Assigned,
     root: &'a Function,
@@ -42,7 +43,7 @@ pub struct Lowering<'a> {
     callers: Vec<(Arc<Node>, usize)>,
     may_train: bool,
     /// That of the node being lowered.
-    position: Position,
+    position: FlowPosition,
 }
 
 /// What a function became.
@@ -53,10 +54,11 @@ pub struct Lowered {
 }
 
 /// Adds `function` on `args` to the builder's current block.
-pub fn lower(b: &mut Builder, function: &Function, args: &[Val], variables: &dyn Variables) -> Result<Lowered> {
+pub fn lower(b: &mut Builder, function: &Function, args: &[Val], variables: &dyn VariableSource) -> Result<Lowered> {
     let mut lowering = Lowering {
         b,
         lists: Lists::default(),
+        arrays: Arrays::default(),
         loops: Default::default(),
         cells: cells::Cells::new(variables),
         root: function,
@@ -64,10 +66,10 @@ pub fn lower(b: &mut Builder, function: &Function, args: &[Val], variables: &dyn
         lowered: 0,
         callers: Vec::new(),
         may_train: roles::may_train(function),
-        position: Position {
+        position: FlowPosition {
             upstream: Upstream { feed: true, gradient: false },
             downstream: Downstream { fetch: true, gradient: false },
-            ..Position::default()
+            ..FlowPosition::default()
         },
     };
     let items = lowering.function(function, &args.iter().map(|&arg| Item::Value(arg)).collect::<Items>())?;
@@ -87,16 +89,21 @@ pub fn lower(b: &mut Builder, function: &Function, args: &[Val], variables: &dyn
 impl Lowering<'_> {
     /// Inlines a function.
     pub fn function(&mut self, function: &Function, args: &[Item]) -> Result<Items> {
-        let (name, params) = (&function.name, function.params.len());
+        let name = &function.name;
+        let params = function.params.len();
         ensure!(args.len() == params, Graph, "function \"{name}\" takes {params} arguments, not {}", args.len());
         ensure!(self.nesting <= limits::NESTING, Limit, "scopes nest deeper than the limit of {}", limits::NESTING);
         let origin = self.b.origin.clone();
         self.nesting += 1;
-        let outer = (std::mem::take(&mut self.lists.scope), self.cells.begin_scope());
+        let outer_stacked = std::mem::take(&mut self.arrays.scope);
+        let outer_cells = self.cells.begin_scope();
         let caller = self.position;
-        let results = self.body(function, args).inspect_err(|_| self.position = caller);
-        self.cells.end_scope(outer.1);
-        let stacked = std::mem::replace(&mut self.lists.scope, outer.0);
+        let results = self.body(function, args);
+        if results.is_err() {
+            self.position = caller;
+        }
+        self.cells.end_scope(outer_cells);
+        let stacked = std::mem::replace(&mut self.arrays.scope, outer_stacked);
         self.nesting -= 1;
         self.b.origin = origin;
         let results = results?;
@@ -111,7 +118,9 @@ impl Lowering<'_> {
             outputs[param.index()] = Some([arg.clone()].into());
         }
         let mut awaited = vec![false; graph.len()];
-        graph.iter().flat_map(|(_, node)| &node.controls).for_each(|id| awaited[id.index()] = true);
+        for id in graph.iter().flat_map(|(_, node)| &node.controls) {
+            awaited[id.index()] = true;
+        }
         let at = |outputs: &[Option<Items>], port: Port| {
             let items = outputs[port.node.index()].as_deref().unwrap_or_default();
             let missing = || {
@@ -119,7 +128,7 @@ impl Lowering<'_> {
             };
             items.get(port.index as usize).cloned().ok_or_else(missing)
         };
-        let order = function.order(|node| super::find(&node.op).is_some_and(|op| op.late))?;
+        let order = function.order(|node| super::find(&node.op).is_some_and(|op| op.writes))?;
         let mut trail = self.may_train.then(|| Trail::new(function, &order, self.position));
         for id in order {
             if outputs[id.index()].is_some() {
@@ -219,16 +228,17 @@ impl Lowering<'_> {
             return Ok([inputs[0].clone()].into());
         }
         let holds_lists = || node.attrs.get("T") == Some(&DType::Variant.into()) || is_list(self, &inputs[0]);
-        if let Rule::Items(rule) = op.on_lists.filter(|_| holds_lists()).unwrap_or(op.rule) {
+        if let LoweringRule::Items(rule) = op.on_lists.filter(|_| holds_lists()).unwrap_or(op.rule) {
             return rule(self, &Call { node, signature, inputs, outputs });
         }
-        let (node, rule) = (node.clone(), op.rule);
+        let node = node.clone();
+        let rule = op.rule;
         self.apply(inputs, outputs, op.effect, move |b, inputs| {
             let call = Call { node: &node, signature, inputs, outputs };
             let mut values = match rule {
-                Rule::One(rule) => [rule(b, &call)?].into_iter().collect(),
-                Rule::Many(rule) => rule(b, &call)?,
-                Rule::Items(_) => bail!(Internal, "a stateful rule cannot wait for the run"),
+                LoweringRule::One(rule) => [rule(b, &call)?].into_iter().collect(),
+                LoweringRule::Many(rule) => rule(b, &call)?,
+                LoweringRule::Items(_) => bail!(Internal, "a stateful rule cannot wait for the run"),
             };
             if node.op.onnx().is_some() {
                 values.truncate(outputs);
@@ -302,7 +312,8 @@ impl Lowering<'_> {
         match code(self) {
             Err(error) if matches!(error.kind(), InvalidArgument | Shape | Uninitialised | Failed) => {
                 self.b.block = block;
-                self.b.push(block, ir::Op::Fail(error), &[], &[]).map(|_| None)
+                self.b.push(block, ir::Op::Fail(error), &[], &[])?;
+                Ok(None)
             }
             other => other.map(Some),
         }

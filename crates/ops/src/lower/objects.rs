@@ -18,7 +18,7 @@ pub enum Old {
 
 /// How items are written.
 #[derive(Clone, Copy)]
-pub struct Write {
+pub struct WriteMode {
     pub old: Old,
     /// Whether a position past the end makes the list longer.
     pub grows: bool,
@@ -60,7 +60,7 @@ pub fn put_item(io: &mut Io<'_>, list: &List, item: Object, asked: TensorView<'_
     Ok(())
 }
 
-pub fn write(list: &mut List, index: i64, item: Object, how: Write) -> Result<()> {
+pub fn write(list: &mut List, index: i64, item: Object, how: WriteMode) -> Result<()> {
     if how.grows && index >= list.items.len() as i64 {
         list.resize(index as usize + 1)?;
     }
@@ -148,12 +148,14 @@ pub fn split(table: TensorView<'_>, lengths: &[i64], declared: PartialShape) -> 
     let Some((&rows, rest)) = table.shape().split_first() else { bail!(Shape, "a scalar has no rows") };
     let total = lengths.iter().try_fold(0usize, |total, &len| total.checked_add(usize::try_from(len).ok()?));
     ensure!(total == Some(rows), Failed, "the lengths do not add up to the {rows} rows that there are");
-    let (size, mut bytes) = (byte_size(table.dtype(), rest)?, table.bytes());
+    let size = byte_size(table.dtype(), rest)?;
+    let mut bytes = table.bytes();
     let mut list = List::new(table.dtype(), declared);
     list.resize(lengths.len())?;
     for (item, &len) in list.items.iter_mut().zip(lengths) {
-        let (shape, piece);
-        (shape, (piece, bytes)) = ([&[len as usize], rest].concat(), bytes.split_at(len as usize * size));
+        let shape = [&[len as usize], rest].concat();
+        let piece;
+        (piece, bytes) = bytes.split_at(len as usize * size);
         *item = Object::Tensor(TensorView::from_bytes(table.dtype(), &shape, piece)?.to_tensor()?);
     }
     Ok(Object::List(Arc::new(list)))
@@ -185,7 +187,8 @@ pub fn add(sum: &mut Object, term: &Object) -> Result<()> {
         (Object::Unset, _) => *sum = term.clone(),
         (Object::Tensor(sum), Object::Tensor(term)) => add_tensor(sum, term)?,
         _ => {
-            let (sum, term) = (sum.list_mut()?, term.list()?);
+            let sum = sum.list_mut()?;
+            let term = term.list()?;
             let (a, b) = (sum.items.len(), term.items.len());
             ensure!(a == b, Shape, "lists of {a} and {b} items cannot be added");
             for (position, item) in term.items.iter().enumerate() {

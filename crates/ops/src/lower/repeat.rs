@@ -1,15 +1,15 @@
 //! While. The body is lowered on the most that could be known of each variable, and again on less if it proves that
 //! wrong: a shape changes, a list gets its first item, a variable is assigned.
 
-use super::item::Form;
-use super::{Cell, Item, Items, Lowering};
+use super::item::AbstractValue;
+use super::{CellId, Item, Items, Lowering};
 use base::error::{Result, ensure};
 use graph::{Function, Node};
 use ir::{BlockId, BlockKind, Op, Ty, Val};
 
 /// The cells that each body assigned when it was last given these handles. Starting from them saves a trial, which in
 /// nested loops would double the work with each level.
-pub(super) type Assigned = foldhash::HashMap<(*const Function, Vec<Cell>), Vec<Cell>>;
+pub(super) type Assigned = foldhash::HashMap<(*const Function, Vec<CellId>), Vec<CellId>>;
 
 /// Lowers one part of a loop, given its variables.
 type Part<'f, T> = &'f dyn Fn(&mut Lowering<'_>, &[Item]) -> Result<T>;
@@ -25,7 +25,7 @@ pub struct Trip<'f> {
     pub next: Part<'f, Items>,
 }
 
-struct Loop<'f> {
+struct LoopState<'f> {
     trip: Trip<'f>,
     /// The count of variables.
     count: usize,
@@ -34,8 +34,8 @@ struct Loop<'f> {
     rotated: bool,
     /// The variables at the start, then what `cells` hold at the start.
     starts: Vec<Item>,
-    cells: Vec<Cell>,
-    forms: Vec<Form>,
+    cells: Vec<CellId>,
+    abstractions: Vec<AbstractValue>,
 }
 
 /// Fails unless the functions make a loop of `count` variables.
@@ -69,17 +69,22 @@ impl Lowering<'_> {
             lowering.predicate(node, &answer[0])
         };
         let next = |lowering: &mut Lowering<'_>, variables: &[Item]| lowering.function(body, variables);
-        let steady: Vec<bool> = (0..inputs.len()).map(|k| hands_back(body, k, k)).collect();
-        self.repeat_with(Trip { body, condition: &condition, next: &next }, inputs, &steady)
+        let invariant: Vec<bool> = (0..inputs.len()).map(|k| hands_back(body, k, k)).collect();
+        self.repeat_with(Trip { body, condition: &condition, next: &next }, inputs, &invariant)
     }
 
-    /// Makes trips from `inputs` on. A variable that is `steady` is one that no trip changes.
-    pub fn repeat_with(&mut self, trip: Trip<'_>, inputs: &[Item], steady: &[bool]) -> Result<Items> {
+    /// Makes trips from `inputs` on. A variable that is `invariant` is one that no trip changes.
+    pub fn repeat_with(&mut self, trip: Trip<'_>, inputs: &[Item], invariant: &[bool]) -> Result<Items> {
         let count = inputs.len();
-        let mut state = Loop { trip, count, rotated: false, starts: Vec::new(), cells: Vec::new(), forms: Vec::new() };
-        for (input, &steady) in inputs.iter().zip(steady) {
-            let start = if steady { input.clone() } else { self.dereferenced(input)? };
-            state.forms.push(if steady { Form::Same(start.clone()) } else { self.form(&start) });
+        let mut state =
+            LoopState { trip, count, rotated: false, starts: Vec::new(), cells: Vec::new(), abstractions: Vec::new() };
+        for (input, &invariant) in inputs.iter().zip(invariant) {
+            let start = if invariant { input.clone() } else { self.dereferenced(input)? };
+            state.abstractions.push(if invariant {
+                AbstractValue::Same(start.clone())
+            } else {
+                self.abstract_value(&start)
+            });
             state.starts.push(start);
         }
         let key = (std::ptr::from_ref(trip.body), inputs.iter().filter_map(|input| self.cell(input).ok()).collect());
@@ -96,8 +101,8 @@ impl Lowering<'_> {
                 Trial::Widened => {}
                 Trial::ConditionWrites => {
                     let first = self.condition(&state, inputs)?;
-                    state.forms.truncate(count);
-                    state.forms.push(self.form(&first));
+                    state.abstractions.truncate(count);
+                    state.abstractions.push(self.abstract_value(&first));
                     state.starts.truncate(count);
                     state.starts.push(first);
                     state.cells.clear();
@@ -106,34 +111,38 @@ impl Lowering<'_> {
             }
         };
         self.loops.insert(key, state.cells.clone());
-        let starts = self.carry_all(&state.starts, &state.forms)?;
-        let types: Vec<Ty> = state.forms.iter().filter_map(Form::carrier).cloned().collect();
+        let starts = self.carry_all(&state.starts, &state.abstractions)?;
+        let types: Vec<Ty> = state.abstractions.iter().filter_map(AbstractValue::carrier).cloned().collect();
         let outputs = self.b.push(outer, Op::While { test, body, limit: None }, &starts, &types)?;
-        let mut items = self.resume(&state.forms, &outputs, &state.cells);
+        let mut items = self.resume(&state.abstractions, &outputs, &state.cells);
         items.truncate(count);
         Ok(items)
     }
 
-    fn carry_cells(&mut self, state: &mut Loop<'_>, cells: &[Cell]) {
+    fn carry_cells(&mut self, state: &mut LoopState<'_>, cells: &[CellId]) {
         for &cell in cells {
             let start = self.peek(cell);
-            state.forms.push(self.form(&start));
+            state.abstractions.push(self.abstract_value(&start));
             state.starts.push(start);
             state.cells.push(cell);
         }
     }
 
-    fn condition(&mut self, state: &Loop<'_>, variables: &[Item]) -> Result<Item> {
+    fn condition(&mut self, state: &LoopState<'_>, variables: &[Item]) -> Result<Item> {
         (state.trip.condition)(self, variables).map(Item::Value)
     }
 
-    fn try_loop(&mut self, state: &mut Loop<'_>) -> Result<Trial> {
+    fn try_loop(&mut self, state: &mut LoopState<'_>) -> Result<Trial> {
         let count = state.count;
         let test = self.b.new_block(BlockKind::Test, self.b.block);
         self.b.block = test;
-        let params: Vec<_> =
-            state.forms.iter().filter_map(Form::carrier).map(|ty| self.b.param(test, ty.clone())).collect();
-        let variables = self.resume(&state.forms, &params, &state.cells);
+        let params: Vec<_> = state
+            .abstractions
+            .iter()
+            .filter_map(AbstractValue::carrier)
+            .map(|ty| self.b.param(test, ty.clone()))
+            .collect();
+        let variables = self.resume(&state.abstractions, &params, &state.cells);
         let mark = self.cells.mark();
         let go_on = if state.rotated { variables[count].clone() } else { self.condition(state, &variables)? };
         if self.cells.written(mark).iter().any(|&cell| self.cells.is_older(cell, mark)) {
@@ -145,11 +154,10 @@ impl Lowering<'_> {
         self.b.block = body;
         let ends = self.guarded(|lowering| {
             let mut ends = (state.trip.next)(lowering, &variables[..count])?.into_vec();
-            for (end, form) in ends.iter_mut().zip(&state.forms) {
-                *end = if let Form::Same(same @ Item::Ref(..)) = form {
-                    same.clone()
-                } else {
-                    lowering.dereferenced(end)?
+            for (end, abstraction) in ends.iter_mut().zip(&state.abstractions) {
+                *end = match abstraction {
+                    AbstractValue::Same(same @ Item::Ref(..)) => same.clone(),
+                    _ => lowering.dereferenced(end)?,
                 };
             }
             if state.rotated {
@@ -162,31 +170,35 @@ impl Lowering<'_> {
             return Ok(Trial::Holds(test, body));
         };
 
-        let known: foldhash::HashSet<Cell> = state.cells.iter().copied().collect();
-        let is_new = |cell: &Cell| self.cells.is_older(*cell, mark) && !known.contains(cell);
-        let new: Vec<Cell> = self.cells.written(mark).into_iter().filter(is_new).collect();
+        let known: foldhash::HashSet<CellId> = state.cells.iter().copied().collect();
+        let is_new = |cell: &CellId| self.cells.is_older(*cell, mark) && !known.contains(cell);
+        let new: Vec<CellId> = self.cells.written(mark).into_iter().filter(is_new).collect();
         ends.extend(state.cells.iter().chain(&new).map(|&cell| self.peek(cell)));
         self.cells.undo(mark);
         self.carry_cells(state, &new);
         let mut widened = !new.is_empty();
-        for (form, end) in state.forms.iter_mut().zip(&ends) {
-            if !matches!(form, Form::Same(same) if same == end) {
-                let own = if let Form::Same(same) = form { self.form(same) } else { form.clone() };
-                let wider = own.join(&self.form(end))?;
-                widened |= wider != *form;
-                *form = wider;
+        for (abstraction, end) in state.abstractions.iter_mut().zip(&ends) {
+            if !matches!(abstraction, AbstractValue::Same(same) if same == end) {
+                let own = if let AbstractValue::Same(same) = abstraction {
+                    self.abstract_value(same)
+                } else {
+                    abstraction.clone()
+                };
+                let wider = own.join(&self.abstract_value(end))?;
+                widened |= wider != *abstraction;
+                *abstraction = wider;
             }
         }
         if widened {
             return Ok(Trial::Widened);
         }
-        self.b.ir[body].results = self.carry_all(&ends, &state.forms)?;
+        self.b.ir[body].results = self.carry_all(&ends, &state.abstractions)?;
         Ok(Trial::Holds(test, body))
     }
 }
 
 enum Trial {
-    /// The forms hold from trip to trip, and these are the loop's blocks.
+    /// The abstract values hold from trip to trip, and these are the loop's blocks.
     Holds(BlockId, BlockId),
     Widened,
     ConditionWrites,

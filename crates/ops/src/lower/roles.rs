@@ -5,7 +5,7 @@ use graph::{Function, Node, NodeId, with_nested};
 
 /// What a variable that a function both reads and writes is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum VariableRole {
     /// The model's memory of the sequence so far. In a function that does not train, every such variable is.
     Stream,
     /// A weight, or an optimiser's slot: its new value comes from a gradient.
@@ -44,7 +44,7 @@ impl std::ops::BitOrAssign for Downstream {
 
 /// Where one node lies in the flow of data.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Position {
+pub(super) struct FlowPosition {
     pub upstream: Upstream,
     pub downstream: Downstream,
     pub is_optimiser: bool,
@@ -64,7 +64,7 @@ pub(super) struct Usage {
 
 impl Usage {
     /// A weight ends the trail of a gradient: the state that a model computes from it is not trained.
-    pub fn read(&mut self, by: &mut Position, is_trainable: impl FnOnce() -> bool) {
+    pub fn read(&mut self, by: &mut FlowPosition, is_trainable: impl FnOnce() -> bool) {
         if by.touches_variables {
             self.read_for |= by.downstream;
             by.upstream.feed |= self.written_from.feed;
@@ -72,7 +72,7 @@ impl Usage {
         }
     }
 
-    pub fn write(&mut self, by: &Position) {
+    pub fn write(&mut self, by: &FlowPosition) {
         if by.touches_variables {
             self.written_from |= by.upstream;
             self.is_optimised |= by.is_optimiser;
@@ -85,13 +85,13 @@ impl Usage {
     }
 
     /// Its role in a training step.
-    pub fn role(&self) -> Role {
+    pub fn role(&self) -> VariableRole {
         if self.is_optimised || self.written_from.gradient {
-            Role::Trained
+            VariableRole::Trained
         } else if self.read_for.gradient || self.read_for.fetch && self.written_from.feed {
-            Role::Stream
+            VariableRole::Stream
         } else {
-            Role::Bookkeeping
+            VariableRole::Bookkeeping
         }
     }
 }
@@ -108,14 +108,14 @@ pub(super) fn may_train(function: &Function) -> bool {
 /// The positions of one function's nodes.
 pub(super) struct Trail<'a> {
     function: &'a Function,
-    caller: Position,
+    caller: FlowPosition,
     upstream: Vec<Upstream>,
     downstream: Vec<Downstream>,
 }
 
 impl<'a> Trail<'a> {
     /// `order` has each node after its inputs. Each parameter and result is taken to lie where the caller does.
-    pub fn new(function: &'a Function, order: &[NodeId], caller: Position) -> Self {
+    pub fn new(function: &'a Function, order: &[NodeId], caller: FlowPosition) -> Self {
         let mut upstream = vec![Upstream::default(); function.graph.len()];
         for param in &function.params {
             upstream[param.index()] = caller.upstream;
@@ -137,7 +137,7 @@ impl<'a> Trail<'a> {
     }
 
     /// The position of a node whose inputs have been recorded, before it reads any variable.
-    pub fn position(&self, id: NodeId, inputs: &[Item]) -> Position {
+    pub fn position(&self, id: NodeId, inputs: &[Item]) -> FlowPosition {
         let node = &self.function.graph[id];
         let mut upstream = Upstream { gradient: node.is_gradient(), feed: false };
         for (port, input) in node.inputs.iter().zip(inputs) {
@@ -145,7 +145,7 @@ impl<'a> Trail<'a> {
                 upstream |= self.upstream[port.node.index()];
             }
         }
-        Position {
+        FlowPosition {
             upstream,
             downstream: self.downstream[id.index()],
             is_optimiser: is_optimiser(node),
@@ -154,13 +154,13 @@ impl<'a> Trail<'a> {
         }
     }
 
-    pub fn record(&mut self, id: NodeId, position: Position) {
+    pub fn record(&mut self, id: NodeId, position: FlowPosition) {
         self.upstream[id.index()] = position.upstream;
         self.upstream[id.index()] |= position.returned;
     }
 
     /// The caller's position once the function has run.
-    pub fn caller(&self) -> Position {
+    pub fn caller(&self) -> FlowPosition {
         let mut caller = self.caller;
         for result in &self.function.results {
             caller.returned |= self.upstream[result.node.index()];

@@ -13,7 +13,7 @@
 use std::ops::RangeInclusive;
 
 use crate::lower::{Item, Items, Lowering};
-use crate::{Call, Op, Rule, Shapes};
+use crate::{Call, LoweringRule, Op, Shapes};
 use base::error::{Result, bail, ensure};
 use graph::{OnnxInput, OnnxOp};
 use ir::{Builder, Val, Vals};
@@ -21,7 +21,7 @@ use ir::{Builder, Val, Vals};
 /// An op in a range of opsets.
 pub struct Row {
     text: &'static str,
-    rule: Rule,
+    rule: LoweringRule,
     effect: bool,
     takes_narrow: bool,
     shapes: Option<Shapes>,
@@ -29,21 +29,21 @@ pub struct Row {
 
 /// As [`crate::op`].
 pub const fn op(text: &'static str, rule: fn(&mut Builder, &Call<'_>) -> Result<Val>) -> Row {
-    Row::new(text, Rule::One(rule))
+    Row::new(text, LoweringRule::One(rule))
 }
 
 /// As [`crate::multi`]. The rule gives a value for each position up to the node's last output, and may give more.
 pub const fn multi(text: &'static str, rule: fn(&mut Builder, &Call<'_>) -> Result<Vals>) -> Row {
-    Row::new(text, Rule::Many(rule))
+    Row::new(text, LoweringRule::Many(rule))
 }
 
 /// As [`crate::stateful`], with the outputs of [`multi`].
 pub const fn stateful(text: &'static str, rule: fn(&mut Lowering<'_>, &Call<'_, Item>) -> Result<Items>) -> Row {
-    Row::new(text, Rule::Items(rule))
+    Row::new(text, LoweringRule::Items(rule))
 }
 
 impl Row {
-    const fn new(text: &'static str, rule: Rule) -> Self {
+    const fn new(text: &'static str, rule: LoweringRule) -> Self {
         Self { text, rule, effect: false, takes_narrow: false, shapes: None }
     }
 
@@ -109,9 +109,9 @@ impl Entry {
         };
         let signature = format!("{head}() -> (){attrs}").leak();
         let def = match row.rule {
-            Rule::One(rule) => crate::op(signature, rule),
-            Rule::Many(rule) => crate::multi(signature, rule),
-            Rule::Items(rule) => crate::stateful(signature, rule),
+            LoweringRule::One(rule) => crate::op(signature, rule),
+            LoweringRule::Many(rule) => crate::multi(signature, rule),
+            LoweringRule::Items(rule) => crate::stateful(signature, rule),
         };
         let op = Op::new(&if row.effect { def.effect() } else { def }, row.shapes.unwrap_or(shapes));
         let (inputs, outputs) = (arguments(inputs), arguments(outputs));

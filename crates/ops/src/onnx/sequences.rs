@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::{Row, stateful};
 use crate::Call;
-use crate::lower::{Blank, Item, Items, Lowering, lists, one};
+use crate::lower::{Item, Items, Lowering, ReservedList, lists, one};
 use base::error::{Result, bail, ensure};
 use base::tensor::{DType, List, Object, PartialShape};
 use ir::{Kernel, Ty, Val, calc};
@@ -31,8 +31,9 @@ pub const OPS: &[Row] = &[
 const MOST_KNOWN: usize = 256;
 
 fn empty(_: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
-    let blank = Blank { dtype: c.onnx_dtype("dtype")?, len: 0, item_shape: PartialShape::unknown(), most: None };
-    one(Item::Blank(Box::new(blank)))
+    let reserved =
+        ReservedList { dtype: c.onnx_dtype("dtype")?, len: 0, item_shape: PartialShape::unknown(), most: None };
+    one(Item::Reserved(Box::new(reserved)))
 }
 
 fn tensor(lw: &mut Lowering<'_>, item: &Item) -> Result<Val> {
@@ -62,7 +63,7 @@ fn of_items(lw: &mut Lowering<'_>, items: Vec<Val>) -> Result<Item> {
 fn known_items(lw: &mut Lowering<'_>, sequence: &Item) -> Result<Option<Vec<Val>>> {
     Ok(match sequence {
         Item::Value(list) => lw.lists.items.get(list).cloned(),
-        Item::Blank(blank) if blank.len == 0 => Some(Vec::new()),
+        Item::Reserved(reserved) if reserved.len == 0 => Some(Vec::new()),
         &Item::Rows(table, _) if lw.b.dims(table)[0] <= MOST_KNOWN => {
             Some((0..lw.b.dims(table)[0]).map(|row| lw.b.pick(table, 0, row)).collect::<Result<_>>()?)
         }

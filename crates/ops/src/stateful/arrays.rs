@@ -4,8 +4,8 @@
 
 use super::tensor_lists::{ITEM, STACKED};
 use crate::lower::arrays::{Array, open, push_value};
-use crate::lower::objects::{Old, Write};
-use crate::lower::{Cell, Item, Items, Lowering, lists, one};
+use crate::lower::objects::{Old, WriteMode};
+use crate::lower::{CellId, Item, Items, Lowering, lists, one};
 use crate::{Call, OpDef, Shapes, stateful};
 use base::error::{Result, ensure};
 use base::tensor::{DType, PartialShape};
@@ -49,8 +49,8 @@ fn flow(lw: &mut Lowering<'_>) -> Result<Item> {
     lw.b.scalar(DType::F32, 0.0).map(Item::Value)
 }
 
-fn handle(lw: &mut Lowering<'_>, c: &Call<'_, Item>, cell: Cell, array: Array) -> Result<Items> {
-    lw.lists.arrays.insert(cell, array);
+fn handle(lw: &mut Lowering<'_>, c: &Call<'_, Item>, cell: CellId, array: Array) -> Result<Items> {
+    lw.arrays.kinds.insert(cell, array);
     Ok([Item::Handle(cell), flow(lw)?].into_iter().take(c.outputs).collect())
 }
 
@@ -62,7 +62,7 @@ fn array(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
     // An item of another shape turns the rows of a tensor into an object, in which the unset ones are set to zeros.
     let grows = c.flag("dynamic_size")?;
     let may_turn = !grows && c.shape("element_shape")?.known().is_none();
-    handle(lw, c, cell, Array::Plain(Write { old: if may_turn { Old::Replaced } else { Old::Refused }, grows }))
+    handle(lw, c, cell, Array::Plain(WriteMode { old: if may_turn { Old::Replaced } else { Old::Refused }, grows }))
 }
 
 fn gradient(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
@@ -79,7 +79,7 @@ fn held(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Item> {
 fn change(
     lw: &mut Lowering<'_>,
     c: &Call<'_, Item>,
-    change: impl FnOnce(&mut Lowering<'_>, &Item, Write) -> Result<Item>,
+    change: impl FnOnce(&mut Lowering<'_>, &Item, WriteMode) -> Result<Item>,
 ) -> Result<Items> {
     let cell = lw.cell(&c[0])?;
     let (list, how) = open(lw, cell, 0)?;
@@ -148,7 +148,8 @@ fn stack(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
     let shape = lists::any_shape(lw)?;
     let len = lw.b.scalar(DType::I32, 0.0)?;
     let of_arrays = c.dtype("elem_type")? == DType::Resource;
-    let list = lists::blank(lw, if of_arrays { DType::Variant } else { c.dtype("elem_type")? }, shape, len, most)?;
+    let list =
+        lists::reserve_bounded(lw, if of_arrays { DType::Variant } else { c.dtype("elem_type")? }, shape, len, most)?;
     one(Item::Handle(lw.local(&c.node.name, list)))
 }
 
@@ -156,9 +157,9 @@ fn push(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
     let stack = lw.cell(&c[0])?;
     if let Item::Handle(array) = c[1] {
         // The stack gets what the array holds at the end of the scope that made it, when no write can follow.
-        let fits = lw.is_own(array) && !lw.lists.scope.pushes.contains_key(&stack);
+        let fits = lw.is_own(array) && !lw.arrays.scope.pushes.contains_key(&stack);
         ensure!(fits, Unsupported, "of resources, a stack can take only one TensorArray that the same scope made");
-        lw.lists.scope.pushes.insert(stack, array);
+        lw.arrays.scope.pushes.insert(stack, array);
         return one(c[1].clone());
     }
     let item = lw.value(&c[1])?;
@@ -169,15 +170,15 @@ fn push(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
 fn pop(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
     let stack = lw.cell(&c[0])?;
     let asked = lists::any_shape(lw)?;
-    let awaited = lw.lists.scope.pushes.contains_key(&stack);
+    let awaited = lw.arrays.scope.pushes.contains_key(&stack);
     ensure!(!awaited, Unsupported, "a TensorArray cannot be popped in the scope that pushes it");
     let list = lw.peek(stack);
     let [list, item] = lists::pop(lw, &list, asked)?;
     lw.write(stack, list.clone());
-    let Some(&Array::Stack { of }) = lw.lists.arrays.get(&stack) else { return one(item) };
+    let Some(&Array::Stack { of }) = lw.arrays.kinds.get(&stack) else { return one(item) };
     // Stacks that took the same array give back the same array, as long as they are popped in step.
     let left = lists::len(lw, &list)?;
-    if let Some(&(first, array, len)) = lw.lists.scope.pops.get(&of)
+    if let Some(&(first, array, len)) = lw.arrays.scope.pops.get(&of)
         && first != stack
     {
         let check = Kernel::new(|io| {
@@ -189,6 +190,6 @@ fn pop(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
         return one(Item::Handle(array));
     }
     let array = lw.local(&c.node.name, item);
-    lw.lists.scope.pops.insert(of, (stack, array, left));
-    handle(lw, c, array, Array::Plain(Write { old: Old::Refused, grows: false }))
+    lw.arrays.scope.pops.insert(of, (stack, array, left));
+    handle(lw, c, array, Array::Plain(WriteMode { old: Old::Refused, grows: false }))
 }

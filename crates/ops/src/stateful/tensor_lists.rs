@@ -1,7 +1,7 @@
 //! TensorLists and optionals, which are values.
 
-use crate::lower::objects::{Old, Write};
-use crate::lower::{Blank, Item, Items, Lowering, lists, one};
+use crate::lower::objects::{Old, WriteMode};
+use crate::lower::{Item, Items, Lowering, ReservedList, lists, one};
 use crate::{Call, ListOutput, OpDef, Shapes, stateful};
 use base::error::{Result, ensure};
 use base::tensor::{DType, PartialShape};
@@ -37,13 +37,13 @@ pub const OPS: &[OpDef] = &[
     stateful("OptionalGetValue(optional: variant) -> (components: *output_types) {output_shapes}", components).shapes(Shapes::Arbitrary),
 ];
 
-const GROWING: Write = Write { old: Old::Replaced, grows: true };
+const GROWING: WriteMode = WriteMode { old: Old::Replaced, grows: true };
 
 fn empty(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
     let shape = lw.value(&c[0])?;
     let len = lw.b.scalar(DType::I32, 0.0)?;
     let most = lw.scalar(&c[1], DType::I32)?;
-    one(lists::blank(lw, c.dtype("element_dtype")?, shape, len, most)?)
+    one(lists::reserve_bounded(lw, c.dtype("element_dtype")?, shape, len, most)?)
 }
 
 fn reserve(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
@@ -73,7 +73,7 @@ fn scatter(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
     let dtype = if lw.b.is_fixed(table) { lw.b.dtype(table) } else { c.dtype("element_dtype")? };
     let list = lists::reserve(lw, dtype, shape, len)?;
     let source = lists::rows(lw, table, shape)?;
-    one(lists::scatter(lw, &list, Some(indices), &source, Write { grows, ..GROWING })?)
+    one(lists::scatter(lw, &list, Some(indices), &source, WriteMode { grows, ..GROWING })?)
 }
 
 fn scatter_into(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
@@ -100,7 +100,7 @@ fn get(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
 fn set(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
     let index = lw.scalar(&c[1], DType::I32)?;
     let item = lw.value(&c[2])?;
-    one(lists::set(lw, &c[0], index, item, Write { grows: c.flag("resize_if_index_out_of_bounds")?, ..GROWING })?)
+    one(lists::set(lw, &c[0], index, item, WriteMode { grows: c.flag("resize_if_index_out_of_bounds")?, ..GROWING })?)
 }
 
 /// Fails the run unless the list has `wanted` items.
@@ -168,7 +168,12 @@ pub fn add_n(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
 
 /// An optional is a list of its components, which may differ in dtype.
 fn none() -> Item {
-    Item::Blank(Box::new(Blank { dtype: DType::Variant, len: 0, item_shape: PartialShape::unknown(), most: None }))
+    Item::Reserved(Box::new(ReservedList {
+        dtype: DType::Variant,
+        len: 0,
+        item_shape: PartialShape::unknown(),
+        most: None,
+    }))
 }
 
 fn some(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {

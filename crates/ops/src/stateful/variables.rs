@@ -1,7 +1,7 @@
 //! Reference and resource variables: naming, reading, and assigning to all or a part of one.
 
 use crate::array::scatter;
-use crate::lower::{Cell, Item, Items, Lowering, one};
+use crate::lower::{CellId, Item, Items, Lowering, one};
 use crate::{Call, OpDef, stateful};
 use base::error::{Result, ensure};
 use base::tensor::{DType, Dims, Object};
@@ -58,7 +58,7 @@ pub const SCATTERS: &[OpDef] = scatters![
     "Update" true, "Add" false, "Sub" false, "Min" false, "Max" false
 ];
 
-fn named(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Cell {
+fn named(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> CellId {
     lw.variable(&c.node.variable_key())
 }
 

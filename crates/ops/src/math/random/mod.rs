@@ -7,7 +7,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use draw::{Draw, integers, multinomial, normal, scrambled, shuffle, truncated, uniform};
 
-use crate::lower::{Cell, Item, Items, Lowering, one};
+use crate::lower::{CellId, Item, Items, Lowering, one};
 use crate::{Call, OpDef, multi, op, stateful};
 use base::error::{Result, ensure};
 use base::tensor::{DType, Object};
@@ -140,7 +140,7 @@ fn own_seeds(lw: &mut Lowering<'_>, path: &str) -> Result<Val> {
 }
 
 /// What the hidden variable holds; zero while it is unset.
-fn blocks_used(lw: &mut Lowering<'_>, cell: Cell) -> Result<Val> {
+fn blocks_used(lw: &mut Lowering<'_>, cell: CellId) -> Result<Val> {
     let Item::Value(held) = lw.peek(cell) else { return lw.b.scalar(DType::I64, 0.0) };
     if lw.b.is_fixed(held) {
         return Ok(held);

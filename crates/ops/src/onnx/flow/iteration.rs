@@ -1,8 +1,8 @@
 //! The one loop behind Loop, Scan and SequenceMap: it numbers its trips, carries values, and collects others.
 
 use crate::Call;
-use crate::lower::objects::{Old, Write};
-use crate::lower::{Blank, Item, Items, Lowering, Trip, lists};
+use crate::lower::objects::{Old, WriteMode};
+use crate::lower::{Item, Items, Lowering, ReservedList, Trip, lists};
 use crate::onnx::annotations::{RESULT_DTYPES, RESULT_SHAPES};
 use crate::onnx::sequences::joining::{Joint, join};
 use base::error::{Result, bail, ensure};
@@ -106,12 +106,16 @@ pub fn iterate(lw: &mut Lowering<'_>, iteration: &Iteration<'_>, step: Step<'_>)
         trips = Some(lw.b.scalar(DType::I32, known.max(0.0))?);
     }
     let exact = known.filter(|_| !is_conditional).map(|trips| trips as usize);
-    let blank =
-        Blank { dtype: DType::Variant, len: exact.unwrap_or(0), item_shape: PartialShape::unknown(), most: None };
+    let reserved = ReservedList {
+        dtype: DType::Variant,
+        len: exact.unwrap_or(0),
+        item_shape: PartialShape::unknown(),
+        most: None,
+    };
     let zero = lw.b.scalar(trips.map_or(DType::I64, |trips| lw.b.dtype(trips)), 0.0)?;
     let carried = 1..1 + starts.len();
-    let variables = [&[Item::Value(zero)], starts, &vec![Item::Blank(Box::new(blank)); collected]].concat();
-    let steady = [&[false], unchanged, &vec![false; collected]].concat();
+    let variables = [&[Item::Value(zero)], starts, &vec![Item::Reserved(Box::new(reserved)); collected]].concat();
+    let invariant = [&[false], unchanged, &vec![false; collected]].concat();
 
     let condition = |lw: &mut Lowering<'_>, variables: &[Item]| {
         let number = lw.value(&variables[0])?;
@@ -132,7 +136,7 @@ pub fn iterate(lw: &mut Lowering<'_>, iteration: &Iteration<'_>, step: Step<'_>)
         }
         Ok(ends)
     };
-    let mut ends = lw.repeat_with(Trip { body, condition: &condition, next: &next }, &variables, &steady)?;
+    let mut ends = lw.repeat_with(Trip { body, condition: &condition, next: &next }, &variables, &invariant)?;
     ends.remove(0);
     Ok(ends)
 }
@@ -142,10 +146,10 @@ fn collect(lw: &mut Lowering<'_>, list: &Item, position: Option<Val>, item: &Ite
     ensure!(!lists::is_list(lw, item), DType, "its body gives a sequence where a tensor is collected");
     let (item, mut list) = (lw.value(item)?, list.clone());
     let Some(position) = position else { return lists::push(lw, &list, item) };
-    if let Item::Blank(blank) = &mut list {
-        blank.dtype = lw.b.dtype(item);
+    if let Item::Reserved(reserved) = &mut list {
+        reserved.dtype = lw.b.dtype(item);
     }
-    lists::set(lw, &list, position, item, Write { old: Old::Replaced, grows: false })
+    lists::set(lw, &list, position, item, WriteMode { old: Old::Replaced, grows: false })
 }
 
 /// The items that were collected of the body's result `result`, along a new first axis.
