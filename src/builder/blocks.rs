@@ -14,7 +14,7 @@ use crate::state::Serial;
 use base::error::{Result, bail, ensure};
 use base::limits;
 use graph::{Attrs, Function, Graph, Node, NodeId, Port};
-use ops::Op;
+use ops::OpInfo;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Construct {
@@ -103,7 +103,7 @@ impl OpenBlock {
     }
 
     /// The nodes of this arm that must run before `node`, for each variable to see its uses in the order written.
-    pub fn hazards(&self, op: &Op, node: &Node) -> Vec<NodeId> {
+    pub fn hazards(&self, op: &OpInfo, node: &Node) -> Vec<NodeId> {
         let start = self.arms.last().map_or(0, |arm| arm.end);
         let writes = writes(op, node);
         let mut before = Vec::new();
@@ -117,7 +117,7 @@ impl OpenBlock {
         before
     }
 
-    pub fn add(&mut self, op: &Op, node: Node, outputs: Arc<[Type]>) -> Result<NodeId> {
+    pub fn add(&mut self, op: &OpInfo, node: Node, outputs: Arc<[Type]>) -> Result<NodeId> {
         let variables = self.variables(&node);
         let writes = writes(op, &node);
         let has_effect = op.effect
@@ -154,7 +154,7 @@ impl OpenBlock {
 }
 
 /// Whether a node may change the variables that it is given.
-fn writes(op: &Op, node: &Node) -> bool {
+fn writes(op: &OpInfo, node: &Node) -> bool {
     let mut functions = node.functions().peekable();
     if functions.peek().is_some() { functions.any(|function| !function.effects.is_empty()) } else { op.writes }
 }

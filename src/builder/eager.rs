@@ -14,7 +14,7 @@ use base::cache::Cache;
 use base::error::{Result, bail, ensure, error};
 use base::tensor::Tensor;
 use graph::{Attrs, Function, Graph, Node, NodeId, Port, with_nested};
-use ops::{Op, Resource};
+use ops::{OpInfo, Resource};
 
 /// The value of each output of a node. A handle, a list and a string have none: their producers run again when needed.
 type OutputValues = SmallVec<[Option<Tensor>; 1]>;
@@ -42,7 +42,7 @@ struct EagerPlans {
 
 /// A plan of one op, with all that it depends on.
 struct CachedPlan {
-    op: &'static Op,
+    op: &'static OpInfo,
     attrs: Attrs,
     inputs: Vec<Type>,
     /// The nodes of the inputs that are variables.
@@ -84,7 +84,7 @@ fn is_plain(ty: &Type) -> bool {
 fn is_repeatable(node: &Node) -> bool {
     // An array or a stack would be made anew, without what was written to it.
     let is_array = ops::find(&node.op).is_some_and(|op| op.resource == Some(Resource::Array));
-    !is_array && !with_nested([node]).any(|inner| ops::find(&inner.op).is_some_and(Op::changes_state))
+    !is_array && !with_nested([node]).any(|inner| ops::find(&inner.op).is_some_and(OpInfo::changes_state))
 }
 
 /// `last` and the ancestors that it needs as a function of those that have a `known` value, which it also gives.
@@ -238,7 +238,7 @@ impl Builder<'_> {
     /// Checks and computes a node that is about to be added.
     pub(super) fn run_new(
         &mut self,
-        op: &'static Op,
+        op: &'static OpInfo,
         node: &Node,
         inputs: &[Type],
     ) -> Result<(Arc<[Type]>, Option<OutputValues>)> {
@@ -260,7 +260,12 @@ impl Builder<'_> {
     }
 
     /// Computes a node whose inputs are all values or variables, through a cached plan.
-    fn run_cached(&self, op: &'static Op, node: &Node, inputs: &[Type]) -> Result<Option<(Arc<[Type]>, OutputValues)>> {
+    fn run_cached(
+        &self,
+        op: &'static OpInfo,
+        node: &Node,
+        inputs: &[Type],
+    ) -> Result<Option<(Arc<[Type]>, OutputValues)>> {
         let Some(BuilderState { eager: store, .. }) = self.builder_state() else { return Ok(None) };
         let graph = &self.model.graph;
         let is_ready = |&id: &NodeId| store.has_run(id);

@@ -11,7 +11,7 @@ use base::error::{Error, ErrorKind, Result, bail, ensure};
 use base::limits::Limit;
 use base::tensor::DType;
 use graph::{ArgType, Attr, Attrs, Endpoint, Graph, Node, NodeId, Signature};
-use ops::{Op, Resource};
+use ops::{OpInfo, Resource};
 
 impl Builder<'_> {
     /// Adds any op, and gives its first output, which also stands for the node. Counts and dtypes that the inputs imply
@@ -57,7 +57,7 @@ impl Builder<'_> {
         error.at_node(format_args!("node \"{}\" ({op})", self.scoped_name(name)))
     }
 
-    fn add_checked(&mut self, name: &str, op: &'static Op, inputs: &[Value], mut attrs: Attrs) -> Result<Value> {
+    fn add_checked(&mut self, name: &str, op: &'static OpInfo, inputs: &[Value], mut attrs: Attrs) -> Result<Value> {
         let signature = &op.signature;
         signature.check_attrs(&mut attrs)?;
         let has_scopes = attrs.scopes().next().is_some();
@@ -102,7 +102,7 @@ impl Builder<'_> {
     }
 
     /// Gives a random op that has no seeds of its own the next pair from the graph's seed.
-    fn seed(&mut self, op: &Op, attrs: &mut Attrs) {
+    fn seed(&mut self, op: &OpInfo, attrs: &mut Attrs) {
         let is_unseeded = op.resource == Some(Resource::RandomStream)
             && ["seed", "seed2"].iter().all(|name| attrs.get(name).is_none());
         if is_unseeded && self.builder_state().is_some_and(|builder_state| builder_state.seed != 0) {
@@ -134,7 +134,7 @@ impl Builder<'_> {
     }
 
     /// Wires `node` to its inputs and the open dependencies, checks it, and appends it to the innermost graph.
-    fn insert(&mut self, op: &'static Op, mut node: Node, inputs: &[Value], types: &[Type]) -> Result<Value> {
+    fn insert(&mut self, op: &'static OpInfo, mut node: Node, inputs: &[Value], types: &[Type]) -> Result<Value> {
         let depth = self.depth();
         Limit::Nodes.check(self.look().graph_at(depth).len() + 1, "the graph")?;
         node.generated = self.context.generated;

@@ -33,15 +33,16 @@ const MOST_INSTANCES: usize = 256;
 pub fn read_graph(bytes: &Bytes, objects: Option<&schema::ObjectGraph>) -> Result<Graph> {
     let def: schema::GraphDef = decode(bytes)?;
     ensure!(!def.node.is_empty() || def.versions.is_some(), Format, "it holds no graph");
-    let mut reader = Reader { producer: def.versions.map_or(def.version, |it| it.producer), ..Default::default() };
+    let mut reader =
+        GraphDefReader { producer: def.versions.map_or(def.version, |it| it.producer), ..Default::default() };
     let library = def.library.unwrap_or_default();
     let saved = SavedGradients::of(&library, objects);
     for mut function in library.function {
         let signature = Rc::new(function.signature.take().unwrap_or_default());
-        reader.library.insert(signature.name.clone(), Rc::new(Definition { signature, function }));
+        reader.library.insert(signature.name.clone(), Rc::new(LibraryFunction { signature, function }));
     }
     if let Some(saved) = saved {
-        let own = Reader { producer: reader.producer, library: reader.library.clone(), ..Default::default() };
+        let own = GraphDefReader { producer: reader.producer, library: reader.library.clone(), ..Default::default() };
         reader.gradients = Some(Box::new((saved, own)));
     }
     let mut graph = wire_graph(reader.nodes(&def.node, &Attrs::new())?)?;
@@ -49,7 +50,7 @@ pub fn read_graph(bytes: &Bytes, objects: Option<&schema::ObjectGraph>) -> Resul
     Ok(graph)
 }
 
-struct Definition {
+struct LibraryFunction {
     signature: Rc<schema::OpDef>,
     function: schema::FunctionDef,
 }
@@ -63,9 +64,9 @@ struct Instantiation {
 }
 
 #[derive(Default)]
-struct Reader {
+struct GraphDefReader {
     producer: i32,
-    library: HashMap<String, Rc<Definition>>,
+    library: HashMap<String, Rc<LibraryFunction>>,
     instances: HashMap<String, Vec<Instantiation>>,
     /// The functions that are being converted, outermost first.
     callers: Vec<String>,
@@ -80,10 +81,10 @@ struct Reader {
     ops: HashSet<Arc<str>>,
     constants: ConstantReader,
     /// They have a reader of their own, since one may call the function that it belongs to.
-    gradients: Option<Box<(SavedGradients, Reader)>>,
+    gradients: Option<Box<(SavedGradients, GraphDefReader)>>,
 }
 
-impl Reader {
+impl GraphDefReader {
     fn place(&self, cause: Error, what: &str, name: &str) -> Error {
         if self.is_placed { cause } else { cause.within(format!("{what} \"{name}\"")) }
     }
@@ -281,7 +282,7 @@ impl Reader {
         Ok(bound)
     }
 
-    fn instantiate(&mut self, definition: &Definition, bound: Attrs) -> Result<(Arc<Function>, usize)> {
+    fn instantiate(&mut self, definition: &LibraryFunction, bound: Attrs) -> Result<(Arc<Function>, usize)> {
         let name = &definition.signature.name;
         ensure!(!self.callers.contains(name), Unsupported, "function \"{name}\" calls itself");
         self.descend(1)?;

@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use super::rules::Callees;
+use super::rules::CalleeTypes;
 use super::{Type, probe, rules};
 use base::error::Result;
 use base::tensor::{DType, PartialShape, Tensor};
 use graph::{Attr, Node, OnnxOp};
 use ops::onnx::{BodyInput, body_inputs};
-use ops::{Call, Op};
+use ops::{Call, OpInfo};
 
 /// `constants` has the value of each input that is a constant.
 pub fn outputs(
-    callees: &mut impl Callees,
-    op: &'static Op,
+    callees: &mut impl CalleeTypes,
+    op: &'static OpInfo,
     node: &Node,
     inputs: &[Type],
     constants: &[Option<&Tensor>],
@@ -53,7 +53,7 @@ fn sequence_of(item: Type) -> Type {
 }
 
 /// The outputs of the ops that no probe can try: those that have scopes, sequences or optionals.
-fn by_structure(callees: &mut impl Callees, op: &OnnxOp, c: &Call<'_, Type>) -> Result<Option<Vec<Type>>> {
+fn by_structure(callees: &mut impl CalleeTypes, op: &OnnxOp, c: &Call<'_, Type>) -> Result<Option<Vec<Type>>> {
     if op.is_function {
         return Ok(Some(callees.call(c.function("f")?, c.inputs).to_vec()));
     }
@@ -83,7 +83,7 @@ fn is_plain(node: &Node, axes: &str) -> bool {
 }
 
 /// The types that hold of the parameters of a node's body on every trip, and those of its results.
-pub fn body_types(callees: &mut impl Callees, node: &Node, inputs: &[Type]) -> Option<(Vec<Type>, Arc<[Type]>)> {
+pub fn body_types(callees: &mut impl CalleeTypes, node: &Node, inputs: &[Type]) -> Option<(Vec<Type>, Arc<[Type]>)> {
     let (op, roles, Attr::Func(body)) = (node.op.onnx()?, body_inputs(node)?, node.attrs.get("body")?) else {
         return None;
     };
@@ -124,7 +124,7 @@ pub fn body_types(callees: &mut impl Callees, node: &Node, inputs: &[Type]) -> O
     None
 }
 
-fn iterate(callees: &mut impl Callees, op: &OnnxOp, c: &Call<'_, Type>) -> Vec<Type> {
+fn iterate(callees: &mut impl CalleeTypes, op: &OnnxOp, c: &Call<'_, Type>) -> Vec<Type> {
     let (Some(roles), Some((params, results))) = (body_inputs(c.node), body_types(callees, c.node, c.inputs)) else {
         return Vec::new();
     };

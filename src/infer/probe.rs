@@ -17,7 +17,7 @@ use base::tensor::{DType, PartialShape, Shape, Tensor, byte_size};
 use graph::{ArgType, Attr, Attrs, Function, Node};
 use ir::{BlockId, Builder, Constants, Ty, Val, Vals};
 use ops::lower::{self, Stored};
-use ops::{Call, LoweringRule, Op, Shapes};
+use ops::{Call, LoweringRule, OpInfo, Shapes};
 use runtime::{Budget, CancellationToken, Target};
 
 /// Ops that only move integers, so that an unknown one stays unknown and the others stay known.
@@ -76,7 +76,7 @@ const MOST_MIXES: usize = 1024;
 const MOST_ALONE: usize = 16;
 
 struct Prober<'a> {
-    op: &'static Op,
+    op: &'static OpInfo,
     node: &'a Node,
     inputs: Vec<Type>,
     /// The value of each input that is a constant which the rule asks for, where the graph tells.
@@ -93,7 +93,7 @@ struct Prober<'a> {
 
 /// Refines `outputs`, which have their declared dtypes. It fails only if no run could succeed.
 #[inline(never)] // Its frame would be paid at every level of nesting.
-pub fn probe(op: &'static Op, node: &Node, given: &[Type], outputs: &mut [Type]) -> Result<()> {
+pub fn probe(op: &'static OpInfo, node: &Node, given: &[Type], outputs: &mut [Type]) -> Result<()> {
     let name = op.signature.name;
     let args = arguments(&op.signature, &node.attrs, given.len())?;
     let gathers_ints = matches!(name, "Pack" | "ConcatV2") && given.iter().any(|input| input.ints.is_some());
@@ -130,7 +130,7 @@ fn without_sizes(shape: &PartialShape) -> PartialShape {
 }
 
 impl<'a> Prober<'a> {
-    fn new(op: &'static Op, node: &'a Node, inputs: Vec<Type>, outputs: usize) -> Result<Self> {
+    fn new(op: &'static OpInfo, node: &'a Node, inputs: Vec<Type>, outputs: usize) -> Result<Self> {
         let values = Vec::new();
         let constants = Arc::default();
         let mut cancellation = CancellationToken::default();

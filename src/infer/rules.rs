@@ -7,13 +7,13 @@ use base::error::{Result, ensure};
 use base::tensor::{DType, PartialShape};
 use graph::{ArgDef, Attr, FlowOp, Function, Node};
 use ops::lower::check_loop;
-use ops::{Call, ListOutput, Op, Shapes};
+use ops::{Call, ListOutput, OpInfo, Shapes};
 
 /// How often a loop's types are widened before only their dtypes are kept.
 pub const MOST_ROUNDS: usize = 6;
 
 /// What the rules of calls, branches and loops ask about the functions that those hold.
-pub trait Callees {
+pub trait CalleeTypes {
     /// The results of a function on such arguments.
     fn call(&mut self, function: &Arc<Function>, args: &[Type]) -> Arc<[Type]>;
 }
@@ -56,8 +56,8 @@ pub fn frame(node: &Node, inputs: &[Type]) -> Option<Vec<Type>> {
 
 /// Refines `outputs`, which have their declared dtypes, if the op has a rule here.
 pub fn apply(
-    callees: &mut impl Callees,
-    op: &'static Op,
+    callees: &mut impl CalleeTypes,
+    op: &'static OpInfo,
     node: &Node,
     inputs: &[Type],
     outputs: &mut [Type],
@@ -137,7 +137,7 @@ fn check_scalar(choice: &Type, what: &str) -> Result<()> {
     Ok(())
 }
 
-pub fn branch(callees: &mut impl Callees, branches: &[&Arc<Function>], c: &Call<'_, Type>) -> Result<Vec<Type>> {
+pub fn branch(callees: &mut impl CalleeTypes, branches: &[&Arc<Function>], c: &Call<'_, Type>) -> Result<Vec<Type>> {
     let mut all: Option<Vec<Type>> = None;
     for branch in branches {
         let results = callees.call(branch, &c.inputs[1..]);
@@ -154,7 +154,7 @@ pub fn branch(callees: &mut impl Callees, branches: &[&Arc<Function>], c: &Call<
     Ok(all.unwrap_or_default())
 }
 
-fn repeat(callees: &mut impl Callees, c: &Call<'_, Type>) -> Result<Vec<Type>> {
+fn repeat(callees: &mut impl CalleeTypes, c: &Call<'_, Type>) -> Result<Vec<Type>> {
     let cond = c.function("cond")?;
     let body = c.function("body")?;
     let count = c.inputs.len();

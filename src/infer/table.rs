@@ -11,7 +11,7 @@ use base::error::Result;
 use base::limits;
 use base::tensor::PartialShape;
 use graph::{Attr, Attrs, FlowOp, Function, Graph, Node, NodeId, Port};
-use ops::Op;
+use ops::OpInfo;
 
 /// How many levels of scopes below a node are looked into, at about 4 KiB of stack each. Deeper types are left open.
 const MOST_NESTING: usize = 24;
@@ -55,7 +55,7 @@ impl Types {
     }
 
     /// The outputs of a node that is in no graph yet. It fails if no run could succeed on such inputs.
-    pub(crate) fn check(&mut self, op: &'static Op, node: &Node, inputs: &[Type]) -> Result<OutputTypes> {
+    pub(crate) fn check(&mut self, op: &'static OpInfo, node: &Node, inputs: &[Type]) -> Result<OutputTypes> {
         self.memo.node(op, node, inputs)
     }
 
@@ -185,7 +185,7 @@ struct Memo {
 }
 
 struct Answer {
-    op: &'static Op,
+    op: &'static OpInfo,
     attrs: Attrs,
     inputs: Vec<Type>,
     outputs: OutputTypes,
@@ -194,7 +194,7 @@ struct Answer {
 const MOST_ANSWERS: usize = 1 << 12;
 
 impl Memo {
-    fn node(&mut self, op: &'static Op, node: &Node, inputs: &[Type]) -> Result<OutputTypes> {
+    fn node(&mut self, op: &'static OpInfo, node: &Node, inputs: &[Type]) -> Result<OutputTypes> {
         if let ("Const", Some(Attr::Tensor(value))) = (op.signature.name, node.attrs.get("value")) {
             return Ok([Type::of(value)].into());
         }
@@ -248,7 +248,7 @@ impl Memo {
     }
 }
 
-impl rules::Callees for Memo {
+impl rules::CalleeTypes for Memo {
     fn call(&mut self, function: &Arc<Function>, args: &[Type]) -> OutputTypes {
         let key = (Arc::as_ptr(function).addr(), args.to_vec());
         if let Some((_, known)) = self.calls.get(&key) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
 
-use super::{Call, Op, Shapes, multi};
+use super::{Call, OpInfo, Shapes, multi};
 use base::error::{Result, bail, ensure, error};
 use base::limits;
 use base::process::Global;
@@ -39,7 +39,7 @@ type ShapeRule = dyn Fn(&[(DType, Shape)]) -> Result<Vec<(DType, Shape)>> + Send
 type Compute = dyn Fn(&[TensorView<'_>], &mut [Output<'_>]) -> Result<()> + Send + Sync;
 
 struct Custom {
-    op: Op,
+    op: OpInfo,
     shapes: Box<ShapeRule>,
     compute: Box<Compute>,
 }
@@ -50,7 +50,7 @@ pub fn lock_custom() -> impl Sized + 'static {
     CUSTOM.write()
 }
 
-pub(super) fn find(name: &str) -> Option<&'static Op> {
+pub(super) fn find(name: &str) -> Option<&'static OpInfo> {
     CUSTOM.read().get(name).map(|&custom| &custom.op)
 }
 
@@ -79,7 +79,7 @@ pub fn register(
     );
     let list = |count, kind| (0..count).map(|n| format!("{kind}{n}: T{kind}{n}")).collect::<Vec<_>>().join(", ");
     let signature = format!("{name}({}) -> ({})", list(inputs, "in"), list(outputs, "out")).leak();
-    let op = Op { is_custom: true, ..Op::new(&multi(signature, lower).effect(), Shapes::Arbitrary) };
+    let op = OpInfo { is_custom: true, ..OpInfo::new(&multi(signature, lower).effect(), Shapes::Arbitrary) };
     let custom = Box::leak(Box::new(Custom { op, shapes: Box::new(shapes), compute: Box::new(compute) }));
     known.insert(custom.op.signature.name, custom);
     Ok(())

@@ -129,7 +129,7 @@ impl OpDef {
 }
 
 /// A row with its signature read.
-pub struct Op {
+pub struct OpInfo {
     /// The signature's name, for nodes to share.
     pub name: Arc<str>,
     /// Whether the host registered it.
@@ -145,7 +145,7 @@ pub struct Op {
     pub is_optimiser: bool,
 }
 
-impl Op {
+impl OpInfo {
     /// `shapes` is that of the row's table.
     pub(super) fn new(def: &OpDef, shapes: Shapes) -> Self {
         let signature = OpSignature::parse(def.signature).unwrap_or_else(|| panic!("malformed: {}", def.signature));

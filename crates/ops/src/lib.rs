@@ -23,7 +23,7 @@ use foldhash::HashMap;
 
 pub use custom::lock_custom;
 pub use custom::{Output, register};
-pub use def::{Call, ListOutput, LoweringRule, Op, OpDef, Resource, Shapes, multi, op, stateful};
+pub use def::{Call, ListOutput, LoweringRule, OpDef, OpInfo, Resource, Shapes, multi, op, stateful};
 
 use Shapes::{Arbitrary, List, Matching, Windowed};
 use base::error::Result;
@@ -69,37 +69,37 @@ const FAMILIES: &[Family] = &[
     Family::new("Signals", Arbitrary, &[signal::fourier::OPS, signal::audio::OPS]),
 ];
 
-static OPS: Lazy<HashMap<&'static str, Op>> = Lazy::new(|| {
-    let ops = FAMILIES.iter().flat_map(|family| family.rows().map(|row| Op::new(row, family.shapes)));
+static OPS: Lazy<HashMap<&'static str, OpInfo>> = Lazy::new(|| {
+    let ops = FAMILIES.iter().flat_map(|family| family.rows().map(|row| OpInfo::new(row, family.shapes)));
     ops.map(|op| (op.signature.name, op)).collect()
 });
 
 /// What names an op: a node's [`OpName`](graph::OpName), or text, which means one of TensorFlow's or the host's.
 pub trait OpKey {
     #[doc(hidden)]
-    fn row(&self) -> Option<&'static Op>;
+    fn row(&self) -> Option<&'static OpInfo>;
 }
 
 impl OpKey for str {
-    fn row(&self) -> Option<&'static Op> {
+    fn row(&self) -> Option<&'static OpInfo> {
         OPS.get(self).or_else(|| custom::find(self))
     }
 }
 
 impl<T: OpKey + ?Sized> OpKey for &T {
-    fn row(&self) -> Option<&'static Op> {
+    fn row(&self) -> Option<&'static OpInfo> {
         T::row(self)
     }
 }
 
 impl OpKey for String {
-    fn row(&self) -> Option<&'static Op> {
+    fn row(&self) -> Option<&'static OpInfo> {
         self.as_str().row()
     }
 }
 
 impl OpKey for graph::OpName {
-    fn row(&self) -> Option<&'static Op> {
+    fn row(&self) -> Option<&'static OpInfo> {
         match self {
             Self::TensorFlow(name) => name.row(),
             Self::Onnx(op) => onnx::find(op).map(|entry| &entry.op),
@@ -107,7 +107,7 @@ impl OpKey for graph::OpName {
     }
 }
 
-pub fn find(op: &(impl OpKey + ?Sized)) -> Option<&'static Op> {
+pub fn find(op: &(impl OpKey + ?Sized)) -> Option<&'static OpInfo> {
     op.row()
 }
 

@@ -13,14 +13,14 @@ use base::limits::Limit;
 
 /// Which of the `roots` the text is, by its first field. If none has that field, the error is the first root's.
 pub fn identify(text: &[u8], roots: &[&Root]) -> Result<usize> {
-    let mut scanner = Scanner::new(text);
+    let mut scanner = TextScanner::new(text);
     let (start, name) = scanner.name()?;
     let found = roots.iter().position(|Root(_, descriptor)| descriptor.fields.iter().any(|&(known, _)| known == name));
     found.ok_or_else(|| scanner.unknown(start, name, roots[0].1))
 }
 
 pub fn to_binary(text: &[u8], Root(message, descriptor): &Root) -> Result<Bytes> {
-    Scanner::new(text).fields(message, descriptor, None, 0).map(Bytes::from)
+    TextScanner::new(text).fields(message, descriptor, None, 0).map(Bytes::from)
 }
 
 /// A bracket that is open inside a field that is being skipped.
@@ -32,7 +32,7 @@ enum Open {
     List(Option<&'static Descriptor>),
 }
 
-struct Scanner<'a> {
+struct TextScanner<'a> {
     text: &'a [u8],
     at: usize,
 }
@@ -41,7 +41,7 @@ fn is_word(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'.' | b'+' | b'-')
 }
 
-impl<'a> Scanner<'a> {
+impl<'a> TextScanner<'a> {
     fn new(text: &'a [u8]) -> Self {
         Self { text: text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text), at: 0 }
     }

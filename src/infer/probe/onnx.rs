@@ -7,7 +7,7 @@ use base::limits::Account;
 use base::tensor::{DType, Shape, Tensor, byte_size};
 use graph::Node;
 use ir::{Builder, Val, Vals};
-use ops::Op;
+use ops::OpInfo;
 use ops::onnx::Argument;
 
 /// As [`super::MOVERS`] and [`super::SIZES`].
@@ -25,7 +25,13 @@ struct Guess {
 
 /// Fills in `outputs`, of which nothing is known. `constants` has the value of each input that is a constant.
 #[inline(never)] // Its frame would be paid at every level of nesting.
-pub fn probe_onnx(op: &'static Op, node: &Node, given: &[Type], constants: &[Option<&Tensor>], outputs: &mut [Type]) {
+pub fn probe_onnx(
+    op: &'static OpInfo,
+    node: &Node,
+    given: &[Type],
+    constants: &[Option<&Tensor>],
+    outputs: &mut [Type],
+) {
     let Some((used, entry)) = node.op.onnx().and_then(|used| Some((used, ops::onnx::find(used)?))) else { return };
     let args: Vec<&Argument> = used.positions().filter_map(|position| entry.input(position)).collect();
     let _entered = Account::enter_small(MOST_BYTES);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::halves::{Halves, Need};
-use super::joint::{GradientRequest, Joint};
+use super::joint::{GradientRequest, JointFunction};
 use super::{append, check_replaceable, function, install};
 use crate::builder::{Builder, Value};
 use crate::train::formula;
@@ -31,7 +31,8 @@ pub fn gradient(b: &mut Builder<'_>, site: &mut RuleSite<'_>) -> Result<Gradient
         seeded: site.seeds.iter().map(Option::is_some).collect(),
         is_loop: false,
     };
-    let mut joints = branches.iter().map(|branch| Joint::new(b, branch, &request)).collect::<Result<Vec<_>>>()?;
+    let mut joints =
+        branches.iter().map(|branch| JointFunction::new(b, branch, &request)).collect::<Result<Vec<_>>>()?;
     let halves = joints.iter_mut().map(Halves::new).collect::<Result<Vec<_>>>()?;
 
     let mut node = Node::clone(&site.node);

@@ -2,7 +2,7 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::joint::Joint;
+use super::joint::JointFunction;
 use super::{contains, is_pure, trips};
 use crate::infer::Type;
 use crate::train::copies::origin;
@@ -44,7 +44,7 @@ enum Level {
 }
 
 struct Partitioner<'a> {
-    joint: &'a mut Joint,
+    joint: &'a mut JointFunction,
     graph: Graph,
     is_forward: Vec<bool>,
     levels: Vec<Level>,
@@ -53,7 +53,7 @@ struct Partitioner<'a> {
 }
 
 impl Halves {
-    pub fn new(joint: &mut Joint) -> Result<Self> {
+    pub fn new(joint: &mut JointFunction) -> Result<Self> {
         let whole = joint.function.clone();
         let order = whole.order(|_| false)?;
         let mut is_seeded = vec![false; whole.graph.len()];
@@ -82,7 +82,7 @@ impl Partitioner<'_> {
         let writers = self
             .graph
             .iter()
-            .filter(|(id, node)| self.is_forward[id.index()] && contains(node, ops::Op::writes_variable));
+            .filter(|(id, node)| self.is_forward[id.index()] && contains(node, ops::OpInfo::writes_variable));
         let touched = writers.flat_map(|(_, node)| &node.inputs).map(|&port| self.joint.ty(port));
         let written: HashSet<Type> = touched.filter(Type::is_variable).map(|ty| ty.read()).collect();
         // Two handles may mean one variable, unless they hold different types.

@@ -30,7 +30,7 @@ pub struct GradientRequest<'a> {
 
 /// Its parameters are the arguments, then a gradient for each result. Its results are the function's own, then the
 /// gradients of the `sources`.
-pub struct Joint {
+pub struct JointFunction {
     pub function: Function,
     pub types: Types,
     pub args: usize,
@@ -40,7 +40,7 @@ pub struct Joint {
     pub is_loop: bool,
 }
 
-impl Joint {
+impl JointFunction {
     pub fn new(b: &mut Builder<'_>, original: &Function, request: &GradientRequest<'_>) -> Result<Self> {
         let (args, results) = (request.args.len(), request.results.len());
         ensure!(original.results.len() == results, Graph, "its scopes return different counts of values");

@@ -17,7 +17,7 @@ use super::site::{NativeRule, RuleSite};
 use crate::builder::{Builder, Value};
 use base::error::{Result, bail, ensure};
 use graph::{Attr, Attrs, Function, Node, NodeId, Port, with_nested};
-use ops::Op;
+use ops::OpInfo;
 
 pub const RULES: &[(&str, NativeRule)] = &[
     ("PartitionedCall|StatefulPartitionedCall|If|StatelessIf|Case|StatelessCase", branch::gradient),
@@ -32,12 +32,12 @@ fn function<'a>(node: &'a Node, name: &str) -> Result<&'a Arc<Function>> {
 }
 
 /// Whether the op of `node`, or of any node in its scopes, passes `test`. One that the library lacks does.
-fn contains(node: &Node, test: fn(&Op) -> bool) -> bool {
+fn contains(node: &Node, test: fn(&OpInfo) -> bool) -> bool {
     with_nested([node]).any(|node| ops::find(&node.op).is_none_or(test))
 }
 
 /// Whether running the op a second time could be noticed.
-fn is_observable(op: &Op) -> bool {
+fn is_observable(op: &OpInfo) -> bool {
     op.effect || op.changes_state()
 }
 

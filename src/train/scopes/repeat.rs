@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::halves::{Halves, Need};
-use super::joint::{GradientRequest, Joint};
+use super::joint::{GradientRequest, JointFunction};
 use super::{append, check_replaceable, earlier, function, install, trips};
 use crate::builder::{Builder, Value};
 use crate::infer::Type;
@@ -28,7 +28,7 @@ pub fn gradient(b: &mut Builder<'_>, site: &mut RuleSite<'_>) -> Result<Gradient
     let seeded = site.seeds.iter().map(Option::is_some).collect();
     let request =
         GradientRequest { pass: site.pass, args: &types, results: &types, wanted: &site.wanted, seeded, is_loop: true };
-    let mut joint = Joint::new(b, body, &request)?;
+    let mut joint = JointFunction::new(b, body, &request)?;
     if joint.sources.is_empty() {
         return Ok(Vec::new());
     }
@@ -68,7 +68,7 @@ pub fn gradient(b: &mut Builder<'_>, site: &mut RuleSite<'_>) -> Result<Gradient
 /// over the trips, such a term is one product of all the rows of `a` and of `b`, which is far faster.
 ///
 /// Each `a` and `b` becomes a further result. It gives the variable of each term.
-fn defer_products(joint: &mut Joint) -> Result<Vec<usize>> {
+fn defer_products(joint: &mut JointFunction) -> Result<Vec<usize>> {
     let mut owners = Vec::new();
     for (number, (k, _)) in joint.sources.clone().into_iter().enumerate() {
         let is_invariant = joint.is_invariant(k);

@@ -1,7 +1,7 @@
 //! Tells how many trips a loop will make, where its counters make that evident.
 
 use super::is_pure;
-use super::joint::Joint;
+use super::joint::JointFunction;
 use crate::builder::{Builder, Value};
 use crate::train::copies::origin;
 use crate::train::formula::formula;
@@ -10,7 +10,7 @@ use base::tensor::DType;
 use graph::{Function, Port};
 
 /// What each trip adds to loop variable `k`, if that is a scalar integer and the step is known.
-pub fn step(body: &mut Joint, k: usize) -> Option<i64> {
+pub fn step(body: &mut JointFunction, k: usize) -> Option<i64> {
     let graph = &body.function.graph;
     let own = body.function.params[k].output(0);
     let node = &graph[origin(graph, body.function.results[k]).node];
@@ -33,7 +33,7 @@ struct LoopBound {
 }
 
 /// The step of one side of a comparison: 0 if it stays the same.
-fn step_of_side(cond: &Function, body: &mut Joint, side: Port) -> Option<i64> {
+fn step_of_side(cond: &Function, body: &mut JointFunction, side: Port) -> Option<i64> {
     let source = origin(&cond.graph, side).node;
     if let Some(step) = cond.params.iter().position(|&param| param == source).and_then(|k| step(body, k)) {
         return Some(step);
@@ -48,7 +48,7 @@ fn step_of_side(cond: &Function, body: &mut Joint, side: Port) -> Option<i64> {
 }
 
 /// The comparisons of which the condition is the conjunction.
-fn bounds(cond: &Function, body: &mut Joint) -> Option<Vec<LoopBound>> {
+fn bounds(cond: &Function, body: &mut JointFunction) -> Option<Vec<LoopBound>> {
     /// More would hardly be a counted loop, and the bound keeps the search short.
     const MOST_NODES: usize = 16;
     let mut bounds = Vec::new();
@@ -77,7 +77,12 @@ fn bounds(cond: &Function, body: &mut Joint) -> Option<Vec<LoopBound>> {
 }
 
 /// Adds the nodes that compute the count of trips, as an int32, from the loop's `inputs`.
-pub fn count(b: &mut Builder<'_>, cond: &Function, body: &mut Joint, inputs: &[Value]) -> Result<Option<Value>> {
+pub fn count(
+    b: &mut Builder<'_>,
+    cond: &Function,
+    body: &mut JointFunction,
+    inputs: &[Value],
+) -> Result<Option<Value>> {
     let mut least = None;
     for LoopBound { low, high, is_inclusive, step } in bounds(cond, body).unwrap_or_default() {
         let sides = Function { results: vec![low, high], effects: Vec::new(), ..cond.clone() };

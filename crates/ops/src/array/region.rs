@@ -48,7 +48,7 @@ fn transfer(target: &mut [u8], to: Region, source: &[u8], from: Region, width: u
             places.for_each(|[to, from]| copy_row(target, to as usize, source, from as usize, width));
         }
     }
-    if to.layout.len() > 0 {
+    if !to.layout.is_empty() {
         let mut layouts = [to.layout, from.layout];
         Layout::merge_axes(&mut layouts);
         walk(target, source, &layouts, 0, [to.offset, from.offset], width);

@@ -146,14 +146,14 @@ fn reflect_both_sides(a: &mut [f64], stride: usize, v: &[f64], scale: f64, pair:
     }
 }
 
-/// A turn in the plane of two coordinates.
+/// A rotation in the plane of two coordinates.
 #[derive(Clone, Copy)]
-struct Rotation {
+struct Givens {
     cosine: f64,
     sine: f64,
 }
 
-impl Rotation {
+impl Givens {
     /// The rotation that makes `(x, y)` into `(length, 0)`, and that length.
     #[inline]
     fn onto_first(x: f64, y: f64) -> (Self, f64) {
@@ -189,7 +189,7 @@ impl<'a> Basis<'a> {
     }
 
     #[inline]
-    fn rotate(&mut self, i: usize, j: usize, rotation: Rotation) {
+    fn rotate(&mut self, i: usize, j: usize, rotation: Givens) {
         if let Some([first, second]) = self.pair(i, j) {
             rotate_rows(first, second, rotation);
         }
@@ -211,7 +211,7 @@ impl<'a> Basis<'a> {
     }
 }
 
-fn rotate_rows(first: &mut [f64], second: &mut [f64], rotation: Rotation) {
+fn rotate_rows(first: &mut [f64], second: &mut [f64], rotation: Givens) {
     vectorised(
         #[inline(always)]
         || {
@@ -259,7 +259,7 @@ fn tridiagonal_step(d: &mut [f64], e: &mut [f64], first: usize, basis: &mut Basi
     let last = e.len();
     let (mut x, mut bulge) = (d[0] - shift(d[last - 1], e[last - 1], d[last]), e[0]);
     for k in 0..last {
-        let (rotation, length) = Rotation::onto_first(x, bulge);
+        let (rotation, length) = Givens::onto_first(x, bulge);
         if k > 0 {
             e[k - 1] = length;
         }
@@ -286,7 +286,7 @@ fn bidiagonal_step<'a>(d: &mut [f64], e: &mut [f64], first: usize, left: &mut Ba
         for distance in 1..=count {
             let k = if zero < last { zero + distance } else { zero - distance };
             let rotation;
-            (rotation, d[k]) = Rotation::onto_first(d[k], stray);
+            (rotation, d[k]) = Givens::onto_first(d[k], stray);
             if distance < count {
                 let next = &mut e[if zero < last { k } else { k - 1 }];
                 (*next, stray) = rotation.apply(*next, 0.0);
@@ -299,7 +299,7 @@ fn bidiagonal_step<'a>(d: &mut [f64], e: &mut [f64], first: usize, left: &mut Ba
     let (mut x, mut bulge) =
         (square(0) - shift(square(last - 1), d[last - 1] * e[last - 1], square(last)), d[0] * e[0]);
     for k in 0..last {
-        let (rotation, length) = Rotation::onto_first(x, bulge);
+        let (rotation, length) = Givens::onto_first(x, bulge);
         if k > 0 {
             e[k - 1] = length;
         }
@@ -307,7 +307,7 @@ fn bidiagonal_step<'a>(d: &mut [f64], e: &mut [f64], first: usize, left: &mut Ba
         let (above, next) = (rotation.sine * d[k + 1], rotation.cosine * d[k + 1]);
         left.rotate(first + k, first + k + 1, rotation);
 
-        let (rotation, length) = Rotation::onto_first(pivot, above);
+        let (rotation, length) = Givens::onto_first(pivot, above);
         (x, d[k + 1]) = rotation.apply(below, next);
         (d[k], e[k]) = (length, x);
         if k + 1 < last {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::item::{AbstractValue, CellId};
-use super::roles::{Usage, VariableRole};
+use super::roles::{VariableRole, VariableUsage};
 use super::{Item, Lowering};
 use base::error::{Result, bail, error};
 use base::tensor::{Object, Tensor};
@@ -52,7 +52,7 @@ struct CellState {
     first: Option<Item>,
     written: Option<Item>,
     stored: Option<Stored>,
-    usage: Usage,
+    usage: VariableUsage,
 }
 
 pub(super) struct Cells<'a> {
@@ -78,7 +78,7 @@ impl<'a> Cells<'a> {
     }
 
     fn add(&mut self, name: Arc<str>, born: Option<CellId>, first: Option<Item>) -> CellId {
-        self.slots.push(CellState { name, born, first, written: None, stored: None, usage: Usage::default() });
+        self.slots.push(CellState { name, born, first, written: None, stored: None, usage: VariableUsage::default() });
         CellId(self.slots.len() - 1)
     }
 

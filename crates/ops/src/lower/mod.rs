@@ -22,7 +22,7 @@ use roles::{Downstream, FlowPosition, Trail, Upstream};
 
 use self::arrays::{Arrays, push_arrays};
 use self::lists::{Lists, is_list};
-use super::{Call, LoweringRule, Op};
+use super::{Call, LoweringRule, OpInfo};
 use base::error::{Error, ErrorKind, Result, bail, ensure, error};
 use base::limits::{self, Limit};
 use base::tensor::{DType, Dims};
@@ -212,7 +212,7 @@ impl Lowering<'_> {
         self.dispatch(op, &Arc::new(Node::new("", name, &[], attrs)), inputs)
     }
 
-    fn dispatch(&mut self, op: &'static Op, node: &Arc<Node>, inputs: &[Item]) -> Result<Items> {
+    fn dispatch(&mut self, op: &'static OpInfo, node: &Arc<Node>, inputs: &[Item]) -> Result<Items> {
         let signature = &op.signature;
         let outputs = match node.op.onnx() {
             Some(op) => crate::onnx::check(node, op)?,

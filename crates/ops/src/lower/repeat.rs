@@ -12,7 +12,7 @@ use ir::{BlockId, BlockKind, Op, Ty, Val};
 pub(super) type Assigned = foldhash::HashMap<(*const Function, Vec<CellId>), Vec<CellId>>;
 
 /// Lowers one part of a loop, given its variables.
-type Part<'f, T> = &'f dyn Fn(&mut Lowering<'_>, &[Item]) -> Result<T>;
+type LoopPart<'f, T> = &'f dyn Fn(&mut Lowering<'_>, &[Item]) -> Result<T>;
 
 /// What a loop does on each trip.
 #[derive(Clone, Copy)]
@@ -20,9 +20,9 @@ pub struct Trip<'f> {
     /// The function that `next` runs, which tells this loop from others.
     pub body: &'f Function,
     /// Gives a bool in the arena: whether the trip is made.
-    pub condition: Part<'f, Val>,
+    pub condition: LoopPart<'f, Val>,
     /// Gives the variables after the trip.
-    pub next: Part<'f, Items>,
+    pub next: LoopPart<'f, Items>,
 }
 
 struct LoopState<'f> {

@@ -56,13 +56,13 @@ pub(super) struct FlowPosition {
 
 /// How the nodes have used one variable.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Usage {
+pub(super) struct VariableUsage {
     written_from: Upstream,
     read_for: Downstream,
     is_optimised: bool,
 }
 
-impl Usage {
+impl VariableUsage {
     /// A weight ends the trail of a gradient: the state that a model computes from it is not trained.
     pub fn read(&mut self, by: &mut FlowPosition, is_trainable: impl FnOnce() -> bool) {
         if by.touches_variables {

@@ -10,33 +10,33 @@ use kernels::Reducer;
 pub const OPS: &[OpDef] = &[
     op(
         "FakeQuantWithMinMaxArgs(inputs: float32) -> (outputs: float32) {min=-6.0, max=6.0, num_bits=8, narrow_range=false}",
-        |b, c| Grid::of_attrs(b, c)?.snap(b, c[0], Scaling::Multiply),
+        |b, c| Levels::of_attrs(b, c)?.snap(b, c[0], LevelScaling::Multiply),
     ),
     op(
         "FakeQuantWithMinMaxVars(inputs: float32, min: float32, max: float32) -> (outputs: float32) {num_bits=8, narrow_range=false}",
-        |b, c| Grid::of_inputs(b, c, false)?.snap(b, c[0], Scaling::Divide),
+        |b, c| Levels::of_inputs(b, c, false)?.snap(b, c[0], LevelScaling::Divide),
     ),
     op(
         "FakeQuantWithMinMaxVarsPerChannel(inputs: float32, min: float32, max: float32) -> (outputs: float32) {num_bits=8, narrow_range=false}",
-        |b, c| Grid::of_inputs(b, c, true)?.snap(b, c[0], Scaling::Multiply),
+        |b, c| Levels::of_inputs(b, c, true)?.snap(b, c[0], LevelScaling::Multiply),
     ),
     op(
         "FakeQuantWithMinMaxArgsGradient(gradients: float32, inputs: float32) -> (backprops: float32) {min=-6.0, max=6.0, num_bits=8, narrow_range=false}",
-        |b, c| Ok(Grid::of_attrs(b, c)?.gradients(b, c)?[0]),
+        |b, c| Ok(Levels::of_attrs(b, c)?.gradients(b, c)?[0]),
     ),
     multi(
         "FakeQuantWithMinMaxVarsGradient(gradients: float32, inputs: float32, min: float32, max: float32) -> (backprops_wrt_input: float32, backprop_wrt_min: float32, backprop_wrt_max: float32) {num_bits=8, narrow_range=false}",
-        |b, c| Grid::of_inputs(b, c, false)?.gradients(b, c),
+        |b, c| Levels::of_inputs(b, c, false)?.gradients(b, c),
     ),
     multi(
         "FakeQuantWithMinMaxVarsPerChannelGradient(gradients: float32, inputs: float32, min: float32, max: float32) -> (backprops_wrt_input: float32, backprop_wrt_min: float32, backprop_wrt_max: float32) {num_bits=8, narrow_range=false}",
-        |b, c| Grid::of_inputs(b, c, true)?.gradients(b, c),
+        |b, c| Levels::of_inputs(b, c, true)?.gradients(b, c),
     ),
 ];
 
 /// How an op counts steps. The two round differently, which decides the level of a value halfway between two.
 #[derive(Clone, Copy)]
-enum Scaling {
+enum LevelScaling {
     /// By the steps in a unit.
     Multiply,
     /// By the step.
@@ -44,7 +44,7 @@ enum Scaling {
 }
 
 /// Evenly spaced levels, moved so that zero is one of them.
-struct Grid {
+struct Levels {
     low: Val,
     high: Val,
     step: Val,
@@ -53,7 +53,7 @@ struct Grid {
     unset: Val,
 }
 
-impl Grid {
+impl Levels {
     fn of_attrs(b: &mut Builder, c: &Call<'_>) -> Result<Self> {
         let (min, max) = (c.float("min")?, c.float("max")?);
         ensure!(min < max, InvalidArgument, "attribute \"min\" is {min}, which is not less than \"max\", {max}");
@@ -84,13 +84,13 @@ impl Grid {
         })
     }
 
-    fn snap(self, b: &mut Builder, x: Val, scaling: Scaling) -> Result<Val> {
+    fn snap(self, b: &mut Builder, x: Val, scaling: LevelScaling) -> Result<Val> {
         let Self { low, high, step, steps_per_unit, unset } = self;
         let zero = calc!(b, Floor(Add(Mul(Neg(low), steps_per_unit), 0.5)))?;
         let height = calc!(b, Sub(Maximum(Minimum(x, high), low), low))?;
         let level = match scaling {
-            Scaling::Multiply => b.mul(height, steps_per_unit)?,
-            Scaling::Divide => b.div(height, step)?,
+            LevelScaling::Multiply => b.mul(height, steps_per_unit)?,
+            LevelScaling::Divide => b.div(height, step)?,
         };
         calc!(b, Select(unset, 0.0, Mul(Floor(Add(Sub(level, zero), 0.5)), step)))
     }

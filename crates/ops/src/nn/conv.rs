@@ -122,7 +122,7 @@ impl Convolution {
         let groups = sliding.channels / inputs;
         let fits = groups > 0 && channels % inputs == 0 && (groups == 1 || matches!(kind, ConvKind::Dense(_)));
         ensure!(fits, Shape, "a filter for {inputs} channels does not fit an input of {channels}");
-        ensure!(outputs % groups == 0, Shape, "{outputs} output channels do not divide into {groups} groups");
+        ensure!(outputs.is_multiple_of(groups), Shape, "{outputs} output channels do not divide into {groups} groups");
         Ok(match kind {
             ConvKind::Dense(_) => Self { sliding, groups, inputs, outputs: outputs / groups },
             ConvKind::Depthwise => Self { sliding, groups: channels, inputs: 1, outputs },

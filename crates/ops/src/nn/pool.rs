@@ -111,7 +111,7 @@ fn max<const RANK: usize>(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
         let axis = format.channel_axis();
         let group = group as usize;
         let mut shape = b.shape(call[0]);
-        ensure!(shape.len() == RANK && shape[axis] % group == 0, Shape, "ksize does not divide the channels");
+        ensure!(shape.len() == RANK && shape[axis].is_multiple_of(group), Shape, "ksize does not divide the channels");
         shape[axis] /= group;
         shape.insert(axis + 1, group);
         let groups = b.reshape(call[0], &shape)?;

@@ -51,7 +51,7 @@ pub const OPS: &[OpDef] = &[
 
 /// What an LSTM applies an activation to.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
+pub enum LstmPart {
     Gate,
     Candidate,
     Cell,
@@ -74,21 +74,21 @@ impl Gating {
         b: &mut Builder,
         [i, c, f, o]: [Val; 4],
         cell: Val,
-        activate: impl Fn(&mut Builder, Role, Val) -> Result<Val>,
+        activate: impl Fn(&mut Builder, LstmPart, Val) -> Result<Val>,
     ) -> Result<[Val; 7]> {
         let gate = |b: &mut Builder, sum, cell, number| {
             let sum = peep(b, self.peepholes, sum, cell, number)?;
-            activate(b, Role::Gate, sum)
+            activate(b, LstmPart::Gate, sum)
         };
         let i = gate(b, i, cell, 0)?;
         let f = if self.is_coupled { calc!(b, Sub(1.0, i))? } else { gate(b, f, cell, 1)? };
-        let c = activate(b, Role::Candidate, c)?;
+        let c = activate(b, LstmPart::Candidate, c)?;
         let mut cell = calc!(b, Add(Mul(i, c), Mul(f, cell)))?;
         if self.cell_clip > 0.0 {
             cell = calc!(b, Minimum(Maximum(cell, { -self.cell_clip }), { self.cell_clip }))?;
         }
         let o = gate(b, o, cell, 2)?;
-        let squashed = activate(b, Role::Cell, cell)?;
+        let squashed = activate(b, LstmPart::Cell, cell)?;
         Ok([i, cell, f, o, c, squashed, b.mul(o, squashed)?])
     }
 }
@@ -132,7 +132,11 @@ impl Lstm {
         expect_shape(b, weights, "w", &[features + units, units.saturating_mul(4)])?;
         expect_shape(b, bias, "b", &[4 * units])?;
         let peepholes = call.flag("use_peephole")?.then_some(peepholes);
-        peepholes.iter().flatten().try_for_each(|&peephole| expect_shape(b, peephole, "a peephole", &[units]))?;
+        if let Some(peepholes) = peepholes {
+            for peephole in peepholes {
+                expect_shape(b, peephole, "a peephole", &[units])?;
+            }
+        }
         let weights = [b.slice(weights, 0, 0, features)?, b.slice(weights, 0, features, units)?];
         let forgets_first = matches!(call.signature.name, "BlockLSTMV2" | "BlockLSTMGradV2");
         let quarters = if forgets_first { [0, 2, 1, 3] } else { [0, 1, 2, 3] };
@@ -159,7 +163,7 @@ impl Lstm {
         }
         let gating = Gating { peepholes: self.peepholes, is_coupled: false, cell_clip: call.float("cell_clip")? };
         gating.step(b, [i, c, f, o], cell, |b, role, x| {
-            b.map(if role == Role::Gate { Func::Sigmoid } else { Func::Tanh }, &[x])
+            b.map(if role == LstmPart::Gate { Func::Sigmoid } else { Func::Tanh }, &[x])
         })
     }
 
@@ -167,7 +171,8 @@ impl Lstm {
     /// As in TensorFlow, clipping the cell does not stop its gradient.
     fn step_back(&self, b: &mut Builder, saved: &[Val], before: Val, cell_grad: Val, grad: Val) -> Result<(Val, Val)> {
         let [i, _, f, o, c, squashed] = std::array::from_fn(|output| saved[output]);
-        let (o_grad, through) = (through_sigmoid(b, o, grad, squashed)?, through_tanh(b, squashed, grad, o)?);
+        let o_grad = through_sigmoid(b, o, grad, squashed)?;
+        let through = through_tanh(b, squashed, grad, o)?;
         let cell_grad = b.add(through, cell_grad)?;
         let cell_grad = peep(b, self.peepholes, cell_grad, o_grad, 2)?;
         let (i_grad, f_grad) = (through_sigmoid(b, i, cell_grad, c)?, through_sigmoid(b, f, cell_grad, before)?);
@@ -224,7 +229,8 @@ fn lstm_cell(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
 }
 
 fn lstm_cell_gradient(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
-    let (lstm, saved) = (Lstm::new(b, call, call.inputs, 2)?, &call.inputs[8..]);
+    let lstm = Lstm::new(b, call, call.inputs, 2)?;
+    let saved = &call.inputs[8..];
     expect_all(b, saved, b.dims(lstm.cell))?;
     let (cell_grad, gates) = lstm.step_back(b, saved, lstm.cell, saved[6], saved[7])?;
     Ok([cell_grad, gates].into_iter().chain(lstm.peephole_gradients(b, gates, lstm.cell, saved[1])?).collect())
@@ -244,9 +250,11 @@ fn trips(b: &mut Builder, length: Val, steps: usize) -> Result<Val> {
 fn lstm_sequence(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
     let lstm = Lstm::new(b, call, &call.inputs[1..], 3)?;
     let [steps, batch, _] = sizes_of(b, lstm.x, "x")?;
-    let (trips, projected) = (trips(b, call[0], steps)?, lstm.project(b)?);
+    let trips = trips(b, call[0], steps)?;
+    let projected = lstm.project(b)?;
     let mut starts = [b.full(b.dtype(lstm.x), &[steps, batch, lstm.units], 0.0)?; 9];
-    (starts[7], starts[8]) = (lstm.cell, lstm.hidden);
+    starts[7] = lstm.cell;
+    starts[8] = lstm.hidden;
     let ends = b.counted_loop(trips, &starts, |b, time, variables| {
         let projected = b.row(projected, time)?;
         let outputs = lstm.step(b, call, projected, variables[7], variables[8])?;
@@ -257,8 +265,11 @@ fn lstm_sequence(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
 }
 
 fn lstm_sequence_gradient(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
-    let (lstm, saved) = (Lstm::new(b, call, &call.inputs[1..], 3)?, &call.inputs[9..]);
-    let ([steps, batch, features], units, dtype) = (sizes_of(b, lstm.x, "x")?, lstm.units, b.dtype(lstm.x));
+    let lstm = Lstm::new(b, call, &call.inputs[1..], 3)?;
+    let saved = &call.inputs[9..];
+    let [steps, batch, features] = sizes_of(b, lstm.x, "x")?;
+    let units = lstm.units;
+    let dtype = b.dtype(lstm.x);
     expect_all(b, saved, &[steps, batch, units])?;
     let mut delayed = |start: Val, states: Val| {
         let start = b.expand(start, 0)?;
@@ -266,7 +277,8 @@ fn lstm_sequence_gradient(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
         b.slice(all, 0, 0, steps)
     };
     let (cells, hiddens) = (delayed(lstm.cell, saved[1])?, delayed(lstm.hidden, saved[6])?);
-    let (trips, zeros) = (trips(b, call[0], steps)?, b.full(dtype, &[batch, units], 0.0)?);
+    let trips = trips(b, call[0], steps)?;
+    let zeros = b.full(dtype, &[batch, units], 0.0)?;
     let starts = [zeros, zeros, b.full(dtype, &[steps, batch, 4 * units], 0.0)?];
     let ends = b.counted_loop(trips, &starts, |b, trip, variables| {
         let last = b.with(Func::Sub, trips, 1.0)?;
@@ -276,9 +288,11 @@ fn lstm_sequence_gradient(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
         let (cell_grad, gates) = lstm.step_back(b, &rows, rows[9], cell_grad, grad)?;
         Ok(vec![cell_grad, dense_back(b, gates, lstm.weights[1])?, b.update(variables[2], time, gates)?])
     })?;
-    let (gates, read) = (ends[2], b.concat(&[lstm.x, hiddens], 2)?);
+    let gates = ends[2];
+    let read = b.concat(&[lstm.x, hiddens], 2)?;
     let read = b.reshape(read, &[steps * batch, features + units])?;
-    let (read, rows) = (b.transpose(read, &[1, 0])?, b.reshape(gates, &[steps * batch, 4 * units])?);
+    let read = b.transpose(read, &[1, 0])?;
+    let rows = b.reshape(gates, &[steps * batch, 4 * units])?;
     let mut outputs = Vals::from([dense_back(b, gates, lstm.weights[0])?, ends[0], ends[1], b.matmul(read, rows)?]);
     outputs.extend(lstm.peephole_gradients(b, gates, cells, saved[1])?);
     outputs.push(b.reduce(Reducer::Sum, rows, &[0], false)?);
@@ -297,7 +311,9 @@ fn gru_sizes(b: &Builder, call: &Call<'_>) -> Result<(usize, usize)> {
 }
 
 fn gru_cell(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
-    let ((_, units), x, hidden) = (gru_sizes(b, call)?, call[0], call[1]);
+    let (_, units) = gru_sizes(b, call)?;
+    let x = call[0];
+    let hidden = call[1];
     let read = b.concat(&[x, hidden], 1)?;
     let gates = dense(b, read, call[2], call[4])?;
     let gates = b.map(Func::Sigmoid, &[gates])?;
@@ -310,10 +326,12 @@ fn gru_cell(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
 }
 
 fn gru_cell_gradient(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
-    let ((features, units), hidden) = (gru_sizes(b, call)?, call[1]);
+    let (features, units) = gru_sizes(b, call)?;
+    let hidden = call[1];
     expect_all(b, &call.inputs[6..], b.dims(hidden))?;
     let (reset, update, candidate, grad) = (call[6], call[7], call[8], call[9]);
-    let (taken, gap) = (calc!(b, Sub(1.0, update))?, b.sub(hidden, candidate)?);
+    let taken = calc!(b, Sub(1.0, update))?;
+    let gap = b.sub(hidden, candidate)?;
     let candidate_grad = through_tanh(b, candidate, grad, taken)?;
     let second = dense_back(b, candidate_grad, call[3])?;
     let kept_grad = b.slice(second, 1, features, units)?;
@@ -321,7 +339,9 @@ fn gru_cell_gradient(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
     let gates = b.concat(&gates, 1)?;
     let first = dense_back(b, gates, call[2])?;
     let x_grads = (b.slice(first, 1, 0, features)?, b.slice(second, 1, 0, features)?);
-    let (by_gates, by_reset) = (b.slice(first, 1, features, units)?, b.mul(kept_grad, reset)?);
-    let (indirect, direct) = (b.add(by_gates, by_reset)?, b.mul(grad, update)?);
+    let by_gates = b.slice(first, 1, features, units)?;
+    let by_reset = b.mul(kept_grad, reset)?;
+    let indirect = b.add(by_gates, by_reset)?;
+    let direct = b.mul(grad, update)?;
     Ok([b.add(x_grads.0, x_grads.1)?, b.add(indirect, direct)?, candidate_grad, gates].into())
 }

@@ -13,7 +13,7 @@
 use std::ops::RangeInclusive;
 
 use crate::lower::{Item, Items, Lowering};
-use crate::{Call, LoweringRule, Op, Shapes};
+use crate::{Call, LoweringRule, OpInfo, Shapes};
 use base::error::{Result, bail, ensure};
 use graph::{OnnxInput, OnnxOp};
 use ir::{Builder, Val, Vals};
@@ -82,7 +82,7 @@ pub struct Entry {
     pub outputs: Vec<Argument>,
     pub takes_narrow: bool,
     /// Its signature holds the attributes alone, under a name that none of TensorFlow's ops has.
-    pub op: Op,
+    pub op: OpInfo,
 }
 
 fn arguments(list: &'static str) -> Vec<Argument> {
@@ -113,7 +113,7 @@ impl Entry {
             LoweringRule::Many(rule) => crate::multi(signature, rule),
             LoweringRule::Items(rule) => crate::stateful(signature, rule),
         };
-        let op = Op::new(&if row.effect { def.effect() } else { def }, row.shapes.unwrap_or(shapes));
+        let op = OpInfo::new(&if row.effect { def.effect() } else { def }, row.shapes.unwrap_or(shapes));
         let (inputs, outputs) = (arguments(inputs), arguments(outputs));
         Some(Self { family, domain, name, opsets, inputs, outputs, takes_narrow: row.takes_narrow, op })
     }

@@ -2,7 +2,7 @@
 
 use super::super::activation::Activation;
 use super::super::quantised::Weights;
-use crate::nn::recurrent::{Gating, Role, blend, dense};
+use crate::nn::recurrent::{Gating, LstmPart, blend, dense};
 use base::error::Result;
 use ir::{Builder, Val, Vals, calc};
 
@@ -134,10 +134,10 @@ impl Cell<'_> {
         let peepholes = self.peepholes.map(|all| self.split(b, all)).transpose()?;
         let gating = Gating { peepholes: peepholes.map(|[i, o, f]| [i, f, o]), is_coupled, cell_clip: 0.0 };
         let [_, cell, .., hidden] = gating.step(b, [i, c, f, o], cell, |b, role, x| match role {
-            Role::Gate => self.activate(b, 0, x),
-            Role::Candidate => self.activate(b, 1, x),
+            LstmPart::Gate => self.activate(b, 0, x),
+            LstmPart::Candidate => self.activate(b, 1, x),
             // As in ONNX Runtime, the cell is not clipped.
-            Role::Cell => self.activations[2].apply(b, x),
+            LstmPart::Cell => self.activations[2].apply(b, x),
         })?;
         Ok(Vals::from_slice(&[hidden, cell]))
     }
