@@ -67,7 +67,7 @@ pub(super) struct Cells<'a> {
 
 /// A point to undo writes back to.
 #[derive(Clone, Copy)]
-pub(super) struct Savepoint {
+pub(super) struct UndoPoint {
     log: usize,
     cells: usize,
 }
@@ -101,17 +101,17 @@ impl<'a> Cells<'a> {
         self.scope = outer;
     }
 
-    pub fn mark(&self) -> Savepoint {
-        Savepoint { log: self.log.len(), cells: self.slots.len() }
+    pub fn mark(&self) -> UndoPoint {
+        UndoPoint { log: self.log.len(), cells: self.slots.len() }
     }
 
     /// Whether the cell's life began before `mark`.
-    pub fn is_older(&self, cell: CellId, mark: Savepoint) -> bool {
+    pub fn is_older(&self, cell: CellId, mark: UndoPoint) -> bool {
         self.slots[cell.0].born.is_none_or(|born| born.0 < mark.cells)
     }
 
     /// The cells that were written since `mark`, in order, each once.
-    pub fn written(&self, mark: Savepoint) -> Vec<CellId> {
+    pub fn written(&self, mark: UndoPoint) -> Vec<CellId> {
         let mut cells: Vec<CellId> = self.log[mark.log..].iter().map(|(cell, _)| *cell).collect();
         cells.sort_unstable();
         cells.dedup();
@@ -119,7 +119,7 @@ impl<'a> Cells<'a> {
     }
 
     /// Undoes the writes since `mark`, and gives what each of those cells held last.
-    pub fn undo(&mut self, mark: Savepoint) -> HashMap<CellId, Item> {
+    pub fn undo(&mut self, mark: UndoPoint) -> HashMap<CellId, Item> {
         let mut last = HashMap::default();
         for (cell, before) in self.log.drain(mark.log..).rev() {
             if let Some(after) = std::mem::replace(&mut self.slots[cell.0].written, before) {
@@ -169,7 +169,7 @@ impl Lowering<'_> {
 
     /// Whether the function that is being lowered made the cell.
     pub fn is_own(&self, cell: CellId) -> bool {
-        !self.cells.is_older(cell, Savepoint { log: 0, cells: self.cells.scope })
+        !self.cells.is_older(cell, UndoPoint { log: 0, cells: self.cells.scope })
     }
 
     pub fn cell_name(&self, cell: CellId) -> &Arc<str> {

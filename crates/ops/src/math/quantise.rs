@@ -10,27 +10,27 @@ use kernels::Reducer;
 pub const OPS: &[OpDef] = &[
     op(
         "FakeQuantWithMinMaxArgs(inputs: float32) -> (outputs: float32) {min=-6.0, max=6.0, num_bits=8, narrow_range=false}",
-        |b, c| Levels::of_attrs(b, c)?.snap(b, c[0], LevelScaling::Multiply),
+        |b, c| NudgedRange::of_attrs(b, c)?.snap(b, c[0], LevelScaling::Multiply),
     ),
     op(
         "FakeQuantWithMinMaxVars(inputs: float32, min: float32, max: float32) -> (outputs: float32) {num_bits=8, narrow_range=false}",
-        |b, c| Levels::of_inputs(b, c, false)?.snap(b, c[0], LevelScaling::Divide),
+        |b, c| NudgedRange::of_inputs(b, c, false)?.snap(b, c[0], LevelScaling::Divide),
     ),
     op(
         "FakeQuantWithMinMaxVarsPerChannel(inputs: float32, min: float32, max: float32) -> (outputs: float32) {num_bits=8, narrow_range=false}",
-        |b, c| Levels::of_inputs(b, c, true)?.snap(b, c[0], LevelScaling::Multiply),
+        |b, c| NudgedRange::of_inputs(b, c, true)?.snap(b, c[0], LevelScaling::Multiply),
     ),
     op(
         "FakeQuantWithMinMaxArgsGradient(gradients: float32, inputs: float32) -> (backprops: float32) {min=-6.0, max=6.0, num_bits=8, narrow_range=false}",
-        |b, c| Ok(Levels::of_attrs(b, c)?.gradients(b, c)?[0]),
+        |b, c| Ok(NudgedRange::of_attrs(b, c)?.gradients(b, c)?[0]),
     ),
     multi(
         "FakeQuantWithMinMaxVarsGradient(gradients: float32, inputs: float32, min: float32, max: float32) -> (backprops_wrt_input: float32, backprop_wrt_min: float32, backprop_wrt_max: float32) {num_bits=8, narrow_range=false}",
-        |b, c| Levels::of_inputs(b, c, false)?.gradients(b, c),
+        |b, c| NudgedRange::of_inputs(b, c, false)?.gradients(b, c),
     ),
     multi(
         "FakeQuantWithMinMaxVarsPerChannelGradient(gradients: float32, inputs: float32, min: float32, max: float32) -> (backprops_wrt_input: float32, backprop_wrt_min: float32, backprop_wrt_max: float32) {num_bits=8, narrow_range=false}",
-        |b, c| Levels::of_inputs(b, c, true)?.gradients(b, c),
+        |b, c| NudgedRange::of_inputs(b, c, true)?.gradients(b, c),
     ),
 ];
 
@@ -44,7 +44,7 @@ enum LevelScaling {
 }
 
 /// Evenly spaced levels, moved so that zero is one of them.
-struct Levels {
+struct NudgedRange {
     low: Val,
     high: Val,
     step: Val,
@@ -53,7 +53,7 @@ struct Levels {
     unset: Val,
 }
 
-impl Levels {
+impl NudgedRange {
     fn of_attrs(b: &mut Builder, c: &Call<'_>) -> Result<Self> {
         let (min, max) = (c.float("min")?, c.float("max")?);
         ensure!(min < max, InvalidArgument, "attribute \"min\" is {min}, which is not less than \"max\", {max}");
