@@ -31,6 +31,8 @@ pub struct Type {
     pub content: Option<Arc<Type>>,
     /// The elements of a small int32 or int64 tensor, such as a shape, as far as they are known.
     pub ints: Option<Arc<[Option<i64>]>>,
+    /// The bytes of a small tensor of floats or bools that ONNX's ops make of constants, as their shape arithmetic does.
+    pub bytes: Option<Arc<[u8]>>,
     /// Whether it is a reference to a variable of TensorFlow 1.
     pub is_ref: bool,
 }
@@ -73,7 +75,7 @@ impl Type {
 
     /// The type of a tensor like this one whose elements may differ.
     pub fn varying(&self) -> Self {
-        Self { ints: None, ..self.clone() }
+        Self { ints: None, bytes: None, ..self.clone() }
     }
 
     /// Its elements, if they are all known.
@@ -89,6 +91,7 @@ impl Type {
             shape: self.shape.join(&other.shape),
             content: self.content.as_ref().zip(other.content.as_ref()).map(|(a, b)| Arc::new(a.join(b))),
             ints: ints.map(|(a, b)| a.iter().zip(&**b).map(|(a, b)| a.filter(|_| a == b)).collect()),
+            bytes: self.bytes.clone().filter(|_| self == other),
             is_ref: self.is_ref && other.is_ref,
         }
     }

@@ -10,7 +10,7 @@ pub use onnx::probe_onnx;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Type, arguments};
+use super::{MOST_INTS, Type, arguments};
 use base::error::{Error, ErrorKind, Result};
 use base::limits::Account;
 use base::tensor::{DType, PartialShape, Shape, Tensor, byte_size};
@@ -79,7 +79,7 @@ struct Prober<'a> {
     op: &'static OpInfo,
     node: &'a Node,
     inputs: Vec<Type>,
-    /// The value of each input that is a constant which the rule asks for, where the graph tells.
+    /// The value of each input that is a known constant, if it is small or the rule asks for it.
     values: Vec<Option<Tensor>>,
     outputs: usize,
     constants: Arc<Constants>,
@@ -156,7 +156,8 @@ impl<'a> Prober<'a> {
             (Some(agreed), _) => {
                 for (output, found) in outputs.iter_mut().zip(agreed) {
                     let ints = found.ints.filter(|_| is_exact || is_mover);
-                    *output = Type { dtype: output.dtype.or(found.dtype), ints, ..found };
+                    let bytes = found.bytes.filter(|_| is_exact);
+                    *output = Type { dtype: output.dtype.or(found.dtype), ints, bytes, ..found };
                 }
                 Ok(())
             }
@@ -287,7 +288,7 @@ impl<'a> Prober<'a> {
             LoweringRule::Many(rule) => rule(b, &call)?.into_vec(),
             LoweringRule::Items(_) => lower::lower(b, &self.function()?, inputs, &NoVariables)?.results,
         };
-        results.into_iter().map(|result| type_of(b, result)).collect()
+        results.into_iter().map(|result| type_of(b, result, self.node.op.onnx().is_some())).collect()
     }
 
     /// The node as a function of its inputs, in which each variable is first given one of them.
@@ -316,9 +317,12 @@ impl<'a> Prober<'a> {
     }
 }
 
-fn type_of(b: &mut Builder, value: Val) -> Result<Type> {
+fn type_of(b: &mut Builder, value: Val, keeps_bytes: bool) -> Result<Type> {
     let Ty::Tensor(dtype, shape) = b.ty(value) else { return Ok(Type::default()) };
     let ty = Type::new(*dtype, shape[..].into());
+    if keeps_bytes && ty.small_len().is_none() && b.is_const(value) && b.len(value) <= MOST_INTS {
+        return Ok(Type { bytes: Some(b.tensor(value)?.bytes().into()), ..ty });
+    }
     Ok(if ty.small_len().is_some() && b.is_const(value) { Type::of(&b.tensor(value)?) } else { ty })
 }
 

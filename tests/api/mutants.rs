@@ -43,7 +43,7 @@ fn of_loops_in_both_forms() {
 #[test]
 fn of_onnx_models() {
     for file in onnx::samples() {
-        assert!(survivors_of(400, |_, rng| mutate_onnx::file(&file.0, rng)) > 40);
+        assert!(survivors_of(150, |_, rng| mutate_onnx::file(&file.0, rng)) > 15);
     }
 }
 

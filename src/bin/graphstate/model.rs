@@ -8,7 +8,7 @@ use crate::{Result, terminal};
 
 #[derive(clap::Args)]
 pub struct ModelOptions {
-    /// A GraphDef (binary or text), a .meta file or its prefix, or the folder of a SavedModel, of its versions or of checkpoints
+    /// An ONNX model, a GraphDef (binary or text), a .meta file or its prefix, or the folder of a SavedModel, of its versions or of checkpoints
     model: PathBuf,
     /// The tags of the SavedModel's meta graph [default: the only one, else serve]
     #[arg(long, value_delimiter = ',', value_name = "TAG,...")]

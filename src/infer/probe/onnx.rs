@@ -19,6 +19,8 @@ const SIZES: &[&str] = &["shape", "sizes", "repeats"];
 struct Guess {
     rank: usize,
     size: usize,
+    /// The one axis, counted from the end, that gets `size` while the others get 1. Without it they all do.
+    axis: Option<usize>,
     /// The first of the values that a rule asks for. Any other element is its magnitude.
     first: i64,
 }
@@ -36,8 +38,11 @@ pub fn probe_onnx(
     let args: Vec<&Argument> = used.positions().filter_map(|position| entry.input(position)).collect();
     let _entered = Account::enter_small(MOST_BYTES);
     let Ok(mut prober) = Prober::new(op, node, Vec::new(), outputs.len()) else { return };
-    let asked = |(value, arg): (&Option<&Tensor>, &&Argument)| value.filter(|_| arg.is_value_driven).cloned();
-    prober.values = constants.iter().zip(&args).map(asked).collect();
+    for (number, (input, arg)) in given.iter().zip(&args).enumerate() {
+        let constant = constants.get(number).copied().flatten();
+        let constant = constant.filter(|value| arg.is_value_driven || value.len() <= MOST_INTS);
+        prober.values.push(constant.cloned().or_else(|| known_value(input)));
+    }
 
     let gathers_ints = used.is("Concat") && given.iter().any(|input| input.ints.is_some());
     let takes_any = args.iter().map(|arg| arg.is_value_driven && SIZES.contains(&arg.name) || gathers_ints);
@@ -56,6 +61,13 @@ pub fn probe_onnx(
     }
 }
 
+fn known_value(ty: &Type) -> Option<Tensor> {
+    let bytes = ty.bytes.as_deref()?;
+    let mut value = Tensor::zeros(ty.dtype?, &ty.shape.known()?).ok()?;
+    value.bytes_mut().ok().filter(|own| own.len() == bytes.len())?.copy_from_slice(bytes);
+    Some(value)
+}
+
 impl Prober<'_> {
     /// The outputs' dtypes, and their ranks if those cannot depend on the guess.
     fn guess(&self, args: &[&Argument]) -> Option<Vec<Type>> {
@@ -70,7 +82,8 @@ impl Prober<'_> {
         let ranks = if keeps_ranks { &[0][..] } else { &[2, 1, 3, 4, 5, 0] };
         let sizes = self.nearby_sizes();
         let shapes = ranks.iter().flat_map(|&rank| sizes.iter().map(move |&size| (rank, size)));
-        let guesses = shapes.flat_map(|(rank, size)| [1, 0, -1].map(|first| Guess { rank, size, first }));
+        let ways = [(None, 1), (None, 0), (None, -1), (Some(1), 1), (Some(2), 1)];
+        let guesses = shapes.flat_map(|(rank, size)| ways.map(|(axis, first)| Guess { rank, size, axis, first }));
         let found = guesses.take(MOST_MIXES).find_map(|guess| {
             let mut b = self.builder();
             let inputs = args.iter().enumerate().map(|(number, arg)| self.made_up(&mut b, number, arg, guess));
@@ -90,7 +103,10 @@ impl Prober<'_> {
         }
         let open = vec![-1; if arg.is_value_driven { 1 } else { guess.rank }];
         let sizes = input.shape.sizes().unwrap_or(&open);
-        let shape: Shape = sizes.iter().map(|&size| size.try_into().unwrap_or(guess.size)).collect();
+        let guessed =
+            |axis: usize| if guess.axis.is_none_or(|only| axis + only == sizes.len()) { guess.size } else { 1 };
+        let shape: Shape =
+            sizes.iter().enumerate().map(|(axis, &size)| size.try_into().unwrap_or(guessed(axis))).collect();
         let len = byte_size(DType::U8, &shape).ok()?;
         let other = guess.first.abs();
         let ints = match input.known_ints() {

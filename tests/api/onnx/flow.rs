@@ -4,7 +4,7 @@ use graphstate::graph::Attrs;
 use graphstate::{DType, ErrorKind, Plan, Request, Tensor};
 
 use super::model::{Graph, floats, int, run};
-use crate::support::{assert_fails, tensor};
+use crate::support::{assert_fails, tensor, with_little_stack};
 
 fn flag(value: bool) -> Tensor {
     Tensor::scalar(value).unwrap()
@@ -114,7 +114,11 @@ fn the_scan_of_opset_8_has_a_batch_and_lengths() {
 }
 
 #[test]
-fn subgraphs_nest_up_to_the_limit() {
+fn subgraphs_nest_up_to_the_limit_with_little_stack() {
+    with_little_stack(nest_to_the_limit);
+}
+
+fn nest_to_the_limit() {
     let nest = |depth| {
         let wrap = |inner: Graph, _| {
             Graph::new()

@@ -30,6 +30,20 @@ fn types_follow_from_the_inputs() {
 }
 
 #[test]
+fn inference_follows_shape_arithmetic_and_finds_dtypes_without_shapes() {
+    let to = |dtype: DType| Attrs::new().with("to", dtype);
+    let graph = Graph::new().input("x", DType::F16, &[2, 1]).input("sizes", DType::I64, &[-1]);
+    let graph = graph.constant("gain", &floats(&[1., 2.5])).node("shape = Shape(x)");
+    let graph = graph.node_with("real = Cast(shape)", to(DType::F32)).node("scaled = Mul(real, gain)");
+    let graph = graph.node_with("whole = Cast(scaled)", to(DType::I64)).node("wide = Expand(x, whole)");
+    let graph = graph.node("any = Reshape(x, sizes)").node("less = Less(any, any)").node("places = NonZero(x)");
+    let state = graph.load(13).unwrap();
+    for (name, want) in [("wide", "float16 [2,2]"), ("less", "bool ?"), ("places", "int64 [?,?]")] {
+        assert_eq!(state.look(|look| look.ty(look.get(name)?)).unwrap().to_string(), want);
+    }
+}
+
+#[test]
 fn an_output_feeds_back_and_each_fork_has_its_own() {
     let (state, x) = (accumulator(), floats(&[1.]));
     let plan = |state: &State| Plan::new(state, Request::new().feed("x").fetch("y").feed_back("hn", "h", None));
