@@ -252,7 +252,7 @@ impl Builder {
     pub fn span(&mut self, table: Val, index: Val) -> Result<Val> {
         let layout = self.layout(table);
         let row: Layout = layout.axes().skip(1).collect();
-        let len = row.reach().1 as usize + usize::from(row.len() > 0);
+        let len = row.reach().1 as usize + usize::from(!row.is_empty());
         if let (_, Some(position)) = self.row_index(table, index)? {
             return self.view(table, position as isize * layout.strides[0], Layout::dense(&[len]));
         }

@@ -62,7 +62,7 @@ impl Padding {
 pub fn concat(target: Target, axis: usize, pieces: &[Operand], out: &Operand) -> Vec<Box<dyn Step>> {
     let mut loc = out.loc;
     let mut steps = Vec::new();
-    for piece in pieces.iter().filter(|piece| piece.layout.len() > 0) {
+    for piece in pieces.iter().filter(|piece| !piece.layout.is_empty()) {
         let layout = Layout { shape: piece.layout.shape.clone(), strides: out.layout.strides.clone() };
         if piece.loc != loc {
             steps.push(copy(target, piece, &Operand { loc, dtype: out.dtype, layout, padded: false }));

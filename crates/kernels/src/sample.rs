@@ -16,7 +16,7 @@ pub struct Sample {
 impl Sample {
     pub fn new(dtype: DType, layout: Layout, padded: bool, mut next: impl FnMut() -> f64) -> Self {
         let (low, high) = layout.reach();
-        let len = if layout.len() == 0 { 0 } else { (high - low + 1) as usize };
+        let len = if layout.is_empty() { 0 } else { (high - low + 1) as usize };
         let owned = (len * dtype.size()).next_multiple_of(if padded { ALIGN } else { 1 });
         let mut memory = Buffer::zeroed(owned + ALIGN).unwrap();
         memory.bytes_mut().fill(GUARD);

@@ -41,7 +41,7 @@ impl Layout {
     /// Whether the elements lie in row-major order with no gaps.
     pub fn is_dense(&self) -> bool {
         let follows = |next, (size, stride)| (size == 1 || stride == next).then_some(next * size as isize);
-        self.len() == 0 || self.axes().rev().try_fold(1, follows).is_some()
+        self.is_empty() || self.axes().rev().try_fold(1, follows).is_some()
     }
 
     /// The offsets of the lowest and the highest element, relative to the first.

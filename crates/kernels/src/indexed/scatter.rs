@@ -35,7 +35,7 @@ pub fn scatter(
         let once_each = Operand { layout, ..updates.clone() };
         steps.push(Box::new(CheckIndices(Traversal::new(indexing, table, indices, &once_each))));
     }
-    if updates.layout.len() == 0 {
+    if updates.layout.is_empty() {
         return Ok(steps);
     }
     let traversal = Traversal::new(indexing, table, indices, updates);

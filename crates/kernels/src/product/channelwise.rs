@@ -26,7 +26,7 @@ pub fn depthwise(
     epilogue: &Epilogue,
     out: &Operand,
 ) -> Result<Box<dyn Step>> {
-    if out.layout.len() == 0 {
+    if out.layout.is_empty() {
         return Ok(Box::new(EmptyOutput));
     }
     if !epilogue.fits() {
@@ -36,7 +36,7 @@ pub fn depthwise(
     let [depth, height, width] = geometry.spans;
     let is_bias = |addend: &Operand| addend.layout.axes().take(4).all(|(size, stride)| size == 1 || stride == 0);
     let square = depth.size == 1 && !depth.is_padded() && (height.size, width.size, width.dilation) == (3, 3, 1);
-    let square = square && x.layout.len() > 0 && epilogue.addends.len() <= 1 && epilogue.addends.iter().all(is_bias);
+    let square = square && !x.layout.is_empty() && epilogue.addends.len() <= 1 && epilogue.addends.iter().all(is_bias);
     let routine = match width.stride {
         1 if square => simd::routine::<ThreeByThree<1>>,
         2 if square => simd::routine::<ThreeByThree<2>>,
@@ -47,7 +47,7 @@ pub fn depthwise(
 
 /// The maximum or the sum of each window of the dense image `x`, without its padding.
 pub fn pool(target: Target, reducer: Reducer, x: &Operand, window: &Window, out: &Operand) -> Result<Box<dyn Step>> {
-    if out.layout.len() == 0 {
+    if out.layout.is_empty() {
         return Ok(Box::new(EmptyOutput));
     }
     let routine = match reducer {

@@ -25,7 +25,7 @@ pub fn conv(
     out: &Operand,
 ) -> Result<Box<dyn Step>> {
     require_float(out.dtype)?;
-    if out.layout.len() == 0 {
+    if out.layout.is_empty() {
         return Ok(Box::new(EmptyOutput));
     }
     if !epilogue.fits() {

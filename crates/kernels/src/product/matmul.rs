@@ -27,7 +27,7 @@ pub fn matmul(
 ) -> Result<Box<dyn Step>> {
     let rank = a.layout.shape.len();
     ensure!(rank >= 2 && out.layout.shape.len() == rank, Internal, "the operands of a product are not matrices");
-    if out.layout.len() == 0 {
+    if out.layout.is_empty() {
         return Ok(Box::new(EmptyOutput));
     }
     let is_plain = epilogue.addends.is_empty() && epilogue.clamp.is_none();

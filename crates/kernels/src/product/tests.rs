@@ -22,7 +22,7 @@ struct GuardedArray {
 impl GuardedArray {
     fn blank(dtype: DType, layout: Layout) -> Self {
         let (low, high) = layout.reach();
-        let len = if layout.len() == 0 { 0 } else { (high - low + 1) as usize };
+        let len = if layout.is_empty() { 0 } else { (high - low + 1) as usize };
         let mut buffer = Buffer::zeroed(len * dtype.size() + 2 * MARGIN).unwrap();
         buffer.bytes_mut().fill(GUARD);
         let loc = Loc::absolute(buffer.as_ptr()).plus(MARGIN as isize - low * dtype.size() as isize);
@@ -161,10 +161,10 @@ fn check_matmul(rng: &mut Rng, target: Target, dtype: DType, batch: &[usize], [m
     let packed = batch.is_empty() && dtype.is_float() && rng.bool();
     let [mut a, mut b] = [[m, k], [k, n]].map(|shape| GuardedArray::strided(rng, dtype, &[batch, &shape].concat()));
     a.thin(rng);
-    if dtype.is_float() && b.operand.layout.len() > 0 && rng.u8(..8) == 0 {
+    if dtype.is_float() && !b.operand.layout.is_empty() && rng.u8(..8) == 0 {
         b.set(0, f64::INFINITY);
     }
-    if dtype.is_float() && a.operand.layout.len() > 0 && rng.u8(..8) == 0 {
+    if dtype.is_float() && !a.operand.layout.is_empty() && rng.u8(..8) == 0 {
         a.set(0, f64::NAN);
     }
     let out = CheckedOutput::new(rng, dtype, &[batch, &[m, n]].concat());

@@ -46,7 +46,7 @@ impl Winograd {
         epilogue: &Epilogue,
         out: &Operand,
     ) -> Result<Box<dyn Step>> {
-        if !epilogue.fits() || out.layout.len() == 0 || x.layout.len() == 0 {
+        if !epilogue.fits() || out.layout.is_empty() || x.layout.is_empty() {
             return conv(target, x, filters, window, epilogue, out);
         }
         let level = target.level;
