@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::Reader;
 use super::schema::{self, decode};
-use super::tensors::Stored;
+use super::tensors::FileTensor;
 use base::error::{Result, bail, ensure};
 use base::limits;
 use base::tensor::Tensor;
@@ -23,22 +23,22 @@ pub struct Attributes {
 
 impl Attributes {
     /// Those of the `Constant` that gives a tensor.
-    pub fn of_constant(stored: Stored) -> Self {
+    pub fn of_constant(stored: FileTensor) -> Self {
         let mut attributes = Self::default();
         attributes.set_tensor("value", stored, true);
         attributes
     }
 
-    fn set_tensor(&mut self, name: &str, stored: Stored, may_be_packed: bool) {
+    fn set_tensor(&mut self, name: &str, stored: FileTensor, may_be_packed: bool) {
         match stored {
-            Stored::Plain(tensor) => self.values.set(name, tensor),
-            Stored::Packed { bytes, bits, shape } if may_be_packed => {
+            FileTensor::Plain(tensor) => self.values.set(name, tensor),
+            FileTensor::Packed { bytes, bits, shape } if may_be_packed => {
                 self.values.set(annotations::PACKED, bytes);
                 self.values.set(annotations::BITS, i64::from(bits));
                 self.values.set(annotations::SHAPE, Attr::Shape(shape[..].into()));
             }
-            Stored::Packed { bits, .. } => self.lacking.push((name.into(), format!("{bits}-bit integers"))),
-            Stored::Lacking(what) => self.lacking.push((name.into(), what)),
+            FileTensor::Packed { bits, .. } => self.lacking.push((name.into(), format!("{bits}-bit integers"))),
+            FileTensor::Lacking(what) => self.lacking.push((name.into(), what)),
         }
     }
 

@@ -9,8 +9,8 @@ use foldhash::HashMap;
 
 use super::attributes::Attributes;
 use super::schema::{self, decode};
-use super::scope::{Context, Outline};
-use super::types::Value;
+use super::scope::{ModelContext, Outline};
+use super::types::ValueInfo;
 use super::{Opsets, Reader, domain, opsets};
 use base::error::{Result, ensure};
 use base::limits::Limit;
@@ -106,15 +106,15 @@ impl Reader<'_> {
             bound.inherit(name, &defaults, name);
         }
         let mut outline = Outline { nodes: &def.nodes, ..Outline::default() };
-        outline.outputs = def.outputs.iter().map(|name| Value::untyped(name)).collect();
+        outline.outputs = def.outputs.iter().map(|name| ValueInfo::untyped(name)).collect();
         for (position, name) in def.inputs.iter().enumerate() {
             if has_input.get(position) == Some(&true) {
-                outline.inputs.push(Value::untyped(name));
+                outline.inputs.push(ValueInfo::untyped(name));
             } else {
                 outline.absent.push(name);
             }
         }
-        let context = Context { opsets: Some(&callee.opsets), bound: Some(&bound) };
+        let context = ModelContext { opsets: Some(&callee.opsets), bound: Some(&bound) };
         let converted = self.nested(|reader| reader.scope(outline, context, None))?;
         Ok(Function { name: def.name.clone(), ..converted.function })
     }

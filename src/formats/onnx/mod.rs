@@ -21,7 +21,7 @@ use base::error::{Result, ensure};
 use functions::Library;
 use graph::{Endpoint, OnnxOp, Signature};
 use schema::decode;
-use scope::Context;
+use scope::ModelContext;
 use tensors::Tensors;
 
 /// The signature that a graph's inputs and outputs make.
@@ -56,7 +56,7 @@ pub fn read<'a>(mut source: InputFile<'a>, folder: Folder<'a>) -> Result<Loaded>
     let def: schema::Graph = decode(&model.graph)?;
     let (library, opsets) = (Library::new(&model.functions)?, opsets(&model.opsets));
     let mut reader = Reader { tensors: Tensors::new(source, folder), library, opsets, nodes: 0, depth: 0, deepest: 0 };
-    let main = reader.graph(&def, Context::default(), None)?;
+    let main = reader.graph(&def, ModelContext::default(), None)?;
 
     let mut signature = Signature::default();
     for (value, port) in main.inputs {

@@ -7,8 +7,8 @@ use foldhash::{HashMap, HashSet};
 
 use super::attributes::Attributes;
 use super::schema::{self, decode};
-use super::tensors::Stored;
-use super::types::{UNDECLARED, Value};
+use super::tensors::FileTensor;
+use super::types::{UNDECLARED, ValueInfo};
 use super::{Opsets, Reader, domain};
 use base::error::{Error, Result, bail, ensure};
 use base::limits::{self, Limit};
@@ -20,7 +20,7 @@ const LEVELS: usize = 2;
 
 /// What the nodes of a local function have from it.
 #[derive(Clone, Copy, Default)]
-pub struct Context<'a> {
+pub struct ModelContext<'a> {
     pub opsets: Option<&'a Opsets>,
     pub bound: Option<&'a Attributes>,
 }
@@ -28,20 +28,20 @@ pub struct Context<'a> {
 /// The parts of a graph or a function.
 #[derive(Default)]
 pub struct Outline<'a> {
-    pub inputs: Vec<Value>,
+    pub inputs: Vec<ValueInfo>,
     /// The inputs of a function that its caller leaves out.
     pub absent: Vec<&'a str>,
-    pub initialisers: Vec<(String, Stored)>,
+    pub initialisers: Vec<(String, FileTensor)>,
     pub nodes: &'a [Bytes],
-    pub outputs: Vec<Value>,
+    pub outputs: Vec<ValueInfo>,
 }
 
 pub struct Converted {
     /// Its parameters are its own inputs, without the captures.
     pub function: Function,
     /// The main graph's inputs, apart from those that have an initialiser.
-    pub inputs: Vec<(Value, Port)>,
-    pub outputs: Vec<Value>,
+    pub inputs: Vec<(ValueInfo, Port)>,
+    pub outputs: Vec<ValueInfo>,
     /// The nodes that stand for outer tensors, each named as its tensor.
     captures: Vec<(Arc<str>, NodeId)>,
 }
@@ -102,7 +102,7 @@ impl Scope<'_> {
     }
 
     /// Adds what stands for an input of the main graph.
-    fn placeholder(&mut self, value: &Value) -> Result<NodeId> {
+    fn placeholder(&mut self, value: &ValueInfo) -> Result<NodeId> {
         ensure!(!value.name.is_empty(), Format, "an input has no name");
         let mut attrs = Attrs::new().with("shape", value.shape.clone());
         if value.dtype != UNDECLARED {
@@ -201,7 +201,7 @@ impl Reader<'_> {
     pub(super) fn graph(
         &mut self,
         def: &schema::Graph,
-        context: Context<'_>,
+        context: ModelContext<'_>,
         outer: Option<&Scope<'_>>,
     ) -> Result<Converted> {
         let outline = self.outline(def)?;
@@ -218,8 +218,8 @@ impl Reader<'_> {
             "a graph has more than {most} inputs or outputs"
         );
         let mut outline = Outline { nodes: &def.nodes, ..Outline::default() };
-        outline.inputs = def.inputs.iter().map(Value::read).collect::<Result<_>>()?;
-        outline.outputs = def.outputs.iter().map(Value::read).collect::<Result<_>>()?;
+        outline.inputs = def.inputs.iter().map(ValueInfo::read).collect::<Result<_>>()?;
+        outline.outputs = def.outputs.iter().map(ValueInfo::read).collect::<Result<_>>()?;
         for bytes in &def.initialisers {
             outline.initialisers.push(self.tensors.dense(bytes)?);
         }
@@ -233,7 +233,7 @@ impl Reader<'_> {
     pub(super) fn scope(
         &mut self,
         mut outline: Outline<'_>,
-        context: Context<'_>,
+        context: ModelContext<'_>,
         outer: Option<&Scope<'_>>,
     ) -> Result<Converted> {
         self.count_nodes(outline.inputs.len() + outline.nodes.len())?;
@@ -256,7 +256,7 @@ impl Reader<'_> {
 
     /// Adds the inputs and the initialisers. An input that has an initialiser is a constant, which a plan can still feed.
     #[inline(never)] // Its frame would be paid at every level of nesting.
-    fn sources(&self, scope: &mut Scope<'_>, outline: &mut Outline<'_>) -> Result<Vec<(Value, Port)>> {
+    fn sources(&self, scope: &mut Scope<'_>, outline: &mut Outline<'_>) -> Result<Vec<(ValueInfo, Port)>> {
         let initialised: HashSet<&str> = outline.initialisers.iter().map(|(name, _)| &**name).collect();
         let mut inputs = Vec::new();
         for value in outline.inputs.drain(..).filter(|value| !initialised.contains(&*value.name)) {
@@ -271,7 +271,7 @@ impl Reader<'_> {
         scope.tensors.extend(outline.absent.iter().map(|&name| (name.into(), (OnnxInput::Absent, None))));
         for (name, stored) in outline.initialisers.drain(..) {
             let node = match stored {
-                Stored::Plain(tensor) => Node::new("", "Const", &[], Attrs::of_constant(tensor)),
+                FileTensor::Plain(tensor) => Node::new("", "Const", &[], Attrs::of_constant(tensor)),
                 other => onnx_node("Constant", Attributes::of_constant(other)),
             };
             scope.add("", node, &[name])?;
@@ -285,7 +285,7 @@ impl Reader<'_> {
         &mut self,
         scope: &mut Scope<'_>,
         def: &schema::Node,
-        context: Context<'_>,
+        context: ModelContext<'_>,
     ) -> Result<(NodeId, OnnxOp, Attributes)> {
         let domain = domain(&def.domain);
         let opset = context.opsets.and_then(|opsets| opsets.get(domain)).or(self.opsets.get(domain));
@@ -314,7 +314,7 @@ impl Reader<'_> {
         def: &schema::Node,
         mut op: OnnxOp,
         mut attributes: Attributes,
-        context: Context<'_>,
+        context: ModelContext<'_>,
     ) -> Result<()> {
         let mut inputs = Vec::new();
         for name in &def.inputs {
@@ -340,7 +340,7 @@ impl Reader<'_> {
         &mut self,
         scope: &Scope<'_>,
         attributes: &mut Attributes,
-        context: Context<'_>,
+        context: ModelContext<'_>,
     ) -> Result<Vec<Arc<str>>> {
         let mut converted = Vec::new();
         for (name, bytes) in std::mem::take(&mut attributes.graphs) {

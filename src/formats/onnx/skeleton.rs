@@ -25,7 +25,7 @@ const EXTENT_FIELD: u32 = 1000;
 
 /// The messages on the way to a weight.
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum MessageKind {
     Model,
     Graph,
     Node,
@@ -34,7 +34,7 @@ enum Kind {
     RawData,
 }
 
-impl Kind {
+impl MessageKind {
     fn of_field(self, number: u32) -> Option<Self> {
         Some(match (self, number) {
             (Self::Model, GRAPH_FIELD) | (Self::Attribute, 6) => Self::Graph,
@@ -48,7 +48,7 @@ impl Kind {
 }
 
 /// Where the parts of a field lie in the file. Only one that is length-delimited has a length before its value.
-struct Field {
+struct FieldSpan {
     number: u32,
     is_delimited: bool,
     length_at: u64,
@@ -78,7 +78,7 @@ impl<'s, 'a> Scanner<'s, 'a> {
     }
 
     /// The field that starts at `at`. Its end may lie past the file's.
-    fn field(&mut self, at: u64) -> Result<Field> {
+    fn field(&mut self, at: u64) -> Result<FieldSpan> {
         let header = self.bytes(at, HEADER.min(self.source.len() - at))?;
         let mut rest = header;
         let position = |rest: &[u8]| at + (header.len() - rest.len()) as u64;
@@ -92,7 +92,7 @@ impl<'s, 'a> Scanner<'s, 'a> {
             WireType::StartGroup | WireType::EndGroup => return Err(damaged("it has a group")),
         };
         let (value_at, is_delimited) = (position(rest), wire_type == WireType::LengthDelimited);
-        Ok(Field { number, is_delimited, length_at, value_at, end: value_at.saturating_add(length) })
+        Ok(FieldSpan { number, is_delimited, length_at, value_at, end: value_at.saturating_add(length) })
     }
 }
 
@@ -118,7 +118,7 @@ pub fn read(source: &mut InputFile<'_>) -> Result<Bytes> {
     // The pages that are never written take no memory.
     let (len, out) = (source.len(), reserve(source.len())?);
     let mut copier = Copier { scanner: Scanner::new(source), out, written: 0 };
-    copier.message(Kind::Model, 0, len, 0)?;
+    copier.message(MessageKind::Model, 0, len, 0)?;
     Ok(Bytes::from_owner(copier.out).slice(..copier.written))
 }
 
@@ -139,14 +139,14 @@ impl Copier<'_, '_> {
         self.scanner.bytes(from, to - from).map(|bytes| out.copy_from_slice(bytes))
     }
 
-    fn message(&mut self, kind: Kind, mut at: u64, end: u64, depth: usize) -> Result<()> {
+    fn message(&mut self, kind: MessageKind, mut at: u64, end: u64, depth: usize) -> Result<()> {
         while at < end {
             let field = self.scanner.field(at)?;
             ensure!(field.end <= end, Format, "it is a damaged ONNX model, or one cut short");
             let is_opened = field.is_delimited && field.end - field.value_at >= LARGE && depth < MOST_DEPTH;
             match kind.of_field(field.number).filter(|_| is_opened) {
                 None => self.copy(at, field.end)?,
-                Some(Kind::RawData) => {
+                Some(MessageKind::RawData) => {
                     let extent = Extent { offset: field.value_at, length: field.end - field.value_at };
                     message::encode(EXTENT_FIELD, &extent, &mut &mut self.out.bytes_mut()[self.written..]);
                     self.written += message::encoded_len(EXTENT_FIELD, &extent);

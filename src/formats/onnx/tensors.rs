@@ -17,7 +17,7 @@ const EXTERNAL: i32 = 1;
 
 /// A tensor of a file.
 #[derive(Clone)]
-pub enum Stored {
+pub enum FileTensor {
     Plain(Tensor),
     /// Integers of fewer than 8 bits, the first in the low bits of the first byte. The dtype of `bytes` has their sign.
     Packed {
@@ -64,14 +64,14 @@ impl<'a> Tensors<'a> {
     }
 
     /// A dense tensor, and its name.
-    pub fn dense(&mut self, bytes: &Bytes) -> Result<(String, Stored)> {
+    pub fn dense(&mut self, bytes: &Bytes) -> Result<(String, FileTensor)> {
         let def: schema::Tensor = decode(bytes)?;
         let stored = self.stored(&def).map_err(|cause| cause.within(format_args!("tensor \"{}\"", def.name)))?;
         Ok((def.name, stored))
     }
 
     /// A sparse tensor with its zeros filled in, and its name.
-    pub fn sparse(&mut self, bytes: &Bytes) -> Result<(String, Stored)> {
+    pub fn sparse(&mut self, bytes: &Bytes) -> Result<(String, FileTensor)> {
         let def: schema::SparseTensor = decode(bytes)?;
         let (values, indices) = (def.values.unwrap_or_default(), def.indices.unwrap_or_default());
         let stored = self.scattered(&values, &indices, &def.dims);
@@ -79,18 +79,18 @@ impl<'a> Tensors<'a> {
         Ok((values.name, stored))
     }
 
-    fn scattered(&mut self, values: &schema::Tensor, indices: &schema::Tensor, dims: &[i64]) -> Result<Stored> {
+    fn scattered(&mut self, values: &schema::Tensor, indices: &schema::Tensor, dims: &[i64]) -> Result<FileTensor> {
         let values = match self.stored(values)? {
-            Stored::Plain(values) if values.dtype().size() > 0 => values,
-            _ => return Ok(Stored::Lacking(format!("sparse {}", ops::onnx::dtype_name(values.dtype.into())))),
+            FileTensor::Plain(values) if values.dtype().size() > 0 => values,
+            _ => return Ok(FileTensor::Lacking(format!("sparse {}", ops::onnx::dtype_name(values.dtype.into())))),
         };
         let (shape, size) = (read_shape(dims)?, values.dtype().size());
         self.repeat(byte_size(values.dtype(), &shape)?)?;
         let mut dense = Tensor::zeros(values.dtype(), &shape)?;
         if values.is_empty() {
-            return Ok(Stored::Plain(dense));
+            return Ok(FileTensor::Plain(dense));
         }
-        let Stored::Plain(indices) = self.stored(indices)? else { bail!(Format, "its indices are no integers") };
+        let FileTensor::Plain(indices) = self.stored(indices)? else { bail!(Format, "its indices are no integers") };
         // An index is a position among all the elements, or a row of coordinates.
         let bounds = if indices.shape().len() == 1 { &[dense.len()][..] } else { &shape };
         let fits = !bounds.is_empty() && indices.len() == values.len() * bounds.len();
@@ -104,25 +104,25 @@ impl<'a> Tensors<'a> {
             }
             out[position * size..][..size].copy_from_slice(value);
         }
-        Ok(Stored::Plain(dense))
+        Ok(FileTensor::Plain(dense))
     }
 
-    fn stored(&mut self, def: &schema::Tensor) -> Result<Stored> {
+    fn stored(&mut self, def: &schema::Tensor) -> Result<FileTensor> {
         let (shape, number) = (read_shape(&def.dims)?, def.dtype.into());
         if def.segment.is_some() {
-            return Ok(Stored::Lacking("a tensor in segments".into()));
+            return Ok(FileTensor::Lacking("a tensor in segments".into()));
         }
         if let Some((dtype, bits)) = ops::onnx::narrow_dtype(number) {
             let len = (byte_size(dtype, &shape)? * bits as usize).div_ceil(8);
-            return Ok(Stored::Packed { bytes: self.numbers(def, dtype, &[len])?, bits, shape });
+            return Ok(FileTensor::Packed { bytes: self.numbers(def, dtype, &[len])?, bits, shape });
         }
         Ok(match ops::onnx::dtype(number) {
             Ok(DType::String) => {
                 let strings = limits::collect(def.strings.iter().map(|string| string.to_vec()))?;
-                Stored::Plain(Tensor::from_strings(&shape, strings)?)
+                FileTensor::Plain(Tensor::from_strings(&shape, strings)?)
             }
-            Ok(dtype) => Stored::Plain(self.numbers(def, dtype, &shape)?),
-            Err(_) => Stored::Lacking(ops::onnx::dtype_name(number)),
+            Ok(dtype) => FileTensor::Plain(self.numbers(def, dtype, &shape)?),
+            Err(_) => FileTensor::Lacking(ops::onnx::dtype_name(number)),
         })
     }
 

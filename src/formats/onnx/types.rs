@@ -12,14 +12,14 @@ pub const UNDECLARED: DType = DType::Other(0);
 
 /// An input or an output of a graph. A sequence or a map has the dtype `Variant`.
 #[derive(Clone)]
-pub struct Value {
+pub struct ValueInfo {
     pub name: String,
     pub dtype: DType,
     pub shape: PartialShape,
     pub is_optional: bool,
 }
 
-impl Value {
+impl ValueInfo {
     pub fn untyped(name: &str) -> Self {
         Self { name: name.into(), dtype: UNDECLARED, shape: PartialShape::unknown(), is_optional: false }
     }

@@ -17,7 +17,7 @@ use self::aliases::Aliases;
 use self::claims::Claims;
 use crate::place::Placement;
 
-struct Verifier<'a> {
+struct PlacementVerifier<'a> {
     ir: &'a Ir,
     placement: &'a Placement,
     aliases: &'a Aliases,
@@ -33,12 +33,12 @@ pub fn placement(ir: &Ir, root: BlockId, placement: &Placement) -> Result<()> {
     let aliases = &Aliases::find(ir, root, placement)?;
     let claims = Claims::new(ir, placement, aliases)?;
     let live = vec![false; ir.values.len()];
-    let mut verifier = Verifier { ir, placement, aliases, claims, live, journal: Vec::new() };
+    let mut verifier = PlacementVerifier { ir, placement, aliases, claims, live, journal: Vec::new() };
     verifier.revive_all(&ir[root].results)?;
     verifier.block(root)
 }
 
-impl Verifier<'_> {
+impl PlacementVerifier<'_> {
     /// Makes the memory under a value live, going backwards from a use or a write.
     fn revive(&mut self, value: Val) -> Result<()> {
         let Some(owner) = self.aliases.owner(self.ir, value) else { return Ok(()) };

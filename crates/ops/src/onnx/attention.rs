@@ -5,7 +5,7 @@ mod rotary;
 mod scores;
 
 pub use rotary::Rotation;
-pub use scores::{Mask, Scoring};
+pub use scores::{ScoreMask, Scoring};
 
 use super::{Row, multi, op};
 use crate::Call;
@@ -110,8 +110,8 @@ fn reach(c: &Call<'_>, name: &str) -> Result<Option<i64>> {
     Ok((reach >= 0).then_some(reach))
 }
 
-fn mask_of(b: &mut Builder, c: &Call<'_>, query: Val, key: Val, past: usize) -> Result<Mask> {
-    let mut mask = Mask::new(b, query, key)?;
+fn mask_of(b: &mut Builder, c: &Call<'_>, query: Val, key: Val, past: usize) -> Result<ScoreMask> {
+    let mut mask = ScoreMask::new(b, query, key)?;
     let [_, _, queries, keys] = mask.shape();
     if let Some(given) = c.optional(3) {
         let is_bool = b.dtype(given) == DType::Bool;

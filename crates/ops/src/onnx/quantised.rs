@@ -5,7 +5,7 @@ mod gguf;
 mod products;
 
 pub use codes::Grid;
-pub use products::{Operand, Weights, integer_matmul, joint_scale, requantise};
+pub use products::{QuantisedOperand, Weights, integer_matmul, joint_scale, requantise};
 
 use super::{Row, multi, op};
 use crate::Call;
@@ -44,13 +44,13 @@ pub const OPS: &[Row] = &[
         Ok(Vals::from_slice(&[b.cast(codes, DType::U8)?, scale, b.cast(zero, DType::U8)?]))
     }),
     op("MatMulInteger@10(A, B, a_zero_point?, b_zero_point?) -> (Y)", |b, c| {
-        let left = Operand::left(b, c[0], c.optional(2))?;
-        let right = Operand::right(b, c[1], c.optional(3))?;
+        let left = QuantisedOperand::left(b, c[0], c.optional(2))?;
+        let right = QuantisedOperand::right(b, c[1], c.optional(3))?;
         integer_matmul(b, left, right)
     }),
     op("QLinearMatMul@10(a, a_scale, a_zero_point, b, b_scale, b_zero_point, y_scale, y_zero_point) -> (y)", |b, c| {
-        let left = Operand::left(b, c[0], Some(c[2]))?;
-        let right = Operand::right(b, c[3], Some(c[5]))?;
+        let left = QuantisedOperand::left(b, c[0], Some(c[2]))?;
+        let right = QuantisedOperand::right(b, c[3], Some(c[5]))?;
         let sums = integer_matmul(b, left, right)?;
         let scale = joint_scale(b, (c[0], c[1]), (c[3], c[4]))?;
         let grid = Grid::at(b, c, 6)?;

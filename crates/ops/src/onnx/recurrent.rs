@@ -1,9 +1,9 @@
 //! Recurrent layers. The inputs of all steps are projected by one product, and a counted loop does the rest.
 
 mod cells;
-mod scan;
+mod recurrence;
 
-pub use scan::Scan;
+pub use recurrence::Recurrence;
 
 use super::activation::Activation;
 use super::quantised::Weights;
@@ -13,7 +13,7 @@ use crate::math::{cast_all, indices, wide_float};
 use crate::shared::{expect_shape, sizes_of};
 use base::error::{Result, bail, ensure};
 use base::tensor::DType;
-use cells::{Cell, Kind};
+use cells::{Cell, CellKind};
 use ir::{Builder, Kernel, Val, Vals, calc};
 
 pub const OPS: &[Row] = &[
@@ -56,15 +56,15 @@ pub const OPS: &[Row] = &[
 ];
 
 fn rnn(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
-    Layer::new(b, c, Kind::Rnn)?.run(b)
+    RecurrentLayer::new(b, c, CellKind::Rnn)?.run(b)
 }
 
 fn gru(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
-    Layer::new(b, c, Kind::Gru { resets_product: c.is_set("linear_before_reset")? })?.run(b)
+    RecurrentLayer::new(b, c, CellKind::Gru { resets_product: c.is_set("linear_before_reset")? })?.run(b)
 }
 
 fn lstm(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
-    Layer::new(b, c, Kind::Lstm { is_coupled: c.is_set("input_forget")? })?.run(b)
+    RecurrentLayer::new(b, c, CellKind::Lstm { is_coupled: c.is_set("input_forget")? })?.run(b)
 }
 
 /// The positions of the inputs.
@@ -78,9 +78,9 @@ const W_SCALE: usize = 8;
 const R_SCALE: usize = 10;
 
 /// A node, with what its directions share.
-struct Layer<'a> {
+struct RecurrentLayer<'a> {
     call: &'a Call<'a>,
-    kind: Kind,
+    kind: CellKind,
     /// `[steps, batch, features]`, in the dtype of the work.
     x: Val,
     units: usize,
@@ -91,8 +91,8 @@ struct Layer<'a> {
     activations: Vec<Activation>,
 }
 
-impl<'a> Layer<'a> {
-    fn new(b: &mut Builder, c: &'a Call<'a>, kind: Kind) -> Result<Self> {
+impl<'a> RecurrentLayer<'a> {
+    fn new(b: &mut Builder, c: &'a Call<'a>, kind: CellKind) -> Result<Self> {
         let directions: &[bool] = match c.text("direction")? {
             "forward" => &[false],
             "reverse" => &[true],
@@ -120,7 +120,7 @@ impl<'a> Layer<'a> {
         wide_float(b, input)
     }
 
-    /// As [`Layer::floats`], for the optional input at `position`.
+    /// As [`RecurrentLayer::floats`], for the optional input at `position`.
     fn optional(&self, b: &mut Builder, position: usize, what: &str, shape: &[usize]) -> Result<Option<Val>> {
         self.call.optional(position).map(|input| self.floats(b, input, what, shape)).transpose()
     }
@@ -219,7 +219,7 @@ impl<'a> Layer<'a> {
         let starts = self.starts(b, direction)?;
         let projected = cell.project(b, self.x)?;
         let inputs = [projected].into_iter().chain(within).map(|input| in_order(b, input)).collect::<Result<Vals>>()?;
-        let scan = Scan { starts: &starts, inputs: &inputs, output_rows: &[&[batch, self.units]] };
+        let scan = Recurrence { starts: &starts, inputs: &inputs, output_rows: &[&[batch, self.units]] };
         let mut results = scan.run(b, |b, states, rows| {
             let mut next = cell.step(b, states, rows[0])?;
             if let Some(&within) = rows.get(1) {
@@ -260,12 +260,12 @@ impl<'a> Layer<'a> {
 }
 
 /// The activations of all directions. Each takes the next alpha and the next beta only if it has such a parameter.
-fn activations(c: &Call<'_>, kind: Kind, directions: usize) -> Result<Vec<Activation>> {
+fn activations(c: &Call<'_>, kind: CellKind, directions: usize) -> Result<Vec<Activation>> {
     let defaults = kind.default_activations().repeat(directions);
     let count = defaults.len();
     let names = if c.has("activations") { c.texts("activations")? } else { defaults };
     // ONNX's own default for an RNN names two, whatever the direction.
-    let fits = names.len() == count || kind == Kind::Rnn && names.len() == 2;
+    let fits = names.len() == count || kind == CellKind::Rnn && names.len() == 2;
     ensure!(fits, InvalidArgument, "attribute \"activations\" has {} names, not {count}", names.len());
     let list = |name: &str| if c.has(name) { c.floats(name) } else { Ok(Vec::new()) };
     let mut parameters = [list("activation_alpha")?.into_iter(), list("activation_beta")?.into_iter()];

@@ -1,6 +1,6 @@
 //! Linear attention: each head keeps a matrix, to which a token adds the outer product of its key and its value.
 
-use super::super::recurrent::Scan;
+use super::super::recurrent::Recurrence;
 use super::count;
 use crate::Call;
 use crate::math::wide_float;
@@ -68,7 +68,7 @@ pub fn linear_attention(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     };
     let output_shape = [batch, heads, states, queries, value_width];
     let output_rows: &[&[usize]] = if c.wants(2) { &[&output_shape, &state_shape] } else { &[&output_shape] };
-    let results = Scan { starts: &[start], inputs: &inputs, output_rows }.run(b, |b, carried, rows| {
+    let results = Recurrence { starts: &[start], inputs: &inputs, output_rows }.run(b, |b, carried, rows| {
         let (query, key, mut update) = (rows[0], rows[1], rows[2]);
         let state = if decays { b.mul(carried[0], rows[3])? } else { carried[0] };
         if corrects {

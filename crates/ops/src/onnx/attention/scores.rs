@@ -10,14 +10,14 @@ use ir::{Builder, Val, calc};
 use kernels::Reducer;
 
 /// What is added to the scores, `[batch, heads, queries, keys]`.
-pub struct Mask {
+pub struct ScoreMask {
     shape: [usize; 4],
     dtype: DType,
     /// It broadcasts to the shape.
     bias: Option<Val>,
 }
 
-impl Mask {
+impl ScoreMask {
     /// One that hides nothing.
     pub fn new(b: &Builder, query: Val, key: Val) -> Result<Self> {
         let [batch, heads, queries, _] = sizes_of(b, query, "the query")?;
@@ -112,7 +112,7 @@ pub struct Attended {
 
 impl Scoring {
     /// Neighbouring heads of the query share a head of the key and the value. A query that sees no key gives zeros.
-    pub fn attend(&self, b: &mut Builder, [query, key, value]: [Val; 3], mask: &Mask) -> Result<Attended> {
+    pub fn attend(&self, b: &mut Builder, [query, key, value]: [Val; 3], mask: &ScoreMask) -> Result<Attended> {
         let [batch, heads, queries, keys] = mask.shape;
         let [_, shared_heads, _, value_width] = sizes_of(b, value, "the value")?;
         let width = b.dims(query)[3];

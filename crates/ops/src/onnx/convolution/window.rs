@@ -7,11 +7,11 @@ use base::tensor::{DType, Dims, byte_size};
 use kernels::Window;
 
 /// The padding before and after the depth, the height and the width.
-pub type Padding = [[usize; 2]; 3];
+pub type WindowPads = [[usize; 2]; 3];
 
 /// What `auto_pad` and `pads` ask for.
 pub enum Pads {
-    Explicit(Padding),
+    Explicit(WindowPads),
     /// As many positions as strides fit in the image, with an odd pixel of padding at the end if `upper`.
     Same {
         upper: bool,
@@ -73,7 +73,7 @@ impl Pads {
 }
 
 /// Places a window on images of `shape` as the node says, and gives the padding that it asks for.
-pub fn slide(call: &Call<'_>, shape: &[usize], sizes: &[i64]) -> Result<(Sliding, Padding)> {
+pub fn slide(call: &Call<'_>, shape: &[usize], sizes: &[i64]) -> Result<(Sliding, WindowPads)> {
     let format = DataFormat::channels_first(shape.len())?;
     let window = window(call, format, sizes)?;
     let padding = match Pads::of(call, format)? {

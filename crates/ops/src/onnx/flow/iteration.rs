@@ -82,7 +82,7 @@ impl<'a> Operands<'a> {
 }
 
 /// Makes the carried values and the items to collect from the trip's number and the carried values.
-pub type Step<'a> = &'a dyn Fn(&mut Lowering<'_>, Val, &[Item]) -> Result<Items>;
+pub type TripBody<'a> = &'a dyn Fn(&mut Lowering<'_>, Val, &[Item]) -> Result<Items>;
 
 pub struct Iteration<'a> {
     pub body: &'a Function,
@@ -99,7 +99,7 @@ pub struct Iteration<'a> {
 
 /// Adds the loop, and gives the last carried values and then a list for each collected item. Where the count of trips
 /// is known, a list whose items have one shape is a table.
-pub fn iterate(lw: &mut Lowering<'_>, iteration: &Iteration<'_>, step: Step<'_>) -> Result<Items> {
+pub fn iterate(lw: &mut Lowering<'_>, iteration: &Iteration<'_>, step: TripBody<'_>) -> Result<Items> {
     let &Iteration { body, mut trips, is_conditional, starts, unchanged, collected } = iteration;
     let known = trips.and_then(|trips| lw.b.splat(trips)).filter(|&trips| trips <= i32::MAX.into());
     if let Some(known) = known {

@@ -1,6 +1,6 @@
 //! Attention with its projections, over a padded batch, and with a cache of fixed size.
 
-use super::super::attention::{Mask, Rotation, Scoring, count, merge_heads, split_heads, with_past};
+use super::super::attention::{Rotation, ScoreMask, Scoring, count, merge_heads, split_heads, with_past};
 use super::super::quantised::{Grid, Weights};
 use super::{refuse_attrs, refuse_inputs};
 use crate::Call;
@@ -26,7 +26,7 @@ fn split_last(b: &mut Builder, x: Val, sizes: [usize; 3], what: &str) -> Result<
 }
 
 /// Which keys are no padding: by the end of each sequence, by its end and its start, or key by key.
-fn unpadded(b: &mut Builder, mask: &Mask, padding: Val) -> Result<Val> {
+fn unpadded(b: &mut Builder, mask: &ScoreMask, padding: Val) -> Result<Val> {
     let [batch, ..] = mask.shape();
     let keys = mask.keys(b)?;
     let bound = |b: &mut Builder, number: usize| {
@@ -46,18 +46,18 @@ fn unpadded(b: &mut Builder, mask: &Mask, padding: Val) -> Result<Val> {
 }
 
 /// The optional inputs that Attention and MultiHeadAttention have in common.
-struct Context {
+struct AttentionExtras {
     padding: Option<Val>,
     bias: Option<Val>,
     past: [Option<Val>; 2],
 }
 
-impl Context {
+impl AttentionExtras {
     /// The output, the present keys and values, and the scores, in the node's `dtype`.
     fn attend(&self, b: &mut Builder, c: &Call<'_>, [query, key, value]: [Val; 3], dtype: DType) -> Result<[Val; 4]> {
         let new = [b.cast(key, dtype)?, b.cast(value, dtype)?];
         let ([key, value], past) = with_past(b, self.past, new)?;
-        let mut mask = Mask::new(b, query, key)?;
+        let mut mask = ScoreMask::new(b, query, key)?;
         if let Some(padding) = self.padding {
             let allowed = unpadded(b, &mask, padding)?;
             mask.penalise(b, allowed, c.float("mask_filter_value")?)?;
@@ -100,7 +100,8 @@ fn self_attention(
         }
         None => [None; 2],
     };
-    let [output, key, value, _] = Context { padding, bias, past }.attend(b, c, [query?, key?, value?], dtype)?;
+    let [output, key, value, _] =
+        AttentionExtras { padding, bias, past }.attend(b, c, [query?, key?, value?], dtype)?;
     let present = if c.wants(1) { b.stack(&[key, value], 0)? } else { output };
     Ok(Vals::from_slice(&[output, present]))
 }
@@ -157,7 +158,7 @@ pub fn multi_head_attention(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
             *part = split_heads(b, *part, heads)?;
         }
     }
-    let context = Context { padding: c.optional(4), bias: c.optional(5), past: [c.optional(6), c.optional(7)] };
+    let context = AttentionExtras { padding: c.optional(4), bias: c.optional(5), past: [c.optional(6), c.optional(7)] };
     Ok(context.attend(b, c, parts, b.dtype(c[0]))?.into())
 }
 
@@ -277,7 +278,7 @@ pub fn group_query_attention(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     let key = b.slice(present_key, 2, 0, total)?;
     let value = b.slice(present_value, 2, 0, total)?;
 
-    let mut mask = Mask::new(b, query, key)?;
+    let mut mask = ScoreMask::new(b, query, key)?;
     let keys = mask.keys(b)?;
     let is_token = b.less_equal(keys, last)?;
     mask.allow(b, is_token)?;

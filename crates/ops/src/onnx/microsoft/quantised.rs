@@ -1,7 +1,9 @@
 //! What ONNX Runtime's quantiser writes.
 
 use super::super::pooling::average;
-use super::super::quantised::{Grid, Operand, Weights, integer_matmul, joint_scale, quantised_conv, requantise};
+use super::super::quantised::{
+    Grid, QuantisedOperand, Weights, integer_matmul, joint_scale, quantised_conv, requantise,
+};
 use crate::Call;
 use crate::math::matmul::transposed;
 use crate::math::reduce::mean;
@@ -98,7 +100,7 @@ pub fn gemm(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     sizes_of::<2>(b, c[0], "A")?;
     sizes_of::<2>(b, c[3], "B")?;
     let (x, y) = (transposed(b, c[0], c.is_set("transA")?)?, transposed(b, c[3], c.is_set("transB")?)?);
-    let (left, right) = (Operand::left(b, x, Some(c[2]))?, Operand::right(b, y, Some(c[5]))?);
+    let (left, right) = (QuantisedOperand::left(b, x, Some(c[2]))?, QuantisedOperand::right(b, y, Some(c[5]))?);
     let mut sums = integer_matmul(b, left, right)?;
     if let Some(bias) = c.optional(6) {
         let bias = b.broadcast(bias, &b.shape(sums))?;

@@ -8,9 +8,9 @@ use base::tensor::{DType, Dims, Shape, byte_size};
 use ir::{Builder, Kernel, Val};
 
 /// A name, the elements and the bytes of a block, and the element at a position of a block.
-type Format = (&'static str, usize, usize, fn(&[u8], usize) -> f32);
+type BlockFormat = (&'static str, usize, usize, fn(&[u8], usize) -> f32);
 
-const FORMATS: &[Format] = &[
+const FORMATS: &[BlockFormat] = &[
     ("q1_0", 128, 18, |x, i| half(x, 0) * (2.0 * field(&x[2..], 1, 1, i) - 1.0)),
     ("q2_0", 64, 18, |x, i| half(x, 0) * (field(&x[2..], 2, 1, i) - 1.0)),
     ("q4_0", 32, 18, |x, i| half(x, 0) * (field(&x[2..], 4, 16, i) - 8.0)),

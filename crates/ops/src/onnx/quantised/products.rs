@@ -17,12 +17,12 @@ const MOST_RUNS: usize = 64;
 
 /// The codes of one side of a product, with a zero point that broadcasts to them.
 #[derive(Clone, Copy)]
-pub struct Operand {
+pub struct QuantisedOperand {
     codes: Val,
     zero: Option<Val>,
 }
 
-impl Operand {
+impl QuantisedOperand {
     fn new(b: &Builder, codes: Val, zero: Option<Val>) -> Result<Self> {
         let dtype = b.dtype(codes);
         ensure!(matches!(dtype, DType::I8 | DType::U8), DType, "expected int8 or uint8, not {dtype}");
@@ -84,7 +84,7 @@ pub fn for_columns(b: &mut Builder, parameter: Val, codes: Val) -> Result<Val> {
 }
 
 /// The exact product, as int32.
-pub fn integer_matmul(b: &mut Builder, left: Operand, right: Operand) -> Result<Val> {
+pub fn integer_matmul(b: &mut Builder, left: QuantisedOperand, right: QuantisedOperand) -> Result<Val> {
     let run = left.longest_run(b, right)?;
     let inner = b.dims(left.codes).last().copied().unwrap_or(0);
     let dtype = if inner.div_ceil(run) > MOST_RUNS { DType::I32 } else { DType::F32 };
@@ -133,7 +133,7 @@ pub fn integer_conv(
     ensure!(filter.len() >= 3 && b.rank(x) == filter.len(), Shape, "x and w must have one rank, of at least 3");
     let x_zero = x_zero.map(|zero| single(b, zero)).transpose()?;
     let w_zero = w_zero.map(|zero| along(b, zero, w, 0)).transpose()?;
-    let (input, weights) = (Operand::new(b, x, x_zero)?, Operand::new(b, w, w_zero)?);
+    let (input, weights) = (QuantisedOperand::new(b, x, x_zero)?, QuantisedOperand::new(b, w, w_zero)?);
     // Any other convolution may get Winograd's method, whose errors are far below one half only in float64.
     let is_pointwise = filter[2..].iter().all(|&size| size == 1);
     let is_depthwise = filter[1] == 1 && filter[0] > 1 && filter[0] == b.dims(x)[1];
@@ -159,7 +159,7 @@ impl Weights {
     }
 
     pub fn quantised(b: &mut Builder, codes: Val, scale: Val, zero: Option<Val>) -> Result<Self> {
-        let matrix = Operand::right(b, codes, zero)?.centred(b, DType::F32)?;
+        let matrix = QuantisedOperand::right(b, codes, zero)?.centred(b, DType::F32)?;
         let scale = for_columns(b, scale, codes)?;
         Ok(Self { matrix, scale: Some(wide_float(b, scale)?) })
     }
@@ -176,7 +176,7 @@ impl Weights {
 
     /// As [`Weights::apply`], for the codes of `x`.
     pub fn apply_to_codes(&self, b: &mut Builder, codes: Val, grid: Grid, addend: Option<Val>) -> Result<Val> {
-        let steps = Operand::left(b, codes, grid.zero)?.centred(b, DType::F32)?;
+        let steps = QuantisedOperand::left(b, codes, grid.zero)?.centred(b, DType::F32)?;
         let scale = if b.rank(self.matrix) < 2 { single(b, grid.scale)? } else { for_rows(b, grid.scale, codes)? };
         let scale = wide_float(b, scale)?;
         self.finish(b, steps, Some(scale), addend)

@@ -7,7 +7,7 @@ use base::error::Result;
 use ir::{Builder, Val, Vals, calc};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum CellKind {
     Rnn,
     /// The reset gate multiplies the hidden state, or else, if `resets_product`, its product with the weights.
     Gru {
@@ -18,7 +18,7 @@ pub enum Kind {
     },
 }
 
-impl Kind {
+impl CellKind {
     /// How many sums a unit has.
     pub fn gates(self) -> usize {
         match self {
@@ -44,7 +44,7 @@ impl Kind {
 
 /// The parameters of one direction.
 pub struct Cell<'a> {
-    pub kind: Kind,
+    pub kind: CellKind,
     pub units: usize,
     /// `[features, gates * units]`.
     pub input_weights: Weights,
@@ -63,7 +63,7 @@ impl Cell<'_> {
     /// The part of the sums that does not depend on the state, for all steps at once.
     pub fn project(&self, b: &mut Builder, x: Val) -> Result<Val> {
         let bias = match self.kind {
-            Kind::Gru { resets_product: true } => self.input_bias,
+            CellKind::Gru { resets_product: true } => self.input_bias,
             _ => b.add(self.input_bias, self.hidden_bias)?,
         };
         self.input_weights.apply(b, x, Some(bias))
@@ -73,15 +73,17 @@ impl Cell<'_> {
     pub fn step(&self, b: &mut Builder, states: &[Val], projected: Val) -> Result<Vals> {
         let hidden = states[0];
         Ok(match self.kind {
-            Kind::Rnn => {
+            CellKind::Rnn => {
                 let sum = self.hidden_weights.apply(b, hidden, Some(projected))?;
                 Vals::from_slice(&[self.activate(b, 0, sum)?])
             }
-            Kind::Gru { resets_product: true } => {
+            CellKind::Gru { resets_product: true } => {
                 Vals::from_slice(&[self.gru_resetting_product(b, hidden, projected)?])
             }
-            Kind::Gru { resets_product: false } => Vals::from_slice(&[self.gru_resetting_state(b, hidden, projected)?]),
-            Kind::Lstm { is_coupled } => self.lstm(b, hidden, states[1], projected, is_coupled)?,
+            CellKind::Gru { resets_product: false } => {
+                Vals::from_slice(&[self.gru_resetting_state(b, hidden, projected)?])
+            }
+            CellKind::Lstm { is_coupled } => self.lstm(b, hidden, states[1], projected, is_coupled)?,
         })
     }
 

@@ -6,7 +6,7 @@ use base::tensor::DType;
 use ir::{Builder, Val, Vals};
 
 /// A loop that carries states through the rows of its inputs.
-pub struct Scan<'a> {
+pub struct Recurrence<'a> {
     pub starts: &'a [Val],
     /// At least one. Each has a row for each step.
     pub inputs: &'a [Val],
@@ -14,7 +14,7 @@ pub struct Scan<'a> {
     pub output_rows: &'a [&'a [usize]],
 }
 
-impl Scan<'_> {
+impl Recurrence<'_> {
     /// The last states, followed by the outputs. `step` takes the states and a row of each input, and gives the next
     /// states, followed by a row of each output. A single step makes no loop.
     pub fn run(&self, b: &mut Builder, step: impl Fn(&mut Builder, &[Val], &[Val]) -> Result<Vals>) -> Result<Vals> {
