@@ -42,6 +42,7 @@ COMMANDS = {
     "bench scaling": Command("bench.scaling", "time loading, large graphs and changing shapes"),
     "bench instructions": Command("bench.instructions", "count the instructions of a warm call"),
     "record ops": Command("op_records.command", "rewrite tests/data/ops/tensorflow", REFERENCE_KERNELS),
+    "record onnx": Command("op_records.onnx_ops.command", "rewrite tests/data/ops/onnx"),
     "record formats": Command("fixtures.formats", "rewrite tests/data/formats"),
     "record released": Command("fixtures.released", "write the files of a release, which later ones must open"),
     "record gradients": Command("fixtures.gradients", "rewrite tests/data/gradients"),

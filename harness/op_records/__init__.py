@@ -1,1 +1,1 @@
-"""Small results of every op from TensorFlow, which tests/api/op_records.rs checks without Python."""
+"""Small results of every op from an oracle, which tests/api/op_records.rs checks without Python."""

@@ -2,24 +2,20 @@
 
 import argparse
 import re
-import shutil
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import tensorflow as tf
 from google.protobuf import text_format
 
-from .. import TEST_DATA
 from ..generate.builder import GraphDef, new_graph, run_graph, v1, without_defaults
 from ..generate.record import Step, reachable_ops
 
 # Importing a topic registers its records.
 from . import arrays, elementwise, flow, lists, networks, numerics, random, reductions, variables  # noqa: F401
 from .recorder import RECORDS, Record, Recorder
-from .text import case_lines, step_lines
+from .text import case_lines, step_lines, write_records
 
-FOLDER = TEST_DATA / "ops" / "tensorflow"
 HEADING = f"# Results of TensorFlow {tf.__version__}. `python -m harness record ops` writes this file."
 
 
@@ -78,10 +74,4 @@ def record_lines(record: Record) -> Iterator[str]:
 
 def main(_: argparse.Namespace) -> None:
     tf.get_logger().setLevel("ERROR")
-    files: dict[str, list[str]] = defaultdict(lambda: [HEADING])
-    for record in RECORDS:
-        files[record.build.__module__.rpartition(".")[2]] += record_lines(record)
-    shutil.rmtree(FOLDER, ignore_errors=True)
-    FOLDER.mkdir(parents=True)
-    for topic, lines in files.items():
-        (FOLDER / f"{topic}.txt").write_text("\n".join(lines) + "\n")
+    write_records("tensorflow", HEADING, ((record.build, record_lines(record)) for record in RECORDS))

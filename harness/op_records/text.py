@@ -1,8 +1,12 @@
 """The text of a record, which docs/testing.md describes. Nothing in it is particular to one vocabulary of ops."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import shutil
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
+
+from .. import TEST_DATA
 
 # Enough digits of a result for the test's tolerance, and few enough that another processor seldom changes them.
 DIGITS = {"float16": 4, "float32": 6, "float64": 12}
@@ -43,3 +47,15 @@ def step_lines(
         yield from (f" fetch {name}" for name in fetches)
     else:
         yield from (tensor_line(" fetch", name, y, exact=False) for name, y in zip(fetches, results, strict=True))
+
+
+def write_records(vocabulary: str, heading: str, records: Iterable[tuple[Callable, Iterable[str]]]) -> None:
+    """Replaces a vocabulary's folder. The lines of each function go in the file that has its module's name."""
+    files: dict[str, list[str]] = defaultdict(lambda: [heading])
+    for build, lines in records:
+        files[build.__module__.rpartition(".")[2]] += lines
+    folder = TEST_DATA / "ops" / vocabulary
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    for topic, lines in files.items():
+        (folder / f"{topic}.txt").write_text("\n".join(lines) + "\n")

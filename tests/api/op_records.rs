@@ -9,13 +9,16 @@ use crate::ops_unrecorded::KNOWN_VALUES;
 use crate::support::difference;
 
 /// A set of ops, and the folder under tests/data/ops that has their records.
-struct Vocabulary {
-    folder: &'static str,
+pub struct Vocabulary {
+    pub folder: &'static str,
     /// The name that a record's model gets as a file.
-    model_file: &'static str,
+    pub model_file: &'static str,
+    /// Makes that file's content from the record's `model` lines.
+    pub encode: fn(&str) -> Vec<u8>,
 }
 
-const TENSORFLOW: Vocabulary = Vocabulary { folder: "tensorflow", model_file: "model.pbtxt" };
+const TENSORFLOW: Vocabulary =
+    Vocabulary { folder: "tensorflow", model_file: "model.pbtxt", encode: |text| text.into() };
 
 /// A model, and steps that run in order on one state.
 #[derive(Default)]
@@ -133,12 +136,12 @@ impl Vocabulary {
     }
 
     /// Runs every record at every SIMD level, and lists all the steps that go wrong.
-    fn check(&self, optimise: bool) {
+    pub fn check(&self, optimise: bool) {
         let scratch = tempfile::tempdir().unwrap();
         let file = scratch.path().join(self.model_file);
         let mut faults = Vec::new();
         for record in self.records() {
-            std::fs::write(&file, &record.model).unwrap();
+            std::fs::write(&file, (self.encode)(&record.model)).unwrap();
             for level in SimdLevel::available().iter().copied() {
                 let state = State::new();
                 state.import_file(&file).unwrap_or_else(|error| panic!("{}: {error}", record.name));
@@ -153,7 +156,7 @@ impl Vocabulary {
     }
 
     /// The ops that some step runs to a result.
-    fn recorded_ops(&self) -> BTreeSet<String> {
+    pub fn recorded_ops(&self) -> BTreeSet<String> {
         let steps = self.records().into_iter().flat_map(|record| record.steps);
         steps.filter(|step| !step.must_fail).flat_map(|step| step.ops).collect()
     }

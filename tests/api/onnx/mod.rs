@@ -21,6 +21,8 @@ mod normalisation;
 mod pooling;
 mod products;
 mod quantised;
+mod random;
+mod records;
 mod recurrent;
 mod reductions;
 mod sequences;

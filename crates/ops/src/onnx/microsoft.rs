@@ -176,11 +176,6 @@ pub const OPS: &[Row] = &[
     .shapes(Matching),
     op("com.microsoft.QLinearConcat@1(Y_scale, Y_zero_point, inputs*) -> (Y) {axis}", quantised::concat),
     op(
-        "com.microsoft.QLinearReduceMean@1(data, data_scale, data_zero_point?, reduced_scale, reduced_zero_point?) \
-         -> (reduced) {axes, keepdims}",
-        quantised::reduce_mean,
-    ),
-    op(
         "com.microsoft.QLinearAveragePool@1(X, x_scale, x_zero_point?, y_scale, y_zero_point?) -> (Y) \
          {auto_pad='NOTSET', ceil_mode=0, channels_last=0, count_include_pad=0, kernel_shape, pads, strides}",
         quantised::average_pool,

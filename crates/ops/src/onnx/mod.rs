@@ -76,6 +76,11 @@ static ROWS: Lazy<HashMap<&'static str, Vec<Entry>>> = Lazy::new(|| {
     rows
 });
 
+/// Every row of the table, in no order.
+pub fn rows() -> impl Iterator<Item = &'static Entry> {
+    ROWS.values().flatten()
+}
+
 static CALL: Lazy<Entry> = Lazy::new(|| Entry::new("", &flow::CALL, Arbitrary));
 
 /// The attributes that hold the number of an output's dtype.

@@ -8,7 +8,7 @@ use crate::Call;
 use crate::math::matmul::transposed;
 use crate::math::reduce::mean;
 use crate::math::softmax::softmax;
-use crate::shared::{distinct_axes, sizes_of};
+use crate::shared::sizes_of;
 use base::error::{Result, ensure};
 use base::tensor::{self, Shape};
 use ir::{Builder, Val, Vals, calc};
@@ -58,13 +58,6 @@ pub fn quantised_softmax(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let first = tensor::axis(c.int("axis")?, rank)?;
     let axes: Shape = (first..if c.int("opset")? < 13 { rank } else { first + 1 }).collect();
     unary(b, c, |b, x| softmax(b, x, &axes))
-}
-
-pub fn reduce_mean(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    let rank = b.rank(c[0]);
-    let axes = distinct_axes(&c.ints("axes")?, rank)?;
-    let axes = if axes.is_empty() { (0..rank).collect() } else { axes };
-    unary(b, c, |b, x| mean(b, x, &axes, c.is_set("keepdims")?))
 }
 
 /// Applies a layer that takes channels first to an image that has them where the node says.
