@@ -225,9 +225,19 @@ pub unsafe extern "C" fn gs_plan_run(
     // `output_count` views. The two may be one array: the run has read the inputs before it delivers the outputs.
     guard_run(|| unsafe {
         let wanted = array(outputs, output_count, "the outputs")?.len();
-        run(plan, inputs, input_count, wanted, |results| {
-            (0..wanted).try_for_each(|number| results.get(number).map(|view| outputs.add(number).write(view.into())))
-        })
+        run(
+            plan,
+            inputs,
+            input_count,
+            wanted,
+            #[inline(always)]
+            |results| {
+                for number in 0..wanted {
+                    outputs.add(number).write(results.get(number)?.into());
+                }
+                Ok(())
+            },
+        )
     })
 }
 

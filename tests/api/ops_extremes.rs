@@ -50,8 +50,13 @@ fn the_pieces_of_an_op_count_against_the_limit_on_nodes() {
     let count = 1 << 17;
     let inputs = [zeros(&[1, count]), sizes(&[0, count - 1]), zeros(&[])];
     assert_fails(run_bounded("MatrixDiagPartV2", Attrs::new(), &inputs, None), ErrorKind::Limit, "ops expanded");
+}
+
+#[test]
+fn a_convolution_has_no_piece_for_each_of_many_groups() {
+    let count = 1 << 17;
     let inputs = [zeros(&[0, 1, 1, 2 * count]), zeros(&[1, 1, 2, count])];
-    assert_fails(run_bounded("Conv2D", window(), &inputs, None), ErrorKind::Limit, "ops expanded");
+    run_bounded("Conv2D", window(), &inputs, None).unwrap();
 }
 
 #[test]

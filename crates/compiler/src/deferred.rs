@@ -165,6 +165,12 @@ fn sources(ir: &Ir, value: Val) -> HashSet<Val> {
     seen
 }
 
+/// Lends a nested frame what belongs to the whole run, or takes it back.
+fn swap_run_state(outer: &mut Frame, nested: &mut Frame) {
+    std::mem::swap(&mut outer.cancellation, &mut nested.cancellation);
+    std::mem::swap(&mut outer.tally, &mut nested.tally);
+}
+
 impl Step for DeferredStep {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
         let kept = frame.locals[self.local].take().and_then(|local| local.downcast::<Local>().ok());
@@ -180,9 +186,9 @@ impl Step for DeferredStep {
             if local.key != local.loaded {
                 self.load(frame, &mut local)?;
             }
-            std::mem::swap(&mut frame.cancellation, &mut local.machine.frame.cancellation);
+            swap_run_state(frame, &mut local.machine.frame);
             let outcome = local.machine.run(&local.addresses);
-            std::mem::swap(&mut frame.cancellation, &mut local.machine.frame.cancellation);
+            swap_run_state(frame, &mut local.machine.frame);
             outcome?;
         }
         for (number, &index) in self.outputs.iter().enumerate() {

@@ -169,7 +169,9 @@ impl Emitter<'_> {
             Op::Deferred(deferred) => {
                 let inputs = self.places(&inputs, None)?;
                 let outputs = outputs.iter().map(|&x| self.object(x)).collect();
-                let options = Options { target: self.b.target, optimise: self.b.optimise, profile: false };
+                // A region has no node of its own, so its members are timed inside it.
+                let profile = self.b.profile && origin.is_empty();
+                let options = Options { target: self.b.target, optimise: self.b.optimise, profile };
                 self.program.locals += 1;
                 Box::new(DeferredStep::new(
                     deferred,

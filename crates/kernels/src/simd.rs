@@ -105,6 +105,13 @@ pub trait Isa: Simd {
     /// Those lanes are writable.
     unsafe fn store_part<T: Float>(self, to: *mut T, part: Self::Part, value: Vector<Self, T>);
 
+    /// The same vector, which the compiler must have computed before any load that follows. Where a loop needs every
+    /// register, a load that it moved earlier would push a sum out to memory.
+    #[inline(always)]
+    fn fence<T: Float>(self, value: Vector<Self, T>) -> Vector<Self, T> {
+        value
+    }
+
     #[inline(always)]
     fn splat<T: Float>(self, value: T) -> Vector<Self, T> {
         SimdBase::splat(self, value)
@@ -227,27 +234,50 @@ mod x86 {
 
     use super::*;
 
+    #[target_feature(enable = "avx")]
+    #[inline]
+    fn fence_256(mut value: __m256) -> __m256 {
+        // SAFETY: it has no instruction. It is only declared to use memory, so that no load moves across it.
+        unsafe { std::arch::asm!("/* {0} */", inout(ymm_reg) value, options(nostack, preserves_flags)) };
+        value
+    }
+
     isa!(Avx2, 16, Avx2::assume_supported(), "avx2,bmi1,bmi2,cmpxchg16b,f16c,fma,fxsr,lzcnt,movbe,popcnt,xsave", {
-        type Part = __m256i;
+        /// With whether it is every lane, since a masked store takes many times as long as a plain one on Zen 1 to 3.
+        type Part = (__m256i, bool);
 
         #[inline(always)]
-        fn part<T: Float>(self, count: usize) -> __m256i {
+        fn part<T: Float>(self, count: usize) -> Self::Part {
             let words = (count * size_of::<T>() / 4) as i32;
             // SAFETY: the token exists only if the processor has the level.
-            unsafe { _mm256_cmpgt_epi32(_mm256_set1_epi32(words), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)) }
+            let mask =
+                unsafe { _mm256_cmpgt_epi32(_mm256_set1_epi32(words), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)) };
+            (mask, words >= 8)
         }
 
         #[inline(always)]
-        unsafe fn load_part<T: Float>(self, from: *const T, part: __m256i) -> Vector<Self, T> {
+        unsafe fn load_part<T: Float>(self, from: *const T, (mask, _): Self::Part) -> Vector<Self, T> {
             // SAFETY: the token proves the level, the masked lanes are accessible by this function's contract, and both
             // vector types are 32 bytes of lanes.
-            unsafe { transmute_copy(&_mm256_maskload_ps(from.cast(), part)) }
+            unsafe { transmute_copy(&_mm256_maskload_ps(from.cast(), mask)) }
         }
 
         #[inline(always)]
-        unsafe fn store_part<T: Float>(self, to: *mut T, part: __m256i, value: Vector<Self, T>) {
+        unsafe fn store_part<T: Float>(self, to: *mut T, (mask, is_whole): Self::Part, value: Vector<Self, T>) {
             // SAFETY: as in `load_part`.
-            unsafe { _mm256_maskstore_ps(to.cast(), part, transmute_copy(&value)) }
+            unsafe {
+                if is_whole {
+                    self.store(to, value)
+                } else {
+                    _mm256_maskstore_ps(to.cast(), mask, transmute_copy(&value))
+                }
+            }
+        }
+
+        #[inline(always)]
+        fn fence<T: Float>(self, value: Vector<Self, T>) -> Vector<Self, T> {
+            // SAFETY: the token proves the level, and both vector types are 32 bytes of lanes.
+            unsafe { transmute_copy(&fence_256(transmute_copy(&value))) }
         }
     });
 

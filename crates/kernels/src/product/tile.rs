@@ -72,6 +72,9 @@ impl<const ROWS: usize, const WIDTH: usize, const SKIPS: bool> Routine for Micro
             let tiles = &**tiles;
             let part = simd.part::<T>(tiles.tail);
             let strides = &tiles.strides;
+            // The inner loop would read these from memory again after each fence.
+            let &Tiles { step, ahead, .. } = tiles;
+            let pitch = strides[B];
             let panel = (tiles.runs.len() * tiles.run) as isize * strides[B];
             let mut next = bases.at::<u8>(B, tiles.starts[B] + if tiles.ahead > 0 { panel } else { 0 });
             let (low, high) = tiles.clamp.unwrap_or_default();
@@ -100,11 +103,14 @@ impl<const ROWS: usize, const WIDTH: usize, const SKIPS: bool> Routine for Micro
                             let factor = simd.splat(*a[r].wrapping_byte_offset($along));
                             for v in 0..WIDTH {
                                 sums[r][v] = factor.mul_add(weights[v], sums[r][v]);
+                                if const { (ROWS + 1) * WIDTH + 2 >= S::REGISTERS } {
+                                    sums[r][v] = simd.fence::<T>(sums[r][v]);
+                                }
                             }
                         }
-                        if WIDTH >= 4 && ROWS >= 4 {
+                        if const { WIDTH >= widths(S::REGISTERS).0 && ROWS >= 4 } {
                             prefetch(next);
-                            next = next.wrapping_add(tiles.ahead);
+                            next = next.wrapping_add(ahead);
                         }
                     }};
                 }
@@ -136,8 +142,8 @@ impl<const ROWS: usize, const WIDTH: usize, const SKIPS: bool> Routine for Micro
                         let mut along = run;
                         for _ in 0..tiles.run {
                             multiply!(along, b);
-                            along += tiles.step;
-                            b = b.wrapping_byte_offset(strides[B]);
+                            along += step;
+                            b = b.wrapping_byte_offset(pitch);
                         }
                     }
                 }
