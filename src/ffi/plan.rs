@@ -231,7 +231,7 @@ pub unsafe extern "C" fn gs_plan_run(
             input_count,
             wanted,
             #[inline(always)]
-            |results| {
+            move |results| {
                 for number in 0..wanted {
                     outputs.add(number).write(results.get(number)?.into());
                 }
