@@ -36,12 +36,12 @@ struct PictureBuilder<'a> {
     picture: Picture,
     groups: HashMap<(usize, String, bool), usize>,
     values: &'a HashMap<TensorPath, String>,
-    visited: usize,
 }
 
 pub fn build(function: &Function, types: Types, values: &HashMap<TensorPath, String>) -> Result<Picture> {
+    check_size(function)?;
     let picture = Picture { boxes: Vec::new(), edges: Vec::new(), groups: vec![Group::default()] };
-    let mut builder = PictureBuilder { picture, groups: HashMap::default(), values, visited: 0 };
+    let mut builder = PictureBuilder { picture, groups: HashMap::default(), values };
     let results = builder.scope(function, types, ScopeSite::default())?;
     if !results.is_empty() {
         let sink = builder.add(NodeBox::new(BoxKind::Sink, 0, "out"));
@@ -122,8 +122,6 @@ impl PictureBuilder<'_> {
         let graph = &function.graph;
         let needed = function.needed();
         let values = self.values;
-        self.visited += needed.iter().filter(|&&needed| needed).count();
-        check_size(self.visited, site.owners.len())?;
         let passed: HashMap<NodeId, &EdgeSource> = function.params.iter().copied().zip(site.args).collect();
         let drawn = || graph.iter().filter(|(id, _)| needed[id.index()] && !passed.contains_key(id));
         let value = |port: Port| values.get(&(site.owners.to_vec(), port)).cloned();

@@ -267,10 +267,11 @@ impl Picture {
     }
 }
 
-fn check_size(nodes: usize, nesting: usize) -> Result<()> {
+/// A picture draws each call out, so it is within the state's limits on nodes and nesting as a plan is.
+fn check_size(function: &Function) -> Result<()> {
     let most = limits::PICTURE_NODES;
+    let nodes = function.inlined_size()?;
     ensure!(nodes <= most, Limit, "with each call drawn out the graph is past {most} nodes; choose fewer tensors");
-    ensure!(nesting <= limits::NESTING, Limit, "scopes nest deeper than the limit of {}", limits::NESTING);
     Ok(())
 }
 

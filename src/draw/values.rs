@@ -21,7 +21,8 @@ pub fn record(
     args: &[Type],
     inputs: &[TensorView<'_>],
 ) -> Result<HashMap<TensorPath, String>> {
-    let (exposed, paths) = expose(function, args, &[], &mut 0)?;
+    check_size(function)?;
+    let (exposed, paths) = expose(function, args, &[])?;
     let mut plan = Plan::inner(&state.forked_helper(), exposed);
     let outputs = plan.run(inputs)?;
     let mut values = HashMap::default();
@@ -32,17 +33,10 @@ pub fn record(
 }
 
 /// The function with more results after its own, and the tensor that each of those is.
-fn expose(
-    function: &Function,
-    args: &[Type],
-    calls: &[NodeId],
-    seen: &mut usize,
-) -> Result<(Function, Vec<TensorPath>)> {
+fn expose(function: &Function, args: &[Type], calls: &[NodeId]) -> Result<(Function, Vec<TensorPath>)> {
     let graph = &function.graph;
     let needed = function.needed();
     let mut types = Types::of_function(function, args);
-    *seen += graph.len();
-    check_size(*seen, calls.len())?;
     let mut exposed = function.clone();
     let mut paths = Vec::new();
     for (id, node) in graph.iter().filter(|(id, _)| needed[id.index()]) {
@@ -57,7 +51,7 @@ fn expose(
         }
         if let Some(callee) = node.functions().next().filter(|_| node.is_call()) {
             let args: Vec<Type> = node.inputs.iter().map(|&port| types.get(graph, port)).collect();
-            let (wider, inner) = expose(callee, &args, &[calls, &[id]].concat(), seen)?;
+            let (wider, inner) = expose(callee, &args, &[calls, &[id]].concat())?;
             exposed.results.extend((callee.results.len()..wider.results.len()).map(|index| id.output(index)));
             exposed.graph.node_mut(id).attrs.set("f", Arc::new(wider));
             paths.extend(inner);

@@ -1,5 +1,6 @@
 //! A model's own functions.
 
+use graphstate::draw::Picture;
 use graphstate::graph::Attrs;
 use graphstate::{DType, ErrorKind};
 
@@ -55,5 +56,7 @@ fn recursion_and_calls_that_multiply_are_refused() {
         let call = |line: &str| plain(&line.replace('#', &(level + 1).to_string()));
         file.bytes(25, function(&format!("F{level}"), "x", "y", &[call("t = local.F#(x)"), call("y = local.F#(t)")]))
     });
-    assert_fails(run(&load(&doubling).unwrap(), &[], "y"), ErrorKind::Limit, "nodes");
+    let state = load(&doubling).unwrap();
+    assert_fails(run(&state, &[], "y"), ErrorKind::Limit, "nodes");
+    assert_fails(Picture::of_graph(&state, &[]), ErrorKind::Limit, "with its functions inlined");
 }
