@@ -1,5 +1,6 @@
 //! Eager mode: each node is computed as it is added, by a plan of that one op, cached for the next like it.
 
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::{Builder, BuilderState, Lookup, Value};
 use crate::infer::Type;
-use crate::state::{Outputs, Plan, Serial, State};
+use crate::state::{Outputs, Plan, State};
 use base::cache::Cache;
 use base::error::{Result, bail, ensure, error};
 use base::tensor::Tensor;
@@ -23,13 +24,15 @@ type OutputValues = SmallVec<[Option<Tensor>; 1]>;
 #[derive(Default)]
 pub(super) struct EagerState {
     values: Vec<Option<OutputValues>>,
+    /// The variables that each loop, branch or call has read, with their versions then.
+    reads: BTreeMap<NodeId, Vec<(String, Option<u64>)>>,
     /// Only the holder of the graph's write lock uses it. The mutex makes it `Sync`.
     plans: Mutex<EagerPlans>,
 }
 
 impl Clone for EagerState {
     fn clone(&self) -> Self {
-        Self { values: self.values.clone(), plans: Mutex::default() }
+        Self { values: self.values.clone(), reads: self.reads.clone(), plans: Mutex::default() }
     }
 }
 
@@ -55,13 +58,14 @@ struct CachedPlan {
 const MOST_CACHED_BYTES: usize = 1 << 22;
 
 impl EagerState {
-    pub fn keep(&mut self, id: NodeId, values: OutputValues) {
+    fn keep(&mut self, id: NodeId, values: OutputValues) {
         self.values.resize(id.index(), None);
         self.values.push(Some(values));
     }
 
     pub fn truncate(&mut self, nodes: usize) {
         self.values.truncate(nodes);
+        self.reads.split_off(&NodeId(nodes as u32));
     }
 
     fn has_run(&self, id: NodeId) -> bool {
@@ -235,6 +239,36 @@ impl Builder<'_> {
         self.look().eval(self.state, value)
     }
 
+    /// Notes that a node has run, and gave these values.
+    pub(super) fn keep_values(&mut self, id: NodeId, values: OutputValues) {
+        let graph = &self.model.graph;
+        if graph[id].functions().next().is_some() {
+            let inputs = graph[id].inputs.iter().map(|port| &graph[port.node]);
+            let variables = with_nested([&graph[id]]).chain(inputs).filter(|node| node.is_variable());
+            let keys = variables.map(|variable| variable.variable_key().into_owned());
+            let reads = keys.map(|key| (key.clone(), self.version_of(&key))).collect();
+            self.builder_state_mut().eager.reads.insert(id, reads);
+        }
+        self.builder_state_mut().eager.keep(id, values);
+    }
+
+    fn version_of(&self, key: &str) -> Option<u64> {
+        self.values().get(key).map(|value| value.version())
+    }
+
+    /// Fails if a loop, a branch or a call that has run would now see other values of its variables.
+    pub(crate) fn check_can_run_again(&self, id: NodeId) -> Result<()> {
+        let reads = self.builder_state().and_then(|state| state.eager.reads.get(&id));
+        if let Some((key, _)) = reads.into_iter().flatten().find(|(key, version)| self.version_of(key) != *version) {
+            let node = &self.model.graph[id];
+            bail!(
+                Unsupported,
+                "in eager mode {node} would have to run again, and variable \"{key}\" has changed since"
+            );
+        }
+        Ok(())
+    }
+
     /// Checks and computes a node that is about to be added.
     pub(super) fn run_new(
         &mut self,
@@ -254,6 +288,9 @@ impl Builder<'_> {
         }
         let (function, feeds) =
             self.look().extract(node, &mut (0..outputs.len()).filter(|&index| is_plain(&outputs[index])))?;
+        for id in function.graph.iter().filter_map(|(_, needed)| self.model.graph.find(&needed.name)) {
+            self.check_can_run_again(id)?;
+        }
         let mut plan = Plan::inner(&self.state.detached(), function);
         let values = run(&mut plan, &feeds.iter().collect::<Vec<_>>(), &outputs)?;
         Ok((refined(&outputs, &values), Some(values)))
@@ -354,9 +391,7 @@ impl Builder<'_> {
         self.model.collections.values_mut().for_each(|members| members.retain(|port| !goes(port.node)));
         self.model.imports.retain(|import| import.nodes.end <= nodes);
         self.truncate(nodes);
-        let generations = &mut self.builder_state_mut().generations;
-        generations.retain(|&(first, _)| first < nodes);
-        generations.push((nodes, Serial::default()));
+        self.model.begin_generation();
         Ok(())
     }
 }

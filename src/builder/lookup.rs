@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::blocks::OpenBlock;
-use super::{Builder, BuilderState, Value};
+use super::{Builder, Value};
 use crate::infer::Type;
 use crate::state::Model;
 use base::error::{Result, bail, ensure, error};
@@ -30,9 +30,7 @@ impl<'a> Lookup<'a> {
 
     /// A tensor of the graph itself.
     pub fn value(self, port: Port) -> Value {
-        let generations = self.model.part::<BuilderState>().map_or(&[][..], |builder_state| &builder_state.generations);
-        let generation = generations.partition_point(|&(first, _)| first <= port.node.index()).checked_sub(1);
-        Value { serial: generation.map_or(self.model.serial, |generation| generations[generation].1), port }
+        Value { serial: self.model.serial_of(port.node), port }
     }
 
     /// How many blocks lie around a tensor: 0 for one of the graph itself.

@@ -38,7 +38,7 @@ pub use value::Value;
 pub use variables::{TRAINABLE_VARIABLES, VARIABLES, Variable};
 pub(crate) use variables::{UNKNOWN_TRAINABILITY, trainability};
 
-use crate::state::{Inside, Model, Serial, State};
+use crate::state::{Inside, Model, State};
 use base::error::Result;
 use graph::{Node, NodeId, Port, VariableKey};
 
@@ -55,8 +55,6 @@ pub struct Builder<'a> {
 /// What the builder keeps beside a graph.
 #[derive(Clone, Default)]
 struct BuilderState {
-    /// The first node after each rewind, with the serial that the tensors have from there on.
-    generations: Vec<(usize, Serial)>,
     is_eager: bool,
     eager: eager::EagerState,
     seed: i64,
@@ -114,7 +112,8 @@ impl State {
         let inside = Inside::enter(self)?;
         inside.edit(|model| {
             (model.graph, model.collections, model.signatures, model.imports) = Default::default();
-            (model.types, model.serial) = Default::default();
+            model.types = Default::default();
+            model.begin_generation();
             let builder_state = model.part_mut::<BuilderState>();
             *builder_state = BuilderState { is_eager: builder_state.is_eager, ..BuilderState::default() };
             let mut cleared = self.variables().keys();

@@ -177,7 +177,7 @@ impl Builder<'_> {
                 let id = self.model.graph.add(node)?;
                 self.model.types.0.get_mut().set(&self.model.graph, id, outputs);
                 if let Some(values) = values {
-                    self.builder_state_mut().eager.keep(id, values);
+                    self.keep_values(id, values);
                 }
                 id
             }

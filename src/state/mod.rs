@@ -19,7 +19,7 @@ mod variable;
 mod variables;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::RwLock;
 
@@ -47,6 +47,8 @@ struct Shared {
     model: RwLock<Arc<Model>>,
     /// Counts edits, so that a run sees with one load whether its program is still the graph's.
     revision: AtomicU64,
+    /// What a fork adds must not pass for what its parent adds.
+    is_unedited_fork: AtomicBool,
     variables: Arc<Variables>,
     account: Arc<Account>,
     /// Ends the plans that the library makes for itself.
@@ -56,7 +58,7 @@ struct Shared {
 impl Shared {
     fn new(id: Id, model: Arc<Model>, variables: Arc<Variables>) -> Self {
         let (revision, account, closer) = Default::default();
-        Self { id, model: RwLock::new(model), revision, variables, account, closer }
+        Self { id, model: RwLock::new(model), revision, is_unedited_fork: false.into(), variables, account, closer }
     }
 }
 
@@ -95,7 +97,7 @@ impl State {
     pub fn fork(&self) -> Self {
         let (model, variables) = self.with_model_unchanged(Variables::fork);
         let shared = Shared::new(Id(fresh_id()), model, Arc::new(variables));
-        Self(Arc::new(Shared { account: Arc::new(self.0.account.fork()), ..shared }))
+        Self(Arc::new(Shared { account: Arc::new(self.0.account.fork()), is_unedited_fork: true.into(), ..shared }))
     }
 
     /// A state that works for this one: within its limits, and until it is closed.
@@ -153,6 +155,9 @@ impl State {
     fn lock_and_edit<T>(&self, change: impl FnOnce(&mut Model) -> Result<T>) -> Result<T> {
         let mut model = self.0.model.write();
         let model = Arc::make_mut(&mut model);
+        if self.0.is_unedited_fork.swap(false, Ordering::Relaxed) {
+            model.begin_generation();
+        }
         let result = self.within_limits(|| change(model))?;
         model.forget_derived();
         self.0.revision.fetch_add(1, Ordering::Release);

@@ -30,7 +30,9 @@ pub struct Model {
     pub(crate) imports: Vec<Import>,
     parts: HashMap<TypeId, Arc<dyn Any + Send + Sync>>,
     pub(crate) types: SharedTypes,
-    pub(crate) serial: Serial,
+    serial: Serial,
+    /// The first node after each rewind or fork, with the serial that the tensors have from there on.
+    generations: Vec<(usize, Serial)>,
     programs: OnceLock<Arc<ProgramCaches>>,
     /// The node that declares each variable, by key.
     declarations: OnceLock<Arc<HashMap<Arc<str>, Node>>>,
@@ -80,6 +82,19 @@ impl Model {
     /// As [`Model::type_of`], for each output of a node.
     pub fn output_types(&self, node: NodeId) -> Arc<[Type]> {
         self.types.0.lock().outputs(&self.graph, node)
+    }
+
+    /// The serial of a node's tensors.
+    pub(crate) fn serial_of(&self, node: NodeId) -> Serial {
+        let later = self.generations.partition_point(|&(first, _)| first <= node.index());
+        later.checked_sub(1).map_or(self.serial, |generation| self.generations[generation].1)
+    }
+
+    /// Gives the nodes that are added from now on a serial that no other graph's tensors have.
+    pub(crate) fn begin_generation(&mut self) {
+        let nodes = self.graph.len();
+        self.generations.retain(|&(first, _)| first < nodes);
+        self.generations.push((nodes, Serial::default()));
     }
 
     /// What one way in keeps beside the graph, such as the scopes.

@@ -96,3 +96,26 @@ fn when_it_updates_a_variable() {
     assert_eq!(counted(|| (0..9).for_each(|_| _ = plan.run(&[x.view()]).unwrap())).0, 0);
     assert_eq!(state.variables().get("total").unwrap(), tensor(&[3], &[10f32, 20.0, 30.0]));
 }
+
+#[test]
+fn naming_fetches_takes_work_in_proportion_to_their_count() {
+    unsafe extern "C" {
+        fn gs_state_create(state: *mut i64) -> i32;
+        fn gs_import_memory(state: i64, data: *const u8, len: i64) -> i32;
+        fn gs_plan_create(state: i64, plan: *mut i64) -> i32;
+        fn gs_plan_fetch(plan: i64, name: *const std::ffi::c_char) -> i32;
+        fn gs_state_destroy(state: i64) -> i32;
+    }
+    const FETCHES: usize = 2000;
+    let graph = "node { name: 'x' op: 'Placeholder' }";
+    let (mut state, mut plan) = (0, 0);
+    // SAFETY: the signatures are the header's, the ids are writable, the graph has that length, and the name is a C string.
+    unsafe {
+        assert_eq!(gs_state_create(&raw mut state), 0);
+        assert_eq!(gs_import_memory(state, graph.as_ptr(), graph.len() as i64), 0);
+        assert_eq!(gs_plan_create(state, &raw mut plan), 0);
+        let (calls, _) = counted(|| (0..FETCHES).for_each(|_| assert_eq!(gs_plan_fetch(plan, c"x".as_ptr()), 0)));
+        assert!(calls < 20 * FETCHES, "{calls}");
+        assert_eq!(gs_state_destroy(state), 0);
+    }
+}

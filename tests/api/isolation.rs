@@ -141,3 +141,31 @@ fn programs_do_not_keep_weights_that_no_state_has() {
     };
     assert!(crate::allocations::counted(rounds).1 < 4 * held(&weights(0.0)) as isize);
 }
+
+#[test]
+fn a_fork_and_its_parent_refuse_the_tensors_that_the_other_made_later() {
+    let state = State::new();
+    let shared = state.build(|b| b.scalar(1f32)).unwrap();
+    let states = [state.fork(), state.fork(), state];
+    let own = states.each_ref().map(|state| state.build(|b| b.call("Neg", &[shared])).unwrap());
+    for (position, state) in states.iter().enumerate() {
+        state.build(|b| b.call("Neg", &[own[position]])).unwrap();
+        assert_fails(state.build(|b| b.call("Neg", &[own[(position + 1) % 3]])), ErrorKind::InvalidId, "another graph");
+    }
+}
+
+#[test]
+fn an_eager_branch_has_no_gradient_once_its_variable_has_changed() {
+    let outcome = State::new().build(|b| {
+        b.set_eager(true);
+        let w = b.variable("w", Variable::of(tensor(&[], &[3f32])))?;
+        let (x, yes) = (b.scalar(2f32)?, b.scalar(true)?);
+        let mut product = || b.cond(yes, |b| Ok(vec![b.call("Mul", &[w, x])?]), |_| Ok(vec![x]));
+        let [first, second] = [product()?[0], product()?[0]];
+        let slope = graphstate::train::gradients(b, &[first], &[x], &[])?[0];
+        assert_eq!(b.eval(slope)?, tensor(&[], &[3f32]));
+        b.assign(w, x)?;
+        graphstate::train::gradients(b, &[second], &[x], &[])
+    });
+    assert_fails(outcome, ErrorKind::Unsupported, "variable \"w\" has changed");
+}

@@ -65,3 +65,21 @@ fn a_loop_and_the_steps_in_it_are_each_counted_once() {
     optimised.run(&[tensor(&[], &[3]).view()]).unwrap();
     assert!(calls(&optimised).contains(&("loop".into(), 1)), "{:?}", calls(&optimised));
 }
+
+#[test]
+fn nodes_that_are_compiled_together_in_the_run_keep_their_names() {
+    let state = State::new();
+    let built = state.build(|b| {
+        let x = b.placeholder("x", DType::F32, PartialShape::new(&[3]))?;
+        let distinct = b.call("Unique", &[x])?;
+        let grown = b.op_named("grown", "Exp", &[distinct], Attrs::new())?;
+        b.op_named("y", "Tanh", &[grown], Attrs::new())
+    });
+    built.unwrap();
+    let mut plan = Plan::new(&state, Request::new().feed("x").fetch("y"));
+    plan.set_profiled(true);
+    plan.run(&[tensor(&[3], &[1f32, 2.0, 1.0]).view()]).unwrap();
+    let profile = plan.profile();
+    let names: Vec<_> = profile.entries.iter().flat_map(|entry| &entry.nodes).map(|node| &*node.name).collect();
+    assert!(names.contains(&"grown") && names.contains(&"y"), "{names:?}");
+}

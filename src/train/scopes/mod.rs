@@ -53,7 +53,7 @@ fn check_replaceable(b: &Builder<'_>, site: &RuleSite<'_>) -> Result<()> {
     let has_run = b.depth() == 0 && b.look().is_eager();
     let advice = "in eager mode it would have to run again, and it has effects or draws random numbers";
     ensure!(!has_run || !contains(&site.node, is_observable), Unsupported, "{advice}");
-    Ok(())
+    if has_run { b.check_can_run_again(site.value.port().node) } else { Ok(()) }
 }
 
 /// Adds nodes that the site's node will wait for, so they must not wait for what has been added since.
