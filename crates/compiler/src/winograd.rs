@@ -9,9 +9,10 @@ use kernels::{Func, Reducer, Winograd};
 /// The most that the method may cost of the direct one, which is a little more exact and can skip zeros.
 const MOST_RELATIVE_COST: f64 = 0.7;
 
-/// A filter grows to a value at each point, four times its size for 3 by 3. Past this many bytes it may at most double,
-/// unless the images are as large: a deep layer on a small image would gain little for much memory and a slow first run.
+/// A filter grows to a value at each point, which costs memory and slows the first run. One that grows past this many
+/// bytes, and to more than twice its size, must earn that by halving the time.
 const SMALL_FILTER_BYTES: usize = 1 << 20;
+const MOST_RELATIVE_COST_IF_LARGE: f64 = 0.5;
 
 /// It leaves unused instructions behind.
 pub fn choose(b: &mut Builder, uses: &UseCounts) -> Result<()> {
@@ -31,8 +32,9 @@ fn convert(b: &mut Builder, id: InstId) -> Result<()> {
         let [cycles, direct] = tiling.cycles(b.target.level, b.dtype(x));
         let filter = b.unpacked(packed);
         let transformed = tiling.points() * b.dims(x)[4] * b.dims(out)[4] * b.dtype(x).size();
-        let affordable = SMALL_FILTER_BYTES.max(2 * b.bytes(filter)).max(b.bytes(x) + b.bytes(out));
-        cycles < MOST_RELATIVE_COST * direct && transformed <= affordable && b.is_const(packed) && filter != packed
+        let is_large = transformed > SMALL_FILTER_BYTES.max(2 * b.bytes(filter));
+        let most = if is_large { MOST_RELATIVE_COST_IF_LARGE } else { MOST_RELATIVE_COST };
+        cycles < most * direct && b.is_const(packed) && filter != packed
     };
     let Some(tiling) = Winograd::new(b.dims(x), window, b.dims(out)).filter(is_profitable) else { return Ok(()) };
     let op = Op::Prim(Prim::Contract(Contraction::Winograd(window.clone()), *clamp));
