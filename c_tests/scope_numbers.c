@@ -43,7 +43,7 @@ static void transforms(void) {
     GIVES(1, 1, VIEWS(y), -1, 1);
     GIVES(1, 2, VIEWS(y), 1, 1);
     GIVES(1, 3, VIEWS(y), 1.25f, -2.5f);
-    GIVES(1, 4, VIEWS(y), -1, 2);
+    GIVES(1, 4, VIEWS(y), -1, 3);
     GIVES(1, 6, VIEWS(y), -1.953125f, 15.625f);
     GIVES(1, 7, VIEWS(y), 2.25f, -1.5f);
     GIVES(1, 11, VIEWS(y), -0.8f, 0.4f);
