@@ -132,9 +132,8 @@ impl Lookup<'_> {
             return Ok((outputs, inputs));
         };
         let signature = model.signature(signature)?;
-        let keyed = |(key, end): (&String, &graph::Endpoint)| {
-            Terminal::new(key.clone(), end.port, Type::new(end.dtype, end.shape.clone()))
-        };
+        let keyed =
+            |(key, end): (&String, &graph::Endpoint)| Terminal::new(key.clone(), end.port, model.endpoint_type(end));
         let mut inputs: Vec<_> = signature.inputs.iter().map(keyed).collect();
         inputs.sort_by_key(|input| input.port);
         Ok((signature.outputs.iter().map(keyed).collect(), inputs))

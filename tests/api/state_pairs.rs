@@ -4,6 +4,8 @@ use graphstate::graph::Attrs;
 use graphstate::tensor::PartialShape;
 use graphstate::{DType, State};
 
+use crate::onnx::model::Graph;
+
 /// The pairs of a model that has each of these inputs, with its shape, and an output computed from it.
 fn pairs(ends: &[(&str, &[i64], &str)]) -> Vec<String> {
     let state = State::new();
@@ -49,4 +51,13 @@ fn a_signature_gives_its_keys() {
     let state = State::new();
     state.import_file(concat!(env!("CARGO_MANIFEST_DIR"), "/examples_c/models/adder.onnx")).unwrap();
     assert_eq!(state.look(|look| look.state_pairs(Some("serving_default"))).unwrap(), [("hn".into(), "h".into())]);
+}
+
+#[test]
+fn an_onnx_output_pairs_by_the_shape_that_inference_finds() {
+    let graph = Graph::new().input("input_1", DType::F32, &[1, 8]).input("input_2", DType::F32, &[2, 3]);
+    let state =
+        graph.node("mask = Tanh(input_1)").node("stack = Tanh(input_2)").outputs("mask, stack").load(13).unwrap();
+    let found = state.look(|look| look.state_pairs(Some("serving_default"))).unwrap();
+    assert_eq!(found, [("stack".into(), "input_2".into())]);
 }

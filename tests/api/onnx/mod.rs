@@ -1,6 +1,6 @@
 //! ONNX files, made here in a few lines each.
 
-mod model;
+pub mod model;
 
 mod calls;
 mod reading;
