@@ -51,6 +51,11 @@
 #define GS_INT8 6
 
 /**
+ * A `gs_string`.
+ */
+#define GS_STRING 7
+
+/**
  * Two 32-bit floats: real, imaginary.
  */
 #define GS_COMPLEX64 8
@@ -1555,7 +1560,8 @@ gs_status gs_plan_run(gs_plan plan,
 
 /**
  * Runs a plan once, as `gs_plan_run` does, and copies the results into the caller's buffers. Each of `outputs` gives a
- * buffer with the dtype and the shape that its result must have. A buffer may also be an input.
+ * buffer with the dtype and the shape that its result must have. A buffer may also be an input. A buffer of
+ * strings gets a `gs_string` for each, whose bytes are lent until the plan's next run or its end.
  *
  * If a result does not fit, the run fails: no buffer is written, and no variable changes.
  */

@@ -24,7 +24,7 @@ mod ffi;
 
 pub use base::error::{Error, ErrorKind, Result, choices};
 pub use base::limits::Limit;
-pub use base::tensor::{DType, Tensor, TensorView};
+pub use base::tensor::{DType, Str, Tensor, TensorView};
 pub use executor::profile::{Profile, ProfileEntry};
 pub use runtime::{Budget, Canceller, SimdLevel};
 pub use state::{Plan, Request, State};
@@ -37,7 +37,7 @@ pub mod limits {
 
 /// Tensors, their dtypes and their shapes.
 pub mod tensor {
-    pub use base::tensor::{Complex32, Complex64, DType, Element, PartialShape, Shape, Tensor, TensorView, f16};
+    pub use base::tensor::{Complex32, Complex64, DType, Element, PartialShape, Shape, Str, Tensor, TensorView, f16};
 }
 
 /// The one graph that every way in builds: named nodes, of which loops, branches and calls hold functions.

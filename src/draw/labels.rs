@@ -41,7 +41,7 @@ pub fn of_value(view: TensorView<'_>) -> String {
     let shown = len.min(MOST_ELEMENTS);
     let elements: Vec<String> = with_number!(view.dtype(), T => {
         view.values::<T>().unwrap_or_default().iter().take(shown).map(|element| format!("{element:?}")).collect()
-    }, _ => Vec::new());
+    }, _ => view.strings().unwrap_or_default().iter().take(shown).map(|string| format!("{string:#?}")).collect());
     let elements = elements.join(", ");
     match view.shape() {
         [] => elements,
@@ -52,7 +52,7 @@ pub fn of_value(view: TensorView<'_>) -> String {
 
 /// The value of a constant of numbers.
 pub fn of_constant(node: &Node) -> Option<String> {
-    node.constant().filter(|value| value.dtype().size() > 0).map(|value| of_value(value.view()))
+    node.constant().filter(|value| value.dtype().is_numeric()).map(|value| of_value(value.view()))
 }
 
 /// A loop variable's name, without the name of its loop, which TensorFlow puts in front.

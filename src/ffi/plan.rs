@@ -242,7 +242,8 @@ pub unsafe extern "C" fn gs_plan_run(
 }
 
 /// Runs a plan once, as `gs_plan_run` does, and copies the results into the caller's buffers. Each of `outputs` gives a
-/// buffer with the dtype and the shape that its result must have. A buffer may also be an input.
+/// buffer with the dtype and the shape that its result must have. A buffer may also be an input. A buffer of
+/// strings gets a `gs_string` for each, whose bytes are lent until the plan's next run or its end.
 ///
 /// If a result does not fit, the run fails: no buffer is written, and no variable changes.
 #[unsafe(no_mangle)]
@@ -273,7 +274,7 @@ pub unsafe fn run_into(
     unsafe {
         let outputs = array(outputs, output_count, "the outputs")?;
         let buffer =
-            |number: usize| outputs[number].tensor().map_err(|error| error.within(format_args!("output {number}")));
+            |number: usize| outputs[number].unread().map_err(|error| error.within(format_args!("output {number}")));
         (0..outputs.len()).try_for_each(|number| buffer(number).map(drop))?;
         run(plan, inputs, input_count, outputs.len(), |results| {
             for number in 0..outputs.len() {

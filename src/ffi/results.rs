@@ -6,6 +6,7 @@ use libc::{c_char, c_void};
 
 use super::arguments::{check, count, out};
 use super::registry::{self, Registered};
+use super::view::gs_string;
 use super::{gs_status, guard};
 use base::error::{Result, ensure};
 use base::tensor::{DType, PartialShape, Tensor};
@@ -118,7 +119,7 @@ pub unsafe fn give_type(
     }
 }
 
-/// The type of a value, and the bytes of its elements.
+/// The type of a value, and the bytes that [`give_elements`] needs for it.
 ///
 /// # Safety
 /// `dtype`, `bytes` and `rank` are writable, and `sizes` has room for `capacity` sizes.
@@ -137,21 +138,36 @@ pub unsafe fn give_info(
         let bytes = out(bytes)?;
         give_list(bytemuck::cast_slice(value.shape()), sizes, capacity, rank)?;
         *dtype = value.dtype().code();
-        *bytes = value.bytes().len() as i64;
+        *bytes = value.total_bytes() as i64;
     }
     Ok(())
 }
 
-/// Copies the elements of the value that messages call `what`.
+/// Copies the elements of the value that messages call `what`. The text of strings follows them, and they point to it.
 ///
 /// # Safety
 /// `buffer` has room for `bytes` bytes.
 pub unsafe fn give_elements(value: &Tensor, what: impl Display, buffer: *mut c_void, bytes: i64) -> Result<()> {
     let dtype = value.dtype();
-    let needed = value.bytes().len();
+    let needed = value.total_bytes();
     let room = count(bytes, "the buffer's bytes")?;
     ensure!(dtype.size() > 0, Unsupported, "{what} holds {dtype}, which cannot be copied out");
     ensure!(needed <= room, InvalidArgument, "{what} has {needed} bytes, and the buffer has room for {room}");
-    // SAFETY: by this function's contract, `buffer` has room for `bytes` bytes.
-    unsafe { fill(value.bytes(), buffer.cast(), bytes) }
+    if dtype != DType::String {
+        // SAFETY: by this function's contract, `buffer` has room for `bytes` bytes.
+        return unsafe { fill(value.bytes(), buffer.cast(), bytes) };
+    }
+    let elements = buffer.cast::<gs_string>();
+    let mut text = elements.wrapping_add(value.len()).cast::<u8>();
+    for (position, string) in value.strings().iter().enumerate() {
+        let length = string.len() as i64;
+        // SAFETY: by this function's contract, `buffer` has room for `bytes` bytes, and the test above found that the
+        // elements and all their text need no more. The first `fill` refuses a null or misaligned buffer.
+        unsafe {
+            fill(&[gs_string { data: text.cast(), length }], elements.wrapping_add(position), 1)?;
+            fill(string, text, length)?;
+        }
+        text = text.wrapping_add(string.len());
+    }
+    Ok(())
 }

@@ -1,8 +1,9 @@
 //! Tensors as C sees them.
 
-use libc::c_void;
+use libc::{c_char, c_void};
 
 use super::arguments::{array, bytes, sizes};
+use crate::state::strings::check_elements;
 use base::error::{Result, ensure, error};
 use base::tensor::{DType, TensorView, byte_size};
 
@@ -20,6 +21,8 @@ pub const GS_UINT8: i32 = 4;
 pub const GS_INT16: i32 = 5;
 /// `int8_t`.
 pub const GS_INT8: i32 = 6;
+/// A `gs_string`.
+pub const GS_STRING: i32 = 7;
 /// Two 32-bit floats: real, imaginary.
 pub const GS_COMPLEX64: i32 = 8;
 /// `int64_t`.
@@ -36,6 +39,16 @@ pub const GS_FLOAT16: i32 = 19;
 pub const GS_UINT32: i32 = 22;
 /// `uint64_t`.
 pub const GS_UINT64: i32 = 23;
+
+/// One element of a tensor of strings. The bytes may be anything, NUL included, and no NUL need follow them.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct gs_string {
+    /// The bytes. It may be null if there are none.
+    pub data: *const c_char,
+    /// The count of bytes.
+    pub length: i64,
+}
 
 /// A dense row-major tensor in memory that the view does not own.
 #[repr(C)]
@@ -71,13 +84,27 @@ impl gs_view {
 
     /// # Safety
     /// `self` is a *valid view*: `shape` holds `rank` sizes, and `data` holds the elements of that shape and dtype.
-    #[inline]
+    /// Each string's `data` holds its `length` bytes.
     pub unsafe fn tensor<'a>(&self) -> Result<TensorView<'a>> {
+        // SAFETY: the view is valid, by this function's contract, and its strings are checked before anything reads them.
+        let view = unsafe { self.unread() }?;
+        if view.dtype() == DType::String {
+            check_elements(view.bytes())?;
+        }
+        Ok(view)
+    }
+
+    /// As [`gs_view::tensor`], with no look at the elements.
+    ///
+    /// # Safety
+    /// `shape` holds `rank` sizes, and `data` has room for the elements. No string is read before it is checked.
+    #[inline]
+    pub unsafe fn unread<'a>(&self) -> Result<TensorView<'a>> {
         // SAFETY: `self.shape` holds `self.rank` sizes, by this function's contract.
         let (dtype, shape) = (dtype(self.dtype)?, unsafe { self.sizes() }?);
         // SAFETY: `self.data` holds the elements of that dtype and shape, by this function's contract.
         let bytes = unsafe { bytes(self.data, byte_size(dtype, shape)? as i64, "a view's data") }?;
-        let aligned = bytes.is_empty() || bytes.as_ptr().addr() & (dtype.real().size() - 1) == 0;
+        let aligned = bytes.is_empty() || bytes.as_ptr().addr() & (dtype.align() - 1) == 0;
         ensure!(aligned, InvalidArgument, "a view's data is not aligned for {dtype}");
         // SAFETY: `byte_size` gave `bytes` the shape's length, and the test above found it aligned.
         Ok(unsafe { TensorView::from_bytes_unchecked(dtype, shape, bytes) })
@@ -92,8 +119,9 @@ pub struct CallerView(gs_view);
 impl crate::state::RunInput for CallerView {
     #[inline(never)]
     fn view(&self) -> Result<TensorView<'_>> {
-        // SAFETY: a `CallerView` is a valid view, by the contract of `plan::run`, which makes it.
-        unsafe { self.0.tensor() }
+        // SAFETY: a `CallerView` is a valid view, by the contract of `plan::run`, which makes it. A program checks its
+        // strings first.
+        unsafe { self.0.unread() }
     }
 
     /// A type that a program was compiled for is valid, so only the pointers are left to check.
@@ -134,7 +162,7 @@ pub unsafe fn view<'a>(pointer: *const gs_view) -> Result<TensorView<'a>> {
     unsafe { array(pointer, 1, "the view")?[0].tensor() }
 }
 
-/// The dtype of plain data that has this number.
+/// The dtype of a view that has this number.
 #[inline]
 pub fn dtype(code: i32) -> Result<DType> {
     let plain = DType::from_code(code).filter(|dtype| dtype.size() > 0);

@@ -25,7 +25,7 @@ pub fn read_encoded(checkpoint: &mut Checkpoint<'_>) -> Result<Option<Bytes>> {
         return Ok(None);
     }
     let tensor = checkpoint.read(OBJECT_GRAPH, "")?;
-    Ok(tensor.strings().first().cloned().map(Bytes::from))
+    Ok(tensor.strings().first().map(|string| Bytes::copy_from_slice(string)))
 }
 
 impl ObjectGraph {

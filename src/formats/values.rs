@@ -42,7 +42,9 @@ pub fn write_tensor(tensor: &Tensor) -> Result<schema::Tensor> {
     let tensor_shape = Some(write_shape(&tensor.shape().into()));
     let mut proto = schema::Tensor { dtype: tensor.dtype().code(), tensor_shape, ..Default::default() };
     match (tensor.dtype(), tensor.len() <= MOST_LISTED) {
-        (DType::String, _) => proto.string_val = tensor.strings().iter().cloned().map(Bytes::from).collect(),
+        (DType::String, _) => {
+            proto.string_val = tensor.strings().iter().map(|string| Bytes::copy_from_slice(string)).collect()
+        }
         (DType::F32, true) => proto.float_val = tensor.values()?.to_vec(),
         (DType::F64, true) => proto.double_val = tensor.values()?.to_vec(),
         (DType::I32, true) => proto.int_val = tensor.values()?.to_vec(),
@@ -64,7 +66,7 @@ impl AsRef<[u8]> for Content {
 
 /// Whether a [`Tensor`] can hold this dtype.
 pub fn is_storable(dtype: DType) -> bool {
-    dtype.size() > 0 || dtype == DType::String
+    dtype.size() > 0
 }
 
 /// Makes every bool 0 or 1, which a file does not promise.
@@ -138,19 +140,17 @@ impl ConstantReader {
 
     fn read_strings(&mut self, proto: &schema::Tensor, shape: &[usize]) -> Result<Tensor> {
         let count: usize = shape.iter().product();
-        let mut strings: Vec<Vec<u8>> = proto.string_val.iter().map(|string| string.to_vec()).collect();
         if !proto.tensor_content.is_empty() {
             let mut content = &proto.tensor_content[..];
             let lengths = read_lengths(&mut content, count)?;
-            strings = split_strings(content, &lengths)?;
+            return split_strings(shape, content, &lengths);
         }
-        ensure!(strings.len() <= count, Format, "the values do not fit string{}", Dims(shape));
-        let last = strings.last().cloned().unwrap_or_default();
-        self.spend((count - strings.len()).saturating_mul(size_of::<Vec<u8>>() + last.len()), DType::String, shape)?;
-        let _items = limits::make_room(&mut strings, count)?;
-        let _texts = limits::Charge::new((count - strings.len()) * last.len())?;
-        strings.resize(count, last);
-        Tensor::from_strings(shape, strings)
+        let given = proto.string_val.iter().map(|string| &string[..]);
+        ensure!(given.len() <= count, Format, "the values do not fit string{}", Dims(shape));
+        let last = given.clone().next_back().unwrap_or_default();
+        let repeats = count - given.len();
+        self.spend(repeats.saturating_mul(DType::String.size() + last.len()), DType::String, shape)?;
+        Tensor::collect_strings(shape, given.chain(std::iter::repeat_n(last, repeats)))
     }
 }
 
@@ -206,11 +206,9 @@ pub fn write_length(bytes: &mut Vec<u8>, length: usize) {
     prost::encode_length_delimiter(length, bytes).expect("a vector grows as needed");
 }
 
-/// Cuts all of `bytes` into strings.
-pub fn split_strings(mut bytes: &[u8], lengths: &[usize]) -> Result<Vec<Vec<u8>>> {
-    let strings: Option<Vec<_>> = lengths.iter().map(|&length| bytes.split_off(..length).map(<[u8]>::to_vec)).collect();
-    match strings {
-        Some(strings) if bytes.is_empty() => Ok(strings),
-        _ => bail!(Format, "it is damaged: the strings are not as long as it says"),
-    }
+/// Cuts all of `bytes` into a tensor of strings.
+pub fn split_strings(shape: &[usize], bytes: &[u8], lengths: &[usize]) -> Result<Tensor> {
+    let total = lengths.iter().try_fold(0usize, |total, &length| total.checked_add(length));
+    ensure!(total == Some(bytes.len()), Format, "it is damaged: the strings are not as long as it says");
+    Tensor::collect_strings(shape, lengths.iter().scan(bytes, |rest, &length| rest.split_off(..length)))
 }

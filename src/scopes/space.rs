@@ -191,7 +191,7 @@ impl VariableSpace<'_> {
         let listed = all.iter().filter(|(key, _)| is_name(key) || ScopeTable::of(&model).arg(key).is_some());
         listed.fold(Totals::default(), |sum, (_, value)| Totals {
             entries: sum.entries + 1,
-            bytes: sum.bytes + value.bytes().len() + value.strings().iter().map(Vec::len).sum::<usize>(),
+            bytes: sum.bytes + value.total_bytes(),
         })
     }
 

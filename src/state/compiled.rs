@@ -4,9 +4,9 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::Variables;
 use super::lease::Lease;
 use super::variable::StartEffect;
+use super::{Variables, strings};
 use base::error::Result;
 use base::tensor::{DType, Shape, Tensor};
 use executor::Program;
@@ -76,7 +76,7 @@ pub(super) struct Environment<'a> {
 impl lower::VariableSource for Environment<'_> {
     fn get(&self, key: &str) -> Stored {
         if (self.volatile.contains(key) || self.written.contains(key))
-            && let Some(value) = self.variables.get(key).filter(|value| value.dtype().size() > 0)
+            && let Some(value) = self.variables.get(key)
         {
             return Stored::Volatile(value);
         }
@@ -108,6 +108,7 @@ impl Compiled {
             // A caller's bool may be any byte.
             let given = if *dtype == DType::Bool { DType::U8 } else { *dtype };
             let raw = b.param(BlockId::INPUTS, Ty::tensor(given, shape));
+            strings::admit(&mut b, raw, args.len())?;
             args.push(b.cast(raw, *dtype)?);
         }
         let lower::Lowered { mut results, mut bindings } = lower::lower(&mut b, function, &args, environment)?;
@@ -126,6 +127,7 @@ impl Compiled {
             written.filter_map(|(used, binding)| VariableWrite::of(used, binding, &mut results)).collect();
         writes.sort_by_key(|write| &bindings[write.used].key);
         let uses = bindings.into_iter().map(VariableUse::of).collect();
+        let results = results.into_iter().map(|value| strings::result(&mut b, value)).collect::<Result<Vec<_>>>()?;
         let weight = b.insts.len();
         let program = Arc::new(compiler::compile(b, &results)?);
         let volatile = environment.volatile.clone();

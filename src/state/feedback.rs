@@ -10,7 +10,7 @@ use graph::{Attrs, Function, Node, VariableKey};
 /// Equal for equal tensors.
 pub(super) fn digest(start: &Tensor) -> u64 {
     let mut hasher = DefaultHasher::new();
-    (start.dtype(), start.shape(), start.bytes()).hash(&mut hasher);
+    start.view().hash(&mut hasher);
     hasher.finish()
 }
 

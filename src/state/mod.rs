@@ -15,6 +15,7 @@ mod programs;
 mod run;
 mod source;
 mod stream;
+pub(crate) mod strings;
 mod variable;
 mod variables;
 

@@ -87,6 +87,8 @@ pub struct Plan {
     pub(super) storage_locks: Vec<StorageLock>,
     /// Copies of the inputs that are the last run's outputs.
     pub(super) stash: Buffer,
+    /// The last results that are strings.
+    pub(super) lent_strings: Vec<Tensor>,
 }
 
 impl Plan {
@@ -109,6 +111,7 @@ impl Plan {
             write_locks: Vec::new(),
             storage_locks: Vec::new(),
             stash: Buffer::default(),
+            lent_strings: Vec::new(),
         }
     }
 

@@ -219,6 +219,9 @@ impl Plan {
         self.stash_inputs(inputs)?;
         // The inputs may lie in the constants of the program that ran last.
         let _last = if is_reserved { self.machine.load(program)? } else { self.machine.prepare(program)? };
+        if program.is_dynamic() {
+            self.begin_dynamic_run();
+        }
         self.run_loaded(receiver)
     }
 
@@ -254,6 +257,9 @@ impl Plan {
     /// Checks the fetches whose type the run decided, hands them over, and writes the variables.
     #[inline(never)]
     fn finish(&mut self, receive: &mut dyn FnMut(Outputs<'_>) -> Result<()>) -> Result<()> {
+        if self.active.as_ref().is_some_and(|active| active.compiled.program.is_dynamic()) {
+            self.own_text()?;
+        }
         let Some(BoundProgram { compiled, variables }) = &self.active else { return Ok(()) };
         let machine = &self.machine;
         if compiled.program.is_dynamic() {
@@ -267,7 +273,9 @@ impl Plan {
             let write = &compiled.writes[position];
             Ok(match machine.object(write.output) {
                 Some(Object::Unset) => Assignment::Put(None),
-                Some(Object::Tensor(text)) if text.dtype().size() == 0 => Assignment::Put(Some(text.clone())),
+                Some(Object::Tensor(value)) if !value.dtype().is_numeric() => {
+                    Assignment::Share(value.clone(), write.start)
+                }
                 _ => Assignment::Copy(machine.output(write.output)?, write.start),
             })
         };

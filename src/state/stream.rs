@@ -70,8 +70,14 @@ impl Plan {
         if !has_same_type {
             self.state.model_without_deadlock()?.check_value(&variable.key, value.dtype(), value.shape())?;
         }
-        let tidy = (value.dtype() == DType::Bool).then(|| value.to_tensor()).transpose()?;
-        let copy = |_| Ok(Assignment::Copy(tidy.as_ref().map_or(value, Tensor::view), StartEffect::Keep));
+        let is_plain = !matches!(value.dtype(), DType::Bool | DType::String);
+        let tidy = (!is_plain).then(|| self.state.within_limits(|| value.to_tensor())).transpose()?;
+        let copy = |_| {
+            Ok(match &tidy {
+                Some(text) if text.dtype() == DType::String => Assignment::Share(text.clone(), StartEffect::Keep),
+                _ => Assignment::Copy(tidy.as_ref().map_or(value, Tensor::view), StartEffect::Keep),
+            })
+        };
         let _writing = variable.write_lock.lock();
         commit([&*variable].into_iter(), &mut self.storage_locks, self.state.account(), copy, || Ok(()))
     }

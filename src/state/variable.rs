@@ -54,6 +54,8 @@ pub(super) enum StartEffect {
 pub(super) enum Assignment<'a> {
     /// Elements to copy.
     Copy(TensorView<'a>, StartEffect),
+    /// Strings or a table, which are never written in place.
+    Share(Tensor, StartEffect),
     /// A tensor to share, or none. It is the start from now on.
     Put(Option<Tensor>),
     /// The start.
@@ -73,12 +75,12 @@ impl VariableStorage {
         match assignment {
             Assignment::Copy(view, start) => self.make_room_for(*view, *start, account),
             Assignment::Reset => match self.start.clone().flatten() {
-                Some(start) if start.dtype().size() > 0 => {
+                Some(start) if start.dtype().is_numeric() => {
                     self.make_room_for(start.view(), StartEffect::Ignore, account)
                 }
                 _ => Ok(()),
             },
-            Assignment::Put(_) => Ok(()),
+            Assignment::Share(..) | Assignment::Put(_) => Ok(()),
         }
     }
 
@@ -107,9 +109,10 @@ impl VariableStorage {
     fn assign(&mut self, assignment: Assignment<'_>) -> Result<()> {
         match assignment {
             Assignment::Copy(view, start) => self.copy(view, start)?,
+            Assignment::Share(value, start) => self.share(value, start),
             Assignment::Put(value) => self.put(value),
             Assignment::Reset => match self.start.clone() {
-                Some(Some(start)) if start.dtype().size() > 0 => self.copy(start.view(), StartEffect::Ignore)?,
+                Some(Some(start)) if start.dtype().is_numeric() => self.copy(start.view(), StartEffect::Ignore)?,
                 Some(Some(start)) => self.value = Some(start),
                 Some(None) => self.spares.extend(self.value.take()),
                 None => return Ok(()),
@@ -137,6 +140,16 @@ impl VariableStorage {
             value.recycle(view.dtype(), view.shape())?.copy_from_slice(view.bytes());
         }
         Ok(())
+    }
+
+    #[cold]
+    fn share(&mut self, value: Tensor, start: StartEffect) {
+        if self.leaves_start(start) {
+            self.start = Some(self.value.take());
+        } else if start == StartEffect::Move {
+            self.start = None;
+        }
+        self.value = Some(value);
     }
 
     #[cold]
@@ -199,7 +212,7 @@ impl StateVariable {
         let spare = |_| Tensor::with_room(room, dtype, shape);
         storage.spares = (0..=usize::from(is_initialised_first)).map(spare).collect::<Result<_>>()?;
         storage.room = room;
-        if let Some(value) = storage.value.clone().filter(|value| !is_kept && value.dtype().size() > 0) {
+        if let Some(value) = storage.value.clone().filter(|value| !is_kept && value.dtype().is_numeric()) {
             storage.assign(Assignment::Copy(value.view(), StartEffect::Ignore))?;
             self.publish(storage);
         } else if is_kept {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::Options;
 use base::cache::Cache;
 use base::error::{Result, ensure};
-use base::tensor::{DType, TensorView};
+use base::tensor::{DType, Str, TensorView};
 use executor::{Machine, Program};
 use ir::{BlockId, Constants, Deferred, Ir, Ty, Val, Vals};
 use runtime::{CancellationToken, Frame, Place, Step};
@@ -186,6 +186,7 @@ impl Step for DeferredStep {
             if local.key != local.loaded {
                 self.load(frame, &mut local)?;
             }
+            local.machine.frame.text.reset();
             swap_run_state(frame, &mut local.machine.frame);
             let outcome = local.machine.run(&local.addresses);
             swap_run_state(frame, &mut local.machine.frame);
@@ -193,7 +194,17 @@ impl Step for DeferredStep {
         }
         for (number, &index) in self.outputs.iter().enumerate() {
             let view = local.machine.output(number)?;
-            frame.objects[index].recycle(view.dtype(), view.shape())?.copy_from_slice(view.bytes());
+            let out = frame.objects[index].recycle(view.dtype(), view.shape())?;
+            if view.dtype() != DType::String {
+                out.copy_from_slice(view.bytes());
+                continue;
+            }
+            // The text may be the nested program's, which need not last until the run ends.
+            for (out, string) in Str::blank(bytemuck::cast_slice_mut(out)).iter_mut().zip(view.strings()?) {
+                frame.text.push(string)?;
+                // SAFETY: the frame's arena is not reset during a run.
+                *out = unsafe { frame.text.finish() };
+            }
         }
         frame.locals[self.local] = Some(local);
         Ok(())

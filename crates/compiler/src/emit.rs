@@ -7,7 +7,7 @@ use super::deferred::DeferredStep;
 use super::lifetimes::{Lifetimes, Time};
 use super::place::{Home, Placement};
 use base::error::Result;
-use base::tensor::{ALIGN, Strides};
+use base::tensor::{ALIGN, DType, Strides};
 use executor::control::{self, Sequence};
 use executor::{Program, profile};
 use ir::{BlockId, Builder, Inst, InstId, Op, Origin, Val};
@@ -163,6 +163,10 @@ impl Emitter<'_> {
                 from: self.operand(inputs[2])?.loc,
             }),
             Op::Kernel(kernel) => {
+                // Text is allocated as objects are, so a program that may make some must be dynamic.
+                if self.program.objects == 0 && outputs.iter().any(|&output| self.b.dtype(output) == DType::String) {
+                    self.new_object();
+                }
                 let inputs = self.places(&inputs[usize::from(kernel.in_place)..], Some(now + 2))?;
                 runtime::closure(kernel.closure, inputs, self.places(&outputs, None)?, kernel.scratch)
             }

@@ -93,7 +93,7 @@ fn wider_alignments(ir: &Ir, uses: &UseCounts) -> HashMap<Val, usize> {
     let mut alignments = HashMap::default();
     for value in uses.blocks.iter().flat_map(|&block| used_in(ir, block)) {
         let base = ir.base(value);
-        let needed = ir.dtype(value).real().size();
+        let needed = ir.dtype(value).align();
         if needed > ir.dtype(base).size() {
             let alignment = alignments.entry(base).or_default();
             *alignment = needed.max(*alignment);

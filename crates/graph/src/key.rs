@@ -17,11 +17,17 @@ pub enum VariableKey<'a> {
     RandomCounter([i64; 2], &'a str),
     /// What the state's unseeded random ops take their seeds from.
     Entropy,
+    /// The lookup table of this name.
+    Table(&'a str),
+    /// The content of the file of this name, which a state has only while it runs a model's init op.
+    Asset(&'a str),
 }
 
 const FED_BACK: &str = "\0fed ";
 const RANDOM_COUNTER: &str = "\0random ";
 const ENTROPY: &str = "\0entropy";
+const TABLE: &str = "\0table ";
+const ASSET: &str = "\0asset ";
 
 impl<'a> VariableKey<'a> {
     /// The inverse of [`VariableKey::spelled`].
@@ -37,6 +43,10 @@ impl<'a> VariableKey<'a> {
         };
         if let Some(input) = key.strip_prefix(FED_BACK) {
             Self::FedBack(input)
+        } else if let Some(name) = key.strip_prefix(TABLE) {
+            Self::Table(name)
+        } else if let Some(name) = key.strip_prefix(ASSET) {
+            Self::Asset(name)
         } else if key == ENTROPY {
             Self::Entropy
         } else {
@@ -52,6 +62,8 @@ impl<'a> VariableKey<'a> {
             Self::FedBack(input) => [FED_BACK, input].concat(),
             Self::RandomCounter(seeds, path) => format!("{RANDOM_COUNTER}{seeds:?} {path}"),
             Self::Entropy => ENTROPY.into(),
+            Self::Table(name) => [TABLE, name].concat(),
+            Self::Asset(name) => [ASSET, name].concat(),
         }
     }
 
@@ -70,7 +82,7 @@ impl<'a> VariableKey<'a> {
 impl fmt::Display for VariableKey<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Named(name) | Self::FedBack(name) => f.write_str(name),
+            Self::Named(name) | Self::FedBack(name) | Self::Table(name) | Self::Asset(name) => f.write_str(name),
             Self::Numbered(id, index) => write!(f, "({id},{index})"),
             Self::RandomCounter(seeds, path) => write!(f, "random {seeds:?} {path}"),
             Self::Entropy => f.write_str("entropy"),

@@ -202,7 +202,10 @@ impl OpSignature {
 
     /// Fails unless the op can take `count` inputs.
     pub fn check_input_count(&self, count: usize) -> Result<()> {
-        let least = self.inputs.iter().filter(|arg| !matches!(arg.dtype, ArgType::List(_))).count();
+        let is_none_by_default = |name| self.attr(&Attrs::new(), name) == Some(&Attr::Int(0));
+        let is_needed =
+            |arg: &&ArgDef| !matches!(arg.dtype, ArgType::List(_)) && !arg.count.is_some_and(is_none_by_default);
+        let least = self.inputs.iter().filter(is_needed).count();
         let open = self.inputs.iter().any(ArgDef::is_variadic);
         let bound = if open { "at least " } else { "" };
         ensure!(count == least || (open && count > least), Graph, "it takes {bound}{least} inputs, not {count}");

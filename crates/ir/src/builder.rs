@@ -92,9 +92,10 @@ impl Builder {
         value
     }
 
+    /// Strings must own their text, as all do that no run made.
     pub fn constant(&mut self, tensor: Tensor) -> Val {
         let bits = |bytes: &[u8]| bytes.iter().fold(0, |bits, &byte| bits << 8 | u128::from(byte));
-        let is_scalar = tensor.shape().is_empty() && tensor.dtype().size() > 0;
+        let is_scalar = tensor.shape().is_empty() && tensor.dtype().is_numeric();
         let key = is_scalar.then(|| (tensor.dtype(), bits(tensor.bytes())));
         if let Some(&known) = key.and_then(|key| self.scalars.get(&key)) {
             return known;
@@ -111,8 +112,11 @@ impl Builder {
         Ok(self.constant(Tensor::new(shape, values)?))
     }
 
-    /// A constant of rank 0.
+    /// A constant of rank 0. The zero of strings is the empty one.
     pub fn scalar(&mut self, dtype: DType, value: f64) -> Result<Val> {
+        if dtype == DType::String && value == 0.0 {
+            return Ok(self.constant(Tensor::zeros(dtype, &[])?));
+        }
         Ok(self.constant(Tensor::from_f64s(dtype, &[], &[value])?))
     }
 

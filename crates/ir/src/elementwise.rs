@@ -42,7 +42,7 @@ impl Builder {
         if from == dtype {
             return Ok(x);
         }
-        ensure!(from.size() > 0 && dtype.size() > 0, Unsupported, "a cast from {from} to {dtype} is not supported");
+        ensure!(from.is_numeric() && dtype.is_numeric(), Unsupported, "a cast from {from} to {dtype} is not supported");
         if from.is_complex() || dtype.is_complex() {
             return self.cast_complex(x, dtype);
         }
@@ -60,6 +60,9 @@ impl Builder {
         let dtype = self.same_dtype(&args[first..])?;
         if dtype.is_complex() {
             return self.map_complex(func, args);
+        }
+        if dtype == DType::String {
+            return self.map_strings(func, args);
         }
         if !func.compares() && args.iter().any(|&arg| self.is_lazily_rounded(arg)) {
             return self.in_single(args, |b, args| b.map(func, args));

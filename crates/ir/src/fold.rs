@@ -48,7 +48,7 @@ impl Builder {
 
     fn digest(&self, value: Val) -> u128 {
         match &self[value].def {
-            Def::Const(tensor) if tensor.bytes().len() <= SMALL => digest_of((self.ty(value), tensor.bytes())),
+            Def::Const(tensor) if tensor.bytes().len() <= SMALL => digest_of(tensor.view()),
             Def::Const(tensor) => digest_of((self.ty(value), tensor.version())),
             Def::View { base, offset, strides } => digest_of((self.digest(*base), offset, strides, self.ty(value))),
             Def::Param | Def::Output(_) => self.digests[&value],
@@ -121,12 +121,14 @@ impl Builder {
     }
 
     fn run_prim(&self, prim: &Prim, inputs: &[Operand], result: Val) -> Result<Tensor> {
-        let mut tensor = Tensor::zeros(self.dtype(result), self.dims(result))?;
-        let out = Operand::dense(Loc::absolute(tensor.bytes_mut()?.as_mut_ptr()), tensor.dtype(), tensor.shape());
+        let (dtype, shape) = (self.dtype(result), self.dims(result));
+        let mut tensor = Tensor::zeros(dtype, shape)?;
+        let out = Operand::dense(Loc::absolute(tensor.recycle(dtype, shape)?.as_mut_ptr()), dtype, shape);
         let mut frame = Frame::default();
         for step in prim.steps(Target { threads: 1, ..self.target }, inputs, &[out])? {
             self.run_step(&*step, &mut frame)?;
         }
+        tensor.own_text()?;
         Ok(tensor)
     }
 
@@ -164,6 +166,11 @@ impl Builder {
         }
         let seen = (usize::from(kernel.in_place)..inputs.len()).map(object).collect();
         self.run_step(&*runtime::closure(kernel.closure.clone(), seen, places, kernel.scratch), &mut frame)?;
-        frame.objects[inputs.len()..].iter().map(|made| Ok(self.constant(made.tensor()?.clone()))).collect()
+        let constant = |made: &Object| {
+            let mut tensor = made.tensor()?.clone();
+            tensor.own_text()?;
+            Ok(self.constant(tensor))
+        };
+        frame.objects[inputs.len()..].iter().map(constant).collect()
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Builder, Op, Ty, Val, Vals};
 use base::error::{Result, ensure};
-use base::tensor::{DType, Object, Tensor};
+use base::tensor::{DType, Tensor};
 use runtime::{Closure, Io};
 
 /// A closure over dense inputs. It may fail, and should allocate only through its [`Io`].
@@ -86,9 +86,8 @@ impl Builder {
         if self.ty(value) == ty || !self.is_fixed(value) && !matches!(ty, Ty::Tensor(..)) {
             return Ok(value);
         }
-        if self.dtype(value) == DType::String {
-            let text = Object::Tensor(self.tensor(value)?);
-            return Ok(self.emit(Op::Kernel(Kernel::new(move |io| io.put(text.clone()))), &[], &[Ty::Any])?[0]);
+        if self.dtype(value) == DType::Resource {
+            return self.resource_object(value);
         }
         let value = self.dense(value)?;
         let kernel = Kernel::new(|io| io.put_view(io.view(0)?));

@@ -19,6 +19,7 @@ mod pad;
 mod prim;
 mod reduce;
 mod row_tiled;
+mod strings;
 mod tables;
 #[cfg(debug_assertions)]
 mod verify;

@@ -17,7 +17,7 @@ impl Builder {
         if dtype.is_complex() {
             return self.reduce_complex(reducer, x, axes, keep);
         }
-        let numeric = dtype.size() > 0;
+        let numeric = dtype.is_numeric();
         let logical = matches!(reducer, Reducer::Max | Reducer::Min);
         ensure!(numeric && (dtype != DType::Bool || logical || finds), DType, "{reducer:?} does not apply to {dtype}");
         if let Some(reduced) = self.reduce_displaced(reducer, x, axes)? {

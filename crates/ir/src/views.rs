@@ -169,6 +169,12 @@ impl Builder {
 
     /// The same bytes as another dtype and shape.
     pub fn bitcast(&mut self, x: Val, dtype: DType, shape: &[usize]) -> Result<Val> {
+        let from = self.dtype(x);
+        ensure!(
+            from.is_numeric() && dtype.is_numeric(),
+            Unsupported,
+            "a bitcast from {from} to {dtype} is not supported"
+        );
         ensure!(byte_size(dtype, shape)? == self.bytes(x), Shape, "the bytes do not fill {dtype}{}", Dims(shape));
         // Wider elements need an alignment that only fresh memory is sure to have.
         let x = if dtype.size() > self.dtype(x).size() { self.copy(x)? } else { self.dense(x)? };

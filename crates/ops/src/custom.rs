@@ -101,6 +101,7 @@ fn lower(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
         declared.len(),
         c.outputs
     );
+    ensure!(declared.iter().all(|(dtype, _)| *dtype != DType::String), Unsupported, "a custom op cannot give strings");
     let types: Vec<_> = declared.iter().map(|(dtype, shape)| Ty::tensor(*dtype, shape)).collect();
     let kernel = Kernel::new(move |io| {
         let inputs = (0..io.input_count()).map(|input| io.view(input)).collect::<Result<SmallVec<[_; 8]>>>()?;

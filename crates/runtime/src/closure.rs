@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::{CancellationToken, Frame, Loc, Step};
+use super::{CancellationToken, Frame, Loc, Step, TextWriter};
 use base::error::{Result, bail, ensure};
-use base::tensor::{DType, Element, Object, Shape, TensorView};
+use base::tensor::{DType, Element, Object, Shape, Str, Tensor, TensorView};
 
 /// Where a closure finds an input or leaves an output.
 #[derive(Clone, Debug)]
@@ -73,6 +73,17 @@ impl<'a> Io<'a> {
         self.view(input)?.values()
     }
 
+    /// The elements of an input of strings.
+    #[inline]
+    pub fn strings(&self, input: usize) -> Result<&'a [Str<'a>]> {
+        self.view(input)?.strings()
+    }
+
+    /// The resource that is passed as this input of the program.
+    pub fn resource(&self, input: usize) -> Option<Tensor> {
+        self.frame.resources.iter().find(|(number, _)| *number == input).map(|(_, resource)| resource.clone())
+    }
+
     /// The bytes of an input as any plain type, for code that only moves elements.
     pub fn raw_input<T: Pod>(&self, input: usize) -> Result<&'a [T]> {
         let bytes = self.view(input)?.bytes();
@@ -82,7 +93,7 @@ impl<'a> Io<'a> {
     /// An input as an object. A list that nothing reads later is moved, so that changing it copies nothing.
     pub fn object(&mut self, input: usize) -> Result<Object> {
         match self.inputs[input] {
-            Place::Fixed { .. } => Ok(Object::Tensor(self.view(input)?.to_tensor()?)),
+            Place::Fixed { .. } => Ok(Object::Tensor(self.view(input)?.copy_elements()?)),
             Place::Object { index, last_use } => Ok(match &mut self.frame.objects[index] {
                 list @ Object::List(_) if last_use => std::mem::take(list),
                 object => object.clone(),
@@ -122,6 +133,24 @@ impl<'a> Io<'a> {
         }
         // SAFETY: each output is handed out once, has `len` bytes, and overlaps nothing else that the closure sees.
         Ok(bytemuck::cast_slice_mut(unsafe { std::slice::from_raw_parts_mut(start, len) }))
+    }
+
+    /// As [`Io::output`], for strings, which start empty. Each must be set to a string of an input, a part of one, or
+    /// one from [`Io::text`]: no other memory lasts until the run ends.
+    pub fn string_output(&mut self) -> Result<&'a mut [Str<'a>]> {
+        self.output().map(Str::blank)
+    }
+
+    /// As [`Io::string_output`], with a shape that the data decides.
+    pub fn sized_strings(&mut self, shape: &[usize]) -> Result<&'a mut [Str<'a>]> {
+        self.sized_output(DType::String, shape).map(Str::blank)
+    }
+
+    /// What makes new strings.
+    #[inline]
+    pub fn text(&mut self) -> TextWriter<'_, 'a> {
+        // SAFETY: the frame is borrowed for `'a`, and an `Io` never resets its arena.
+        unsafe { TextWriter::new(&mut self.frame.text) }
     }
 
     /// Makes the next output hold `object`.

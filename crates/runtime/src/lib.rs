@@ -7,6 +7,7 @@ mod float_mode;
 mod split;
 mod step;
 mod target;
+mod text;
 mod workers;
 
 pub use cancellation::{Budget, CancellationToken, Canceller};
@@ -15,4 +16,5 @@ pub use float_mode::{FloatMode, FlushDenormals, StandardFloatMode, in_host_mode}
 pub use split::Split;
 pub use step::{Frame, Loc, Operand, Step, in_range};
 pub use target::{SimdLevel, Target};
+pub use text::TextWriter;
 pub use workers::{Workers, partition};

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::{CancellationToken, Workers};
 use base::error::Result;
-use base::tensor::{Buffer, DType, Layout, Object};
+use base::tensor::{Buffer, DType, Layout, Object, Tensor, TextArena};
 
 /// An address: a byte offset from the pointer in one of a frame's slots.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,6 +68,10 @@ pub struct Frame {
     pub directions: u64,
     /// The times of a profiled plan's steps.
     pub tally: Option<Box<dyn Any + Send>>,
+    /// The text of the strings that the run has made. It is reset between runs, and never during one.
+    pub text: TextArena,
+    /// The program's inputs that are resources, each with its number.
+    pub resources: Vec<(usize, Tensor)>,
 }
 
 impl Default for Frame {
@@ -82,6 +86,8 @@ impl Default for Frame {
             tile_frames: Vec::new(),
             directions: 0,
             tally: None,
+            text: TextArena::default(),
+            resources: Vec::new(),
         }
     }
 }

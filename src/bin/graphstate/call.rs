@@ -73,7 +73,7 @@ pub fn placeholders(model: &Model) -> Vec<NamedTensor> {
 /// The tensors of numbers that the graph ends in.
 pub fn evident_outputs(model: &Model) -> Vec<NamedTensor> {
     let ends = Lookup::new(model).graph_outputs().into_iter().map(|value| NamedTensor::of(model, value.port()));
-    ends.filter(|end| end.ty.dtype.is_none_or(|dtype| dtype.size() > 0)).collect()
+    ends.filter(|end| end.ty.dtype.is_none_or(|dtype| dtype.is_numeric())).collect()
 }
 
 /// The tensor that `name` means: one of `known`, or else any of the graph.

@@ -118,8 +118,9 @@ fn pack_strings(tensor: &Tensor) -> (Payload, u32) {
         write_length(&mut bytes, string.len());
     }
     let start = bytes.len();
-    let crc = lengths_crc(tensor.strings().iter().map(Vec::len));
-    bytes.extend(mask(crc).to_le_bytes().iter().chain(tensor.strings().iter().flatten()));
+    let crc = lengths_crc(tensor.strings().iter().map(|string| string.len()));
+    bytes.extend(mask(crc).to_le_bytes());
+    tensor.strings().iter().for_each(|string| bytes.extend_from_slice(string));
     let crc = crc32c::crc32c_append(crc, &bytes[start..]);
     (Payload::Bytes(bytes.into()), crc)
 }

@@ -153,7 +153,7 @@ fn read_stored(shard: &mut InputFile<'_>, entry: &BundleEntry, dtype: DType, sha
         let mut rest = &shard.read(offset, size)?[..];
         let lengths = read_lengths(&mut rest, shape.iter().product())?;
         verify(crc32c::crc32c_append(lengths_crc(lengths.iter().copied()), rest))?;
-        return Tensor::from_strings(shape, split_strings(rest.get(size_of::<u32>()..).unwrap_or_default(), &lengths)?);
+        return split_strings(shape, rest.get(size_of::<u32>()..).unwrap_or_default(), &lengths);
     }
     ensure!(size == byte_size(dtype, shape)? as u64, Format, "{size} bytes are not {dtype}{}", Dims(shape));
     let mut tensor = Tensor::zeros(dtype, shape)?;

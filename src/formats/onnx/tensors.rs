@@ -81,7 +81,7 @@ impl<'a> Tensors<'a> {
 
     fn scattered(&mut self, values: &schema::Tensor, indices: &schema::Tensor, dims: &[i64]) -> Result<FileTensor> {
         let values = match self.stored(values)? {
-            FileTensor::Plain(values) if values.dtype().size() > 0 => values,
+            FileTensor::Plain(values) if values.dtype().is_numeric() => values,
             _ => return Ok(FileTensor::Lacking(format!("sparse {}", ops::onnx::dtype_name(values.dtype.into())))),
         };
         let (shape, size) = (read_shape(dims)?, values.dtype().size());
@@ -118,8 +118,7 @@ impl<'a> Tensors<'a> {
         }
         Ok(match ops::onnx::dtype(number) {
             Ok(DType::String) => {
-                let strings = limits::collect(def.strings.iter().map(|string| string.to_vec()))?;
-                FileTensor::Plain(Tensor::from_strings(&shape, strings)?)
+                FileTensor::Plain(Tensor::collect_strings(&shape, def.strings.iter().map(|string| &string[..]))?)
             }
             Ok(dtype) => FileTensor::Plain(self.numbers(def, dtype, &shape)?),
             Err(_) => FileTensor::Lacking(ops::onnx::dtype_name(number)),

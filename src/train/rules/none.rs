@@ -37,13 +37,12 @@ fn is_among(op: &str, names: &str) -> bool {
 pub fn support(op: &str) -> Option<Support> {
     let signature = ops::signature(op)?;
     let is_discrete = |dtype| matches!(dtype, ArgType::Fixed(dtype) if dtype.size() > 0 && !dtype.real().is_float());
-    let is_text = |dtype| dtype == ArgType::Fixed(base::tensor::DType::String);
     if signature.inputs.is_empty() {
         return Some(Support::Constant);
     }
     if is_among(op, REFUSED) || is_frame_op(&op.into()) {
         return Some(Support::Refused);
     }
-    let is_inert = signature.outputs.iter().all(|arg| arg.is_ref || is_discrete(arg.dtype) || is_text(arg.dtype));
+    let is_inert = signature.outputs.iter().all(|arg| arg.is_ref || is_discrete(arg.dtype));
     (is_inert || is_among(op, CONSTANT)).then_some(Support::Constant)
 }

@@ -44,7 +44,7 @@ macro_rules! dtypes {
                 }
             }
 
-            /// The bytes of one element, or 0 for a type whose elements are not plain data.
+            /// The bytes of one element, which for a string are its address and its length; 0 for a type with no elements.
             #[inline]
             pub fn size(self) -> usize {
                 match self {
@@ -74,7 +74,7 @@ dtypes! {
     U8 = 4, "uint8", 1;
     I16 = 5, "int16", 2;
     I8 = 6, "int8", 1;
-    String = 7, "string", 0;
+    String = 7, "string", 16;
     C64 = 8, "complex64", 8;
     I64 = 9, "int64", 8;
     Bool = 10, "bool", 1;
@@ -92,6 +92,18 @@ impl DType {
     #[inline]
     pub fn is_float(self) -> bool {
         matches!(self, Self::F16 | Self::F32 | Self::F64)
+    }
+
+    /// Whether its elements are numbers or bools, which are plain data.
+    #[inline]
+    pub fn is_numeric(self) -> bool {
+        self.size() > 0 && self != Self::String
+    }
+
+    /// The alignment of its elements.
+    #[inline]
+    pub fn align(self) -> usize {
+        self.real().size().min(align_of::<u64>())
     }
 
     /// Whether it is an integer type, signed or not.

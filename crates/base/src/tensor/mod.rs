@@ -5,6 +5,7 @@ mod dtype;
 mod layout;
 mod object;
 mod shape;
+mod strings;
 mod value;
 
 pub use crate::{with_number, with_width};
@@ -16,4 +17,5 @@ pub use num_complex::{Complex32, Complex64};
 pub use object::{List, Object};
 pub use shape::{Dims, axis, broadcast, byte_size, check_axes};
 pub use shape::{PartialShape, Shape};
+pub use strings::{Str, TextArena};
 pub use value::{Tensor, TensorView};

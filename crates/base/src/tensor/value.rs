@@ -1,19 +1,24 @@
 //! Owned tensors and borrowed views of them.
 
+use std::any::Any;
 use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use ndarray::{ArrayView, ArrayViewD, Dimension};
 
-use super::{Buffer, DType, Dims, Element, Shape, byte_size, with_number};
+use super::{Buffer, DType, Dims, Element, Shape, Str, byte_size, with_number};
 use crate::error::{Result, bail, ensure, error};
 use crate::limits::collect;
 
-#[derive(Debug)]
+type Held = Box<dyn Any + Send + Sync + RefUnwindSafe>;
+
 struct Storage {
     buffer: Buffer,
-    strings: Vec<Vec<u8>>,
+    /// The text that the strings point into, or a resource. Strings without it borrow their text from a run.
+    held: Option<Held>,
     /// Drawn anew whenever the contents may change, so equal versions mean equal contents.
     version: u64,
 }
@@ -33,20 +38,21 @@ pub struct Tensor {
 }
 
 impl Tensor {
-    fn of(dtype: DType, shape: &[usize], buffer: Buffer, strings: Vec<Vec<u8>>) -> Self {
-        Self { dtype, shape: shape.into(), storage: Arc::new(Storage { buffer, strings, version: new_version() }) }
+    fn of(dtype: DType, shape: &[usize], buffer: Buffer, held: Option<Held>) -> Self {
+        Self { dtype, shape: shape.into(), storage: Arc::new(Storage { buffer, held, version: new_version() }) }
     }
 
-    /// A tensor of zeros.
+    /// A tensor of zeros, or of empty strings.
     pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Self> {
         ensure!(dtype.size() > 0, Unsupported, "tensors of {dtype} are not supported here");
-        Ok(Self::of(dtype, shape, Buffer::zeroed(byte_size(dtype, shape)?)?, Vec::new()))
+        Ok(Self::of(dtype, shape, Buffer::zeroed(byte_size(dtype, shape)?)?, None))
     }
 
     /// A tensor whose bytes stay in a file, as [`Buffer::mapped`] holds them.
     #[doc(hidden)]
     pub fn mapped(file: &std::fs::File, offset: u64, dtype: DType, shape: &[usize]) -> Result<Self> {
-        Ok(Self::of(dtype, shape, Buffer::mapped(file, offset, byte_size(dtype, shape)?)?, Vec::new()))
+        ensure!(dtype.is_numeric(), Unsupported, "a tensor of {dtype} cannot be mapped");
+        Ok(Self::of(dtype, shape, Buffer::mapped(file, offset, byte_size(dtype, shape)?)?, None))
     }
 
     /// A copy of `values`, which must be as many as `shape` holds.
@@ -67,10 +73,47 @@ impl Tensor {
 
     /// A tensor of byte strings.
     pub fn from_strings(shape: &[usize], strings: Vec<Vec<u8>>) -> Result<Self> {
-        byte_size(DType::String, shape)?;
-        let count = strings.len();
-        ensure!(count == shape.iter().product::<usize>(), Shape, "{count} strings do not fill {}", Dims(shape));
-        Ok(Self::of(DType::String, shape, Buffer::default(), strings))
+        Self::collect_strings(shape, strings.iter().map(Vec::as_slice))
+    }
+
+    /// A tensor of copies of `strings`, which must be as many as `shape` holds. It allocates once for all their text.
+    pub fn collect_strings<'a>(shape: &[usize], strings: impl Iterator<Item = &'a [u8]> + Clone) -> Result<Self> {
+        let size = byte_size(DType::String, shape)?;
+        let add = |(count, total): (usize, usize), string: &[u8]| (count + 1, total.saturating_add(string.len()));
+        let (count, total) = strings.clone().fold((0, 0), add);
+        ensure!(count * DType::String.size() == size, Shape, "{count} strings do not fill {}", Dims(shape));
+        let mut elements = Buffer::zeroed(size)?;
+        let mut text = Buffer::zeroed(total)?;
+        let mut free = text.bytes_mut();
+        for (element, string) in Str::blank(bytemuck::cast_slice_mut(elements.bytes_mut())).iter_mut().zip(strings) {
+            let copy;
+            (copy, free) = free.split_at_mut(string.len());
+            copy.copy_from_slice(string);
+            *element = Str::new(copy);
+        }
+        Ok(Self::of(DType::String, shape, elements, Some(Box::new(text))))
+    }
+
+    /// Copies the text of strings that borrow it, so that the tensor can outlast the run that made it.
+    #[doc(hidden)]
+    pub fn own_text(&mut self) -> Result<()> {
+        if self.dtype == DType::String && self.storage.held.is_none() {
+            *self = self.view().to_tensor()?;
+        }
+        Ok(())
+    }
+
+    /// A scalar that stands for a resource, such as a lookup table, so that a variable can hold that.
+    #[doc(hidden)]
+    pub fn of_resource(resource: impl Any + Send + Sync + RefUnwindSafe) -> Self {
+        Self::of(DType::Resource, &[], Buffer::default(), Some(Box::new(resource)))
+    }
+
+    /// The resource that it stands for, if that is a `T`.
+    #[doc(hidden)]
+    pub fn resource<T: Any>(&self) -> Option<&T> {
+        let held: &dyn Any = self.storage.held.as_deref()?;
+        held.downcast_ref()
     }
 
     /// The type of the elements.
@@ -97,15 +140,20 @@ impl Tensor {
         self.len() == 0
     }
 
-    /// The elements as native-endian bytes; none for strings.
+    /// The elements as native-endian bytes. Those of strings are addresses and lengths.
     #[inline]
     pub fn bytes(&self) -> &[u8] {
         &self.storage.buffer.bytes()[..self.len() * self.dtype.size()]
     }
 
     /// The elements of a string tensor; none for other dtypes.
-    pub fn strings(&self) -> &[Vec<u8>] {
-        &self.storage.strings
+    pub fn strings(&self) -> &[Str<'_>] {
+        self.view().strings().unwrap_or_default()
+    }
+
+    /// The bytes of its elements, with the text of strings.
+    pub fn total_bytes(&self) -> usize {
+        self.bytes().len() + self.strings().iter().map(|string| string.len()).sum::<usize>()
     }
 
     /// A view of the whole tensor.
@@ -135,6 +183,7 @@ impl Tensor {
 
     #[doc(hidden)]
     pub fn bytes_mut(&mut self) -> Result<&mut [u8]> {
+        ensure!(self.dtype.is_numeric(), Unsupported, "the bytes of {} cannot be written", self.dtype);
         if Arc::get_mut(&mut self.storage).is_none() {
             *self = self.view().to_tensor()?;
         }
@@ -153,7 +202,7 @@ impl Tensor {
     #[doc(hidden)]
     #[inline]
     pub fn can_recycle(&self, bytes: usize) -> bool {
-        Arc::strong_count(&self.storage) == 1 && self.storage.buffer.len() >= bytes && self.storage.strings.is_empty()
+        Arc::strong_count(&self.storage) == 1 && self.storage.buffer.len() >= bytes && self.storage.held.is_none()
     }
 
     /// Becomes a tensor of this type with unspecified values, in the same memory if that is unshared and enough.
@@ -176,7 +225,7 @@ impl Tensor {
     pub fn with_room(bytes: usize, dtype: DType, shape: &[usize]) -> Result<Self> {
         let mut buffer = Buffer::zeroed(bytes.max(byte_size(dtype, shape)?))?;
         buffer.touch();
-        Ok(Self::of(dtype, shape, buffer, Vec::new()))
+        Ok(Self::of(dtype, shape, buffer, None))
     }
 
     /// Tensors of equal version hold the same bytes.
@@ -190,7 +239,7 @@ impl Tensor {
 impl PartialEq for Tensor {
     /// Equal bit for bit.
     fn eq(&self, other: &Self) -> bool {
-        self.view() == other.view() && self.strings() == other.strings()
+        self.view() == other.view() && (self.dtype != DType::Resource || self.version() == other.version())
     }
 }
 
@@ -201,11 +250,11 @@ impl fmt::Debug for Tensor {
 }
 
 /// A dense row-major array in someone else's memory.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub struct TensorView<'a> {
     dtype: DType,
     shape: &'a [usize],
-    /// Aligned for the dtype, and as long as the shape needs.
+    /// Aligned for the dtype, and as long as the shape needs. The text of strings lasts as long.
     bytes: &'a [u8],
 }
 
@@ -217,18 +266,36 @@ impl<'a> TensorView<'a> {
 
     /// A view of native-endian bytes, which must be aligned for `dtype`.
     pub fn from_bytes(dtype: DType, shape: &'a [usize], bytes: &'a [u8]) -> Result<Self> {
-        ensure!(dtype.size() > 0, Unsupported, "tensors of {dtype} cannot be passed in or out");
+        ensure!(dtype.is_numeric(), Unsupported, "tensors of {dtype} cannot be made from bytes");
         let (want, got) = (byte_size(dtype, shape)?, bytes.len());
         ensure!(want == got, Shape, "{dtype}{} takes {want} bytes, not {got}", Dims(shape));
-        let aligned = bytes.is_empty() || bytes.as_ptr().addr().is_multiple_of(dtype.real().size());
+        let aligned = bytes.is_empty() || bytes.as_ptr().addr().is_multiple_of(dtype.align());
         ensure!(aligned, InvalidArgument, "the data is not aligned for {dtype}");
         Ok(Self { dtype, shape, bytes })
+    }
+
+    /// A view of `strings`, which must be as many as `shape` holds.
+    pub fn from_strings(shape: &'a [usize], strings: &'a [Str<'a>]) -> Result<Self> {
+        let bytes = Str::elements(strings);
+        let fits = bytes.len() == byte_size(DType::String, shape)?;
+        ensure!(fits, Shape, "{} strings do not fill {}", strings.len(), Dims(shape));
+        Ok(Self { dtype: DType::String, shape, bytes })
+    }
+
+    /// The elements from number `start` on, as many as `shape` holds.
+    #[doc(hidden)]
+    pub fn part(&self, start: usize, shape: &'a [usize]) -> Result<Self> {
+        let len = byte_size(self.dtype, shape)?;
+        let bytes = self.bytes.get(start * self.dtype.size()..).and_then(|rest| rest.get(..len));
+        let bytes = bytes.ok_or_else(|| error!(Internal, "a part reaches outside its tensor"))?;
+        Ok(Self { dtype: self.dtype, shape, bytes })
     }
 
     /// As [`TensorView::from_bytes`], with no check.
     ///
     /// # Safety
     /// `bytes` is aligned for `dtype`, and as long as `shape` needs. Runs read that much through its address.
+    /// The text of strings lasts for `'a`.
     #[doc(hidden)]
     #[inline(always)]
     #[allow(unsafe_code)]
@@ -254,10 +321,19 @@ impl<'a> TensorView<'a> {
         self.shape
     }
 
-    /// The elements as native-endian bytes.
+    /// The elements as native-endian bytes. Those of strings are addresses and lengths.
     #[inline]
     pub fn bytes(&self) -> &'a [u8] {
         self.bytes
+    }
+
+    /// The elements, if they are strings.
+    #[inline]
+    #[allow(unsafe_code)]
+    pub fn strings(&self) -> Result<&'a [Str<'a>]> {
+        ensure!(self.dtype == DType::String, DType, "the tensor holds {}, not string", self.dtype);
+        // SAFETY: every constructor establishes that a view of this dtype has aligned strings whose text lasts for `'a`.
+        Ok(unsafe { Str::cast(self.bytes) })
     }
 
     /// The elements, if they are of type `T`.
@@ -290,8 +366,17 @@ impl<'a> TensorView<'a> {
         }
     }
 
-    /// A copy, in which every bool is 0 or 1.
+    /// A copy, in which every bool is 0 or 1, and strings have their own text.
     pub fn to_tensor(&self) -> Result<Tensor> {
+        match self.dtype {
+            DType::String => Tensor::collect_strings(self.shape, self.strings()?.iter().map(|string| string.bytes())),
+            _ => self.copy_elements(),
+        }
+    }
+
+    /// The copy that a run makes for an object. Its strings borrow their text, so what is read from it may outlast it.
+    #[doc(hidden)]
+    pub fn copy_elements(&self) -> Result<Tensor> {
         let mut tensor = Tensor::zeros(self.dtype, self.shape)?;
         let bytes = tensor.own_bytes();
         bytes.copy_from_slice(self.bytes);
@@ -302,15 +387,34 @@ impl<'a> TensorView<'a> {
     }
 }
 
+impl PartialEq for TensorView<'_> {
+    /// Equal bit for bit.
+    fn eq(&self, other: &Self) -> bool {
+        (self.dtype, self.shape) == (other.dtype, other.shape)
+            && match self.dtype {
+                DType::String => self.strings().ok() == other.strings().ok(),
+                _ => self.bytes == other.bytes,
+            }
+    }
+}
+
+impl Hash for TensorView<'_> {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        (self.dtype, self.shape).hash(hasher);
+        match self.dtype {
+            DType::String => self.strings().ok().hash(hasher),
+            _ => self.bytes.hash(hasher),
+        }
+    }
+}
+
 impl fmt::Debug for TensorView<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 16;
         write!(f, "{}{} ", self.dtype, Dims(self.shape))?;
-        with_number!(self.dtype, T => {
-            let values = self.values::<T>().unwrap_or_default();
-            let mut list = f.debug_list();
-            list.entries(values.iter().take(SHOWN));
-            if values.len() > SHOWN { list.finish_non_exhaustive() } else { list.finish() }
-        }, _ => Ok(()))
+        let mut list = f.debug_list();
+        with_number!(self.dtype, T => list.entries(self.values::<T>().unwrap_or_default().iter().take(SHOWN)),
+            _ => list.entries(self.strings().unwrap_or_default().iter().take(SHOWN)));
+        if self.bytes.len() > SHOWN * self.dtype.size() { list.finish_non_exhaustive() } else { list.finish() }
     }
 }

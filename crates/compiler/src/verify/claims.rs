@@ -124,7 +124,7 @@ impl<'a> Claims<'a> {
 
     /// `dtype` is that of a view of `owner`.
     pub fn check_alignment(&self, owner: Val, dtype: DType) -> Result<()> {
-        let is_aligned = self.home(owner)?.loc.offset.is_multiple_of(dtype.real().size());
+        let is_aligned = self.home(owner)?.loc.offset.is_multiple_of(dtype.align());
         ensure!(is_aligned, Internal, "{owner:?} is misaligned for {dtype}");
         Ok(())
     }

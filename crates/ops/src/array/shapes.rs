@@ -156,7 +156,7 @@ fn bitcast(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let from = b.dtype(c[0]);
     let to = c.dtype("type")?;
     let mut shape = b.shape(c[0]);
-    let plain = from.size() > 0 && to.size() > 0 && (to != DType::Bool || from == to);
+    let plain = from.is_numeric() && to.is_numeric() && (to != DType::Bool || from == to);
     ensure!(plain, Unsupported, "a bitcast from {from} to {to} is not supported");
     if from.size() > to.size() {
         shape.push(from.size() / to.size());

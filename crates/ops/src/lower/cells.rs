@@ -227,9 +227,7 @@ impl Lowering<'_> {
                 _ => VariableRole::Stream,
             };
             let output = match slot.written.filter(|item| Some(item) != slot.first.as_ref()) {
-                Some(Item::Value(value)) if !matches!(self.b.ty(value), Ty::List(_)) => {
-                    Some(self.b.convert(value, &self.storable(value))?)
-                }
+                Some(Item::Value(value)) if !matches!(self.b.ty(value), Ty::List(_)) => Some(value),
                 Some(Item::Unset) => self.carry(&Item::Unset, &AbstractValue::Value(Ty::Any))?,
                 None | Some(Item::Never) => None,
                 Some(_) => bail!(Unsupported, "variable \"{}\" can only hold a tensor", slot.name),
@@ -243,10 +241,5 @@ impl Lowering<'_> {
             }
         }
         Ok(bindings)
-    }
-
-    /// Strings have no place in the arena.
-    fn storable(&self, value: Val) -> Ty {
-        if self.b.dtype(value).size() > 0 { self.b.ty(value).clone() } else { Ty::Any }
     }
 }

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::Lowering;
 use base::error::{Result, bail, ensure};
-use base::tensor::{DType, Dims, List, Object, PartialShape, Tensor, TensorView, byte_size};
+use base::tensor::{DType, Dims, List, Object, PartialShape, Tensor};
 use ir::{Kernel, Op, Ty, Val};
 use runtime::Io;
 
@@ -200,7 +200,7 @@ impl Lowering<'_> {
     /// The abstract value of an item that differs from path to path.
     pub(super) fn abstract_value(&self, item: &Item) -> AbstractValue {
         match item {
-            Item::Value(value) if self.b.dtype(*value) == DType::String => AbstractValue::Value(Ty::Any),
+            Item::Value(value) if self.b.dtype(*value) == DType::Resource => AbstractValue::Value(Ty::Any),
             Item::Value(value) => AbstractValue::Value(self.b.ty(*value).clone()),
             Item::Rows(rows, declared) => AbstractValue::Rows(self.b.ty(*rows).clone(), declared.clone()),
             Item::Repeats(repeated, len) => AbstractValue::Repeats(repeated.clone(), self.b.ty(*len).clone()),
@@ -229,13 +229,12 @@ impl Lowering<'_> {
 pub fn list_of_rows(io: &mut Io<'_>, declared: PartialShape) -> Result<()> {
     let table = io.view(0)?;
     let Some((&len, shape)) = table.shape().split_first() else { bail!(Shape, "a scalar has no rows") };
-    let size = byte_size(table.dtype(), shape)?;
-    let row = |row: usize| TensorView::from_bytes(table.dtype(), shape, &table.bytes()[row * size..][..size]);
+    let width: usize = shape.iter().product();
     check_declared(&declared, shape)?;
     let mut list = List::new(table.dtype(), declared);
     list.resize(len)?;
     for (index, item) in list.items.iter_mut().enumerate() {
-        *item = Object::Tensor(row(index)?.to_tensor()?);
+        *item = Object::Tensor(table.part(index * width, shape)?.copy_elements()?);
     }
     io.put(Object::List(Arc::new(list)))
 }

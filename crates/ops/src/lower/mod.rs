@@ -291,7 +291,10 @@ impl Lowering<'_> {
     pub fn predicate(&mut self, node: &Node, item: &Item) -> Result<Val> {
         let truth = |b: &mut Builder, x: &[Val]| {
             let holds = match (b.rank(x[0]), b.dtype(x[0])) {
-                (0, DType::String) => !b.tensor(x[0])?.strings()[0].is_empty(),
+                (0, DType::String) => {
+                    let empty = b.like(x[0], 0.0)?;
+                    return Ok([b.map(kernels::Func::NotEqual, &[x[0], empty])?].into_iter().collect());
+                }
                 (0, _) => return Ok(x.into()),
                 _ => b.len(x[0]) > 0,
             };

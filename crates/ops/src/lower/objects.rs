@@ -148,15 +148,13 @@ pub fn split(table: TensorView<'_>, lengths: &[i64], declared: PartialShape) -> 
     let Some((&rows, rest)) = table.shape().split_first() else { bail!(Shape, "a scalar has no rows") };
     let total = lengths.iter().try_fold(0usize, |total, &len| total.checked_add(usize::try_from(len).ok()?));
     ensure!(total == Some(rows), Failed, "the lengths do not add up to the {rows} rows that there are");
-    let size = byte_size(table.dtype(), rest)?;
-    let mut bytes = table.bytes();
+    let mut start = 0;
     let mut list = List::new(table.dtype(), declared);
     list.resize(lengths.len())?;
     for (item, &len) in list.items.iter_mut().zip(lengths) {
         let shape = [&[len as usize], rest].concat();
-        let piece;
-        (piece, bytes) = bytes.split_at(len as usize * size);
-        *item = Object::Tensor(TensorView::from_bytes(table.dtype(), &shape, piece)?.to_tensor()?);
+        *item = Object::Tensor(table.part(start, &shape)?.copy_elements()?);
+        start += shape.iter().product::<usize>();
     }
     Ok(Object::List(Arc::new(list)))
 }

@@ -38,7 +38,7 @@ fn text<T>(c: &Call<'_, T>, name: &str) -> Result<String> {
 fn summary(tensor: &Tensor, most: usize) -> Result<String> {
     let shown: Vec<String> = with_number!(tensor.dtype(), T => {
         tensor.values::<T>()?.iter().take(most).map(T::to_string).collect()
-    }, _ => tensor.strings().iter().take(most).map(|bytes| String::from_utf8_lossy(bytes).into_owned()).collect());
+    }, _ => tensor.strings().iter().take(most).map(ToString::to_string).collect());
     Ok(format!(" [{}{}]", shown.join(" "), if tensor.len() > most { "..." } else { "" }))
 }
 
