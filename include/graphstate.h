@@ -71,6 +71,11 @@
 #define GS_BOOL 10
 
 /**
+ * A 16-bit float that is the upper half of a 32-bit one.
+ */
+#define GS_BFLOAT16 14
+
+/**
  * `uint16_t`.
  */
 #define GS_UINT16 17

@@ -223,8 +223,8 @@ public:
     /// A scalar constant of this tensor's dtype. A fraction does not become an integer: that throws.
     Tensor like(double value) const {
         int32_t own = dtype();
-        bool has_fractions =
-            own == GS_FLOAT16 || own == GS_FLOAT32 || own == GS_FLOAT64 || own == GS_COMPLEX64 || own == GS_COMPLEX128;
+        bool has_fractions = own == GS_FLOAT16 || own == GS_BFLOAT16 || own == GS_FLOAT32 || own == GS_FLOAT64 ||
+                             own == GS_COMPLEX64 || own == GS_COMPLEX128;
         if (!has_fractions && value != std::floor(value)) {
             throw Error(GS_ERROR_DTYPE, name() + " cannot hold " + std::to_string(value) + "; cast it first");
         }

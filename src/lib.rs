@@ -37,7 +37,9 @@ pub mod limits {
 
 /// Tensors, their dtypes and their shapes.
 pub mod tensor {
-    pub use base::tensor::{Complex32, Complex64, DType, Element, PartialShape, Shape, Str, Tensor, TensorView, f16};
+    pub use base::tensor::{
+        Complex32, Complex64, DType, Element, PartialShape, Shape, Str, Tensor, TensorView, bf16, f16,
+    };
 }
 
 /// The one graph that every way in builds: named nodes, of which loops, branches and calls hold functions.

@@ -10,7 +10,10 @@ use graphstate::{DType, Tensor, ops};
 
 const DTYPES: &[DType] = {
     use DType::*;
-    &[F32, F32, F32, F64, I32, I32, I64, Bool, F16, U8, I8, I16, U32, U64, C64, C128, String, Variant, Resource]
+    &[
+        F32, F32, F32, F64, I32, I32, I64, Bool, F16, BF16, QU8, U8, I8, I16, U32, U64, C64, C128, String, Variant,
+        Resource,
+    ]
 };
 const WORDS: &[&str] = &["SAME", "VALID", "EXPLICIT", "NCHW", "NHWC", "NCDHW", "REFLECT", "", "ij,jk->ik", "...ii->i"];
 

@@ -29,6 +29,8 @@ pub const GS_COMPLEX64: i32 = 8;
 pub const GS_INT64: i32 = 9;
 /// One byte, true when it is not zero.
 pub const GS_BOOL: i32 = 10;
+/// A 16-bit float that is the upper half of a 32-bit one.
+pub const GS_BFLOAT16: i32 = 14;
 /// `uint16_t`.
 pub const GS_UINT16: i32 = 17;
 /// Two 64-bit floats: real, imaginary.

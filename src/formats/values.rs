@@ -119,7 +119,7 @@ impl ConstantReader {
             DType::U64 => cast_slice(&proto.uint64_val),
             DType::Bool => cast_slice(&proto.bool_val),
             _ => {
-                let wide = if dtype == DType::F16 { &proto.half_val } else { &proto.int_val };
+                let wide = if dtype.is_half() { &proto.half_val } else { &proto.int_val };
                 narrowed = wide.iter().flat_map(|value| value.to_le_bytes().into_iter().take(dtype.size())).collect();
                 &narrowed
             }
@@ -157,7 +157,7 @@ impl ConstantReader {
 /// Fails if values are listed in another field than the dtype's own.
 fn check_fields(proto: &schema::Tensor, dtype: DType) -> Result<()> {
     let own = match dtype {
-        DType::F16 => "half_val",
+        DType::F16 | DType::BF16 => "half_val",
         DType::F32 => "float_val",
         DType::F64 => "double_val",
         DType::C64 => "scomplex_val",

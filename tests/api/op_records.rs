@@ -100,6 +100,7 @@ impl Step {
 
 fn tolerance(dtype: DType) -> f64 {
     match dtype.real() {
+        DType::BF16 => 1.6e-2,
         DType::F16 => 2e-3,
         DType::F32 => 2e-5,
         _ => 1e-10,

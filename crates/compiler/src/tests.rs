@@ -105,7 +105,7 @@ fn rows_are_gathered_by_batch_and_from_the_end() {
 
 #[test]
 fn repeated_rows_are_combined_in_order_and_no_neighbour_changes() {
-    for dtype in [DType::F16, DType::F32, DType::F64, DType::U8, DType::I32, DType::U64] {
+    for dtype in [DType::F16, DType::BF16, DType::F32, DType::F64, DType::U8, DType::I32, DType::U64] {
         for width in [1, 3, 17, 40] {
             let table = tensor(dtype, &[3, width], [120; 120]);
             let indices = tensor(DType::I32, &[3, 1], [2, 0, 2]);

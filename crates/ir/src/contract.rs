@@ -102,7 +102,7 @@ impl Builder {
         if !depthwise && taps == 1 && window.strides == [1; 3] && window.before == [0; 3] && sizes == [d, h, w] {
             return self.matmul(x, filter);
         }
-        let wide = if matches!(dtype, DType::F16 | DType::F32) { DType::F32 } else { DType::F64 };
+        let wide = if widened(dtype) == DType::F32 { DType::F32 } else { DType::F64 };
         let x = self.cast(x, wide)?;
         let filter = self.cast(filter, wide)?;
         let (x, window) = self.unpadded(x, window)?;

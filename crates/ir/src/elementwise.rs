@@ -16,7 +16,7 @@ macro_rules! shorthands {
 /// The dtype in which values of `dtype` meet a kernel that does not take them as they are.
 pub(super) fn widened(dtype: DType) -> DType {
     match dtype {
-        DType::F16 => DType::F32,
+        DType::F16 | DType::BF16 => DType::F32,
         DType::I8 | DType::I16 | DType::U8 | DType::U16 => DType::I32,
         DType::U32 => DType::I64,
         other => other,
@@ -42,11 +42,12 @@ impl Builder {
         if from == dtype {
             return Ok(x);
         }
-        ensure!(from.is_numeric() && dtype.is_numeric(), Unsupported, "a cast from {from} to {dtype} is not supported");
+        let is_number = |dtype: DType| dtype.is_numeric() && dtype.codes().is_none();
+        ensure!(is_number(from) && is_number(dtype), Unsupported, "a cast from {from} to {dtype} is not supported");
         if from.is_complex() || dtype.is_complex() {
             return self.cast_complex(x, dtype);
         }
-        if [from, dtype].contains(&DType::F16) && ![from, dtype].contains(&DType::F32) {
+        if (from.is_half() || dtype.is_half()) && ![from, dtype].contains(&DType::F32) {
             let single = self.cast(x, DType::F32)?;
             return self.cast(single, dtype);
         }

@@ -28,11 +28,11 @@ impl Builder {
         self.before_rounding(x).is_some()
     }
 
-    /// A float16 tensor as float32, unrounded if it was rounded lazily. Any other tensor passes through.
+    /// A float16 or bfloat16 tensor as float32, unrounded if it was rounded lazily. Any other tensor passes through.
     pub fn unrounded(&mut self, x: Val) -> Result<Val> {
         match self.before_rounding(x) {
             Some(single) => self.view(single, self.source(x).1, self.layout(x)),
-            None if self.dtype(x) == DType::F16 => self.cast(x, DType::F32),
+            None if self.dtype(x).is_half() => self.cast(x, DType::F32),
             None => Ok(x),
         }
     }

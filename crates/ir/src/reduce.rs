@@ -54,7 +54,7 @@ impl Builder {
     pub fn pool(&mut self, reducer: Reducer, x: Val, window: &Window, sizes: [usize; 3]) -> Result<Val> {
         let dtype = self.dtype(x);
         let &[batch, _, _, _, channels] = self.dims(x) else { bail!(Shape, "expected rank 5") };
-        let wide = self.cast(x, if matches!(dtype, DType::F16 | DType::F32) { DType::F32 } else { DType::F64 })?;
+        let wide = self.cast(x, if dtype.is_half() || dtype == DType::F32 { DType::F32 } else { DType::F64 })?;
         let wide = self.dense(wide)?;
         let shape = [batch, sizes[0], sizes[1], sizes[2], channels];
         let pooled = self.emit_prim(Prim::Pool(reducer, window.clone()), &[wide], self.dtype(wide), &shape)?;

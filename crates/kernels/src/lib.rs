@@ -22,6 +22,7 @@ mod rows;
 mod sample;
 mod simd;
 mod single;
+mod stored;
 
 pub use copy::copy;
 pub use elementwise::Func;

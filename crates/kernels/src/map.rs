@@ -13,8 +13,9 @@ pub fn supports(func: Func, dtype: DType) -> bool {
 /// The float dtype of the chain in which this term can be fused with others, or `None` if it runs as an
 /// expression of one term. Terms on bools alone, which may join a chain of either float, give bool.
 pub fn chain_dtype(func: Func, argument: DType, result: DType) -> Option<DType> {
+    let is_narrow = |dtype| matches!(dtype, DType::F16 | DType::BF16 | DType::U8 | DType::I8);
     match (argument, result) {
-        (DType::F16, DType::F32) | (DType::F32, DType::F16) if func == Func::Cast => Some(DType::F32),
+        (other, DType::F32) | (DType::F32, other) if func == Func::Cast && is_narrow(other) => Some(DType::F32),
         _ if !chain::has(func, argument) => None,
         (DType::Bool, DType::F32 | DType::F64) => Some(result),
         _ => (result == argument || result == DType::Bool).then_some(argument),

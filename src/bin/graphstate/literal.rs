@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use graphstate::tensor::{Complex32, Complex64, Element, f16};
+use graphstate::tensor::{Complex32, Complex64, Element, bf16, f16};
 use graphstate::{DType, Tensor, TensorView, limits};
 
 use crate::Result;
@@ -22,6 +22,7 @@ pub fn parse(text: &str, dtype: DType) -> Result<Tensor> {
     let shape = if shapes.len() == 1 { shapes.remove(0) } else { stacked(&shapes)? };
     match dtype {
         DType::F16 => convert::<f16>(&shape, &words),
+        DType::BF16 => convert::<bf16>(&shape, &words),
         DType::F32 => convert::<f32>(&shape, &words),
         DType::F64 => convert::<f64>(&shape, &words),
         DType::I8 => convert::<i8>(&shape, &words),

@@ -45,7 +45,6 @@ impl ValueInfo {
 /// A dtype that nothing computes with, under TensorFlow's number for it.
 fn mentioned(number: i32) -> DType {
     DType::Other(match number {
-        16 => 14,
         17 => 25,
         18 => 26,
         19 => 24,

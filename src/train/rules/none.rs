@@ -21,7 +21,7 @@ const REFUSED: &str = "PreventGradient RandomShuffle StatelessShuffle Unique Uni
     AudioSpectrogram Mfcc Lu MatrixSolveLs LSTMBlockCellGrad GRUBlockCellGrad BlockLSTMGrad BlockLSTMGradV2 \
     FakeQuantWithMinMaxArgsGradient FakeQuantWithMinMaxVarsGradient FakeQuantWithMinMaxVarsPerChannelGradient \
     TensorListConcatLists OptionalFromValue OptionalGetValue StackPush StackPushV2 StackPop StackPopV2 \
-    DestroyTemporaryVariable _ReadOr";
+    DestroyTemporaryVariable Dequantize _ReadOr";
 
 /// Whether a tensor can pass through a frame's border at this op. Frames become loops and branches before they are
 /// differentiated.

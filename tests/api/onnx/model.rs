@@ -48,7 +48,7 @@ impl AsRef<[u8]> for Message {
 /// ONNX's number for a dtype.
 pub fn number(dtype: DType) -> i64 {
     use DType::*;
-    let dtypes = [F32, U8, I8, U16, I16, I32, I64, String, Bool, F16, F64, U32, U64, C64, C128];
+    let dtypes = [F32, U8, I8, U16, I16, I32, I64, String, Bool, F16, F64, U32, U64, C64, C128, BF16];
     dtypes.iter().position(|&known| known == dtype).unwrap() as i64 + 1
 }
 

@@ -35,13 +35,13 @@ fn tensors_have_names_apart_from_nodes_which_come_in_any_order() {
 #[test]
 fn one_error_lists_all_that_a_plan_lacks_and_other_plans_run() {
     let graph = Graph::new().constant("x", &floats(&[-1.])).0;
-    let graph = graph.bytes(5, tensor_head("w", 16, &[1]).int(5, 0)).bytes(5, tensor_head("q", 22, &[1]).int(5, 0));
+    let graph = graph.bytes(5, tensor_head("w", 19, &[1]).int(5, 0)).bytes(5, tensor_head("q", 22, &[1]).int(5, 0));
     let graph = Graph(graph).node("a = my.Op(x, w)").node_with("b = Relu(a)", Attrs::new().with("tilt", 1i64));
     let graph = graph.node("c = Optional(b)").node("d = Add(c, q)").node("fine = Relu(x)");
     let state = graph.node_with("s = SequenceEmpty()", Attrs::new().with("dtype", 17i64)).load(13).unwrap();
     assert_eq!(run(&state, &[], "fine").unwrap(), [floats(&[0.])]);
-    let lacking = "Add with 4-bit integers (node \"d\"), Constant with bfloat16 (node \"w\"), Optional of opset 13 (node \
-                   \"c\"), Relu with attribute \"tilt\" (node \"b\"), my.Op (node \"a\")";
+    let lacking = "Add with 4-bit integers (node \"d\"), Constant with float8e5m2 (node \"w\"), Optional of opset 13 \
+                   (node \"c\"), Relu with attribute \"tilt\" (node \"b\"), my.Op (node \"a\")";
     assert_fails(run(&state, &[], "d"), ErrorKind::Unsupported, lacking);
     assert_fails(run(&state, &[], "s"), ErrorKind::Unsupported, "SequenceEmpty with float8e4m3fn");
     assert_fails(

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use bytemuck::{CheckedBitPattern, NoUninit};
-use half::f16;
+use half::{bf16, f16};
 use num_complex::{Complex32, Complex64};
 
 macro_rules! dtypes {
@@ -58,8 +58,6 @@ macro_rules! dtypes {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 match self {
                     $(Self::$variant => f.write_str($name),)*
-                    Self::Other(11..=13 | 15 | 16) => write!(f, "a quantised dtype (number {})", self.code()),
-                    Self::Other(14) => f.write_str("bfloat16"),
                     Self::Other(code) => write!(f, "dtype number {code}"),
                 }
             }
@@ -78,6 +76,12 @@ dtypes! {
     C64 = 8, "complex64", 8;
     I64 = 9, "int64", 8;
     Bool = 10, "bool", 1;
+    QI8 = 11, "qint8", 1;
+    QU8 = 12, "quint8", 1;
+    QI32 = 13, "qint32", 4;
+    BF16 = 14, "bfloat16", 2;
+    QI16 = 15, "qint16", 2;
+    QU16 = 16, "quint16", 2;
     U16 = 17, "uint16", 2;
     C128 = 18, "complex128", 16;
     F16 = 19, "float16", 2;
@@ -88,10 +92,28 @@ dtypes! {
 }
 
 impl DType {
-    /// Whether it is float16, float32 or float64.
+    /// Whether it is float16, bfloat16, float32 or float64.
     #[inline]
     pub fn is_float(self) -> bool {
-        matches!(self, Self::F16 | Self::F32 | Self::F64)
+        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
+    }
+
+    /// Whether it is float16 or bfloat16, which are computed with as float32.
+    #[inline]
+    pub fn is_half(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16)
+    }
+
+    /// The integer type that holds the codes of a quantised type, which nothing computes with until it is dequantised.
+    pub fn codes(self) -> Option<Self> {
+        match self {
+            Self::QI8 => Some(Self::I8),
+            Self::QU8 => Some(Self::U8),
+            Self::QI16 => Some(Self::I16),
+            Self::QU16 => Some(Self::U16),
+            Self::QI32 => Some(Self::I32),
+            _ => None,
+        }
     }
 
     /// Whether its elements are numbers or bools, which are plain data.
@@ -168,6 +190,7 @@ elements!(f32 = F32, f64 = F64, i8 = I8, i16 = I16, i32 = I32, i64 = I64, u8 = U
 elements! {
     bool = Bool, |x| x != 0.0, f64::from;
     f16 = F16, f16::from_f64, f16::to_f64;
+    bf16 = BF16, bf16::from_f64, bf16::to_f64;
     Complex32 = C64, |x| Complex32::from(x as f32), |x: Complex32| f64::from(x.re);
     Complex64 = C128, Complex64::from, |x: Complex64| x.re;
 }
@@ -177,7 +200,7 @@ elements! {
 macro_rules! with_number {
     ($dtype:expr, $T:ident => $body:expr, _ => $other:expr) => {
         $crate::tensor::with_number!(@ $dtype, $T, $body, $other, F32 f32, F64 f64, I8 i8, I16 i16, I32 i32, I64 i64,
-            U8 u8, U16 u16, U32 u32, U64 u64, Bool bool, F16 $crate::tensor::f16,
+            U8 u8, U16 u16, U32 u32, U64 u64, Bool bool, F16 $crate::tensor::f16, BF16 $crate::tensor::bf16,
             C64 $crate::tensor::Complex32, C128 $crate::tensor::Complex64)
     };
     (@ $dtype:expr, $T:ident, $body:expr, $other:expr, $($variant:ident $t:ty),*) => {

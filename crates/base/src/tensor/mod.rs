@@ -11,7 +11,7 @@ mod value;
 pub use crate::{with_number, with_width};
 pub use buffer::{ALIGN, Buffer};
 pub use dtype::{DType, Element};
-pub use half::f16;
+pub use half::{bf16, f16};
 pub use layout::{Layout, Strides};
 pub use num_complex::{Complex32, Complex64};
 pub use object::{List, Object};

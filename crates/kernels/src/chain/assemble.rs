@@ -4,7 +4,8 @@ use smallvec::SmallVec;
 
 use super::bytecode::{AccessPattern, Bytecode, ChainInstruction, Opcode, OperandAddress, TILE_BYTES};
 use super::calls::{ChainCallee, LoadBools, LoadStrided, StoreBools};
-use super::{functions, halves};
+use super::conversions::Conversions;
+use super::functions;
 use crate::simd::routine;
 use crate::{Arg, Expr, Func, Term};
 use base::error::{Result, bail};
@@ -104,8 +105,10 @@ pub fn assemble(
         for (output, _) in expr.outputs.iter().enumerate().filter(|(_, term)| **term == index) {
             assembler.store(addresses[inputs.len() + output], term.dtype);
         }
-        if term.dtype == DType::F16 && assembler.values[inputs.len() + index].uses > 0 {
-            assembler.call(halves::round(level), assembler.spill_address(0));
+        if let Some(conversions) = Conversions::of(level, term.dtype)
+            && assembler.values[inputs.len() + index].uses > 0
+        {
+            assembler.call(conversions.round, assembler.spill_address(0));
         }
     }
     assembler.unary(Opcode::End);
@@ -207,12 +210,12 @@ impl Assembler<'_> {
             self.emit(Opcode::Load, self.zero());
         }
         let address = self.addresses[value];
-        let (op, callee) = match self.inputs[value].dtype {
-            DType::Bool => (Opcode::Call, routine::<LoadBools>(self.level, self.dtype)),
-            DType::F16 if address.column == DType::F16.size() as isize => {
-                (Opcode::LoadHalves, halves::load(self.level))
-            }
-            DType::F16 => (Opcode::Call, halves::load(self.level)),
+        let dtype = self.inputs[value].dtype;
+        let is_consecutive = address.column == dtype.size() as isize;
+        let (op, callee) = match (dtype, Conversions::of(self.level, dtype)) {
+            (DType::Bool, _) => (Opcode::Call, routine::<LoadBools>(self.level, self.dtype)),
+            (DType::F16, Some(conversions)) if is_consecutive => (Opcode::LoadHalves, conversions.load),
+            (_, Some(conversions)) => (Opcode::Call, conversions.load),
             _ => (Opcode::Call, routine::<LoadStrided>(self.level, self.dtype)),
         };
         self.call_as(op, callee, address);
@@ -232,9 +235,10 @@ impl Assembler<'_> {
     }
 
     fn store(&mut self, output: OperandAddress, dtype: DType) {
-        match dtype {
-            DType::Bool => self.call_as(Opcode::StoreBools, routine::<StoreBools>(self.level, self.dtype), output),
-            DType::F16 => self.call_as(Opcode::StoreHalves, halves::store(self.level), output),
+        match (dtype, Conversions::of(self.level, dtype)) {
+            (DType::Bool, _) => self.call_as(Opcode::StoreBools, routine::<StoreBools>(self.level, self.dtype), output),
+            (DType::F16, Some(conversions)) => self.call_as(Opcode::StoreHalves, conversions.store, output),
+            (_, Some(conversions)) => self.call(conversions.store, output),
             _ => self.emit(Opcode::Store, output),
         }
     }

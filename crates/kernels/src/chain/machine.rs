@@ -3,16 +3,17 @@
 //! A bool is the float 0 or 1 while it is in the machine.
 
 use std::hint::select_unpredictable;
+use std::mem::transmute_copy;
 use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
 use super::bytecode::{AccessPattern, Bytecode, ChainInstruction, Opcode, OperandAddress, TILE_BYTES};
 use super::calls::{CalleeArgs, bools};
-use super::halves;
 use crate::elementwise::{Arithmetic, Comparison, FloatFormula, Lanes, VectorFormula, definition};
 use crate::math::Real;
 use crate::simd::{Float, Isa, Routine, Vector, VectorStep, lanes, prefetch};
+use crate::stored::Stored;
 use base::error::Result;
 use base::tensor::f16;
 use runtime::Frame;
@@ -261,11 +262,11 @@ impl<S: Isa, const N: usize, const TALL: bool> TileCursor<S, N, TALL> {
                     Opcode::Sigmoid => apply!(approximate Sigmoid(a)),
                     Opcode::LoadHalves if self.converts::<T>() => {
                         let from = self.first(&instruction.operand).cast::<f16>();
-                        each!(j => halves::widen::<S>(from.add(j * lanes::<S, T>()), (&raw mut acc[j]).cast()));
+                        each!(j => acc[j] = transmute_copy(&f16::widen(self.simd, from.add(j * lanes::<S, T>()))));
                     }
                     Opcode::StoreHalves if self.converts::<T>() => {
                         let to = self.first(&instruction.operand).cast::<f16>();
-                        each!(j => halves::narrow::<S>((&raw const acc[j]).cast(), to.add(j * lanes::<S, T>())));
+                        each!(j => f16::narrow(self.simd, transmute_copy(&acc[j]), to.add(j * lanes::<S, T>())));
                     }
                     Opcode::StoreBools if self.converts::<T>() => {
                         let to = self.first(&instruction.operand);

@@ -4,8 +4,8 @@
 mod assemble;
 mod bytecode;
 mod calls;
+mod conversions;
 mod functions;
-mod halves;
 mod machine;
 mod periodic;
 mod strips;

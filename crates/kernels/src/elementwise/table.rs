@@ -168,7 +168,7 @@ functions! {
     Digamma(x) { float32: widened(math::digamma(x)), float64: vector(math::digamma(x)), }
     /// Logical on bools, bitwise on integers, as are `And`, `Or` and `Xor`.
     Not(x) { integers: signless(x.complement()), }
-    /// To the dtype of the result, from any real dtype. Float16 goes only to and from float32. Each backend converts
+    /// To the dtype of the result, from any real dtype. A 16-bit float goes only to and from float32. Each backend converts
     /// with its own instructions.
     Cast(x) {}
     Add(a, b) { floats: exact(a.plus(b)), integers: signless(a.plus(b)), }

@@ -235,6 +235,9 @@ fn edge_cases_are_tensorflows_in_lanes_tails_and_scalars() {
         (Cast, I8, I64, &[-1.0], -1.0),
         (Cast, F32, F16, &[2049.0], 2048.0),
         (Cast, F16, F32, &[0.375], 0.375),
+        (Cast, F32, BF16, &[257.0], 256.0),
+        (Cast, F32, BF16, &[259.0], 260.0),
+        (Cast, BF16, F32, &[-0.375], -0.375),
         (Cast, Bool, F64, &[1.0], 1.0),
     ];
     for &(func, from, to, args, expected) in cases {

@@ -4,7 +4,7 @@ use super::{scalar, shape_from};
 use crate::stateful::tensor_lists;
 use crate::{Call, OpDef, op};
 use base::error::{Result, bail, ensure};
-use base::tensor::{DType, Element, Tensor, f16};
+use base::tensor::{DType, Element, Tensor, bf16, f16};
 use ir::{Builder, Kernel, Prim, Ty, Val, Vals, calc};
 use kernels::Func;
 use runtime::Io;
@@ -68,6 +68,7 @@ fn sequence(b: &mut Builder, [start, mut limit, delta]: [Val; 3], receding: Rece
     }
     let kernel = match b.dtype(start) {
         DType::F16 => Kernel::new(float_range::<f16>),
+        DType::BF16 => Kernel::new(float_range::<bf16>),
         DType::F32 => Kernel::new(float_range::<f32>),
         DType::F64 => Kernel::new(float_range::<f64>),
         DType::I8 => Kernel::new(|io| integer_range(io, |x| x as i8)),

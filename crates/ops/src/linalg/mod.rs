@@ -29,7 +29,7 @@ use field_kernel;
 
 fn computed_as(dtype: DType) -> Result<DType> {
     match dtype {
-        DType::F16 | DType::F32 => Ok(DType::F32),
+        DType::F16 | DType::BF16 | DType::F32 => Ok(DType::F32),
         DType::F64 => Ok(DType::F64),
         DType::C64 | DType::C128 => Ok(DType::C128),
         other => bail!(DType, "linear algebra needs floats or complex numbers, not {other}"),

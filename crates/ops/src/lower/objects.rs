@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use base::error::{Result, bail, ensure};
 use base::tensor::{
-    Complex32, Complex64, DType, Dims, Element, List, Object, PartialShape, Shape, Tensor, TensorView, byte_size, f16,
+    Complex32, Complex64, DType, Dims, Element, List, Object, PartialShape, Shape, Tensor, TensorView, bf16, byte_size,
+    f16,
 };
 use runtime::{Io, in_range};
 
@@ -207,6 +208,7 @@ fn add_tensor(sum: &mut Tensor, term: &Tensor) -> Result<()> {
     ensure!(a.0 == b.0, Shape, "items of shapes {a} and {b} cannot be added");
     match sum.dtype() {
         DType::F16 => each::<f16>(sum, term, |a, b| a + b),
+        DType::BF16 => each::<bf16>(sum, term, |a, b| a + b),
         DType::F32 => each::<f32>(sum, term, |a, b| a + b),
         DType::F64 => each::<f64>(sum, term, |a, b| a + b),
         DType::C64 => each::<Complex32>(sum, term, |a, b| a + b),

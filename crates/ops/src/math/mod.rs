@@ -4,6 +4,7 @@ pub mod activation;
 pub mod binary;
 mod bins;
 pub mod check;
+mod dequantise;
 pub mod einsum;
 pub mod matmul;
 pub mod number;
@@ -23,7 +24,8 @@ use base::error::{Result, ensure};
 use base::tensor::{DType, byte_size};
 use ir::{Builder, Val, Vals};
 
-pub const ELEMENTWISE: &[&[OpDef]] = &[unary::OPS, binary::OPS, activation::OPS, special::OPS, quantise::OPS];
+pub const ELEMENTWISE: &[&[OpDef]] =
+    &[unary::OPS, binary::OPS, activation::OPS, special::OPS, quantise::OPS, dequantise::OPS];
 pub const REDUCTIONS: &[&[OpDef]] = &[reduce::OPS, softmax::OPS, scan::OPS, segment::OPS, matmul::OPS];
 pub const SEARCHES: &[&[OpDef]] = &[rank::OPS, bins::OPS, sets::OPS];
 
@@ -31,7 +33,7 @@ pub const SEARCHES: &[&[OpDef]] = &[rank::OPS, bins::OPS, sets::OPS];
 pub fn wide_float(b: &mut Builder, x: Val) -> Result<Val> {
     let dtype = b.dtype(x);
     ensure!(dtype.is_float(), DType, "expected floats, not {dtype}");
-    b.cast(x, if dtype == DType::F16 { DType::F32 } else { dtype })
+    b.cast(x, if dtype.is_half() { DType::F32 } else { dtype })
 }
 
 /// Applies `formula` to [`wide_float`] of `x`, and gives the result the dtype of `x`.

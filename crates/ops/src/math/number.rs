@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 
 use base::error::{Result, bail};
-use base::tensor::{DType, Element, f16};
+use base::tensor::{DType, Element, bf16, f16};
 use ir::{Builder, Val};
 use kernels::Func;
 use runtime::Io;
@@ -61,7 +61,7 @@ pub(super) use with_wide;
 /// `x` as a [`Number`] with the same sums and products.
 pub fn widen(b: &mut Builder, x: Val) -> Result<Val> {
     let wide = match b.dtype(x) {
-        DType::F16 | DType::F32 => DType::F32,
+        DType::F16 | DType::BF16 | DType::F32 => DType::F32,
         DType::F64 => DType::F64,
         DType::Bool | DType::I8 | DType::U8 | DType::I16 | DType::U16 | DType::I32 => DType::I32,
         DType::U32 | DType::I64 | DType::U64 => DType::I64,
@@ -91,6 +91,7 @@ pub fn extremes(dtype: DType) -> [f64; 2] {
     let half = 2f64.powi(8 * dtype.size() as i32 - 1);
     match dtype {
         DType::F16 => [f16::MIN, f16::MAX].map(f64::from),
+        DType::BF16 => [bf16::MIN, bf16::MAX].map(f64::from),
         DType::F32 => [f32::MIN, f32::MAX].map(f64::from),
         DType::F64 => [f64::MIN, f64::MAX],
         DType::U8 | DType::U16 | DType::U32 => [0.0, 2.0 * half - 1.0],

@@ -61,7 +61,7 @@ fn reduce(b: &mut Builder, c: &Call<'_>, reducer: Reducer, x: Val) -> Result<Val
 pub fn mean(b: &mut Builder, x: Val, axes: &[usize], keep: bool) -> Result<Val> {
     let dtype = b.dtype(x);
     let wide = match dtype {
-        DType::F16 => DType::F32,
+        DType::F16 | DType::BF16 => DType::F32,
         _ if dtype.is_integer() && dtype.size() < 8 => DType::I64,
         _ => dtype,
     };
@@ -74,7 +74,7 @@ pub fn mean(b: &mut Builder, x: Val, axes: &[usize], keep: bool) -> Result<Val> 
 
 fn euclidean_norm(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let dtype = b.dtype(c[0]);
-    let wide = if matches!(dtype.real(), DType::F16 | DType::F32) { DType::F32 } else { DType::F64 };
+    let wide = if matches!(dtype.real(), DType::F16 | DType::BF16 | DType::F32) { DType::F32 } else { DType::F64 };
     let [re, im] = b.parts(c[0])?;
     let (re, im) = (b.cast(re, wide)?, b.cast(im, wide)?);
     let squares = calc!(b, Add(Mul(re, re), Mul(im, im)))?;

@@ -70,6 +70,7 @@ fn reciprocal(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
 /// The bits of a float's fraction.
 fn fraction_bits(dtype: DType) -> Option<u32> {
     match dtype.real() {
+        DType::BF16 => Some(7),
         DType::F16 => Some(10),
         DType::F32 => Some(23),
         DType::F64 => Some(52),
@@ -86,6 +87,9 @@ fn cast(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
         && c.flag("Truncate")?
     {
         ensure!(!from.is_complex(), Unsupported, "attribute \"Truncate\" is not supported for {from}");
+        x = super::wide_float(b, x)?;
+        let from = b.dtype(x);
+        let have = fraction_bits(from).unwrap_or(have);
         let shape = b.shape(x);
         let bits = b.bitcast(x, if from == DType::F32 { DType::I32 } else { DType::I64 }, &shape)?;
         let bits = b.with(Func::And, bits, (-1i64 << (have - kept)) as f64)?;

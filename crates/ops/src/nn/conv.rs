@@ -11,7 +11,7 @@ use super::sliding::{self, DataFormat, Sliding, poll};
 use crate::shared::{as_float, with_type};
 use crate::{Call, OpDef, op};
 use base::error::{Result, ensure};
-use base::tensor::{DType, Shape};
+use base::tensor::Shape;
 use ir::{Builder, Kernel, Val, Vals};
 use kernels::{Float, Window, add_products};
 use runtime::Io;
@@ -146,10 +146,11 @@ impl Convolution {
         }
         // These methods add partial sums, which float16 would round.
         let sums_rows = self.has_spare_lanes() || groups > 1 && inputs > 1;
-        if sums_rows && b.dtype(x) == DType::F16 {
+        let dtype = b.dtype(x);
+        if sums_rows && dtype.is_half() {
             let (x, filter) = (as_float(b, x)?, as_float(b, filter)?);
             let sums = self.apply(b, x, filter)?;
-            return b.cast(sums, DType::F16);
+            return b.cast(sums, dtype);
         }
         if self.is_one_long_filter() {
             let patches = sliding.patches(b, x, 0.0)?;

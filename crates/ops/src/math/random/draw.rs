@@ -1,6 +1,6 @@
 //! The kernels of the distributions, which stateful and stateless ops share.
 
-use super::philox::{Philox, normal_f32, normal_f64, unit_f16, unit_f32, unit_f64, wide_words};
+use super::philox::{Philox, normal_f32, normal_f64, unit_bf16, unit_f16, unit_f32, unit_f64, wide_words};
 use crate::math::{indices, room, size};
 use base::error::{Result, bail, ensure};
 use base::tensor::{DType, with_width};
@@ -45,13 +45,14 @@ pub fn uniform(b: &mut Builder, start: Start, inputs: &[Val], dtype: Option<DTyp
     let dtype = float(dtype)?;
     let fill: Fill = match dtype {
         DType::F16 => |stream, io| io.output().map(|out| stream.fill(out, |words| words.map(unit_f16))),
+        DType::BF16 => |stream, io| io.output().map(|out| stream.fill(out, |words| words.map(unit_bf16))),
         DType::F32 => |stream, io| io.output().map(|out| stream.fill(out, |words| words.map(unit_f32))),
         _ => |stream, io| io.output().map(|out| stream.fill(out, |[a, b, c, d]| [unit_f64(a, b), unit_f64(c, d)])),
     };
     filled(b, start, inputs, dtype, fill)
 }
 
-/// Draws float32 or float64 with the `fills` for those two; float16 is float32, rounded.
+/// Draws float32 or float64 with the `fills` for those two; a narrower float is float32, rounded.
 fn rounded(b: &mut Builder, start: Start, inputs: &[Val], dtype: Option<DType>, fills: [Fill; 2]) -> Result<Drawn> {
     let dtype = float(dtype)?;
     let (wide, fill) = if dtype == DType::F64 { (dtype, fills[1]) } else { (DType::F32, fills[0]) };

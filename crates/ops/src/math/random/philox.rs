@@ -2,7 +2,7 @@
 
 use std::f64::consts::TAU;
 
-use half::f16;
+use half::{bf16, f16};
 
 /// A stream of 32-bit words. Each value of the counter gives a block of four.
 #[derive(Clone, Copy)]
@@ -61,6 +61,10 @@ pub fn wide_words([a, b, c, d]: [u32; 4]) -> [u64; 2] {
 
 pub fn unit_f16(word: u32) -> f16 {
     f16::from_f32((word & 0x3ff) as f32 / 1024.0)
+}
+
+pub fn unit_bf16(word: u32) -> bf16 {
+    bf16::from_f32((word & 0x7f) as f32 / 128.0)
 }
 
 pub fn unit_f32(word: u32) -> f32 {

@@ -17,7 +17,8 @@ public enum DataType {
     UINT64(CApi.GS_UINT64, 8),
     BOOL(CApi.GS_BOOL, 1),
     COMPLEX64(CApi.GS_COMPLEX64, 8),
-    COMPLEX128(CApi.GS_COMPLEX128, 16);
+    COMPLEX128(CApi.GS_COMPLEX128, 16),
+    BFLOAT16(CApi.GS_BFLOAT16, 2);
 
     final int code;
     final int bytes;
