@@ -30,7 +30,7 @@ impl BoundProgram {
     fn output_type(&self, output: usize) -> Option<(DType, &[usize])> {
         match &self.compiled.program.outputs[output] {
             Place::Fixed { dtype, shape, .. } => Some((*dtype, shape)),
-            Place::Object { .. } => None,
+            _ => None,
         }
     }
 

@@ -11,7 +11,7 @@ use base::tensor::{ALIGN, DType, Strides};
 use executor::control::{self, Sequence};
 use executor::{Program, profile};
 use ir::{BlockId, Builder, Inst, InstId, Op, Origin, Val};
-use runtime::{Loc, Operand, Place, Step};
+use runtime::{BoxedStep, Loc, Operand, Place, StepMemory};
 
 struct Emitter<'a> {
     b: &'a mut Builder,
@@ -113,7 +113,7 @@ impl Emitter<'_> {
         Ok(control::DynamicRow { table: loc, index: self.index(index)?, len: layout.shape[0], stride })
     }
 
-    fn add(&mut self, code: &mut Sequence, step: Box<dyn Step>, origin: &Origin) {
+    fn add(&mut self, code: &mut Sequence, step: BoxedStep, origin: &Origin) {
         self.program.scratch = self.program.scratch.max(step.scratch());
         let step = if self.b.profile { profile::timed(step, origin) } else { step };
         code.push(step, origin.clone());
@@ -137,7 +137,7 @@ impl Emitter<'_> {
             self.moves(code, &inputs[..1], &outputs[..1], now)?;
             inputs[0] = outputs[0];
         }
-        let step: Box<dyn Step> = match op {
+        let step: BoxedStep = match op {
             Op::Prim(prim) => {
                 let inputs = self.operands(&inputs)?;
                 let outputs = self.operands(&outputs)?;
@@ -156,12 +156,10 @@ impl Emitter<'_> {
                 let buffer = self.home(inputs[0])?.buffer;
                 self.program.slots += 1;
                 self.homes.insert(outputs[0], Home { loc: Loc { slot, offset: 0 }, buffer, alone: false });
-                Box::new(control::SelectRow { row: self.row(inputs[0], inputs[1])?, slot })
+                StepMemory::HEAP.boxed(control::SelectRow { row: self.row(inputs[0], inputs[1])?, slot })
             }
-            Op::Update => Box::new(control::StoreRow {
-                row: self.row(outputs[0], inputs[1])?,
-                from: self.operand(inputs[2])?.loc,
-            }),
+            Op::Update => StepMemory::HEAP
+                .boxed(control::StoreRow { row: self.row(outputs[0], inputs[1])?, from: self.operand(inputs[2])?.loc }),
             Op::Kernel(kernel) => {
                 // Text is allocated as objects are, so a program that may make some must be dynamic.
                 if self.program.objects == 0 && outputs.iter().any(|&output| self.b.dtype(output) == DType::String) {
@@ -177,7 +175,7 @@ impl Emitter<'_> {
                 let profile = self.b.profile && origin.is_empty();
                 let options = Options { target: self.b.target, optimise: self.b.optimise, profile };
                 self.program.locals += 1;
-                Box::new(DeferredStep::new(
+                StepMemory::HEAP.boxed(DeferredStep::new(
                     deferred,
                     options,
                     self.b.constants.clone(),
@@ -189,14 +187,14 @@ impl Emitter<'_> {
             Op::Fail(error) => {
                 // Its message already names its node.
                 origin.clear();
-                Box::new(control::Fail(error))
+                StepMemory::HEAP.boxed(control::Fail(error))
             }
             Op::Keep => return Ok(()),
             Op::Branch(blocks) => {
                 let choice = self.index(inputs[0])?;
                 let arms = blocks.iter().map(|&arm| self.block_into(arm, &outputs)).collect::<Result<_>>()?;
                 origin = owner;
-                Box::new(control::Branch { choice, arms })
+                StepMemory::HEAP.boxed(control::Branch { choice, arms })
             }
             Op::While { test, body, limit } => {
                 let params = self.b[test].params.clone();
@@ -215,7 +213,7 @@ impl Emitter<'_> {
         Ok(())
     }
 
-    fn repeat(&mut self, id: InstId, test: BlockId, body: BlockId, limit: Option<usize>) -> Result<Box<dyn Step>> {
+    fn repeat(&mut self, id: InstId, test: BlockId, body: BlockId, limit: Option<usize>) -> Result<BoxedStep> {
         #[cfg(feature = "jit")]
         if self.b.optimise
             && let Some(step) = super::jit::compile(self, id)?
@@ -234,7 +232,7 @@ impl Emitter<'_> {
             None => None,
         };
         let body = self.block_into(body, &params[..count])?;
-        Ok(Box::new(control::While { test: test_code, go_on, limit, body }))
+        Ok(StepMemory::HEAP.boxed(control::While { test: test_code, go_on, limit, body }))
     }
 
     /// A block that ends by moving its results to `targets`.
@@ -254,7 +252,7 @@ impl Emitter<'_> {
         self.moves(code, &from, &to, now)?;
         for (from, to) in swapped {
             let swap = control::Swap(self.home(from)?.loc.slot, self.home(to)?.loc.slot);
-            self.add(code, Box::new(swap), &Origin::new());
+            self.add(code, StepMemory::HEAP.boxed(swap), &Origin::new());
         }
         Ok(())
     }
@@ -262,8 +260,8 @@ impl Emitter<'_> {
     /// Moves all of `from` to `to` at once: a source that another move overwrites is set aside first.
     fn moves(&mut self, code: &mut Sequence, from: &[Val], to: &[Val], now: Time) -> Result<()> {
         let mut tensors = Vec::new();
-        let mut first: Vec<Box<dyn Step>> = Vec::new();
-        let mut then: Vec<Box<dyn Step>> = Vec::new();
+        let mut first: Vec<BoxedStep> = Vec::new();
+        let mut then: Vec<BoxedStep> = Vec::new();
         for (&source, &target) in from.iter().zip(to) {
             if self.b.is_fixed(target) {
                 let read = self.operand(source)?;
@@ -276,8 +274,8 @@ impl Emitter<'_> {
                 let from = self.object(source);
                 let aside = self.new_object();
                 let to = self.object(target);
-                first.push(Box::new(control::MoveObject { from, to: aside, last_use }));
-                then.push(Box::new(control::MoveObject { from: aside, to, last_use: true }));
+                first.push(StepMemory::HEAP.boxed(control::MoveObject { from, to: aside, last_use }));
+                then.push(StepMemory::HEAP.boxed(control::MoveObject { from: aside, to, last_use: true }));
             }
         }
         let overwritten: HashSet<usize> = tensors.iter().map(|(.., buffer)| *buffer).collect();

@@ -3,17 +3,17 @@
 use crate::StepOrigin;
 use base::error::{Error, Result};
 use base::tensor::{DType, Object};
-use runtime::{Frame, Loc, Step, in_range};
+use runtime::{BoxedStep, Frame, Loc, Step, in_range};
 
 /// Steps that run in order. An error gains the name of the node that its step works for.
 #[derive(Default)]
 pub struct Sequence {
-    steps: Vec<Box<dyn Step>>,
+    steps: Vec<BoxedStep>,
     origins: Vec<StepOrigin>,
 }
 
 impl Sequence {
-    pub fn push(&mut self, step: Box<dyn Step>, origin: StepOrigin) {
+    pub fn push(&mut self, step: BoxedStep, origin: StepOrigin) {
         self.steps.push(step);
         self.origins.push(origin);
     }
@@ -43,8 +43,7 @@ impl Sequence {
     }
 
     #[cold]
-    #[allow(clippy::borrowed_box, reason = "the box's address is its position")]
-    fn locate(&self, error: Error, step: &Box<dyn Step>) -> Error {
+    fn locate(&self, error: Error, step: &BoxedStep) -> Error {
         match self.steps.element_offset(step).and_then(|position| self.origins[position].first()) {
             Some(node) => error.at_node(node),
             None => error,

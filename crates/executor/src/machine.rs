@@ -113,7 +113,7 @@ impl Machine {
             Place::Object { index, .. } => {
                 matches!(&self.frame.objects[*index], Object::Tensor(tensor) if inside(tensor.bytes()))
             }
-            Place::Fixed { .. } => false,
+            _ => false,
         };
         inside(self.arena.bytes())
             || self
@@ -152,7 +152,7 @@ impl Machine {
     pub fn object(&self, output: usize) -> Option<&Object> {
         match self.program.as_ref()?.outputs[output] {
             Place::Object { index, .. } => Some(&self.frame.objects[index]),
-            Place::Fixed { .. } => None,
+            _ => None,
         }
     }
 }

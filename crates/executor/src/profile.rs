@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use crate::StepOrigin;
 use base::error::Result;
 use graph::Node;
-use runtime::{Frame, Step};
+use runtime::{BoxedStep, Frame, Step, StepMemory};
 
 /// The time that went to one node, or to several that were fused into the same steps.
 #[derive(Clone, Debug)]
@@ -43,13 +43,13 @@ fn tally(frame: &mut Frame) -> &mut Tally {
 }
 
 struct Timed {
-    step: Box<dyn Step>,
+    step: BoxedStep,
     nodes: Vec<Arc<Node>>,
     key: Arc<[usize]>,
 }
 
 /// The same step, charging its time to `origin`.
-pub fn timed(step: Box<dyn Step>, origin: &StepOrigin) -> Box<dyn Step> {
+pub fn timed(step: BoxedStep, origin: &StepOrigin) -> BoxedStep {
     let mut seen = foldhash::HashSet::default();
     let mut nodes = Vec::new();
     for node in origin {
@@ -59,7 +59,7 @@ pub fn timed(step: Box<dyn Step>, origin: &StepOrigin) -> Box<dyn Step> {
         }
     }
     let key = nodes.iter().map(|node| Arc::as_ptr(node).addr()).collect();
-    Box::new(Timed { step, nodes, key })
+    StepMemory::HEAP.boxed(Timed { step, nodes, key })
 }
 
 impl Step for Timed {

@@ -3,7 +3,7 @@
 use super::{Ir, RowTiled, Val};
 use base::error::Result;
 use kernels::{Epilogue, Expr, Func, Indexing, Padding, Reducer, Window, Winograd};
-use runtime::{Operand, Step, Target};
+use runtime::{BoxedStep, Operand, StepVec, Target};
 
 /// Bounds on a contraction's result, kept as bits so that primitives can be compared and hashed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -73,10 +73,10 @@ impl Prim {
     }
 
     /// The steps that do the work, for plans and for constant folding alike.
-    pub fn steps(&self, target: Target, inputs: &[Operand], outputs: &[Operand]) -> Result<Vec<Box<dyn Step>>> {
+    pub fn steps(&self, target: Target, inputs: &[Operand], outputs: &[Operand]) -> Result<StepVec<BoxedStep>> {
         let x = &inputs[0];
         let out = &outputs[0];
-        Ok(vec![match self {
+        Ok(target.memory.collect([match self {
             Self::Map(func) => kernels::map(target, &Expr::of(*func, inputs.len(), out.dtype), inputs, outputs)?,
             Self::Fused(expr) => kernels::map(target, expr, inputs, outputs)?,
             Self::Reduce(reducer) => kernels::reduce(target, *reducer, x, out)?,
@@ -84,9 +84,9 @@ impl Prim {
             Self::Copy => kernels::copy(target, x, out),
             Self::Concat(axis) => return Ok(kernels::concat(target, *axis, inputs, out)),
             Self::Pad(padding) => return Ok(kernels::pad(target, padding, inputs, out)),
-            Self::Gather(indexing) => kernels::gather(*indexing, x, &inputs[1], out),
+            Self::Gather(indexing) => kernels::gather(target, *indexing, x, &inputs[1], out),
             Self::Scatter(indexing, combine) => {
-                let mut steps = kernels::scatter(*indexing, *combine, [out, &inputs[1], &inputs[2]])?;
+                let mut steps = kernels::scatter(target, *indexing, *combine, [out, &inputs[1], &inputs[2]])?;
                 if x.loc != out.loc {
                     steps.insert(0, kernels::copy(target, x, out));
                 }
@@ -108,6 +108,6 @@ impl Prim {
                     Contraction::Depthwise(window) => kernels::depthwise(target, x, w, window, &epilogue, out)?,
                 }
             }
-        }])
+        }]))
     }
 }

@@ -3,7 +3,7 @@
 use base::error::Result;
 use base::tensor::{ALIGN, DType, Layout};
 use kernels::{Expr, Reducer, RowTiles};
-use runtime::{Operand, Split, Step, Target};
+use runtime::{BoxedStep, Operand, Split, StepMemory, StepVec, Target};
 
 /// The bytes of a tile, over all the tensors that it touches: few enough to stay in any second-level cache.
 const TILE_BYTES: usize = 96 << 10;
@@ -53,13 +53,13 @@ pub struct RowTiled {
 }
 
 impl RowTiled {
-    pub fn step(&self, target: Target, inputs: &[Operand], outputs: &[Operand]) -> Result<Box<dyn Step>> {
-        let strides = self.row_strides(inputs.len() + outputs.len());
+    pub fn step(&self, target: Target, inputs: &[Operand], outputs: &[Operand]) -> Result<BoxedStep> {
+        let strides = self.row_strides(target.memory, inputs.len() + outputs.len());
         let operand_bytes: usize = strides.iter().map(|stride| stride.unsigned_abs().min(TILE_BYTES)).sum();
         let row_bytes = operand_bytes + self.temporaries.iter().sum::<usize>();
         let height = (TILE_BYTES / row_bytes.max(1)).clamp(1, self.rows);
         let last_height = (self.rows - 1) % height + 1;
-        let mut starts = Vec::new();
+        let mut starts = target.memory.vec();
         let mut scratch = 0;
         for bytes in &self.temporaries {
             starts.push(scratch as isize);
@@ -67,19 +67,19 @@ impl RowTiled {
         }
         let steps = |height: usize| {
             let serial = Target { threads: 1, ..target };
-            self.stages.iter().map(|stage| stage.step(serial, height, &starts)).collect::<Result<_>>()
+            target.memory.try_collect(self.stages.iter().map(|stage| stage.step(serial, height, &starts)))
         };
         let operands = inputs.iter().chain(outputs).zip(strides);
-        Ok(Box::new(RowTiles {
-            operands: operands.map(|(operand, stride)| (operand.loc, stride * height as isize)).collect(),
+        Ok(target.memory.boxed(RowTiles {
+            operands: target.memory.collect(operands.map(|(operand, stride)| (operand.loc, stride * height as isize))),
             steps: [steps(height)?, steps(last_height)?],
             split: Split::new(self.rows.div_ceil(height), self.threads, scratch),
         }))
     }
 
     /// The bytes from row to row in each operand.
-    fn row_strides(&self, operands: usize) -> Vec<isize> {
-        let mut strides = vec![0; operands];
+    fn row_strides(&self, memory: StepMemory, operands: usize) -> StepVec<isize> {
+        let mut strides = memory.collect(std::iter::repeat_n(0, operands));
         for view in self.stages.iter().flat_map(|stage| stage.inputs.iter().chain(&stage.outputs)) {
             if let Storage::Operand(index) = view.storage {
                 strides[index] = view.layout.strides[0] * view.dtype.size() as isize;
@@ -91,8 +91,8 @@ impl RowTiled {
 
 impl Stage {
     /// The step for a tile of `height` rows, whose temporaries lie at `starts`.
-    fn step(&self, target: Target, height: usize, starts: &[isize]) -> Result<Box<dyn Step>> {
-        let operands = |views: &[RowView]| Vec::from_iter(views.iter().map(|view| view.operand(height, starts)));
+    fn step(&self, target: Target, height: usize, starts: &[isize]) -> Result<BoxedStep> {
+        let operands = |views: &[RowView]| target.memory.collect(views.iter().map(|view| view.operand(height, starts)));
         let inputs = operands(&self.inputs);
         let outputs = operands(&self.outputs);
         match &self.op {

@@ -1,10 +1,8 @@
 //! Cuts operands of one shape into two-dimensional blocks, each of which can be worked on alone.
 
-use smallvec::SmallVec;
-
 use base::error::Result;
-use base::tensor::{Layout, Strides};
-use runtime::{Frame, Loc, Operand, Split, Target};
+use base::tensor::{Layout, Shape, Strides};
+use runtime::{Frame, Loc, Operand, Split, StepMemory, StepVec, Target};
 
 /// The elements of a block whose kernel has no other preference: enough to hide the cost of finding it.
 pub const BLOCK: usize = 8192;
@@ -33,10 +31,10 @@ pub struct MatrixBlock<const N: usize> {
 /// A stack of matrices that covers every element of some operands once, in no promised order.
 #[derive(Clone, Debug)]
 pub struct Blocks {
-    pub places: SmallVec<[BlockOperand; 2]>,
+    pub places: StepVec<BlockOperand>,
     pub rows: usize,
     pub columns: usize,
-    outer: SmallVec<[usize; 4]>,
+    outer: Shape,
     /// The most rows and columns of a block.
     most: [usize; 2],
     /// A task is a block.
@@ -45,9 +43,9 @@ pub struct Blocks {
 
 impl Blocks {
     /// The columns run along the last axis. The operands are not empty.
-    pub fn new<'a>(operands: impl Iterator<Item = &'a Operand> + Clone) -> Self {
+    pub fn new<'a>(memory: StepMemory, operands: impl Iterator<Item = &'a Operand> + Clone) -> Self {
         const FEW_ROWS: usize = 8;
-        let mut layouts: SmallVec<[Layout; 4]> = operands.clone().map(|operand| operand.layout.clone()).collect();
+        let mut layouts = memory.collect(operands.clone().map(|operand| operand.layout.clone()));
         Layout::merge_axes(&mut layouts);
         let mut outer = layouts[0].shape.clone();
         let columns = outer.pop().unwrap_or(1);
@@ -65,7 +63,7 @@ impl Blocks {
                 outer,
             }
         };
-        let places = operands.zip(layouts).map(place).collect();
+        let places = memory.collect(operands.zip(layouts).map(place));
         Self { places, rows, columns, outer, most: [0; 2], split: Split::new(0, 1, 0) }
             .cut((BLOCK / columns).max(1), BLOCK)
     }

@@ -5,26 +5,25 @@ use std::ptr;
 
 use fearless_simd::prelude::*;
 use fearless_simd::u32x4;
-use smallvec::SmallVec;
 
 use super::blocks::{BlockOperand, Blocks, MatrixBlock};
 use super::simd::Baseline;
 use base::error::Result;
-use base::tensor::{ALIGN, Layout, with_width};
-use runtime::{Frame, Loc, Operand, Step, Target};
+use base::tensor::{ALIGN, Layout, Shape, with_width};
+use runtime::{BoxedStep, Frame, Loc, Operand, Step, Target};
 
 /// The most bytes that are moved between two checks of the cancellation token.
 const BYTES_BETWEEN_CHECKS: usize = 1 << 22;
 
 /// Copies between operands of one shape and element size, with any strides on both sides.
-pub fn copy(target: Target, from: &Operand, to: &Operand) -> Box<dyn Step> {
+pub fn copy(target: Target, from: &Operand, to: &Operand) -> BoxedStep {
     let size = to.dtype.size();
     let len = to.layout.len();
     if len == 0 || len * size <= BYTES_BETWEEN_CHECKS && from.layout.is_dense() && to.layout.is_dense() {
-        return dense(from, to, len * size);
+        return dense(target, from, to, len * size);
     }
     let [from, to] = in_writing_order(from, to);
-    let blocks = Blocks::new([&from, &to].into_iter());
+    let blocks = Blocks::new(target.memory, [&from, &to].into_iter());
     let source = &blocks.places[0];
     let sink = &blocks.places[1];
     let unit = size as isize;
@@ -38,24 +37,26 @@ pub fn copy(target: Target, from: &Operand, to: &Operand) -> Box<dyn Step> {
     });
     let blocks = if transposes && blocks.rows >= 4 { blocks.cut(64, 64) } else { blocks };
     let cycles = if transposes { len } else { len * size / 16 };
-    Box::new(StridedCopy { blocks: blocks.parallel(target, cycles, 0), kernel })
+    target.memory.boxed(StridedCopy { blocks: blocks.parallel(target, cycles, 0), kernel })
 }
 
-fn dense(from: &Operand, to: &Operand, bytes: usize) -> Box<dyn Step> {
+fn dense(target: Target, from: &Operand, to: &Operand, bytes: usize) -> BoxedStep {
     let whole = from.padded && to.padded;
     let (from, to) = (from.loc, to.loc);
     match bytes {
-        1 => Box::new(OverlappingCopy::<1> { from, to, last: 0 }),
-        4..8 => Box::new(OverlappingCopy::<4> { from, to, last: bytes - 4 }),
-        8..16 => Box::new(OverlappingCopy::<8> { from, to, last: bytes - 8 }),
-        16..=32 if !whole => Box::new(OverlappingCopy::<16> { from, to, last: bytes - 16 }),
-        _ => Box::new(ByteCopy { from, to, bytes: if whole { bytes.next_multiple_of(ALIGN) } else { bytes } }),
+        1 => target.memory.boxed(OverlappingCopy::<1> { from, to, last: 0 }),
+        4..8 => target.memory.boxed(OverlappingCopy::<4> { from, to, last: bytes - 4 }),
+        8..16 => target.memory.boxed(OverlappingCopy::<8> { from, to, last: bytes - 8 }),
+        16..=32 if !whole => target.memory.boxed(OverlappingCopy::<16> { from, to, last: bytes - 16 }),
+        _ => {
+            target.memory.boxed(ByteCopy { from, to, bytes: if whole { bytes.next_multiple_of(ALIGN) } else { bytes } })
+        }
     }
 }
 
 /// Orders the axes so that writes are consecutive, and the axis before the last has consecutive reads if one does.
 fn in_writing_order(from: &Operand, to: &Operand) -> [Operand; 2] {
-    let mut order: SmallVec<[usize; 4]> = (0..to.layout.shape.len()).filter(|&a| to.layout.shape[a] != 1).collect();
+    let mut order: Shape = (0..to.layout.shape.len()).filter(|&a| to.layout.shape[a] != 1).collect();
     order.sort_by_key(|&axis| Reverse(to.layout.strides[axis].unsigned_abs()));
     if let Some((_, outer)) = order.split_last_mut() {
         outer.sort_by_key(|&axis| from.layout.strides[axis] == 1);

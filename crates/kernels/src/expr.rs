@@ -1,6 +1,6 @@
 //! Expressions of elementwise functions, and the kinds of reduction.
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use crate::elementwise::Func;
 use base::tensor::DType;
@@ -33,16 +33,16 @@ pub struct Term {
 /// Elementwise work on inputs of one shape, done in one pass.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Expr {
-    pub terms: Vec<Term>,
+    pub terms: SmallVec<[Term; 1]>,
     /// The term that each output receives.
-    pub outputs: Vec<usize>,
+    pub outputs: SmallVec<[usize; 2]>,
 }
 
 impl Expr {
     /// One function of so many inputs, in order, whose result has `dtype`.
     pub fn of(func: Func, inputs: usize, dtype: DType) -> Self {
         let args = (0..inputs).map(Arg::Input).collect();
-        Self { terms: vec![Term { func, args, dtype }], outputs: vec![0] }
+        Self { terms: [Term { func, args, dtype }].into(), outputs: smallvec![0] }
     }
 
     /// The dtype that a term computes on, which is that of its last argument.

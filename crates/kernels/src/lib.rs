@@ -27,7 +27,7 @@ mod stored;
 pub use copy::copy;
 pub use elementwise::Func;
 pub use expr::{Arg, Expr, MOST_OPERANDS, MOST_TERMS, Reducer, Term};
-pub use indexed::{IndexMode, Indexing, can_combine, gather, scatter};
+pub use indexed::{IndexMode, Indexing, announce_scatter, can_combine, gather, scatter};
 pub use map::{chain_dtype, map, overwrites, supports};
 pub use math::BERNOULLI;
 pub use pad::{PadMode, Padding, concat, pad};

@@ -3,7 +3,7 @@
 use super::{Arg, Expr, Func, MOST_OPERANDS, MOST_TERMS, Term, chain, single};
 use base::error::{Result, bail, ensure};
 use base::tensor::DType;
-use runtime::{Operand, Step, Target};
+use runtime::{BoxedStep, Operand, Target};
 
 /// Whether [`map`] can apply `func` to arguments of `dtype`: for Select the values' dtype. It is not for Cast.
 pub fn supports(func: Func, dtype: DType) -> bool {
@@ -29,7 +29,7 @@ pub fn overwrites(expr: &Expr, output: usize, input: usize) -> bool {
 
 /// Computes `expr`. The inputs have the outputs' shape, which is not empty, and any strides. The outputs are dense,
 /// except that those of a float chain may have gaps between their rows.
-pub fn map(target: Target, expr: &Expr, inputs: &[Operand], outputs: &[Operand]) -> Result<Box<dyn Step>> {
+pub fn map(target: Target, expr: &Expr, inputs: &[Operand], outputs: &[Operand]) -> Result<BoxedStep> {
     let fits = (1..=MOST_TERMS).contains(&expr.terms.len()) && inputs.len() + outputs.len() <= MOST_OPERANDS;
     ensure!(fits, Internal, "an elementwise step has {} terms on {} inputs", expr.terms.len(), inputs.len());
     if let ([term], [output]) = (&expr.terms[..], outputs)
@@ -51,7 +51,7 @@ pub fn map(target: Target, expr: &Expr, inputs: &[Operand], outputs: &[Operand])
 }
 
 /// The step of a lone term, unless a chain does it better.
-fn plain_loop(target: Target, expr: &Expr, term: &Term, inputs: &[Operand], output: &Operand) -> Option<Box<dyn Step>> {
+fn plain_loop(target: Target, expr: &Expr, term: &Term, inputs: &[Operand], output: &Operand) -> Option<BoxedStep> {
     let argument = expr.argument_dtype(term, inputs);
     let has_vectors = chain_dtype(term.func, argument, term.dtype).is_some_and(DType::is_float);
     if has_vectors && output.layout.len() > 1 && term.func != Func::Cast {
@@ -61,11 +61,7 @@ fn plain_loop(target: Target, expr: &Expr, term: &Term, inputs: &[Operand], outp
         Arg::Input(index) => inputs.get(*index),
         Arg::Term(_) => None,
     };
-    let work = single::TermOperands {
-        func: term.func,
-        level: target.level,
-        operands: [input(0)?, input(1)?, input(2)?, output],
-    };
+    let work = single::TermOperands { func: term.func, target, operands: [input(0)?, input(1)?, input(2)?, output] };
     Some(single::find(term.func, argument, term.dtype)?(&work))
 }
 

@@ -1,7 +1,7 @@
 //! Concatenation and padding: one strided copy for each part of the output that was not made in its place.
 
 use base::tensor::Layout;
-use runtime::{Operand, Step, Target};
+use runtime::{BoxedStep, Operand, StepVec, Target};
 
 use crate::copy::copy;
 
@@ -59,9 +59,9 @@ impl Padding {
 
 /// Lays `pieces` side by side along `axis` of `out`. All may have any strides. A piece that starts at its place in
 /// `out` is taken to fill it already.
-pub fn concat(target: Target, axis: usize, pieces: &[Operand], out: &Operand) -> Vec<Box<dyn Step>> {
+pub fn concat(target: Target, axis: usize, pieces: &[Operand], out: &Operand) -> StepVec<BoxedStep> {
     let mut loc = out.loc;
-    let mut steps = Vec::new();
+    let mut steps = target.memory.vec();
     for piece in pieces.iter().filter(|piece| !piece.layout.is_empty()) {
         let layout = Layout { shape: piece.layout.shape.clone(), strides: out.layout.strides.clone() };
         if piece.loc != loc {
@@ -74,7 +74,7 @@ pub fn concat(target: Target, axis: usize, pieces: &[Operand], out: &Operand) ->
 
 /// As [`concat`], of the first input and its margins, which are at most [`PadMode::widest_margin`]. In
 /// [`PadMode::Constant`] the second input is the scalar.
-pub fn pad(target: Target, padding: &Padding, inputs: &[Operand], out: &Operand) -> Vec<Box<dyn Step>> {
+pub fn pad(target: Target, padding: &Padding, inputs: &[Operand], out: &Operand) -> StepVec<BoxedStep> {
     let axis = padding.axis;
     let x = &inputs[0];
     let size = x.layout.shape[axis];

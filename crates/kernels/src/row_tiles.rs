@@ -4,15 +4,15 @@
 use parking_lot::Mutex;
 
 use base::error::Result;
-use runtime::{Frame, Loc, Split, Step};
+use runtime::{BoxedStep, Frame, Loc, Split, Step, StepVec};
 
 /// Steps on rows that do not depend on each other. They address a frame of their own, by [`RowTiles::TEMPORARIES`] and
 /// [`RowTiles::operand`].
 pub struct RowTiles {
     /// Where each operand's first tile is, and the bytes from tile to tile.
-    pub operands: Vec<(Loc, isize)>,
+    pub operands: StepVec<(Loc, isize)>,
     /// The steps for every tile but the last, and those for the last.
-    pub steps: [Vec<Box<dyn Step>>; 2],
+    pub steps: [StepVec<BoxedStep>; 2],
     /// A task is a tile, and its scratch holds the temporaries.
     pub split: Split,
 }

@@ -71,9 +71,11 @@ impl Sample {
 
 /// A target for each level that this machine has. One of them has two threads.
 pub fn targets() -> impl Iterator<Item = Target> {
-    SimdLevel::available()
-        .into_iter()
-        .map(|level| Target { level, threads: 1 + usize::from(level == SimdLevel::Portable) })
+    SimdLevel::available().into_iter().map(|level| Target {
+        level,
+        threads: 1 + usize::from(level == SimdLevel::Portable),
+        ..Target::default()
+    })
 }
 
 /// Runs a step that was made from samples which are still alive.

@@ -10,7 +10,7 @@ use fearless_simd::prelude::*;
 
 use base::error::{Result, bail};
 use base::tensor::{DType, Element};
-use runtime::{Frame, SimdLevel, Step};
+use runtime::{BoxedStep, Frame, SimdLevel, Step, StepMemory, Target};
 
 /// `f32` or `f64`.
 pub trait Float: SimdFloatElement + Element + 'static {}
@@ -82,7 +82,7 @@ pub trait Isa: Simd {
     unsafe fn assume() -> Self;
 
     /// The kernel as a step whose `run` is compiled for this level.
-    fn step<K: VectorStep, T: Float>(self, kernel: K) -> Box<dyn Step>;
+    fn step<K: VectorStep, T: Float>(self, memory: StepMemory, kernel: K) -> BoxedStep;
 
     /// The routine as a function that is compiled for this level.
     ///
@@ -150,8 +150,8 @@ macro_rules! isa {
                 unsafe { $assume }
             }
 
-            fn step<K: VectorStep, T: Float>(self, kernel: K) -> Box<dyn Step> {
-                Box::new(Specialised(kernel, self, PhantomData::<T>))
+            fn step<K: VectorStep, T: Float>(self, memory: StepMemory, kernel: K) -> BoxedStep {
+                memory.boxed(Specialised(kernel, self, PhantomData::<T>))
             }
 
             $(#[target_feature(enable = $features)])?
@@ -357,11 +357,11 @@ pub fn require_float(dtype: DType) -> Result<()> {
     }
 }
 
-/// The kernel as a step for `level`, which is one of [`SimdLevel::available`], and for float32 or float64.
-pub fn step<K: VectorStep>(level: SimdLevel, dtype: DType, kernel: K) -> Result<Box<dyn Step>> {
+/// The kernel as a step for float32 or float64.
+pub fn step<K: VectorStep>(target: Target, dtype: DType, kernel: K) -> Result<BoxedStep> {
     require_float(dtype)?;
     // SAFETY: a `Target` holds only a level that `SimdLevel::available` has found.
-    Ok(with_simd!(level, dtype, S, T => unsafe { S::assume() }.step::<K, T>(kernel)))
+    Ok(with_simd!(target.level, dtype, S, T => unsafe { S::assume() }.step::<K, T>(target.memory, kernel)))
 }
 
 /// The routine as a function for `level`, and for float64 or else float32.

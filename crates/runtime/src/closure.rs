@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::{CancellationToken, Frame, Loc, Step, TextWriter};
+use super::{BoxedStep, CancellationToken, Frame, Loc, Step, StepMemory, TextWriter};
 use base::error::{Result, bail, ensure};
 use base::tensor::{DType, Element, Object, Shape, Str, Tensor, TensorView};
 
@@ -13,6 +13,8 @@ use base::tensor::{DType, Element, Object, Shape, Str, Tensor, TensorView};
 pub enum Place {
     /// A dense tensor whose shape was known when compiling.
     Fixed { loc: Loc, dtype: DType, shape: Shape },
+    /// A dense tensor whose sizes are in `rank` slots from `shape` on.
+    Ranged { loc: Loc, dtype: DType, shape: usize, rank: usize },
     /// One of the frame's objects. After its `last_use` nothing reads it, so it may be moved out.
     Object { index: usize, last_use: bool },
 }
@@ -30,16 +32,39 @@ impl Place {
                     TensorView::from_bytes_unchecked(*dtype, shape, std::slice::from_raw_parts(frame.at(*loc), len))
                 })
             }
-            // SAFETY: the object is unchanged during `'a`, by this function's contract.
-            Self::Object { index, .. } => unsafe { Self::object_view(frame, *index) },
+            // SAFETY: the contract is the same.
+            _ => unsafe { self.varying_view(frame) },
+        }
+    }
+
+    /// The address, dtype and shape of a tensor that is no object.
+    ///
+    /// # Safety
+    /// No size changes in `frame` during `'a`.
+    #[inline]
+    unsafe fn typed<'a>(&'a self, frame: &Frame) -> Option<(Loc, DType, &'a [usize])> {
+        match *self {
+            Self::Fixed { loc, dtype, ref shape } => Some((loc, dtype, shape)),
+            // SAFETY: these slots are unchanged during `'a`, by this function's contract.
+            Self::Ranged { loc, dtype, shape, rank } => {
+                Some((loc, dtype, unsafe { &*std::ptr::from_ref(&frame.slots[shape..][..rank]) }))
+            }
+            Self::Object { .. } => None,
         }
     }
 
     /// Apart from [`Place::view`], which is on the path of every warm run.
     #[inline(never)]
-    unsafe fn object_view<'a>(frame: &Frame, index: usize) -> Result<TensorView<'a>> {
-        // SAFETY: the object is unchanged during `'a`, by the contract of `view`, which alone calls this.
-        Ok(unsafe { &*std::ptr::from_ref(&frame.objects[index]) }.tensor()?.view())
+    unsafe fn varying_view<'a>(&'a self, frame: &Frame) -> Result<TensorView<'a>> {
+        // SAFETY: the place is dense, valid and unchanged during `'a`, by the contract of `view`, which alone calls this.
+        unsafe {
+            if let Self::Object { index, .. } = *self {
+                return Ok((*std::ptr::from_ref(&frame.objects[index])).tensor()?.view());
+            }
+            let Some((loc, dtype, shape)) = self.typed(frame) else { bail!(Internal, "a tensor has no type") };
+            let bytes = std::slice::from_raw_parts(frame.at(loc), base::tensor::byte_size(dtype, shape)?);
+            Ok(TensorView::from_bytes_unchecked(dtype, shape, bytes))
+        }
     }
 }
 
@@ -93,7 +118,7 @@ impl<'a> Io<'a> {
     /// An input as an object. A list that nothing reads later is moved, so that changing it copies nothing.
     pub fn object(&mut self, input: usize) -> Result<Object> {
         match self.inputs[input] {
-            Place::Fixed { .. } => Ok(Object::Tensor(self.view(input)?.copy_elements()?)),
+            Place::Fixed { .. } | Place::Ranged { .. } => Ok(Object::Tensor(self.view(input)?.copy_elements()?)),
             Place::Object { index, last_use } => Ok(match &mut self.frame.objects[index] {
                 list @ Object::List(_) if last_use => std::mem::take(list),
                 object => object.clone(),
@@ -109,25 +134,43 @@ impl<'a> Io<'a> {
 
     /// The next output, whose type was declared, as any plain type. Bools are `u8`s that must be 0 or 1.
     pub fn output<T: Pod>(&mut self) -> Result<&'a mut [T]> {
-        let Place::Fixed { dtype, shape, .. } = self.outputs.first().unwrap_or(&UNSIZED) else {
-            bail!(Internal, "a kernel's output has no declared shape")
-        };
-        self.sized_output(*dtype, shape)
+        let (_, dtype, shape) = self.declared()?;
+        self.sized_output(dtype, shape)
+    }
+
+    /// The declared shape of the next output.
+    pub fn output_shape(&self) -> Result<&'a [usize]> {
+        Ok(self.declared()?.2)
+    }
+
+    #[inline]
+    fn declared(&self) -> Result<(Loc, DType, &'a [usize])> {
+        // SAFETY: only steps of the executor's own change sizes.
+        let declared = self.outputs.first().and_then(|place| unsafe { place.typed(self.frame) });
+        let Some(declared) = declared else { bail!(Internal, "a kernel's output has no declared shape") };
+        Ok(declared)
+    }
+
+    /// Announces that a kernel that works in place is about to overwrite these bytes, so that a failed run can undo it.
+    #[inline]
+    pub fn announce(&self, bytes: &[u8]) -> Result<()> {
+        self.frame.buffers.save(bytes.as_ptr(), bytes.len())
     }
 
     /// The next output, whose shape the data decides. If a type was declared for it, this must be that type.
     pub fn sized_output<T: Pod>(&mut self, dtype: DType, shape: &[usize]) -> Result<&'a mut [T]> {
         let len = base::tensor::byte_size(dtype, shape)?;
-        let start = match self.next_place()? {
-            Place::Object { index, .. } => self.frame.objects[*index].recycle(dtype, shape)?.as_mut_ptr(),
-            Place::Fixed { loc, dtype: declared, shape: sizes } => {
-                let (want, got) = (base::tensor::Dims(sizes), base::tensor::Dims(shape));
-                ensure!(*declared == dtype, DType, "expected {declared}, not {dtype}");
-                ensure!(**sizes == *shape, Shape, "expected shape {want}, not {got}");
-                // SAFETY: the step's places are valid in its frame, by the contract of `Step::run`.
-                unsafe { self.frame.at(*loc) }
-            }
+        let start = if let Some(&Place::Object { index, .. }) = self.outputs.first() {
+            self.frame.objects[index].recycle(dtype, shape)?.as_mut_ptr()
+        } else {
+            let (loc, declared, sizes) = self.declared()?;
+            let (want, got) = (base::tensor::Dims(sizes), base::tensor::Dims(shape));
+            ensure!(declared == dtype, DType, "expected {declared}, not {dtype}");
+            ensure!(sizes == shape, Shape, "expected shape {want}, not {got}");
+            // SAFETY: the step's places are valid in its frame, by the contract of `Step::run`.
+            unsafe { self.frame.at(loc) }
         };
+        self.next_place()?;
         if len == 0 {
             return Ok(&mut []);
         }
@@ -189,8 +232,6 @@ impl<'a> Io<'a> {
     }
 }
 
-static UNSIZED: Place = Place::Object { index: 0, last_use: false };
-
 struct ClosureStep {
     closure: Closure,
     inputs: Vec<Place>,
@@ -209,6 +250,6 @@ impl Step for ClosureStep {
 }
 
 /// A step that calls `closure`.
-pub fn closure(closure: Closure, inputs: Vec<Place>, outputs: Vec<Place>, scratch: usize) -> Box<dyn Step> {
-    Box::new(ClosureStep { closure, inputs, outputs, scratch })
+pub fn closure(closure: Closure, inputs: Vec<Place>, outputs: Vec<Place>, scratch: usize) -> BoxedStep {
+    StepMemory::HEAP.boxed(ClosureStep { closure, inputs, outputs, scratch })
 }

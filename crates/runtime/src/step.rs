@@ -4,7 +4,7 @@ use std::any::Any;
 
 use parking_lot::Mutex;
 
-use super::{CancellationToken, Workers};
+use super::{BoxedStep, Buffers, CancellationToken, StepPool, StepVec, Workers};
 use base::error::Result;
 use base::tensor::{Buffer, DType, Layout, Object, Tensor, TextArena};
 
@@ -49,11 +49,26 @@ impl Operand {
     }
 }
 
+/// The steps that an instruction has for the present sizes.
+pub struct PlannedSteps {
+    /// The last [`Frame::generation`] in which they were found to fit.
+    pub generation: u64,
+    /// The sizes that they are for.
+    pub sizes: StepVec<usize>,
+    pub steps: StepVec<BoxedStep>,
+}
+
 /// The changing part of a run. Steps are immutable and shared; each plan has a frame of its own.
 pub struct Frame {
-    /// The addresses that [`Loc`]s count from.
+    /// The addresses that [`Loc`]s count from, and the sizes that vary.
     pub slots: Vec<usize>,
-    /// The values whose size depends on the data.
+    /// It grows whenever a size changes.
+    pub generation: u64,
+    /// For each instruction whose sizes vary. They lie in the pool, and so are dropped before it.
+    pub planned: Vec<Option<PlannedSteps>>,
+    pub pool: Option<Box<StepPool>>,
+    pub buffers: Buffers,
+    /// The lists, and the tensors of unknown rank.
     pub objects: Vec<Object>,
     /// What single steps keep from run to run, each at the index that it was given.
     pub locals: Vec<Option<Box<dyn Any + Send>>>,
@@ -78,6 +93,10 @@ impl Default for Frame {
     fn default() -> Self {
         Self {
             slots: vec![0],
+            generation: 0,
+            planned: Vec::new(),
+            pool: None,
+            buffers: Buffers::default(),
             objects: Vec::new(),
             locals: Vec::new(),
             scratch: Buffer::default(),

@@ -1,5 +1,6 @@
 //! What a program is compiled for.
 
+use super::StepMemory;
 use base::process::Lazy;
 
 /// A set of vector instructions.
@@ -65,10 +66,12 @@ pub struct Target {
     pub level: SimdLevel,
     /// How many threads a step may split its work among, the caller's included.
     pub threads: usize,
+    /// All that a step holds, or needs while it is planned, comes from here: it may be planned during a run.
+    pub memory: StepMemory,
 }
 
 impl Default for Target {
     fn default() -> Self {
-        Self { level: SimdLevel::preferred(), threads: 1 }
+        Self { level: SimdLevel::preferred(), threads: 1, memory: StepMemory::HEAP }
     }
 }

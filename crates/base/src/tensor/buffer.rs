@@ -76,6 +76,17 @@ impl Buffer {
         Ok(())
     }
 
+    /// Makes the buffer at least `len` bytes long, and keeps its contents. It doubles if the limits allow, so that
+    /// growing a little at a time takes linear time in all.
+    pub fn grow(&mut self, len: usize) -> Result<()> {
+        if len > self.len {
+            let mut grown = Self::zeroed(len.max(2 * self.len)).or_else(|_| Self::zeroed(len))?;
+            grown.bytes_mut()[..self.len].copy_from_slice(self.bytes());
+            *self = grown;
+        }
+        Ok(())
+    }
+
     /// Zeroes it, so that no later write stops for the system to supply a page.
     pub fn touch(&mut self) {
         std::hint::black_box(self.bytes_mut()).fill(0);

@@ -8,8 +8,11 @@ use super::DType;
 use crate::error::{Result, bail, ensure};
 use crate::limits;
 
+/// The most axes that a [`Shape`] holds without allocating.
+pub const INLINE_RANK: usize = 6;
+
 /// The size of each axis.
-pub type Shape = SmallVec<[usize; 4]>;
+pub type Shape = SmallVec<[usize; INLINE_RANK]>;
 
 /// Shows sizes as `[2,4]`. A list that is far too long for a shape is cut short.
 pub struct Dims<'a, T = usize>(pub &'a [T]);

@@ -228,6 +228,17 @@ impl Tensor {
         Ok(Self::of(dtype, shape, buffer, None))
     }
 
+    /// Trades the memory of an unshared tensor for `buffer`, and takes on `shape`. Its elements may be read only while
+    /// its memory has room for them.
+    #[doc(hidden)]
+    #[inline]
+    pub fn trade(&mut self, buffer: &mut Buffer, shape: &[usize]) {
+        let storage = Arc::get_mut(&mut self.storage).expect("the caller made the storage unique");
+        std::mem::swap(&mut storage.buffer, buffer);
+        self.shape.clear();
+        self.shape.extend_from_slice(shape);
+    }
+
     /// Tensors of equal version hold the same bytes.
     #[doc(hidden)]
     #[inline]

@@ -21,7 +21,7 @@ use base::error::{Result, bail};
 pub(super) use fallback::StepEmitter;
 use ir::InstId;
 use native::{CompiledLoop, ExecutableMemory};
-use runtime::Step;
+use runtime::{BoxedStep, StepMemory};
 
 fn define(module: &mut JITModule, context: &mut Context) -> Result<*const u8, Box<ModuleError>> {
     let function = module.declare_anonymous_function(&context.func.signature)?;
@@ -31,7 +31,7 @@ fn define(module: &mut JITModule, context: &mut Context) -> Result<*const u8, Bo
 }
 
 /// The loop as one step, if that is worth it and the system lets code be made.
-pub(super) fn compile(emitter: &mut dyn StepEmitter, id: InstId) -> Result<Option<Box<dyn Step>>> {
+pub(super) fn compile(emitter: &mut dyn StepEmitter, id: InstId) -> Result<Option<BoxedStep>> {
     if !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
         return Ok(None);
     }
@@ -51,7 +51,7 @@ pub(super) fn compile(emitter: &mut dyn StepEmitter, id: InstId) -> Result<Optio
     let made = define(module, &mut context);
     match made.map_err(|error| *error) {
         // SAFETY: `translate` gave the function the signature and the behaviour that the step expects.
-        Ok(entry) => Ok(Some(Box::new(unsafe { CompiledLoop::new(code, entry, parts) }))),
+        Ok(entry) => Ok(Some(StepMemory::HEAP.boxed(unsafe { CompiledLoop::new(code, entry, parts) }))),
         Err(ModuleError::Compilation(cause)) => {
             bail!(Internal, "a loop did not compile: {cause:?}")
         }

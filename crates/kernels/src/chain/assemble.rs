@@ -10,7 +10,7 @@ use crate::simd::routine;
 use crate::{Arg, Expr, Func, Term};
 use base::error::{Result, bail};
 use base::tensor::DType;
-use runtime::{Loc, Operand, SimdLevel};
+use runtime::{Loc, Operand, SimdLevel, StepVec, Target};
 
 /// How the machine computes a function.
 #[derive(Clone, Copy)]
@@ -72,7 +72,7 @@ struct Assembler<'a> {
     /// Of the inputs, then the outputs.
     addresses: &'a [OperandAddress],
     /// The inputs, then the terms.
-    values: SmallVec<[VirtualRegister; 8]>,
+    values: StepVec<VirtualRegister>,
     /// The value in the accumulator.
     held: Option<usize>,
     /// A bit for each tile of scratch that is in use.
@@ -82,14 +82,15 @@ struct Assembler<'a> {
 
 /// The code of `expr` in a chain of `dtype`. `addresses` has those of the inputs, then those of the outputs.
 pub fn assemble(
-    level: SimdLevel,
+    Target { level, memory, .. }: Target,
     dtype: DType,
     expr: &Expr,
     inputs: &[Operand],
     addresses: &[OperandAddress],
 ) -> Result<Bytecode> {
-    let code = Bytecode { instructions: Vec::with_capacity(2 * expr.terms.len() + 3), scratch: 0 };
-    let values = SmallVec::from_elem(VirtualRegister { address: None, uses: 0 }, inputs.len() + expr.terms.len());
+    let code = Bytecode { instructions: StepVec::with_capacity_in(2 * expr.terms.len() + 3, memory), scratch: 0 };
+    let values = memory
+        .collect(std::iter::repeat_n(VirtualRegister { address: None, uses: 0 }, inputs.len() + expr.terms.len()));
     let mut assembler = Assembler { level, dtype, inputs, addresses, values, held: None, taken: 1, code };
     for (index, (input, address)) in inputs.iter().zip(addresses).enumerate() {
         let is_direct = input.dtype == dtype && [0, dtype.size() as isize].contains(&address.column);

@@ -1,7 +1,7 @@
 //! The instructions of the accumulator machine.
 
 use super::calls::ChainCallee;
-use runtime::Loc;
+use runtime::{Loc, StepVec};
 
 /// The bytes that the largest tile takes in scratch. The first such tile is where calls find the accumulator.
 pub const TILE_BYTES: usize = 512;
@@ -81,6 +81,6 @@ pub struct ChainInstruction {
 
 /// A program and the bytes of scratch that it needs.
 pub struct Bytecode {
-    pub instructions: Vec<ChainInstruction>,
+    pub instructions: StepVec<ChainInstruction>,
     pub scratch: usize,
 }

@@ -10,8 +10,6 @@ mod machine;
 mod periodic;
 mod strips;
 
-use smallvec::SmallVec;
-
 use self::assemble::{Selection, assemble};
 use self::bytecode::{AccessPattern, Bytecode, OperandAddress};
 use self::machine::OneTile;
@@ -22,7 +20,7 @@ use super::simd::{Isa, lanes_of};
 use super::{Expr, Func, MOST_OPERANDS};
 use base::error::Result;
 use base::tensor::DType;
-use runtime::{Frame, Loc, Operand, SimdLevel, Step, Target};
+use runtime::{BoxedStep, Frame, Loc, Operand, SimdLevel, Step, StepMemory, Target};
 
 /// An operand that reaches further than this is prefetched. A row tile of a large tensor must count.
 const STREAM_BYTES: isize = 6 << 10;
@@ -34,16 +32,10 @@ pub fn has(func: Func, dtype: DType) -> bool {
 }
 
 /// The step of an expression whose floats are all of `dtype`.
-pub fn step(
-    target: Target,
-    dtype: DType,
-    expr: &Expr,
-    inputs: &[Operand],
-    outputs: &[Operand],
-) -> Result<Box<dyn Step>> {
+pub fn step(target: Target, dtype: DType, expr: &Expr, inputs: &[Operand], outputs: &[Operand]) -> Result<BoxedStep> {
     let level = target.level;
     let operands = inputs.iter().chain(outputs);
-    let blocks = Blocks::new(operands.clone());
+    let blocks = Blocks::new(target.memory, operands.clone());
     let is_periodic = Periodic::suits(&blocks, dtype);
     let address = |(index, operand): (usize, &Operand)| {
         let place = &blocks.places[index];
@@ -58,38 +50,38 @@ pub fn step(
         let address = OperandAddress { access, streams, loc, row: place.row, column: place.column };
         if is_periodic { Periodic::regroup(address) } else { address }
     };
-    let mut addresses: SmallVec<[OperandAddress; 8]> = operands.enumerate().map(address).collect();
-    let code = assemble(level, dtype, expr, inputs, &addresses)?;
+    let mut addresses = target.memory.collect(operands.enumerate().map(address));
+    let code = assemble(target, dtype, expr, inputs, &addresses)?;
     let strips = |columns| strips(level, dtype, blocks.rows, columns);
     let cycles = outputs[0].layout.len() * code.instructions.len() / 8;
     if is_periodic {
-        return Ok(Box::new(Periodic::new(target, dtype, code, blocks, cycles)));
+        return Ok(target.memory.boxed(Periodic::new(target, dtype, code, blocks, cycles)));
     }
     if !blocks.is_single() {
         let full = strips(BLOCK);
         let rest = strips(blocks.columns % BLOCK);
         let blocks = blocks.parallel(target, cycles, code.scratch);
-        return Ok(Box::new(BlockedChain { code, blocks, full, rest }));
+        return Ok(target.memory.boxed(BlockedChain { code, blocks, full, rest }));
     }
     let lanes = lanes_of(level, dtype);
     let vectors = blocks.columns.div_ceil(lanes);
     let last = (blocks.columns - 1) % lanes + 1;
     let tile = |vectors| one_tile(level, dtype, vectors).filter(|_| blocks.rows == 1);
     Ok(if let Some(make) = tile(vectors) {
-        make(code, last)
+        make(target.memory, code, last)
     } else if let (Some(head), Some(tail)) = (tile(vectors / 2), tile(vectors.div_ceil(2))) {
         for address in &mut addresses {
             address.loc = address.loc.plus((vectors / 2 * lanes) as isize * address.column);
         }
-        let tail_code = assemble(level, dtype, expr, inputs, &addresses)?;
-        Box::new(TwoTiles([head(code, lanes), tail(tail_code, last)]))
+        let tail_code = assemble(target, dtype, expr, inputs, &addresses)?;
+        target.memory.boxed(TwoTiles([head(target.memory, code, lanes), tail(target.memory, tail_code, last)]))
     } else {
-        Box::new(SmallChain { code, rows: blocks.rows, strips: strips(blocks.columns) })
+        target.memory.boxed(SmallChain { code, rows: blocks.rows, strips: strips(blocks.columns) })
     })
 }
 
 /// Makes the step of one tile from its code and the lanes in use in its last vector.
-type OneTileFactory = fn(Bytecode, usize) -> Box<dyn Step>;
+type OneTileFactory = fn(StepMemory, Bytecode, usize) -> BoxedStep;
 
 /// The factory for a tile of exactly so many vectors. Each is a copy of the interpreter, so only float32, where latency
 /// counts most, has them.
@@ -98,7 +90,7 @@ fn one_tile(level: SimdLevel, dtype: DType, vectors: usize) -> Option<OneTileFac
         ($S:ty: $($n:literal)*) => {
             match vectors {
                 // SAFETY: a `Target` holds only a level that `SimdLevel::available` has found.
-                $($n => Some(|code, last| unsafe { <$S>::assume() }.step::<_, f32>(OneTile::<$n> { code, last })),)*
+                $($n => Some(|memory, code, last| unsafe { <$S>::assume() }.step::<_, f32>(memory, OneTile::<$n> { code, last })),)*
                 _ => None,
             }
         };
@@ -117,7 +109,7 @@ fn one_tile(level: SimdLevel, dtype: DType, vectors: usize) -> Option<OneTileFac
 }
 
 /// A row of two tiles.
-struct TwoTiles([Box<dyn Step>; 2]);
+struct TwoTiles([BoxedStep; 2]);
 
 impl Step for TwoTiles {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {

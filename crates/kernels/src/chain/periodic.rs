@@ -1,15 +1,13 @@
 //! Many short rows with a row broadcast over them, as in `[N,3] + [3]`. Each broadcast row is repeated in scratch, so
 //! that a group of rows runs as one long row of full vectors.
 
-use smallvec::SmallVec;
-
 use super::bytecode::{Bytecode, OperandAddress};
 use super::strips::{Strips, bases, strips};
 use crate::MOST_OPERANDS;
 use crate::blocks::{BLOCK, BlockOperand, Blocks, MatrixBlock};
 use base::error::Result;
 use base::tensor::DType;
-use runtime::{Frame, Step, Target};
+use runtime::{Frame, Step, StepVec, Target};
 
 /// The rows of a group, which make whole tiles whatever their length.
 const GROUP: usize = 128;
@@ -18,7 +16,7 @@ pub struct Periodic {
     code: Bytecode,
     blocks: Blocks,
     /// The operands that are one row repeated.
-    repeated: SmallVec<[usize; 4]>,
+    repeated: StepVec<usize>,
     /// The bytes of a row.
     row: usize,
     group: Strips,
@@ -46,8 +44,8 @@ impl Periodic {
     pub fn new(target: Target, dtype: DType, code: Bytecode, blocks: Blocks, cycles: usize) -> Self {
         let columns = blocks.columns;
         let row = blocks.columns * dtype.size();
-        let repeated: SmallVec<_> =
-            (0..blocks.places.len()).filter(|&i| is_repeated(&blocks.places[i], dtype)).collect();
+        let repeated =
+            target.memory.collect((0..blocks.places.len()).filter(|&i| is_repeated(&blocks.places[i], dtype)));
         let [group, rest] = [GROUP, blocks.rows % GROUP].map(|rows| strips(target.level, dtype, 1, rows * columns));
         let block_rows = (4 * BLOCK / columns).next_multiple_of(GROUP);
         let scratch = code.scratch + repeated.len() * GROUP * row;

@@ -11,7 +11,7 @@ use crate::simd::{Isa, lanes_of, routine};
 use base::tensor::DType;
 use runtime::SimdLevel;
 
-pub type Strips = SmallVec<[Strip; 2]>;
+pub type Strips = SmallVec<[Strip; 4]>;
 
 /// Covers the columns with the widest tiles that fit. Narrow remainders of many rows get tall tiles.
 pub fn strips(level: SimdLevel, dtype: DType, rows: usize, columns: usize) -> Strips {

@@ -9,5 +9,5 @@ mod scatter;
 mod traversal;
 
 pub use self::runs::gather;
-pub use self::scatter::{can_combine, scatter};
+pub use self::scatter::{announce_scatter, can_combine, scatter};
 pub use self::traversal::{IndexMode, Indexing};

@@ -2,7 +2,7 @@
 
 use base::error::Result;
 use base::tensor::DType;
-use runtime::{Frame, Operand, Step};
+use runtime::{BoxedStep, Frame, Operand, Step, Target};
 
 use super::traversal::{Indexing, Traversal};
 
@@ -34,12 +34,12 @@ struct CopyRuns<B, const INTO_TABLE: bool> {
     bytes: B,
 }
 
-pub fn copy_runs<const INTO_TABLE: bool>(traversal: Traversal, dtype: DType) -> Box<dyn Step> {
+pub fn copy_runs<const INTO_TABLE: bool>(target: Target, traversal: Traversal, dtype: DType) -> BoxedStep {
     match traversal.run * dtype.size() {
-        1 => Box::new(CopyRuns::<_, INTO_TABLE> { traversal, bytes: Exactly::<1> }),
-        4 => Box::new(CopyRuns::<_, INTO_TABLE> { traversal, bytes: Exactly::<4> }),
-        8 => Box::new(CopyRuns::<_, INTO_TABLE> { traversal, bytes: Exactly::<8> }),
-        bytes => Box::new(CopyRuns::<_, INTO_TABLE> { traversal, bytes }),
+        1 => target.memory.boxed(CopyRuns::<_, INTO_TABLE> { traversal, bytes: Exactly::<1> }),
+        4 => target.memory.boxed(CopyRuns::<_, INTO_TABLE> { traversal, bytes: Exactly::<4> }),
+        8 => target.memory.boxed(CopyRuns::<_, INTO_TABLE> { traversal, bytes: Exactly::<8> }),
+        bytes => target.memory.boxed(CopyRuns::<_, INTO_TABLE> { traversal, bytes }),
     }
 }
 
@@ -63,6 +63,6 @@ impl<B: RunBytes, const INTO_TABLE: bool> Step for CopyRuns<B, INTO_TABLE> {
 }
 
 /// Reads the slices `out` from the table. All three may have any strides.
-pub fn gather(indexing: Indexing, table: &Operand, indices: &Operand, out: &Operand) -> Box<dyn Step> {
-    copy_runs::<false>(Traversal::new(indexing, table, indices, out), out.dtype)
+pub fn gather(target: Target, indexing: Indexing, table: &Operand, indices: &Operand, out: &Operand) -> BoxedStep {
+    copy_runs::<false>(target, Traversal::new(target.memory, indexing, table, indices, out), out.dtype)
 }

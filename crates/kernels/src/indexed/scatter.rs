@@ -4,7 +4,7 @@ use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use base::error::{Result, bail};
 use base::tensor::{DType, Layout};
-use runtime::{Frame, Operand, Step};
+use runtime::{BoxedStep, Frame, Operand, Step, StepVec, Target};
 
 use super::runs::copy_runs;
 use super::traversal::{Indexing, Traversal};
@@ -24,31 +24,57 @@ pub fn can_combine(func: Func, dtype: DType) -> bool {
 /// Steps that change `table` in place: each element that an index names becomes `combine(element, update)`, or else
 /// the update, in the row-major order of the updates. A bad index fails before anything is written.
 pub fn scatter(
+    target: Target,
     indexing: Indexing,
     combine: Option<Func>,
     [table, indices, updates]: [&Operand; 3],
-) -> Result<Vec<Box<dyn Step>>> {
-    let mut steps: Vec<Box<dyn Step>> = Vec::new();
+) -> Result<StepVec<BoxedStep>> {
+    let mut steps = target.memory.vec();
     if indexing.mode.can_fail() {
         let tuples = indices.layout.axes().take(updates.layout.shape.len());
         let layout: Layout = tuples.map(|(size, _)| (size, 0)).collect();
         let once_each = Operand { layout, ..updates.clone() };
-        steps.push(Box::new(CheckIndices(Traversal::new(indexing, table, indices, &once_each))));
+        steps.push(target.memory.boxed(CheckIndices(Traversal::new(
+            target.memory,
+            indexing,
+            table,
+            indices,
+            &once_each,
+        ))));
     }
     if updates.layout.is_empty() {
         return Ok(steps);
     }
-    let traversal = Traversal::new(indexing, table, indices, updates);
+    let traversal = Traversal::new(target.memory, indexing, table, indices, updates);
     steps.push(match combine {
-        None => copy_runs::<true>(traversal, table.dtype),
+        None => copy_runs::<true>(target, traversal, table.dtype),
         Some(func) => {
             let Some(combine) = run_loop(func, table.dtype) else {
                 bail!(Unsupported, "a scatter by {func:?} is not supported on {}", table.dtype)
             };
-            Box::new(CombineRuns { traversal, combine })
+            target.memory.boxed(CombineRuns { traversal, combine })
         }
     });
     Ok(steps)
+}
+
+/// The step that logs what [`scatter`] is about to overwrite, so that a failed run can undo it.
+pub fn announce_scatter(target: Target, indexing: Indexing, [table, indices, updates]: [&Operand; 3]) -> BoxedStep {
+    let traversal = Traversal::new(target.memory, indexing, table, indices, updates);
+    target.memory.boxed(AnnounceRuns { bytes: traversal.run * table.dtype.size(), traversal })
+}
+
+struct AnnounceRuns {
+    traversal: Traversal,
+    bytes: usize,
+}
+
+impl Step for AnnounceRuns {
+    unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
+        let save = |run: Option<*mut u8>, _| run.map_or(Ok(()), |run| frame.buffers.save(run, self.bytes));
+        // SAFETY: the operands are valid in the frame, by the contract of `Step::run`.
+        unsafe { self.traversal.each(frame, save) }
+    }
 }
 
 struct CheckIndices(Traversal);

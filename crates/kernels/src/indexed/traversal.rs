@@ -2,9 +2,7 @@
 
 use base::error::Result;
 use base::tensor::{DType, Layout};
-use runtime::{Frame, Loc, Operand, in_range};
-use smallvec::SmallVec;
-
+use runtime::{Frame, Loc, Operand, StepMemory, StepVec, in_range};
 /// Which indices are in range, and what the others do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum IndexMode {
@@ -43,9 +41,9 @@ impl Indexing {
     /// The layouts in which the table, at index 0, and the first index of each tuple follow slices of this shape.
     pub fn layouts(&self, table: &Layout, indices: &Layout, shape: &[usize]) -> [Layout; 2] {
         let depth = indices.shape[shape.len()];
-        let table = [&table.strides[..self.axis], &[0], &table.strides[self.axis + depth..]].concat();
+        let table = table.strides[..self.axis].iter().chain(&[0]).chain(&table.strides[self.axis + depth..]);
         let tuples = indices.axes().take(shape.len()).map(|(size, stride)| if size == 1 { 0 } else { stride });
-        [table.into(), tuples.collect()].map(|strides| Layout { shape: shape.into(), strides })
+        [table.copied().collect(), tuples.collect()].map(|strides| Layout { shape: shape.into(), strides })
     }
 }
 
@@ -71,7 +69,7 @@ impl LoopAxis {
 /// both the table and the slices.
 pub struct Traversal {
     locs: Triple<Loc>,
-    outer: SmallVec<[LoopAxis; 2]>,
+    outer: StepVec<LoopAxis>,
     /// The product of the outer sizes; 0 if there is nothing to visit.
     planes: usize,
     rows: LoopAxis,
@@ -79,7 +77,7 @@ pub struct Traversal {
     /// The elements of a run.
     pub run: usize,
     /// The size, and the stride in bytes, of each indexed axis of the table.
-    indexed: SmallVec<[(usize, isize); 2]>,
+    indexed: StepVec<(usize, isize)>,
     /// The bytes from one index of a tuple to the next.
     tuple_stride: isize,
     is_wide: bool,
@@ -87,7 +85,7 @@ pub struct Traversal {
 }
 
 impl Traversal {
-    pub fn new(indexing: Indexing, table: &Operand, indices: &Operand, slices: &Operand) -> Self {
+    pub fn new(memory: StepMemory, indexing: Indexing, table: &Operand, indices: &Operand, slices: &Operand) -> Self {
         let shape = &slices.layout.shape;
         let [along_table, along_indices] = indexing.layouts(&table.layout, &indices.layout, shape);
         let mut layouts = [along_table, along_indices, slices.layout.clone()];
@@ -97,19 +95,20 @@ impl Traversal {
             size: layouts[0].shape[axis],
             strides: std::array::from_fn(|operand| layouts[operand].strides[axis] * sizes[operand]),
         };
-        let mut outer: Vec<LoopAxis> = (0..layouts[0].shape.len()).map(loop_axis).collect();
-        let run = outer.pop_if(|last| last.strides == [sizes[0], 0, sizes[2]]).map_or(1, |last| last.size);
+        let mut outer = memory.collect((0..layouts[0].shape.len()).map(loop_axis));
+        let has_runs = outer.last().is_some_and(|last| last.strides == [sizes[0], 0, sizes[2]]);
+        let run = has_runs.then(|| outer.pop()).flatten().map_or(1, |last| last.size);
         let columns = outer.pop().unwrap_or(LoopAxis::SINGLE);
         let rows = outer.pop().unwrap_or(LoopAxis::SINGLE);
         let indexed = table.layout.axes().skip(indexing.axis).take(indices.layout.shape[shape.len()]);
         Self {
             locs: [table.loc, indices.loc, slices.loc],
             planes: if shape.contains(&0) { 0 } else { outer.iter().map(|axis| axis.size).product() },
-            outer: outer.into(),
+            outer,
             rows,
             columns,
             run,
-            indexed: indexed.map(|(size, stride)| (size, stride * sizes[0])).collect(),
+            indexed: memory.collect(indexed.map(|(size, stride)| (size, stride * sizes[0]))),
             tuple_stride: indices.layout.strides[shape.len()] * sizes[1],
             is_wide: indices.dtype == DType::I64,
             mode: indexing.mode,

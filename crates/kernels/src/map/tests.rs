@@ -12,7 +12,7 @@ fn apply(target: Target, func: Func, from: DType, to: DType, args: &[&[f64]]) ->
     let operands: Vec<Operand> = inputs.iter().map(|input| input.operand.clone()).collect();
     let term = Term { func, args: (0..args.len()).map(Arg::Input).collect(), dtype: to };
     let output = Sample::dense(to, &[args[0].len()], || 0.0);
-    let expr = Expr { terms: vec![term], outputs: vec![0] };
+    let expr = Expr { terms: vec![term].into(), outputs: vec![0].into() };
     run(&*map(target, &expr, &operands, std::slice::from_ref(&output.operand))?)?;
     Ok(output.values())
 }
@@ -261,7 +261,7 @@ fn integer_loops_follow_any_strides_and_work_in_place() {
             _ => vec![rng.usize(1..12), rng.usize(1..12), rng.usize(1..40)],
         };
         let sub = Term { func: Sub, args: [0, 1].map(Arg::Input).into_iter().collect(), dtype };
-        let expr = Expr { terms: vec![sub], outputs: vec![0] };
+        let expr = Expr { terms: vec![sub].into(), outputs: vec![0].into() };
         for target in targets() {
             let inputs = [(); 2].map(|()| Sample::strided(&mut rng, dtype, &shape, || source.i8(-60..60).into()));
             let expected = evaluate(&expr, &inputs);
@@ -287,7 +287,7 @@ fn what_has_no_result_is_refused() {
 #[test]
 fn a_short_row_is_broadcast_over_many() {
     let add = Term { func: Add, args: [0, 1].map(Arg::Input).into_iter().collect(), dtype: F32 };
-    let expr = Expr { terms: vec![add], outputs: vec![0] };
+    let expr = Expr { terms: vec![add].into(), outputs: vec![0].into() };
     let mut rng = Rng::with_seed(1);
     for (target, shape) in targets().flat_map(|target| [[512, 3], [40001, 3], [2100, 17]].map(|s| (target, s))) {
         let row = [(shape[0], 0), (shape[1], 1)].into_iter().collect();

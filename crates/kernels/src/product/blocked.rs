@@ -10,7 +10,7 @@ use super::sparse::{self, Masked, Skipper, Skipping};
 use super::tile::{self, HEIGHTS, Routines, TileArgs, TileFn, Tiles};
 use crate::simd;
 use base::error::Result;
-use runtime::{CancellationToken, Frame, Loc, Split, Step, Target, partition};
+use runtime::{BoxedStep, CancellationToken, Frame, Loc, Split, Step, StepMemory, StepVec, Target, partition};
 
 /// Every height of tile divides a block's rows.
 const ROW_UNIT: usize = 24;
@@ -67,8 +67,8 @@ struct DepthPass {
 /// A product with its blocking chosen. A task is some panels of one block of rows of one matrix.
 pub struct Blocked {
     product: Product,
-    strips: Vec<PanelStrip>,
-    passes: Vec<DepthPass>,
+    strips: StepVec<PanelStrip>,
+    passes: StepVec<DepthPass>,
     /// How each panel is copied into scratch before use, if it is.
     fill: Option<unsafe fn(&PanelCopy)>,
     skipper: Option<Skipper>,
@@ -92,7 +92,7 @@ impl Blocked {
         let copies = product.b.is_some_and(|[_, across]| across != 1 || rows > 16 && k * n * size > NEAR_BYTES);
         let strips = strips(target, &product, product.b.is_some() && !copies);
         let panel_count = strips.last().map_or(0, |strip| strip.panels.end);
-        let passes = passes(product.runs.len(), run);
+        let passes = passes(target.memory, product.runs.len(), run);
 
         let cycles = (matrices * rows.max(4)).saturating_mul((k + 4) * n.div_ceil(panels.lanes)) / 2;
         let threads = Split::threads_for(target, cycles);
@@ -284,13 +284,13 @@ impl Blocked {
     }
 
     /// The product as a step. A small one is resolved to its few calls now.
-    pub fn into_step(self) -> Box<dyn Step> {
+    pub fn into_step(self, target: Target) -> BoxedStep {
         let simple =
             self.fill.is_none() && self.skipper.is_none() && self.passes.len() == 1 && self.product.rows.len() == 1;
         if !simple || self.split.threads > 1 || self.split.tasks * self.group_panels > 8 {
-            return Box::new(self);
+            return target.memory.boxed(self);
         }
-        let mut calls = Vec::new();
+        let mut calls = target.memory.vec();
         for task in 0..self.split.tasks {
             let nowhere = std::ptr::null_mut();
             // SAFETY: the test above rules out copying and skipping, so the walk touches no operand. A call's tiles are
@@ -299,7 +299,7 @@ impl Blocked {
                 self.walk(task, Bases([nowhere; 5]), nowhere, None, |routine, call| calls.push((routine, *call.0)))
             };
         }
-        Box::new(ResolvedProduct { calls, locs: self.product.locs, _runs: self.product.runs })
+        target.memory.boxed(ResolvedProduct { calls, locs: self.product.locs, _runs: self.product.runs })
     }
 }
 
@@ -315,10 +315,10 @@ impl Step for Blocked {
 }
 
 struct ResolvedProduct {
-    calls: Vec<(TileFn, Tiles)>,
+    calls: StepVec<(TileFn, Tiles)>,
     locs: [Loc; 5],
     /// What the tiles point to.
-    _runs: Vec<isize>,
+    _runs: StepVec<isize>,
 }
 
 // SAFETY: `into_step` resolves only tiles with no table of rows, so they point only to `_runs`, which is never written.
@@ -362,7 +362,7 @@ fn list_rows(axes: &[ProductAxis], mut top: usize, mut table: &mut [MaybeUninit<
 }
 
 /// The panels of `b`. Where it is read `in_place`, a last vector that is not whole is a panel of its own.
-fn strips(target: Target, product: &Product, in_place: bool) -> Vec<PanelStrip> {
+fn strips(target: Target, product: &Product, in_place: bool) -> StepVec<PanelStrip> {
     let panels = Panels::new(target.level, product.dtype, product.n);
     let ragged = if in_place { panels.rest % panels.lanes } else { 0 };
     let mut next = 0;
@@ -384,14 +384,14 @@ fn strips(target: Target, product: &Product, in_place: bool) -> Vec<PanelStrip> 
         left += count * columns;
         strip
     };
-    kinds.filter(|(count, columns)| count * columns > 0).map(strip).collect()
+    target.memory.collect(kinds.filter(|(count, columns)| count * columns > 0).map(strip))
 }
 
-fn passes(runs: usize, run: usize) -> Vec<DepthPass> {
+fn passes(memory: StepMemory, runs: usize, run: usize) -> StepVec<DepthPass> {
     let even = |total: usize, most: usize| {
         let count = total.div_ceil(most).max(1);
         (0..count).map(move |part| partition(part, count, total))
     };
     let groups = even(runs, (DEPTH / run.max(1)).max(1));
-    groups.flat_map(|runs| even(run, DEPTH).map(move |within| DepthPass { runs: runs.clone(), within })).collect()
+    memory.collect(groups.flat_map(|runs| even(run, DEPTH).map(move |within| DepthPass { runs: runs.clone(), within })))
 }

@@ -11,7 +11,7 @@ use super::window::{Geometry, Span, Window};
 use crate::Reducer;
 use crate::simd::{self, Float, Isa, Routine, Vector, lanes};
 use base::error::{Result, bail};
-use runtime::{Frame, Loc, Operand, Split, Step, Target, partition};
+use runtime::{BoxedStep, Frame, Loc, Operand, Split, Step, Target, partition};
 
 /// The bytes of input that a task walks once for each vector of channels, and so must stay in cache.
 const TASK_BYTES: usize = 16 << 10;
@@ -25,12 +25,12 @@ pub fn depthwise(
     window: &Window,
     epilogue: &Epilogue,
     out: &Operand,
-) -> Result<Box<dyn Step>> {
+) -> Result<BoxedStep> {
     if out.layout.is_empty() {
-        return Ok(Box::new(EmptyOutput));
+        return Ok(target.memory.boxed(EmptyOutput));
     }
     if !epilogue.fits() {
-        return epilogue.after(depthwise(target, x, filter, window, &Epilogue::default(), out)?, out);
+        return epilogue.after(target, depthwise(target, x, filter, window, &Epilogue::default(), out)?, out);
     }
     let geometry = Geometry::new(x, window, out)?;
     let [depth, height, width] = geometry.spans;
@@ -46,9 +46,9 @@ pub fn depthwise(
 }
 
 /// The maximum or the sum of each window of the dense image `x`, without its padding.
-pub fn pool(target: Target, reducer: Reducer, x: &Operand, window: &Window, out: &Operand) -> Result<Box<dyn Step>> {
+pub fn pool(target: Target, reducer: Reducer, x: &Operand, window: &Window, out: &Operand) -> Result<BoxedStep> {
     if out.layout.is_empty() {
-        return Ok(Box::new(EmptyOutput));
+        return Ok(target.memory.boxed(EmptyOutput));
     }
     let routine = match reducer {
         Reducer::Max => simd::routine::<AnyWindow<MAX>>,
@@ -92,7 +92,7 @@ impl SlidingWindow {
         [x, filter]: [&Operand; 2],
         epilogue: &Epilogue,
         out: &Operand,
-    ) -> Result<Box<dyn Step>> {
+    ) -> Result<BoxedStep> {
         simd::require_float(out.dtype)?;
         let epilogue = epilogue.mapped(|addend| geometry.reordered(addend));
         let out = geometry.reordered(out);
@@ -112,7 +112,7 @@ impl SlidingWindow {
         let wanted = by_size.max((cycles >> 22).max(if threads > 1 { 4 * threads } else { 1 }).div_ceil(planes));
         let cuts = [wanted.min(height.output), (wanted / height.output).clamp(1, width.output.div_ceil(32))];
         let [first, second] = addends.map(|addend| addend.unwrap_or(&out).loc);
-        Ok(Box::new(Self {
+        Ok(target.memory.boxed(Self {
             routine,
             locs: [x.loc, filter.loc, first, second, out.loc],
             spans,

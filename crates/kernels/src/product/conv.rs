@@ -11,7 +11,7 @@ use super::window::{Geometry, Span, Window};
 use crate::simd::require_float;
 use base::error::Result;
 use base::tensor::{ALIGN, Layout, byte_size};
-use runtime::{Frame, Operand, Split, Step, Target, partition};
+use runtime::{BoxedStep, Frame, Operand, Split, Step, Target, partition};
 
 /// The convolution of the dense image `x`, and then the epilogue.
 ///
@@ -23,13 +23,13 @@ pub fn conv(
     window: &Window,
     epilogue: &Epilogue,
     out: &Operand,
-) -> Result<Box<dyn Step>> {
+) -> Result<BoxedStep> {
     require_float(out.dtype)?;
     if out.layout.is_empty() {
-        return Ok(Box::new(EmptyOutput));
+        return Ok(target.memory.boxed(EmptyOutput));
     }
     if !epilogue.fits() {
-        return epilogue.after(conv(target, x, filter, window, &Epilogue::default(), out)?, out);
+        return epilogue.after(target, conv(target, x, filter, window, &Epilogue::default(), out)?, out);
     }
     let geometry = Geometry::new(x, window, out)?;
     let epilogue = epilogue.mapped(|addend| geometry.reordered(addend));
@@ -37,8 +37,8 @@ pub fn conv(
     let spans = geometry.spans;
     let padded = geometry.spans.iter().any(Span::is_padded);
     let length = |span: &Span| if padded { span.covered() } else { span.input };
-    let bytes =
-        byte_size(x.dtype, &[&[geometry.batch, geometry.channels], &spans.each_ref().map(length)[..]].concat())?;
+    let [depth, height, width] = spans.each_ref().map(length);
+    let bytes = byte_size(x.dtype, &[geometry.batch, geometry.channels, depth, height, width])?;
     let image = geometry.image(length);
     let mut rows = [image.strides[0]; 4];
     for (axis, span) in spans.iter().enumerate() {
@@ -47,14 +47,15 @@ pub fn conv(
 
     // Taps that are neighbours in memory make one run.
     let mut run = geometry.channels;
-    let mut runs = vec![0];
+    let mut runs = target.memory.collect([0]);
     for (span, &stride) in spans.iter().zip(&image.strides[1..4]).rev().filter(|(span, _)| span.size != 1) {
         let step = stride * span.dilation as isize;
         if runs.len() == 1 && step == run as isize || span.size == 0 {
             run *= span.size;
         } else {
             let step = step * x.dtype.size() as isize;
-            runs = (0..span.size as isize).flat_map(|tap| runs.iter().map(move |start| start + tap * step)).collect();
+            let starts = (0..span.size as isize).flat_map(|tap| runs.iter().map(move |start| start + tap * step));
+            runs = target.memory.collect(starts);
         }
     }
     if !padded && runs.len() == 1 {
@@ -62,15 +63,18 @@ pub fn conv(
         let windows = Operand { layout: axes.collect(), padded: false, ..x.clone() };
         return matmul(target, &windows, filter, true, &epilogue, &out);
     }
-    let blocked = Blocked::new(target, Product { run, runs, ..Product::new(x, &rows, filter, false, &epilogue, &out) });
+    let blocked = Blocked::new(
+        target,
+        Product { run, runs, ..Product::new(target.memory, x, &rows, filter, false, &epilogue, &out) },
+    );
     if !padded {
-        return Ok(blocked.into_step());
+        return Ok(blocked.into_step(target));
     }
     let lines = geometry.batch * image.shape[1] * image.shape[2];
     let threads = Split::threads_for(target, bytes / 16);
     let split = Split::new(lines.min(4 * threads - 3), threads, 0);
     let pixel = geometry.channels * x.dtype.size();
-    Ok(Box::new(Padded { blocked, spans, image, pixel, lines, split, bytes: bytes.next_multiple_of(ALIGN) }))
+    Ok(target.memory.boxed(Padded { blocked, spans, image, pixel, lines, split, bytes: bytes.next_multiple_of(ALIGN) }))
 }
 
 /// A convolution that first copies its input, with the padding, to scratch.

@@ -8,7 +8,7 @@ use crate::elementwise::Scalar;
 use crate::simd::{Float, Isa, Vector};
 use base::error::{Result, bail};
 use base::tensor::DType;
-use runtime::{Frame, Loc, Operand, Step};
+use runtime::{BoxedStep, Frame, Loc, Operand, Step, StepVec, Target};
 
 /// Additions and then a clamp, applied to each element of a result.
 #[derive(Clone, Debug, Default)]
@@ -33,13 +33,13 @@ impl Epilogue {
     }
 
     /// Runs `step`, which computes `out` with no epilogue, and then applies this one in passes of its own.
-    pub(super) fn after(&self, step: Box<dyn Step>, out: &Operand) -> Result<Box<dyn Step>> {
+    pub(super) fn after(&self, target: Target, step: BoxedStep, out: &Operand) -> Result<BoxedStep> {
         let pass = |addend: &Operand| {
             let axes = out.layout.axes().zip(&addend.layout.strides);
             let axes = axes.map(|((size, to), &from)| ProductAxis::new(size, [to, from, 0, 0, 0], out.dtype));
-            (addend.loc, ProductAxis::merged(axes))
+            (addend.loc, ProductAxis::merged(target.memory, axes))
         };
-        let addends = self.addends.iter().map(pass).collect();
+        let addends = target.memory.collect(self.addends.iter().map(pass));
         let clamp = self.clamp;
         let len = out.layout.len();
         let apply = match out.dtype {
@@ -49,7 +49,7 @@ impl Epilogue {
             DType::I64 => UnfusedEpilogue::apply::<i64>,
             other => bail!(Unsupported, "a product of {other} is not supported"),
         };
-        Ok(Box::new(UnfusedEpilogue { step, apply, addends, clamp, out: out.loc, len }))
+        Ok(target.memory.boxed(UnfusedEpilogue { step, apply, addends, clamp, out: out.loc, len }))
     }
 }
 
@@ -65,10 +65,10 @@ pub fn clamped<S: Isa, T: Float>(value: Vector<S, T>, low: Vector<S, T>, high: V
 }
 
 struct UnfusedEpilogue {
-    step: Box<dyn Step>,
+    step: BoxedStep,
     apply: unsafe fn(&Self, &Frame),
     /// Each with its axes, whose strides are the output's and then its own.
-    addends: Vec<(Loc, Vec<ProductAxis>)>,
+    addends: StepVec<(Loc, StepVec<ProductAxis>)>,
     clamp: Option<(f64, f64)>,
     out: Loc,
     len: usize,

@@ -9,7 +9,7 @@ use crate::elementwise::Scalar;
 use crate::simd::{self, Float, Isa, VectorStep, lanes_of, require_float};
 use base::error::{Result, bail, ensure};
 use base::tensor::{DType, Layout};
-use runtime::{Frame, Operand, Split, Step, Target};
+use runtime::{BoxedStep, Frame, Operand, Split, Target};
 
 /// The longest sum that the single-row kernels take. Longer ones are summed in passes, which loses less precision.
 const LONGEST_ROW: usize = 1 << 13;
@@ -24,22 +24,21 @@ pub fn matmul(
     packed: bool,
     epilogue: &Epilogue,
     out: &Operand,
-) -> Result<Box<dyn Step>> {
+) -> Result<BoxedStep> {
     let rank = a.layout.shape.len();
     ensure!(rank >= 2 && out.layout.shape.len() == rank, Internal, "the operands of a product are not matrices");
     if out.layout.is_empty() {
-        return Ok(Box::new(EmptyOutput));
+        return Ok(target.memory.boxed(EmptyOutput));
     }
     let is_plain = epilogue.addends.is_empty() && epilogue.clamp.is_none();
     if !is_plain && (!epilogue.fits() || out.dtype.is_integer()) {
-        return epilogue.after(matmul(target, a, b, packed, &Epilogue::default(), out)?, out);
+        return epilogue.after(target, matmul(target, a, b, packed, &Epilogue::default(), out)?, out);
     }
     let m = a.layout.shape[rank - 2];
     let k = a.layout.shape[rank - 1];
     let n = out.layout.shape[rank - 1];
     if n == 1 && packed {
-        let shape = [&a.layout.shape[..rank - 2], &[k, 1]].concat();
-        let layout = shape.iter().enumerate().map(|(axis, &size)| (size, isize::from(axis + 2 >= rank))).collect();
+        let layout = a.layout.shape[..rank - 2].iter().map(|&size| (size, 0)).chain([(k, 1), (1, 1)]).collect();
         return matmul(target, a, &Operand { layout, ..b.clone() }, false, epilogue, out);
     }
     // One column is computed as one row, so that vectors run along the results.
@@ -48,12 +47,12 @@ pub fn matmul(
         let out = Operand { layout: Layout::dense(&transposed(out).layout.shape), ..out.clone() };
         return matmul(target, &transposed(b), &transposed(a), false, &epilogue, &out);
     }
-    let mut product = Product::new(a, &a.layout.strides[..rank - 1], b, !packed, epilogue, out);
+    let mut product = Product::new(target.memory, a, &a.layout.strides[..rank - 1], b, !packed, epilogue, out);
     product.run = k;
     product.step = if k > 1 { a.layout.strides[rank - 1] } else { 1 };
     match out.dtype {
-        DType::I32 => return simd::step(target.level, DType::F32, IntegerProduct(product)),
-        DType::I64 => return simd::step(target.level, DType::F64, IntegerProduct(product)),
+        DType::I32 => return simd::step(target, DType::F32, IntegerProduct(product)),
+        DType::I64 => return simd::step(target, DType::F64, IntegerProduct(product)),
         DType::F32 | DType::F64 => {}
         other => bail!(Unsupported, "a matrix product of {other} is not supported"),
     }
@@ -62,14 +61,14 @@ pub fn matmul(
     if out.layout.len() == n && product.step == 1 {
         let alone = Split::threads_for(target, k * n / lanes) == 1;
         match product.b {
-            None if alone && k <= LONGEST_ROW => return Ok(vector::packed(target.level, &product)),
+            None if alone && k <= LONGEST_ROW => return Ok(vector::packed(target, &product)),
             Some([1, across]) if (n == 1 || across != 1) && k <= LONGEST_ROW * lanes => {
-                return vector::dots(target.level, &product, across);
+                return vector::dots(target, &product, across);
             }
             _ => {}
         }
     }
-    Ok(Blocked::new(target, product).into_step())
+    Ok(Blocked::new(target, product).into_step(target))
 }
 
 fn transposed(operand: &Operand) -> Operand {

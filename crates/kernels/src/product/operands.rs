@@ -2,7 +2,7 @@
 
 use base::error::Result;
 use base::tensor::DType;
-use runtime::{Frame, Loc, Step};
+use runtime::{Frame, Loc, Step, StepMemory, StepVec};
 
 // The places of the operands in arrays of five.
 pub const A: usize = 0;
@@ -52,11 +52,13 @@ impl ProductAxis {
     }
 
     /// The fewest axes that walk the same elements in the same order, and at least one.
-    pub fn merged(axes: impl Iterator<Item = Self>) -> Vec<Self> {
-        let mut merged: Vec<Self> = Vec::new();
+    pub fn merged(memory: StepMemory, axes: impl Iterator<Item = Self>) -> StepVec<Self> {
+        let mut merged = memory.vec::<Self>();
         for axis in axes.filter(|axis| axis.size != 1) {
-            let outer = merged.pop_if(|outer| (0..5).all(|operand| outer.continues(&axis, operand)));
-            merged.push(Self { size: axis.size * outer.map_or(1, |outer| outer.size), ..axis });
+            match merged.last_mut().filter(|outer| (0..5).all(|operand| outer.continues(&axis, operand))) {
+                Some(outer) => *outer = Self { size: axis.size * outer.size, ..axis },
+                None => merged.push(axis),
+            }
         }
         if merged.is_empty() {
             merged.push(Self { size: 1, strides: [0; 5] });

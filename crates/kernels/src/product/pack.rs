@@ -10,7 +10,7 @@ use super::tile::widths;
 use crate::simd::{self, Float, Isa, Routine, lanes, lanes_of, with_isa};
 use base::error::Result;
 use base::tensor::DType;
-use runtime::{Frame, Loc, Operand, SimdLevel, Step, Target};
+use runtime::{BoxedStep, Frame, Loc, Operand, SimdLevel, Step, Target};
 
 /// How `n` columns are cut: panels of the usual width, then one that takes the rest.
 #[derive(Clone, Copy, Debug)]
@@ -181,9 +181,9 @@ impl Step for PackStep {
 }
 
 /// Writes the float matrix `b`, which may have any strides, as the [`packed_len`] elements of `out`.
-pub fn pack(target: Target, b: &Operand, out: &Operand) -> Result<Box<dyn Step>> {
+pub fn pack(target: Target, b: &Operand, out: &Operand) -> Result<BoxedStep> {
     simd::require_float(b.dtype)?;
-    Ok(Box::new(PackStep {
+    Ok(target.memory.boxed(PackStep {
         mark: simd::routine::<MarkFinite>(target.level, b.dtype),
         len: packed_len(target.level, b.dtype, b.layout.shape[0], b.layout.shape[1]),
         fill: simd::routine::<PanelCopy>(target.level, b.dtype),

@@ -3,19 +3,19 @@
 use super::epilogue::Epilogue;
 use super::operands::{B, OUT, ProductAxis};
 use base::tensor::DType;
-use runtime::{Loc, Operand};
+use runtime::{Loc, Operand, StepMemory, StepVec};
 
 /// Matrix products whose left operand is read where it lies, be it a matrix or the windows of an image.
 pub struct Product {
     pub dtype: DType,
     pub locs: [Loc; 5],
     /// The axes that count whole products.
-    pub outer: Vec<ProductAxis>,
+    pub outer: StepVec<ProductAxis>,
     /// The axes that count rows. Only `a` needs more than the last one's stride to walk them.
-    pub rows: Vec<ProductAxis>,
+    pub rows: StepVec<ProductAxis>,
     pub n: usize,
     /// The inner axis is made of runs, which start at these bytes of a row of `a`.
-    pub runs: Vec<isize>,
+    pub runs: StepVec<isize>,
     /// The elements in a run.
     pub run: usize,
     /// From element to element of a run.
@@ -29,24 +29,36 @@ pub struct Product {
 
 impl Product {
     /// A product with an empty inner axis. `a` has a stride in `rows` for each axis of `out` but the last.
-    pub fn new(a: &Operand, rows: &[isize], b: &Operand, strided: bool, epilogue: &Epilogue, out: &Operand) -> Self {
+    pub fn new(
+        memory: StepMemory,
+        a: &Operand,
+        rows: &[isize],
+        b: &Operand,
+        strided: bool,
+        epilogue: &Epilogue,
+        out: &Operand,
+    ) -> Self {
         let last = rows.len();
         let dtype = out.dtype;
         let addends = [0, 1].map(|index| epilogue.addends.get(index));
-        let mut outer = ProductAxis::merged(out.layout.axes().take(last).enumerate().map(|(axis, (size, stride))| {
-            let [first, second] = addends.map(|addend| addend.map_or(0, |addend| addend.layout.strides[axis]));
-            let b = if strided && axis + 1 < last { b.layout.strides[axis] } else { 0 };
-            ProductAxis::new(size, [rows[axis], b, first, second, stride], dtype)
-        }));
-        let mut rows: Vec<ProductAxis> = Vec::new();
-        while let Some(axis) = outer.pop_if(|axis| {
+        let mut outer = ProductAxis::merged(
+            memory,
+            out.layout.axes().take(last).enumerate().map(|(axis, (size, stride))| {
+                let [first, second] = addends.map(|addend| addend.map_or(0, |addend| addend.layout.strides[axis]));
+                let b = if strided && axis + 1 < last { b.layout.strides[axis] } else { 0 };
+                ProductAxis::new(size, [rows[axis], b, first, second, stride], dtype)
+            }),
+        );
+        let mut rows = memory.vec::<ProductAxis>();
+        while let Some(&axis) = outer.last().filter(|axis| {
             let follows = |inner| (B..=OUT).all(|operand| axis.continues(inner, operand));
             axis.strides[B] == 0 && rows.first().is_none_or(follows)
         }) {
+            outer.pop();
             rows.insert(0, axis);
         }
         if rows.is_empty() {
-            rows = ProductAxis::merged(std::iter::empty());
+            rows = ProductAxis::merged(memory, std::iter::empty());
         }
         let [first, second] = addends.map(|addend| addend.unwrap_or(out).loc);
         let unit = |axis: usize| if b.layout.shape[axis] > 1 { b.layout.strides[axis] } else { 1 };
@@ -56,7 +68,7 @@ impl Product {
             outer,
             rows,
             n: out.layout.shape[last],
-            runs: vec![0],
+            runs: memory.collect([0]),
             run: 0,
             step: 1,
             b: strided.then(|| [unit(last - 1), unit(last)]),
@@ -67,14 +79,14 @@ impl Product {
     }
 
     /// Rows of `k` elements times one packed matrix, with no epilogue. Whoever computes it supplies the addresses.
-    pub fn in_scratch(dtype: DType, rows: ProductAxis, k: usize, n: usize) -> Self {
+    pub fn in_scratch(memory: StepMemory, dtype: DType, rows: ProductAxis, k: usize, n: usize) -> Self {
         Self {
             dtype,
             locs: [Loc { slot: Loc::ABSOLUTE, offset: 0 }; 5],
-            outer: Vec::new(),
-            rows: vec![rows],
+            outer: memory.vec(),
+            rows: memory.collect([rows]),
             n,
-            runs: vec![0],
+            runs: memory.collect([0]),
             run: k,
             step: 1,
             b: None,

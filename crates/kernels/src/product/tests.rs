@@ -7,7 +7,7 @@ use crate::Reducer;
 use base::error::Result;
 use base::tensor::DType;
 use base::tensor::{Buffer, Element, Layout, with_number};
-use runtime::{Frame, Loc, Operand, Step};
+use runtime::{BoxedStep, Frame, Loc, Operand, Step};
 use runtime::{SimdLevel, Target};
 
 /// What surrounds an operand. It must not be overwritten, and as a float it spoils any sum that reads it.
@@ -134,7 +134,7 @@ impl CheckedOutput {
         Self { array, addends, epilogue }
     }
 
-    fn check(&self, step: Result<Box<dyn Step>>, sum: impl Fn(usize) -> f64, case: &str) {
+    fn check(&self, step: Result<BoxedStep>, sum: impl Fn(usize) -> f64, case: &str) {
         self.array.fill(&*step.unwrap());
         let addends: Vec<_> = self.addends.iter().map(GuardedArray::values).collect();
         let (low, high) = self.epilogue.clamp.unwrap_or((f64::NEG_INFINITY, f64::INFINITY));
@@ -150,7 +150,7 @@ fn cases(count: u64, test: impl Fn(&mut Rng, Target, DType, &str)) {
     for level in SimdLevel::available() {
         for seed in 0..count {
             let rng = &mut Rng::with_seed(seed);
-            let target = Target { level, threads: rng.usize(1..4) };
+            let target = Target { level, threads: rng.usize(1..4), ..Target::default() };
             let dtype = [DType::F32, DType::F64][rng.usize(..2)];
             test(rng, target, dtype, &format!("seed {seed}, {dtype}, {target:?}"));
         }

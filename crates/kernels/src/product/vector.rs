@@ -11,7 +11,7 @@ use super::problem::Product;
 use super::tile::{load_row, load_weights, store_row, widths};
 use crate::simd::{self, Float, Isa, Vector, VectorStep, lanes, with_simd};
 use base::error::Result;
-use runtime::{Frame, Loc, SimdLevel, Step};
+use runtime::{BoxedStep, Frame, Loc, StepMemory, Target};
 
 /// Weights of more bytes than this do not all stay in the first-level cache from one call to the next.
 const CACHED_BYTES: usize = 32 << 10;
@@ -207,8 +207,8 @@ impl<const WIDTH: usize> VectorStep for Packed<WIDTH> {
 }
 
 /// One row, whose elements are neighbours, times packed weights of more than one column.
-pub fn packed(level: SimdLevel, product: &Product) -> Box<dyn Step> {
-    fn of<S: Isa, T: Float, const WIDTH: usize>(product: &Product, panels: Panels) -> Box<dyn Step> {
+pub fn packed(Target { level, memory, .. }: Target, product: &Product) -> BoxedStep {
+    fn of<S: Isa, T: Float, const WIDTH: usize>(memory: StepMemory, product: &Product, panels: Panels) -> BoxedStep {
         static STEPS: AtomicU32 = AtomicU32::new(0);
         let large = product.run * product.n * size_of::<T>() > CACHED_BYTES;
         let direction_bit = if large { 1u64.rotate_left(STEPS.fetch_add(1, Ordering::Relaxed)) } else { 0 };
@@ -216,7 +216,8 @@ pub fn packed(level: SimdLevel, product: &Product) -> Box<dyn Step> {
         let tail = (product.n - 1) % panels.lanes + 1;
         if const { WIDTH <= widths(S::REGISTERS).1 } {
             // SAFETY: a `Target` holds only a level that `SimdLevel::available` has found.
-            unsafe { S::assume() }.step::<_, T>(Packed::<WIDTH> { row, usual: panels.usual, tail, direction_bit })
+            unsafe { S::assume() }
+                .step::<_, T>(memory, Packed::<WIDTH> { row, usual: panels.usual, tail, direction_bit })
         } else {
             unreachable!("no panel is wider than its level allows")
         }
@@ -224,7 +225,7 @@ pub fn packed(level: SimdLevel, product: &Product) -> Box<dyn Step> {
     let panels = Panels::new(level, product.dtype, product.n);
     with_simd!(level, product.dtype, S, T => {
         let widths = [of::<S, T, 1>, of::<S, T, 2>, of::<S, T, 3>, of::<S, T, 4>, of::<S, T, 5>, of::<S, T, 6>];
-        widths[panels.rest.div_ceil(panels.lanes) - 1](product, panels)
+        widths[panels.rest.div_ceil(panels.lanes) - 1](memory, product, panels)
     })
 }
 
@@ -359,7 +360,7 @@ impl VectorStep for Dots {
 }
 
 /// One row times columns that are `across` elements apart. Within the row and each column, elements are neighbours.
-pub fn dots(level: SimdLevel, product: &Product, across: isize) -> Result<Box<dyn Step>> {
-    let row = RowProduct::new(product, simd::lanes_of(level, product.dtype));
-    simd::step(level, product.dtype, Dots { row, n: product.n, across })
+pub fn dots(target: Target, product: &Product, across: isize) -> Result<BoxedStep> {
+    let row = RowProduct::new(product, simd::lanes_of(target.level, product.dtype));
+    simd::step(target, product.dtype, Dots { row, n: product.n, across })
 }

@@ -9,11 +9,11 @@ use super::Reducer;
 use super::blocks::{BLOCK, Blocks, MatrixBlock};
 use base::error::{Result, bail};
 use base::tensor::DType;
-use runtime::{CancellationToken, Frame, Loc, Operand, Step, Target};
+use runtime::{BoxedStep, CancellationToken, Frame, Loc, Operand, Step, Target};
 
 /// Reduces the middle axis of `x`, which is `[outer, n, inner]` with any strides, into the dense `[outer, inner]`.
 /// If `n` is 0 the results are the reducer's identity.
-pub fn reduce(target: Target, reducer: Reducer, x: &Operand, out: &Operand) -> Result<Box<dyn Step>> {
+pub fn reduce(target: Target, reducer: Reducer, x: &Operand, out: &Operand) -> Result<BoxedStep> {
     let (&[outer, len, inner], &[outer_stride, stride, inner_stride]) = (&x.layout.shape[..], &x.layout.strides[..])
     else {
         bail!(Internal, "a reduction needs three axes");
@@ -24,10 +24,11 @@ pub fn reduce(target: Target, reducer: Reducer, x: &Operand, out: &Operand) -> R
     };
     if outer * inner == 0 {
         let size = LineLayout { count: 0, apart: 0, len, step: 0 };
-        return Ok(Box::new(DirectReduction { x: x.loc, out: out.loc, size, kernel: general }));
+        return Ok(target.memory.boxed(DirectReduction { x: x.loc, out: out.loc, size, kernel: general }));
     }
     let firsts = Operand { layout: [(outer, outer_stride), (inner, inner_stride)].into_iter().collect(), ..x.clone() };
-    let blocks = Blocks::new([&firsts, &Operand::dense(out.loc, out.dtype, &[outer, inner])].into_iter());
+    let blocks =
+        Blocks::new(target.memory, [&firsts, &Operand::dense(out.loc, out.dtype, &[outer, inner])].into_iter());
     let size = LineLayout { count: blocks.columns, apart: blocks.places[0].column, len, step: stride * unit };
     let is_float = matches!(x.dtype, DType::F32 | DType::F64);
     let finds = matches!(reducer, Reducer::ArgMax | Reducer::ArgMin);
@@ -44,7 +45,7 @@ pub fn reduce(target: Target, reducer: Reducer, x: &Operand, out: &Operand) -> R
         None => BLOCK,
     };
     if blocks.is_single() && blocks.rows == 1 && len <= piece && size.count * len <= 8 * BLOCK {
-        return Ok(Box::new(DirectReduction { x: x.loc, out: out.loc, size, kernel }));
+        return Ok(target.memory.boxed(DirectReduction { x: x.loc, out: out.loc, size, kernel }));
     }
     let columns = match along {
         Some(_) => (8 * BLOCK / len).max(1),
@@ -57,7 +58,7 @@ pub fn reduce(target: Target, reducer: Reducer, x: &Operand, out: &Operand) -> R
     let combine = across.filter(|_| columns > 1).unwrap_or(general);
     let scratch = 2 * partial * len.div_ceil(piece).next_power_of_two().ilog2() as usize;
     let blocks = blocks.cut(rows, columns).parallel(target, x.layout.len() / 6, scratch);
-    Ok(Box::new(PairwiseReduction { blocks, size, kernel, combine, piece, partial, unit }))
+    Ok(target.memory.boxed(PairwiseReduction { blocks, size, kernel, combine, piece, partial, unit }))
 }
 
 /// One call of a kernel.

@@ -8,18 +8,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use crate::blocks::{BlockOperand, Blocks, MatrixBlock};
 use crate::elementwise::{Domain, Func};
 use base::error::{Error, Result, error};
-use runtime::{Frame, Loc, Operand, SimdLevel, Step};
+use runtime::{BoxedStep, Frame, Loc, Operand, SimdLevel, Step, Target};
 
 /// What a step is made from.
 pub struct TermOperands<'a> {
     pub func: Func,
-    pub level: SimdLevel,
+    pub target: Target,
     /// The arguments, then the result. A function of fewer than three arguments repeats its last.
     pub operands: [&'a Operand; 4],
 }
 
 /// Makes the step of one function on one dtype.
-pub type StepFactory = fn(&TermOperands) -> Box<dyn Step>;
+pub type StepFactory = fn(&TermOperands) -> BoxedStep;
 
 /// Why integers have no result.
 #[cold]
@@ -37,8 +37,8 @@ impl<A, B, C, R, F: Fn(A, B, C) -> (R, bool) + Copy + Send + Sync + 'static> Ele
 pub(super) fn one<A: Copy + 'static, B: Copy + 'static, C: Copy + 'static, R: 'static>(
     term: &TermOperands,
     function: impl ElementFn<A, B, C, R>,
-) -> Box<dyn Step> {
-    Box::new(OneElement {
+) -> BoxedStep {
+    term.target.memory.boxed(OneElement {
         locs: term.operands.map(|operand| operand.loc),
         func: term.func,
         function,
@@ -70,12 +70,12 @@ impl<A: Copy, B: Copy, C: Copy, R, F: ElementFn<A, B, C, R>> Step for OneElement
 pub(super) fn many<A: Copy + 'static, B: Copy + 'static, C: Copy + 'static, R: 'static, F: ElementFn<A, B, C, R>>(
     term: &TermOperands,
     function: F,
-) -> Box<dyn Step> {
+) -> BoxedStep {
     if term.operands[3].layout.len() == 1 {
         return one(term, function);
     }
     let arguments = 1 + usize::from(size_of::<B>() > 0) + usize::from(size_of::<C>() > 0);
-    let dense = match term.level {
+    let dense = match term.target.level {
         // These loops wait for memory, so that wider vectors would not repay a third copy of each.
         #[cfg(target_arch = "x86_64")]
         SimdLevel::Avx2 | SimdLevel::Avx512 => dense_avx2::<A, B, C, R, F>,
@@ -176,8 +176,14 @@ struct Looped {
 
 impl Looped {
     #[inline(never)]
-    fn step(term: &TermOperands, arguments: usize, dense: RowLoop, strided: RowLoop) -> Box<dyn Step> {
-        Box::new(Self { blocks: Blocks::new(term.operands.into_iter()), func: term.func, arguments, dense, strided })
+    fn step(term: &TermOperands, arguments: usize, dense: RowLoop, strided: RowLoop) -> BoxedStep {
+        term.target.memory.boxed(Self {
+            blocks: Blocks::new(term.target.memory, term.operands.into_iter()),
+            func: term.func,
+            arguments,
+            dense,
+            strided,
+        })
     }
 
     /// The elements of a block that start at a row and a column.

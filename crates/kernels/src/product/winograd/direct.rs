@@ -29,7 +29,8 @@ impl DirectFallback {
         let window = layout.tiling.taps() * inputs;
         let strides = [(window * dtype.size()) as isize, 0, 0, 0, layout.pitches[1] as isize];
         let product = |rows: usize| {
-            let product = Product::in_scratch(dtype, ProductAxis { size: rows, strides }, window, outputs);
+            let product =
+                Product::in_scratch(target.memory, dtype, ProductAxis { size: rows, strides }, window, outputs);
             (rows, Blocked::new(Target { threads: 1, ..target }, product))
         };
         Self {

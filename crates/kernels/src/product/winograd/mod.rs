@@ -29,7 +29,7 @@ use super::window::Window;
 use crate::simd::routine;
 use base::error::Result;
 use base::tensor::ALIGN;
-use runtime::{Frame, Loc, Operand, Split, Step, Target};
+use runtime::{BoxedStep, Frame, Loc, Operand, Split, Step, Target};
 
 /// The bytes of transformed tiles that a task keeps in the second-level cache.
 const TASK_BYTES: usize = 384 << 10;
@@ -45,7 +45,7 @@ impl Winograd {
         window: &Window,
         epilogue: &Epilogue,
         out: &Operand,
-    ) -> Result<Box<dyn Step>> {
+    ) -> Result<BoxedStep> {
         if !epilogue.fits() || out.layout.is_empty() || x.layout.is_empty() {
             return conv(target, x, filters, window, epilogue, out);
         }
@@ -66,8 +66,11 @@ impl Winograd {
         let product = |rows: usize| {
             let rows = ProductAxis { size: rows, strides: [pitches[0] as isize, 0, 0, 0, pitches[1] as isize] };
             let strides = [planes[0] as isize, packed_bytes(k), 0, 0, planes[1] as isize];
-            let outer = vec![ProductAxis { size: points, strides }];
-            Blocked::new(Target { threads: 1, ..target }, Product { outer, ..Product::in_scratch(dtype, rows, k, n) })
+            let outer = target.memory.collect([ProductAxis { size: points, strides }]);
+            Blocked::new(
+                Target { threads: 1, ..target },
+                Product { outer, ..Product::in_scratch(target.memory, dtype, rows, k, n) },
+            )
         };
         let addends = [0, 1].map(|index| epilogue.addends.get(index));
         let strides_along = |axis: usize| {
@@ -92,7 +95,7 @@ impl Winograd {
         };
         let fallback = DirectFallback::new(target, dtype, &layout, block);
         let scratch = points * (planes[0] + planes[1]) + fallback.scratch();
-        Ok(Box::new(WinogradStep {
+        Ok(target.memory.boxed(WinogradStep {
             layout,
             locs: [x.loc, filters.loc, first, second, out.loc],
             point_filters,
