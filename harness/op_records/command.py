@@ -12,7 +12,19 @@ from ..generate.builder import GraphDef, new_graph, run_graph, v1, without_defau
 from ..generate.record import Step, reachable_ops
 
 # Importing a topic registers its records.
-from . import arrays, elementwise, flow, lists, narrow, networks, numerics, random, reductions, variables  # noqa: F401
+from . import (  # noqa: F401
+    arrays,
+    elementwise,
+    flow,
+    lists,
+    narrow,
+    networks,
+    numerics,
+    random,
+    reductions,
+    sparse,
+    variables,
+)
 from .recorder import RECORDS, Record, Recorder
 from .text import case_lines, step_lines, write_records
 

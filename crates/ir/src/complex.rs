@@ -111,7 +111,7 @@ impl Builder {
             Func::Select => [self.select(args[0], a, c)?, self.select(args[0], b, d)?],
             Func::Neg => [calc!(self, Neg(a))?, calc!(self, Neg(b))?],
             Func::Add | Func::Sub => [self.map(func, &[a, c])?, self.map(func, &[b, d])?],
-            Func::Mul => self.product(x, y, Self::mul)?,
+            Func::Mul => self.complex_product(x, y, Self::mul)?,
             Func::Div => self.quotient(x, y)?,
             Func::Exp => self.exponential(x)?,
             Func::Log => self.logarithm(x)?,
@@ -135,7 +135,13 @@ impl Builder {
         self.complex(re, im)
     }
 
-    fn product(&mut self, [a, b]: Parts, [c, d]: Parts, by: fn(&mut Self, Val, Val) -> Result<Val>) -> Result<Parts> {
+    /// A product of complex tensors, given that of real ones.
+    pub fn complex_product(
+        &mut self,
+        [a, b]: Parts,
+        [c, d]: Parts,
+        by: impl Fn(&mut Self, Val, Val) -> Result<Val>,
+    ) -> Result<Parts> {
         let ac = by(self, a, c)?;
         let bd = by(self, b, d)?;
         let ad = by(self, a, d)?;
@@ -174,7 +180,7 @@ impl Builder {
     pub(super) fn matmul_complex(&mut self, a: Val, b: Val) -> Result<Val> {
         let x = self.parts(a)?;
         let y = self.parts(b)?;
-        let [re, im] = self.product(x, y, Self::matmul)?;
+        let [re, im] = self.complex_product(x, y, Self::matmul)?;
         self.complex(re, im)
     }
 

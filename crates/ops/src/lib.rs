@@ -15,6 +15,7 @@ mod math;
 mod nn;
 pub mod onnx;
 mod signal;
+mod sparse;
 mod stateful;
 
 use std::collections::BTreeMap;
@@ -59,6 +60,7 @@ const FAMILIES: &[Family] = &[
     Family::new("Optimisers", Arbitrary, &[stateful::optimisers::OPS, stateful::optimisers::RESOURCE_OPS]),
     Family::new("Lists", List(ListOutput::Other), &[stateful::tensor_lists::OPS, stateful::arrays::OPS]),
     Family::new("Arrays", Arbitrary, array::TABLES),
+    Family::new("Sparse and ragged tensors", Arbitrary, sparse::TABLES),
     Family::new("Linear algebra", Arbitrary, linalg::TABLES),
     Family::new(
         "Neural networks",

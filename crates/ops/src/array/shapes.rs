@@ -11,7 +11,7 @@ use ir::{Builder, Kernel, Ty, Val, Vals};
 use runtime::in_range;
 
 pub const OPS: &[OpDef] = &[
-    stateful("Shape(input: T) -> (output: out_type) {out_type=int32}", shapes),
+    stateful("Shape(input: T) -> (output: out_type) {out_type=int32}", shapes).on_lists(crate::sparse::variants::shape),
     stateful("ShapeN(input: N*T) -> (output: N*out_type) {out_type=int32}", shapes),
     stateful("Size(input: T) -> (output: out_type) {out_type=int32}", |lw, c| {
         one(measure(lw, &c[0], Measure::Size, c.dtype("out_type")?)?)

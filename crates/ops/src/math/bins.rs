@@ -8,10 +8,11 @@ use base::tensor::{DType, Element, Tensor};
 use ir::{Builder, Kernel, Val};
 
 pub const OPS: &[OpDef] = &[
-    op("Bincount(arr: int32, size: int32, weights: T) -> (bins: T)", |b, c| bincount(b, c, None, false)),
+    op("Bincount(arr: int32, size: int32, weights: T) -> (bins: T)", |b, c| bincount(b, c.inputs, Rows::One, false)),
     op("DenseBincount(input: Tidx, size: Tidx, weights: T) -> (output: T) {binary_output=false}", |b, c| {
         ensure!(b.rank(c[0]) <= 2, Shape, "the input must have at most two axes");
-        bincount(b, c, (b.rank(c[0]) == 2).then(|| b.dims(c[0])[0]), c.flag("binary_output")?)
+        let rows = if b.rank(c[0]) == 2 { Rows::Equal(b.dims(c[0])[0]) } else { Rows::One };
+        bincount(b, c.inputs, rows, c.flag("binary_output")?)
     }),
     op("HistogramFixedWidth(values: T, value_range: T, nbins: int32) -> (out: dtype) {dtype=int32}", histogram),
     op("Bucketize(input: T) -> (output: int32) {boundaries}", bucketize),
@@ -23,30 +24,48 @@ pub const OPS: &[OpDef] = &[
     }),
 ];
 
-/// Counts all the input together, or each of its `rows`. Values past the last bin are left out.
-fn bincount(b: &mut Builder, c: &Call<'_>, rows: Option<usize>, binary: bool) -> Result<Val> {
-    let (values, bins, weights) = (indices(b, c[0])?, size(b, c[1])?, widen(b, c[2])?);
+/// Which values are counted together.
+#[derive(Clone, Copy)]
+pub enum Rows {
+    /// All, into a vector.
+    One,
+    /// Those of each of so many rows of one length.
+    Equal(usize),
+    /// Those with the same id, an int64 that is under `count`.
+    Named { ids: Val, count: usize },
+}
+
+/// `inputs` are the values, the count of bins and the weights. Values past the last bin are left out.
+pub fn bincount(b: &mut Builder, inputs: &[Val], rows: Rows, binary: bool) -> Result<Val> {
+    let (values, bins, weights) = (indices(b, inputs[0])?, size(b, inputs[1])?, widen(b, inputs[2])?);
     ensure!(b.len(weights) == 0 || b.len(weights) == b.len(values), Shape, "expected no weights, or one a value");
-    let width = (b.len(values) / rows.unwrap_or(1).max(1)).max(1);
+    let (rows, ids) = match rows {
+        Rows::One => (None, None),
+        Rows::Equal(count) => (Some(count), None),
+        Rows::Named { ids, count } => (Some(count), Some(ids)),
+    };
+    let width = if ids.is_some() { 1 } else { (b.len(values) / rows.unwrap_or(1).max(1)).max(1) };
     let kernel = with_wide!(b.dtype(weights), T => Kernel::new(move |io| {
         let weights = io.input::<T>(1)?;
+        let ids = (io.input_count() > 2).then(|| io.input::<i64>(2)).transpose()?;
         let out = io.output::<T>()?;
         let one = T::from_f64(1.0);
         out.fill(T::default());
-        for (row, values) in io.input::<i64>(0)?.chunks(width).enumerate() {
+        for (run, values) in io.input::<i64>(0)?.chunks(width).enumerate() {
+            let row = ids.map_or(run, |ids| ids[run] as usize);
             let out = &mut out[row * bins..][..bins];
             for (at, &value) in values.iter().enumerate() {
                 ensure!(value >= 0, Failed, "the value {value} is negative");
                 if let Some(bin) = out.get_mut(value as usize) {
-                    *bin = if binary { one } else { bin.plus(*weights.get(row * width + at).unwrap_or(&one)) };
+                    *bin = if binary { one } else { bin.plus(*weights.get(run * width + at).unwrap_or(&one)) };
                 }
             }
         }
         Ok(())
     }));
     let shape: Vec<usize> = rows.into_iter().chain([bins]).collect();
-    let counts = b.kernel1(kernel, &[values, weights], b.dtype(weights), &shape)?;
-    b.cast(counts, b.dtype(c[2]))
+    let counts = b.kernel1(kernel, &[&[values, weights], ids.as_slice()].concat(), b.dtype(weights), &shape)?;
+    b.cast(counts, b.dtype(inputs[2]))
 }
 
 fn histogram(b: &mut Builder, c: &Call<'_>) -> Result<Val> {

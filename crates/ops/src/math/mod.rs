@@ -2,7 +2,7 @@
 
 pub mod activation;
 pub mod binary;
-mod bins;
+pub mod bins;
 pub mod check;
 mod dequantise;
 pub mod einsum;

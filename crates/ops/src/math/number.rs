@@ -56,7 +56,7 @@ macro_rules! with_wide {
     ($dtype:expr, $T:ident => $body:expr) => { $crate::shared::with_type!($dtype, $T in [f32, f64, i32, i64] => $body) };
 }
 
-pub(super) use with_wide;
+pub(crate) use with_wide;
 
 /// `x` as a [`Number`] with the same sums and products.
 pub fn widen(b: &mut Builder, x: Val) -> Result<Val> {

@@ -53,6 +53,10 @@ fn reserve(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
 }
 
 fn from_tensor(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
+    // A vector of variants is the list of its elements.
+    if lists::is_list(lw, &c[0]) {
+        return one(c[0].clone());
+    }
     let (table, shape) = (lw.value(&c[0])?, lw.value(&c[1])?);
     one(lists::rows(lw, table, shape)?)
 }
@@ -120,6 +124,9 @@ fn stack(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
     let asked = lw.value(&c[1])?;
     if let wanted @ 0.. = c.int("num_elements")? {
         expect_len(lw, &c[0], wanted)?;
+    }
+    if c.dtype("element_dtype").is_ok_and(|dtype| dtype == DType::Variant) {
+        return one(c[0].clone());
     }
     one(lists::gather(lw, &c[0], None, asked)?)
 }
