@@ -70,6 +70,8 @@ static void saved_models(gs_state state) {
     FAILS(gs_import_file_tagged(from_folder, scratch_path("model"), NAMES("train")), GS_ERROR_NOT_FOUND, "\"serve\"");
     OK(gs_import_file_tagged(from_folder, scratch_path("model"), NAMES("serve")));
     check_weights(from_folder, NULL, 2, 3);
+    FAILS(gs_import_file(from_folder, scratch_path("model")), GS_ERROR_ALREADY_EXISTS, "already");
+    OK(gs_import_file_prefixed(from_folder, scratch_path("model"), "second", NULL, 0));
 
     for (int i = 0; i < 3; i++) {
         char name[64];

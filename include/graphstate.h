@@ -1012,6 +1012,21 @@ gs_status gs_import_file(gs_state state, const char *path);
 gs_status gs_import_file_tagged(gs_state state, const char *path, const char *const *tags, int64_t tag_count);
 
 /**
+ * As `gs_import_file_tagged`, with `name_prefix` and `/` before the name of each node, tensor, variable and signature.
+ * So two models that have the same names can share a state.
+ */
+gs_status gs_import_file_prefixed(gs_state state,
+                                  const char *path,
+                                  const char *name_prefix,
+                                  const char *const *tags,
+                                  int64_t tag_count);
+
+/**
+ * As `gs_import_memory`, under the names that `gs_import_file_prefixed` gives.
+ */
+gs_status gs_import_memory_prefixed(gs_state state, const void *data, int64_t bytes, const char *name_prefix);
+
+/**
  * As `gs_import_file`, for a GraphDef in memory, binary or text.
  */
 gs_status gs_import_memory(gs_state state, const void *data, int64_t bytes);

@@ -68,6 +68,44 @@ pub unsafe extern "C" fn gs_import_file_tagged(
     })
 }
 
+/// As `gs_import_file_tagged`, with `name_prefix` and `/` before the name of each node, tensor, variable and signature.
+/// So two models that have the same names can share a state.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_import_file_prefixed(
+    state: gs_state,
+    path: *const c_char,
+    name_prefix: *const c_char,
+    tags: *const *const c_char,
+    tag_count: i64,
+) -> gs_status {
+    guard(|| {
+        // SAFETY: by the header's contract, `path` is a C string.
+        let path = unsafe { text(path, "the path") }?;
+        // SAFETY: by the header's contract, `name_prefix` is a C string.
+        let prefix = unsafe { text(name_prefix, "the prefix") }?;
+        // SAFETY: by the header's contract, `tags` holds `tag_count` C strings.
+        let tags = unsafe { texts(tags, tag_count, "the tags") }?;
+        import(state, &|| formats::read_path(path.as_ref(), given(&tags))?.prefixed(prefix))
+    })
+}
+
+/// As `gs_import_memory`, under the names that `gs_import_file_prefixed` gives.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gs_import_memory_prefixed(
+    state: gs_state,
+    data: *const c_void,
+    bytes: i64,
+    name_prefix: *const c_char,
+) -> gs_status {
+    guard(|| {
+        // SAFETY: by the header's contract, `data` holds `bytes` bytes.
+        let data = unsafe { arguments::bytes(data, bytes, "the data") }?;
+        // SAFETY: by the header's contract, `name_prefix` is a C string.
+        let prefix = unsafe { text(name_prefix, "the prefix") }?;
+        import(state, &|| formats::read_bytes(data)?.prefixed(prefix))
+    })
+}
+
 /// As `gs_import_file`, for a GraphDef in memory, binary or text.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_import_memory(state: gs_state, data: *const c_void, bytes: i64) -> gs_status {

@@ -17,6 +17,7 @@ mod names;
 mod objects;
 mod onnx;
 mod origin;
+mod prefix;
 mod read_graph;
 mod read_model;
 mod restore_trace;

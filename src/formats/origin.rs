@@ -9,6 +9,7 @@ use graph::{Graph, NodeId};
 
 use super::assets::Files;
 use super::checkpoint::Entries;
+use super::conventions::TRAIN_SIGNATURE;
 use super::schema::{AssetFileDef, CollectionDef, MetaGraphDef, SignatureDef, TensorInfo, decode, encode};
 use crate::state::Model;
 
@@ -60,6 +61,13 @@ impl Origin {
     /// The same for a graph in which `count` more nodes come first.
     pub(super) fn after(self, count: u32) -> Self {
         Self { first: self.first + count, ..self }
+    }
+
+    /// The same for a model whose signatures have `prefix` before their names.
+    pub(super) fn prefixed(mut self, prefix: &str) -> Self {
+        let signatures = Arc::make_mut(&mut self.meta).signature_def.iter_mut();
+        signatures.filter(|entry| entry.key != TRAIN_SIGNATURE).for_each(|entry| entry.key.insert_str(0, prefix));
+        self
     }
 
     /// The node that `name` meant in the file, and the name's `:index`, if it has one.

@@ -23,6 +23,11 @@ impl State {
         self.import(self.within_limits(|| read_path(path.as_ref(), None))?)
     }
 
+    /// As [`State::import_file`], under the names that [`Loaded::prefixed`] gives.
+    pub fn import_file_prefixed(&self, path: impl AsRef<Path>, prefix: &str) -> Result<()> {
+        self.import(self.within_limits(|| read_path(path.as_ref(), None)?.prefixed(prefix))?)
+    }
+
     /// Adds a model, with its variables as its init op leaves them. If anything fails, or the name of a node, a variable
     /// or a signature is taken, the state stays as it was.
     pub fn import(&self, mut loaded: Loaded) -> Result<()> {

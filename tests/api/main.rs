@@ -39,6 +39,7 @@ mod ops_unrecorded;
 mod optimiser;
 mod out_of_memory;
 mod predicates;
+mod prefixes;
 mod profile;
 mod programs;
 mod random;
