@@ -3,6 +3,7 @@
 mod compiled;
 mod feedback;
 mod id;
+mod inner;
 mod input;
 mod inside;
 mod lease;

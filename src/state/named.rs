@@ -1,11 +1,16 @@
 //! What a plan on the named graph feeds, fetches and runs.
 
+use std::borrow::Cow;
+
+use super::inner::{self, InnerName, OuterTensors};
+use super::source::runnable;
 use super::{Model, Source, feedback};
 use base::error::{Result, bail, choices, error};
 use base::tensor::Tensor;
 use graph::{Attr, Function, Graph, NodeId, Port, Signature};
 
-/// Tensors and nodes by name: `node` or `node:index`, or the keys of a signature.
+/// Tensors and nodes by name: `node` or `node:index`, or the keys of a signature. A tensor inside a call has its node's
+/// name, after as many of the calls' names as tell it from others: `call/node`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Request {
     signature: Option<String>,
@@ -94,13 +99,49 @@ impl Request {
         self.fed_back.extend(more.fed_back);
     }
 
-    /// Fails if `model` lacks anything that is named.
+    /// Fails if `model` lacks anything that is named. Later names may still settle a tie between calls.
     pub(crate) fn check(&self, model: &Model) -> Result<()> {
         self.signature.iter().try_for_each(|name| model.signature(name).map(drop))?;
-        self.fed_back.iter().try_for_each(|pair| pair.resolve(model).map(drop))?;
-        self.feeds.iter().try_for_each(|name| resolve(model, name, true).map(drop))?;
-        self.fetches.iter().try_for_each(|name| resolve(model, name, false).map(drop))?;
+        let is_inner = |name: &Name| !inner::candidates(&model.graph, &name.0).is_empty();
+        let mut has_inner = false;
+        for (name, fed) in self.names() {
+            if let Err(error) = resolve(model, name, fed) {
+                is_inner(name).then_some(()).ok_or(error)?;
+                has_inner = true;
+            }
+        }
+        self.fed_back.iter().filter(|_| !has_inner).try_for_each(|pair| pair.resolve(model).map(drop))?;
         self.targets.iter().try_for_each(|name| target(&model.graph, name).map(drop))
+    }
+
+    /// Each tensor's name, and whether it is fed.
+    fn names(&self) -> impl Iterator<Item = (&Name, bool)> {
+        let fed_back = self.fed_back.iter().flat_map(|pair| [(&pair.output, false), (&pair.input, true)]);
+        let feeds = self.feeds.iter().map(|name| (name, true));
+        fed_back.chain(feeds).chain(self.fetches.iter().map(|name| (name, false)))
+    }
+
+    /// The model, with a node of that name for each tensor that is named inside a call.
+    #[doc(hidden)]
+    pub fn opened<'a>(&self, model: &'a Model) -> Result<Cow<'a, Model>> {
+        let mut outer = OuterTensors::default();
+        let mut inner = Vec::new();
+        for (name, is_fed) in self.names() {
+            match resolve(model, name, is_fed) {
+                Ok(port) if is_fed => outer.feeds.push(port),
+                Ok(port) => outer.fetches.push(port),
+                Err(_) => inner.push(InnerName { name: &name.0, signature: name.1.as_deref(), is_fed }),
+            }
+        }
+        model.with_inner(&inner, &outer)
+    }
+
+    /// The names of the placeholders that a run needs, and that are not fed.
+    #[doc(hidden)]
+    pub fn unfed(&self, model: &Model) -> Result<Vec<String>> {
+        let function = runnable(self.function(model, self.feeds.len())?)?;
+        let unfed = function.graph.all_nodes().filter(|node| matches!(&*node.op, "Placeholder" | "PlaceholderV2"));
+        Ok(unfed.map(|node| node.name.to_string()).collect())
     }
 }
 
@@ -117,6 +158,10 @@ impl Model {
 pub(crate) fn tensor(graph: &Graph, name: &str, fed: bool) -> Result<Port> {
     if let Some(port) = graph.find_port(name) {
         return Ok(port);
+    }
+    if graph.all_nodes().any(|node| *node.name == *name && &*node.op != Function::PARAM) {
+        let place = if inner::candidates(graph, name).is_empty() { "a loop or a branch" } else { "a call" };
+        bail!(NotFound, "no tensor \"{name}\" can be named here: it lies inside {place}");
     }
     if fed {
         let inputs = graph.iter().filter(|(_, node)| node.is_placeholder());
@@ -147,7 +192,8 @@ fn resolve(model: &Model, (name, of): &Name, fed: bool) -> Result<Port> {
     let (ends, side) = if fed { (&signature.inputs, "input") } else { (&signature.outputs, "output") };
     let missing =
         || error!(NotFound, "signature \"{of}\" has no {side} \"{name}\"; its {side}s are {}", choices(ends.keys()));
-    ends.get(name).map(|end| end.port).ok_or_else(missing)
+    let opened = || model.graph.find(name).filter(|&id| model.graph[id].generated).map(|id| id.output(0));
+    ends.get(name).map(|end| end.port).or_else(opened).ok_or_else(missing)
 }
 
 impl Source for Request {
@@ -157,6 +203,7 @@ impl Source for Request {
     }
 
     fn function(&self, model: &Model, _inputs: usize) -> Result<Function> {
+        let model = &*self.opened(model)?;
         let graph = &model.graph;
         let ports =
             |names: &[Name], fed| names.iter().map(|name| resolve(model, name, fed)).collect::<Result<Vec<_>>>();

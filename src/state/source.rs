@@ -29,14 +29,21 @@ impl Source for Function {
     }
 }
 
+/// The function in the form that is lowered: structured, and without the needless work in its calls.
+pub(super) fn runnable(function: Function) -> Result<Function> {
+    ops::check_attr_names(function.graph.all_nodes().filter(|node| node.op.flow().is_some()))?;
+    let function = graph::structure(function)?;
+    function.graph.check_size()?;
+    let function = ops::prune_calls(function)?;
+    ops::check_attr_names(function.graph.all_nodes())?;
+    Ok(function)
+}
+
 impl Model {
     /// The programs of `source`, which plans with the same source and options share.
     pub(super) fn programs(&self, source: &dyn Source, inputs: usize, options: Options) -> Result<Arc<ProgramCache>> {
         self.program_caches().get_or_make((source.identity(), inputs, options), || {
-            let function = source.function(self, inputs)?;
-            ops::check_attr_names(function.graph.all_nodes())?;
-            let function = graph::structure(function)?;
-            function.graph.check_size()?;
+            let function = runnable(source.function(self, inputs)?)?;
             let feeds = function.params.len();
             ensure!(feeds == inputs, InvalidArgument, "the plan takes {feeds} inputs, not {inputs}");
             let trainable = self.collections.get(TRAINABLE_VARIABLES).into_iter().flatten();

@@ -14,6 +14,7 @@ mod freezing;
 mod gradients;
 mod header;
 mod inference;
+mod inner_tensors;
 mod isolation;
 mod layering;
 mod layers;

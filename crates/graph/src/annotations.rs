@@ -18,3 +18,9 @@ pub const GRADIENT_RESULTS: &str = "_gradient_results";
 
 /// Files keep these.
 pub const ALL: [&str; 5] = [ONE_ELEMENT, GRADIENT_NAME, GRADIENT, GRADIENT_ARGS, GRADIENT_RESULTS];
+
+/// On a call in a plan's own copy of the graph: the plan feeds a tensor inside it.
+pub const FED_INSIDE: &str = "_fed_inside";
+
+/// As [`FED_INSIDE`], for a tensor that the plan fetches.
+pub const FETCHED_INSIDE: &str = "_fetched_inside";

@@ -6,6 +6,7 @@ pub mod annotations;
 mod attr;
 mod frames;
 mod function;
+mod inner;
 mod interface;
 mod key;
 mod nodes;
@@ -17,6 +18,8 @@ mod size;
 pub use attr::{Attr, Attrs};
 pub use frames::structure;
 pub use function::Function;
+#[doc(hidden)]
+pub use inner::InnerTensor;
 pub use interface::{Endpoint, Signature};
 #[doc(hidden)]
 pub use key::VariableKey;

@@ -6,6 +6,7 @@
 mod custom;
 mod def;
 pub mod lower;
+mod prune;
 mod shared;
 
 mod array;
@@ -25,6 +26,7 @@ use foldhash::HashMap;
 pub use custom::lock_custom;
 pub use custom::{Output, register};
 pub use def::{Call, ListOutput, LoweringRule, OpDef, OpInfo, Resource, Shapes, multi, op, stateful};
+pub use prune::prune_calls;
 
 use Shapes::{Arbitrary, List, Matching, Windowed};
 use base::error::Result;

@@ -1,10 +1,10 @@
 //! Works out what to feed and fetch, from the command line and from what the model makes evident.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use graphstate::builder::Lookup;
-use graphstate::graph::{Endpoint, NodeId, Port, Signature};
+use graphstate::graph::{Endpoint, Port, Signature};
 use graphstate::infer::Type;
 use graphstate::state::Model;
 use graphstate::{Request, Tensor, TensorView, choices};
@@ -162,32 +162,33 @@ fn read(input: &NamedTensor, value: &str) -> Result<Tensor> {
     tensor.and_then(fits).map_err(|cause| format!("input \"{}\": {cause}", input.name).into())
 }
 
-/// The placeholders that `roots` need and that are not fed: those of `keyed` in its order, then the others.
-fn unfed(model: &Model, keyed: &[NamedTensor], roots: &[NodeId], fed: &[(NamedTensor, Tensor)]) -> Vec<NamedTensor> {
-    let is_fed = |port: Port| fed.iter().any(|(end, _)| end.port == port);
-    let needed = model.graph.ancestors(roots.iter().copied(), |port, control| !control && is_fed(port));
-    let lacks_value = |port: Port| {
-        needed[port.node.index()]
-            && !is_fed(port)
-            && matches!(&*model.graph[port.node].op, "Placeholder" | "PlaceholderV2")
-    };
+/// The placeholders that `request` needs and does not feed: those of `keyed` in its order, then the others.
+fn unfed(model: &Model, keyed: &[NamedTensor], request: &Request) -> Result<Vec<NamedTensor>> {
+    let needed: BTreeSet<_> = request.unfed(model)?.iter().filter_map(|name| model.graph.find(name)).collect();
+    let lacks_value = |port: Port| needed.contains(&port.node);
     let mut ends: Vec<NamedTensor> = keyed.iter().filter(|end| lacks_value(end.port)).cloned().collect();
     let others = model.graph.iter().map(|(id, _)| id.output(0));
     let others = others.filter(|&port| lacks_value(port) && keyed.iter().all(|end| end.port != port));
     ends.extend(others.map(|port| NamedTensor::of(model, port)));
-    ends
+    Ok(ends)
 }
 
 impl CallOptions {
+    /// A request with every name that was given, since any may lie inside a call.
+    fn inner_names(&self) -> Request {
+        let request = self.outputs.signature.iter().fold(Request::new(), |request, name| request.signature(name));
+        let request = self.feed.iter().filter_map(|feed| split(feed).0).fold(request, Request::feed);
+        self.outputs.fetch.iter().fold(request, |request, name| request.fetch(name))
+    }
+
     /// `supply` gives the value of each input that is needed and was not fed.
     pub fn call(&self, model: &Model, supply: &mut dyn FnMut(&NamedTensor) -> Result<Tensor>) -> Result<Invocation> {
+        let model = &*self.inner_names().opened(model)?;
         let only_targets = !self.target.is_empty() && self.outputs.fetch.is_empty() && self.outputs.signature.is_none();
         let outputs = if only_targets { Vec::new() } else { self.outputs.ends(model)? };
         if outputs.is_empty() && self.target.is_empty() {
             return Err("the model has no evident output; name one with --fetch, or a node with --target".into());
         }
-        let targets = self.target.iter().filter_map(|name| model.graph.find_port(name.trim_start_matches('^')));
-        let roots: Vec<NodeId> = outputs.iter().map(|end| end.port).chain(targets).map(|port| port.node).collect();
         let keyed = self
             .outputs
             .signature(model)?
@@ -203,7 +204,12 @@ impl CallOptions {
                 None => unnamed.push(value),
             }
         }
-        let open = unfed(model, &keyed, &roots, &inputs);
+        let request = outputs.iter().fold(Request::new(), |request, end| request.fetch(&end.tensor_name(model)));
+        let request = self.target.iter().fold(request, |request, node| request.target(node));
+        let feeding = |inputs: &[(NamedTensor, Tensor)]| {
+            inputs.iter().fold(request.clone(), |request, (end, _)| request.feed(&end.tensor_name(model)))
+        };
+        let open = unfed(model, &keyed, &feeding(&inputs))?;
         if !unnamed.is_empty() && unnamed.len() != open.len() {
             let count = unnamed.len();
             let open = names(&open);
@@ -213,9 +219,6 @@ impl CallOptions {
             let value = unnamed.get(position).map_or_else(|| supply(&input), |value| read(&input, value))?;
             inputs.push((input, value));
         }
-        let request = inputs.iter().fold(Request::new(), |request, (end, _)| request.feed(&end.tensor_name(model)));
-        let request = outputs.iter().fold(request, |request, end| request.fetch(&end.tensor_name(model)));
-        let request = self.target.iter().fold(request, |request, node| request.target(node));
-        Ok(Invocation { request, inputs, outputs })
+        Ok(Invocation { request: feeding(&inputs), inputs, outputs })
     }
 }

@@ -12,7 +12,7 @@ use graph::Attr;
 use ir::{Builder, Kernel, Val};
 
 pub const OPS: &[OpDef] = &[
-    stateful("Assert(condition: bool, data: *T) -> () {summarize=3}", assert),
+    stateful("Assert(condition: bool, data: *T) -> () {summarize=3}", assert).effect(),
     op("CheckNumerics(tensor: T) -> (output: T) {message}", check_numerics).effect(),
     op("CheckNumericsV2(tensor: T) -> (output: T) {message}", check_numerics).effect(),
     stateful("Print(input: T, data: *U) -> (output: T) {message='', first_n=-1, summarize=3}", |lw, c| {
