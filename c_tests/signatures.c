@@ -12,6 +12,8 @@ static float first_of(gs_state state, const char *key, int32_t threads) {
     OK(gs_plan_fetch(plan, key));
     FAILS(gs_plan_set_threads(plan, 0), GS_ERROR_INVALID_ARGUMENT, "1 to 256");
     OK(gs_plan_set_threads(plan, threads));
+    FAILS(gs_plan_set_weights(plan, GS_INT32), GS_ERROR_INVALID_ARGUMENT, "not int32");
+    OK(gs_plan_set_weights(plan, GS_BFLOAT16));
     OK(gs_plan_run(plan, &tokens, 1, &out, 1));
     return *(const float *)out.data;
 }

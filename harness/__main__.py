@@ -39,6 +39,7 @@ COMMANDS = {
     "bench ops": Command("bench.ops", "time single ops beside TensorFlow", KERAS_2),
     "bench training": Command("bench.training", "time training and building beside TensorFlow and XLA", KERAS_2),
     "bench layers": Command("bench.layers", "time wired layers beside imported ones", KERAS_2),
+    "bench weights": Command("bench.weights", "time an LSTM with its weights in each dtype, and give the errors"),
     "bench scaling": Command("bench.scaling", "time loading, large graphs and changing shapes"),
     "bench instructions": Command("bench.instructions", "count the instructions of a warm call"),
     "record ops": Command("op_records.command", "rewrite tests/data/ops/tensorflow", REFERENCE_KERNELS),

@@ -15,6 +15,7 @@ DTYPES = {
 }  # fmt: skip
 CODES = {name: code for code, name in DTYPES.items()}
 STRING = 7
+BFLOAT16 = 14  # NumPy lacks it.
 
 # Statuses.
 UNSUPPORTED, INTERNAL = 5, 99
@@ -134,6 +135,10 @@ class Plan:
                 self.library.call(function, self.id, name)
         for output, name, start in feedback:
             self.library.call("gs_plan_feed_back", self.id, output, name, ctypes.byref(View.of(start)))
+
+    def set_weights(self, dtype: str) -> None:
+        code = BFLOAT16 if dtype == "bfloat16" else CODES[dtype]
+        self.library.call("gs_plan_set_weights", self.id, ctypes.c_int32(code))
 
     def _arguments(self, inputs: Sequence[np.ndarray]) -> tuple:
         views = (View * len(inputs))(*map(View.of, inputs))

@@ -1558,6 +1558,13 @@ gs_status gs_plan_target(gs_plan plan, const char *name);
 gs_status gs_plan_set_threads(gs_plan plan, int32_t count);
 
 /**
+ * Stores the large float32 weights of a plan's products and convolutions as `GS_FLOAT16`, `GS_BFLOAT16` or `GS_INT8`,
+ * which is faster and not exact. With `GS_INT8`, matrix products also round each row of their input to 8 bits. It is
+ * `GS_FLOAT32` unless set. The state's own values do not change.
+ */
+gs_status gs_plan_set_weights(gs_plan plan, int32_t dtype);
+
+/**
  * Bounds each later run of a plan: the trips of all its loops together, and the microseconds from the call on, compiling
  * included. 0 means no bound. A run that passes one ends with `GS_ERROR_LIMIT`, and the plan can run again.
  */

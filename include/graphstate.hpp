@@ -299,6 +299,8 @@ public:
     }
     Plan &target(const std::string &name) { return done(gs_plan_target(id(), name.c_str())); }
     Plan &set_threads(int32_t count) { return done(gs_plan_set_threads(id(), count)); }
+    /// Stores large float32 weights as GS_FLOAT16, GS_BFLOAT16 or GS_INT8, which is faster and not exact.
+    Plan &set_weights(int32_t dtype) { return done(gs_plan_set_weights(id(), dtype)); }
     /// Bounds the loop trips and the microseconds of each run. 0 means no bound.
     Plan &set_budget(int64_t trips, int64_t microseconds = 0) {
         return done(gs_plan_set_budget(id(), trips, microseconds));

@@ -144,6 +144,14 @@ pub extern "C" fn gs_plan_set_threads(plan: gs_plan, count: i32) -> gs_status {
     guard(|| with(plan, |exclusive| exclusive.plan.set_threads(super::count(count.into(), "threads")?)))
 }
 
+/// Stores the large float32 weights of a plan's products and convolutions as `GS_FLOAT16`, `GS_BFLOAT16` or `GS_INT8`,
+/// which is faster and not exact. With `GS_INT8`, matrix products also round each row of their input to 8 bits. It is
+/// `GS_FLOAT32` unless set. The state's own values do not change.
+#[unsafe(no_mangle)]
+pub extern "C" fn gs_plan_set_weights(plan: gs_plan, dtype: i32) -> gs_status {
+    guard(|| with(plan, |exclusive| exclusive.plan.set_weights(super::view::dtype(dtype)?)))
+}
+
 /// Bounds each later run of a plan: the trips of all its loops together, and the microseconds from the call on, compiling
 /// included. 0 means no bound. A run that passes one ends with `GS_ERROR_LIMIT`, and the plan can run again.
 #[unsafe(no_mangle)]

@@ -8,7 +8,7 @@ use super::programs::ProgramCache;
 use super::variable::{StateVariable, StorageLock, WriteLock};
 use super::{Source, State};
 use base::error::{Result, ensure};
-use base::tensor::{Buffer, Tensor};
+use base::tensor::{Buffer, DType, Tensor};
 use compiler::Options;
 use executor::Machine;
 use executor::profile::Profile;
@@ -151,6 +151,16 @@ impl Plan {
             "a plan has 1 to {MOST_THREADS} threads, not {count}"
         );
         self.options.target.threads = count;
+        self.cache = None;
+        Ok(())
+    }
+
+    /// Stores the large float32 weights of products and convolutions as float16, bfloat16 or int8, which is faster and
+    /// not exact. With int8, matrix products also round each row of their input to 8 bits. It is float32 unless set.
+    pub fn set_weights(&mut self, dtype: DType) -> Result<()> {
+        let is_known = matches!(dtype, DType::F32 | DType::F16 | DType::BF16 | DType::I8);
+        ensure!(is_known, InvalidArgument, "weights are stored as float32, float16, bfloat16 or int8, not {dtype}");
+        self.options.weights = dtype;
         self.cache = None;
         Ok(())
     }

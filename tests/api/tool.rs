@@ -196,6 +196,28 @@ fn bench_makes_up_inputs_and_profiles() {
 }
 
 #[test]
+fn bench_compares_narrow_weights_with_exact_ones() {
+    let folder = Folder::new();
+    let weights = Vec::from_iter((0..128 * 128).map(|at| (at as f32).sin()));
+    let graph = crate::onnx::model::Graph::new().input("x", graphstate::DType::F32, &[1, 128]);
+    let graph = graph.constant("w", &crate::support::tensor(&[128, 128], &weights)).node("y = MatMul(x, w)");
+    folder.write("dense.onnx", graph.node("z = Relu(x)").outputs("y, z").file(13));
+    let text = folder.ok("bench dense.onnx --runs 3 --weights int8");
+    for line in ["with int8 weights", "times as fast", "e-2, in values of up to", "largest error    z: none"] {
+        assert!(text.contains(line), "{text}");
+    }
+}
+
+#[test]
+fn float32_files_stand_for_bfloat16() {
+    let folder = Folder::new();
+    folder.write_identity("DT_BFLOAT16");
+    assert!(folder.ok("run same.pbtxt --feed x=[1.5,257]").contains("[1.5, 256"));
+    folder.ok("run same.pbtxt --feed x=[1.5,257] -o y.npy");
+    assert!(folder.ok("run same.pbtxt --feed x=y.npy --expect y.npy").contains("is as expected"));
+}
+
+#[test]
 fn draw_follows_the_extension() {
     let folder = Folder::new();
     folder.ok("draw affine.pbtxt -o all.graphml");

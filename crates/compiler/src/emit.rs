@@ -173,7 +173,8 @@ impl Emitter<'_> {
                 let outputs = outputs.iter().map(|&x| self.object(x)).collect();
                 // A region has no node of its own, so its members are timed inside it.
                 let profile = self.b.profile && origin.is_empty();
-                let options = Options { target: self.b.target, optimise: self.b.optimise, profile };
+                let options =
+                    Options { target: self.b.target, optimise: self.b.optimise, profile, weights: self.b.weights };
                 self.program.locals += 1;
                 StepMemory::HEAP.boxed(DeferredStep::new(
                     deferred,

@@ -9,9 +9,11 @@ mod fuse;
 mod jit;
 mod lifetimes;
 mod loops;
+mod narrow;
 mod place;
 mod prune;
 mod regions;
+mod requantise;
 mod row_tiling;
 mod scales;
 #[cfg(test)]
@@ -28,6 +30,7 @@ use std::sync::Arc;
 use uses::UseCounts;
 
 use base::error::Result;
+use base::tensor::DType;
 use executor::Program;
 use ir::{BlockId, Builder, Constants, Def, Op, Val};
 use runtime::{CancellationToken, Target};
@@ -38,9 +41,11 @@ type Pass = fn(&mut Builder, &UseCounts) -> Result<()>;
 const PASSES: &[(&str, Pass)] = &[
     ("regions", regions::join),
     ("blanks", blanks::leave_unfilled),
+    ("requantise", requantise::absorb),
     ("scales", scales::fold),
     ("epilogue", epilogue::absorb),
     ("winograd", winograd::choose),
+    ("narrow", narrow::keep_weights_narrow),
     ("fuse", fuse::fuse),
     ("row_tiling", row_tiling::fuse),
 ];
@@ -63,11 +68,13 @@ pub struct Options {
     pub optimise: bool,
     /// With it each step is timed.
     pub profile: bool,
+    /// The dtype that large float32 weights are stored in.
+    pub weights: DType,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { target: Target::default(), optimise: true, profile: false }
+        Self { target: Target::default(), optimise: true, profile: false, weights: DType::F32 }
     }
 }
 
@@ -75,6 +82,7 @@ impl Options {
     pub fn builder(self, constants: &Arc<Constants>, cancellation: &CancellationToken) -> Builder {
         let mut b = Builder::new(self.target, self.optimise, constants.clone(), cancellation.clone());
         b.profile = self.profile;
+        b.weights = self.weights;
         b
     }
 }

@@ -23,6 +23,8 @@ pub struct Builder {
     pub optimise: bool,
     /// Whether each step is to be timed.
     pub profile: bool,
+    /// The dtype that large float32 weights are stored in.
+    pub weights: DType,
     /// The block that instructions are added to.
     pub block: BlockId,
     /// The nodes that new instructions are charged to.
@@ -37,6 +39,8 @@ pub struct Builder {
     pub(super) views: HashMap<(Val, isize, DType, Layout), Val>,
     /// The results of [`Builder::round_lazily`].
     pub(super) lazily_rounded: HashSet<Val>,
+    /// The results of [`Builder::quantise_dynamically`], by their codes.
+    pub(super) dynamic: HashMap<Val, super::Dynamic>,
     scalars: HashMap<(DType, u128), Val>,
     subexpressions: HashMap<(Option<Prim>, Vals, Ty), Val>,
 }
@@ -57,6 +61,7 @@ impl Builder {
             target,
             optimise,
             profile: false,
+            weights: DType::F32,
             block: BlockId::CONSTANTS,
             origin: Origin::new(),
             wanted: None,
@@ -66,6 +71,7 @@ impl Builder {
             digests: HashMap::default(),
             views: HashMap::default(),
             lazily_rounded: HashSet::default(),
+            dynamic: HashMap::default(),
             scalars: HashMap::default(),
             subexpressions: HashMap::default(),
         };

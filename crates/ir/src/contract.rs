@@ -21,6 +21,9 @@ impl Builder {
         }
         ensure!(dtype.is_float() || dtype.is_integer(), DType, "a matrix product does not apply to {dtype}");
         let batch = tensor::broadcast(batch_a, batch_b)?;
+        if let Some(product) = self.matmul_of_dequantised(a, b)? {
+            return Ok(product);
+        }
         let with = |rows: usize, columns: usize| batch.iter().copied().chain([rows, columns]).collect::<Shape>();
         let wide = if dtype == DType::U64 { DType::I64 } else { widened(dtype) };
         let a = self.cast(a, wide)?;

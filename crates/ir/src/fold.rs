@@ -37,7 +37,7 @@ impl Builder {
 
     pub(super) fn fold(&mut self, prim: Prim, inputs: &[Val], ty: Ty, can_fail: bool) -> Result<Val> {
         let value = self.push(BlockId::CONSTANTS, Op::Prim(prim.clone()), inputs, &[ty])?[0];
-        if can_fail || self.bytes(value) <= SMALL && prim != Prim::Pack {
+        if can_fail || self.bytes(value) <= SMALL && !matches!(prim, Prim::Pack | Prim::Narrow(_)) {
             let tensor = self.evaluate(value)?;
             return Ok(self.constant(tensor));
         }

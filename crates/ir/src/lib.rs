@@ -14,6 +14,7 @@ mod formula;
 mod halves;
 mod indexed;
 mod kernel;
+mod narrow;
 mod order;
 mod pad;
 mod prim;
@@ -35,6 +36,7 @@ pub use builder::Builder;
 pub use constants::Constants;
 pub use formula::Factor;
 pub use kernel::{Deferral, Deferred, Kernel};
+pub use narrow::{Codes, Dynamic, IntegerSpec, Levels, NarrowPrim};
 pub use prim::{Clamp, Contraction, Prim};
 pub use row_tiled::{RowTiled, RowView, Stage, StageOp, Storage};
 

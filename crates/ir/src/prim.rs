@@ -1,8 +1,8 @@
 //! The primitives: pure work on tensors of known shape, each with a kernel of its own.
 
-use super::{Ir, RowTiled, Val};
+use super::{Ir, NarrowPrim, RowTiled, Val};
 use base::error::Result;
-use kernels::{Epilogue, Expr, Func, Indexing, Padding, Reducer, Window, Winograd};
+use kernels::{Epilogue, Expr, Func, Indexing, Packing, Padding, Reducer, Window, Winograd};
 use runtime::{BoxedStep, Operand, StepVec, Target};
 
 /// Bounds on a contraction's result, kept as bits so that primitives can be compared and hashed.
@@ -58,6 +58,8 @@ pub enum Prim {
     Pool(Reducer, Window),
     /// Reductions of rows and the elementwise work around them, in one pass.
     RowTiled(Box<RowTiled>),
+    /// Products of bytes or with narrow weights, and what prepares their operands.
+    Narrow(Box<NarrowPrim>),
 }
 
 impl Prim {
@@ -81,6 +83,7 @@ impl Prim {
             Self::Fused(expr) => kernels::map(target, expr, inputs, outputs)?,
             Self::Reduce(reducer) => kernels::reduce(target, *reducer, x, out)?,
             Self::RowTiled(row_tiled) => row_tiled.step(target, inputs, outputs)?,
+            Self::Narrow(narrow) => narrow.step(target, inputs, out)?,
             Self::Copy => kernels::copy(target, x, out),
             Self::Concat(axis) => return Ok(kernels::concat(target, *axis, inputs, out)),
             Self::Pad(padding) => return Ok(kernels::pad(target, padding, inputs, out)),
@@ -99,11 +102,14 @@ impl Prim {
                 let addends = inputs[2..].iter().cloned().collect();
                 let epilogue = Epilogue { addends, clamp: clamp.map(Clamp::bounds) };
                 match contraction {
-                    Contraction::MatMul { packed } => kernels::matmul(target, x, w, *packed, &epilogue, out)?,
-                    Contraction::Conv(window) => kernels::conv(target, x, w, window, &epilogue, out)?,
+                    Contraction::MatMul { packed } => {
+                        let packing = if *packed { Packing::Panels } else { Packing::None };
+                        kernels::matmul(target, x, w, packing, &epilogue, out)?
+                    }
+                    Contraction::Conv(window) => kernels::conv(target, x, w, Packing::Panels, window, &epilogue, out)?,
                     Contraction::Winograd(window) => match Winograd::new(&x.layout.shape, window, &out.layout.shape) {
                         Some(tiling) => tiling.step(target, x, w, window, &epilogue, out)?,
-                        None => kernels::conv(target, x, w, window, &epilogue, out)?,
+                        None => kernels::conv(target, x, w, Packing::Panels, window, &epilogue, out)?,
                     },
                     Contraction::Depthwise(window) => kernels::depthwise(target, x, w, window, &epilogue, out)?,
                 }

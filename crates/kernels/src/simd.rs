@@ -369,6 +369,11 @@ pub fn routine<R: Routine>(level: SimdLevel, dtype: DType) -> unsafe fn(&R::Args
     with_simd!(level, dtype, S, T => S::call::<R, T>)
 }
 
+/// As [`routine`], for one that has no use for float64.
+pub fn routine_f32<R: Routine>(level: SimdLevel) -> unsafe fn(&R::Args) {
+    with_isa!(level, S => S::call::<R, f32>)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

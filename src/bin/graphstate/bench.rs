@@ -8,7 +8,7 @@ use graphstate::{DType, Plan, Tensor, TensorView};
 
 use crate::call::{self, CallOptions, NamedTensor};
 use crate::model::ModelOptions;
-use crate::{Result, terminal};
+use crate::{Result, literal, terminal};
 
 /// Bounds the memory that the times themselves take.
 const MOST_RUNS: u32 = 100_000;
@@ -25,6 +25,9 @@ pub struct BenchOptions {
     /// The most threads to use
     #[arg(long, default_value_t = 1)]
     threads: usize,
+    /// Also times the model with its weights stored in this dtype, and gives the largest error of each output
+    #[arg(long, value_name = "DTYPE", value_parser = ["float16", "bfloat16", "int8"])]
+    weights: Option<String>,
     /// How many runs to time [default: as many as fit in a second]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..=i64::from(MOST_RUNS)))]
     runs: Option<u32>,
@@ -65,6 +68,8 @@ pub fn bench(options: &BenchOptions) -> Result {
     let mut plan = Plan::new(&state, call.request.clone());
     let inputs = call.views();
     plan.set_threads(options.threads)?;
+    // Runs may change variables, so the comparison has them as they are now.
+    let forks = options.weights.as_ref().map(|_| [state.fork(), state.fork()]);
     let first = terminal::busy("compiling", || time(&mut plan, &inputs, Some(1)))?[0];
     let mut times = terminal::busy("timing", || time(&mut plan, &inputs, options.runs))?;
     times.sort_unstable();
@@ -74,8 +79,7 @@ pub fn bench(options: &BenchOptions) -> Result {
         let source = if random.iter().any(|end| end.port == input.port) { ", random" } else { "" };
         writeln!(report, "{:17}{}: {}{source}", "input", input.name, Type::of(value))?;
     }
-    let percentile = |percent: usize| times[(times.len() * percent).div_ceil(100) - 1];
-    let (median, high, worst) = (percentile(50), percentile(99), percentile(100));
+    let [median, high, worst] = [50, 99, 100].map(|percent| percentile(&times, percent));
     for (what, time) in
         [("load", load), ("first run", first), ("median", median), ("99th percentile", high), ("worst", worst)]
     {
@@ -86,6 +90,21 @@ pub fn bench(options: &BenchOptions) -> Result {
     if let Some(peak) = peak_kibibytes() {
         writeln!(report, "{:17}{peak} KiB", "process memory")?;
     }
+    if let (Some(dtype), Some([exact, narrow])) = (options.weights.as_deref().and_then(DType::from_name), forks) {
+        let wanted = Plan::new(&exact, call.request.clone()).run(&inputs)?.to_tensors()?;
+        plan = Plan::new(&narrow, call.request.clone());
+        plan.set_threads(options.threads)?;
+        plan.set_weights(dtype)?;
+        let results = terminal::busy("compiling", || plan.run(&inputs)?.to_tensors())?;
+        let mut times = terminal::busy("timing", || time(&mut plan, &inputs, options.runs))?;
+        times.sort_unstable();
+        let narrow = percentile(&times, 50);
+        let lead = median.as_secs_f64() / narrow.as_secs_f64();
+        writeln!(report, "\nwith {dtype} weights\n{:17}{narrow:.2?}, {lead:.2} times as fast", "median")?;
+        for ((output, got), want) in call.outputs.iter().zip(&results).zip(&wanted) {
+            writeln!(report, "{:17}{}: {}", "largest error", output.name, error(got, want)?)?;
+        }
+    }
     if options.profile {
         plan.set_profiled(true);
         // The first run compiles and warms up; setting the profile again starts it from zero.
@@ -95,6 +114,29 @@ pub fn bench(options: &BenchOptions) -> Result {
         write!(report, "\nprofile of {runs} runs\n{:.*}", usize::from(options.top), plan.profile())?;
     }
     terminal::print(&report)
+}
+
+fn percentile(sorted: &[Duration], percent: usize) -> Duration {
+    sorted[(sorted.len() * percent).div_ceil(100) - 1]
+}
+
+/// How far a result is from the exact one.
+fn error(got: &Tensor, want: &Tensor) -> Result<String> {
+    if got == want {
+        return Ok("none".into());
+    }
+    if got.shape() != want.shape() {
+        return Ok(format!("it is {}, not {}", Type::of(got), Type::of(want)));
+    }
+    if !got.dtype().is_numeric() {
+        return Ok("it differs".into());
+    }
+    let got = literal::numbers(got.view())?;
+    let want = literal::numbers(want.view())?;
+    let differs = |(a, b): &(&f64, &f64)| a != b && !(a.is_nan() && b.is_nan());
+    let largest = got.iter().zip(&want).filter(differs).map(|(a, b)| (a - b).abs()).max_by(f64::total_cmp);
+    let magnitude = want.iter().fold(0.0, |most, x| x.abs().max(most));
+    Ok(format!("{:.1e}, in values of up to {magnitude:.1e}", largest.unwrap_or(0.0)))
 }
 
 /// The time of each of `runs` runs, or of as many as fit in a second.

@@ -7,7 +7,7 @@ use graphstate::builder::Lookup;
 use graphstate::graph::{Endpoint, Port, Signature};
 use graphstate::infer::Type;
 use graphstate::state::Model;
-use graphstate::{Request, Tensor, TensorView, choices};
+use graphstate::{DType, Request, Tensor, TensorView, choices};
 
 use crate::{Result, literal, npy};
 
@@ -154,8 +154,11 @@ fn read(input: &NamedTensor, value: &str) -> Result<Tensor> {
     };
     let fits = |tensor: Tensor| match input.ty.dtype {
         Some(dtype) if dtype != tensor.dtype() => {
-            Err(format!("it takes {dtype}, but \"{value}\" holds {}; save it with astype('{dtype}')", tensor.dtype())
-                .into())
+            let saved = if dtype == DType::BF16 { DType::F32 } else { dtype };
+            let wrong = || {
+                format!("it takes {dtype}, but \"{value}\" holds {}; save it with astype('{saved}')", tensor.dtype())
+            };
+            npy::standing_for(tensor.view(), dtype)?.ok_or_else(|| wrong().into())
         }
         _ => Ok(tensor),
     };

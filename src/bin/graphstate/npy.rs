@@ -88,8 +88,19 @@ fn decode(mut file: Vec<u8>) -> Result<Tensor> {
     Ok(TensorView::from_bytes(dtype, &shape, bytes)?.to_tensor()?)
 }
 
+/// The tensor as `dtype`, if one of the two is bfloat16, which NumPy lacks, and the other the float32 that stands for it.
+pub fn standing_for(view: TensorView<'_>, dtype: DType) -> Result<Option<Tensor>> {
+    if !matches!((view.dtype(), dtype), (DType::BF16, DType::F32) | (DType::F32, DType::BF16)) {
+        return Ok(None);
+    }
+    Ok(Some(Tensor::from_f64s(dtype, view.shape(), &view.to_f64s()?)?))
+}
+
 /// Writes a file, which is replaced in one step.
 pub fn write(path: &Path, view: TensorView<'_>) -> Result {
+    if let Some(wide) = standing_for(view, DType::F32)? {
+        return write(path, wide.view());
+    }
     let dtype = view.dtype();
     let (letter, _) =
         KINDS.iter().find(|(_, dtypes)| dtypes.contains(&dtype)).ok_or(format!("NumPy has no {dtype}"))?;

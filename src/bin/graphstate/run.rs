@@ -116,6 +116,8 @@ fn files(path: &Path, outputs: &[NamedTensor]) -> Result<Vec<(usize, PathBuf)>> 
 impl RunOptions {
     /// How `got` differs from `want`, if it does. Floats have a tolerance, and NaN matches NaN.
     fn difference(&self, got: &Tensor, want: &Tensor) -> Result<Option<String>> {
+        let converted = npy::standing_for(want.view(), got.dtype())?;
+        let want = converted.as_ref().unwrap_or(want);
         if (got.dtype(), got.shape()) != (want.dtype(), want.shape()) {
             return Ok(Some(format!("is {}, but {} is expected", Type::of(got), Type::of(want))));
         }

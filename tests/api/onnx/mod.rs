@@ -17,6 +17,7 @@ mod images;
 mod indexing;
 mod losses;
 mod microsoft;
+mod narrow;
 mod normalisation;
 mod pooling;
 mod products;

@@ -125,6 +125,7 @@ impl Rewriter<'_> {
         let mut inputs = Vals::from_slice(inputs);
         match prim {
             Prim::Map(func) => return self.b.map_as(*func, inputs, dtype),
+            Prim::Narrow(narrow) => return self.b.emit_narrow((**narrow).clone(), &inputs, dtype, shape),
             Prim::Contract(Contraction::MatMul { .. }, _)
             | Prim::Reduce(_)
             | Prim::Copy

@@ -25,6 +25,8 @@ macro_rules! require {
     };
 }
 
+mod narrow;
+
 pub fn check(ir: &Ir, level: SimdLevel, id: InstId) -> Result<()> {
     let Err(condition) = signature(ir, level, &ir[id]) else { return Ok(()) };
     let types = |values: &[Val]| Vec::from_iter(values.iter().map(|&value| ir.ty(value)));
@@ -123,6 +125,7 @@ fn primitive(ir: &Ir, level: SimdLevel, prim: &Prim, inputs: &[Val], outputs: &[
         Prim::Fused(expr) => expression(expr, &typed(inputs), &typed(outputs)),
         Prim::Reduce(reducer) => reduction(*reducer, &typed(inputs), &typed(outputs)),
         Prim::RowTiled(tiled) => row_tiled(ir, tiled, inputs, outputs),
+        Prim::Narrow(prim) => narrow::check(ir, level, prim, inputs, out),
         Prim::Copy => copy(&typed(inputs), &typed(outputs)),
         Prim::Concat(axis) => {
             require!(inputs.iter().all(|&piece| ir.dtype(piece) == dtype));

@@ -3,6 +3,7 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
+use super::narrow::{Widening, widening};
 use super::operands::{A, B, Bases, FIRST, OUT, ProductAxis, SECOND};
 use super::pack::{PanelCopy, Panels};
 use super::problem::Product;
@@ -10,6 +11,7 @@ use super::sparse::{self, Masked, Skipper, Skipping};
 use super::tile::{self, HEIGHTS, Routines, TileArgs, TileFn, Tiles};
 use crate::simd;
 use base::error::Result;
+use base::tensor::ALIGN;
 use runtime::{BoxedStep, CancellationToken, Frame, Loc, Split, Step, StepMemory, StepVec, Target, partition};
 
 /// Every height of tile divides a block's rows.
@@ -71,6 +73,8 @@ pub struct Blocked {
     passes: StepVec<DepthPass>,
     /// How each panel is copied into scratch before use, if it is.
     fill: Option<unsafe fn(&PanelCopy)>,
+    /// How narrow weights become a panel in scratch, which follows the bytes of the masks.
+    widen: Option<(unsafe fn(&Widening), usize)>,
     skipper: Option<Skipper>,
     prefetches: bool,
     rows: usize,
@@ -112,19 +116,23 @@ impl Blocked {
         let groups = panel_count.div_ceil(group_panels);
         let widest = strips.iter().map(|strip| strip.pitch).max().unwrap_or(0);
         let masks = passes.iter().map(|pass| block_rows * sparse::mask_bytes(pass.runs.len(), pass.within.len())).max();
-        let scratch =
-            if copies { k.min(DEPTH) * widest * size } else { masks.filter(|_| skipper.is_some()).unwrap_or(0) };
+        let masks = masks.filter(|_| skipper.is_some()).unwrap_or(0).next_multiple_of(ALIGN);
+        let widen = product.narrow.map(|format| (widening(target.level, format.encoding), masks));
+        // Skipping zeros takes panels in pairs.
+        let copied_panels = if widen.is_some() { 2 } else { usize::from(copies) };
+        let scratch = masks + copied_panels * k.min(DEPTH) * widest * size;
         let split = Split::new(matrices * blocks * groups, threads, scratch);
         let fill = copies.then(|| simd::routine::<PanelCopy>(target.level, dtype));
         let weights =
             product.outer.iter().map(|axis| axis.size * axis.strides[B].unsigned_abs()).fold(k * n * size, usize::max);
-        let prefetches = product.b.is_none() && weights > FAR_BYTES;
+        let prefetches = product.b.is_none() && widen.is_none() && weights > FAR_BYTES;
         Self {
             prefetches,
             product,
             strips,
             passes,
             fill,
+            widen,
             skipper,
             rows,
             block_rows,
@@ -264,16 +272,40 @@ impl Blocked {
                     if self.prefetches {
                         tiles.ahead = down as usize;
                     }
+                    // The routine for a pair also computes the next panel.
+                    let is_pair = skipper.is_some() && mine.next().is_some();
+                    let mut apart = strip.pitch * product.k();
+                    if let (Some((widen, masks)), Some(format)) = (self.widen, product.narrow) {
+                        let rows = inner as usize..inner as usize + pass.runs.len() * tiles.run;
+                        let panel = scratch.wrapping_add(masks);
+                        apart = strip.pitch * rows.len();
+                        for second in 0..=usize::from(is_pair) {
+                            // SAFETY: `strips` and `passes` keep these rows and columns within `b`, and `new` sized the
+                            // scratch for two of the widest panels.
+                            unsafe {
+                                widen(&Widening {
+                                    format,
+                                    from: bases.at(B, 0),
+                                    shape: [product.k(), product.n],
+                                    rows: rows.clone(),
+                                    left: (left / size) as usize + second * strip.columns,
+                                    to: panel.cast::<f32>().add(second * apart),
+                                    pitch: strip.pitch,
+                                })
+                            };
+                        }
+                        bases.0[B] = panel;
+                        tiles.starts[B] = 0;
+                    }
                     let skip_rows = match skipper {
-                        // The routine for a pair also computes the next panel.
-                        Some(skipper) if mine.next().is_some() => Some(skipper.pair),
+                        Some(skipper) if is_pair => Some(skipper.pair),
                         Some(_) => strip.skip_row,
                         None => None,
                     };
                     match skip_rows {
                         // SAFETY: `Skipper::choose` has left the masks of these rows in the scratch, as it does
                         // whenever it answers `ByRow`.
-                        Some(skip) => unsafe { skip(&Masked::new(&tiles, bases, scratch, strip.pitch * product.k())) },
+                        Some(skip) => unsafe { skip(&Masked::new(&tiles, bases, scratch, apart)) },
                         None => {
                             strip.columns_of(tiles, skipping, |routine, tiles| visit(routine, &TileArgs(tiles, bases)))
                         }
@@ -285,8 +317,8 @@ impl Blocked {
 
     /// The product as a step. A small one is resolved to its few calls now.
     pub fn into_step(self, target: Target) -> BoxedStep {
-        let simple =
-            self.fill.is_none() && self.skipper.is_none() && self.passes.len() == 1 && self.product.rows.len() == 1;
+        let copies = self.fill.is_some() || self.widen.is_some();
+        let simple = !copies && self.skipper.is_none() && self.passes.len() == 1 && self.product.rows.len() == 1;
         if !simple || self.split.threads > 1 || self.split.tasks * self.group_panels > 8 {
             return target.memory.boxed(self);
         }

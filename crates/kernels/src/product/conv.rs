@@ -6,6 +6,7 @@ use super::blocked::Blocked;
 use super::epilogue::Epilogue;
 use super::matmul::matmul;
 use super::operands::{A, Bases, EmptyOutput};
+use super::pack::Packing;
 use super::problem::Product;
 use super::window::{Geometry, Span, Window};
 use crate::simd::require_float;
@@ -15,11 +16,12 @@ use runtime::{BoxedStep, Frame, Operand, Split, Step, Target, partition};
 
 /// The convolution of the dense image `x`, and then the epilogue.
 ///
-/// `filter` is the matrix `[taps * input channels, output channels]` as [`pack`](super::pack()) writes it.
+/// `filter` is the matrix `[taps * input channels, output channels]`, packed.
 pub fn conv(
     target: Target,
     x: &Operand,
     filter: &Operand,
+    packing: Packing,
     window: &Window,
     epilogue: &Epilogue,
     out: &Operand,
@@ -29,7 +31,7 @@ pub fn conv(
         return Ok(target.memory.boxed(EmptyOutput));
     }
     if !epilogue.fits() {
-        return epilogue.after(target, conv(target, x, filter, window, &Epilogue::default(), out)?, out);
+        return epilogue.after(target, conv(target, x, filter, packing, window, &Epilogue::default(), out)?, out);
     }
     let geometry = Geometry::new(x, window, out)?;
     let epilogue = epilogue.mapped(|addend| geometry.reordered(addend));
@@ -61,11 +63,11 @@ pub fn conv(
     if !padded && runs.len() == 1 {
         let axes = out.layout.shape.iter().copied().zip(rows).chain([(run, 1)]);
         let windows = Operand { layout: axes.collect(), padded: false, ..x.clone() };
-        return matmul(target, &windows, filter, true, &epilogue, &out);
+        return matmul(target, &windows, filter, packing, &epilogue, &out);
     }
     let blocked = Blocked::new(
         target,
-        Product { run, runs, ..Product::new(target.memory, x, &rows, filter, false, &epilogue, &out) },
+        Product { run, runs, ..Product::new(target.memory, x, &rows, filter, packing, &epilogue, &out) },
     );
     if !padded {
         return Ok(blocked.into_step(target));

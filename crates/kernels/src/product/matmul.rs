@@ -2,7 +2,9 @@
 
 use super::blocked::Blocked;
 use super::epilogue::Epilogue;
+use super::narrow;
 use super::operands::{A, B, Bases, EmptyOutput, OUT, ProductAxis};
+use super::pack::Packing;
 use super::problem::Product;
 use super::vector;
 use crate::elementwise::Scalar;
@@ -16,12 +18,12 @@ const LONGEST_ROW: usize = 1 << 13;
 
 /// `out`, dense `[batch.., m, n]`, is `a`, `[batch.., m, k]`, times `b`, `[batch.., k, n]`, and then the epilogue.
 ///
-/// The inputs may have any strides. If `packed`, `b` is one matrix as [`pack`](super::pack()) writes it.
+/// The inputs may have any strides, unless `b` is packed.
 pub fn matmul(
     target: Target,
     a: &Operand,
     b: &Operand,
-    packed: bool,
+    packing: Packing,
     epilogue: &Epilogue,
     out: &Operand,
 ) -> Result<BoxedStep> {
@@ -32,22 +34,22 @@ pub fn matmul(
     }
     let is_plain = epilogue.addends.is_empty() && epilogue.clamp.is_none();
     if !is_plain && (!epilogue.fits() || out.dtype.is_integer()) {
-        return epilogue.after(target, matmul(target, a, b, packed, &Epilogue::default(), out)?, out);
+        return epilogue.after(target, matmul(target, a, b, packing, &Epilogue::default(), out)?, out);
     }
     let m = a.layout.shape[rank - 2];
     let k = a.layout.shape[rank - 1];
     let n = out.layout.shape[rank - 1];
-    if n == 1 && packed {
+    if n == 1 && packing == Packing::Panels {
         let layout = a.layout.shape[..rank - 2].iter().map(|&size| (size, 0)).chain([(k, 1), (1, 1)]).collect();
-        return matmul(target, a, &Operand { layout, ..b.clone() }, false, epilogue, out);
+        return matmul(target, a, &Operand { layout, ..b.clone() }, Packing::None, epilogue, out);
     }
     // One column is computed as one row, so that vectors run along the results.
     if n == 1 && m > 1 && a.layout.strides[rank - 2..].contains(&1) {
         let epilogue = epilogue.mapped(transposed);
         let out = Operand { layout: Layout::dense(&transposed(out).layout.shape), ..out.clone() };
-        return matmul(target, &transposed(b), &transposed(a), false, &epilogue, &out);
+        return matmul(target, &transposed(b), &transposed(a), Packing::None, &epilogue, &out);
     }
-    let mut product = Product::new(target.memory, a, &a.layout.strides[..rank - 1], b, !packed, epilogue, out);
+    let mut product = Product::new(target.memory, a, &a.layout.strides[..rank - 1], b, packing, epilogue, out);
     product.run = k;
     product.step = if k > 1 { a.layout.strides[rank - 1] } else { 1 };
     match out.dtype {
@@ -59,6 +61,9 @@ pub fn matmul(
     require_float(a.dtype)?;
     let lanes = lanes_of(target.level, out.dtype);
     if out.layout.len() == n && product.step == 1 {
+        if let Some(format) = product.narrow.filter(|_| k <= 2 * LONGEST_ROW) {
+            return Ok(narrow::row_product(target, &product, format));
+        }
         let alone = Split::threads_for(target, k * n / lanes) == 1;
         match product.b {
             None if alone && k <= LONGEST_ROW => return Ok(vector::packed(target, &product)),

@@ -6,11 +6,23 @@
 
 use fearless_simd::prelude::*;
 
+use super::narrow::NarrowFormat;
 use super::tile::widths;
 use crate::simd::{self, Float, Isa, Routine, lanes, lanes_of, with_isa};
 use base::error::Result;
 use base::tensor::DType;
 use runtime::{BoxedStep, Frame, Loc, Operand, SimdLevel, Step, Target};
+
+/// The form of a product's right operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Packing {
+    /// Matrices of any strides.
+    None,
+    /// One matrix as [`pack`] writes it.
+    Panels,
+    /// One matrix of more than one column, as [`pack_narrow`](super::pack_narrow) writes it. The product is float32.
+    Narrow(NarrowFormat),
+}
 
 /// How `n` columns are cut: panels of the usual width, then one that takes the rest.
 #[derive(Clone, Copy, Debug)]

@@ -1,7 +1,9 @@
 //! A product as loops over its operands, before a kernel is chosen for it.
 
 use super::epilogue::Epilogue;
+use super::narrow::NarrowFormat;
 use super::operands::{B, OUT, ProductAxis};
+use super::pack::Packing;
 use base::tensor::DType;
 use runtime::{Loc, Operand, StepMemory, StepVec};
 
@@ -22,6 +24,7 @@ pub struct Product {
     pub step: isize,
     /// The strides of the rows and the columns of `b` in elements, unless it is packed.
     pub b: Option<[isize; 2]>,
+    pub narrow: Option<NarrowFormat>,
     pub adds: [bool; 2],
     pub clamp: Option<(f64, f64)>,
     pub padded: bool,
@@ -34,10 +37,11 @@ impl Product {
         a: &Operand,
         rows: &[isize],
         b: &Operand,
-        strided: bool,
+        packing: Packing,
         epilogue: &Epilogue,
         out: &Operand,
     ) -> Self {
+        let strided = packing == Packing::None;
         let last = rows.len();
         let dtype = out.dtype;
         let addends = [0, 1].map(|index| epilogue.addends.get(index));
@@ -72,6 +76,7 @@ impl Product {
             run: 0,
             step: 1,
             b: strided.then(|| [unit(last - 1), unit(last)]),
+            narrow: if let Packing::Narrow(format) = packing { Some(format) } else { None },
             adds: addends.map(|addend| addend.is_some()),
             clamp: epilogue.clamp,
             padded: out.padded,
@@ -90,6 +95,7 @@ impl Product {
             run: k,
             step: 1,
             b: None,
+            narrow: None,
             adds: [false; 2],
             clamp: None,
             padded: false,

@@ -68,7 +68,10 @@ impl Skipper {
             scan: simd::routine::<MaskScan>(level, dtype),
             pair: pair_routine(level, dtype),
             dtype,
-            packed_len: packed_len(level, dtype, product.k(), product.n),
+            packed_len: match product.narrow {
+                Some(format) => format.packed_len(level, product.k(), product.n),
+                None => packed_len(level, dtype, product.k(), product.n),
+            },
             vectors,
             panels: panels.usual + 1,
             height: tile::skipping(level, dtype, widest.div_ceil(panels.lanes)).map_or(1, |(height, _)| height),

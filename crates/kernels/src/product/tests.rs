@@ -1,5 +1,8 @@
 //! Compares every kernel with plain loops, on small integers, whose sums are exact in any order.
 
+mod integer;
+mod narrow;
+
 use fastrand::Rng;
 
 use super::*;
@@ -168,9 +171,10 @@ fn check_matmul(rng: &mut Rng, target: Target, dtype: DType, batch: &[usize], [m
         a.set(0, f64::NAN);
     }
     let out = CheckedOutput::new(rng, dtype, &[batch, &[m, n]].concat());
+    let packing = if packed { Packing::Panels } else { Packing::None };
     let panels = packed.then(|| b.packed(target));
     let step =
-        matmul(target, &a.operand, &panels.as_ref().unwrap_or(&b).operand, packed, &out.epilogue, &out.array.operand);
+        matmul(target, &a.operand, &panels.as_ref().unwrap_or(&b).operand, packing, &out.epilogue, &out.array.operand);
     let (a, b) = (a.values(), b.values());
     let sum = |at: usize| (0..k).map(|i| a[at / n * k + i] * b[(at / n / m * k + i) * n + at % n]).sum();
     out.check(step, sum, &format!("{case}, {batch:?} of {m}x{k}x{n}"));
@@ -271,7 +275,15 @@ fn convolutions_match_plain_loops() {
         let filter = GuardedArray::strided(rng, dtype, &[image.taps() * c, n]);
         let out = CheckedOutput::new(rng, dtype, &image.shape(n));
         let packed = filter.packed(target);
-        let step = conv(target, &image.x.operand, &packed.operand, &image.window, &out.epilogue, &out.array.operand);
+        let step = conv(
+            target,
+            &image.x.operand,
+            &packed.operand,
+            Packing::Panels,
+            &image.window,
+            &out.epilogue,
+            &out.array.operand,
+        );
         let x = image.x.values();
         let filter = filter.values();
         let dot = |at: usize, tap: usize, start: usize| {

@@ -16,18 +16,37 @@ use runtime::{BoxedStep, Frame, Loc, StepMemory, Target};
 /// Weights of more bytes than this do not all stay in the first-level cache from one call to the next.
 const CACHED_BYTES: usize = 32 << 10;
 
-/// What the two kernels have in common.
-struct RowProduct {
-    locs: [Loc; 5],
-    k: usize,
+/// A step's bit of [`Frame::directions`], or none. Walking back the way it came, it meets cached weights first.
+#[derive(Clone, Copy)]
+pub struct Direction(u64);
+
+impl Direction {
+    /// For weights of so many bytes.
+    pub fn new(bytes: usize) -> Self {
+        static STEPS: AtomicU32 = AtomicU32::new(0);
+        Self(if bytes > CACHED_BYTES { 1u64.rotate_left(STEPS.fetch_add(1, Ordering::Relaxed)) } else { 0 })
+    }
+
+    /// Turns round, and tells whether this walk goes backwards.
+    #[inline(always)]
+    pub fn turn(self, frame: &mut Frame) -> bool {
+        frame.directions ^= self.0;
+        frame.directions & self.0 != 0
+    }
+}
+
+/// What the kernels for one row have in common.
+pub struct RowProduct {
+    pub locs: [Loc; 5],
+    pub k: usize,
     adds: [bool; 2],
     clamp: Option<(f64, f64)>,
     /// Whether the output's last vector may be stored whole.
-    whole: bool,
+    pub whole: bool,
 }
 
 impl RowProduct {
-    fn new(product: &Product, lanes: usize) -> Self {
+    pub fn new(product: &Product, lanes: usize) -> Self {
         let whole = product.padded || product.n.is_multiple_of(lanes);
         Self { locs: product.locs, k: product.run, adds: product.adds, clamp: product.clamp, whole }
     }
@@ -37,7 +56,7 @@ impl RowProduct {
     /// # Safety
     /// The output has those columns, the last vector's as `part` says.
     #[inline(always)]
-    unsafe fn first<S: Isa, T: Float, const WIDTH: usize>(
+    pub unsafe fn first<S: Isa, T: Float, const WIDTH: usize>(
         &self,
         simd: S,
         frame: &Frame,
@@ -58,7 +77,7 @@ impl RowProduct {
     /// # Safety
     /// As for [`Self::first`].
     #[inline(always)]
-    unsafe fn finish<S: Isa, T: Float, const WIDTH: usize>(
+    pub unsafe fn finish<S: Isa, T: Float, const WIDTH: usize>(
         &self,
         simd: S,
         frame: &Frame,
@@ -155,8 +174,7 @@ struct Packed<const WIDTH: usize> {
     usual: usize,
     /// The columns in the last vector.
     tail: usize,
-    /// This step's bit of [`Frame::directions`], or none. Walking back the way it came, it meets cached weights first.
-    direction_bit: u64,
+    direction: Direction,
 }
 
 impl<const WIDTH: usize> Packed<WIDTH> {
@@ -191,8 +209,7 @@ impl<const WIDTH: usize> VectorStep for Packed<WIDTH> {
                 self.row.panel::<S, T, WIDTH>(simd, frame, 0, last);
                 return Ok(());
             }
-            frame.directions ^= self.direction_bit;
-            let backwards = frame.directions & self.direction_bit != 0;
+            let backwards = self.direction.turn(frame);
             for phase in [false, true] {
                 if phase == backwards {
                     self.usual_panels::<S, T>(simd, frame, backwards);
@@ -209,15 +226,12 @@ impl<const WIDTH: usize> VectorStep for Packed<WIDTH> {
 /// One row, whose elements are neighbours, times packed weights of more than one column.
 pub fn packed(Target { level, memory, .. }: Target, product: &Product) -> BoxedStep {
     fn of<S: Isa, T: Float, const WIDTH: usize>(memory: StepMemory, product: &Product, panels: Panels) -> BoxedStep {
-        static STEPS: AtomicU32 = AtomicU32::new(0);
-        let large = product.run * product.n * size_of::<T>() > CACHED_BYTES;
-        let direction_bit = if large { 1u64.rotate_left(STEPS.fetch_add(1, Ordering::Relaxed)) } else { 0 };
+        let direction = Direction::new(product.run * product.n * size_of::<T>());
         let row = RowProduct::new(product, panels.lanes);
         let tail = (product.n - 1) % panels.lanes + 1;
         if const { WIDTH <= widths(S::REGISTERS).1 } {
             // SAFETY: a `Target` holds only a level that `SimdLevel::available` has found.
-            unsafe { S::assume() }
-                .step::<_, T>(memory, Packed::<WIDTH> { row, usual: panels.usual, tail, direction_bit })
+            unsafe { S::assume() }.step::<_, T>(memory, Packed::<WIDTH> { row, usual: panels.usual, tail, direction })
         } else {
             unreachable!("no panel is wider than its level allows")
         }

@@ -144,6 +144,9 @@ impl Convolution {
         if b.len(x) == 0 || b.len(filter) == 0 || sliding.positions() == 0 {
             return b.full(b.dtype(x), &sliding.output_shape(groups * outputs), 0.0);
         }
+        if let Some(y) = b.conv_of_dequantised(x, filter, &sliding.window, sliding.output, groups)? {
+            return Ok(y);
+        }
         // These methods add partial sums, which float16 would round.
         let sums_rows = self.has_spare_lanes() || groups > 1 && inputs > 1;
         let dtype = b.dtype(x);

@@ -10,7 +10,7 @@ use crate::shared::{as_float, expect_shape, joined, sizes_of};
 use crate::{Call, Shapes};
 use base::error::{Result, bail, ensure};
 use base::tensor::{DType, Dims, byte_size};
-use ir::{Builder, Val, Vals, calc};
+use ir::{Builder, Codes, Val, Vals, calc};
 use kernels::Window;
 use window::{listed, slide, slide_back, spatial};
 
@@ -57,6 +57,12 @@ fn groups(b: &Builder, call: &Call<'_>, w: Val) -> Result<(usize, usize)> {
     Ok((groups, channels / groups))
 }
 
+/// A node's weights with their spatial axes first, then the input channels, then the output channels.
+fn as_filter(b: &mut Builder, w: Val) -> Result<Val> {
+    let order: Vec<usize> = (2..b.rank(w)).chain([1, 0]).collect();
+    b.transpose(w, &order)
+}
+
 /// Runs a convolution or its transpose on a node's image and weights, adds the bias, and gives a channels-first view.
 fn layer(
     b: &mut Builder,
@@ -69,9 +75,8 @@ fn layer(
     ensure!(dtype.is_float() || dtype.is_integer(), DType, "a convolution does not apply to {dtype}");
     let x = b.unrounded(x)?;
     let w = b.unrounded(w)?;
-    let order: Vec<usize> = (2..format.rank).chain([1, 0]).collect();
     let x = format.inward(b, x)?;
-    let filter = b.transpose(w, &order)?;
+    let filter = as_filter(b, w)?;
     let mut y = convolve(b, x, filter)?;
     if let Some(bias) = bias {
         expect_shape(b, bias, "the bias", &[b.dims(y)[4]])?;
@@ -82,16 +87,32 @@ fn layer(
     format.outward(b, y)
 }
 
-/// Conv of floats or integers, with the attributes of `call`. The three tensors and the result have one dtype.
-pub fn conv(b: &mut Builder, call: &Call<'_>, x: Val, w: Val, bias: Option<Val>) -> Result<Val> {
+/// The convolution that the attributes of `call` describe.
+fn described(b: &Builder, call: &Call<'_>, x: Val, w: Val) -> Result<Convolution> {
     let (sliding, _) = slide(call, b.dims(x), &kernel_shape(b, call, x, w)?)?;
     let (groups, outputs) = groups(b, call, w)?;
     let inputs = b.dims(w)[1];
     let channels = sliding.channels;
     let fits = inputs.checked_mul(groups) == Some(channels);
     ensure!(fits, Shape, "weights for {groups} groups of {inputs} channels do not fit an input of {channels}");
-    let convolution = Convolution { sliding, groups, inputs, outputs };
+    Ok(Convolution { sliding, groups, inputs, outputs })
+}
+
+/// Conv of floats or integers, with the attributes of `call`. The three tensors and the result have one dtype.
+pub fn conv(b: &mut Builder, call: &Call<'_>, x: Val, w: Val, bias: Option<Val>) -> Result<Val> {
+    let convolution = described(b, call, x, w)?;
     layer(b, convolution.sliding.format, [x, w], bias, |b, x, filter| convolution.apply(b, x, filter))
+}
+
+/// As [`conv`], from bytes to exact int32. The weights have one zero point, or one for each output channel.
+pub fn conv_of_codes(b: &mut Builder, call: &Call<'_>, x: Codes, w: Codes) -> Result<Val> {
+    let Convolution { sliding, groups, inputs, outputs } = described(b, call, x.codes, w.codes)?;
+    let x = Codes { codes: sliding.format.inward(b, x.codes)?, ..x };
+    let filter = as_filter(b, w.codes)?;
+    let codes = b.reshape(filter, &[sliding.taps() * inputs, groups * outputs])?;
+    let zero = w.zero.map(|zero| b.reshape(zero, &[b.len(zero)])).transpose()?;
+    let sums = b.integer_conv(x, Codes { codes, zero }, &sliding.window, sliding.output, groups)?;
+    sliding.format.outward(b, sums)
 }
 
 fn conv_transpose(b: &mut Builder, call: &Call<'_>) -> Result<Val> {

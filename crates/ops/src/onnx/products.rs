@@ -23,10 +23,20 @@ pub const OPS: &[Row] = &[
 
 /// The product as NumPy has it: a vector is a row on the left and a column on the right, and that axis is dropped.
 pub fn matmul(b: &mut Builder, left: Val, right: Val) -> Result<Val> {
+    with_vectors(b, left, right, Builder::matmul)
+}
+
+/// As [`matmul`], by a product that takes only matrices.
+pub fn with_vectors(
+    b: &mut Builder,
+    left: Val,
+    right: Val,
+    multiply: impl FnOnce(&mut Builder, Val, Val) -> Result<Val>,
+) -> Result<Val> {
     let (is_row, is_column) = (b.rank(left) == 1, b.rank(right) == 1);
     let left = if is_row { b.expand(left, 0)? } else { left };
     let right = if is_column { b.expand(right, 1)? } else { right };
-    let product = b.matmul(left, right)?;
+    let product = multiply(b, left, right)?;
     let mut shape = b.shape(product);
     if is_row {
         shape.remove(shape.len() - 2);

@@ -5,7 +5,7 @@ mod gguf;
 mod products;
 
 pub use codes::Grid;
-pub use products::{QuantisedOperand, Weights, integer_matmul, joint_scale, requantise};
+pub use products::{Weights, integer_matmul, joint_scale, left_codes, requantise, right_codes};
 
 use super::{Row, multi, op};
 use crate::Call;
@@ -13,8 +13,8 @@ use crate::math::wide_float;
 use crate::shared::expect_shape;
 use base::error::{Result, ensure};
 use base::tensor::{self, DType};
-use codes::{Dynamic, Levels, along, single};
-use ir::{Builder, Val, Vals};
+use codes::{Levels, along, single};
+use ir::{Builder, Dynamic, Val, Vals};
 use products::integer_conv;
 
 pub const OPS: &[Row] = &[
@@ -40,17 +40,17 @@ pub const OPS: &[Row] = &[
         .narrow(),
     op("DequantizePacked@29(x) -> (y) {format, output_dtype=1, shape}", gguf::dequantise_packed),
     multi("DynamicQuantizeLinear@11(x) -> (y, y_scale, y_zero_point)", |b, c| {
-        let Dynamic { codes, scale, zero } = Dynamic::new(b, c[0])?;
-        Ok(Vals::from_slice(&[b.cast(codes, DType::U8)?, scale, b.cast(zero, DType::U8)?]))
+        let Dynamic { codes, scale, zero, .. } = b.quantise_dynamically(c[0])?;
+        Ok(Vals::from_slice(&[codes, scale, zero]))
     }),
     op("MatMulInteger@10(A, B, a_zero_point?, b_zero_point?) -> (Y)", |b, c| {
-        let left = QuantisedOperand::left(b, c[0], c.optional(2))?;
-        let right = QuantisedOperand::right(b, c[1], c.optional(3))?;
+        let left = left_codes(b, c[0], c.optional(2))?;
+        let right = right_codes(b, c[1], c.optional(3))?;
         integer_matmul(b, left, right)
     }),
     op("QLinearMatMul@10(a, a_scale, a_zero_point, b, b_scale, b_zero_point, y_scale, y_zero_point) -> (y)", |b, c| {
-        let left = QuantisedOperand::left(b, c[0], Some(c[2]))?;
-        let right = QuantisedOperand::right(b, c[3], Some(c[5]))?;
+        let left = left_codes(b, c[0], Some(c[2]))?;
+        let right = right_codes(b, c[3], Some(c[5]))?;
         let sums = integer_matmul(b, left, right)?;
         let scale = joint_scale(b, (c[0], c[1]), (c[3], c[4]))?;
         let grid = Grid::at(b, c, 6)?;

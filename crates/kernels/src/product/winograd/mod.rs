@@ -47,7 +47,7 @@ impl Winograd {
         out: &Operand,
     ) -> Result<BoxedStep> {
         if !epilogue.fits() || out.layout.is_empty() || x.layout.is_empty() {
-            return conv(target, x, filters, window, epilogue, out);
+            return conv(target, x, filters, super::Packing::Panels, window, epilogue, out);
         }
         let level = target.level;
         let dtype = out.dtype;

@@ -64,9 +64,14 @@ pub fn matmul_n_bits(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let codes = b.cast(codes, b.dtype(scale))?;
     let weights = calc!(b, Mul(Sub(codes, zero), scale))?;
     let weights = b.reshape(weights, &[columns, blocks * block_size])?;
-    let weights = b.slice(weights, 1, 0, inner)?;
     let weights = b.transpose(weights, &[1, 0])?;
     let x = wide_float(b, c[0])?;
+    ensure!(b.dims(x).last() == Some(&inner), Shape, "inner sizes differ");
+    // The input is filled up to whole blocks, since the weights stay packed only in those.
+    let mut margins = vec![(0, 0); b.rank(x) - 1];
+    margins.push((0, blocks * block_size - inner));
+    let fill = b.like(x, 0.0)?;
+    let x = b.pad(x, &margins, fill)?;
     let product = Weights::plain(weights).apply(b, x, c.optional(5))?;
     b.cast(product, b.dtype(c[0]))
 }

@@ -2,7 +2,7 @@
 
 use super::super::pooling::average;
 use super::super::quantised::{
-    Grid, QuantisedOperand, Weights, integer_matmul, joint_scale, quantised_conv, requantise,
+    Grid, Weights, integer_matmul, joint_scale, left_codes, quantised_conv, requantise, right_codes,
 };
 use crate::Call;
 use crate::math::matmul::transposed;
@@ -93,7 +93,7 @@ pub fn gemm(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     sizes_of::<2>(b, c[0], "A")?;
     sizes_of::<2>(b, c[3], "B")?;
     let (x, y) = (transposed(b, c[0], c.is_set("transA")?)?, transposed(b, c[3], c.is_set("transB")?)?);
-    let (left, right) = (QuantisedOperand::left(b, x, Some(c[2]))?, QuantisedOperand::right(b, y, Some(c[5]))?);
+    let (left, right) = (left_codes(b, x, Some(c[2]))?, right_codes(b, y, Some(c[5]))?);
     let mut sums = integer_matmul(b, left, right)?;
     if let Some(bias) = c.optional(6) {
         let bias = b.broadcast(bias, &b.shape(sums))?;

@@ -4,9 +4,8 @@ use crate::Call;
 use crate::math::wide_float;
 use crate::shared::{as_float, expect_shape};
 use base::error::{Result, ensure};
-use base::tensor::{DType, Dims, Shape};
+use base::tensor::{DType, Dims};
 use ir::{Builder, Val, calc};
-use kernels::Reducer;
 
 /// The integers that codes may be.
 #[derive(Clone, Copy)]
@@ -29,23 +28,18 @@ impl Levels {
         (least, least + count - 1.0)
     }
 
-    /// The nearest codes, still as floats, to real numbers that have been divided by their scale.
-    fn nearest(self, b: &mut Builder, steps: Val, zero: Option<Val>) -> Result<Val> {
+    /// The nearest codes to real numbers that have been divided by their scale.
+    pub fn encode(self, b: &mut Builder, steps: Val, zero: Option<Val>) -> Result<Val> {
         let (least, greatest) = self.bounds();
         let steps = wide_float(b, steps)?;
         let zero = zero.map_or(b.like(steps, 0.0), |zero| b.cast(zero, b.dtype(steps)))?;
-        calc!(b, Minimum(Maximum(Add(Round(steps), zero), least), greatest))
-    }
-
-    /// The nearest codes to real numbers that have been divided by their scale.
-    pub fn encode(self, b: &mut Builder, steps: Val, zero: Option<Val>) -> Result<Val> {
-        let codes = self.nearest(b, steps, zero)?;
+        let codes = calc!(b, Minimum(Maximum(Add(Round(steps), zero), least), greatest))?;
         b.cast(codes, self.dtype)
     }
 }
 
 /// Codes less their zero point, as floats of `dtype`.
-pub fn centred(b: &mut Builder, codes: Val, zero: Option<Val>, dtype: DType) -> Result<Val> {
+fn centred(b: &mut Builder, codes: Val, zero: Option<Val>, dtype: DType) -> Result<Val> {
     ensure!(b.dtype(codes).is_integer(), DType, "codes are integers, not {}", b.dtype(codes));
     let wide = b.cast(codes, dtype)?;
     let Some(zero) = zero else { return Ok(wide) };
@@ -142,29 +136,5 @@ impl Grid {
         shape[axis] = blocks * size;
         let result = b.reshape(result, &shape)?;
         b.slice(result, axis, 0, length)
-    }
-}
-
-/// Float32 numbers on the 256 levels that span them and zero. All three parts are float32.
-pub struct Dynamic {
-    pub codes: Val,
-    pub scale: Val,
-    pub zero: Val,
-}
-
-impl Dynamic {
-    pub fn new(b: &mut Builder, x: Val) -> Result<Self> {
-        ensure!(b.dtype(x) == DType::F32, DType, "expected float32, not {}", b.dtype(x));
-        let levels = Levels::of(DType::U8)?;
-        let axes: Shape = (0..b.rank(x)).collect();
-        let least = b.reduce(Reducer::Min, x, &axes, false)?;
-        let greatest = b.reduce(Reducer::Max, x, &axes, false)?;
-        let least = calc!(b, Minimum(least, 0.0))?;
-        let span = calc!(b, Sub(Maximum(greatest, 0.0), least))?;
-        let scale = calc!(b, Select(Equal(span, 0.0), 1.0, Div(span, 255.0)))?;
-        let zero = calc!(b, Neg(Div(least, scale)))?;
-        let zero = levels.nearest(b, zero, None)?;
-        let steps = b.div(x, scale)?;
-        Ok(Self { codes: levels.nearest(b, steps, Some(zero))?, scale, zero })
     }
 }

@@ -1,61 +1,30 @@
-//! Products and convolutions of codes. They are done in floats, which hold small integers and their sums exactly.
+//! Products and convolutions of codes.
 
-use super::super::convolution::conv;
-use super::super::products::matmul;
-use super::codes::{Dynamic, Grid, Levels, along, centred, single};
+use super::super::convolution::conv_of_codes;
+use super::super::products::{matmul, with_vectors};
+use super::codes::{Grid, along, single};
 use crate::Call;
 use crate::math::wide_float;
-use base::error::{Result, ensure};
+use base::error::{Result, ensure, error};
 use base::tensor::{DType, Dims};
-use ir::{Builder, Val, calc};
+use ir::{Builder, Codes, Dynamic, Val, calc};
 
-/// Float32 holds every integer up to this.
-const EXACT: f64 = (1u32 << f32::MANTISSA_DIGITS) as f64;
-
-/// A sum that needs more runs than this to be exact in float32 is done in integers.
-const MOST_RUNS: usize = 64;
-
-/// The codes of one side of a product, with a zero point that broadcasts to them.
-#[derive(Clone, Copy)]
-pub struct QuantisedOperand {
-    codes: Val,
-    zero: Option<Val>,
+fn checked(b: &Builder, codes: Val, zero: Option<Val>) -> Result<Codes> {
+    let dtype = b.same_dtype(&[codes, zero.unwrap_or(codes)])?;
+    ensure!(matches!(dtype, DType::I8 | DType::U8), DType, "expected int8 or uint8, not {dtype}");
+    Ok(Codes { codes, zero })
 }
 
-impl QuantisedOperand {
-    fn new(b: &Builder, codes: Val, zero: Option<Val>) -> Result<Self> {
-        let dtype = b.dtype(codes);
-        ensure!(matches!(dtype, DType::I8 | DType::U8), DType, "expected int8 or uint8, not {dtype}");
-        Ok(Self { codes, zero })
-    }
+/// The left side of a product, whose zero point may be one for each row.
+pub fn left_codes(b: &mut Builder, codes: Val, zero: Option<Val>) -> Result<Codes> {
+    let zero = zero.map(|zero| for_rows(b, zero, codes)).transpose()?;
+    checked(b, codes, zero)
+}
 
-    /// A left side, whose zero point may be one for each row.
-    pub fn left(b: &mut Builder, codes: Val, zero: Option<Val>) -> Result<Self> {
-        let zero = zero.map(|zero| for_rows(b, zero, codes)).transpose()?;
-        Self::new(b, codes, zero)
-    }
-
-    /// A right side, whose zero point may be one for each column.
-    pub fn right(b: &mut Builder, codes: Val, zero: Option<Val>) -> Result<Self> {
-        let zero = zero.map(|zero| for_columns(b, zero, codes)).transpose()?;
-        Self::new(b, codes, zero)
-    }
-
-    fn centred(self, b: &mut Builder, dtype: DType) -> Result<Val> {
-        centred(b, self.codes, self.zero, dtype)
-    }
-
-    /// How far a code can be from the zero point.
-    fn magnitude(self, b: &Builder) -> Result<f64> {
-        let (least, greatest) = Levels::of(b.dtype(self.codes))?.bounds();
-        let zero = self.zero.map_or(Some(0.0), |zero| b.splat(zero));
-        Ok(zero.map_or(greatest - least, |zero| (zero - least).max(greatest - zero)))
-    }
-
-    /// How many products of its codes and those of `other` can be summed exactly in float32.
-    fn longest_run(self, b: &Builder, other: Self) -> Result<usize> {
-        Ok((EXACT / (self.magnitude(b)? * other.magnitude(b)?)) as usize)
-    }
+/// The right side of a product, whose zero point may be one for each column.
+pub fn right_codes(b: &mut Builder, codes: Val, zero: Option<Val>) -> Result<Codes> {
+    let zero = zero.map(|zero| for_columns(b, zero, codes)).transpose()?;
+    checked(b, codes, zero)
 }
 
 /// A parameter of `matrices` that may differ along the `kept` last but one or last axis, and not along `summed`.
@@ -84,26 +53,10 @@ pub fn for_columns(b: &mut Builder, parameter: Val, codes: Val) -> Result<Val> {
 }
 
 /// The exact product, as int32.
-pub fn integer_matmul(b: &mut Builder, left: QuantisedOperand, right: QuantisedOperand) -> Result<Val> {
-    let run = left.longest_run(b, right)?;
-    let inner = b.dims(left.codes).last().copied().unwrap_or(0);
-    let dtype = if inner.div_ceil(run) > MOST_RUNS { DType::I32 } else { DType::F32 };
-    let (x, y) = (left.centred(b, dtype)?, right.centred(b, dtype)?);
-    let axes = (b.rank(x).saturating_sub(1), b.rank(y).saturating_sub(2));
-    if inner <= run || dtype == DType::I32 || b.dims(y).get(axes.1) != Some(&inner) {
-        let product = matmul(b, x, y)?;
-        return b.cast(product, DType::I32);
-    }
-    let run = inner.div_ceil(inner.div_ceil(run));
-    let mut sum = b.scalar(DType::I32, 0.0)?;
-    for start in (0..inner).step_by(run) {
-        let x = b.slice(x, axes.0, start, run.min(inner - start))?;
-        let y = b.slice(y, axes.1, start, run.min(inner - start))?;
-        let part = matmul(b, x, y)?;
-        let part = b.cast(part, DType::I32)?;
-        sum = b.add(sum, part)?;
-    }
-    Ok(sum)
+pub fn integer_matmul(b: &mut Builder, left: Codes, right: Codes) -> Result<Val> {
+    with_vectors(b, left.codes, right.codes, |b, x, y| {
+        b.integer_matmul(Codes { codes: x, ..left }, Codes { codes: y, ..right })
+    })
 }
 
 /// The product of the scales of two sides, so that it broadcasts to the product of their codes.
@@ -129,67 +82,53 @@ pub fn integer_conv(
     (x, x_zero): (Val, Option<Val>),
     (w, w_zero): (Val, Option<Val>),
 ) -> Result<Val> {
-    let filter = b.shape(w);
-    ensure!(filter.len() >= 3 && b.rank(x) == filter.len(), Shape, "x and w must have one rank, of at least 3");
+    ensure!(b.rank(w) >= 3 && b.rank(x) == b.rank(w), Shape, "x and w must have one rank, of at least 3");
     let x_zero = x_zero.map(|zero| single(b, zero)).transpose()?;
     let w_zero = w_zero.map(|zero| along(b, zero, w, 0)).transpose()?;
-    let (input, weights) = (QuantisedOperand::new(b, x, x_zero)?, QuantisedOperand::new(b, w, w_zero)?);
-    // Any other convolution may get Winograd's method, whose errors are far below one half only in float64.
-    let is_pointwise = filter[2..].iter().all(|&size| size == 1);
-    let is_depthwise = filter[1] == 1 && filter[0] > 1 && filter[0] == b.dims(x)[1];
-    let is_short = filter[1..].iter().product::<usize>() <= input.longest_run(b, weights)?;
-    let dtype = if is_short && (is_pointwise || is_depthwise) { DType::F32 } else { DType::F64 };
-    let (x, w) = (input.centred(b, dtype)?, weights.centred(b, dtype)?);
-    let sums = conv(b, c, x, w, None)?;
-    let sums = if dtype == DType::F64 { calc!(b, Round(sums))? } else { sums };
-    b.cast(sums, DType::I32)
+    conv_of_codes(b, c, checked(b, x, x_zero)?, checked(b, w, w_zero)?)
 }
 
 /// The right side of products that give floats.
 pub struct Weights {
-    /// Floats: the weights themselves, or codes less their zero point.
+    /// Floats, or codes if there is a grid.
     pub matrix: Val,
-    /// That of the codes.
-    scale: Option<Val>,
+    grid: Option<Grid>,
 }
 
 impl Weights {
     pub fn plain(matrix: Val) -> Self {
-        Self { matrix, scale: None }
+        Self { matrix, grid: None }
     }
 
     pub fn quantised(b: &mut Builder, codes: Val, scale: Val, zero: Option<Val>) -> Result<Self> {
-        let matrix = QuantisedOperand::right(b, codes, zero)?.centred(b, DType::F32)?;
-        let scale = for_columns(b, scale, codes)?;
-        Ok(Self { matrix, scale: Some(wide_float(b, scale)?) })
+        let zero = right_codes(b, codes, zero)?.zero;
+        Ok(Self { matrix: codes, grid: Some(Grid { scale, zero }) })
     }
 
     /// The product of `x` and the weights, plus `addend`. Quantised weights meet `x` on a [`Dynamic`] grid.
     pub fn apply(&self, b: &mut Builder, x: Val, addend: Option<Val>) -> Result<Val> {
-        if self.scale.is_none() {
-            return self.finish(b, x, None, addend);
+        if self.grid.is_none() {
+            let product = matmul(b, x, self.matrix)?;
+            return plus(b, product, addend);
         }
-        let Dynamic { codes, scale, zero } = Dynamic::new(b, x)?;
-        let steps = b.sub(codes, zero)?;
-        self.finish(b, steps, Some(scale), addend)
+        let Dynamic { codes, scale, zero, .. } = b.quantise_dynamically(x)?;
+        self.apply_to_codes(b, codes, Grid { scale, zero: Some(zero) }, addend)
     }
 
-    /// As [`Weights::apply`], for the codes of `x`.
+    /// As [`Weights::apply`], for quantised weights and the codes of `x`.
     pub fn apply_to_codes(&self, b: &mut Builder, codes: Val, grid: Grid, addend: Option<Val>) -> Result<Val> {
-        let steps = QuantisedOperand::left(b, codes, grid.zero)?.centred(b, DType::F32)?;
-        let scale = if b.rank(self.matrix) < 2 { single(b, grid.scale)? } else { for_rows(b, grid.scale, codes)? };
-        let scale = wide_float(b, scale)?;
-        self.finish(b, steps, Some(scale), addend)
+        let own = self.grid.ok_or_else(|| error!(Internal, "codes met weights that are not quantised"))?;
+        let left = left_codes(b, codes, grid.zero)?;
+        let sums = integer_matmul(b, left, Codes { codes: self.matrix, zero: own.zero })?;
+        let scale = joint_scale(b, (codes, grid.scale), (self.matrix, own.scale))?;
+        let product = Grid { scale, zero: None }.decode(b, sums)?;
+        plus(b, product, addend)
     }
+}
 
-    fn finish(&self, b: &mut Builder, x: Val, x_scale: Option<Val>, addend: Option<Val>) -> Result<Val> {
-        let mut product = matmul(b, x, self.matrix)?;
-        if let Some((x_scale, scale)) = x_scale.zip(self.scale) {
-            product = calc!(b, Mul(product, Mul(x_scale, scale)))?;
-        }
-        let Some(addend) = addend else { return Ok(product) };
-        let addend = wide_float(b, addend)?;
-        let addend = b.broadcast(addend, &b.shape(product))?;
-        b.add(product, addend)
-    }
+fn plus(b: &mut Builder, product: Val, addend: Option<Val>) -> Result<Val> {
+    let Some(addend) = addend else { return Ok(product) };
+    let addend = wide_float(b, addend)?;
+    let addend = b.broadcast(addend, &b.shape(product))?;
+    b.add(product, addend)
 }

@@ -54,6 +54,11 @@ public final class Plan extends Handle {
         return change(() -> check(CApi.gs_plan_set_threads(id, threads)));
     }
 
+    /** Stores large float32 weights as FLOAT16, BFLOAT16 or INT8, which is faster and not exact. */
+    public Plan weights(DataType type) {
+        return change(() -> check(CApi.gs_plan_set_weights(id, type.code)));
+    }
+
     /** Bounds the loop trips and the microseconds of each run. 0 means no bound. */
     public Plan budget(long trips, long microseconds) {
         return change(() -> check(CApi.gs_plan_set_budget(id, trips, microseconds)));

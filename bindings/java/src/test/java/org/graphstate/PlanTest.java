@@ -47,6 +47,13 @@ class PlanTest {
     }
 
     @Test
+    void weightsMayBeStoredNarrow() {
+        Plan plan = square(state);
+        assertFails(CApi.GS_ERROR_INVALID_ARGUMENT, "not int32", () -> plan.weights(DataType.INT32));
+        assertArrayEquals(new float[] {4}, floats(plan.weights(DataType.BFLOAT16).run(vector(2))[0]));
+    }
+
+    @Test
     void aBoundOutputMayBeTheInputAndMustFit() {
         Plan plan = square(state);
         Tensor x = Tensor.of(new float[] {2, 3}, 1, 2);
