@@ -9,7 +9,7 @@ use crate::builder::{Builder, Value};
 use crate::infer::{Type, Types, complete_inputs, complete_outputs};
 use base::error::{Result, bail};
 use base::tensor::PartialShape;
-use graph::{Attr, Attrs, FlowOp, Function, Graph, Node, NodeId, Port, structure, with_nested};
+use graph::{Attr, Attrs, FlowOp, Function, Graph, Node, NodeId, Port, outermost_merges, structure, with_nested};
 
 /// Gives `ys` and `xs` as tensors between which no frame lies. What reads the frames is rewired to the new loops and
 /// branches, so that fetching it beside the gradients runs them once.
@@ -22,15 +22,18 @@ pub fn restructure(b: &mut Builder<'_>, ys: &[Value], xs: &[Value]) -> Result<(V
         return unchanged;
     }
     ops::check_attr_names(with_nested(graph.iter().filter(|(id, _)| needed[id.index()]).map(|(_, node)| node)))?;
-    let function = structured(graph, &fetches)?;
+    let merges = outermost_merges(Function::extract(graph, &[], &fetches, &[])?)?;
+    let merges: Vec<NodeId> = merges.iter().filter_map(|name| graph.find(name)).collect();
+    let merged = merges.iter().flat_map(|merge| [merge.output(0), merge.output(1)]);
+    let function = structured(graph, &fetches.iter().copied().chain(merged).collect::<Vec<_>>())?;
     let prefix = b.scoped_name("");
     b.outside(|b| {
         b.name_scope(&prefix, |b| {
             let places = graft(b, &function)?;
             let place = |port: Port| places[port.node.index()].map(|node| node.output(port.index as usize));
-            let new_ys: Vec<Value> = function.results[..ys.len()].iter().filter_map(|&port| place(port)).collect();
-            for (&old, &new) in ys.iter().zip(&new_ys) {
-                redirect(b, old, new)?;
+            let mut new_ys: Vec<Value> = function.results.iter().filter_map(|&port| place(port)).collect();
+            for (&merge, outputs) in merges.iter().zip(new_ys.split_off(ys.len()).chunks(2)) {
+                redirect(b, merge, outputs)?;
             }
             let new_x = |&x: &Value| {
                 let (port, node) = (b.look().port(x)?, b.look().node(x)?);
@@ -131,12 +134,10 @@ fn is_exit(node: &Node) -> bool {
     node.op.flow() == Some(FlowOp::Exit)
 }
 
-/// Makes a result that leaves a branch directly a copy of its new form, unless something reads which branch ran.
-fn redirect(b: &mut Builder<'_>, old: Value, new: Value) -> Result<()> {
-    let node = b.look().node(old)?;
-    let graph = &b.look().model().graph;
-    if &*node.op != "Merge" || graph.iter().any(|(_, reader)| reader.inputs.contains(&old.output(1).port())) {
-        return Ok(());
-    }
-    b.replace(old, Node::new(node.name.clone(), "Identity", &[new.port()], Attrs::new()))
+/// Makes a `Merge` pass on the new forms of its outputs.
+fn redirect(b: &mut Builder<'_>, merge: NodeId, outputs: &[Value]) -> Result<()> {
+    let old = b.look().value(merge.output(0));
+    let dtypes = outputs.iter().map(|&output| b.dtype(output)).collect::<Result<Vec<_>>>()?;
+    let inputs: Vec<Port> = outputs.iter().map(|output| output.port()).collect();
+    b.replace(old, Node::new(b.look().node(old)?.name.clone(), "IdentityN", &inputs, Attrs::new().with("T", dtypes)))
 }

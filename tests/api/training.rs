@@ -399,3 +399,22 @@ fn a_warm_step_through_a_counted_loop_allocates_nothing() {
         assert_eq!([step(), step()][1], 0, "{name}");
     }
 }
+
+#[test]
+fn a_merge_beside_the_gradients_runs_its_branch_once() {
+    let state = crate::sketch::state(
+        "x Placeholder dtype=float32; zero 0.; positive Less zero x; sides Switch x positive; taken Identity sides:1
+         count VarHandleOp dtype=int32 shape=[]; start 0; init AssignVariableOp count start; one 1
+         bump AssignAddVariableOp count one ^taken; square Square taken ^bump; negated Neg sides
+         merged Merge negated square; loss AddV2 merged merged",
+        &[],
+    );
+    let slope = state.build(|b| {
+        let found = gradients(b, &[b.look().get("loss")?], &[b.look().get("x")?], &[])?;
+        b.op_named("slope", "Identity", &found, Attrs::new()).map(drop)
+    });
+    slope.unwrap();
+    crate::sketch::check(&state, "^init", "");
+    crate::sketch::check(&state, "x=3. slope merged merged:1", "12 9 1");
+    assert_eq!(held(&state, "count"), tensor(&[], &[1i32]));
+}

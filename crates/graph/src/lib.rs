@@ -16,7 +16,7 @@ mod signature;
 mod size;
 
 pub use attr::{Attr, Attrs};
-pub use frames::structure;
+pub use frames::{outermost_merges, structure};
 pub use function::Function;
 #[doc(hidden)]
 pub use inner::InnerTensor;

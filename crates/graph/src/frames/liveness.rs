@@ -39,6 +39,8 @@ pub(super) struct Guarded {
     pub params: Vec<NodeId>,
     pub results: Vec<Port>,
     pub effects: Vec<NodeId>,
+    /// The function's own nodes that every run reaches.
+    pub always_alive: Vec<NodeId>,
 }
 
 impl Guarded {
@@ -94,7 +96,9 @@ pub(super) fn analyse(function: &Function) -> Result<Guarded> {
     let results = function.results.iter().map(|&port| analysis.fetch(port)).collect::<Result<_>>()?;
     let done = |ids: &[NodeId]| ids.iter().map(|id| analysis.images[id.index()].done).collect();
     let (params, effects) = (done(&function.params), done(&function.effects));
-    Ok(Guarded { items: analysis.items, guards: analysis.guards, params, results, effects })
+    let always_alive =
+        order.into_iter().filter(|id| analysis.images[id.index()].guard == Some(Guard::ALWAYS)).collect();
+    Ok(Guarded { items: analysis.items, guards: analysis.guards, params, results, effects, always_alive })
 }
 
 impl Analysis<'_> {

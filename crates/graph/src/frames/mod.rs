@@ -37,6 +37,15 @@ pub fn structure(function: Function) -> Result<Function> {
     Ok(Nesting::default().rewrite(&function, 0)?.unwrap_or(function))
 }
 
+/// The names of the needed `Merge` nodes that lie in no branch and no loop.
+#[doc(hidden)]
+pub fn outermost_merges(mut function: Function) -> Result<Vec<Arc<str>>> {
+    check_edges(&function)?;
+    loops::collapse(&mut function, &mut Nesting::default())?;
+    let alive = liveness::analyse(&function)?.always_alive.into_iter().map(|id| &function.graph[id]);
+    Ok(alive.filter(|node| &*node.op == "Merge").map(|node| node.name.clone()).collect())
+}
+
 impl FlowOp {
     fn takes(self, inputs: usize) -> bool {
         match self {
