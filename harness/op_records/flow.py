@@ -78,3 +78,13 @@ def frames_of_references(r: Recorder) -> None:
     _, carried, y = tf.while_loop(lambda i, *_: i < n, body, (0, total.handle, x))
     each_way(r, n, [3, 0], carried + y)
     r.step(total.value)
+
+
+@record_with_frames
+def carried_reference(r: Recorder) -> None:
+    total = variable(np.array([1, 2], np.float32), resource=False)
+    r.step(total.initialiser)
+    step = r.x(2)
+    _, last = v1.while_loop(lambda i, _: i < 3, lambda i, ref: (i + 1, v1.assign_add(ref, step)), [0, total.handle])
+    r.step(last)
+    r.step(total.value)
