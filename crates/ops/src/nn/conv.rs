@@ -201,7 +201,7 @@ impl Convolution {
             return b.full(b.dtype(grad), &sliding.input_shape(), 0.0);
         }
         let filter = b.reshape(filter, &[taps, inputs, groups, outputs])?;
-        if let Some(mirrored) = self.mirrored() {
+        if let Some(mirrored) = self.mirrored().filter(|_| !self.spreads_widely()) {
             let flipped = b.stride(filter, 0, taps - 1, taps, -1)?;
             let flipped = b.transpose(flipped, &[0, 3, 2, 1])?;
             return mirrored.apply(b, grad, flipped);

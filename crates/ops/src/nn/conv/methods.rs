@@ -21,6 +21,22 @@ impl Convolution {
         is_line && self.groups * self.outputs == 1 && window.size[2] >= 2 * LANES
     }
 
+    /// Whether the transpose costs less as patches that are added up than as a convolution, whose windows would lie
+    /// mostly in the padding.
+    pub(super) fn spreads_widely(&self) -> bool {
+        /// The products that take as long as writing one element of a patch and adding it to the image.
+        const PRODUCTS_A_SUM: usize = 32;
+        /// The patches may always have this many elements, and more if the filter is as large.
+        const ROOM: usize = 1 << 24;
+        let [batch, depth, height, width, channels] = self.sliding.input_shape();
+        let (pixels, positions) = (batch * depth * height * width, self.sliding.positions());
+        let lanes = if self.inputs == 1 { channels } else { self.inputs };
+        let as_convolution = pixels as f64 * (self.outputs * lanes.next_multiple_of(LANES)) as f64;
+        let as_patches = positions as f64 * ((self.outputs + PRODUCTS_A_SUM) * lanes) as f64;
+        let fits = positions <= self.outputs || positions.saturating_mul(self.sliding.taps() * channels) <= ROOM;
+        pixels >= 2 * positions && as_patches < as_convolution && fits
+    }
+
     /// Whether one vector holds the outputs of all the window's rows, and those are long enough to gain by it.
     pub(super) fn has_spare_lanes(&self) -> bool {
         let window = &self.sliding.window;
