@@ -14,8 +14,11 @@ from ..generate.record import Step, reachable_ops
 # Importing a topic registers its records.
 from . import (  # noqa: F401
     arrays,
+    complex_numbers,
+    decoding,
     elementwise,
     flow,
+    images,
     lists,
     narrow,
     networks,

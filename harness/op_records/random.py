@@ -1,9 +1,10 @@
 """Random ops, whose numbers are TensorFlow's for the same seeds."""
 
+import numpy as np
 import tensorflow as tf
 
 from ..generate.builder import F32, F64, I64
-from .recorder import Recorder, op, record
+from .recorder import Recorder, op, record, variable
 
 
 @record
@@ -36,3 +37,28 @@ def stateless(r: Recorder) -> None:
     r.check("StatelessRandomUniformFullIntV2", shape, *philox)
     r.check("StatelessRandomUniformIntV2", shape, *philox, -3, 40)
     r.check("StatelessShuffle", r.x(6), *philox)
+
+
+@record
+def gamma(r: Recorder) -> None:
+    alphas, seed = r.given([0.3, 1, 4.5]), r.x(2, t=I64, span=(0, 999))
+    for _ in range(2):
+        r.check("StatelessRandomGammaV2", [4, 3], seed, alphas)
+    key, counter = op("StatelessRandomGetKeyCounter", seed)
+    r.check("StatelessRandomGammaV3", [4, 3], key, counter, 1, alphas)
+    draw = op("RandomGamma", [2], alphas, seed=7, seed2=11)
+    r.step(draw)
+    r.step(draw)
+
+
+@record
+def generator(r: Recorder) -> None:
+    # The first skip carries into the counter's upper half.
+    state = variable(np.array([-300, 5, 99], np.int64), resource=True)
+    r.step(state.initialiser)
+    handle, shape = state.handle, tf.constant([5], I64)
+    r.check("RngReadAndSkip", handle, 1, 3)
+    r.check("StatefulUniform StatefulUniformFullInt StatefulStandardNormalV2 StatefulTruncatedNormal", handle, 1, shape)
+    r.check("StatefulUniformInt", handle, 1, shape, tf.constant(-3, I64), tf.constant(40, I64))
+    r.check("RngSkip", handle, 1, 2)
+    r.step(state.value)

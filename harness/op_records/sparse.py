@@ -124,3 +124,5 @@ def mapped_rows(r: Recorder) -> None:
         r.step(sums.values, sums.row_splits)
     doubled = tf.map_fn(lambda x: x * 2, nested)
     r.step(doubled.flat_values, doubled.nested_row_splits)
+    scaled = tf.map_fn(lambda row: row * 2.0, tf.SparseTensor(*sparse(r, ORDERED)))
+    r.step(scaled.indices, scaled.values, scaled.dense_shape)

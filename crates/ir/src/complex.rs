@@ -130,7 +130,7 @@ impl Builder {
                 let base_or_one = calc!(self, Select(Equal(power, 0.0), 1.0, base))?;
                 return calc!(self, Select(Equal(base_or_one, 0.0), 0.0, Exp(Mul(power, Log(base_or_one)))));
             }
-            _ => bail!(Unsupported, "{func:?} of {} is not supported", self.dtype(first)),
+            _ => return self.complex_function(func, first),
         };
         self.complex(re, im)
     }
@@ -168,13 +168,29 @@ impl Builder {
         Ok([calc!(self, Log(size))?, calc!(self, Atan2(b, a))?])
     }
 
-    fn root(&mut self, [a, b]: Parts) -> Result<Parts> {
+    pub(super) fn root(&mut self, [a, b]: Parts) -> Result<Parts> {
         let size = self.hypot(a, b)?;
         let large = calc!(self, Sqrt(Mul(Add(size, Abs(a)), 0.5)))?;
         let small = calc!(self, Select(Equal(large, 0.0), 0.0, Div(b, Add(large, large))))?;
         let left = calc!(self, Less(a, 0.0))?;
-        let signed = calc!(self, Select(Less(b, 0.0), Neg(large), large))?;
+        let signed = self.with_sign_of(large, b)?;
         Ok([calc!(self, Select(left, Abs(small), large))?, self.select(left, signed, small)?])
+    }
+
+    /// `table` with elements multiplied or divided by `factors`, in order. `targets` number them from 1; 0 is none.
+    pub(super) fn scale_complex(&mut self, func: Func, table: Val, targets: Val, factors: Val) -> Result<Val> {
+        let kernel = Kernel::new(move |io| {
+            let table = io.output::<Complex64>()?;
+            for (&target, &factor) in io.input::<i64>(0)?.iter().zip(io.input::<Complex64>(1)?) {
+                if let Some(element) = table.get_mut((target as usize).wrapping_sub(1)) {
+                    *element = if func == Func::Mul { *element * factor } else { *element / factor };
+                }
+            }
+            Ok(())
+        });
+        let inputs = [self.cast(table, DType::C128)?, targets, self.cast(factors, DType::C128)?];
+        let scaled = self.kernel1(kernel.in_place(), &inputs, DType::C128, &self.shape(table))?;
+        self.cast(scaled, self.dtype(table))
     }
 
     pub(super) fn matmul_complex(&mut self, a: Val, b: Val) -> Result<Val> {

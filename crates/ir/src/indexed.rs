@@ -229,6 +229,12 @@ impl Builder {
             let im = self.emit_scatter(indexing, combine, table_im, indices, updates_im)?;
             return self.complex(re, im);
         }
+        if let (true, Some(func @ (Func::Mul | Func::Div))) = (dtype.is_complex(), combine) {
+            let numbers = base::limits::collect((0..self.len(table)).map(|at| at as i64 + 1))?;
+            let numbers = self.array(&self.shape(table), &numbers)?;
+            let targets = self.emit_gather(indexing, numbers, indices, &self.shape(updates))?;
+            return self.scale_complex(func, table, targets, updates);
+        }
         let has_kernel =
             |dtype: DType| dtype.size() > 0 && combine.is_none_or(|func| kernels::can_combine(func, dtype));
         let wider = if dtype == DType::Bool { DType::I32 } else { widened(dtype) };

@@ -5,6 +5,7 @@
 
 mod builder;
 mod complex;
+mod complex_functions;
 mod constants;
 mod contract;
 mod diagnostics;

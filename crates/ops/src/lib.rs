@@ -56,7 +56,7 @@ const FAMILIES: &[Family] = &[
     Family::new("Reductions and matrix products", Arbitrary, math::REDUCTIONS),
     Family::new("Searches and sets", Arbitrary, math::SEARCHES),
     Family::new("Checks", Arbitrary, &[math::check::OPS]),
-    Family::new("Random numbers", Arbitrary, &[math::random::OPS]),
+    Family::new("Random numbers", Arbitrary, &[math::random::OPS, math::random::generator::OPS]),
     Family::new("Control flow", Arbitrary, &[stateful::flow::OPS, stateful::frames::OPS, stateful::scoped::OPS]),
     Family::new("Variables", Arbitrary, &[stateful::variables::OPS, stateful::variables::SCATTERS]),
     Family::new("Optimisers", Arbitrary, &[stateful::optimisers::OPS, stateful::optimisers::RESOURCE_OPS]),
@@ -67,9 +67,17 @@ const FAMILIES: &[Family] = &[
     Family::new(
         "Neural networks",
         Windowed,
-        &[nn::conv::OPS, nn::pool::OPS, nn::patches::OPS, nn::norm::OPS, nn::recurrent::OPS],
+        &[
+            nn::conv::OPS,
+            nn::pool::OPS,
+            nn::patches::OPS,
+            nn::norm::OPS,
+            nn::recurrent::OPS,
+            nn::fused::OPS,
+            nn::ctc::OPS,
+        ],
     ),
-    Family::new("Images", Arbitrary, &[image::resize::OPS, image::boxes::OPS, image::colour::OPS]),
+    Family::new("Images", Arbitrary, image::TABLES),
     Family::new("Signals", Arbitrary, &[signal::fourier::OPS, signal::audio::OPS]),
 ];
 

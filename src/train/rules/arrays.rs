@@ -8,7 +8,7 @@ use graph::{Attr, Attrs};
 
 pub const RULES: &[&str] = &[
     "Identity|RefIdentity|Snapshot|DeepCopy|EnsureShape|PlaceholderWithDefault|ReadVariableOp(x) -> g",
-    "CheckNumerics|CheckNumericsV2|Print(x) -> g",
+    "CheckNumerics|CheckNumericsV2|Print|GuaranteeConst|XlaSharding(x) -> g",
     "Reshape|Squeeze|ExpandDims(x) -> Reshape(g, shape(x))",
     "BroadcastTo(x) -> unbroadcast(g, x)",
     "Transpose(x, order) -> Transpose(g, InvertPermutation(order))",
@@ -33,7 +33,7 @@ pub const RULES: &[&str] = &[
     "GatherNd|ResourceGatherNd(x, at) -> ScatterNd(at, g, shape(x))",
     "ScatterNd(at) -> _, GatherNd(g, at)",
     "TensorScatterUpdate(x, at, new) -> TensorScatterUpdate(g, at, zeros(new)), _, GatherNd(g, at)",
-    "TensorScatterAdd(x, at) -> g, _, GatherNd(g, at)",
+    "TensorScatterAdd|ScatterNdNonAliasingAdd(x, at) -> g, _, GatherNd(g, at)",
     "TensorScatterSub(x, at) -> g, _, -GatherNd(g, at)",
     "TensorScatterMin|TensorScatterMax(x, at, new) -> kept = like(x == z, g); taken = like(new == GatherNd(z, at), g);
         share = g / TensorScatterAdd(kept, at, taken); kept * share, _, taken * GatherNd(share, at)",
@@ -42,6 +42,12 @@ pub const RULES: &[&str] = &[
     "InplaceSub(x, ids) -> g, _, -Gather(g, ids)",
     "SparseToDense(at, sizes, values) -> d = GatherNd(g, Reshape(at, [-1, Size(sizes)]));
         _, _, unbroadcast(d, values), total(g) - total(d)",
+    "SparseTensorDenseAdd(at) -> _, GatherNd(g, at), _, g",
+    "SparseTensorDenseMatMul(at, values, sizes, x) -> dense = $adjoint_b ? adjoint(x) : x;
+        rows = GatherV2(at, $adjoint_a ? 1 : 0, 1); columns = GatherV2(at, $adjoint_a ? 0 : 1, 1);
+        each = Sum(Gather(g, rows) * conj(Gather(dense, columns)), 1);
+        all = UnsortedSegmentSum(column($adjoint_a ? values : conj(values)) * Gather(g, rows), columns, size(dense, 0));
+        _, $adjoint_a ? conj(each) : each, _, $adjoint_b ? adjoint(all) : all",
     "OneHot(ids, depth) -> on = total(g * OneHot@(ids, depth, 1., 0.)); _, _, on, total(g) - on",
     "Fill() -> _, total(g)",
     "Range() -> total(g), _, total(g * like(Range(0, Size(g), 1), g))",

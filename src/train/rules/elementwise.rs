@@ -44,6 +44,10 @@ pub const BROADCASTING: &[&str] = &[
     // The factor is 2 / sqrt(pi).
     "Erf(x) -> g * 1.1283791670955126 * Exp(-Square(x))",
     "Erfc(x) -> g * -1.1283791670955126 * Exp(-Square(x))",
+    "Erfinv(x) -> g / 1.1283791670955126 * Exp(Square(z))",
+    // The factor is sqrt(2 pi).
+    "Ndtri(x) -> g * 2.5066282746310002 * Exp(0.5 * Square(z))",
+    "Polygamma(a, x) -> refuse('for the order'), g * Polygamma(a + 1, x)",
     "Lgamma(x) -> g * Digamma(x)",
     "Digamma(x) -> g * Zeta(2, x)",
     "Zeta(x, q) -> refuse('for the exponent'), -g * x * Zeta(x + 1, q)",

@@ -12,6 +12,8 @@ const CONSTANT: &str = "StopGradient ZerosLike OnesLike Floor Ceil Round Rint Fl
     StatelessRandomUniform StatelessRandomUniformV2 StatelessRandomUniformInt StatelessRandomUniformIntV2 \
     StatelessRandomUniformFullInt StatelessRandomUniformFullIntV2 StatelessRandomNormal StatelessRandomNormalV2 \
     StatelessTruncatedNormal StatelessTruncatedNormalV2 \
+    StatefulUniform StatefulUniformInt StatefulUniformFullInt StatefulStandardNormalV2 StatefulTruncatedNormal \
+    DenseToDenseSetOperation DenseToSparseSetOperation SparseToSparseSetOperation EditDistance \
     EmptyTensorList TensorListReserve TensorListElementShape StackV2 \
     TensorArrayV3 TensorArrayGradV3 TensorArrayGradWithShape";
 
@@ -20,6 +22,17 @@ const REFUSED: &str = "PreventGradient RandomShuffle StatelessShuffle Unique Uni
     UniqueWithCountsV2 ListDiff Bincount DenseBincount Dilation2D CropAndResize ResizeArea NonMaxSuppressionV5 \
     AudioSpectrogram Mfcc Lu MatrixSolveLs LSTMBlockCellGrad GRUBlockCellGrad BlockLSTMGrad BlockLSTMGradV2 \
     FakeQuantWithMinMaxArgsGradient FakeQuantWithMinMaxVarsGradient FakeQuantWithMinMaxVarsPerChannelGradient \
+    BesselI0 BesselI0e BesselI1 BesselI1e NextAfter RandomGamma StatelessRandomGammaV2 StatelessRandomGammaV3 \
+    QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantizeV4 ApproxTopK BatchFunction \
+    XlaDynamicSlice XlaDynamicUpdateSlice Conv FusedPadConv2D FusedResizeAndPadConv2D _FusedConv2D _FusedMatMul \
+    CTCBeamSearchDecoder CTCGreedyDecoder CombinedNonMaxSuppression AdjustHue AdjustSaturation HSVToRGB RGBToHSV \
+    ImageProjectiveTransformV2 ImageProjectiveTransformV3 ScaleAndTranslate \
+    RaggedBincount RaggedCountSparseOutput RaggedFillEmptyRows RaggedGather RaggedRange RaggedTensorFromVariant \
+    RaggedTensorToSparse RaggedTensorToTensor RaggedTensorToVariant DenseCountSparseOutput SparseBincount \
+    SparseCountSparseOutput SparseAdd SparseConcat SparseDenseCwiseAdd SparseDenseCwiseDiv SparseDenseCwiseMul \
+    SparseFillEmptyRows SparseMatMul SparseReduceMax SparseReduceMaxSparse SparseReduceSum SparseReduceSumSparse \
+    SparseReorder SparseSlice SparseSoftmax SparseSparseMaximum SparseSparseMinimum SparseSplit \
+    SerializeSparse SerializeManySparse DeserializeSparse \
     TensorListConcatLists OptionalFromValue OptionalGetValue StackPush StackPushV2 StackPop StackPopV2 \
     DestroyTemporaryVariable Dequantize _ReadOr";
 

@@ -165,7 +165,7 @@ fn reversed_slice(b: &mut Builder, x: Val, axis: usize, start: usize, len: usize
     reverse(b, run, axis)
 }
 
-fn mirror_pad(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
+pub fn mirror_pad(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let amounts = margins(b, c[1], b.rank(c[0]))?;
     for (&size, &amounts) in b.dims(c[0]).iter().zip(&amounts).filter(|(_, amounts)| **amounts != (0, 0)) {
         mirrored(c, size, amounts)?;

@@ -1,6 +1,7 @@
 //! The ops that describe, make and rearrange tensors. Nearly all are views; the rest copy rows or strided regions.
 
 pub mod blocks;
+mod clamped;
 pub mod diagonals;
 pub mod gather;
 pub mod indices;
@@ -23,6 +24,7 @@ pub const TABLES: &[&[super::OpDef]] = &[
     sources::OPS,
     join::OPS,
     slices::OPS,
+    clamped::OPS,
     gather::OPS,
     scatter::OPS,
     sparse::OPS,

@@ -28,6 +28,10 @@ pub const OPS: &[OpDef] = &[
     tensor_scatter!("TensorScatterSub", Some(Func::Sub)),
     tensor_scatter!("TensorScatterMin", Some(Func::Minimum)),
     tensor_scatter!("TensorScatterMax", Some(Func::Maximum)),
+    op(
+        "ScatterNdNonAliasingAdd(input: T, indices: Tindices, updates: T) -> (output: T) {bad_indices_policy=''}",
+        |b, c| scatter_nd(b, Some(Func::Add), c[0], c[1], c[2], index_mode(c)?),
+    ),
     op("InplaceUpdate(x: T, i: int32, v: T) -> (y: T)", |b, c| inplace(b, c, None)),
     op("InplaceAdd(x: T, i: int32, v: T) -> (y: T)", |b, c| inplace(b, c, Some(Func::Add))),
     op("InplaceSub(x: T, i: int32, v: T) -> (y: T)", |b, c| inplace(b, c, Some(Func::Sub))),

@@ -166,6 +166,17 @@ impl<'a> Suppression<'a> {
         given: &[f32],
         most: usize,
     ) -> Result<(&[i32], &[f32])> {
+        self.choose_by(cancellation, |candidate, rival| overlap(boxes[candidate], boxes[rival]), given, most)
+    }
+
+    /// As [`Suppression::choose`], given the overlap of two boxes by their numbers.
+    pub fn choose_by(
+        &mut self,
+        cancellation: &CancellationToken,
+        overlap: impl Fn(usize, usize) -> f32,
+        given: &[f32],
+        most: usize,
+    ) -> Result<(&[i32], &[f32])> {
         let Self { limit, least, sigma, ref mut order, ref mut seen, ref mut scores } = *self;
         let passes = |score: f32| least.map_or(!score.is_nan(), |least| score > least);
         // `order` has the chosen boxes up to `chosen`, and the sorted candidates from `next`. `seen` counts the chosen
@@ -186,7 +197,7 @@ impl<'a> Suppression<'a> {
             let candidate = order[next];
             let index = order[next] as usize;
             let rivals = order[seen[index] as usize..chosen].iter().rev();
-            let mut overlaps = rivals.map(|&rival| overlap(boxes[index], boxes[rival as usize]));
+            let mut overlaps = rivals.map(|&rival| overlap(index, rival as usize));
             let score = match sigma > 0.0 {
                 true => {
                     Some(overlaps.fold(scores[index], |score, shared| score * (-0.5 / sigma * shared * shared).exp()))

@@ -62,7 +62,7 @@ fn axes(b: &mut Builder, call: &Call<'_>) -> Result<(Axis, Axis, [usize; 4])> {
     Ok((Axis::new(call, height, to[0])?, Axis::new(call, width, to[1])?, [batch, to[0], to[1], channels]))
 }
 
-fn bilinear(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
+pub fn bilinear(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     let (down, across, shape) = axes(b, call)?;
     let x = readable(b, call[0])?;
     if shape == b.dims(x) || b.len(x) == 0 {

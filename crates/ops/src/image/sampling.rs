@@ -54,7 +54,8 @@ impl Axis {
     pub fn new(call: &Call<'_>, from: usize, to: usize) -> Result<Self> {
         ensure!(from > 0 && to > 0, InvalidArgument, "an axis of size {from} cannot be resized to {to}");
         check_side(from.max(to))?;
-        let align_corners = call.flag("align_corners")?;
+        let align_corners =
+            call.flag(if call.has("align_corners") { "align_corners" } else { "resize_align_corners" })?;
         let half_pixel = call.has("half_pixel_centers") && call.flag("half_pixel_centers")?;
         ensure!(!(align_corners && half_pixel), InvalidArgument, "align_corners excludes half_pixel_centers");
         let corner = usize::from(align_corners && from > 1 && to > 1);

@@ -3,6 +3,7 @@
 mod diagonalise;
 mod factor;
 mod field;
+mod jacobi;
 pub mod solvers;
 mod spectral;
 

@@ -186,7 +186,7 @@ fn lu_factors<T: Field>(io: &mut Io<'_>, n: usize) -> Result<()> {
 }
 
 /// Q and R, where Q is square if `full`.
-fn qr(b: &mut Builder, a: Val, full: bool) -> Result<Vals> {
+pub(super) fn qr(b: &mut Builder, a: Val, full: bool) -> Result<Vals> {
     let (batch, m, n) = matrices(b, a)?;
     let dtype = b.dtype(a);
     let inner = if full { m } else { m.min(n) };

@@ -1,9 +1,9 @@
-//! Singular values, eigenvalues and least squares, of real matrices.
+//! Singular values, eigenvalues and least squares.
 
-use super::diagonalise;
 use super::factor::Triangle;
 use super::solvers::{cholesky, solve};
 use super::{adjoint, identity, joined, matrices, squares};
+use super::{diagonalise, jacobi};
 use crate::{Call, OpDef, multi, op};
 use base::error::{Result, ensure};
 use base::tensor::DType;
@@ -29,6 +29,9 @@ pub const OPS: &[OpDef] = &[
 ];
 
 fn widened(b: &mut Builder, x: Val) -> Result<Val> {
+    if b.dtype(x).is_complex() {
+        return b.cast(x, DType::C128);
+    }
     ensure!(b.dtype(x).is_float(), Unsupported, "matrices of {} are not supported", b.dtype(x));
     b.cast(x, DType::F64)
 }
@@ -85,6 +88,9 @@ fn decompose(b: &mut Builder, method: Decomposition, a: Val, sets: &[[usize; 2]]
 
 /// The singular values and, if `vectors`, U and V.
 fn svd(b: &mut Builder, a: Val, vectors: bool, full: bool) -> Result<Vals> {
+    if b.dtype(a).is_complex() {
+        return jacobi::svd(b, a, vectors, full);
+    }
     let (_, m, n) = matrices(b, a)?;
     let wide = if m > n { adjoint(b, a)? } else { a };
     let short = m.min(n);
@@ -100,6 +106,10 @@ fn svd(b: &mut Builder, a: Val, vectors: bool, full: bool) -> Result<Vals> {
 fn eigen(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     let n = squares(b, c[0])?.1;
     let a = widened(b, c[0])?;
+    if b.dtype(a).is_complex() {
+        let results = jacobi::eigen(b, a)?;
+        return narrowed(b, c, &results[..1 + usize::from(c.flag("compute_v")?)]);
+    }
     let method: Decomposition =
         |a, values, [vectors, _], work, cancellation| diagonalise::eigen(a, values, vectors, work, cancellation);
     let results = decompose(b, method, a, &[[n, n]][..usize::from(c.flag("compute_v")?)])?;
@@ -110,8 +120,9 @@ fn normal_equations(b: &mut Builder, a: Val, rhs: Val, regulariser: Val) -> Resu
     let ((_, m, n), transposed) = (matrices(b, a)?, adjoint(b, a)?);
     let (gram, rhs) =
         if m >= n { (b.matmul(transposed, a)?, b.matmul(transposed, rhs)?) } else { (b.matmul(a, transposed)?, rhs) };
-    let unit = identity(b, DType::F64, &[], m.min(n), m.min(n))?;
+    let unit = identity(b, b.dtype(a), &[], m.min(n), m.min(n))?;
     let weight = b.reshape(regulariser, &[])?;
+    let weight = b.cast(weight, b.dtype(a))?;
     let gram = b.mul(unit, weight).and_then(|ridge| b.add(gram, ridge))?;
     let lower = cholesky(b, gram, true)?;
     let half = solve(b, lower, rhs, Some(Triangle::Lower))?;
@@ -126,11 +137,12 @@ fn least_norm(b: &mut Builder, a: Val, rhs: Val, dtype: DType) -> Result<Val> {
     let factors = svd(b, a, true, false)?;
     let values = b.expand(factors[0], batch.len() + 1)?;
     let transposed = adjoint(b, factors[1])?;
-    let epsilon = if dtype == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
+    let epsilon = if dtype.real() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
     let greatest = b.reduce(Reducer::Max, values, &[batch.len()], true)?;
     let noise = b.with(Func::Mul, greatest, epsilon * m.min(n) as f64)?;
     let vanishes = b.less_equal(values, noise)?;
     let zero = b.like(a, 0.0)?;
+    let values = b.cast(values, b.dtype(a))?;
     let scaled = b.matmul(transposed, rhs).and_then(|projected| b.div(projected, values))?;
     let kept = b.select(vanishes, zero, scaled)?;
     b.matmul(factors[2], kept)

@@ -128,6 +128,11 @@ fn add_all(b: &mut Builder, terms: &[Val]) -> Result<Val> {
 
 /// `x` brought between two bounds. Where they cross, `low` wins.
 fn clip(b: &mut Builder, x: Val, low: Val, high: Val) -> Result<Val> {
+    if b.dtype(x).is_complex() {
+        let [x, low, high] = [b.parts(x)?, b.parts(low)?, b.parts(high)?];
+        let [re, im] = [0, 1].map(|part| clip(b, x[part], low[part], high[part]));
+        return b.complex(re?, im?);
+    }
     let shape = b.shape(x);
     let (low, high) = (b.broadcast(low, &shape)?, b.broadcast(high, &shape)?);
     match (b.splat(low), b.splat(high)) {

@@ -3,15 +3,18 @@
 pub mod activation;
 pub mod binary;
 pub mod bins;
+mod bits;
 pub mod check;
 mod dequantise;
 pub mod einsum;
 pub mod matmul;
 pub mod number;
+mod quantiles;
 mod quantise;
 pub mod random;
 pub mod rank;
 pub mod reduce;
+mod requantise;
 pub mod scan;
 mod segment;
 pub mod sets;
@@ -24,8 +27,17 @@ use base::error::{Result, ensure};
 use base::tensor::{DType, byte_size};
 use ir::{Builder, Val, Vals};
 
-pub const ELEMENTWISE: &[&[OpDef]] =
-    &[unary::OPS, binary::OPS, activation::OPS, special::OPS, quantise::OPS, dequantise::OPS];
+pub const ELEMENTWISE: &[&[OpDef]] = &[
+    unary::OPS,
+    binary::OPS,
+    activation::OPS,
+    special::OPS,
+    quantiles::OPS,
+    bits::OPS,
+    requantise::OPS,
+    quantise::OPS,
+    dequantise::OPS,
+];
 pub const REDUCTIONS: &[&[OpDef]] = &[reduce::OPS, softmax::OPS, scan::OPS, segment::OPS, matmul::OPS];
 pub const SEARCHES: &[&[OpDef]] = &[rank::OPS, bins::OPS, sets::OPS];
 
@@ -43,7 +55,7 @@ pub fn widely(b: &mut Builder, x: Val, formula: impl FnOnce(&mut Builder, Val) -
     b.cast(result, b.dtype(x))
 }
 
-/// Applies a linear function of real tensors, also to a complex one.
+/// Applies a function of real tensors, such as a linear one, to each part of a complex one.
 fn by_parts(b: &mut Builder, x: Val, linear: impl Fn(&mut Builder, Val) -> Result<Val>) -> Result<Val> {
     if !b.dtype(x).is_complex() {
         return linear(b, x);
@@ -53,7 +65,7 @@ fn by_parts(b: &mut Builder, x: Val, linear: impl Fn(&mut Builder, Val) -> Resul
 }
 
 /// An input that holds the size of one axis.
-fn size(b: &mut Builder, x: Val) -> Result<usize> {
+pub fn size(b: &mut Builder, x: Val) -> Result<usize> {
     ensure!(b.len(x) == 1, Shape, "expected one size, not {}", b.len(x));
     Ok(b.sizes(x)?[0])
 }

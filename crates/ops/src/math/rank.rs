@@ -18,6 +18,12 @@ pub const OPS: &[OpDef] = &[
         "TopKV2(input: T, k: Tk) -> (values: T, indices: index_type) {sorted=true, Tk=int32, index_type=int32}",
         |b, c| top_k(b, c[0], c[1], c.dtype("index_type")?),
     ),
+    // The exact result meets any target of recall.
+    multi(
+        "ApproxTopK(input: T) -> (values: T, indices: int32) {k, reduction_dimension=-1, recall_target=0.95, \
+         is_max_k=true, reduction_input_size_override=-1, aggregate_to_topk=true}",
+        approximate_top_k,
+    ),
     op("InTopK(predictions: float32, targets: T) -> (precision: bool) {k, T=int32}", |b, c| {
         let k = b.array(&[], &[c.int("k")?])?;
         in_top_k(b, c[0], c[1], k)
@@ -27,6 +33,14 @@ pub const OPS: &[OpDef] = &[
     }),
     op("NthElement(input: T, n: int32) -> (values: T) {reverse=false}", nth_element),
 ];
+
+fn approximate_top_k(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
+    let is_last = base::tensor::axis(c.int("reduction_dimension")?, b.rank(c[0]))? == b.rank(c[0]) - 1;
+    let is_plain = is_last && c.flag("is_max_k")? && c.flag("aggregate_to_topk")?;
+    ensure!(is_plain, Unsupported, "only exactly k of the greatest along the last axis are supported");
+    let k = b.array(&[], &[c.int("k")?])?;
+    top_k(b, c[0], k, DType::I32)
+}
 
 /// An element's rank and then its position, in one integer that sorts the greatest and earliest element first.
 type SortKey = u128;

@@ -69,7 +69,7 @@ impl Scan {
     }
 }
 
-fn log_add_exp(x: f64, y: f64) -> f64 {
+pub fn log_add_exp(x: f64, y: f64) -> f64 {
     let gap = if x == y { 0.0 } else { (x - y).abs() };
     x.max(y) + (-gap).exp().ln_1p()
 }

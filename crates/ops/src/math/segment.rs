@@ -6,6 +6,7 @@ use crate::shared::joined;
 use crate::{Call, OpDef, op};
 use base::error::{Result, ensure};
 use ir::{Builder, Kernel, Ty, Val, calc};
+use kernels::{Func, IndexMode};
 use runtime::{Io, in_range};
 
 pub const OPS: &[OpDef] = &[
@@ -129,6 +130,9 @@ impl Segments {
         ensure!(b.rank(data) > 0, Shape, "a scalar has no rows");
         let fits = b.dims(ids) == rows.map_or(&b.dims(data)[..1], |rows| b.dims(rows)) && b.rank(ids) == 1;
         ensure!(fits, Shape, "expected a vector with one segment id for each row");
+        if b.dtype(data).is_complex() {
+            return self.reduce_complex(b, data, ids, rows);
+        }
         let (dtype, shape) = (b.dtype(data), b.shape(data));
         let orders = matches!(self.merge, Merge::Max | Merge::Min);
         let wide = if orders { widen_ordered(b, data)? } else { widen(b, data)? };
@@ -152,6 +156,29 @@ impl Segments {
         }
         let narrow = move |b: &mut Builder, x| if orders { narrow_ordered(b, x, dtype) } else { b.cast(x, dtype) };
         Ok(b.apply(&result, 1, ir::Deferral::ValueDriven, move |b, x| Ok([narrow(b, x[0])?].into_iter().collect()))?[0])
+    }
+
+    /// Counting the members checks the ids, and tells how many segments there are.
+    fn reduce_complex(self, b: &mut Builder, data: Val, ids: Val, rows: Option<Val>) -> Result<Val> {
+        ensure!(matches!(self.merge, Merge::Sum | Merge::Mean | Merge::Prod), DType, "it takes no complex numbers");
+        let data = rows.map_or(Ok(data), |rows| b.gather(data, rows, 0, 0, IndexMode::Checked))?;
+        let mut each = vec![1; b.rank(data)];
+        each[0] = b.len(ids);
+        let ones = b.full(b.dtype(data).real(), &each, 1.0)?;
+        let members = Self { merge: Merge::Sum, ..self }.reduce(b, ones, ids, None)?;
+        let inputs = [members, b.expand(ids, 1)?, data];
+        let merged = b.apply(&inputs, 1, ir::Deferral::ShapeDriven, move |b, inputs| {
+            let [members, ids, data] = [inputs[0], inputs[1], inputs[2]];
+            let (func, empty) = if self.merge == Merge::Prod { (Func::Mul, 1.0) } else { (Func::Add, 0.0) };
+            let start = b.full(b.dtype(data), &joined(&[&b.dims(members)[..1], &b.dims(data)[1..]]), empty)?;
+            let mut merged = b.scatter_nd(Some(func), start, ids, data, IndexMode::Lenient)?;
+            if self.merge == Merge::Mean {
+                let divisor = calc!(b, Maximum(members, 1.0))?;
+                merged = by_parts(b, merged, |b, part| b.div(part, divisor))?;
+            }
+            Ok([merged][..].into())
+        })?;
+        Ok(merged[0])
     }
 
     fn run<T: Number>(self, io: &mut Io<'_>, shape: &[usize], empty: f64) -> Result<()> {
@@ -212,9 +239,7 @@ fn scatter(b: &mut Builder, merge: Merge, data: Val, ids: Val, count: usize) -> 
     let shape = joined(&[&[b.len(ids)], &b.dims(data)[b.rank(ids)..]]);
     let data = b.reshape(data, &shape)?;
     let ids = b.reshape(ids, &shape[..1])?;
-    let reduce =
-        |b: &mut Builder, x| Segments { merge, ids: Ids::Dropping, count: Some(count) }.reduce(b, x, ids, None);
-    if merge == Merge::Sum { by_parts(b, data, reduce) } else { reduce(b, data) }
+    Segments { merge, ids: Ids::Dropping, count: Some(count) }.reduce(b, data, ids, None)
 }
 
 fn sparse_grad(b: &mut Builder, c: &Call<'_>, merge: Merge) -> Result<Val> {

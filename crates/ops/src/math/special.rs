@@ -1,16 +1,26 @@
-//! The relatives of the gamma function, computed in float64.
+//! The relatives of the gamma function and the modified Bessel functions, computed in float64.
+
+use std::f64::consts::TAU;
 
 use libm::lgamma;
 
 use crate::{Call, OpDef, op};
 use base::error::{Result, ensure};
 use base::tensor::{self, DType, Shape};
-use ir::{Builder, Kernel, Val, Vals};
+use ir::{Builder, Kernel, Val, Vals, calc};
 use kernels::{BERNOULLI, Func};
 
 pub const OPS: &[OpDef] = &[
     op("Digamma(x: T) -> (y: T)", |b, c| b.map(Func::Digamma, c.inputs)),
     op("Zeta(x: T, q: T) -> (z: T)", |b, c| each(b, c, |[x, q, _]| zeta(x, q))),
+    op("Polygamma(a: T, x: T) -> (z: T)", |b, c| {
+        let higher = each(b, c, |[order, x, _]| polygamma(order, x))?;
+        calc!(b, Select(Equal({ c[0] }, 0.0), Digamma({ c[1] }), higher))
+    }),
+    op("BesselI0(x: T) -> (y: T)", |b, c| each(b, c, |[x, ..]| scaled_bessel(0, x) * x.abs().exp())),
+    op("BesselI1(x: T) -> (y: T)", |b, c| each(b, c, |[x, ..]| scaled_bessel(1, x) * x.abs().exp())),
+    op("BesselI0e(x: T) -> (y: T)", |b, c| each(b, c, |[x, ..]| scaled_bessel(0, x))),
+    op("BesselI1e(x: T) -> (y: T)", |b, c| each(b, c, |[x, ..]| scaled_bessel(1, x))),
     op("Igamma(a: T, x: T) -> (z: T)", |b, c| each(b, c, |[a, x, _]| incomplete_gammas(a, x)[0])),
     op("Igammac(a: T, x: T) -> (z: T)", |b, c| each(b, c, |[a, x, _]| incomplete_gammas(a, x)[1])),
     op("Betainc(a: T, b: T, x: T) -> (z: T)", |b, c| each(b, c, |[a, b, x]| incomplete_beta(a, b, x))),
@@ -40,6 +50,32 @@ fn each(b: &mut Builder, c: &Call<'_>, function: fn([f64; 3]) -> f64) -> Result<
     });
     let result = b.kernel1(kernel, &inputs, DType::F64, &shape)?;
     b.cast(result, dtype)
+}
+
+/// The derivative of the digamma function, of a whole order above zero.
+fn polygamma(order: f64, x: f64) -> f64 {
+    if order != order.floor() {
+        return f64::NAN;
+    }
+    let sign = if order % 2.0 == 0.0 { -1.0 } else { 1.0 };
+    sign * libm::tgamma(order + 1.0) * zeta(order + 1.0, x)
+}
+
+/// The modified Bessel function of the first kind and of order 0 or 1, over `exp |x|`.
+fn scaled_bessel(order: i32, x: f64) -> f64 {
+    /// From here on, the asymptotic series reaches the precision of float64 before it diverges.
+    const ASYMPTOTIC: f64 = 20.0;
+    let (size, nu) = (x.abs(), f64::from(order));
+    let is_near = size < ASYMPTOTIC;
+    let mut term = if is_near { (size / 2.0).powi(order) * (-size).exp() } else { (TAU * size).sqrt().recip() };
+    let (mut sum, mut k) = (term, 1.0);
+    while term.abs() > sum * f64::EPSILON {
+        let odd = 2.0 * k - 1.0;
+        term *= if is_near { size * size / (4.0 * k * (k + nu)) } else { (odd * odd - 4.0 * nu) / (8.0 * k * size) };
+        sum += term;
+        k += 1.0;
+    }
+    if order == 1 { sum.copysign(x) } else { sum }
 }
 
 /// Hurwitz's function, by Euler and Maclaurin's summation.

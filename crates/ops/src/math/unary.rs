@@ -1,7 +1,7 @@
 //! Elementwise ops of one tensor, casts, and the parts of complex numbers.
 
 use crate::{Call, OpDef, op};
-use base::error::{Result, ensure};
+use base::error::Result;
 use base::tensor::DType;
 use ir::{Builder, Val, calc};
 use kernels::Func;
@@ -80,21 +80,23 @@ fn fraction_bits(dtype: DType) -> Option<u32> {
 
 fn cast(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let mut x = c[0];
-    let from = b.dtype(c[0]);
     let to = c.dtype("DstT")?;
-    if let (Some(have), Some(kept)) = (fraction_bits(from), fraction_bits(to))
+    if let (Some(have), Some(kept)) = (fraction_bits(b.dtype(x)), fraction_bits(to))
         && have > kept
         && c.flag("Truncate")?
     {
-        ensure!(!from.is_complex(), Unsupported, "attribute \"Truncate\" is not supported for {from}");
-        x = super::wide_float(b, x)?;
-        let from = b.dtype(x);
-        let have = fraction_bits(from).unwrap_or(have);
-        let shape = b.shape(x);
-        let bits = b.bitcast(x, if from == DType::F32 { DType::I32 } else { DType::I64 }, &shape)?;
-        let bits = b.with(Func::And, bits, (-1i64 << (have - kept)) as f64)?;
-        let cut = b.bitcast(bits, from, &shape)?;
-        x = calc!(b, Select(Equal(x, x), cut, x))?;
+        x = super::by_parts(b, x, |b, part| truncated(b, part, kept))?;
     }
     b.cast(x, to)
+}
+
+/// `x` with only the first `kept` bits of each fraction.
+fn truncated(b: &mut Builder, x: Val, kept: u32) -> Result<Val> {
+    let x = super::wide_float(b, x)?;
+    let (dtype, shape) = (b.dtype(x), b.shape(x));
+    let dropped = fraction_bits(dtype).unwrap_or(kept) - kept;
+    let bits = b.bitcast(x, if dtype == DType::F32 { DType::I32 } else { DType::I64 }, &shape)?;
+    let bits = b.with(Func::And, bits, (-1i64 << dropped) as f64)?;
+    let cut = b.bitcast(bits, dtype, &shape)?;
+    calc!(b, Select(Equal(x, x), cut, x))
 }

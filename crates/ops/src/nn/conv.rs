@@ -8,7 +8,7 @@ use bytemuck::Pod;
 
 use super::patches::overlap_add;
 use super::sliding::{self, DataFormat, Sliding, poll};
-use crate::shared::{as_float, with_type};
+use crate::shared::{as_float, joined, with_type};
 use crate::{Call, OpDef, op};
 use base::error::{Result, ensure};
 use base::tensor::Shape;
@@ -18,9 +18,14 @@ use runtime::Io;
 
 pub const OPS: &[OpDef] = &[
     op(
+        "Conv(input: T, filter: T) -> (output: T) {strides, padding, explicit_paddings=[], \
+         data_format='CHANNELS_LAST', dilations=[], batch_dims=1, groups=1}",
+        any_rank,
+    ),
+    op(
         "Conv2D(input: T, filter: T) -> (output: T) {strides, use_cudnn_on_gpu=true, padding, \
          explicit_paddings=[], data_format='NHWC', dilations=[1,1,1,1]}",
-        |b, call| forward(b, call, ConvKind::Dense(4)),
+        convolve,
     ),
     op(
         "Conv3D(input: T, filter: T) -> (output: T) {strides, padding, data_format='NDHWC', dilations=[1,1,1,1,1]}",
@@ -193,7 +198,7 @@ impl Convolution {
         Some(Self { sliding, groups: self.groups, inputs: self.outputs, outputs: self.inputs })
     }
 
-    /// With strides, each position's patch is computed and added to the image, so that no zeros are multiplied.
+    /// With strides or a wide filter, each position's patch is computed and added to the image, so that no zeros are multiplied.
     pub fn transposed(&self, b: &mut Builder, grad: Val, filter: Val) -> Result<Val> {
         let &Self { ref sliding, groups, inputs, outputs } = self;
         let (positions, taps) = (sliding.positions(), sliding.taps());
@@ -285,6 +290,26 @@ fn correlate_channels<T: Float + Pod>(io: &mut Io<'_>, sliding: &Sliding, channe
         }
         Ok(())
     })
+}
+
+/// The rule of `Conv2D`.
+pub fn convolve(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
+    forward(b, call, ConvKind::Dense(4))
+}
+
+/// `Conv`, which has two or three spatial axes, after any count of batch axes.
+fn any_rank(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
+    let (shape, rank) = (b.shape(call[0]), b.rank(call[1]));
+    let batch_axes = call.int("batch_dims")?;
+    let fits = matches!(rank, 4 | 5) && batch_axes >= 0 && shape.len() as i64 - batch_axes + 1 == rank as i64;
+    ensure!(fits, Shape, "expected {batch_axes} batch axes, two or three spatial axes and the channels");
+    let (batch, image) = shape.split_at(batch_axes as usize);
+    let x = b.reshape(call[0], &joined(&[&[batch.iter().product()], image]))?;
+    let (channels, groups) = (b.dims(x)[DataFormat::of(call, rank)?.channel_axis()], call.int("groups")?);
+    let fits = groups.checked_mul(b.dims(call[1])[rank - 2] as i64) == Some(channels as i64);
+    ensure!(fits, Shape, "the filter does not divide {channels} channels into {groups} groups");
+    let y = forward(b, &Call { inputs: &[x, call[1]], ..*call }, ConvKind::Dense(rank))?;
+    b.reshape(y, &joined(&[batch, &b.dims(y)[1..]]))
 }
 
 fn forward(b: &mut Builder, call: &Call<'_>, kind: ConvKind) -> Result<Val> {

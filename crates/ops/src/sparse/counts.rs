@@ -86,7 +86,7 @@ fn count(b: &mut Builder, c: &Call<'_>, rows: Option<(Val, Val)>, values: Val, w
     let values = indices(b, values)?;
     let values = b.reshape(values, &[len])?;
     let measure = Kernel::new(move |io| {
-        let mut bins = least.max(0);
+        let mut bins = least.max(1);
         for &value in io.input::<i64>(0)? {
             ensure!(value >= 0, Failed, "the value {value} is negative");
             bins = bins.max(value.saturating_add(1));

@@ -9,9 +9,10 @@ mod entries;
 mod groups;
 mod ragged;
 mod rows;
+mod serialised;
 mod sets;
 pub mod variants;
 
 /// The family's tables.
 pub const TABLES: &[&[super::OpDef]] =
-    &[arrange::OPS, arithmetic::OPS, groups::OPS, counts::OPS, sets::OPS, ragged::OPS, variants::OPS];
+    &[arrange::OPS, arithmetic::OPS, groups::OPS, counts::OPS, sets::OPS, ragged::OPS, variants::OPS, serialised::OPS];

@@ -32,7 +32,7 @@ pub const OPS: &[OpDef] = &[
     ),
 ];
 
-fn list_of(items: impl Iterator<Item = Result<Object>>) -> Result<Object> {
+pub(super) fn list_of(items: impl Iterator<Item = Result<Object>>) -> Result<Object> {
     let mut list = List::new(DType::Variant, PartialShape::unknown());
     for item in items {
         list.push(item?)?;
@@ -137,7 +137,7 @@ fn put_splits(io: &mut Io<'_>, dtype: DType, lengths: impl Iterator<Item = Resul
 }
 
 /// Makes the next output the rows of all `pieces`.
-fn put_joined(io: &mut Io<'_>, dtype: DType, pieces: &[&Tensor]) -> Result<()> {
+pub(super) fn put_joined(io: &mut Io<'_>, dtype: DType, pieces: &[&Tensor]) -> Result<()> {
     let first = pieces.first().map_or(&[0][..], |piece| piece.shape());
     let mut shape = joined(&[first]);
     for (number, piece) in pieces.iter().enumerate() {
@@ -157,14 +157,17 @@ fn put_joined(io: &mut Io<'_>, dtype: DType, pieces: &[&Tensor]) -> Result<()> {
     Ok(())
 }
 
-/// `Shape`, given a variant: only the rows of a ragged tensor make a vector of them.
+/// `Shape`, given a variant: all are scalars, but for the rows of a ragged or a sparse tensor.
 pub fn shape(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
     let dtype = c.dtype("out_type")?;
     let maker = c[0].as_value().and_then(|value| lw.b.producer(value)?.origin.first());
-    if maker.is_none_or(|node| node.attrs.get("batched_input") != Some(&true.into())) {
-        return one(measure(lw, &c[0], Measure::Shape, dtype)?);
-    }
+    let row: &[i64] = match maker {
+        Some(node) if &*node.op == "SerializeManySparse" => &[3],
+        Some(node) if node.attrs.get("batched_input") == Some(&true.into()) => &[],
+        _ => return one(measure(lw, &c[0], Measure::Shape, dtype)?),
+    };
     let len = lists::len(lw, &c[0])?;
     let len = lw.b.cast(len, dtype)?;
-    one(Item::Value(lw.b.reshape(len, &[1])?))
+    let sizes = [lw.b.reshape(len, &[1])?, lw.b.integers(dtype, &[row.len()], row)?];
+    one(Item::Value(lw.b.concat(&sizes, 0)?))
 }

@@ -24,6 +24,24 @@ pub const OPS: &[OpDef] = &[
     stateful("IdentityN(input: *T) -> (output: *T)", snapshot),
     stateful("Snapshot(input: T) -> (output: T)", snapshot),
     stateful("DeepCopy(x: T) -> (y: T)", snapshot),
+    stateful("GuaranteeConst(input: T) -> (output: T)", snapshot),
+    stateful("XlaSharding(input: T) -> (output: T) {sharding='', unspecified_dims=[]}", snapshot),
+    stateful("ToBool(input: T) -> (output: bool)", |lw, c| one(Item::Value(lw.predicate(c.node, &c[0])?))),
+    op("DeviceIndex() -> (index: int32) {device_names}", |b, c| {
+        let before_cpu = c.texts("device_names")?.into_iter().take_while(|&name| name != "CPU").count();
+        b.array(&[], &[before_cpu as i32])
+    }),
+    // A server gathers many requests into one call, which gives each the results that it would get alone.
+    stateful(
+        "BatchFunction(in_tensors: *Tin, captured_tensors: *Tcaptured) -> (out_tensors: *Tout) {f, num_batch_threads, \
+         max_batch_size, batch_timeout_micros, max_enqueued_batches=10, allowed_batch_sizes=[], container='', \
+         shared_name='', batching_queue='', low_priority_max_batch_size=0, low_priority_batch_timeout_micros=0, \
+         low_priority_allowed_batch_sizes=[], low_priority_max_enqueued_batches=0, \
+         mixed_priority_policy='low_priority_padding_with_max_batch_size', batch_padding_policy='PAD_UP', \
+         enable_large_batch_splitting=false}",
+        call,
+    )
+    .writes(),
     stateful("StopGradient(input: T) -> (output: T)", snapshot),
     stateful("PreventGradient(input: T) -> (output: T) {message=''}", snapshot),
     stateful("PartitionedCall(args: *Tin) -> (output: *Tout) {f, config='', config_proto='', executor_type=''}", call),

@@ -32,6 +32,7 @@ pub const OPS: &[OpDef] = &[
     stateful("ResourceGatherNd(resource: resource, indices: Tindices) -> (output: dtype)", |lw, c| on_value(lw, c, "GatherNd")),
     stateful("StridedSliceAssign(ref: &T, begin: Index, end: Index, strides: Index, value: T) -> (output_ref: &T) {begin_mask=0, end_mask=0, ellipsis_mask=0, new_axis_mask=0, shrink_axis_mask=0}", |lw, c| update(lw, c, "TensorStridedSliceUpdate")).writes(),
     stateful("ResourceStridedSliceAssign(ref: resource, begin: Index, end: Index, strides: Index, value: T) -> () {begin_mask=0, end_mask=0, ellipsis_mask=0, new_axis_mask=0, shrink_axis_mask=0}", |lw, c| update(lw, c, "TensorStridedSliceUpdate")).writes(),
+    stateful("DisableCopyOnRead(resource: resource) -> ()", |_, _| Ok(Items::new())),
     stateful("CountUpTo(ref: &T) -> (output: T) {limit}", count_up).writes(),
     stateful("ResourceCountUpTo(resource: resource) -> (output: T) {limit}", count_up).writes(),
     stateful("DestroyResourceOp(resource: resource) -> () {ignore_lookup_error=true}", destroy).writes(),

@@ -8,7 +8,7 @@ use ir::{Builder, Kernel, Val};
 use runtime::Io;
 
 /// The blocks that TensorFlow sets aside for each value, which is where a seeded op's next run starts.
-const BLOCKS_A_VALUE: usize = 256;
+pub const BLOCKS_A_VALUE: usize = 256;
 
 /// Where a stream starts: one integer of key and two of counter, each of 64 bits.
 pub type Start = [Val; 2];
@@ -19,7 +19,7 @@ pub type Drawn = (Val, usize);
 /// A distribution, given the start, the op's other inputs and the dtype that its attributes ask for.
 pub type Draw = fn(&mut Builder, Start, &[Val], Option<DType>) -> Result<Drawn>;
 
-fn stream(io: &Io<'_>) -> Result<Philox> {
+pub fn stream(io: &Io<'_>) -> Result<Philox> {
     let (key, counter) = (io.raw_input::<u64>(0)?, io.raw_input::<u64>(1)?);
     Ok(Philox::new(key[0], [counter[0], counter[1]]))
 }

@@ -1,11 +1,14 @@
 //! Random ops. With the same seeds they give the numbers that TensorFlow's CPU kernels give.
 
 mod draw;
+mod gamma;
+pub mod generator;
 mod philox;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use draw::{Draw, integers, multinomial, normal, scrambled, shuffle, truncated, uniform};
+use gamma::{gamma, gamma_of_each};
 
 use crate::lower::{CellId, Item, Items, Lowering, one};
 use crate::{Call, OpDef, multi, op, stateful};
@@ -74,6 +77,17 @@ pub const OPS: &[OpDef] = &[
     op("StatelessShuffle(value: T, key: uint64, counter: uint64, alg: int32) -> (output: T)", |b, c| {
         keyed(b, c, shuffle)
     }),
+    stateful("RandomGamma(shape: S, alpha: T) -> (output: T) {seed=0, seed2=0}", |lw, c| {
+        advancing(lw, c, gamma_of_each)
+    }),
+    op("StatelessRandomGammaV2(shape: T, seed: Tseed, alpha: dtype) -> (output: dtype) {Tseed=int64}", |b, c| {
+        seeded(b, c, 1, gamma)
+    }),
+    op(
+        "StatelessRandomGammaV3(shape: shape_dtype, key: uint64, counter: uint64, alg: int32, alpha: dtype) \
+         -> (output: dtype) {shape_dtype=int32}",
+        |b, c| keyed(b, c, gamma),
+    ),
     op("StatelessRandomGetAlg() -> (alg: int32)", |b, _| b.array(&[], &[PHILOX])),
     multi("StatelessRandomGetKeyCounter(seed: Tseed) -> (key: uint64, counter: uint64) {Tseed=int64}", |b, c| {
         Ok(Vals::from_slice(&scrambled(b, c[0])?))
@@ -98,11 +112,16 @@ fn seeded(b: &mut Builder, c: &Call<'_>, seed: usize, draw: Draw) -> Result<Val>
     Ok(draw(b, start, &[&c.inputs[..seed], &c.inputs[seed + 1..]].concat(), wanted_dtype(c)?)?.0)
 }
 
-/// A stateless op whose inputs 1 to 3 are a key, a counter and an algorithm.
-fn keyed(b: &mut Builder, c: &Call<'_>, draw: Draw) -> Result<Val> {
-    let algorithm = b.int(c[3])?;
+fn check_algorithm(b: &mut Builder, algorithm: Val) -> Result<()> {
+    let algorithm = b.int(algorithm)?;
     let known = [PHILOX, ANY_ALGORITHM].map(i64::from).contains(&algorithm);
     ensure!(known, Unsupported, "random algorithm {algorithm} is not supported; Philox ({PHILOX}) is");
+    Ok(())
+}
+
+/// A stateless op whose inputs 1 to 3 are a key, a counter and an algorithm.
+fn keyed(b: &mut Builder, c: &Call<'_>, draw: Draw) -> Result<Val> {
+    check_algorithm(b, c[3])?;
     ensure!(b.len(c[1]) == 1 && b.len(c[2]) >= 2, Shape, "expected a key of one integer and a counter of two");
     ensure!(b.same_dtype(&c.inputs[1..3])? == DType::U64, DType, "the key and the counter are uint64");
     Ok(draw(b, [c[1], c[2]], &[&c.inputs[..1], &c.inputs[4..]].concat(), wanted_dtype(c)?)?.0)

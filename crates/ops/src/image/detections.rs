@@ -1,0 +1,112 @@
+//! Non-maximum suppression in each class of each image, and with overlaps that the graph computes.
+
+use super::boxes::Suppression;
+use crate::array::scalar;
+use crate::math::{room, size};
+use crate::shared::{expect_shape, sizes_of};
+use crate::{Call, OpDef, multi};
+use base::error::{Result, ensure};
+use base::tensor::DType;
+use ir::{Builder, Kernel, Ty, Val, Vals, calc};
+use runtime::Io;
+
+pub const OPS: &[OpDef] = &[
+    multi(
+        "CombinedNonMaxSuppression(boxes: float32, scores: float32, max_output_size_per_class: int32, \
+         max_total_size: int32, iou_threshold: float32, score_threshold: float32) -> (nmsed_boxes: float32, \
+         nmsed_scores: float32, nmsed_classes: float32, valid_detections: int32) {pad_per_class=false, clip_boxes=true}",
+        combined,
+    ),
+    multi(
+        "NonMaxSuppressionWithOverlaps(overlaps: float32, scores: float32, max_output_size: int32, \
+         overlap_threshold: float32, score_threshold: float32) -> (selected_indices: int32)",
+        with_overlaps,
+    ),
+];
+
+/// The sizes of a combined suppression.
+#[derive(Clone, Copy)]
+struct Detector {
+    count: usize,
+    classes: usize,
+    /// The sets of boxes in an image: one, or one for each class.
+    sets: usize,
+    most_in_class: usize,
+    most_in_image: usize,
+}
+
+impl Detector {
+    /// The boxes are `[images, sets, count, 4]`, and the scores `[images, classes, count]`.
+    fn run(self, io: &mut Io<'_>) -> Result<()> {
+        let Self { count, classes, sets, most_in_class, most_in_image } = self;
+        let (boxes, scores) = (io.input::<f32>(0)?.as_chunks::<4>().0, io.input::<f32>(1)?);
+        let (limit, least) = (io.input::<f32>(2)?[0], io.input::<f32>(3)?[0]);
+        let mut suppression = Suppression::new(io, count, limit, Some(least), 0.0)?;
+        let survivors = io.scratch::<[usize; 2]>(classes * most_in_class)?;
+        let (out_boxes, out_scores, out_classes) = (io.output::<[f32; 4]>()?, io.output::<f32>()?, io.output::<f32>()?);
+        out_boxes.fill([0.0; 4]);
+        out_scores.fill(0.0);
+        out_classes.fill(0.0);
+        for (image, valid) in io.output::<i32>()?.iter_mut().enumerate() {
+            let boxes_of = |class: usize| &boxes[(image * sets + class % sets) * count..][..count];
+            let scores_of = |class: usize| &scores[(image * classes + class) * count..][..count];
+            let mut found = 0;
+            for class in 0..classes {
+                let (chosen, _) =
+                    suppression.choose(io.cancellation(), boxes_of(class), scores_of(class), most_in_class)?;
+                survivors[found..].iter_mut().zip(chosen).for_each(|(slot, &index)| *slot = [class, index as usize]);
+                found += chosen.len();
+            }
+            let score = |&[class, index]: &[usize; 2]| scores_of(class)[index];
+            survivors[..found].sort_unstable_by(|x, y| score(y).total_cmp(&score(x)).then(x.cmp(y)));
+            let best = &survivors[..found.min(most_in_image)];
+            for (place, &[class, index]) in (image * most_in_image..).zip(best) {
+                out_boxes[place] = boxes_of(class)[index];
+                out_scores[place] = scores_of(class)[index];
+                out_classes[place] = class as f32;
+            }
+            *valid = best.len() as i32;
+        }
+        Ok(())
+    }
+}
+
+fn combined(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
+    let [images, count, classes] = sizes_of(b, call[1], "scores")?;
+    let [_, _, sets, _] = sizes_of(b, call[0], "boxes")?;
+    expect_shape(b, call[0], "boxes", &[images, count, if sets == 1 { 1 } else { classes }, 4])?;
+    let (most_in_class, mut most_in_image) = (size(b, call[2])?, size(b, call[3])?);
+    ensure!(most_in_class > 0 && most_in_image > 0, InvalidArgument, "the most boxes to keep must be positive");
+    if call.flag("pad_per_class")? {
+        most_in_image = most_in_image.min(most_in_class.saturating_mul(classes));
+    }
+    let detector = Detector { count, classes, sets, most_in_class: most_in_class.min(count), most_in_image };
+    let scratch = Suppression::scratch(count)? + room::<[usize; 2]>(classes * detector.most_in_class)?;
+    let inputs: [Val; 4] =
+        [b.move_axis(call[0], 2, 1)?, b.move_axis(call[1], 2, 1)?, scalar(b, call[4])?, scalar(b, call[5])?];
+    let each = Ty::tensor(DType::F32, &[images, most_in_image]);
+    let types =
+        [Ty::tensor(DType::F32, &[images, most_in_image, 4]), each.clone(), each, Ty::tensor(DType::I32, &[images])];
+    let mut outputs = b.kernel(Kernel::new(move |io| detector.run(io)).scratch(scratch), &inputs, &types)?;
+    if call.flag("clip_boxes")? {
+        outputs[0] = calc!(b, Maximum(Minimum({ outputs[0] }, 1.0), 0.0))?;
+    }
+    Ok(outputs)
+}
+
+fn with_overlaps(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
+    let [count] = sizes_of(b, call[1], "scores")?;
+    expect_shape(b, call[0], "overlaps", &[count, count])?;
+    let kernel = Kernel::new(move |io| {
+        let (overlaps, scores, most) = (io.input::<f32>(0)?, io.input::<f32>(1)?, io.input::<i32>(2)?[0]);
+        ensure!(most >= 0, Failed, "max_output_size {most} is negative");
+        let (limit, least) = (io.input::<f32>(3)?[0], io.input::<f32>(4)?[0]);
+        // This limit need not be a fraction, so the suppression sees only whether it is passed.
+        let mut suppression = Suppression::new(io, count, 0.0, Some(least), 0.0)?;
+        let is_past = |x: usize, y: usize| u8::from(overlaps[x * count + y] > limit).into();
+        let (chosen, _) = suppression.choose_by(io.cancellation(), is_past, scores, most as usize)?;
+        io.sized_output(DType::I32, &[chosen.len()]).map(|out| out.copy_from_slice(chosen))
+    });
+    let inputs = [call[0], call[1], scalar(b, call[2])?, scalar(b, call[3])?, scalar(b, call[4])?];
+    b.kernel(kernel.scratch(Suppression::scratch(count)?), &inputs, &[Ty::Any])
+}
