@@ -1522,7 +1522,7 @@ gs_status gs_plan_create(gs_state state, gs_plan *plan);
 gs_status gs_plan_use_signature(gs_plan plan, const char *name);
 
 /**
- * Adds an input: `node` or `node:index`. Any tensor can be fed.
+ * Adds an input: `node` or `node:index`. Any tensor can be fed, also one inside a call.
  */
 gs_status gs_plan_feed(gs_plan plan, const char *name);
 
@@ -1542,7 +1542,7 @@ gs_status gs_plan_fetch_tensor(gs_plan plan, gs_tensor tensor);
 gs_status gs_plan_target_node(gs_plan plan, gs_tensor node);
 
 /**
- * Adds an output: `node` or `node:index`.
+ * Adds an output: `node` or `node:index`. The node may lie inside a call.
  */
 gs_status gs_plan_fetch(gs_plan plan, const char *name);
 

@@ -122,7 +122,7 @@ fn input(rng: &mut Rng, graph: &mut Graph, dtype: DType, like: Option<&Tensor>) 
         return NodeId(rng.u32(..graph.len() as u32)).output(rng.usize(..8) / 7);
     }
     let dtype = like.map(Tensor::dtype).unwrap_or(dtype);
-    let scalar = Tensor::from_f64s(if dtype.size() > 0 { dtype } else { DType::F32 }, &[], &[number(rng, dtype)]);
+    let scalar = Tensor::from_f64s(if dtype.is_numeric() { dtype } else { DType::F32 }, &[], &[number(rng, dtype)]);
     let scalar = constant(graph, scalar.unwrap());
     let mut sizes: Vec<i64> = match like {
         Some(like) => like.shape().iter().map(|&size| size as i64).collect(),

@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
-from ..generate.builder import F32, U8, Tensor, v1
+from ..generate.builder import F32, I32, U8, Tensor, v1
 from .recorder import Recorder, record
 
 
@@ -43,6 +43,20 @@ def detections(r: Recorder) -> None:
     for sets, attrs in (1, {}), (3, {"pad_per_class": True, "clip_boxes": False}):
         r.check("CombinedNonMaxSuppression", r.x(2, 5, sets, 4, span=(-0.2, 1.2)), scores, 2, 7, 0.1, 0.0, **attrs)
     r.check("NonMaxSuppressionWithOverlaps", r.x(5, 5), r.distinct(5), 4, 1.1, -0.4)
+
+
+@record
+def outlines(r: Recorder) -> None:
+    boxes = r.given([[[0.1, 0.3, 0.7, 1.5], [-0.6, 0, 1, 0.5], [0.9, 0.9, 0.1, 0.1]]])
+    r.check("DrawBoundingBoxes", r.x(1, 4, 5, 3), boxes)
+    r.check("DrawBoundingBoxesV2", r.x(1, 4, 5, 1), boxes, [[7.0], [8.0]])
+
+
+@record
+def layouts(r: Recorder) -> None:
+    r.check("DataFormatDimMap", r.given([0, 1, -1, 2], I32))
+    r.check("DataFormatVecPermute", r.x(4, 2, t=I32))
+    r.check("DataFormatVecPermute", r.x(2, t=I32), dst_format="WHCN")
 
 
 def fused(name: str, inputs: list[Tensor], steps: list[str], **attrs: Any) -> Tensor:

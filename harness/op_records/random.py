@@ -52,6 +52,17 @@ def gamma(r: Recorder) -> None:
 
 
 @record
+def counts(r: Recorder) -> None:
+    seed = r.x(2, t=I64, span=(0, 999))
+    r.check("StatelessRandomBinomial", [6, 2, 3], seed, r.given([[7], [90]]), r.given([0, 0.3, 0.8]))
+    for t in F32, F64:
+        r.check("StatelessRandomPoisson", [6, 3], seed, r.given([0, 2.5, 40], t), dtype=I64)
+    draw = op("RandomPoissonV2", [3], r.given([2.5, 40]), seed=7, seed2=11)
+    r.step(draw)
+    r.step(draw)
+
+
+@record
 def generator(r: Recorder) -> None:
     # The first skip carries into the counter's upper half.
     state = variable(np.array([-300, 5, 99], np.int64), resource=True)
@@ -60,5 +71,6 @@ def generator(r: Recorder) -> None:
     r.check("RngReadAndSkip", handle, 1, 3)
     r.check("StatefulUniform StatefulUniformFullInt StatefulStandardNormalV2 StatefulTruncatedNormal", handle, 1, shape)
     r.check("StatefulUniformInt", handle, 1, shape, tf.constant(-3, I64), tf.constant(40, I64))
+    r.check("StatefulRandomBinomial", handle, 1, [3, 2], r.given([7, 90]), 0.4)
     r.check("RngSkip", handle, 1, 2)
     r.step(state.value)

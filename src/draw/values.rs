@@ -22,7 +22,7 @@ pub fn record(
     inputs: &[TensorView<'_>],
 ) -> Result<HashMap<TensorPath, String>> {
     check_size(function)?;
-    let (exposed, paths) = expose(function, args, &[])?;
+    let (exposed, paths) = expose(&ops::prune_calls(function.clone())?, args, &[])?;
     let mut plan = Plan::inner(&state.forked_helper(), exposed);
     let outputs = plan.run(inputs)?;
     let mut values = HashMap::default();
@@ -42,7 +42,8 @@ fn expose(function: &Function, args: &[Type], calls: &[NodeId]) -> Result<(Funct
     for (id, node) in graph.iter().filter(|(id, _)| needed[id.index()]) {
         let outputs = types.outputs(graph, id);
         // A branch that stands for TensorFlow 1's Switch and Merge has outputs that only one side sets.
-        let may_be_unset = node.functions().flat_map(|arm| arm.graph.iter()).any(|(_, node)| &*node.op == "FakeParam");
+        let arms = node.functions().filter(|_| !node.is_call());
+        let may_be_unset = arms.flat_map(|arm| arm.graph.iter()).any(|(_, node)| &*node.op == "FakeParam");
         for (index, ty) in outputs.iter().enumerate() {
             if ty.dtype.is_some_and(|dtype| dtype.size() > 0) && !ty.is_ref && !may_be_unset {
                 exposed.results.push(id.output(index));

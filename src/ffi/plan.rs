@@ -85,7 +85,7 @@ pub unsafe extern "C" fn gs_plan_use_signature(plan: gs_plan, name: *const c_cha
     unsafe { extend(plan, name, Request::signature) }
 }
 
-/// Adds an input: `node` or `node:index`. Any tensor can be fed.
+/// Adds an input: `node` or `node:index`. Any tensor can be fed, also one inside a call.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_plan_feed(plan: gs_plan, name: *const c_char) -> gs_status {
     // SAFETY: by the header's contract, `name` is a C string.
@@ -123,7 +123,7 @@ pub extern "C" fn gs_plan_target_node(plan: gs_plan, node: gs_tensor) -> gs_stat
     extend_by_id(plan, node, Request::target)
 }
 
-/// Adds an output: `node` or `node:index`.
+/// Adds an output: `node` or `node:index`. The node may lie inside a call.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_plan_fetch(plan: gs_plan, name: *const c_char) -> gs_status {
     // SAFETY: by the header's contract, `name` is a C string.

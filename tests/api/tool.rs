@@ -256,3 +256,15 @@ fn convert_keeps_the_results() {
     assert_eq!(folder.read("part.pbtxt"), before);
     folder.fails("convert saved -o model.onnx", 1, ".pb, .pbtxt or .txt");
 }
+
+#[test]
+fn a_feed_inside_a_call_takes_the_place_of_the_models_input() {
+    let folder = Folder::new();
+    let state = State::new();
+    state.import_file(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/keras")).unwrap();
+    state.save_model(folder.0.path().join("keras")).unwrap();
+    let call = "keras --feed functional/lstm/strided_slice_5=[[1,2]] --fetch output_2";
+    assert_eq!(folder.ok(&format!("run {call}")), "output_2: float32 [1,2]\n[[2.0, 4.0]]\n");
+    folder.ok(&format!("draw {call} -o run.dot"));
+    assert!(folder.read("run.dot").contains("2.0, 4.0"));
+}

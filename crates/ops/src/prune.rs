@@ -164,7 +164,12 @@ impl Pruner {
                 let wanted: Vec<bool> = (0..callee.results.len()).map(is_read).collect();
                 let (callee, reads) = self.prune(callee, Some(&wanted), &shortages.of(&node.inputs))?;
                 demand.read(node.inputs.iter().zip(reads).filter(|(_, reads)| *reads).map(|(&port, _)| port));
-                pruned.graph.node_mut(id).set_callee(callee);
+                let call = pruned.graph.node_mut(id);
+                call.set_callee(callee);
+                // An output that was dropped has no dtype.
+                if wanted.contains(&false) {
+                    call.attrs.remove("Tout");
+                }
                 calls.push(id);
             } else if is_needed || self.must_run(effect(node, awaited[id.index()]), shortages.of(&[id.output(0)])[0]) {
                 demand.read(node.inputs.iter().copied());

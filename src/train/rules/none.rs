@@ -13,6 +13,8 @@ const CONSTANT: &str = "StopGradient ZerosLike OnesLike Floor Ceil Round Rint Fl
     StatelessRandomUniformFullInt StatelessRandomUniformFullIntV2 StatelessRandomNormal StatelessRandomNormalV2 \
     StatelessTruncatedNormal StatelessTruncatedNormalV2 \
     StatefulUniform StatefulUniformInt StatefulUniformFullInt StatefulStandardNormalV2 StatefulTruncatedNormal \
+    StatefulRandomBinomial StatelessRandomBinomial RandomPoissonV2 StatelessRandomPoisson \
+    DataFormatDimMap DataFormatVecPermute DrawBoundingBoxes DrawBoundingBoxesV2 \
     DenseToDenseSetOperation DenseToSparseSetOperation SparseToSparseSetOperation EditDistance \
     EmptyTensorList TensorListReserve TensorListElementShape StackV2 \
     TensorArrayV3 TensorArrayGradV3 TensorArrayGradWithShape";

@@ -60,3 +60,12 @@ fn recursion_and_calls_that_multiply_are_refused() {
     assert_fails(run(&state, &[], "y"), ErrorKind::Limit, "nodes");
     assert_fails(Picture::of_graph(&state, &[]), ErrorKind::Limit, "with its functions inlined");
 }
+
+#[test]
+fn a_tensor_inside_a_function_is_fed_and_fetched() {
+    let body = [plain("hidden = Relu(x)"), plain("y = Neg(hidden)"), plain("z = Lacking(x)")];
+    let graph = Graph::new().input("x", DType::F32, &[1]).node("out, other = local.Pair(x)").outputs("out");
+    let state = load(&graph.file(18).bytes(25, function("Pair", "x", "y, z", &body))).unwrap();
+    assert_eq!(run(&state, &[("x", &floats(&[3.]))], "hidden, out").unwrap(), [floats(&[3.]), floats(&[-3.])]);
+    assert_eq!(run(&state, &[("hidden", &floats(&[5.]))], "out").unwrap(), [floats(&[-5.])]);
+}

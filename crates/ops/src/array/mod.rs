@@ -6,6 +6,7 @@ pub mod diagonals;
 pub mod gather;
 pub mod indices;
 pub mod join;
+mod layouts;
 pub mod region;
 pub mod scatter;
 pub mod shapes;
@@ -29,6 +30,7 @@ pub const TABLES: &[&[super::OpDef]] = &[
     scatter::OPS,
     sparse::OPS,
     blocks::OPS,
+    layouts::OPS,
     diagonals::OPS,
 ];
 

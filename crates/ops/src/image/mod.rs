@@ -4,10 +4,11 @@ pub mod boxes;
 pub mod colour;
 pub mod detections;
 pub mod filtered;
+pub mod outlines;
 pub mod resize;
 pub mod sampling;
 pub mod warp;
 
 /// The family's tables.
 pub const TABLES: &[&[super::OpDef]] =
-    &[resize::OPS, filtered::OPS, warp::OPS, boxes::OPS, detections::OPS, colour::OPS];
+    &[resize::OPS, filtered::OPS, warp::OPS, boxes::OPS, detections::OPS, outlines::OPS, colour::OPS];

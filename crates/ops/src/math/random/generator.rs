@@ -1,6 +1,7 @@
 //! `tf.random.Generator`, whose variable holds two integers of counter and then a key.
 
 use super::draw::{BLOCKS_A_VALUE, Draw, integers, normal, truncated, uniform};
+use super::rejection::binomial;
 use super::{check_algorithm, wanted_dtype};
 use crate::array::scalar;
 use crate::lower::{Item, Items, Lowering};
@@ -8,14 +9,15 @@ use crate::{Call, OpDef, stateful};
 use base::error::{Result, ensure};
 use base::tensor::DType;
 use ir::{Builder, Kernel, Val, Vals};
+use kernels::Func;
 
 pub const OPS: &[OpDef] = &[
     stateful("RngReadAndSkip(resource: resource, alg: int32, delta: uint64) -> (value: int64)", |lw, c| {
-        advance(lw, c, |b, state, inputs| Ok((b.slice(state, 0, 0, STATE_LEN)?, inputs[0])))
+        advance(lw, c, |b, state, inputs| Ok((b.slice(state, 0, 0, STATE_LEN)?, blocks(b, inputs[0])?)))
     })
     .writes(),
     stateful("RngSkip(resource: resource, algorithm: int64, delta: int64) -> ()", |lw, c| {
-        advance(lw, c, |_, state, inputs| Ok((state, inputs[0])))
+        advance(lw, c, |b, state, inputs| Ok((state, blocks(b, inputs[0])?)))
     })
     .writes(),
     stateful(
@@ -48,11 +50,17 @@ pub const OPS: &[OpDef] = &[
         |lw, c| drawn(lw, c, truncated),
     )
     .writes(),
+    stateful(
+        "StatefulRandomBinomial(resource: resource, algorithm: int64, shape: S, counts: T, probs: T) \
+         -> (output: dtype) {T=float64, dtype=int64}",
+        |lw, c| drawn(lw, c, binomial),
+    )
+    .writes(),
 ];
 
 const STATE_LEN: usize = 3;
 
-/// `rule` gets the state and the inputs after the algorithm. It gives the output, and the count of values to skip.
+/// `rule` gets the state and the inputs after the algorithm. It gives the output, and the count of blocks to skip.
 fn advance(
     lw: &mut Lowering<'_>,
     c: &Call<'_, Item>,
@@ -75,16 +83,21 @@ fn advance(
     Ok(made.into_iter().take(c.outputs).collect())
 }
 
+/// The blocks that are set aside for so many values.
+fn blocks(b: &mut Builder, values: Val) -> Result<Val> {
+    let values = scalar(b, values)?;
+    let values = b.cast(values, DType::I64)?;
+    b.with(Func::Mul, values, BLOCKS_A_VALUE as f64)
+}
+
 fn skipped(b: &mut Builder, state: Val, count: Val) -> Result<Val> {
     let kernel = Kernel::new(|io| {
         let (old, count, new) = (io.raw_input::<u64>(0)?, io.raw_input::<u64>(1)?[0], io.output::<u64>()?);
-        let (low, carry) = old[0].overflowing_add(count.wrapping_mul(BLOCKS_A_VALUE as u64));
+        let (low, carry) = old[0].overflowing_add(count);
         new.copy_from_slice(old);
         new[..2].copy_from_slice(&[low, old[1].wrapping_add(carry.into())]);
         Ok(())
     });
-    let count = scalar(b, count)?;
-    let count = b.cast(count, DType::U64)?;
     b.kernel1(kernel, &[state, count], DType::I64, &b.shape(state))
 }
 
@@ -92,7 +105,7 @@ fn drawn(lw: &mut Lowering<'_>, c: &Call<'_, Item>, draw: Draw) -> Result<Items>
     let dtype = wanted_dtype(c)?;
     advance(lw, c, move |b, state, inputs| {
         let start = [b.slice(state, 0, 2, 1)?, b.slice(state, 0, 0, 2)?];
-        let (values, _) = draw(b, start, inputs, dtype)?;
-        Ok((values, b.array(&[], &[b.len(values) as u64])?))
+        let (values, used) = draw(b, start, inputs, dtype)?;
+        Ok((values, b.array(&[], &[used as i64])?))
     })
 }

@@ -1,14 +1,14 @@
 //! Random ops. With the same seeds they give the numbers that TensorFlow's CPU kernels give.
 
 mod draw;
-mod gamma;
 pub mod generator;
 mod philox;
+mod rejection;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use draw::{Draw, integers, multinomial, normal, scrambled, shuffle, truncated, uniform};
-use gamma::{gamma, gamma_of_each};
+use rejection::{binomial, for_each_parameter, gamma, poisson};
 
 use crate::lower::{CellId, Item, Items, Lowering, one};
 use crate::{Call, OpDef, multi, op, stateful};
@@ -78,7 +78,9 @@ pub const OPS: &[OpDef] = &[
         keyed(b, c, shuffle)
     }),
     stateful("RandomGamma(shape: S, alpha: T) -> (output: T) {seed=0, seed2=0}", |lw, c| {
-        advancing(lw, c, gamma_of_each)
+        advancing(lw, c, |b, start, inputs, dtype| {
+            for_each_parameter(b, inputs).and_then(|it| gamma(b, start, &it, dtype))
+        })
     }),
     op("StatelessRandomGammaV2(shape: T, seed: Tseed, alpha: dtype) -> (output: dtype) {Tseed=int64}", |b, c| {
         seeded(b, c, 1, gamma)
@@ -87,6 +89,22 @@ pub const OPS: &[OpDef] = &[
         "StatelessRandomGammaV3(shape: shape_dtype, key: uint64, counter: uint64, alg: int32, alpha: dtype) \
          -> (output: dtype) {shape_dtype=int32}",
         |b, c| keyed(b, c, gamma),
+    ),
+    stateful(
+        "RandomPoissonV2(shape: S, rate: R) -> (output: dtype) {seed=0, seed2=0, R=float64, dtype=int64}",
+        |lw, c| {
+            advancing(lw, c, |b, start, inputs, dtype| {
+                for_each_parameter(b, inputs).and_then(|it| poisson(b, start, &it, dtype))
+            })
+        },
+    ),
+    op("StatelessRandomPoisson(shape: T, seed: Tseed, lam: Rtype) -> (output: dtype) {Tseed=int64}", |b, c| {
+        seeded(b, c, 1, poisson)
+    }),
+    op(
+        "StatelessRandomBinomial(shape: S, seed: Tseed, counts: T, probs: T) -> (output: dtype) \
+         {Tseed=int64, T=float64, dtype=int64}",
+        |b, c| seeded(b, c, 1, binomial),
     ),
     op("StatelessRandomGetAlg() -> (alg: int32)", |b, _| b.array(&[], &[PHILOX])),
     multi("StatelessRandomGetKeyCounter(seed: Tseed) -> (key: uint64, counter: uint64) {Tseed=int64}", |b, c| {
