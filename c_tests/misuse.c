@@ -140,7 +140,8 @@ static void bad_numbers(void) {
     if (is_named("*count rank rows columns size dtype kind format flags side limit logic op_type op_number"))
         negative = huge = ANY_ERROR;
     if (is_named("capacity bytes depth steps trips microseconds")) negative = ANY_ERROR;
-    if (is_listed("gs_import_memory:bytes") || (is_named("index") && is_type("int64_t"))) negative = huge = ANY_ERROR;
+    if (is_listed("gs_import_memory:bytes gs_import_memory_prefixed:bytes")) negative = huge = ANY_ERROR;
+    if (is_named("index") && is_type("int64_t")) negative = huge = ANY_ERROR;
     /* A rank of -1 is unknown. */
     expect(is_named("rank") ? ANY_STATUS : negative, "-1", -1);
     expect(negative, "-2", -2);

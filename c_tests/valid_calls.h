@@ -238,7 +238,7 @@ static int valid_argument(const char *function, parameter wanted, intptr_t *valu
         ROW("*", gs_shape_rule, "*", no_shape),
         ROW("*", gs_compute, "*", no_result),
 
-        ROW("gs_import_memory", int64_t, "bytes", sizeof GRAPH - 1),
+        ROW("gs_import_memory gs_import_memory_prefixed", int64_t, "bytes", sizeof GRAPH - 1),
         ROW("gs_graph_rewind", int64_t, "size", 8),
         ROW("*", int64_t, "capacity bytes", ROOM),
         ROW("*", int64_t, "scope_count connection_count", 2),
