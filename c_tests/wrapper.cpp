@@ -135,6 +135,19 @@ static void outputs_are_lent_or_copied() {
     CHECK(a == 55 && b == 89 && step.size() == 2);
 }
 
+static void strings_are_fed_fetched_and_kept() {
+    using Texts = std::vector<std::string>;
+    gs::State state;
+    gs::Tensor x = state.placeholder<gs_string>("x", {-1});
+    gs::Plan plan = state.plan({x}, {x + state.constant(gs::scalar(gs::string("!")))});
+    Texts words = {"a", "", std::string("b\0c", 3)};
+    plan.run({gs::view(gs::strings(words))});
+    CHECK(gs::text(plan.output<gs_string>()[1]) == "!");
+    state.put("words", plan.outputs()[0]);
+    CHECK((state.get<std::string>("words") == Texts{"a!", "!", std::string("b\0c!", 4)}));
+    THROWS(GS_ERROR_DTYPE, plan.output<float>());
+}
+
 int main() {
     handles_own_their_ids();
     limits_and_budgets_end_runs();
@@ -143,4 +156,5 @@ int main() {
     a_block_that_throws_is_dropped();
     forks_have_their_own_variables();
     outputs_are_lent_or_copied();
+    strings_are_fed_fetched_and_kept();
 }

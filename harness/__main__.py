@@ -41,6 +41,7 @@ COMMANDS = {
     "bench layers": Command("bench.layers", "time wired layers beside imported ones", KERAS_2),
     "bench weights": Command("bench.weights", "time an LSTM with its weights in each dtype, and give the errors"),
     "bench scaling": Command("bench.scaling", "time loading, large graphs and changing shapes"),
+    "bench strings": Command("bench.strings", "time models of strings beside TensorFlow, and large vocabularies"),
     "bench instructions": Command("bench.instructions", "count the instructions of a warm call"),
     "record ops": Command("op_records.command", "rewrite tests/data/ops/tensorflow", REFERENCE_KERNELS),
     "record onnx": Command("op_records.onnx_ops.command", "rewrite tests/data/ops/onnx"),

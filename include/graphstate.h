@@ -532,6 +532,20 @@ typedef struct gs_optimiser {
 } gs_optimiser;
 
 /**
+ * One element of a tensor of strings. The bytes may be anything, NUL included, and no NUL need follow them.
+ */
+typedef struct gs_string {
+  /**
+   * The bytes. It may be null if there are none.
+   */
+  const char *data;
+  /**
+   * The count of bytes.
+   */
+  int64_t length;
+} gs_string;
+
+/**
  * Success.
  */
 #define GS_OK 0
@@ -1976,7 +1990,8 @@ gs_status gs_variable_put_named(gs_state state, const char *name, const struct g
 
 /**
  * Copies an entry's elements to `buffer`, which has room for `bytes`. After a scope plan's run, (0, e) is variable e, and
- * (node, index) is the last value of a node that `gs_scope_keep` named.
+ * (node, index) is the last value of a node that `gs_scope_keep` named. The text of strings is copied too, after their
+ * elements, which point to it.
  */
 gs_status gs_variable_copy(gs_state state,
                            int32_t id,
@@ -1990,7 +2005,7 @@ gs_status gs_variable_copy(gs_state state,
 gs_status gs_variable_copy_named(gs_state state, const char *name, void *buffer, int64_t bytes);
 
 /**
- * Gives an entry's dtype, the bytes of its elements, and its shape as a list of `rank` sizes, which are at most 32.
+ * Gives an entry's dtype, the bytes that a copy of it needs, and its shape as a list of `rank` sizes, which are at most 32.
  */
 gs_status gs_variable_info(gs_state state,
                            int32_t id,

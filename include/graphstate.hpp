@@ -14,6 +14,7 @@
 #include <numeric>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -44,6 +45,7 @@ template <class T> constexpr int32_t dtype_of() {
     constexpr int32_t of_signed[] = {GS_INT8, GS_INT16, GS_INT32, GS_INT64};
     constexpr int32_t of_unsigned[] = {GS_UINT8, GS_UINT16, GS_UINT32, GS_UINT64};
     if constexpr (std::is_same_v<U, bool>) return GS_BOOL;
+    else if constexpr (std::is_same_v<U, gs_string> || std::is_same_v<U, std::string>) return GS_STRING;
     else if constexpr (std::is_same_v<U, float>) return GS_FLOAT32;
     else if constexpr (std::is_same_v<U, double>) return GS_FLOAT64;
     else if constexpr (std::is_same_v<U, std::complex<float>>) return GS_COMPLEX64;
@@ -93,6 +95,8 @@ private:
 
 /// A dense row-major tensor in memory that the view does not own. T is const unless the elements may be written.
 template <class T> class View {
+    static_assert(!std::is_same_v<std::remove_cv_t<T>, std::string>, "a view holds gs_string: use gs::strings");
+
 public:
     View(T *data, const Shape &shape) noexcept : data_(data), shape_(shape) {}
     /// Throws unless the dtype is T's.
@@ -129,6 +133,21 @@ template <class Values> auto view(Values &&values) { return view(values, {static
 
 /// A view of one value, of rank 0. That of a temporary lasts to the end of the statement.
 template <class T> auto scalar(T &&value) { return View(&value, Shape()); }
+
+/// An element of a tensor of strings, which points to `text`.
+inline gs_string string(std::string_view text) noexcept { return {text.data(), static_cast<int64_t>(text.size())}; }
+
+/// The elements for a view of strings. They point to `texts`, which are any that a std::string_view can show.
+template <class Texts> std::vector<gs_string> strings(const Texts &texts) {
+    std::vector<gs_string> elements;
+    for (const auto &text : texts) elements.push_back(string(text));
+    return elements;
+}
+
+/// The bytes of an element.
+inline std::string_view text(gs_string element) noexcept {
+    return {element.data, static_cast<std::size_t>(element.length)};
+}
 
 namespace detail {
 
@@ -408,7 +427,8 @@ public:
         return Plan(detail::result(gs_plan_create_scope, id(), scope.id()), outputs);
     }
 
-    /// The variable space. get() copies the elements, and throws unless they are of type T.
+    /// The variable space. get() copies the elements, and throws unless they are of type T, which for strings is
+    /// std::string.
     void put(gs_arg key, const gs_view &value) { check(gs_variable_put(id(), key.id, key.index, &value)); }
     void put(const std::string &name, const gs_view &value) {
         check(gs_variable_put_named(id(), name.c_str(), &value));
@@ -485,17 +505,27 @@ private:
     }
     template <class T, class Info, class Copy, class... Key>
     std::vector<T> copy(Info info, Copy copy, Key... key) const {
+        static_assert(!std::is_same_v<T, gs_string>, "a copy of strings holds std::string");
         int32_t dtype;
-        int64_t bytes;
-        detail::result(info, id(), key..., &dtype, &bytes, nullptr, 0);
+        int64_t bytes, sizes[GS_MAX_RANK];
+        int64_t rank = detail::result(info, id(), key..., &dtype, &bytes, sizes, GS_MAX_RANK);
         if (dtype != dtype_of<T>())
             throw Error(GS_ERROR_DTYPE, "the variable has dtype number " + std::to_string(dtype));
-        // A vector of bool has no array of elements to copy to.
-        std::vector<std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>> values(static_cast<std::size_t>(bytes) /
-                                                                                    sizeof(T));
-        check(copy(id(), key..., values.data(), bytes));
-        if constexpr (std::is_same_v<T, bool>) return std::vector<bool>(values.begin(), values.end());
-        else return values;
+        // A vector of bool has no array of elements to copy to, and the text of strings follows their elements.
+        using Plain = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
+        using Element = std::conditional_t<std::is_same_v<T, std::string>, gs_string, Plain>;
+        std::vector<Element> buffer((static_cast<std::size_t>(bytes) + sizeof(Element) - 1) / sizeof(Element));
+        check(copy(id(), key..., buffer.data(), bytes));
+        if constexpr (std::is_same_v<T, std::string>) {
+            std::vector<std::string> texts;
+            std::size_t count = Shape(sizes, rank).size();
+            // Another thread may have put fewer strings since. Their text starts where their elements end.
+            const char *end = count > 0 ? buffer[0].data : nullptr;
+            for (std::size_t i = 0; i < count && reinterpret_cast<const char *>(&buffer[i]) != end; i++)
+                texts.emplace_back(text(buffer[i]));
+            return texts;
+        } else if constexpr (std::is_same_v<T, bool>) return std::vector<bool>(buffer.begin(), buffer.end());
+        else return buffer;
     }
 };
 

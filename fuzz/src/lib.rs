@@ -3,6 +3,7 @@
 pub mod exercise;
 pub mod mutate;
 pub mod mutate_onnx;
+pub mod text;
 
 use fastrand::Rng;
 use graphstate::formats::read_bytes;

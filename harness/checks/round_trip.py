@@ -18,8 +18,8 @@ from .runner import PASSED, Verdict, add_case_arguments, check_all, failed
 
 EXPORT_TEXT = 1
 
-# A step's status if it failed, else the dtype, shape and bytes of each fetch.
-Outcome = int | list[tuple[np.dtype, tuple[int, ...], bytes]]
+# A step's status if it failed, else the dtype, shape and bytes or strings of each fetch.
+Outcome = int | list[tuple[np.dtype, tuple[int, ...], object]]
 
 
 def run(state: State, case: Case, step: CaseStep) -> Outcome:
@@ -27,7 +27,7 @@ def run(state: State, case: Case, step: CaseStep) -> Outcome:
         outputs = case.plan(state, step).run(case.arrays(step.feeds))
     except Failure as failure:
         return failure.status
-    return [(output.dtype, output.shape, output.tobytes()) for output in outputs]
+    return [(y.dtype, y.shape, y.tolist() if y.dtype == object else y.tobytes()) for y in outputs]
 
 
 def export(state: State, case: Case, folder: Path) -> None:

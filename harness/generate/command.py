@@ -4,26 +4,30 @@ import argparse
 import shutil
 import sys
 import traceback
+from collections.abc import Sequence
 from pathlib import Path
 
 import tensorflow as tf
 
-from . import flow, ops, programs, saved, state
+from . import flow, ops, pipelines, programs, saved, state
 from .builder import GraphCase
 
 # A case's place in this list decides, with the seed, how its file is written.
 CASES: list[GraphCase | saved.SavedCase] = [*flow.CASES, *state.CASES, *ops.CASES, *saved.CASES, *programs.CASES]
+SETS: dict[str, Sequence[GraphCase | saved.SavedCase]] = {"generated": CASES, "pipelines": pipelines.CASES}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--set", choices=list(SETS), default="generated", help="pipelines hold their preprocessing")
     parser.add_argument("--only", nargs="+", default=[""], metavar="PREFIX", help="the cases whose names start so")
 
 
 def main(options: argparse.Namespace) -> int:
     tf.get_logger().setLevel("ERROR")
-    chosen = [(index, case) for index, case in enumerate(CASES) if case.name.startswith(tuple(options.only))]
+    cases = enumerate(SETS[options.set])
+    chosen = [(index, case) for index, case in cases if case.name.startswith(tuple(options.only))]
     if not chosen:
         sys.exit(f"no case's name starts with {' or '.join(options.only)}")
     failures = 0

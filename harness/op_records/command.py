@@ -23,9 +23,12 @@ from . import (  # noqa: F401
     narrow,
     networks,
     numerics,
+    parsing,
     random,
     reductions,
     sparse,
+    strings,
+    tables,
     variables,
 )
 from .recorder import RECORDS, Record, Recorder

@@ -57,6 +57,13 @@ class Recorder(Builder):
         """An input that always holds `value`."""
         return self.source(t, np.shape(value), lambda _: value)
 
+    def texts(self, value: Any) -> Tensor:
+        """An input that always holds these strings, as UTF-8 unless they are bytes."""
+        return self.given(tf.make_ndarray(tf.make_tensor_proto(value, tf.string)), tf.string)
+
+    def fails(self, name: str, *inputs: Any, **attrs: Any) -> None:
+        self.step(op(name, *inputs, **attrs), error=True)
+
     def distinct(self, *shape: int) -> Tensor:
         """An input without ties."""
         count = int(np.prod(shape))

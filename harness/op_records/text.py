@@ -1,8 +1,10 @@
 """The text of a record, which docs/testing.md describes. Nothing in it is particular to one vocabulary of ops."""
 
 import shutil
+import string
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from urllib.parse import quote
 
 import numpy as np
 
@@ -14,6 +16,8 @@ DIGITS = {"float16": 4, "float32": 6, "float64": 12}
 
 def elements(array: np.ndarray, exact: bool) -> Iterator[str]:
     flat = np.ascontiguousarray(array).ravel()
+    if flat.dtype == object:
+        return ("=" + quote(text, safe=string.punctuation.replace("%", "")) for text in flat)
     if flat.dtype.kind in "biu":
         return (str(int(value)) for value in flat)
     parts = flat.view(flat.real.dtype)
@@ -24,7 +28,8 @@ def elements(array: np.ndarray, exact: bool) -> Iterator[str]:
 
 def tensor_line(keyword: str, name: str, array: np.ndarray, exact: bool) -> str:
     shape = ",".join(map(str, array.shape))
-    return " ".join([keyword, name, array.dtype.name, f"[{shape}]", *elements(array, exact)])
+    dtype = "string" if array.dtype == object else array.dtype.name
+    return " ".join([keyword, name, dtype, f"[{shape}]", *elements(array, exact)])
 
 
 def case_lines(name: str, model: Iterable[str]) -> Iterator[str]:

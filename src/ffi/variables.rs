@@ -68,7 +68,8 @@ pub unsafe extern "C" fn gs_variable_put_named(
 }
 
 /// Copies an entry's elements to `buffer`, which has room for `bytes`. After a scope plan's run, (0, e) is variable e, and
-/// (node, index) is the last value of a node that `gs_scope_keep` named.
+/// (node, index) is the last value of a node that `gs_scope_keep` named. The text of strings is copied too, after their
+/// elements, which point to it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_variable_copy(
     state: gs_state,
@@ -93,7 +94,7 @@ pub unsafe extern "C" fn gs_variable_copy_named(
     unsafe { by_name(state, name, &|space, key| copy(space, key, buffer, bytes)) }
 }
 
-/// Gives an entry's dtype, the bytes of its elements, and its shape as a list of `rank` sizes, which are at most 32.
+/// Gives an entry's dtype, the bytes that a copy of it needs, and its shape as a list of `rank` sizes, which are at most 32.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_variable_info(
     state: gs_state,

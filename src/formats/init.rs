@@ -3,8 +3,10 @@
 use base::error::{Result, bail, choices};
 use foldhash::HashSet;
 use graph::{Graph, Node, NodeId, with_nested};
+use ops::tables::TableDecl;
 
 use super::loaded::Loaded;
+use super::tables;
 use super::wiring::forward_order;
 
 /// The ops that `init` groups.
@@ -26,7 +28,8 @@ fn parts(graph: &Graph, init: &[NodeId]) -> Vec<NodeId> {
 }
 
 /// The parts of `init` without those that ran at import and worked on variables. A save holds what those left, and a
-/// second run could change it. One that reads the path of an asset stays, because the path is the loader's to give.
+/// second run could change it. One that reads the path of an asset stays, because the path is the loader's to give,
+/// and so does one that fills a static table.
 pub fn still_due(graph: &Graph, init: &[NodeId], assets: &[NodeId]) -> Result<Vec<NodeId>> {
     let mut parts = parts(graph, init);
     let needed = graph.ancestors(parts.iter().copied(), |_, _| false);
@@ -39,8 +42,10 @@ pub fn still_due(graph: &Graph, init: &[NodeId], assets: &[NodeId]) -> Result<Ve
     }
     for id in forward_order(graph)?.into_iter().filter(|id| needed[id.index()]) {
         for node in with_nested([&graph[id]]) {
-            uses_variable[id.index()] |= node.is_variable();
-            needs_loader[id.index()] |= missing.contains_key(&*node.op);
+            let is_saved_table = tables::parts(node).is_some();
+            uses_variable[id.index()] |= node.is_variable() || is_saved_table;
+            needs_loader[id.index()] |=
+                missing.contains_key(&*node.op) || TableDecl::is_declared_by(node) && !is_saved_table;
         }
         for before in graph[id].predecessors() {
             uses_variable[id.index()] |= uses_variable[before.index()];
@@ -52,8 +57,8 @@ pub fn still_due(graph: &Graph, init: &[NodeId], assets: &[NodeId]) -> Result<Ve
 }
 
 impl Loaded {
-    /// The ops that the init op groups, without those that need an op which the library lacks. Those fill lookup
-    /// tables, and matter only to a plan that uses one, which then fails on the table's own op.
+    /// The ops that the init op groups, without those that need an op which the library lacks. Those set up other
+    /// resources, and matter only to a plan that uses one.
     pub(super) fn runnable_init(&self) -> Result<Vec<NodeId>> {
         let parts = parts(&self.graph, &self.init);
         if parts.is_empty() || ops::missing(&self.graph.pruned(&parts)?).is_empty() {

@@ -26,6 +26,7 @@ mod saver;
 mod schema;
 mod snapshot;
 mod state;
+mod tables;
 mod text;
 mod trainable;
 mod values;

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use graph::{Graph, NodeId};
 
-use super::assets::Files;
+use super::assets::Assets;
 use super::checkpoint::Entries;
 use super::conventions::TRAIN_SIGNATURE;
 use super::schema::{AssetFileDef, CollectionDef, MetaGraphDef, SignatureDef, TensorInfo, decode, encode};
@@ -26,10 +26,10 @@ pub struct Origin {
     pub(super) init: Vec<String>,
     /// The encoded object graph of its checkpoint.
     pub(super) objects: Option<Bytes>,
-    /// What its saver restores to anything but a variable, as it does the contents of tables. Like that of the assets,
-    /// a failure to read it matters only to a save.
+    /// What its saver restores to neither a variable nor a table that the library knows. A failure to read it matters
+    /// only to a save.
     pub(super) tables: Result<Arc<Entries>>,
-    pub(super) assets: Result<Arc<Files>>,
+    pub(super) assets: Arc<Assets>,
 }
 
 impl Origin {
@@ -43,7 +43,7 @@ impl Origin {
             init: init.iter().map(|&id| graph[id].name.to_string()).collect(),
             objects: None,
             tables: Ok(Arc::default()),
-            assets: Ok(Arc::default()),
+            assets: Arc::default(),
         })
     }
 

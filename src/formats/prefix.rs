@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use super::loaded::Loaded;
 use base::error::{Result, ensure};
 use graph::{Attr, Function, Graph, Node, VariableKey};
+use ops::tables::TableDecl;
 
 impl Loaded {
     /// The model with `prefix/` before the name of each node, tensor, variable and signature.
@@ -51,8 +52,7 @@ impl Prefixer {
     fn key(&self, key: &str) -> String {
         match VariableKey::parse(key) {
             VariableKey::RandomCounter(seeds, path) => VariableKey::RandomCounter(seeds, &self.name(path)).spelled(),
-            VariableKey::Table(name) => VariableKey::Table(&self.name(name)).spelled(),
-            VariableKey::Asset(_) => key.into(),
+            VariableKey::Table(name) if !self.keys.contains_key(key) => VariableKey::Table(&self.name(name)).spelled(),
             _ => self.keys.get(key).cloned().unwrap_or_else(|| self.name(key)),
         }
     }
@@ -74,8 +74,15 @@ impl Prefixer {
                 set(name, new);
             }
         }
-        if let Some(new) = changed.as_ref().filter(|_| node.is_variable()) {
-            self.keys.insert(node.variable_key().into(), new.variable_key().into());
+        match &changed {
+            Some(new) if node.is_variable() => {
+                _ = self.keys.insert(node.variable_key().into(), new.variable_key().into())
+            }
+            Some(new) if TableDecl::is_declared_by(node) => {
+                let [old, new] = [node, new].map(|node| VariableKey::Table(&node.variable_key()).spelled());
+                self.keys.insert(old, new);
+            }
+            _ => {}
         }
         changed
     }

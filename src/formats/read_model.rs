@@ -19,7 +19,7 @@ use super::restore_trace::{Trace, trace};
 use super::schema::{self, MetaGraphDef, decode};
 use super::values::{read_dtype, read_shape};
 use super::variables::read_variables;
-use super::{assets, counters, objects, trainable};
+use super::{assets, counters, objects, tables, trainable};
 use crate::builder;
 use base::error::{Result, bail, choices, ensure, error};
 use foldhash::HashSet;
@@ -106,7 +106,7 @@ fn read_file<'a>(mut file: InputFile<'a>, folder: Folder<'a>, name: &str, tags: 
     }
     let saved_objects = meta.object_graph_def.take();
     let mut origin = Origin::new(&loaded.graph, &meta, &loaded.init)?;
-    origin.assets = assets::read(folder, &assets::listed(&meta)?).map(Arc::new);
+    origin.assets = Arc::new(assets::read(folder, &assets::listed(&meta)?));
     drop(meta);
     if !restored.read.is_empty() {
         match Checkpoint::open(folder, prefix)? {
@@ -150,6 +150,7 @@ fn read_values(
     }
     sources.reverse();
     loaded.variables = read_variables(checkpoint, &sources)?;
+    tables::assemble(&loaded.graph, &mut loaded.variables)?;
     loaded.variables.extend(counters::read(checkpoint)?);
     origin.objects = objects::read_encoded(checkpoint)?;
 

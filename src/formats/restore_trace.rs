@@ -29,7 +29,7 @@ pub fn restore_nodes(graph: &Graph) -> Vec<NodeId> {
     let source = |node: &Node, input: usize| node.inputs.get(input).map(|port| &graph[port.node]);
     let mut seen: HashMap<*const Function, bool> = HashMap::default();
     let mut belongs = |node: &Node| match &*node.op {
-        "Assign" | "AssignVariableOp" => {
+        "Assign" | "AssignVariableOp" | "LookupTableImport" | "LookupTableImportV2" => {
             source(node, 1).is_some_and(|value| restores(value) || source(value, 0).is_some_and(restores))
         }
         _ => node.functions().any(|callee| {
@@ -44,6 +44,8 @@ pub fn restore_nodes(graph: &Graph) -> Vec<NodeId> {
 enum SaverValue {
     Strings(Tensor),
     Variable(VariableDecl),
+    /// The keys and the values of a mutable table.
+    Table(Box<[VariableDecl; 2]>),
     Stored(StoredTensor),
 }
 
@@ -92,10 +94,18 @@ impl Tracer {
                 }
                 Vec::new()
             }
+            (
+                "LookupTableImport" | "LookupTableImportV2",
+                [Some(SaverValue::Table(parts)), Some(SaverValue::Stored(keys)), Some(SaverValue::Stored(values))],
+            ) => {
+                self.found.assigned.extend(parts.iter().cloned().zip([keys.clone(), values.clone()]));
+                Vec::new()
+            }
             ("PartitionedCall" | "StatefulPartitionedCall", _) => match node.functions().next() {
                 Some(callee) => self.call(callee, inputs)?,
                 None => Vec::new(),
             },
+            _ if let Some(parts) = super::tables::parts(node) => vec![Some(SaverValue::Table(Box::new(parts)))],
             _ => vec![VariableDecl::by(node).map(Variable)],
         })
     }

@@ -12,6 +12,7 @@ use super::names::{NamePool, tensor_name};
 use super::origin::Origin;
 use super::restore_trace::trace;
 use super::schema::{SaverDef, saver_def};
+use super::tables::{self, Declared};
 use super::values::read_dtype;
 use super::variables::{StoredTensor, VariableDecl};
 
@@ -24,6 +25,8 @@ pub struct Saved {
     pub is_resource: bool,
     pub read: Port,
     pub restore: NodeId,
+    /// Whether it is the keys or the values of a table.
+    pub is_part: bool,
 }
 
 /// What a `SaverDef` names.
@@ -59,7 +62,7 @@ impl SaverEndpoints {
 /// A graph that is getting a saver.
 pub struct Saver {
     pub graph: Graph,
-    names: NamePool,
+    pub names: NamePool,
     pub saved: Vec<Saved>,
 }
 
@@ -104,7 +107,38 @@ impl Saver {
             (read, self.add("assign", "Assign", &[variable], attrs)?)
         };
         let VariableDecl { key, name, .. } = declared;
-        self.saved.push(Saved { key, name, dtype: value.dtype(), variable, is_resource, read, restore: restore.node });
+        self.saved.push(Saved {
+            key,
+            name,
+            dtype: value.dtype(),
+            variable,
+            is_resource,
+            read,
+            restore: restore.node,
+            is_part: false,
+        });
+        Ok(())
+    }
+
+    /// As [`Saver::include`], for a table, unless it is static.
+    pub fn include_table(&mut self, table: &Declared<'_>) -> Result<()> {
+        let Some(parts) = tables::parts(table.node) else { return Ok(()) };
+        let variable = match table.id {
+            Some(id) => id.output(0),
+            None => {
+                let constant = |value: &Tensor| self.add("marker", "Const", &[], Attrs::of_constant(value.clone()));
+                let inputs = table.inputs.iter().flatten().map(constant).collect::<Result<Vec<_>>>()?;
+                let attrs = table.node.attrs.clone().with("shared_name", table.node.shared_name());
+                self.add("table", &table.node.op, &inputs, attrs)?
+            }
+        };
+        let mut add =
+            |action| self.graph.add(tables::accessor(self.names.fresh("saver/table"), action, table.node, &[variable]));
+        let (export, restore) = (add("Export")?, add("Import")?);
+        for (index, VariableDecl { key, name, dtype, .. }) in parts.into_iter().enumerate() {
+            let read = export.output(index);
+            self.saved.push(Saved { key, name, dtype, variable, is_resource: true, read, restore, is_part: true });
+        }
         Ok(())
     }
 

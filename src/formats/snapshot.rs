@@ -18,6 +18,7 @@ use super::locate;
 use super::objects::{self, OBJECT_GRAPH, TensorRenaming};
 use super::origin::Origin;
 use super::restore_trace::{restore_nodes, trace};
+use super::tables;
 use super::variables::{StoredTensor, VariableDecl, declarations, read_variables};
 
 /// A variable's place in a checkpoint.
@@ -25,7 +26,8 @@ struct CheckpointMember {
     variable: VariableDecl,
     /// What the graph's own savers call it.
     aliases: Vec<StoredTensor>,
-    /// False if those savers leave it out although it is older than they are, as they do with local variables.
+    /// False for a part of a table, and if those savers leave it out although it is older than they are, as they do
+    /// with local variables.
     required: bool,
 }
 
@@ -40,6 +42,10 @@ fn members(graph: &Graph) -> Result<Vec<CheckpointMember>> {
         let aliases = aliases.remove(&variable.key).unwrap_or_default();
         let older = id.zip(restores.last()).is_some_and(|(id, &saver)| id < saver);
         members.push(CheckpointMember { required: !older || !aliases.is_empty(), variable, aliases });
+    }
+    for variable in tables::declared(graph).iter().filter_map(|table| tables::parts(table.node)).flatten() {
+        let aliases = aliases.remove(&variable.key).unwrap_or_default();
+        members.push(CheckpointMember { required: false, variable, aliases });
     }
     Ok(members)
 }
@@ -144,7 +150,7 @@ fn keep_loadable(old: &mut Checkpoint<'_>, members: &[CheckpointMember], content
 /// What a checkpoint holds for a graph.
 pub struct Restored {
     pub variables: Vec<(Arc<str>, Tensor)>,
-    /// For each origin, the contents of its tables, if the checkpoint has them and they have changed.
+    /// For each origin, what [`Origin::tables`] is to be, if the checkpoint has that and it has changed.
     pub tables: Vec<Option<Entries>>,
 }
 
@@ -161,6 +167,7 @@ pub fn read_checkpoint(graph: &Graph, origins: &[Origin], prefix: &Path) -> Resu
         let mut checkpoint = Checkpoint::open(folder.with_main(index_name), name)?.ok_or_else(missing)?;
         let sources = sources(&mut checkpoint, &members, origins)?;
         let mut variables = read_variables(&mut checkpoint, &sources)?;
+        tables::assemble(graph, &mut variables)?;
         variables.extend(counters::read(&mut checkpoint)?);
         let tables = origins.iter().map(|origin| changed_tables(&mut checkpoint, origin)).collect::<Result<_>>()?;
         Ok(Restored { variables, tables })

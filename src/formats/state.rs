@@ -5,16 +5,17 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use super::counters;
 use super::loaded::Loaded;
 use super::origin::Origin;
 use super::read_model::read_path;
 use super::snapshot::read_checkpoint;
 use super::variables::declarations;
 use super::write_model::Export;
+use super::{assets, counters, tables};
 use crate::state::{Import, Model, Plan, Request, State};
 use base::error::{Result, bail};
 use base::limits;
+use graph::VariableKey;
 use runtime::Budget;
 
 impl State {
@@ -74,7 +75,7 @@ impl State {
             }
         }
         if let Some(key) = valued.next().or_else(|| keys(&loaded.graph).find(|key| declared.contains(key))) {
-            bail!(AlreadyExists, "the state already has a variable named \"{key}\"");
+            bail!(AlreadyExists, "the state already has a variable named \"{}\"", VariableKey::parse(&key));
         }
         if let Some(name) = loaded.signatures.keys().find(|name| model.signatures.contains_key(*name)) {
             bail!(AlreadyExists, "the state already has a signature named \"{name}\"");
@@ -95,7 +96,7 @@ impl State {
     /// Writes the graph's variables as a checkpoint: `PREFIX.index` and `PREFIX.data-00000-of-00001`. If it fails or is
     /// killed, the old or the new checkpoint is whole.
     pub fn save_checkpoint(&self, prefix: impl AsRef<Path>) -> Result<()> {
-        self.within_limits(|| self.snapshot()?.write_checkpoint(prefix.as_ref()))
+        self.within_limits(|| self.snapshot()?.with_tables_split()?.write_checkpoint(prefix.as_ref()))
     }
 
     /// Gives the graph's variables their values in a checkpoint. If one is missing or does not fit, none changes.
@@ -131,7 +132,7 @@ impl State {
     /// Writes the graph, its signatures and its variables as a SavedModel, tagged `serve`. If it fails or is killed, the
     /// old or the new model is whole.
     pub fn save_model(&self, folder: impl AsRef<Path>) -> Result<()> {
-        self.within_limits(|| self.snapshot()?.write_saved_model(folder.as_ref()))
+        self.within_limits(|| self.snapshot()?.with_tables_split()?.write_saved_model(folder.as_ref()))
     }
 
     fn snapshot(&self) -> Result<Loaded> {
@@ -152,6 +153,10 @@ impl State {
 }
 
 impl Loaded {
+    fn with_tables_split(mut self) -> Result<Self> {
+        tables::split(&self.graph, &mut self.variables).map(|()| self)
+    }
+
     /// Runs the init op on an empty state, and takes over the values that it leaves.
     fn initialise(&mut self, scratch: &State) -> Result<()> {
         let parts = self.runnable_init()?;
@@ -162,7 +167,9 @@ impl Loaded {
             model.graph = self.graph.pruned(&parts)?;
             Ok(())
         })?;
-        for (key, value) in self.variables.drain(..) {
+        let assets =
+            scratch.within_limits(|| assets::as_variables(self.origins.iter().map(|origin| &*origin.assets)))?;
+        for (key, value) in self.variables.drain(..).chain(assets) {
             scratch.variables().put(&key, value);
         }
         let request = parts.iter().fold(Request::new(), |request, &id| request.target(&self.graph[id].name));
@@ -170,6 +177,7 @@ impl Loaded {
         plan.set_budget(Budget { trips: Some(limits::INIT_TRIPS), time: None });
         plan.run(&[])?;
         self.variables = scratch.variables().all();
+        self.variables.retain(|(key, _)| !matches!(VariableKey::parse(key), VariableKey::Asset(_)));
         Ok(())
     }
 }

@@ -19,10 +19,10 @@ use super::loaded::Loaded;
 use super::origin::Origin;
 use super::saver::{Saver, SaverEndpoints};
 use super::schema::{self, encode, meta_graph_def};
-use super::variables::declarations;
+use super::variables::{VariableDecl, declarations};
 use super::write_graph::write_graph;
 use super::write_meta::Meta;
-use super::{init, text, trainable};
+use super::{init, tables, text, trainable};
 
 /// What a new SavedModel replaces in the folder of an old one. Anything else there stays.
 const REPLACED: [&str; 5] = [MODEL_FILES[0], MODEL_FILES[1], "variables", "fingerprint.pb", "keras_metadata.pb"];
@@ -54,6 +54,7 @@ impl Loaded {
         if options.frozen {
             let values: HashMap<&str, &Tensor> = self.variables.iter().map(|(key, value)| (&**key, value)).collect();
             graph = pruned(freeze(&graph, &roots(&graph)?, &|key| values.get(key).copied().cloned())?)?;
+            tables::freeze(&mut graph, &self.variables)?;
         }
         let binary = encode(&write_graph(&graph)?.0)?;
         match options.text {
@@ -92,17 +93,23 @@ impl Loaded {
                 saver.include(variable, node, id, value)?;
             }
         }
-        // Only a model's own saver knows how to restore its tables.
+        let has_values = |parts: [VariableDecl; 2]| parts.iter().all(|part| values.contains_key(&*part.key));
+        for table in tables::declared(&self.graph).iter().filter(|it| tables::parts(it.node).is_some_and(has_values)) {
+            saver.include_table(table)?;
+        }
+        // Only a model's own saver knows how to restore what the library does not.
         let has_tables = |origin: &&Origin| origin.tables.as_ref().is_ok_and(|tables| !tables.is_empty());
         let inner: Vec<_> = self.origins.iter().filter(has_tables).collect();
         ensure!(inner.len() <= 1, Unsupported, "cannot save the tables of {} imported models as one", inner.len());
         let contents = self.checkpoint_for(&inner)?;
         let inner = inner.first().copied().map(SaverEndpoints::of).transpose()?;
         let endpoints = saver.finish(inner, &contents)?;
-        let init = match self.init_still_due()? {
-            Some(parts) => Some(saver.group("init", parts)?),
-            None => None,
-        };
+        let due = self.init_still_due()?;
+        let has_init = due.is_some();
+        let mut parts = due.unwrap_or_default();
+        parts.extend(tables::add_initialisers(&mut saver.graph, &mut saver.names, &self.variables, &parts)?);
+        let init = (has_init || !parts.is_empty()).then(|| saver.group("init", parts)).transpose()?;
+        saver.saved.retain(|saved| !saved.is_part);
 
         let (graph, names) = write_graph(&saver.graph)?;
         let meta = Meta { model: self, names: &names };
@@ -136,8 +143,8 @@ impl Loaded {
     fn assets(&self) -> Result<Files> {
         let mut all = Files::new();
         for origin in &self.origins {
-            let files = origin.assets.clone().map_err(|cause| cause.within("cannot save the model's assets"))?;
-            for (name, content) in &*files {
+            for (name, content) in &*origin.assets {
+                let content = &content.clone().map_err(|cause| cause.within("cannot save the model's assets"))?;
                 let kept = all.entry(name.clone()).or_insert_with(|| content.clone());
                 ensure!(kept == content, AlreadyExists, "cannot save: two imported models differ in their \"{name}\"");
             }

@@ -57,6 +57,8 @@ mod scopes;
 mod state_pairs;
 mod streams;
 #[cfg(feature = "cli")]
+mod strings;
+mod tables;
 mod tool;
 mod trainable;
 mod training;

@@ -6,6 +6,8 @@ mod exercise;
 mod mutate;
 #[path = "../../fuzz/src/mutate_onnx.rs"]
 mod mutate_onnx;
+#[path = "../../fuzz/src/text.rs"]
+mod text;
 
 use fastrand::Rng;
 use graphstate::formats::{Export, read_bytes};
@@ -44,6 +46,21 @@ fn of_loops_in_both_forms() {
 fn of_onnx_models() {
     for file in onnx::samples() {
         assert!(survivors_of(150, |_, rng| mutate_onnx::file(&file.0, rng)) > 15);
+    }
+}
+
+#[test]
+fn of_the_text_that_ops_parse() {
+    let mut rng = Rng::with_seed(0);
+    for seed in text::SEEDS {
+        assert!(text::run(seed), "{}", seed.escape_ascii());
+        crate::support::keep_file_as_seed("text", seed);
+        for _ in 0..100 {
+            let mut mutant = seed.to_vec();
+            mutant[rng.usize(1..seed.len())] = rng.u8(..);
+            mutant.truncate(rng.usize(1..2 * seed.len()));
+            text::run(&mutant);
+        }
     }
 }
 

@@ -43,6 +43,17 @@ fn parse_all<T: std::str::FromStr<Err: std::fmt::Debug>>(words: &[&str]) -> Vec<
     words.iter().map(|word| word.parse().unwrap()).collect()
 }
 
+/// The bytes of a word such as `=a%20b`.
+fn unescaped(word: &str) -> Vec<u8> {
+    let mut pieces = word[1..].split('%');
+    let mut bytes = Vec::from(pieces.next().unwrap());
+    for piece in pieces {
+        bytes.push(u8::from_str_radix(&piece[..2], 16).unwrap());
+        bytes.extend(piece[2..].bytes());
+    }
+    bytes
+}
+
 /// From words such as `float32 [2,1] 0.5 nan`. A complex element is two numbers.
 fn parse_tensor(words: &[&str]) -> Tensor {
     let dtype = DType::from_name(words[0]).unwrap();
@@ -51,6 +62,7 @@ fn parse_tensor(words: &[&str]) -> Tensor {
     let elements = &words[2..];
     match dtype {
         DType::I64 => Tensor::new::<i64>(&shape, &parse_all(elements)),
+        DType::String => Tensor::from_strings(&shape, elements.iter().map(|word| unescaped(word)).collect()),
         DType::U64 => Tensor::new::<u64>(&shape, &parse_all(elements)),
         _ => {
             let parts = Tensor::from_f64s(dtype.real(), &[elements.len()], &parse_all(elements)).unwrap();

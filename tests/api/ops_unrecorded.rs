@@ -1,4 +1,5 @@
-//! Known values for the ops that have no record: the library's own, and those that TensorFlow has no CPU kernel for.
+//! Known values for the ops that have no record: the library's own, those that TensorFlow has no CPU kernel for, and
+//! those that read a file.
 
 use graphstate::graph::Attrs;
 use graphstate::{Plan, State, Tensor};
@@ -16,6 +17,8 @@ pub const KNOWN_VALUES: &[(&str, Check)] = &[
     ("_ReadOr", read_or),
     ("Conv2DBackpropFilterV2", |op| convolution_gradient(op, tensor(&[1, 2, 1, 1], &[201f32, 302.0]))),
     ("Conv2DBackpropInputV2", |op| convolution_gradient(op, tensor(&[1, 1, 3, 1], &[4f32, 405.0, 500.0]))),
+    ("InitializeTableFromTextFile", crate::tables::check_columns),
+    ("InitializeTableFromTextFileV2", crate::tables::check_columns),
     ("SegmentMaxV2", |op| segments(op, [3, i32::MIN, 5, i32::MIN])),
     ("SegmentMinV2", |op| segments(op, [2, i32::MAX, -4, i32::MAX])),
     ("SegmentProdV2", |op| segments(op, [6, 1, -20, 1])),

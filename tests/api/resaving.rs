@@ -7,7 +7,7 @@ use graphstate::formats::{read_bytes, read_files, read_path};
 use graphstate::{ErrorKind, Request, State};
 use tempfile::TempDir;
 
-use crate::reading::{files, fixture, refused};
+use crate::reading::{files, refused};
 use crate::saving::{from_bytes, imported, module_total, run, sharded_y, variable};
 use crate::support::tensor;
 
@@ -145,18 +145,6 @@ fn another_graphs_checkpoint_does_not_ruin_a_model() {
     refused(save("offset"), ErrorKind::Shape, "\"offset\"");
     save("other").unwrap();
     assert_eq!(sharded_y(&opened(model.path())), [1140.5, 1418.5]);
-}
-
-#[test]
-fn a_restore_brings_the_contents_of_tables() {
-    let model = copied("classifier");
-    let mut data = fs::read(model.path().join(DATA)).unwrap();
-    let at = data.windows(5).position(|window| window == b"green").unwrap();
-    data[at..at + 5].copy_from_slice(b"brown");
-    fs::write(model.path().join(DATA), data).unwrap();
-    let state = opened(&fixture("classifier"));
-    state.restore_checkpoint(model.path().join("variables/variables")).unwrap();
-    assert!(holds(&saved(&state), DATA, b"brown"));
 }
 
 #[test]

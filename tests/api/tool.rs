@@ -146,8 +146,8 @@ fn npy_files_come_in_either_order_of_axes_and_bytes() {
     folder.fails("run saved --feed short.npy", 1, "cut short");
     folder.write_npy("wide.npy", "<f8", "False", "(1, 3)", &columns);
     folder.fails("run saved --feed wide.npy", 1, "astype('float32')");
-    folder.write_npy("text.npy", "<U2", "False", "(3,)", &columns);
-    folder.fails("run saved --feed text.npy", 1, "neither a number nor bool");
+    folder.write_npy("text.npy", "<M8[s]", "False", "(3,)", &columns);
+    folder.fails("run saved --feed text.npy", 1, "no number, bool or string");
     folder.fails("run saved --feed affine.pbtxt", 1, "not a .npy file");
     folder.write("pointer.npy", "version https://git-lfs.github.com/spec/v1\noid sha256:0123abcd\nsize 152\n");
     folder.fails("run saved --feed pointer.npy", 1, "Git LFS pointer");
@@ -267,4 +267,18 @@ fn a_feed_inside_a_call_takes_the_place_of_the_models_input() {
     assert_eq!(folder.ok(&format!("run {call}")), "output_2: float32 [1,2]\n[[2.0, 4.0]]\n");
     folder.ok(&format!("draw {call} -o run.dot"));
     assert!(folder.read("run.dot").contains("2.0, 4.0"));
+}
+
+#[test]
+fn strings_are_typed_read_from_files_saved_and_compared() {
+    let folder = Folder::new();
+    folder.write_identity("DT_STRING");
+    assert_eq!(folder.ok("run same.pbtxt --feed x=a=b"), "y: string []\n\"a=b\"\n");
+    folder.write("bytes", b"\xff\n");
+    assert_eq!(folder.ok("run same.pbtxt --feed @bytes"), "y: string []\n\"\\xff\\n\"\n");
+    folder.ok(r#"run same.pbtxt --feed ["é=",""] --output y.npy"#);
+    folder.write_npy("x.npy", ">U2", "False", "(2,)", &[0xe9u32, 0x3d, 0, 0].map(u32::to_be_bytes).concat());
+    folder.ok("run same.pbtxt --feed x.npy --expect y.npy");
+    folder.fails(r#"run same.pbtxt --feed ["é=","b"] --expect y.npy"#, 3, r#"at [1] it is "b", not """#);
+    folder.fails("run same.pbtxt --feed [a,b]", 1, "JSON");
 }

@@ -9,7 +9,7 @@ use super::place::{Home, Placement};
 use base::error::Result;
 use base::tensor::{ALIGN, DType, Strides};
 use executor::control::{self, Sequence};
-use executor::{Program, profile};
+use executor::{Program, profile, text};
 use ir::{BlockId, Builder, Inst, InstId, Op, Origin, Val};
 use runtime::{BoxedStep, Loc, Operand, Place, StepMemory};
 
@@ -215,8 +215,10 @@ impl Emitter<'_> {
     }
 
     fn repeat(&mut self, id: InstId, test: BlockId, body: BlockId, limit: Option<usize>) -> Result<BoxedStep> {
+        let makes_text = self.b.makes_text(test) || self.b.makes_text(body);
         #[cfg(feature = "jit")]
         if self.b.optimise
+            && !makes_text
             && let Some(step) = super::jit::compile(self, id)?
         {
             return Ok(step);
@@ -232,8 +234,13 @@ impl Emitter<'_> {
             Some(limit) => Some((limit, self.operand(params[count])?.loc)),
             None => None,
         };
-        let body = self.block_into(body, &params[..count])?;
-        Ok(StepMemory::HEAP.boxed(control::While { test: test_code, go_on, limit, body }))
+        let mut body = self.block_into(body, &params[..count])?;
+        if makes_text {
+            let collect = text::CollectText(self.places(&params[..count], None)?);
+            self.add(&mut body, StepMemory::HEAP.boxed(collect), &Origin::new());
+        }
+        let step = StepMemory::HEAP.boxed(control::While { test: test_code, go_on, limit, body });
+        Ok(if makes_text { StepMemory::HEAP.boxed(text::TextScope(step)) } else { step })
     }
 
     /// A block that ends by moving its results to `targets`.

@@ -4,6 +4,7 @@
 pub mod control;
 mod machine;
 pub mod profile;
+pub mod text;
 
 pub use machine::{Machine, Program};
 

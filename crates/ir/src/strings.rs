@@ -5,7 +5,18 @@ use base::tensor::{self, DType, Object, Shape};
 use kernels::Func;
 use runtime::Io;
 
-use super::{BlockId, Builder, Kernel, Op, Ty, Val, Vals};
+use super::{BlockId, Builder, Ir, Kernel, Op, Ty, Val, Vals};
+
+impl Ir {
+    /// Whether a closure in the block, or in one inside it, takes or gives strings.
+    pub fn makes_text(&self, block: BlockId) -> bool {
+        self[block].insts.iter().map(|&id| &self[id]).any(|inst| match inst.op.blocks() {
+            blocks if !blocks.is_empty() => blocks.iter().any(|&inner| self.makes_text(inner)),
+            _ if matches!(inst.op, Op::Prim(_) | Op::Row | Op::Update) => false,
+            _ => inst.inputs.iter().chain(&inst.outputs).any(|&value| self.dtype(value) == DType::String),
+        })
+    }
+}
 
 impl Builder {
     /// As [`Builder::map`]. Adding strings joins them.

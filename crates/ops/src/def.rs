@@ -23,6 +23,8 @@ pub enum Resource {
     Variable,
     /// A TensorArray or a stack, which lasts for one run.
     Array,
+    /// A lookup table.
+    Table,
     /// The counter of a random op, which each draw advances.
     RandomStream,
 }
@@ -96,9 +98,14 @@ impl OpDef {
         self.signature.split_once('(').map_or(self.signature, |(name, _)| name)
     }
 
-    /// Its handles are those of TensorArrays or stacks. Any other op's are those of variables.
+    /// Its handles are those of TensorArrays or stacks. An op's are those of variables unless it says.
     pub const fn on_arrays(self) -> Self {
         Self { resource: Some(Resource::Array), ..self }
+    }
+
+    /// Its handles are those of lookup tables.
+    pub const fn on_tables(self) -> Self {
+        Self { resource: Some(Resource::Table), ..self }
     }
 
     /// Its shapes follow in this way, and not in that of its table's other rows.
@@ -172,7 +179,8 @@ impl OpInfo {
 
     /// Whether running it changes what a later run sees.
     pub fn changes_state(&self) -> bool {
-        self.writes_variable() || self.resource == Some(Resource::RandomStream)
+        let writes_table = self.writes && self.resource == Some(Resource::Table);
+        self.writes_variable() || writes_table || self.resource == Some(Resource::RandomStream)
     }
 }
 

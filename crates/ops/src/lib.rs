@@ -15,9 +15,12 @@ mod linalg;
 mod math;
 mod nn;
 pub mod onnx;
+mod parsing;
 mod signal;
 mod sparse;
 mod stateful;
+mod strings;
+pub mod tables;
 
 use std::collections::BTreeMap;
 
@@ -79,6 +82,9 @@ const FAMILIES: &[Family] = &[
     ),
     Family::new("Images", Arbitrary, image::TABLES),
     Family::new("Signals", Arbitrary, &[signal::fourier::OPS, signal::audio::OPS]),
+    Family::new("Strings", Arbitrary, strings::TABLES),
+    Family::new("Parsing", Arbitrary, parsing::TABLES),
+    Family::new("Lookup tables", Arbitrary, tables::TABLES),
 ];
 
 static OPS: Lazy<HashMap<&'static str, OpInfo>> = Lazy::new(|| {
@@ -182,8 +188,9 @@ mod tests {
     #[test]
     fn the_ops_that_are_classed_as_giving_a_reference_are_those_whose_signatures_do() {
         for (&name, op) in OPS.iter() {
-            // The first version of Stack gives its handle as a reference, but to no variable.
-            let gives_ref = op.signature.outputs.iter().any(|arg| arg.is_ref) && op.resource != Some(Resource::Array);
+            // The first version of Stack gives its handle as a reference, but to no variable, and so do tables.
+            let is_other = matches!(op.resource, Some(Resource::Array | Resource::Table));
+            let gives_ref = op.signature.outputs.iter().any(|arg| arg.is_ref) && !is_other;
             assert_eq!(graph::OpName::from(name).ref_output().is_some(), gives_ref, "{name}");
         }
     }

@@ -192,7 +192,7 @@ impl<'a> Io<'a> {
     /// What makes new strings.
     #[inline]
     pub fn text(&mut self) -> TextWriter<'_, 'a> {
-        // SAFETY: the frame is borrowed for `'a`, and an `Io` never resets its arena.
+        // SAFETY: the frame is borrowed for `'a`, and an `Io` never resets or collects its arena.
         unsafe { TextWriter::new(&mut self.frame.text) }
     }
 

@@ -13,7 +13,7 @@ pub struct TextWriter<'w, 'a> {
 
 impl<'w, 'a> TextWriter<'w, 'a> {
     /// # Safety
-    /// The arena is neither reset nor dropped during `'a`.
+    /// The arena is not reset, collected or dropped during `'a`.
     #[inline]
     pub(super) unsafe fn new(arena: &'w mut TextArena) -> Self {
         Self { arena, run: std::marker::PhantomData }
@@ -72,7 +72,7 @@ impl<'w, 'a> TextWriter<'w, 'a> {
     /// All that was pushed since the last string.
     #[inline]
     pub fn finish(&mut self) -> Str<'a> {
-        // SAFETY: the arena is neither reset nor dropped during `'a`, by the contract of `new`.
+        // SAFETY: the arena is not reset, collected or dropped during `'a`, by the contract of `new`.
         unsafe { self.arena.finish() }
     }
 

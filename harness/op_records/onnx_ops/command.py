@@ -16,7 +16,7 @@ from ...onnx_cases.record import Arrays, results
 from ..text import case_lines, step_lines, write_records
 
 # Importing a topic registers its records.
-from . import arrays, attention, elementwise, flow, images, microsoft, networks, quantised, reductions  # noqa: F401
+from . import arrays, attention, elementwise, flow, images, microsoft, networks, quantised, reductions, strings  # noqa: F401
 from .recorder import RECORDS, Case, Recorder
 
 HEADING = (
@@ -43,11 +43,11 @@ def wire_text(message: Message) -> str:
     return "".join(field_text(number, value) for number, values in fields for value in values).rstrip()
 
 
-def ops(graph: onnx.GraphProto, opset: int) -> Iterator[str]:
+def ops(graph: onnx.GraphProto, opsets: dict[str, int]) -> Iterator[str]:
     for node in graph.node:
-        yield f"{node.domain}.{node.op_type}@1" if node.domain else f"{node.op_type}@{opset}"
+        yield f"{node.domain}.{node.op_type}@{opsets[node.domain]}".removeprefix(".")
         for attribute in node.attribute:
-            yield from ops(attribute.g, opset)
+            yield from ops(attribute.g, opsets)
 
 
 def oracle_results(case: Case) -> tuple[str, Arrays]:
@@ -66,7 +66,7 @@ def record_lines(build: Callable[[Recorder], None]) -> Iterator[str]:
     build(recorder)
     for case in recorder.cases:
         oracle, found = oracle_results(case)
-        used = dict.fromkeys(ops(case.model.graph, case.opset))
+        used = dict.fromkeys(ops(case.model.graph, {opset.domain: opset.version for opset in case.model.opset_import}))
         yield from case_lines(f"{build.__name__} ({oracle})", [wire_text(case.model)])
         yield from step_lines(used, case.feeds, list(found), [], list(found.values()))
 

@@ -67,11 +67,19 @@ class Recorder(Draw):
         return self.cases[-1]
 
     def check(
-        self, names: str, opsets: int | tuple[int, ...], *inputs: Any, out: str = "y", ref: bool = False, **attrs: Any
+        self,
+        names: str,
+        opsets: int | tuple[int, ...],
+        *inputs: Any,
+        out: str = "y",
+        ref: bool = False,
+        version: int = 1,
+        **attrs: Any,
     ) -> None:
         """A model of one node for each of these ops at each opset.
 
-        `None` is an absent input, and `_` in `out` an absent output. `ref` is as for `graph`.
+        `None` is an absent input, and `_` in `out` an absent output. `ref` is as for `graph`, and `version` is
+        that of the ops' domain, if they name one.
         """
         operands = ["" if value is None else name for name, value in zip(ascii_lowercase, inputs, strict=False)]
         given = {name: value for name, value in zip(operands, inputs, strict=True) if name}
@@ -81,7 +89,7 @@ class Recorder(Draw):
             domain, _, op = name.rpartition(".")
             case.model.graph.node.append(helper.make_node(op, operands, outputs, domain=domain or None, **attrs))
             if domain:
-                case.model.opset_import.append(helper.make_opsetid(domain, 1))
+                case.model.opset_import.append(helper.make_opsetid(domain, version))
 
 
 def fed(value: Any, t: str | None = None) -> np.ndarray:

@@ -155,6 +155,7 @@ fn time(plan: &mut Plan, inputs: &[TensorView<'_>], runs: Option<u32>) -> Result
 }
 
 /// Floats from 0 to 1. Integers and bools are 0 or 1, which nearly any table has rows for, and 1 if they are scalars.
+/// Strings are words of eight letters.
 fn random_value(input: &NamedTensor, sizes: Option<&str>, seed: u64) -> Result<Tensor> {
     let shape: Vec<usize> = match (sizes, input.ty.shape.sizes()) {
         (Some(sizes), _) => {
@@ -168,6 +169,10 @@ fn random_value(input: &NamedTensor, sizes: Option<&str>, seed: u64) -> Result<T
     let dtype = input.ty.dtype.ok_or("its dtype is not known")?;
     let mut random = fastrand::Rng::with_seed(seed);
     let mut values = Tensor::zeros(DType::F64, &shape)?;
+    if dtype == DType::String {
+        let word = |_| std::iter::repeat_with(|| random.lowercase() as u8).take(8).collect();
+        return Ok(Tensor::from_strings(&shape, (0..values.len()).map(word).collect())?);
+    }
     values.values_mut()?.fill_with(|| match dtype.real().is_float() {
         true => random.f64(),
         false => f64::from(shape.is_empty() || random.bool()),

@@ -7,9 +7,9 @@ use graphstate::builder::Lookup;
 use graphstate::graph::{Endpoint, Port, Signature};
 use graphstate::infer::Type;
 use graphstate::state::Model;
-use graphstate::{DType, Request, Tensor, TensorView, choices};
+use graphstate::{DType, Request, Tensor, TensorView, choices, ops};
 
-use crate::{Result, literal, npy};
+use crate::{Result, literal, npy, text};
 
 const DEFAULT_SIGNATURE: &str = "serving_default";
 
@@ -27,7 +27,7 @@ pub struct FetchOptions {
 pub struct CallOptions {
     #[command(flatten)]
     pub outputs: FetchOptions,
-    /// An input: a .npy file, or a literal such as 3 or [[1,2],[3,4]]. Those without names go to the inputs in order
+    /// An input: a .npy file, or a literal such as 3, [[1,2],[3,4]] or ["a","b"]; @PATH is a file's bytes as a string. Those without names go to the inputs in order
     #[arg(long, value_name = "[NAME=]VALUE", allow_hyphen_values = true)]
     pub feed: Vec<String>,
     /// A node to run for its effect
@@ -70,10 +70,15 @@ pub fn placeholders(model: &Model) -> Vec<NamedTensor> {
     Lookup::new(model).graph_inputs().iter().map(|value| NamedTensor::of(model, value.port())).collect()
 }
 
-/// The tensors of numbers that the graph ends in.
+/// The tensors that the graph ends in. Strings that come of ops which the library lacks are a saver's file names.
 pub fn evident_outputs(model: &Model) -> Vec<NamedTensor> {
     let ends = Lookup::new(model).graph_outputs().into_iter().map(|value| NamedTensor::of(model, value.port()));
-    ends.filter(|end| end.ty.dtype.is_none_or(|dtype| dtype.is_numeric())).collect()
+    let can_run = |port: Port| model.graph.pruned(&[port.node]).is_ok_and(|graph| ops::missing(&graph).is_empty());
+    let is_result = |end: &NamedTensor| match end.ty.dtype {
+        Some(DType::String) => can_run(end.port),
+        dtype => dtype.is_none_or(DType::is_numeric),
+    };
+    ends.filter(is_result).collect()
 }
 
 /// The tensor that `name` means: one of `known`, or else any of the graph.
@@ -89,9 +94,9 @@ pub fn names(ends: &[NamedTensor]) -> String {
     choices(ends.iter().map(|end| &end.name))
 }
 
-/// The two sides of `[NAME=]VALUE`. A file's own name may have an equals sign.
+/// The two sides of `[NAME=]VALUE`. A file's own name may have an equals sign, and so may a list of strings.
 pub fn split(argument: &str) -> (Option<&str>, &str) {
-    let pair = argument.split_once('=').filter(|_| !Path::new(argument).exists());
+    let pair = argument.split_once('=').filter(|_| !Path::new(argument).exists() && !argument.starts_with(['[', '"']));
     pair.map_or((None, argument), |(name, value)| (Some(name), value))
 }
 
@@ -148,6 +153,7 @@ pub fn refuse(input: &NamedTensor) -> Result<Tensor> {
 fn read(input: &NamedTensor, value: &str) -> Result<Tensor> {
     let is_file = value.to_lowercase().ends_with(".npy") || Path::new(value).is_file();
     let tensor = match input.ty.dtype {
+        Some(DType::String) if !value.to_lowercase().ends_with(".npy") => text::parse(value, &input.ty.shape),
         _ if is_file => npy::read(Path::new(value)),
         Some(dtype) => literal::parse(value, dtype),
         None => Err("its dtype is not known, so feed it a .npy file".into()),

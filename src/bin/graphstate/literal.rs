@@ -66,7 +66,7 @@ fn items<'a>(rest: &mut &'a str, words: &mut Vec<&'a str>, depth: usize) -> Resu
     }
 }
 
-fn stacked(shapes: &[Vec<usize>]) -> Result<Vec<usize>> {
+pub fn stacked(shapes: &[Vec<usize>]) -> Result<Vec<usize>> {
     let first = shapes.first().cloned().unwrap_or_default();
     match shapes.iter().find(|shape| **shape != first) {
         Some(other) => Err(format!("a list has items of shapes {first:?} and {other:?}").into()),
@@ -87,6 +87,9 @@ pub fn numbers(view: TensorView<'_>) -> Result<Vec<f64>> {
 
 /// One element, in the fewest digits that read back as it.
 pub fn element(view: TensorView<'_>, position: usize) -> Result<String> {
+    if let Ok(strings) = view.strings() {
+        return Ok(format!("{:?}", strings[position]));
+    }
     let dtype = view.dtype();
     let size = view.dtype().size();
     let one = TensorView::from_bytes(dtype, &[], &view.bytes()[position * size..][..size])?;

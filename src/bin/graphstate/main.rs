@@ -10,6 +10,7 @@ mod model;
 mod npy;
 mod run;
 mod terminal;
+mod text;
 
 use std::process::ExitCode;
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use graphstate::{DType, Tensor, TensorView, formats};
 use npyz::{Endianness, NpyHeader, Order, WriterBuilder};
 
-use crate::Result;
+use crate::{Result, text};
 
 /// Each dtype, with NumPy's letter for its kind.
 const KINDS: [(&str, &[DType]); 5] = [
@@ -53,14 +53,24 @@ fn decode(mut file: Vec<u8>) -> Result<Tensor> {
     modernise_header(&mut file);
     let mut file = &file[..];
     let header = NpyHeader::from_reader(&mut file).map_err(|cause| format!("it is not a .npy file ({cause})"))?;
-    let unsupported = || format!("its dtype, {}, is neither a number nor bool", header.dtype().descr());
+    let unsupported = || match &*header.dtype().descr() {
+        "'|O'" => "it holds Python objects; save strings with astype(str) or astype(bytes)".into(),
+        other => format!("its dtype, {other}, is no number, bool or string"),
+    };
     let npyz::DType::Plain(kind) = header.dtype() else { return Err(unsupported().into()) };
-    let dtypes =
-        KINDS.iter().filter(|(letter, _)| *letter == kind.type_char().to_str()).flat_map(|(_, dtypes)| *dtypes);
-    let dtype = dtypes.copied().find(|dtype| dtype.size() as u64 == kind.size_field()).ok_or_else(unsupported)?;
+    let count = kind.size_field() as usize;
+    // The bytes of an element, and of each part of it that has a byte order.
+    let (dtype, size, part) = match kind.type_char().to_str() {
+        "S" => (DType::String, count, 1),
+        "U" => (DType::String, count.saturating_mul(size_of::<char>()), size_of::<char>()),
+        letter => {
+            let dtypes = KINDS.iter().filter(|(own, _)| *own == letter).flat_map(|(_, dtypes)| *dtypes);
+            let dtype = dtypes.copied().find(|dtype| dtype.size() == count).ok_or_else(unsupported)?;
+            (dtype, count, dtype.real().size())
+        }
+    };
 
     let shape = Vec::from_iter(header.shape().iter().map(|&size| size as usize));
-    let size = dtype.size();
     if shape.iter().try_fold(size, |bytes, &size| bytes.checked_mul(size)) != Some(file.len()) {
         return Err(
             format!("its {} bytes of data do not make {dtype} {shape:?}; it may be cut short", file.len()).into()
@@ -83,7 +93,10 @@ fn decode(mut file: Vec<u8>) -> Result<Tensor> {
         }
     }
     if ![Endianness::of_machine(), Endianness::Irrelevant].contains(&kind.endianness()) {
-        bytes.chunks_exact_mut(dtype.real().size()).for_each(<[u8]>::reverse);
+        bytes.chunks_exact_mut(part).for_each(<[u8]>::reverse);
+    }
+    if dtype == DType::String {
+        return text::from_padded(&shape, bytes, size, part);
     }
     Ok(TensorView::from_bytes(dtype, &shape, bytes)?.to_tensor()?)
 }
@@ -102,13 +115,20 @@ pub fn write(path: &Path, view: TensorView<'_>) -> Result {
         return write(path, wide.view());
     }
     let dtype = view.dtype();
-    let (letter, _) =
-        KINDS.iter().find(|(_, dtypes)| dtypes.contains(&dtype)).ok_or(format!("NumPy has no {dtype}"))?;
-    let order = if dtype.size() == 1 { Endianness::Irrelevant } else { Endianness::of_machine() };
-    let kind = npyz::DType::Plain(format!("{order}{letter}{}", dtype.size()).parse()?);
+    let padded = view.strings().ok().map(text::to_padded).transpose()?;
+    let (kind, data) = match &padded {
+        Some((size, elements)) => (format!("|S{size}"), &elements[..]),
+        None => {
+            let (letter, _) =
+                KINDS.iter().find(|(_, dtypes)| dtypes.contains(&dtype)).ok_or(format!("NumPy has no {dtype}"))?;
+            let order = if dtype.size() == 1 { Endianness::Irrelevant } else { Endianness::of_machine() };
+            (format!("{order}{letter}{}", dtype.size()), view.bytes())
+        }
+    };
+    let kind = npyz::DType::Plain(kind.parse()?);
     let shape: Vec<u64> = view.shape().iter().map(|&size| size as u64).collect();
     let mut file =
         npyz::WriteOptions::new_header_only().dtype(kind).shape(&shape).writer(Vec::new()).write_header_only()?;
-    file.extend_from_slice(view.bytes());
+    file.extend_from_slice(data);
     Ok(formats::write_file(path, &file)?)
 }

@@ -144,6 +144,8 @@ impl RunOptions {
             let want = literal::numbers(want)?;
             let parts = size / real.size();
             got.chunks(parts).zip(want.chunks(parts)).map(|(a, b)| a.iter().zip(b).all(close)).collect()
+        } else if let (Ok(got), Ok(want)) = (got.strings(), want.strings()) {
+            got.iter().zip(want).map(|(a, b)| a == b).collect()
         } else {
             got.bytes().chunks(size).zip(want.bytes().chunks(size)).map(|(a, b)| a == b).collect()
         };

@@ -50,7 +50,7 @@ fn every_row_has_a_record_or_known_statistics() {
     let mut unchecked = Vec::new();
     for row in ops::onnx::rows() {
         let path = format!("{}.{}", row.domain, row.name);
-        let name = path.strip_prefix("ai.onnx.").unwrap_or(&path);
+        let name = if row.domain == "ai.onnx" { row.name } else { &path };
         if !row.opsets.clone().any(|opset| checked.contains(&format!("{name}@{opset}"))) {
             unchecked.push(format!("{name}@{:?}", row.opsets));
         }

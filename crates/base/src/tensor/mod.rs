@@ -6,6 +6,7 @@ mod layout;
 mod object;
 mod shape;
 mod strings;
+mod text_arena;
 mod value;
 
 pub use crate::{with_number, with_width};
@@ -17,5 +18,6 @@ pub use num_complex::{Complex32, Complex64};
 pub use object::{List, Object};
 pub use shape::{Dims, INLINE_RANK, axis, broadcast, byte_size, check_axes};
 pub use shape::{PartialShape, Shape};
-pub use strings::{Str, TextArena};
+pub use strings::Str;
+pub use text_arena::{Evacuation, TextArena};
 pub use value::{Tensor, TensorView};

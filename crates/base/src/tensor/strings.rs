@@ -1,17 +1,14 @@
-//! The elements of string tensors, and the memory for the text that a run makes.
+//! The elements of string tensors.
 //!
 //! An element is an address and a length, so kernels move strings as they move any 16 bytes. A tensor outside a run owns
-//! its text. Inside a run, text lies in a feed, a constant, a variable's snapshot or the run's [`TextArena`], and all of
-//! those last until the run ends.
+//! its text. Inside a run, text lies in a feed, a constant, a variable's snapshot or the run's [`TextArena`](super::TextArena),
+//! and all of those last for as long as the run can read the string.
 #![allow(unsafe_code)]
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::marker::PhantomData;
 use std::ops::Deref;
-
-use super::Buffer;
-use crate::error::Result;
 
 /// One element of a string tensor: borrowed bytes, which need not be UTF-8. It is laid out as C's `gs_string`.
 #[derive(Clone, Copy, Default)]
@@ -125,96 +122,5 @@ impl fmt::Debug for Str<'_> {
             write!(f, "{}{}", &quoted[1..quoted.len() - 1], chunk.invalid().escape_ascii())?;
         }
         f.write_str(if shown.len() < self.len { "\"..." } else { "\"" })
-    }
-}
-
-/// A bump allocator for text. A string is pushed in pieces and then finished, and stays where it is until a reset.
-#[derive(Default)]
-pub struct TextArena {
-    chunk: Buffer,
-    /// The unfinished string is `start..end` of the chunk.
-    start: usize,
-    end: usize,
-    full: Vec<Buffer>,
-}
-
-impl TextArena {
-    const SMALLEST_CHUNK: usize = 4096;
-
-    /// Forgets every string. It keeps its largest chunk, so runs of one size soon stop allocating.
-    #[inline]
-    pub fn reset(&mut self) {
-        self.full.clear();
-        self.start = 0;
-        self.end = 0;
-    }
-
-    /// Appends `len` bytes to the unfinished string, and gives them to be overwritten.
-    #[inline]
-    pub fn extend(&mut self, len: usize) -> Result<&mut [u8]> {
-        if len > self.chunk.len() - self.end {
-            self.grow(len)?;
-        }
-        self.end += len;
-        // SAFETY: the range lies in the chunk, after every finished string.
-        Ok(unsafe { std::slice::from_raw_parts_mut(self.chunk.as_ptr().add(self.end - len), len) })
-    }
-
-    /// Appends to the unfinished string.
-    #[inline]
-    pub fn push(&mut self, bytes: &[u8]) -> Result<()> {
-        self.extend(bytes.len())?.copy_from_slice(bytes);
-        Ok(())
-    }
-
-    /// Takes the last `len` bytes off the unfinished string.
-    #[inline]
-    pub fn retract(&mut self, len: usize) {
-        self.end -= len.min(self.end - self.start);
-    }
-
-    #[cold]
-    fn grow(&mut self, len: usize) -> Result<()> {
-        let unfinished = self.end - self.start;
-        let needed = unfinished.saturating_add(len);
-        let doubled = (2 * self.chunk.len()).clamp(Self::SMALLEST_CHUNK, crate::limits::TENSOR_BYTES);
-        let mut chunk = Buffer::zeroed(needed.max(doubled))?;
-        chunk.bytes_mut()[..unfinished].copy_from_slice(&self.chunk.bytes()[self.start..self.end]);
-        let old = std::mem::replace(&mut self.chunk, chunk);
-        if self.start > 0 {
-            self.full.push(old);
-        }
-        self.start = 0;
-        self.end = unfinished;
-        Ok(())
-    }
-
-    /// Ends the unfinished string.
-    ///
-    /// # Safety
-    /// The arena is neither reset nor dropped during `'a`.
-    #[inline]
-    pub unsafe fn finish<'a>(&mut self) -> Str<'a> {
-        let start = std::mem::replace(&mut self.start, self.end);
-        Str { address: self.chunk.as_ptr().expose_provenance() + start, len: self.end - start, text: PhantomData }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn finished_strings_stay_whole_while_the_arena_grows() {
-        let mut arena = TextArena::default();
-        let mut strings = Vec::new();
-        for count in 0..200 {
-            (0..count).try_for_each(|_| arena.push(&[count as u8; 7])).unwrap();
-            // SAFETY: the arena outlives the strings, and is not reset.
-            strings.push(unsafe { arena.finish() });
-        }
-        for (count, string) in strings.iter().enumerate() {
-            assert_eq!(*string, vec![count as u8; 7 * count]);
-        }
     }
 }

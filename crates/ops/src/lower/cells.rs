@@ -136,6 +136,11 @@ impl Lowering<'_> {
         self.cells.keyed(None, key, None)
     }
 
+    /// What a variable holds that no program depends on, since only one run ever sees it.
+    pub fn stored(&self, key: &str) -> Stored {
+        self.cells.variables.get(key)
+    }
+
     /// The two integers that seed the state's unseeded random ops.
     pub fn entropy(&mut self) -> Result<Item> {
         let cell = self.variable(&VariableKey::Entropy.spelled());

@@ -34,6 +34,8 @@ pub struct Lowering<'a> {
     pub b: &'a mut Builder,
     pub lists: Lists,
     pub(crate) arrays: Arrays,
+    /// What each table's cell was declared as.
+    pub(crate) tables: foldhash::HashMap<CellId, Arc<crate::tables::TableDecl>>,
     cells: cells::Cells<'a>,
     loops: repeat::Assigned,
     root: &'a Function,
@@ -59,6 +61,7 @@ pub fn lower(b: &mut Builder, function: &Function, args: &[Val], variables: &dyn
         b,
         lists: Lists::default(),
         arrays: Arrays::default(),
+        tables: Default::default(),
         loops: Default::default(),
         cells: cells::Cells::new(variables),
         root: function,
@@ -190,6 +193,11 @@ impl Lowering<'_> {
         given.map(step).collect::<Vec<_>>().join("/")
     }
 
+    /// Whether the node being lowered lies in a function, a loop or a branch.
+    pub fn is_in_function(&self) -> bool {
+        self.nesting > 1
+    }
+
     /// Inlines one of the branches of the node being lowered.
     fn arm(&mut self, branches: &[&Arc<Function>], arm: usize, args: &[Item]) -> Result<Items> {
         if let Some((_, branch)) = self.callers.last_mut() {
@@ -203,7 +211,9 @@ impl Lowering<'_> {
         let mut missing = super::missing(&self.root.graph);
         missing.insert(super::lacking(node), &node.name);
         let list: Vec<_> = missing.iter().map(|(op, name)| format!("{op} (node \"{name}\")")).collect();
-        error!(Unsupported, "these ops are not supported: {}", list.join(", "))
+        let advice = crate::parsing::images::tensor_to_feed(&self.root.graph)
+            .map(|tensor| format!(". Images are not decoded here: feed their pixels as \"{tensor}\""));
+        error!(Unsupported, "these ops are not supported: {}{}", list.join(", "), advice.unwrap_or_default())
     }
 
     /// Adds another op by name, for an op that is composed of others.

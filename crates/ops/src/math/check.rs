@@ -19,11 +19,6 @@ pub const OPS: &[OpDef] = &[
         one(lw.dereferenced(&c[0])?)
     }),
     stateful("PrintV2(input: string) -> () {output_stream='stderr', end='\n'}", |_, _| Ok(Items::new())),
-    // Strings exist only as constants, so the placeholders stay in the text. Only an assert's message can show it.
-    stateful("StringFormat(inputs: *T) -> (output: string) {template='%s', placeholder='%s', summarize=3}", |lw, c| {
-        let text = Tensor::from_strings(&[], vec![text(c, "template")?.into_bytes()])?;
-        one(Item::Value(lw.b.constant(text)))
-    }),
 ];
 
 /// The most elements of one tensor that an assert's message shows.

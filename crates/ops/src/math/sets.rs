@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, Hasher};
 
 use foldhash::fast::RandomState;
 
-use super::number::{Number, put_indices, widen, widen_ordered, with_wide};
+use super::number::{Number, put_indices, widen_ordered, with_wide};
 use super::room;
 use crate::{Call, OpDef, multi};
 use base::error::{Result, bail, ensure};
@@ -96,6 +96,11 @@ pub fn put_chosen(io: &mut Io<'_>, axis: usize, chosen: &[usize]) -> Result<()> 
     Ok(())
 }
 
+/// `x` as a [`Number`] that is equal and ordered as it is.
+pub fn comparable(b: &mut Builder, x: Val) -> Result<Val> {
+    if b.dtype(x) == DType::String { crate::strings::ranks(b, x) } else { widen_ordered(b, x) }
+}
+
 fn unique(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     let axis = match *c.inputs.get(1).map(|&axes| b.ints(axes)).transpose()?.unwrap_or_default() {
         [axis] => tensor::axis(axis, b.rank(c[0]))?,
@@ -120,7 +125,7 @@ impl Distinct {
         let len = b.dims(x)[axis];
         let width = b.len(x) / len.max(1);
         let rows = b.move_axis(x, axis, 0)?;
-        let rows = widen_ordered(b, rows)?;
+        let rows = comparable(b, rows)?;
         let kernel = with_wide!(b.dtype(rows), T => Kernel::new(move |io| {
             let mut seen = RowSet::<T>::new(io, 1, len, width)?;
             let (firsts, groups) = (io.scratch::<usize>(len)?, io.scratch::<usize>(len)?);
@@ -161,7 +166,9 @@ fn difference(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     let len = b.len(c[0]);
     let removed = b.len(c[1]);
     let dtype = c.dtype("out_idx")?;
-    let inputs = [c[0], widen(b, c[0])?, widen(b, c[1])?];
+    let both = b.concat(c.inputs, 0)?;
+    let both = comparable(b, both)?;
+    let inputs = [c[0], b.slice(both, 0, 0, len)?, b.slice(both, 0, len, removed)?];
     let kernel = with_wide!(b.dtype(inputs[1]), T => Kernel::new(move |io| {
         let mut set = RowSet::<T>::new(io, 2, removed, 1)?;
         let kept = io.scratch::<usize>(len)?;

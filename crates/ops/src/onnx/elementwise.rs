@@ -80,9 +80,13 @@ pub const OPS: &[Row] = &[
     map!("BitwiseXor@18(A, B) -> (C)", Xor),
     op("BitShift@11(X, Y) -> (Z) {direction}", shift),
     // `saturate` and `round_mode` apply only to floats of 8 bits, which are refused.
-    op("Cast@6(input) -> (output) {round_mode='up', saturate=1, to}", |b, c| b.cast(c[0], c.onnx_dtype("to")?))
-        .narrow(),
-    op("CastLike@15(input, target_type) -> (output) {round_mode='up', saturate=1}", |b, c| b.cast(c[0], b.dtype(c[1]))),
+    op("Cast@6(input) -> (output) {round_mode='up', saturate=1, to}", |b, c| {
+        super::strings::cast(b, c[0], c.onnx_dtype("to")?)
+    })
+    .narrow(),
+    op("CastLike@15(input, target_type) -> (output) {round_mode='up', saturate=1}", |b, c| {
+        super::strings::cast(b, c[0], b.dtype(c[1]))
+    }),
     op("Relu@6(X) -> (Y)", |b, c| b.with(Func::Maximum, c[0], 0.0)),
     op("LeakyRelu@6(X) -> (Y) {alpha=0.01}", |b, c| widely(b, c[0], |b, x| leak(b, c.float("alpha")?, x, x))),
     op("PRelu@7(X, slope) -> (Y)", |b, c| calc!(b, Select(Less({ c[0] }, 0.0), Mul({ c[0] }, { c[1] }), { c[0] }))),

@@ -24,6 +24,7 @@ mod recurrent;
 mod reductions;
 mod sequences;
 mod signal;
+mod strings;
 
 use foldhash::HashMap;
 
@@ -52,6 +53,7 @@ const FAMILIES: &[(&str, Shapes, &[Row])] = &[
     ("Recurrent cells", Windowed, recurrent::OPS),
     ("Images", Arbitrary, images::OPS),
     ("Signals", Arbitrary, signal::OPS),
+    ("Strings and labels", Arbitrary, strings::OPS),
     ("Quantised", Arbitrary, quantised::OPS),
     ("ONNX Runtime's own", Arbitrary, microsoft::OPS),
     ("Control flow", Arbitrary, flow::OPS),
@@ -62,7 +64,11 @@ const FAMILIES: &[(&str, Shapes, &[Row])] = &[
 pub const NEWEST_OPSET: i64 = 29;
 
 fn newest_opset(domain: &str) -> i64 {
-    if domain == OnnxOp::DEFAULT_DOMAIN { NEWEST_OPSET } else { 1 }
+    match domain {
+        OnnxOp::DEFAULT_DOMAIN => NEWEST_OPSET,
+        "ai.onnx.ml" => 5,
+        _ => 1,
+    }
 }
 
 /// The rows of each name, in any domain.

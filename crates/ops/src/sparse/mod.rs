@@ -13,6 +13,9 @@ mod serialised;
 mod sets;
 pub mod variants;
 
+pub use ragged::Partition;
+pub use rows::IndexWriter;
+
 /// The family's tables.
 pub const TABLES: &[&[super::OpDef]] =
     &[arrange::OPS, arithmetic::OPS, groups::OPS, counts::OPS, sets::OPS, ragged::OPS, variants::OPS, serialised::OPS];

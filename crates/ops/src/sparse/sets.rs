@@ -4,8 +4,8 @@ use super::arrange::unravel;
 use super::entries::{Entries, Sparse, element_count};
 use super::groups::{Groups, combine};
 use super::rows::RowWriter;
-use crate::math::number::widen_ordered;
 use crate::math::room;
+use crate::math::sets::comparable;
 use crate::{Call, OpDef, multi, op};
 use base::error::{Result, bail, ensure};
 use base::tensor::{DType, Dims};
@@ -93,23 +93,14 @@ impl Members {
 
 /// Integers that are equal and ordered as the elements of the vector `values` are.
 fn keys(b: &mut Builder, values: Val) -> Result<Val> {
-    let (dtype, len) = (b.dtype(values), b.len(values));
-    if dtype != DType::String {
-        ensure!(dtype.is_integer(), Unsupported, "sets and sequences of {dtype} are not supported");
-        let wide = widen_ordered(b, values)?;
-        return b.cast(wide, DType::I64);
-    }
-    let rank = Kernel::new(|io| {
-        let (strings, ranks) = (io.strings(0)?, io.output::<i64>()?);
-        let order = io.scratch::<usize>(strings.len())?;
-        order.iter_mut().enumerate().for_each(|(position, entry)| *entry = position);
-        order.sort_unstable_by_key(|&entry| strings[entry].bytes());
-        for (rank, equals) in (0..).zip(order.chunk_by(|&x, &y| strings[x] == strings[y])) {
-            equals.iter().for_each(|&entry| ranks[entry] = rank);
-        }
-        Ok(())
-    });
-    b.kernel1(rank.scratch(room::<usize>(len)?), &[values], DType::I64, &[len])
+    let dtype = b.dtype(values);
+    ensure!(
+        dtype.is_integer() || dtype == DType::String,
+        Unsupported,
+        "sets and sequences of {dtype} are not supported"
+    );
+    let wide = comparable(b, values)?;
+    b.cast(wide, DType::I64)
 }
 
 /// The members of both operands in turn: a row with the set and the key of each, and their values.

@@ -18,7 +18,8 @@ public enum DataType {
     BOOL(CApi.GS_BOOL, 1),
     COMPLEX64(CApi.GS_COMPLEX64, 8),
     COMPLEX128(CApi.GS_COMPLEX128, 16),
-    BFLOAT16(CApi.GS_BFLOAT16, 2);
+    BFLOAT16(CApi.GS_BFLOAT16, 2),
+    STRING(CApi.GS_STRING, 16);
 
     final int code;
     final int bytes;

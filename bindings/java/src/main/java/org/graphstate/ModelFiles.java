@@ -1,5 +1,6 @@
 package org.graphstate;
 
+import java.io.File;
 import java.io.IOException;
 import java.io.InputStream;
 import java.io.Serializable;
@@ -7,6 +8,7 @@ import java.net.JarURLConnection;
 import java.net.URISyntaxException;
 import java.net.URL;
 import java.net.URLConnection;
+import java.nio.file.FileVisitOption;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Collections;
@@ -21,7 +23,7 @@ import org.graphstate.c.CApi;
 public final class ModelFiles implements Serializable {
     private static final long serialVersionUID = 1;
     private static final String SAVED_MODEL = "saved_model.pb";
-    private static final String VARIABLES = "variables/";
+    private static final List<String> FOLDERS = List.of("variables/", "assets/");
 
     /** Null for a SavedModel. */
     private final byte[] graphDef;
@@ -95,10 +97,13 @@ public final class ModelFiles implements Serializable {
     private static ModelFiles fromFolder(Path folder) throws IOException {
         ModelFiles model = new ModelFiles(null);
         model.files.put(SAVED_MODEL, Files.readAllBytes(folder.resolve(SAVED_MODEL)));
-        if (!Files.isDirectory(folder.resolve(VARIABLES))) return model;
-        try (Stream<Path> listing = Files.list(folder.resolve(VARIABLES))) {
-            for (Path file : listing.filter(Files::isRegularFile).toArray(Path[]::new)) {
-                model.files.put(VARIABLES + file.getFileName(), Files.readAllBytes(file));
+        for (String inner : FOLDERS) {
+            if (!Files.isDirectory(folder.resolve(inner))) continue;
+            try (Stream<Path> listing = Files.walk(folder.resolve(inner), FileVisitOption.FOLLOW_LINKS)) {
+                for (Path file : listing.filter(Files::isRegularFile).toArray(Path[]::new)) {
+                    String name = folder.relativize(file).toString().replace(File.separatorChar, '/');
+                    model.files.put(name, Files.readAllBytes(file));
+                }
             }
         }
         return model;
@@ -115,7 +120,7 @@ public final class ModelFiles implements Serializable {
             model.files.put(SAVED_MODEL, read(jar, main));
             String folder = name.substring(0, name.length() - SAVED_MODEL.length());
             for (JarEntry entry : Collections.list(jar.entries())) {
-                if (!entry.isDirectory() && entry.getName().startsWith(folder + VARIABLES)) {
+                if (!entry.isDirectory() && FOLDERS.stream().anyMatch(it -> entry.getName().startsWith(folder + it))) {
                     model.files.put(entry.getName().substring(folder.length()), read(jar, entry));
                 }
             }

@@ -88,9 +88,14 @@ public final class Plan extends Handle {
 
     /**
      * Prepares runs that read and write these tensors. Each output must have the type and the shape of its result, and
-     * may also be an input.
+     * may also be an input. None may hold strings.
      */
     public Call bind(Tensor[] inputs, Tensor... outputs) {
+        for (Tensor output : outputs) {
+            if (output.type() == DataType.STRING) {
+                throw new GraphStateException(CApi.GS_ERROR_DTYPE, "a tensor of strings never changes; use run");
+            }
+        }
         return new Call(new Views(inputs), new Views(outputs));
     }
 

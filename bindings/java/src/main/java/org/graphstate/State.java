@@ -189,10 +189,12 @@ public final class State extends Handle {
         VariableType type = new VariableType();
         check(describe.applyAsInt(type));
         while (true) {
-            Tensor value = Tensor.zeros(DataType.of(type.dtype[0]), type.shape());
+            long bytes = type.bytes[0];
+            Tensor value = new Tensor(DataType.of(type.dtype[0]), type.shape(), type.textBytes());
             int status = copy.applyAsInt(value);
             check(describe.applyAsInt(type));
-            if (type.dtype[0] == value.type().code && Arrays.equals(type.shape(), value.shape())) {
+            boolean hasSameShape = Arrays.equals(type.shape(), value.shape());
+            if (type.dtype[0] == value.type().code && hasSameShape && type.bytes[0] == bytes) {
                 check(status);
                 return value;
             }
@@ -208,6 +210,10 @@ public final class State extends Handle {
 
         long[] shape() {
             return Arrays.copyOf(sizes, (int) rank[0]);
+        }
+
+        long textBytes() {
+            return bytes[0] - Arrays.stream(shape()).reduce(DataType.of(dtype[0]).bytes, (a, b) -> a * b);
         }
     }
 }

@@ -1,5 +1,7 @@
 package org.graphstate;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.DoubleBuffer;
@@ -9,6 +11,7 @@ import java.nio.LongBuffer;
 import java.util.Arrays;
 import org.bytedeco.javacpp.Pointer;
 import org.graphstate.c.CApi;
+import org.graphstate.c.gs_string;
 import org.graphstate.c.gs_view;
 
 /**
@@ -16,12 +19,16 @@ import org.graphstate.c.gs_view;
  *
  * <p>{@link #bytes}, {@link #floats} and the like give the same buffer each time, rewound, so they make no garbage.
  * Threads that share a tensor should each {@code duplicate} that buffer, or use absolute indices.
+ *
+ * <p>A tensor of strings never changes.
  */
 public final class Tensor {
     private static final int MAX_BYTES = Integer.MAX_VALUE - Native.ALIGNMENT;
 
     final Pointer data;
+    /** That of the elements, and of the text that follows those of strings. */
     final int byteCount;
+    private final int size;
     private final DataType type;
     private final long[] shape;
     private final ByteBuffer bytes;
@@ -30,10 +37,11 @@ public final class Tensor {
     private final IntBuffer ints;
     private final LongBuffer longs;
 
-    private Tensor(DataType type, long[] shape) {
+    Tensor(DataType type, long[] shape, long textBytes) {
         this.type = type;
         this.shape = shape;
-        byteCount = countBytes();
+        byteCount = countBytes(textBytes);
+        size = (int) (byteCount - textBytes) / type.bytes;
         ByteBuffer memory = Native.allocate(byteCount);
         data = new Pointer(memory);
         bytes = memory.duplicate().order(ByteOrder.nativeOrder());
@@ -43,9 +51,9 @@ public final class Tensor {
         longs = type == DataType.INT64 ? memory.asLongBuffer() : null;
     }
 
-    /** A tensor of zeros. With no sizes it is a scalar. */
+    /** A tensor of zeros, or of empty strings. With no sizes it is a scalar. */
     public static Tensor zeros(DataType type, long... shape) {
-        return new Tensor(type, shape.clone());
+        return new Tensor(type, shape.clone(), 0);
     }
 
     /** A copy of {@code values}, which must fill {@code shape}. With no sizes it is a vector. */
@@ -74,6 +82,26 @@ public final class Tensor {
         Tensor tensor = holding(DataType.INT64, values.length, shape);
         tensor.longs().put(values);
         return tensor;
+    }
+
+    /** As {@link #of(float[], long...)}, for strings, which become UTF-8. */
+    public static Tensor of(String[] values, long... shape) {
+        return of(Arrays.stream(values).map(it -> it == null ? null : it.getBytes(UTF_8)).toArray(byte[][]::new), shape);
+    }
+
+    /** As {@link #of(float[], long...)}, for strings of any bytes, such as serialised examples. */
+    public static Tensor of(byte[][] values, long... shape) {
+        return ofStrings(values.clone(), shape.length == 0 ? new long[] {values.length} : shape.clone());
+    }
+
+    /** A string of rank 0. */
+    public static Tensor scalar(String value) {
+        return scalar(value.getBytes(UTF_8));
+    }
+
+    /** A string of any bytes, of rank 0. */
+    public static Tensor scalar(byte[] value) {
+        return ofStrings(new byte[][] {value}, new long[0]);
     }
 
     /** A float32 of rank 0. */
@@ -108,9 +136,18 @@ public final class Tensor {
     static Tensor copyOf(gs_view view) {
         long[] shape = new long[view.rank()];
         if (shape.length > 0) view.shape().get(shape);
-        Tensor tensor = new Tensor(DataType.of(view.dtype()), shape);
-        if (tensor.byteCount > 0) Pointer.memcpy(tensor.data, view.data(), tensor.byteCount);
-        return tensor;
+        Tensor tensor = new Tensor(DataType.of(view.dtype()), shape, 0);
+        if (tensor.type != DataType.STRING) {
+            if (tensor.byteCount > 0) Pointer.memcpy(tensor.data, view.data(), tensor.byteCount);
+            return tensor;
+        }
+        byte[][] values = new byte[tensor.size][];
+        for (int i = 0; i < values.length; i++) {
+            gs_string string = new gs_string(view.data()).position(i);
+            values[i] = new byte[Math.toIntExact(string.length())];
+            if (values[i].length > 0) string.data().get(values[i]);
+        }
+        return ofStrings(values, shape);
     }
 
     /** The type of the elements. */
@@ -125,11 +162,14 @@ public final class Tensor {
 
     /** The count of elements. */
     public int size() {
-        return byteCount / type.bytes;
+        return size;
     }
 
-    /** The elements of a tensor of any type, in the machine's byte order. */
+    /** The elements of a tensor of any type but strings, in the machine's byte order. */
     public ByteBuffer bytes() {
+        if (type == DataType.STRING) {
+            throw new GraphStateException(CApi.GS_ERROR_DTYPE, "the tensor is " + this + "; use byteStrings");
+        }
         return bytes.clear();
     }
 
@@ -157,6 +197,24 @@ public final class Tensor {
         return longs.clear();
     }
 
+    /** The elements of a tensor of strings, decoded as UTF-8. */
+    public String[] strings() {
+        return Arrays.stream(byteStrings()).map(it -> new String(it, UTF_8)).toArray(String[]::new);
+    }
+
+    /** Copies of the elements of a tensor of strings. */
+    public byte[][] byteStrings() {
+        expect(DataType.STRING);
+        // The texts lie in order after the elements, each of which is an address and a length.
+        ByteBuffer text = bytes.duplicate().position(size * type.bytes);
+        byte[][] values = new byte[size][];
+        for (int i = 0; i < size; i++) {
+            values[i] = new byte[(int) bytes.getLong(i * type.bytes + Long.BYTES)];
+            text.get(values[i]);
+        }
+        return values;
+    }
+
     /** The type and the shape, such as {@code FLOAT32[4, 2]}. */
     @Override
     public String toString() {
@@ -164,20 +222,39 @@ public final class Tensor {
     }
 
     private static Tensor holding(DataType type, int count, long[] shape) {
-        Tensor tensor = shape.length == 0 ? zeros(type, count) : zeros(type, shape);
-        if (tensor.size() != count) {
-            throw new GraphStateException(CApi.GS_ERROR_SHAPE, count + " values do not fill " + tensor);
+        return (shape.length == 0 ? zeros(type, count) : zeros(type, shape)).expectSize(count);
+    }
+
+    private static Tensor ofStrings(byte[][] values, long[] shape) {
+        long textBytes = 0;
+        for (int i = 0; i < values.length; i++) {
+            if (values[i] == null) {
+                throw new GraphStateException(CApi.GS_ERROR_INVALID_ARGUMENT, "string " + i + " is null");
+            }
+            textBytes += values[i].length;
+        }
+        Tensor tensor = new Tensor(DataType.STRING, shape, textBytes).expectSize(values.length);
+        ByteBuffer text = tensor.bytes.duplicate().position(values.length * DataType.STRING.bytes);
+        for (byte[] value : values) {
+            tensor.bytes.putLong(tensor.data.address() + text.position()).putLong(value.length);
+            text.put(value);
         }
         return tensor;
     }
 
-    private int countBytes() {
+    private Tensor expectSize(int count) {
+        if (size != count) throw new GraphStateException(CApi.GS_ERROR_SHAPE, count + " values do not fill " + this);
+        return this;
+    }
+
+    private int countBytes(long textBytes) {
         // A double is exact up to the limit, and does not wrap around above it.
         double count = type.bytes;
         for (long size : shape) {
             if (size < 0) throw new GraphStateException(CApi.GS_ERROR_SHAPE, this + " has a negative size");
             count = size == 0 ? 0 : count * size;
         }
+        count += textBytes;
         if (count > MAX_BYTES) {
             throw new GraphStateException(CApi.GS_ERROR_LIMIT, this + " is past the 2 GiB that a Java buffer holds");
         }

@@ -21,6 +21,8 @@ public class Header implements InfoMapper {
                 .put(new Info("char").cast().valueTypes("byte").pointerTypes("BytePointer", "byte[]"))
                 .put(new Info("int32_t").cast().valueTypes("int").pointerTypes("IntPointer", "int[]"))
                 .put(new Info("int64_t").cast().valueTypes("long").pointerTypes("LongPointer", "long[]"))
+                .put(new Info("gs_string::data").javaText(
+                        "public native @Cast(\"const char*\") BytePointer data(); public native gs_string data(BytePointer data);"))
                 .put(new Info("float").valueTypes("float").pointerTypes("FloatPointer", "float[]"));
     }
 }

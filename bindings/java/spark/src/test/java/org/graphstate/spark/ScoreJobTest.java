@@ -55,6 +55,20 @@ class ScoreJobTest {
         }
     }
 
+    @Test
+    void twoExecutorProcessesScoreATableWithAStringColumn() {
+        String[] cities = {"Oslo", " ZÜRICH ", "Atlantis"};
+        float[] rates = {2.5f, 4, 1};
+        List<String> rows = new ArrayList<>();
+        for (int id = 0; id < 5000; id++) rows.add(id + "," + cities[id % 3] + "," + id % 7);
+
+        try (JavaSparkContext spark = new JavaSparkContext(cluster())) {
+            Map<String, Float> fares = FareJob.score(spark.parallelize(rows, 4)).collectAsMap();
+            assertEquals(rows.size(), fares.size());
+            for (int id = 0; id < rows.size(); id++) assertEquals(id % 7 * rates[id % 3], fares.get("" + id));
+        }
+    }
+
     /** Two executors of two cores each, on loopback. Work waits for both, and goes to whichever is free. */
     private static SparkConf cluster() {
         String[] jars = Stream.of(ScoreJob.class, State.class, Loader.class)

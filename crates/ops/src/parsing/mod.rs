@@ -1,0 +1,12 @@
+//! Tensors out of the bytes that a service is sent: tf.Example, CSV, WAV, Base64 and raw numbers.
+
+mod csv;
+mod encodings;
+mod example;
+mod example_ops;
+pub mod images;
+mod wav;
+mod wire;
+
+/// The family's tables.
+pub const TABLES: &[&[super::OpDef]] = &[example_ops::OPS, csv::OPS, encodings::OPS, wav::OPS];
