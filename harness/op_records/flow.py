@@ -87,4 +87,10 @@ def carried_reference(r: Recorder) -> None:
     step = r.x(2)
     _, last = v1.while_loop(lambda i, _: i < 3, lambda i, ref: (i + 1, v1.assign_add(ref, step)), [0, total.handle])
     r.step(last)
+
+    def inner(i: Tensor, ref: Tensor) -> tuple[Tensor, Tensor]:
+        _, ref = v1.while_loop(lambda j, _: j < 2, lambda j, ref: (j + 1, v1.assign_sub(ref, step)), [0, ref])
+        return i + 1, v1.cond(i > 0, lambda: v1.assign(ref, ref * 2), lambda: ref)
+
+    r.step(v1.while_loop(lambda i, _: i < 3, inner, [0, total.handle])[1])
     r.step(total.value)

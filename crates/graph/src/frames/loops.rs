@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
+use super::references::comes_back;
 use super::{DisjointSets, IS_REF, Nesting, add, add_param, branches, constant, generated, too_deep};
 use crate::annotations::ONE_ELEMENT;
 use crate::{Attr, Attrs, FlowOp, Function, Graph, Node, NodeId, Port};
@@ -16,6 +17,7 @@ type BackEdges = HashMap<NodeId, (Port, usize)>;
 /// Replaces the frames of `function`. Their nodes stay in its graph, but nothing needs them any more.
 pub(super) fn collapse(function: &mut Function, nesting: &mut Nesting) -> Result<()> {
     let effects = function.effects.len();
+    let steady = steady_references(function);
     let back = cut_back_edges(function)?;
     let order = function.order(|_| false)?;
     function.effects.truncate(effects);
@@ -24,12 +26,24 @@ pub(super) fn collapse(function: &mut Function, nesting: &mut Nesting) -> Result
     let mut frames = frames(graph, &order, &depths, &back);
     for index in 0..frames.len() {
         let members = std::mem::take(&mut frames[index].members);
-        let outside = FrameRewrite { graph, nesting, back: &back, members, outside: Vec::new() }.collapse()?;
+        let outside =
+            FrameRewrite { graph, nesting, back: &back, steady: &steady, members, outside: Vec::new() }.collapse()?;
         if let Some(parent) = frames[index].parent {
             frames[parent].members.extend(outside);
         }
     }
     Ok(())
+}
+
+/// The loop variables that refer to one variable on every trip.
+fn steady_references(function: &Function) -> HashSet<NodeId> {
+    let (graph, needed) = (&function.graph, function.needed());
+    let merges = graph.iter().filter(|(id, node)| needed[id.index()] && &*node.op == "RefMerge");
+    let is_steady = |(id, node): &(NodeId, &Node)| {
+        let next = node.inputs.iter().find(|port| is(graph, port.node, FlowOp::NextIteration));
+        next.is_some_and(|next| comes_back(graph, *id, next.node))
+    };
+    merges.filter(is_steady).map(|(id, _)| id).collect()
 }
 
 /// Removes the edges from `NextIteration` to `Merge`, and appends their sources to the effects.
@@ -151,6 +165,7 @@ struct FrameRewrite<'a> {
     graph: &'a mut Graph,
     nesting: &'a mut Nesting,
     back: &'a BackEdges,
+    steady: &'a HashSet<NodeId>,
     members: Vec<NodeId>,
     /// The nodes that take the frame's place in the frame around it.
     outside: Vec<NodeId>,
@@ -256,7 +271,8 @@ impl FrameRewrite<'_> {
             if let Some(&other) = node.controls.iter().find(|&&id| !is(self.graph, id, FlowOp::Enter)) {
                 bail!(Graph, "{node} starts a loop variable, so it cannot wait for {}", self.graph[other]);
             }
-            let next = self.back.get(&id).map_or(id.output(0), |&(next, _)| next);
+            let next =
+                self.back.get(&id).filter(|_| !self.steady.contains(&id)).map_or(id.output(0), |&(next, _)| next);
             variables.push(Carried { port: id.output(0), first, next });
         }
         self.members = rest;

@@ -13,6 +13,7 @@ mod branches;
 mod guards;
 mod liveness;
 mod loops;
+mod references;
 mod schedule;
 #[cfg(test)]
 mod tests;

@@ -4,7 +4,7 @@
 use super::item::AbstractValue;
 use super::{CellId, Item, Items, Lowering};
 use base::error::{Result, ensure};
-use graph::{Function, Node, RefOutput};
+use graph::{Function, Node};
 use ir::{BlockId, BlockKind, Op, Ty, Val};
 
 /// The cells that each body assigned when it was last given these handles. Starting from them saves a trial, which in
@@ -45,7 +45,7 @@ pub fn check_loop(cond: &Function, body: &Function, count: usize) -> Result<()> 
     Ok(())
 }
 
-/// Whether a result of the body is one of its parameters, unchanged. A write to a reference gives that reference.
+/// Whether a result of the body is one of its parameters, unchanged.
 pub fn hands_back(body: &Function, param: usize, result: usize) -> bool {
     let is_identity = |node: &Node| {
         matches!(&*node.op, "Identity" | "RefIdentity") || node.op.onnx().is_some_and(|op| op.is("Identity"))
@@ -54,9 +54,6 @@ pub fn hands_back(body: &Function, param: usize, result: usize) -> bool {
     for _ in 0..body.graph.len() {
         match &body.graph[port.node] {
             node if is_identity(node) && node.inputs.len() == 1 => port = node.inputs[0],
-            node if node.op.ref_output() == Some(RefOutput::Written) && !node.inputs.is_empty() => {
-                port = node.inputs[0]
-            }
             _ => break,
         }
     }
