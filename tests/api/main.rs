@@ -36,6 +36,7 @@ mod ops_linalg;
 mod ops_math;
 mod ops_nn;
 mod ops_signal;
+mod ops_sparse;
 mod ops_unrecorded;
 mod optimiser;
 mod out_of_memory;

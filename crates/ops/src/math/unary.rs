@@ -1,7 +1,7 @@
 //! Elementwise ops of one tensor, casts, and the parts of complex numbers.
 
 use crate::{Call, OpDef, op};
-use base::error::Result;
+use base::error::{Result, ensure};
 use base::tensor::DType;
 use ir::{Builder, Val, calc};
 use kernels::Func;
@@ -85,6 +85,8 @@ fn cast(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
         && have > kept
         && c.flag("Truncate")?
     {
+        let keeps_kind = to.is_complex() || !b.dtype(x).is_complex();
+        ensure!(keeps_kind, Unsupported, "attribute \"Truncate\" is not supported from {} to {to}", b.dtype(x));
         x = super::by_parts(b, x, |b, part| truncated(b, part, kept))?;
     }
     b.cast(x, to)
