@@ -178,7 +178,9 @@ impl<'a> Prober<'a> {
     }
 
     fn builder(&self) -> Builder {
-        Builder::new(Target::default(), false, self.constants.clone(), self.cancellation.clone())
+        let mut b = Builder::new(Target::default(), false, self.constants.clone(), self.cancellation.clone());
+        b.measures = false;
+        b
     }
 
     /// Makes the tries. It says whether nothing was unknown, and whether their all failing proves the node wrong.
@@ -319,7 +321,7 @@ impl<'a> Prober<'a> {
 
 fn type_of(b: &mut Builder, value: Val, keeps_bytes: bool) -> Result<Type> {
     let Ty::Tensor(dtype, shape) = b.ty(value) else { return Ok(Type::default()) };
-    let ty = Type::new(*dtype, shape[..].into());
+    let ty = Type::new(*dtype, ir::numbers(shape)[..].into());
     if keeps_bytes && ty.small_len().is_none() && b.is_const(value) && b.len(value) <= MOST_INTS {
         return Ok(Type { bytes: Some(b.tensor(value)?.bytes().into()), ..ty });
     }

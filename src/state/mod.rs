@@ -1,6 +1,8 @@
 //! A graph with its variables, and the plans that run it.
 
+mod arrange;
 mod compiled;
+mod cover;
 mod feedback;
 mod id;
 mod inner;
@@ -8,13 +10,16 @@ mod input;
 mod inside;
 mod lease;
 mod limits;
+mod loans;
 mod model;
 mod named;
+mod open_shapes;
 mod plan;
 mod prepare;
 mod programs;
 mod run;
 mod source;
+mod standby;
 mod stream;
 pub(crate) mod strings;
 mod variable;

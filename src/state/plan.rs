@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
-use super::compiled::{Assumption, Compiled, Keys};
+use super::compiled::{Assumption, Compiled, InputKey, Keys};
+use super::loans::LoanStage;
 use super::programs::ProgramCache;
+use super::standby::Standby;
 use super::variable::{StateVariable, StorageLock, WriteLock};
 use super::{Source, State};
 use base::error::{Result, ensure};
-use base::tensor::{Buffer, DType, Tensor};
-use compiler::Options;
+use base::limits::Account;
+use base::tensor::{Buffer, DType, Shape, Tensor};
+use compiler::{Options, ShapeHistory};
 use executor::Machine;
 use executor::profile::Profile;
 use graph::VariableKey;
@@ -26,11 +29,19 @@ pub(super) struct BoundProgram {
     pub compiled: Arc<Compiled>,
     /// One for each of the program's uses.
     pub variables: Arc<[Arc<StateVariable>]>,
+    /// What it takes to compile it again.
+    pub cache: Arc<ProgramCache>,
+    pub account: Arc<Account>,
 }
 
 impl BoundProgram {
     pub fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.compiled, &other.compiled)
+    }
+
+    /// Whether the variables still have all the values that it holds.
+    pub fn is_current(&self) -> bool {
+        self.stale_keys().next().is_none()
     }
 
     /// The keys of the variables whose value it holds, and that no longer have that value.
@@ -60,8 +71,8 @@ pub(super) struct StreamState {
     pub variables: BTreeMap<Arc<str>, StreamVariable>,
 }
 
-/// A computation, with the memory to run it in. It compiles on the first run for each set of input shapes, and after
-/// an edit of the graph. Other runs allocate nothing, unless shapes depend on the data.
+/// A computation, with the memory to run it in. It compiles on the first run, again when a size first changes, and
+/// after an edit of the graph. Other runs allocate only for sizes greater than any before.
 pub struct Plan {
     pub(super) state: State,
     pub(super) source: Arc<dyn Source>,
@@ -70,8 +81,10 @@ pub struct Plan {
     pub(super) cache: Option<(Arc<ProgramCache>, u64)>,
     /// The program of the last run. Only [`Plan::activate`] sets one.
     pub(super) active: Option<BoundProgram>,
-    /// The programs that were made ahead, and that a run turns to without allocating.
-    pub(super) prepared: Vec<BoundProgram>,
+    pub(super) standby: Arc<Standby>,
+    /// By the names of stream state.
+    pub(super) greatest_shapes: BTreeMap<String, Shape>,
+    pub(super) history: ShapeHistory<InputKey>,
     pub(super) stream: Option<StreamState>,
     pub(super) machine: Machine,
     /// The variables that others write too often to be worth compiling in.
@@ -82,7 +95,11 @@ pub struct Plan {
     /// One for each input of the active program.
     pub(super) addresses: Vec<usize>,
     /// The parts of one run, kept for their memory.
+    pub(super) symbols: Vec<usize>,
     pub(super) snapshots: Vec<Tensor>,
+    pub(super) lent: Vec<Tensor>,
+    pub(super) returned: Vec<Option<Tensor>>,
+    pub(super) loan_stage: LoanStage,
     pub(super) write_locks: Vec<WriteLock>,
     pub(super) storage_locks: Vec<StorageLock>,
     /// Copies of the inputs that are the last run's outputs.
@@ -94,20 +111,28 @@ pub struct Plan {
 impl Plan {
     /// A plan that computes `source`, such as a [`Request`](super::Request). Nothing is checked until it runs.
     pub fn new(state: &State, source: impl Source + 'static) -> Self {
+        let mut machine = Machine::default();
+        machine.frame.buffers.account = Some(state.account().clone());
         Self {
             state: state.clone(),
             source: Arc::new(source),
             options: Options::default(),
             cache: None,
             active: None,
-            prepared: Vec::new(),
-            machine: Machine::default(),
+            standby: Arc::default(),
+            greatest_shapes: BTreeMap::new(),
+            history: ShapeHistory::default(),
+            machine,
             stream: None,
             volatile: Keys::new(),
             unchanged_runs: 0,
             versions: 0,
             addresses: Vec::new(),
+            symbols: Vec::new(),
             snapshots: Vec::new(),
+            lent: Vec::new(),
+            returned: Vec::new(),
+            loan_stage: LoanStage::None,
             write_locks: Vec::new(),
             storage_locks: Vec::new(),
             stash: Buffer::default(),
@@ -141,6 +166,7 @@ impl Plan {
         self.source = source;
         self.cache = None;
         self.stream = None;
+        self.history = ShapeHistory::default();
     }
 
     /// Lets large steps use up to `count` threads, the caller's among them. The plan owns the others.
@@ -192,7 +218,7 @@ impl Plan {
         Profile::of(&self.machine.frame)
     }
 
-    /// The bytes that it holds for the tensors of its runs, apart from those whose size depends on the data.
+    /// The bytes that it holds for the tensors of its runs.
     pub fn working_bytes(&self) -> usize {
         self.machine.bytes()
     }
@@ -214,7 +240,7 @@ impl Plan {
             Some((cache, of)) if *of == revision && cache.inputs() == inputs => cache.clone(),
             _ => {
                 let cache = self.state.model_without_deadlock()?.programs(&*self.source, inputs, self.options)?;
-                self.prepared.clear();
+                self.standby = Arc::default();
                 cache
             }
         };
@@ -232,13 +258,14 @@ impl Plan {
         }
     }
 
-    pub(super) fn bind(&self, compiled: Arc<Compiled>) -> BoundProgram {
+    pub(super) fn bind(&self, compiled: Arc<Compiled>, cache: &Arc<ProgramCache>) -> BoundProgram {
         let variables = compiled.uses.iter().map(|used| self.state.variables().entry(&used.key)).collect();
-        BoundProgram { compiled, variables }
+        BoundProgram { compiled, variables, cache: cache.clone(), account: self.state.account().clone() }
     }
 
     /// Activates a program that the plan may not have had before, and adds to its stream state.
-    pub(super) fn adopt(&mut self, program: BoundProgram, cache: &Arc<ProgramCache>) {
+    pub(super) fn adopt(&mut self, program: BoundProgram) {
+        let BoundProgram { compiled, cache, .. } = &program;
         self.stream.take_if(|stream| stream.cache.as_ptr() != Arc::as_ptr(cache));
         let stream =
             self.stream.get_or_insert_with(|| StreamState { cache: Arc::downgrade(cache), variables: BTreeMap::new() });
@@ -249,7 +276,16 @@ impl Plan {
         let locks = stream.variables.len().max(program.compiled.writes.len());
         self.write_locks.reserve(locks);
         self.storage_locks.reserve(locks);
-        self.snapshots.reserve(program.compiled.input_count() - program.compiled.feeds.len());
+        self.snapshots.reserve(compiled.input_count() - compiled.feed_count());
+        self.lent.reserve(compiled.program.loans.len());
+        self.returned.reserve(compiled.program.loans.len());
+        self.symbols.reserve(compiled.program.domain.guards.slots);
+        for (number, (_, shape)) in compiled.request.feeds.iter().enumerate() {
+            self.history.note(InputKey::Feed(number), shape);
+        }
+        for (key, shape) in &compiled.reads {
+            self.history.note(InputKey::Variable(key.clone()), shape);
+        }
         self.activate(program);
     }
 

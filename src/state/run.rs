@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use super::Plan;
-use super::compiled::{Assumption, FeedTypes};
+use super::compiled::{Assumption, Compiled, FeedTypes};
 use super::input::{RunInput, views};
+use super::loans::{LoanStage, keep_writes};
 use super::plan::BoundProgram;
-use super::variable::{Assignment, commit};
+use super::variable::{Assignment, Commit};
 use base::error::{Result, bail, ensure};
 use base::tensor::{ALIGN, Object, Tensor, TensorView};
 use executor::Machine;
@@ -101,61 +102,136 @@ impl Plan {
 
     #[inline(never)]
     pub(super) fn release(&mut self) {
+        if self.loan_stage != LoanStage::None {
+            self.cancel_loans();
+        }
         self.snapshots.clear();
         self.write_locks.clear();
     }
 
-    /// Whether the active program fits the graph, the inputs and the variables. If so `addresses` has all its inputs.
+    /// As [`Plan::fits`], on the path of a warm run. It says no for a program whose feeds vary in shape.
     #[inline(always)]
-    pub(super) fn is_ready(&mut self, inputs: &[impl RunInput]) -> Result<bool> {
+    fn is_ready(&mut self, inputs: &[impl RunInput]) -> Result<bool> {
         let (Some((_, revision)), Some(active)) = (&self.cache, &self.active) else { return Ok(false) };
-        if *revision != self.state.revision() || active.compiled.feeds.len() != inputs.len() {
+        if *revision != self.state.revision() || active.compiled.fixed_feeds.len() != inputs.len() {
             return Ok(false);
         }
-        for (number, (dtype, shape)) in active.compiled.feeds.iter().enumerate() {
+        for (number, (dtype, shape)) in active.compiled.fixed_feeds.iter().enumerate() {
             let Some(address) = inputs[number].address_if(*dtype, shape) else { return Ok(false) };
             self.addresses[number] = address.expose_provenance();
         }
-        if active.variables.is_empty() { Ok(true) } else { self.take_variables() }
+        if active.variables.is_empty() && active.compiled.is_plain { Ok(true) } else { self.take_rest(inputs) }
     }
 
-    /// Takes the write lock of each variable that is written and a snapshot of each that is an input, if all are as
-    /// assumed.
+    /// Whether the active program fits the graph, the inputs and the variables. If so `addresses` has all its inputs, and
+    /// `symbols` its symbols.
+    pub(super) fn fits(&mut self, inputs: &[impl RunInput]) -> Result<bool> {
+        let (Some((_, revision)), Some(active)) = (&self.cache, &self.active) else { return Ok(false) };
+        let Compiled { request, fixed_feeds, .. } = &*active.compiled;
+        if fixed_feeds.len() == request.feeds.len() {
+            return self.is_ready(inputs);
+        }
+        if *revision != self.state.revision() || request.feeds.len() != inputs.len() {
+            return Ok(false);
+        }
+        for ((input, (dtype, _)), address) in inputs.iter().zip(&request.feeds).zip(&mut self.addresses) {
+            let Some(view) = input.view().ok().filter(|view| view.dtype() == *dtype) else { return Ok(false) };
+            *address = view.bytes().as_ptr().expose_provenance();
+        }
+        self.take_rest(inputs)
+    }
+
+    /// Takes the variables, and tells whether the program serves their shapes and those of the inputs.
+    #[inline(never)]
+    fn take_rest(&mut self, inputs: &[impl RunInput]) -> Result<bool> {
+        if self.active.as_ref().is_none_or(|active| active.compiled.feed_count() != inputs.len())
+            || !self.take_variables()?
+        {
+            return Ok(false);
+        }
+        let Some(program) =
+            self.active.as_ref().map(|active| &active.compiled.program).filter(|program| program.is_ranged())
+        else {
+            return Ok(true);
+        };
+        let shape = |input: usize| match input.checked_sub(inputs.len()) {
+            Some(position) => self.snapshots[position].shape(),
+            None => inputs[input].view().map_or(&[][..], |view| view.shape()),
+        };
+        Ok(program.domain.admits(shape, &mut self.symbols))
+    }
+
+    /// Takes the write lock of each variable that is written, and a snapshot or a loan of each that is an input, if all
+    /// are as assumed.
     fn take_variables(&mut self) -> Result<bool> {
-        let Some(BoundProgram { compiled, variables }) = &self.active else { return Ok(false) };
+        let Some(BoundProgram { compiled, variables, account, .. }) = &self.active else { return Ok(false) };
+        let cancellation = &self.machine.frame.cancellation;
         for write in compiled.writes.iter().filter(|write| write.is_exclusive) {
+            let lock = &variables[write.used].write_lock;
             self.write_locks.push(loop {
-                match variables[write.used].write_lock.try_lock_arc_for(Duration::from_millis(1)) {
+                match lock.try_lock_arc().or_else(|| lock.try_lock_arc_for(Duration::from_millis(1))) {
                     Some(lock) => break lock,
-                    None => self.machine.frame.cancellation.check()?,
+                    None => cancellation.check()?,
                 }
             });
         }
         let uses = || compiled.uses.iter().zip(&**variables);
-        let passed = || uses().filter(|(used, _)| matches!(used.assumes, Assumption::Type(..)));
+        let passed = || {
+            uses().filter_map(|(used, variable)| match &used.assumes {
+                Assumption::Passed { dtype, shape, loan } => Some((used, variable, *dtype, shape, *loan)),
+                _ => None,
+            })
+        };
+        let shared = || passed().filter(|(.., loan)| loan.is_none());
+        let is_ranged = compiled.program.is_ranged();
         // A commit publishes all its versions before it unlocks any variable. So if a snapshot has seen a commit, the
         // versions that are read after the snapshots have too.
         loop {
-            for (used, variable) in passed() {
-                let Some(value) = variable.get().filter(|value| used.assumes.admits(Some(value))) else {
+            for (_, variable, dtype, shape, _) in shared() {
+                let value = variable.storage_unless(|| cancellation.check())?.value.clone();
+                let Some(value) =
+                    value.filter(|value| value.dtype() == dtype && (is_ranged || value.shape() == &shape[..]))
+                else {
                     return Ok(false);
                 };
                 self.snapshots.push(value);
             }
-            if passed().zip(&self.snapshots).all(|((_, variable), value)| variable.version() == value.version()) {
+            if shared().zip(&self.snapshots).all(|((_, variable, ..), value)| variable.version() == value.version()) {
                 break;
             }
             self.snapshots.clear();
-            self.machine.frame.cancellation.check()?;
+            cancellation.check()?;
         }
         if uses()
             .any(|(used, variable)| matches!(used.assumes, Assumption::Version(held) if held != variable.version()))
         {
             return Ok(false);
         }
+        if !compiled.program.loans.is_empty() {
+            // Nothing may be waited for once a value is lent.
+            while passed().any(|(_, variable, .., loan)| loan.is_some() && variable.is_awaited()) {
+                cancellation.check()?;
+                std::thread::yield_now();
+            }
+            self.loan_stage = LoanStage::Taken;
+            for (position, (_, variable, dtype, shape, loan)) in passed().enumerate() {
+                let Some(terms) = loan else { continue };
+                let lent = variable.lend(dtype, shape.len(), terms, account);
+                let Ok(Some(value)) = lent else {
+                    self.snapshots.truncate(position);
+                    return lent.map(|_| false);
+                };
+                let fits = is_ranged || value.shape() == &shape[..];
+                self.snapshots.insert(position, value);
+                if !fits {
+                    self.snapshots.truncate(position + 1);
+                    return Ok(false);
+                }
+            }
+        }
         let mut versions = 0u64;
-        let addresses = &mut self.addresses[compiled.feeds.len()..];
-        for (((used, _), value), address) in passed().zip(&self.snapshots).zip(addresses) {
+        let addresses = &mut self.addresses[compiled.feed_count()..];
+        for (((used, ..), value), address) in passed().zip(&self.snapshots).zip(addresses) {
             *address = value.bytes().as_ptr().expose_provenance();
             if !used.is_written {
                 versions = versions.wrapping_add(value.version());
@@ -169,8 +245,9 @@ impl Plan {
     fn should_freeze(&mut self, versions: u64) -> bool {
         let is_unchanged = std::mem::replace(&mut self.versions, versions) == versions;
         self.unchanged_runs = if is_unchanged { self.unchanged_runs + 1 } else { 0 };
-        let has_settled =
-            self.unchanged_runs >= RUNS_TO_FREEZE && !self.volatile.is_empty() && self.prepared.is_empty();
+        let has_settled = self.unchanged_runs >= RUNS_TO_FREEZE
+            && !self.volatile.is_empty()
+            && self.standby.programs.lock().is_empty();
         if has_settled {
             self.volatile.clear();
             self.unchanged_runs = 0;
@@ -179,22 +256,29 @@ impl Plan {
     }
 
     /// Finds or compiles the program for this run.
-    #[cold]
+    #[inline(never)]
     fn find_program(&mut self, inputs: &[impl RunInput]) -> Result<()> {
-        if self.switch_to_prepared(inputs)? {
+        let has_open_feeds = |active: &BoundProgram| active.compiled.fixed_feeds.len() != active.compiled.feed_count();
+        if self.active.as_ref().is_some_and(has_open_feeds) && self.fits(inputs)? || self.switch_to_prepared(inputs)? {
             return Ok(());
         }
         let _entered = self.state.enter();
+        self.standby.retire_stale();
         let _mode = StandardFloatMode::begin();
         let feeds: FeedTypes =
             views(inputs).map(|view| view.map(|view| (view.dtype(), view.shape().into()))).collect::<Result<_>>()?;
         loop {
             self.release();
             let cache = self.current_cache(inputs.len())?;
-            let compiled =
-                cache.program(&feeds, self.state.variables(), &self.volatile, &self.machine.frame.cancellation)?;
-            self.adopt(self.bind(compiled), &cache);
-            if self.is_ready(inputs)? {
+            let compiled = cache.for_run(
+                &feeds,
+                self.state.variables(),
+                &self.volatile,
+                &mut self.history,
+                &self.machine.frame.cancellation,
+            )?;
+            self.adopt(self.bind(compiled, &cache));
+            if self.fits(inputs)? {
                 return Ok(());
             }
         }
@@ -203,25 +287,35 @@ impl Plan {
     /// Whether the machine has all the memory that the active program needs.
     #[inline(always)]
     fn is_warm(&self) -> bool {
-        let program = self.active.as_ref().map(|active| &active.compiled.program);
-        program.is_some_and(|program| self.machine.has_loaded(program) && !program.is_dynamic())
+        self.active
+            .as_ref()
+            .is_some_and(|active| self.machine.has_loaded(&active.compiled.program) && active.compiled.is_plain)
     }
 
-    /// As [`Plan::execute`], for a program that has to be loaded or that allocates as it runs.
+    /// As [`Plan::execute`], for a program that has to be loaded, or that is not plain.
     #[inline(never)]
     fn execute_cold(&mut self, inputs: &[impl RunInput], receiver: &mut dyn Receiver) -> Result<()> {
-        let Some(active) = self.active.clone() else { bail!(Internal, "no program is active") };
-        let program = &active.compiled.program;
+        let Some(active) = &self.active else { bail!(Internal, "no program is active") };
         receiver.expect(active.compiled.fetches)?;
+        let is_dynamic = active.compiled.program.is_dynamic();
+        let is_reserved = self.machine.has_loaded(&active.compiled.program)
+            || self.standby.programs.lock().iter().any(|prepared| prepared.is(active));
         // A thread's first entry into an account may allocate, which a prepared run must not.
-        let is_reserved = !program.is_dynamic() && self.prepared.iter().any(|prepared| prepared.is(&active));
-        let _entered = (!is_reserved).then(|| self.state.enter());
-        self.stash_inputs(inputs)?;
+        let _entered = (is_dynamic || !is_reserved).then(|| self.state.enter());
+        if self.machine.may_own(&self.addresses) {
+            self.stash_inputs(inputs)?;
+        }
+        let Some(program) = self.active.as_ref().map(|active| &active.compiled.program) else { return Ok(()) };
         // The inputs may lie in the constants of the program that ran last.
-        let _last = if is_reserved { self.machine.load(program)? } else { self.machine.prepare(program)? };
-        if program.is_dynamic() {
+        let _last = if is_reserved {
+            self.machine.load(program, &self.symbols)?
+        } else {
+            self.machine.prepare(program, &self.symbols)?
+        };
+        if is_dynamic {
             self.begin_dynamic_run();
         }
+        self.pass_loans();
         self.run_loaded(receiver)
     }
 
@@ -260,28 +354,34 @@ impl Plan {
         if self.active.as_ref().is_some_and(|active| active.compiled.program.is_dynamic()) {
             self.own_text()?;
         }
-        let Some(BoundProgram { compiled, variables }) = &self.active else { return Ok(()) };
-        let machine = &self.machine;
+        if self.loan_stage == LoanStage::None {
+            self.snapshots.clear();
+        } else {
+            self.set_loans_apart();
+        }
+        let Some(BoundProgram { compiled, variables, account, .. }) = &self.active else { return Ok(()) };
+        let machine = &mut self.machine;
         if compiled.program.is_dynamic() {
             for fetch in 0..compiled.fetches {
                 let dtype = machine.output(fetch)?.dtype();
                 ensure!(dtype.size() > 0, Unsupported, "a tensor of {dtype} cannot be fetched");
             }
         }
-        self.snapshots.clear();
-        let assignment = |position: usize| {
-            let write = &compiled.writes[position];
-            Ok(match machine.object(write.output) {
-                Some(Object::Unset) => Assignment::Put(None),
-                Some(Object::Tensor(value)) if !value.dtype().is_numeric() => {
-                    Assignment::Share(value.clone(), write.start)
-                }
-                _ => Assignment::Copy(machine.output(write.output)?, write.start),
-            })
-        };
-        let written = compiled.writes.iter().map(|write| &*variables[write.used]);
-        let deliver = || receive(Outputs { machine, len: compiled.fetches });
-        commit(written, &mut self.storage_locks, self.state.account(), assignment, deliver)
+        let written = || compiled.writes.iter().map(|write| &*variables[write.used]);
+        let commit = Commit::begin(written(), &mut self.storage_locks, account, |position| {
+            assignment(machine, compiled, position, None)
+        })?;
+        receive(Outputs { machine, len: compiled.fetches })?;
+        if std::mem::take(&mut self.loan_stage) != LoanStage::None {
+            keep_writes(machine, compiled, &mut self.lent)?;
+            self.returned.extend(self.lent.drain(..).map(Some));
+        }
+        let finished = commit.finish(written(), |position| {
+            let lent = compiled.writes[position].loan.and_then(|loan| self.returned[loan].take());
+            assignment(machine, compiled, position, lent)
+        });
+        self.returned.clear();
+        finished
     }
 
     /// Copies the inputs that the run would overwrite.
@@ -304,4 +404,23 @@ impl Plan {
         }
         Ok(())
     }
+}
+
+/// What a run assigns to the variable of one of its writes.
+#[inline]
+fn assignment<'a>(
+    machine: &'a Machine,
+    compiled: &Compiled,
+    write: usize,
+    lent: Option<Tensor>,
+) -> Result<Assignment<'a>> {
+    let write = &compiled.writes[write];
+    Ok(match (write.loan.and_then(|_| compiled.loan_terms(write)), machine.object(write.output)) {
+        (Some(terms), _) => Assignment::Return(lent, terms),
+        (_, Some(Object::Unset)) => Assignment::Put(None),
+        (_, Some(Object::Tensor(value))) if !value.dtype().is_numeric() => {
+            Assignment::Share(value.clone(), write.start)
+        }
+        _ => Assignment::Copy(machine.output(write.output)?, write.start),
+    })
 }

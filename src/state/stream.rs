@@ -24,8 +24,7 @@ impl Plan {
         };
         let variables = stream.variables.values().map(|own| &*own.variable);
         self.write_locks.extend(variables.clone().map(|variable| variable.write_lock.lock_arc()));
-        let result =
-            commit(variables, &mut self.storage_locks, self.state.account(), |_| Ok(Assignment::Reset), || Ok(()));
+        let result = commit(variables, &mut self.storage_locks, self.state.account(), |_| Ok(Assignment::Reset));
         self.write_locks.clear();
         result
     }
@@ -37,8 +36,9 @@ impl Plan {
     /// The values that the plan carries, by name: a variable's, or an input's that is [fed back](super::Request::feed_back).
     /// Those that have no value before the first run are left out until then, and so is all that the plan trains.
     pub fn stream_state(&self) -> Result<BTreeMap<String, Tensor>> {
-        let locked: Vec<_> = self.stream_variables()?.map(|own| (&own.name, own.variable.storage())).collect();
-        Ok(locked.iter().filter_map(|(name, storage)| Some((String::clone(name), storage.value.clone()?))).collect())
+        let all = self.stream_variables()?;
+        let locked = StateVariable::all_storages(all.clone().map(|own| &*own.variable));
+        Ok(all.zip(&locked).filter_map(|(own, storage)| Some((own.name.clone(), storage.value.clone()?))).collect())
     }
 
     fn stream_variable(&self, wanted: &str) -> Result<&Arc<StateVariable>> {
@@ -79,6 +79,6 @@ impl Plan {
             })
         };
         let _writing = variable.write_lock.lock();
-        commit([&*variable].into_iter(), &mut self.storage_locks, self.state.account(), copy, || Ok(()))
+        commit([&*variable].into_iter(), &mut self.storage_locks, self.state.account(), copy)
     }
 }

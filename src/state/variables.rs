@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use super::lease::Lease;
+use super::standby::Standby;
 use super::variable::{StateVariable, VariableStorage};
 use base::error::Result;
 use base::tensor::Tensor;
@@ -15,17 +16,21 @@ use graph::VariableKey;
 /// A state's variables, by key. A graph's variable has its node's `shared_name`, or else the node's name, after
 /// `container::` if it names one. Keys that start with a NUL character are the library's own.
 #[derive(Default)]
-pub struct Variables(RwLock<BTreeMap<Arc<str>, Arc<StateVariable>>>);
+pub struct Variables {
+    table: RwLock<BTreeMap<Arc<str>, Arc<StateVariable>>>,
+    /// Those of the prepared plans. A put holds the lock while it works for them.
+    standbys: Mutex<Vec<Weak<Standby>>>,
+}
 
 impl Variables {
     /// The variable of this key, which is made, unset, if there is none.
     pub(super) fn entry(&self, key: &str) -> Arc<StateVariable> {
         let unset = |key: &Arc<str>| Arc::new(StateVariable::new(key.clone(), None, None));
-        self.find(key).unwrap_or_else(|| self.0.write().entry(key.into()).or_insert_with_key(unset).clone())
+        self.find(key).unwrap_or_else(|| self.table.write().entry(key.into()).or_insert_with_key(unset).clone())
     }
 
     fn find(&self, key: &str) -> Option<Arc<StateVariable>> {
-        self.0.read().get(key).cloned()
+        self.table.read().get(key).cloned()
     }
 
     /// The value of a variable, if it has one. Later writes do not change it.
@@ -47,6 +52,32 @@ impl Variables {
     pub(crate) fn put_all(&self, values: impl IntoIterator<Item = (Arc<str>, Option<Tensor>)>) {
         let mut by_key = BTreeMap::new();
         by_key.extend(values);
+        let enlisted = self.standbys.lock();
+        let standbys: Vec<_> = enlisted.iter().filter_map(Weak::upgrade).collect();
+        let _enlisted = (!standbys.is_empty()).then_some(enlisted);
+        if !standbys.is_empty() {
+            let future = Self::default();
+            future.put_now(by_key.clone());
+            standbys.iter().for_each(|standby| standby.anticipate(self, &future, |key| by_key.contains_key(key)));
+        }
+        self.put_now(by_key);
+        standbys.iter().for_each(|standby| standby.retire_stale());
+    }
+
+    /// Has later puts keep a plan's prepared programs up to date.
+    pub(super) fn enlist(&self, standby: &Arc<Standby>) {
+        let mut standbys = self.standbys.lock();
+        standbys.retain(|known| known.strong_count() > 0 && known.as_ptr() != Arc::as_ptr(standby));
+        standbys.push(Arc::downgrade(standby));
+    }
+
+    /// Gives a variable the value that it has in `other`, as a fork would.
+    pub(super) fn share(&self, key: &Arc<str>, other: &Self) {
+        let (value, lease) = other.leased(key).unzip();
+        self.table.write().insert(key.clone(), Arc::new(StateVariable::new(key.clone(), value, lease)));
+    }
+
+    fn put_now(&self, by_key: BTreeMap<Arc<str>, Option<Tensor>>) {
         let puts: Vec<_> = by_key.into_iter().map(|(key, value)| (self.entry(&key), value)).collect();
         let _writing: Vec<_> = puts.iter().map(|(variable, _)| variable.write_lock.lock()).collect();
         let mut locked: Vec<_> = puts.iter().map(|(variable, _)| variable.storage()).collect();
@@ -63,7 +94,7 @@ impl Variables {
         variable.put(&mut variable.storage(), None);
         drop(writing);
         // An entry stays while a plan refers to it.
-        let mut table = self.0.write();
+        let mut table = self.table.write();
         if Arc::strong_count(&variable) == 2 && variable.version() == 0 {
             table.remove(key);
         }
@@ -84,10 +115,14 @@ impl Variables {
 
     /// Reads every variable at one instant, in order of key. The entropy is left out, since no other state may have it.
     fn read_all<T>(&self, read: impl Fn(&mut VariableStorage) -> Option<T>) -> Vec<(Arc<str>, T)> {
-        let table = self.0.read();
+        let table = self.table.read();
         let shown = table.iter().filter(|(key, _)| VariableKey::parse(key) != VariableKey::Entropy);
-        let mut locked: Vec<_> = shown.map(|(key, variable)| (key, variable.storage())).collect();
-        locked.iter_mut().filter_map(|(key, storage)| Some((Arc::clone(key), read(storage)?))).collect()
+        let mut locked = StateVariable::all_storages(shown.clone().map(|(_, variable)| &**variable));
+        shown
+            .map(|(key, _)| key)
+            .zip(&mut locked)
+            .filter_map(|(key, storage)| Some((Arc::clone(key), read(storage)?)))
+            .collect()
     }
 
     /// Every variable that has a value, in order of key. No run or restore has made only some of its assignments.
@@ -97,25 +132,26 @@ impl Variables {
 
     /// The keys of the variables that have a value, or that a plan may give one.
     pub(crate) fn keys(&self) -> Vec<Arc<str>> {
-        self.0.read().keys().cloned().collect()
+        self.table.read().keys().cloned().collect()
     }
 
     /// Whether a run has carried any variable on from its start.
     pub(super) fn have_moved(&self) -> bool {
-        self.0.read().values().any(|variable| variable.storage().start.is_some())
+        self.table.read().values().any(|variable| variable.storage().start.is_some())
     }
 
     pub(super) fn fork(&self) -> Self {
         let fork = |(key, (value, lease)): (Arc<str>, _)| {
             (key.clone(), Arc::new(StateVariable::new(key, Some(value), Some(lease))))
         };
-        Self(RwLock::new(self.read_all(VariableStorage::leased).into_iter().map(fork).collect()))
+        Self {
+            table: RwLock::new(self.read_all(VariableStorage::leased).into_iter().map(fork).collect()),
+            ..Self::default()
+        }
     }
 
-    /// A fork in which every variable is at its start.
-    pub(super) fn fork_at_start(&self) -> Self {
-        let fork = self.fork();
-        fork.put_all(self.read_all(|storage| storage.start.clone()));
-        fork
+    /// The start of each variable that a run has carried on from it.
+    pub(super) fn starts(&self) -> Vec<(Arc<str>, Option<Tensor>)> {
+        self.read_all(|storage| storage.start.clone())
     }
 }

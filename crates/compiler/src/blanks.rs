@@ -5,7 +5,7 @@ use base::error::Result;
 use ir::{Builder, InstId, Kernel, Op};
 
 /// Filling fewer bytes costs no more than the step that would replace it.
-const LEAST_BYTES: usize = 4096;
+const LEAST_BYTES: i64 = 4096;
 
 pub fn leave_unfilled(b: &mut Builder, uses: &UseCounts) -> Result<()> {
     for &block in &uses.blocks {
@@ -36,6 +36,6 @@ fn is_overwritten(b: &Builder, uses: &UseCounts, id: InstId, variable: usize) ->
     writes_this_row
         && is_unread
         && b[test].results.is_empty()
-        && b.dims(table)[0] == trips
-        && b.bytes(table) >= LEAST_BYTES
+        && b.size(table, 0) == trips
+        && b.byte_count(table).estimate() >= LEAST_BYTES
 }

@@ -1,27 +1,31 @@
-//! Compiles a rule during the run, once for each set of shapes, and of the values that it asks for.
+//! Compiles a rule during the run, for a range of shapes, and for the values that it asks for.
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
 
-use foldhash::HashSet;
 use parking_lot::Mutex;
 
-use super::Options;
+use super::{Goal, OpenPattern, Options, ShapeHistory, specialise};
 use base::cache::Cache;
 use base::error::{Result, ensure};
 use base::tensor::{DType, Str, TensorView};
 use executor::{Machine, Program};
-use ir::{BlockId, Constants, Deferred, Ir, Ty, Val, Vals};
-use runtime::{CancellationToken, Frame, Place, Step};
+use ir::{BlockId, Builder, Constants, Deferred, Ty, Vals};
+use runtime::{CancellationToken, Frame, Place, Quantity, Step};
 
 /// About the bytes that one instruction takes in a program.
 const BYTES_A_WEIGHT: usize = 256;
+
+/// The most programs for ranges of shapes that are kept for one key.
+const MOST_RANGES: usize = 64;
 
 #[derive(Default)]
 struct Known {
     /// For each input, whether the rule needs its value.
     by_value: Vec<bool>,
-    programs: Cache<Vec<u8>, Arc<Program>>,
+    /// By the inputs' dtypes and ranks and the values that it needs, and by their shapes unless it serves a range.
+    programs: Cache<Vec<u8>, Vec<Arc<Program>>>,
+    history: ShapeHistory<usize>,
 }
 
 /// What one plan keeps for the step.
@@ -29,10 +33,12 @@ struct Known {
 struct Local {
     machine: Machine,
     by_value: Vec<bool>,
-    /// The key of the program that is loaded; empty if none is.
+    /// The key of `program`; empty if there is none.
     loaded: Vec<u8>,
     key: Vec<u8>,
     addresses: Vec<usize>,
+    program: Option<Arc<Program>>,
+    symbols: Vec<usize>,
 }
 
 pub struct DeferredStep {
@@ -54,7 +60,7 @@ impl DeferredStep {
         outputs: Vec<usize>,
         local: usize,
     ) -> Self {
-        let known = Mutex::new(Known { by_value: vec![false; inputs.len()], programs: Cache::default() });
+        let known = Mutex::new(Known { by_value: vec![false; inputs.len()], ..Known::default() });
         Self { deferred, options, constants, inputs, outputs, local, known }
     }
 
@@ -78,8 +84,8 @@ impl DeferredStep {
             let view = view?;
             local.addresses.push(view.bytes().as_ptr().expose_provenance());
             local.key.extend([view.dtype().code() as u8, view.shape().len() as u8]);
-            local.key.extend_from_slice(bytemuck::cast_slice(view.shape()));
             if local.by_value.get(number) == Some(&true) {
+                local.key.extend_from_slice(bytemuck::cast_slice(view.shape()));
                 local.key.extend_from_slice(view.bytes());
             }
         }
@@ -88,81 +94,99 @@ impl DeferredStep {
 
     /// # Safety
     /// As [`Self::views`].
-    unsafe fn load(&self, frame: &Frame, local: &mut Local) -> Result<()> {
-        local.loaded.clear();
-        let mut known = self.known.lock();
-        let program = loop {
-            local.by_value.clone_from(&known.by_value);
-            // SAFETY: `run` passes its own frame, in which placement makes the inputs valid.
-            unsafe { self.describe_inputs(frame, local) }?;
-            if let Some(program) = known.programs.get(&local.key) {
-                break program.clone();
-            }
-            // SAFETY: the frame is the same, and no step has run since.
-            let views = unsafe { self.views(frame) }.collect::<Result<Vec<_>>>()?;
-            match self.compile(&views, &mut known.by_value, &frame.cancellation)? {
-                Some((program, weight)) => known.programs.insert(local.key.clone(), Arc::new(program), weight),
-                None => known.programs = Cache::default(),
-            }
-        };
-        local.machine.load(&program)?;
-        local.loaded.clone_from(&local.key);
-        Ok(())
+    unsafe fn admits(&self, frame: &Frame, program: &Program, symbols: &mut Vec<usize>) -> bool {
+        // SAFETY: the caller guarantees valid inputs, and no step writes them while the frame is borrowed.
+        let shape = |input: usize| unsafe { self.inputs[input].view(frame) }.map_or(&[][..], |view| view.shape());
+        program.domain.admits(shape, symbols)
     }
 
-    /// The program for these inputs with its weight, or none if it turns out to need the values of more of them.
+    /// Finds or compiles the program for the inputs.
+    ///
+    /// # Safety
+    /// As [`Self::views`].
+    unsafe fn find(&self, frame: &Frame, local: &mut Local) -> Result<Arc<Program>> {
+        let mut known = self.known.lock();
+        // SAFETY: `run` passes its own frame, in which placement makes the inputs valid.
+        let views = unsafe { self.views(frame) }.collect::<Result<Vec<_>>>()?;
+        loop {
+            local.by_value.clone_from(&known.by_value);
+            // SAFETY: the frame is the same, and no step has run since.
+            unsafe { self.describe_inputs(frame, local) }?;
+            let mut exact_key = local.key.clone();
+            views.iter().for_each(|view| exact_key.extend_from_slice(bytemuck::cast_slice(view.shape())));
+            for key in [&exact_key, &local.key] {
+                let mut programs = known.programs.get(key).into_iter().flatten();
+                if let Some(program) =
+                    programs.find(|program| program.domain.admits(|input| views[input].shape(), &mut local.symbols))
+                {
+                    return Ok(program.clone());
+                }
+            }
+            let Some(program) = self.compile(&views, &mut known, &frame.cancellation)? else {
+                known.programs = Cache::default();
+                continue;
+            };
+            let is_exact = program
+                .domain
+                .inputs
+                .iter()
+                .flat_map(|(_, sizes)| sizes)
+                .all(|size| matches!(size, Quantity::Number(_)));
+            let key = if is_exact { exact_key } else { local.key.clone() };
+            let mut programs = known.programs.remove(&key).unwrap_or_default();
+            programs.truncate(MOST_RANGES - 1);
+            programs.insert(0, Arc::new(program));
+            // A program that holds its inputs' values weighs more, so that few such are kept.
+            let weight = programs.iter().map(|program| program.weight + key.len() / BYTES_A_WEIGHT).sum();
+            known.programs.insert(key, programs, weight);
+        }
+    }
+
+    /// The program for these inputs, or none if it turns out to need the values of more of them.
     fn compile(
         &self,
         views: &[TensorView<'_>],
-        by_value: &mut [bool],
+        known: &mut Known,
         cancellation: &CancellationToken,
-    ) -> Result<Option<(Program, usize)>> {
-        let mut b = self.options.builder(&self.constants, cancellation);
-        let params: Vals =
-            views.iter().map(|view| b.param(BlockId::INPUTS, Ty::tensor(view.dtype(), view.shape()))).collect();
-        let (mut args, mut input) = (Vals::new(), 0);
-        for constant in self.deferred.constants.iter() {
-            args.push(match constant {
-                Some(tensor) => b.constant(tensor.clone()),
-                None if by_value[input] && views[input].dtype() != DType::String => {
-                    b.constant(views[input].to_tensor()?)
-                }
-                None => params[input],
-            });
-            input += usize::from(constant.is_none());
-        }
-        match (self.deferred.rule)(&mut b, &args) {
-            Ok(results) => {
-                let (got, want) = (results.len(), self.outputs.len());
-                ensure!(got == want, InvalidArgument, "it gives {got} outputs, not {want}");
-                b.check_ranks(results.iter().copied())?;
-                // A program that holds its inputs' values weighs more, so that few such are kept.
-                let held: usize =
-                    views.iter().zip(&*by_value).filter(|(_, held)| **held).map(|(view, _)| view.bytes().len()).sum();
-                let weight = b.insts.len() + held / BYTES_A_WEIGHT;
-                Ok(Some((super::compile(b, &results)?, weight)))
+    ) -> Result<Option<Program>> {
+        views.iter().enumerate().for_each(|(input, view)| known.history.note(input, view.shape()));
+        let pattern = known.history.widen(|&input| Some(views[input].shape().into()));
+        let mut needed = known.by_value.clone();
+        let lower = |b: &mut Builder, pattern: &OpenPattern<'_, usize>| {
+            needed.clone_from(&known.by_value);
+            let param = |(input, view): (usize, &TensorView<'_>)| {
+                b.param(BlockId::INPUTS, Ty::Tensor(view.dtype(), pattern.sizes(&input, view.shape())))
+            };
+            let params: Vals = views.iter().enumerate().map(param).collect();
+            let (mut args, mut input) = (Vals::new(), 0);
+            for constant in self.deferred.constants.iter() {
+                args.push(match constant {
+                    Some(tensor) => b.constant(tensor.clone()),
+                    None if needed[input] && views[input].dtype() != DType::String => {
+                        b.constant(views[input].to_tensor()?)
+                    }
+                    None => params[input],
+                });
+                input += usize::from(constant.is_none());
             }
-            Err(error) => {
-                let sources = b.wanted.map(|wanted| sources(&b, wanted)).unwrap_or_default();
-                let mut learnt = false;
-                for (needed, _) in by_value.iter_mut().zip(&params).filter(|(_, param)| sources.contains(*param)) {
-                    learnt |= !std::mem::replace(needed, true);
-                }
-                if learnt { Ok(None) } else { Err(b.describe(error, &args)) }
-            }
+            let results = (self.deferred.rule)(b, &args).map_err(|error| {
+                let sources = b.wanted.map(|wanted| b.sources(wanted)).unwrap_or_default();
+                needed.iter_mut().zip(&params).for_each(|(needed, param)| *needed |= sources.contains(param));
+                b.describe(error, &args)
+            })?;
+            let (got, want) = (results.len(), self.outputs.len());
+            ensure!(got == want, InvalidArgument, "it gives {got} outputs, not {want}");
+            b.check_ranks(results.iter().copied())?;
+            Ok(Some((Goal { results: results.into_vec(), replacements: Vec::new() }, ())))
+        };
+        let specialised = specialise(self.options, &self.constants, cancellation, &pattern, lower);
+        known.history.pins += usize::from(specialised.was_pinned);
+        if specialised.outcome.is_err() && needed != known.by_value {
+            known.by_value = needed;
+            return Ok(None);
         }
+        specialised.outcome.map(|(program, ())| Some(program))
     }
-}
-
-/// The values that `value` is made from.
-fn sources(ir: &Ir, value: Val) -> HashSet<Val> {
-    let (mut seen, mut pending) = (HashSet::default(), vec![value]);
-    while let Some(value) = pending.pop().map(|value| ir.base(value)) {
-        if seen.insert(value) {
-            pending.extend(ir.producer(value).iter().flat_map(|inst| &inst.inputs));
-        }
-    }
-    seen
 }
 
 /// Lends a nested frame what belongs to the whole run, or takes it back.
@@ -179,13 +203,18 @@ impl Step for DeferredStep {
             local.machine.frame.workers = frame.workers.clone();
             local
         });
-        // SAFETY: placement makes the inputs valid, and the IR keeps them dense. The key holds their types and the
-        // values that were asked for, so the loaded program is the one that was compiled for them.
+        // SAFETY: placement makes the inputs valid, and the IR keeps them dense. The key holds their dtypes and the
+        // values that were asked for, and the program's domain admits their shapes.
         unsafe {
             self.describe_inputs(frame, &mut local)?;
-            if local.key != local.loaded {
-                self.load(frame, &mut local)?;
-            }
+            let last = local
+                .program
+                .take()
+                .filter(|last| local.key == local.loaded && self.admits(frame, last, &mut local.symbols));
+            let program = last.map_or_else(|| self.find(frame, &mut local), Ok)?;
+            local.machine.load(&program, &local.symbols)?;
+            local.loaded.clone_from(&local.key);
+            local.program = Some(program);
             local.machine.frame.text.reset();
             swap_run_state(frame, &mut local.machine.frame);
             let outcome = local.machine.run(&local.addresses);

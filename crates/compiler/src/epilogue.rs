@@ -2,7 +2,7 @@
 
 use super::uses::UseCounts;
 use base::error::Result;
-use ir::{Builder, Clamp, InstId, Op, Prim, Val};
+use ir::{Builder, Clamp, InstId, Op, Prim, Size, Val};
 use kernels::Func;
 
 const MOST_ADDENDS: usize = 2;
@@ -40,8 +40,8 @@ fn try_absorb(b: &mut Builder, id: InstId, func: Func, product: Val, other: Val)
     let (low, high) = clamp.map_or((f64::NEG_INFINITY, f64::INFINITY), Clamp::bounds);
     match (func, b.splat(other)) {
         (Func::Add, _) if clamp.is_none() && inst.inputs.len() < 2 + MOST_ADDENDS => {
-            let layout = b.layout(other).reshaped(b.dims(product));
-            let adjacent = |(size, stride): (usize, isize)| size == 1 || stride == 0 || stride == 1;
+            let layout = b.strided(other).reshaped(&b.sizes(product));
+            let adjacent = |(size, stride): (Size, Size)| size == Size::ONE || matches!(stride.known(), Some(0 | 1));
             let Some(layout) = layout.filter(|layout| layout.axes().next_back().is_some_and(adjacent)) else {
                 return Ok(false);
             };
@@ -52,7 +52,7 @@ fn try_absorb(b: &mut Builder, id: InstId, func: Func, product: Val, other: Val)
         _ => return Ok(false),
     }
     inst.origin.extend(b[id].origin.iter().cloned());
-    inst.outputs[0] = b.remake(b[id].outputs[0], &b.shape(product), id);
+    inst.outputs[0] = b.remake(b[id].outputs[0], &b.sizes(product), id);
     b.ir[id] = inst;
     Ok(true)
 }

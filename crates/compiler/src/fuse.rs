@@ -6,14 +6,14 @@ use foldhash::HashMap;
 
 use super::uses::UseCounts;
 use base::error::Result;
-use base::tensor::{DType, Shape};
-use ir::{Builder, Inst, InstId, Op, Origin, Prim, Val, Vals};
+use base::tensor::DType;
+use ir::{Builder, Inst, InstId, Op, Origin, Prim, Sizes, Val, Vals};
 use kernels::{Arg, Expr, Func, MOST_OPERANDS, MOST_TERMS, Term};
 
 #[derive(Clone)]
 struct FusionGroup {
     members: Vec<InstId>,
-    shape: Shape,
+    shape: Sizes,
     /// The float that its chain computes in; bool while it has only logic.
     dtype: DType,
 }
@@ -49,8 +49,8 @@ impl Fuser<'_> {
             return None;
         };
         let dtype =
-            kernels::chain_dtype(func, self.b.dtype(last), self.b.dtype(out)).filter(|_| self.b.len(out) > 1)?;
-        Some(FusionGroup { members: vec![id], shape: self.b.shape(out), dtype })
+            kernels::chain_dtype(func, self.b.dtype(last), self.b.dtype(out)).filter(|_| !self.b.is_single(out))?;
+        Some(FusionGroup { members: vec![id], shape: self.b.sizes(out), dtype })
     }
 
     fn visit(&mut self, id: InstId) -> Result<()> {
@@ -122,10 +122,10 @@ impl Fuser<'_> {
             return None;
         }
         let (inputs, outputs) = self.boundary(&members);
-        let fits = |shape: &&Shape| {
+        let fits = |shape: &&Sizes| {
             inputs
                 .iter()
-                .all(|&input| self.b.dims(input) == &shape[..] || self.b.layout(input).reshaped(shape).is_some())
+                .all(|&input| self.b.sizes(input) == **shape || self.b.strided(input).reshaped(shape).is_some())
         };
         if inputs.len() + outputs.len() > MOST_OPERANDS {
             return None;

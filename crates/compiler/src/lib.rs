@@ -1,13 +1,16 @@
 //! From the IR to a [`Program`]: rewrite loops, drop what is unused, fuse, place buffers, choose kernels.
 
+mod arena;
 mod blanks;
 mod deferred;
 mod emit;
 mod epilogue;
+mod formulas;
 mod fuse;
 #[cfg(feature = "jit")]
 mod jit;
 mod lifetimes;
+mod loans;
 mod loops;
 mod narrow;
 mod place;
@@ -16,6 +19,7 @@ mod regions;
 mod requantise;
 mod row_tiling;
 mod scales;
+mod specialise;
 #[cfg(test)]
 mod testing;
 #[cfg(test)]
@@ -27,12 +31,14 @@ mod winograd;
 
 use std::sync::Arc;
 
+pub use loans::{Replacement, may_lend};
+pub use specialise::{Goal, Linear, OpenPattern, Pattern, ShapeHistory, Specialised, specialise};
 use uses::UseCounts;
 
 use base::error::Result;
 use base::tensor::DType;
 use executor::Program;
-use ir::{BlockId, Builder, Constants, Def, Op, Val};
+use ir::{BlockId, Builder, Constants, Def, Op};
 use runtime::{CancellationToken, Target};
 
 type Pass = fn(&mut Builder, &UseCounts) -> Result<()>;
@@ -87,28 +93,34 @@ impl Options {
     }
 }
 
-/// The program that computes `results` in the builder's current block from the parameters of [`BlockId::INPUTS`].
-pub fn compile(mut b: Builder, results: &[Val]) -> Result<Program> {
+/// The program that computes the goal in the builder's current block from the parameters of [`BlockId::INPUTS`].
+pub fn compile(b: &mut Builder, goal: &Goal) -> Result<Program> {
+    b.add_checks()?;
+    let weight = b.insts.len();
     let mut root = b.block;
-    b.ir[root].results = results.to_vec();
+    b.ir[root].results.clone_from(&goal.results);
     verify!("lower", b.verify(root));
     if b.optimise {
-        tidy(&mut b, root, "prune");
-        root = loops::rewrite(&mut b, root)?;
+        tidy(b, root, "prune");
+        root = loops::rewrite(b, root)?;
     }
-    own_results(&mut b, root)?;
-    tidy(&mut b, root, "loops");
+    own_results(b, root)?;
+    tidy(b, root, "loops");
     for (name, pass) in if b.optimise { PASSES } else { &[] } {
         b.cancellation.check()?;
-        let uses = UseCounts::new(&b, root);
-        pass(&mut b, &uses)?;
-        tidy(&mut b, root, name);
+        let uses = UseCounts::new(b, root);
+        b.block = root;
+        pass(b, &uses)?;
+        tidy(b, root, name);
     }
-    let lifetimes = lifetimes::Lifetimes::of(&b, root);
+    let loans = loans::choose(b, root, &goal.replacements);
+    let lifetimes = lifetimes::Lifetimes::of(b, root, &loans);
     b.cancellation.check()?;
-    let placement = place::place(&b, root, &lifetimes)?;
-    verify!("place", verify::placement(&b, root, &placement));
-    emit::emit(&mut b, root, &lifetimes, placement)
+    let placement = place::place(b, root, &lifetimes, &loans)?;
+    verify!("place", ir::peeking(|| verify::placement(b, root, &placement)));
+    let program = emit::emit(b, root, &lifetimes, placement)?;
+    base::error::ensure!(!b.has_guessed(), Internal, "a size was needed before the run");
+    Ok(Program { weight, domain: formulas::domain(b), ..program })
 }
 
 /// Drops the unused instructions that a pass leaves behind, which need not be well formed, and verifies the rest.

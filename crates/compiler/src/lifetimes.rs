@@ -6,6 +6,7 @@
 
 use smallvec::SmallVec;
 
+use super::loans::{Replacement, appends};
 use ir::{BlockId, BlockKind, Def, Inst, InstId, Ir, Op, Prim, Val};
 use kernels::Func;
 
@@ -60,14 +61,17 @@ pub struct Lifetimes {
     definitions: Vec<Time>,
     reads: Vec<Time>,
     extents: Vec<Extent>,
+    /// The inputs that lie in memory of the program's own, since they are lent to it.
+    lent: Vec<Val>,
     now: Time,
 }
 
 /// Whether the instruction is done with an element of this input before it writes that element of any output.
 pub fn may_overwrite(ir: &Ir, inst: &Inst, input: usize) -> bool {
-    let same = |output: &Val| ir.whole(inst.inputs[input]).is_some_and(|base| ir.bytes(base) == ir.bytes(*output));
+    let same =
+        |output: &Val| ir.whole(inst.inputs[input]).is_some_and(|base| ir.byte_count(base) == ir.byte_count(*output));
     match &inst.op {
-        op if op.works_in_place() => input == 0,
+        op if op.works_in_place() || appends(ir, inst) => input == 0,
         Op::Prim(Prim::Map(func)) => *func != Func::Cast && same(&inst.outputs[0]),
         Op::Prim(Prim::Fused(expr)) => inst
             .outputs
@@ -79,14 +83,16 @@ pub fn may_overwrite(ir: &Ir, inst: &Inst, input: usize) -> bool {
 }
 
 impl Lifetimes {
-    pub fn of(ir: &Ir, root: BlockId) -> Self {
+    pub fn of(ir: &Ir, root: BlockId, loans: &[Replacement]) -> Self {
         let mut lifetimes = Self {
             spans: vec![Spans::default(); ir.values.len()],
             definitions: vec![0; ir.values.len()],
             reads: vec![0; ir.insts.len()],
             extents: vec![Extent::default(); ir.blocks.len()],
+            lent: loans.iter().map(|loan| ir[BlockId::INPUTS].params[loan.input]).collect(),
             now: 0,
         };
+        lifetimes.define(&lifetimes.lent.clone(), 0);
         lifetimes.number(ir, root);
         lifetimes.trace(ir, root);
         lifetimes
@@ -165,11 +171,12 @@ impl Lifetimes {
         while let Some(row) = ir.producer(value).filter(|inst| matches!(inst.op, Op::Row)) {
             value = ir.base(row.inputs[0]);
         }
-        if ir.is_const(value) || matches!(ir[value].def, Def::Param) && ir[value].block == BlockId::INPUTS {
+        let is_input = matches!(ir[value].def, Def::Param) && ir[value].block == BlockId::INPUTS;
+        if ir.is_const(value) || is_input && !self.lent.contains(&value) {
             return;
         }
         let spans = &mut self.spans[value.0 as usize];
-        while block != ir[value].block {
+        while block != ir[value].block && ir[block].parent != BlockId::INPUTS {
             let extent = self.extents[block.0 as usize];
             match ir[block].kind {
                 BlockKind::Once => {
@@ -179,7 +186,6 @@ impl Lifetimes {
                 BlockKind::Test => until = extent.exit,
                 BlockKind::Body { .. } => {}
             }
-            assert!(ir[block].depth > 0, "a value is read outside its block");
             block = ir[block].parent;
         }
         spans.add(self.definitions[value.0 as usize], until);

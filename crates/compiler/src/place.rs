@@ -1,24 +1,26 @@
-//! Gives every tensor its place in the arena.
+//! Gives every tensor its place: in the arena, or in a buffer that grows if nothing bounds its size before the run.
 //!
 //! Values that would otherwise be copied into each other are coalesced, given one buffer, wherever their lifetimes allow: a
 //! loop variable with its next value, a table with its update, the pieces of a concatenation with the whole.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 
-use super::lifetimes::{Lifetimes, Spans, Time, may_overwrite};
+use super::arena::{self, Tenant};
+use super::formulas::capacity;
+use super::lifetimes::{Lifetimes, Spans, may_overwrite};
+use super::loans::{Replacement, appends};
 use super::uses::{UseCounts, used_in};
-use base::error::{Result, ensure};
-use base::limits;
-use base::tensor::{ALIGN, DType, Layout, Strides};
+use base::error::Result;
+use base::tensor::{ALIGN, DType};
 use executor::Program;
-use ir::{BlockId, Inst, Ir, Op, Prim, Val};
+use ir::{BlockId, Inst, Ir, Op, Prim, Size, Sizes, SymbolicLayout, Val};
 use kernels::{Func, chain_dtype};
 use runtime::Loc;
 
 /// From this size on, a pointer is swapped rather than a buffer copied, and elementwise work is done in place.
-const LARGE: usize = 2048;
+const LARGE: i64 = 2048;
 
 /// Where a value that is no view lies.
 #[derive(Clone, Copy, Debug)]
@@ -35,18 +37,43 @@ pub struct Placement {
     /// For a loop variable, the next value whose buffer it trades with after each trip.
     pub swaps: HashMap<Val, Val>,
     /// The strides of the pieces whose rows lie apart in their whole. Only their producers and that whole see them.
-    pub gapped: HashMap<Val, Strides>,
-    /// Sized so far.
-    pub program: Program,
+    pub gapped: HashMap<Val, Sizes>,
+    pub memory: Memory,
+    /// In the order of the first buffers.
+    pub loans: Vec<Replacement>,
+}
+
+/// What the slots of a program point at.
+#[derive(Default)]
+pub struct Memory {
+    pub slots: usize,
+    /// The bytes of the part of the arena whose layout never changes.
+    pub fixed: usize,
+    /// The slots that start at an offset in that part, with that offset.
+    pub anchors: Vec<(usize, usize)>,
+    /// The slot and the bytes of each of the regions that follow it.
+    pub regions: Vec<(usize, Size)>,
+    /// The slot of each buffer outside the arena.
+    pub buffers: Vec<usize>,
+}
+
+impl Memory {
+    fn new_slot(&mut self) -> usize {
+        self.slots += 1;
+        self.slots - 1
+    }
 }
 
 struct VirtualBuffer {
     /// The buffer that it was merged into, or itself.
     parent: usize,
-    bytes: usize,
+    /// None if only the run can tell.
+    bytes: Option<Size>,
     spans: Spans,
     /// The buffer that it trades places with.
     partner: Option<usize>,
+    /// The number of its loan.
+    loan: Option<usize>,
 }
 
 struct Placer<'a> {
@@ -54,14 +81,26 @@ struct Placer<'a> {
     buffers: Vec<VirtualBuffer>,
     /// Each tensor's buffer before merging, and its offset there if it is a piece of another tensor.
     members: HashMap<Val, (usize, Option<usize>)>,
-    gapped: HashMap<Val, Strides>,
+    gapped: HashMap<Val, Sizes>,
+    /// The buffers that pieces are nested in.
+    wholes: BTreeSet<usize>,
     /// Every instruction, each after those that it holds.
     insts: Vec<&'a Inst>,
 }
 
-pub fn place(ir: &Ir, root: BlockId, lifetimes: &Lifetimes) -> Result<Placement> {
-    let mut placer =
-        Placer { ir, buffers: Vec::new(), members: HashMap::default(), gapped: HashMap::default(), insts: Vec::new() };
+pub fn place(ir: &Ir, root: BlockId, lifetimes: &Lifetimes, loans: &[Replacement]) -> Result<Placement> {
+    let mut placer = Placer {
+        ir,
+        buffers: Vec::new(),
+        members: HashMap::default(),
+        gapped: HashMap::default(),
+        wholes: BTreeSet::new(),
+        insts: Vec::new(),
+    };
+    for (number, loan) in loans.iter().enumerate() {
+        placer.add(ir[BlockId::INPUTS].params[loan.input], lifetimes);
+        placer.buffers[number].loan = Some(number);
+    }
     placer.collect(root, lifetimes);
     let insts = std::mem::take(&mut placer.insts);
     let uses = UseCounts::new(ir, root);
@@ -71,21 +110,15 @@ pub fn place(ir: &Ir, root: BlockId, lifetimes: &Lifetimes) -> Result<Placement>
     let swaps = insts.iter().flat_map(|inst| placer.pair_carried(inst)).collect();
     insts.iter().for_each(|inst| placer.coalesce_elementwise(inst));
 
-    let (offsets, end) = placer.lay_out()?;
-    let mut program = Program { arena: end + ALIGN, anchors: vec![(Program::ARENA, 0)], ..Program::default() };
-    program.slots = Program::INPUTS + ir[BlockId::INPUTS].params.len();
-    let mut starts: Vec<Loc> = offsets.iter().map(|&offset| Loc { slot: Program::ARENA, offset }).collect();
-    for (start, _) in starts.iter_mut().zip(&placer.buffers).filter(|(_, buffer)| buffer.partner.is_some()) {
-        program.anchors.push((program.slots, start.offset));
-        *start = Loc { slot: program.slots, offset: 0 };
-        program.slots += 1;
-    }
+    let mut memory = Memory { slots: Program::INPUTS + ir[BlockId::INPUTS].params.len(), ..Memory::default() };
+    memory.buffers = loans.iter().map(|loan| Program::INPUTS + loan.input).collect();
+    let starts = placer.lay_out(&mut memory)?;
     let home = |(value, (member, piece)): (Val, (usize, Option<usize>))| {
         let buffer = placer.find(member);
         (value, Home { loc: starts[buffer].plus(piece.unwrap_or(0) as isize), buffer, alone: piece.is_none() })
     };
     let homes = placer.members.iter().map(|(value, member)| home((*value, *member))).collect();
-    Ok(Placement { homes, swaps, gapped: placer.gapped, program })
+    Ok(Placement { homes, swaps, gapped: placer.gapped, memory, loans: loans.to_vec() })
 }
 
 /// The alignment of each value that is also read as wider elements than its own.
@@ -103,30 +136,37 @@ fn wider_alignments(ir: &Ir, uses: &UseCounts) -> HashMap<Val, usize> {
 }
 
 /// Whether a primitive can write its output to rows that lie apart, and the rows are long enough to gain by it.
-fn can_leave_gaps(ir: &Ir, prim: &Prim, inst: &Inst, region: &Layout) -> bool {
-    const LEAST_ROW: usize = 32;
+fn can_leave_gaps(ir: &Ir, prim: &Prim, inst: &Inst, region: &SymbolicLayout) -> bool {
+    const LEAST_ROW: i64 = 32;
     let is_chain = |func| {
         func != Func::Cast
             && chain_dtype(func, ir.dtype(inst.inputs[0]), ir.dtype(inst.outputs[0])).is_some_and(DType::is_float)
     };
     let writes_rows = matches!(prim, Prim::Fused(_) | Prim::Copy | Prim::Concat(_) | Prim::Pad(_))
         || matches!(prim, Prim::Map(func) if is_chain(*func));
-    writes_rows && region.axes().next_back().is_some_and(|(size, stride)| size >= LEAST_ROW && stride == 1)
+    writes_rows
+        && region.axes().next_back().is_some_and(|(size, stride)| size.estimate() >= LEAST_ROW && stride == Size::ONE)
 }
 
 impl<'a> Placer<'a> {
+    fn add(&mut self, value: Val, lifetimes: &Lifetimes) {
+        let parent = self.buffers.len();
+        let bytes = capacity(self.ir, self.ir.byte_count(value));
+        self.members.insert(value, (parent, None));
+        self.buffers.push(VirtualBuffer {
+            parent,
+            bytes,
+            spans: lifetimes.spans(value).clone(),
+            partner: None,
+            loan: None,
+        });
+    }
+
     fn collect(&mut self, block: BlockId, lifetimes: &Lifetimes) {
         let ir = self.ir;
         let made = ir[block].insts.iter().filter(|&&id| !matches!(ir[id].op, Op::Row)).flat_map(|&id| &ir[id].outputs);
         for &value in ir[block].params.iter().chain(made).filter(|&&value| ir.is_fixed(value)) {
-            let parent = self.buffers.len();
-            self.members.insert(value, (parent, None));
-            self.buffers.push(VirtualBuffer {
-                parent,
-                bytes: ir.bytes(value),
-                spans: lifetimes.spans(value).clone(),
-                partner: None,
-            });
+            self.add(value, lifetimes);
         }
         for &id in &ir[block].insts {
             ir[id].op.blocks().into_iter().for_each(|inner| self.collect(inner, lifetimes));
@@ -159,6 +199,10 @@ impl<'a> Placer<'a> {
         let kept = a.min(b);
         let gone = a.max(b);
         self.buffers[gone].parent = kept;
+        if self.wholes.remove(&gone) {
+            self.wholes.insert(kept);
+        }
+        self.buffers[kept].bytes = self.buffers[a].bytes.zip(self.buffers[b].bytes).map(|(a, b)| a.greater(b));
         for (from, to) in std::mem::take(&mut self.buffers[gone].spans).iter() {
             self.buffers[kept].spans.add(from, to);
         }
@@ -172,8 +216,15 @@ impl<'a> Placer<'a> {
         if few.spans.len() > many.spans.len() {
             (few, many) = (many, few);
         }
-        let free = few.partner.is_none() && many.partner.is_none() && few.bytes == many.bytes;
-        let fits = a != b && free && !few.spans.iter().any(|(from, to)| many.spans.meets(from, to));
+        let is_alike = few.bytes == many.bytes
+            || [few, many].iter().any(|buffer| buffer.bytes.is_none_or(|bytes| !bytes.is_known()));
+        let free =
+            few.partner.is_none() && many.partner.is_none() && (few.loan.is_none() || many.loan.is_none()) && is_alike;
+        // A buffer that grows is made large enough for one value at a time, and not for the pieces that are made in one.
+        let has_pieces = self.wholes.contains(&a) || self.wholes.contains(&b);
+        let grows = [few, many].iter().any(|buffer| buffer.bytes.is_none() || buffer.loan.is_some());
+        let fits =
+            a != b && free && !(grows && has_pieces) && !few.spans.iter().any(|(from, to)| many.spans.meets(from, to));
         if fits {
             self.merge(a, b);
         }
@@ -190,14 +241,20 @@ impl<'a> Placer<'a> {
         };
         let whole = inst.outputs[0];
         let (outer, start) = self.members[&whole];
-        let strides = self.gapped.get(&whole).cloned().unwrap_or_else(|| ir.layout(whole).strides);
-        let stride = strides[axis] as usize * ir.dtype(whole).size();
-        let mut offset = start.unwrap_or(0) + margin * stride;
+        let strides = self.gapped.get(&whole).cloned().unwrap_or_else(|| ir.strided(whole).strides);
+        // A piece may be made before the whole's sizes are measured.
+        if self.buffers[outer].bytes.is_none() || appends(ir, inst) || strides.iter().any(|stride| stride.is_measured())
+        {
+            return;
+        }
+        let stride = strides[axis] * ir.dtype(whole).size();
+        let mut position = stride * margin + start.unwrap_or(0);
         for &piece in pieces {
+            let Some(offset) = position.known().map(|offset| offset as usize) else { return };
             let base = ir.base(piece);
-            let region = Layout { shape: ir.shape(piece), strides: strides.clone() };
+            let region = SymbolicLayout { shape: ir.sizes(piece), strides: strides.clone() };
             let fits = |producer: &Inst| match &producer.op {
-                op if op.works_in_place() => false,
+                op if op.works_in_place() || appends(ir, producer) => false,
                 Op::Prim(prim) if region.is_dense() => *prim != Prim::Pack,
                 Op::Prim(prim) => base == piece && uses.of(base) == 1 && can_leave_gaps(ir, prim, producer, &region),
                 _ => false,
@@ -212,11 +269,12 @@ impl<'a> Placer<'a> {
                     self.buffers[outer].spans.add(from & !1, to.next_multiple_of(2));
                 }
                 self.members.insert(base, (outer, Some(offset)));
+                self.wholes.insert(outer);
                 if !region.is_dense() {
                     self.gapped.insert(base, strides.clone());
                 }
             }
-            offset += ir.dims(piece)[axis] * stride;
+            position = position + ir.size(piece, axis) * stride;
         }
     }
 
@@ -228,7 +286,7 @@ impl<'a> Placer<'a> {
             }
         };
         match &inst.op {
-            op if op.works_in_place() => coalesce_all(&inst.inputs[..1], &inst.outputs),
+            op if op.works_in_place() || appends(ir, inst) => coalesce_all(&inst.inputs[..1], &inst.outputs),
             Op::Branch(arms) => arms.iter().for_each(|&arm| coalesce_all(&ir[arm].results, &inst.outputs)),
             Op::While { test, body, .. } => {
                 coalesce_all(&ir[*body].results, &ir[*test].params);
@@ -246,7 +304,9 @@ impl<'a> Placer<'a> {
         let mut pairs = Vec::new();
         for (&param, &next) in ir[test].params.iter().zip(&ir[body].results) {
             if let (Some(a), Some(b)) = (self.buffer(param), self.buffer(next))
-                && ir.bytes(param) >= LARGE
+                && ir.byte_count(param).estimate() >= LARGE
+                && self.buffers[a].bytes.is_some_and(|bytes| Some(bytes) == self.buffers[b].bytes)
+                && self.buffers[a].loan.or(self.buffers[b].loan).is_none()
                 && ir.depth(next) >= ir[test].depth
                 && !variables.contains(&b)
                 && self.buffers[a].partner.or(self.buffers[b].partner).is_none()
@@ -260,10 +320,12 @@ impl<'a> Placer<'a> {
     }
 
     fn coalesce_elementwise(&mut self, inst: &Inst) {
-        if matches!(inst.op, Op::Prim(_)) && self.ir.bytes(inst.outputs[0]) >= LARGE {
+        if matches!(inst.op, Op::Prim(_)) && self.ir.byte_count(inst.outputs[0]).estimate() >= LARGE {
             for input in (0..inst.inputs.len()).filter(|&input| may_overwrite(self.ir, inst, input)) {
                 for &output in &inst.outputs {
-                    if self.coalesce(inst.inputs[input], output) {
+                    let is_lent =
+                        |value: Val| self.buffer(value).is_some_and(|buffer| self.buffers[buffer].loan.is_some());
+                    if !is_lent(inst.inputs[input]) && !is_lent(output) && self.coalesce(inst.inputs[input], output) {
                         break;
                     }
                 }
@@ -271,69 +333,46 @@ impl<'a> Placer<'a> {
         }
     }
 
-    /// Each buffer's offset, and the size of the arena. Buffers take the smallest gap that holds them, in order of birth.
-    fn lay_out(&self) -> Result<(Vec<usize>, usize)> {
-        let mut events: Vec<(Time, bool, usize)> = Vec::new();
+    /// Where each buffer starts.
+    fn lay_out(&self, memory: &mut Memory) -> Result<Vec<Loc>> {
+        let mut starts = vec![Loc { slot: Program::ARENA, offset: 0 }; self.buffers.len()];
+        let [mut fixed, mut ranged, mut growing] = [const { Vec::new() }; 3];
         for (number, buffer) in self.buffers.iter().enumerate() {
             let Some((first, last)) = buffer.spans.hull() else { continue };
             let other = buffer.partner.and_then(|partner| self.buffers[partner].spans.hull()).unwrap_or((first, last));
-            events.extend([(first.min(other.0), false, number), (last.max(other.1), true, number)]);
-        }
-        events.sort_unstable();
-        let (mut offsets, mut gaps) = (vec![0; self.buffers.len()], Gaps::default());
-        for (_, ends, number) in events {
-            match self.buffers[number].bytes.next_multiple_of(ALIGN) {
-                0 => {}
-                bytes if ends => gaps.give(offsets[number], bytes),
-                bytes => offsets[number] = gaps.take(bytes),
+            let bytes = buffer.bytes.unwrap_or(Size::ZERO);
+            let tenant = Tenant { number, first: first.min(other.0), last: last.max(other.1), bytes };
+            match (buffer.loan, buffer.bytes) {
+                (Some(loan), _) => starts[number].slot = memory.buffers[loan],
+                (_, None) => growing.push(tenant),
+                _ if bytes.is_known() => fixed.push(tenant),
+                // Its slot trades regions with its partner's, so nothing else may rely on either.
+                _ if buffer.partner.is_some() => {
+                    starts[number].slot = memory.new_slot();
+                    memory.regions.push((starts[number].slot, bytes));
+                }
+                _ => ranged.push(tenant),
             }
-            let most = limits::TENSOR_BYTES;
-            ensure!(gaps.end < most, Limit, "a run needs more than the limit of {most} bytes");
         }
-        Ok((offsets, gaps.end))
-    }
-}
-
-/// The free parts of an arena that grows as needed.
-#[derive(Default)]
-struct Gaps {
-    by_offset: BTreeMap<usize, usize>,
-    by_size: BTreeSet<(usize, usize)>,
-    end: usize,
-}
-
-impl Gaps {
-    fn remove(&mut self, offset: usize) -> usize {
-        let size = self.by_offset.remove(&offset).unwrap_or(0);
-        self.by_size.remove(&(size, offset));
-        size
-    }
-
-    /// The start of the gap that ends at `offset`, which is then no gap any more.
-    fn absorb_before(&mut self, offset: usize) -> usize {
-        match self.by_offset.range(..offset).next_back() {
-            Some((&start, &size)) if start + size == offset => offset - self.remove(start),
-            _ => offset,
+        let mut places = vec![0; self.buffers.len()];
+        memory.fixed = arena::pack(&fixed, &mut places)? + ALIGN;
+        memory.anchors.push((Program::ARENA, 0));
+        for &Tenant { number, .. } in &fixed {
+            if self.buffers[number].partner.is_some() {
+                starts[number].slot = memory.new_slot();
+                memory.anchors.push((starts[number].slot, places[number]));
+            } else {
+                starts[number].offset = places[number];
+            }
         }
-    }
-
-    fn take(&mut self, bytes: usize) -> usize {
-        let Some(&(size, offset)) = self.by_size.range((bytes, 0)..).next() else {
-            let offset = self.absorb_before(self.end);
-            self.end = offset + bytes;
-            return offset;
-        };
-        self.remove(offset);
-        if size > bytes {
-            self.give(offset + bytes, size - bytes);
+        for (tenants, is_in_arena) in [(ranged, true), (growing, false)] {
+            let first = memory.slots;
+            for bytes in arena::share(&tenants, &mut places) {
+                let slot = memory.new_slot();
+                if is_in_arena { memory.regions.push((slot, bytes)) } else { memory.buffers.push(slot) }
+            }
+            tenants.iter().for_each(|tenant| starts[tenant.number].slot = first + places[tenant.number]);
         }
-        offset
-    }
-
-    fn give(&mut self, offset: usize, bytes: usize) {
-        let start = self.absorb_before(offset);
-        let end = offset + bytes + self.remove(offset + bytes);
-        self.by_offset.insert(start, end - start);
-        self.by_size.insert((end - start, start));
+        Ok(starts)
     }
 }

@@ -40,6 +40,18 @@ impl Marks<'_> {
             let inst = &self.ir[id];
             let needed = if let Op::While { test, .. } = inst.op { &self.ir[test].results[..] } else { &inst.inputs };
             self.pending.extend(needed);
+            if let Op::Check { shapes, .. } = &inst.op {
+                self.pending.extend(self.ir.definers(shapes.iter().flatten().copied()));
+            }
+            self.pending.extend(self.ir.definers(inst.op.sizes().into_iter()));
+            if inst.op.blocks().is_empty() {
+                let sizes = inst
+                    .outputs
+                    .iter()
+                    .filter(|&&output| self.ir.is_fixed(output))
+                    .flat_map(|&output| self.ir.all_sizes(output));
+                self.pending.extend(self.ir.definers(sizes));
+            }
         }
     }
 
@@ -48,6 +60,7 @@ impl Marks<'_> {
         if std::mem::replace(&mut self.values[value.0 as usize], true) {
             return;
         }
+        self.pending.extend(ir.definers(ir.all_sizes(value)));
         match ir[value].def {
             Def::View { base, .. } => self.pending.push(base),
             Def::Output(id) if !ir.is_const(value) => {

@@ -33,6 +33,20 @@ fn follows_shapes(ir: &Ir, id: InstId) -> bool {
     matches!(ir[id].op, Op::Deferred(Deferred { kind: Deferral::ShapeDriven, .. })) && ir[id].origin.len() == 1
 }
 
+/// An instruction that waits for the run, apart from the builder that it was made in.
+struct Member {
+    deferred: Deferred,
+    inputs: Vals,
+    outputs: Vals,
+    origin: Origin,
+}
+
+impl Member {
+    fn of(Inst { op, inputs, outputs, origin }: Inst) -> Option<Self> {
+        if let Op::Deferred(deferred) = op { Some(Self { deferred, inputs, outputs, origin }) } else { None }
+    }
+}
+
 fn joined(ir: &Ir, uses: &UseCounts, run: &[InstId]) -> Inst {
     let members: Vec<Inst> = run.iter().map(|&id| ir[id].clone()).collect();
     let made: Vals = members.iter().flat_map(|member| &member.outputs).copied().collect();
@@ -45,10 +59,11 @@ fn joined(ir: &Ir, uses: &UseCounts, run: &[InstId]) -> Inst {
 
     let params = inputs.clone();
     let results = outputs.clone();
+    let members: Vec<Member> = members.into_iter().filter_map(Member::of).collect();
     let rule = move |b: &mut Builder, args: &[Val]| {
         let mut values: HashMap<Val, Val> = params.iter().copied().zip(args.iter().copied()).collect();
         for (position, member) in members.iter().enumerate() {
-            let Op::Deferred(Deferred { rule, constants, .. }) = member.op.clone() else { continue };
+            let Deferred { rule, constants, .. } = member.deferred.clone();
             let mut varying = member.inputs.iter().map(|input| values[input]);
             let argument = |known: &Option<Tensor>| match known {
                 Some(tensor) => Some(b.constant(tensor.clone())),

@@ -5,8 +5,8 @@ use foldhash::HashMap;
 
 use super::uses::UseCounts;
 use base::error::Result;
-use base::tensor::{DType, Layout};
-use ir::{BlockId, Builder, Clamp, Inst, InstId, IntegerSpec, Levels, NarrowPrim, Op, Prim, Val};
+use base::tensor::DType;
+use ir::{BlockId, Builder, Clamp, Inst, InstId, IntegerSpec, Levels, NarrowPrim, Op, Prim, Size, SymbolicLayout, Val};
 use kernels::{Func, Requantisation, Role};
 
 struct Absorber<'a> {
@@ -79,7 +79,7 @@ impl Absorber<'_> {
         inst.op = Op::Prim(NarrowPrim::Integer(spec).into());
         inst.origin.extend(self.b[id].origin.iter().cloned());
         inst.origin.dedup_by(|a, b| std::sync::Arc::ptr_eq(a, b));
-        inst.outputs[0] = self.b.remake(out, &self.b.shape(inst.outputs[0]), id);
+        inst.outputs[0] = self.b.remake(out, &self.b.sizes(inst.outputs[0]), id);
         self.counted.insert(inst.outputs[0], out);
         self.b.ir[id] = inst;
         Ok(())
@@ -104,9 +104,9 @@ impl Absorber<'_> {
             }
             _ => &[],
         };
-        let shape = self.b.dims(product.inst.outputs[0]);
+        let shape = self.b.sizes(product.inst.outputs[0]);
         let (groups, n) = (shape[0], shape[shape.len() - 1]);
-        let Some(layout) = self.b.layout(other).reshaped(&[groups, self.b.len(x) / (groups * n), n]) else {
+        let Some(layout) = self.b.strided(other).reshaped(&[groups, ir::product(&shape[1..shape.len() - 1]), n]) else {
             return Ok(None);
         };
         let fitting = roles
@@ -144,9 +144,9 @@ impl Absorber<'_> {
 }
 
 /// The axes of `[groups, rows, columns]` that a role has, if it does not vary along the others.
-fn layout_for(role: Role, layout: &Layout) -> Option<Layout> {
+fn layout_for(role: Role, layout: &SymbolicLayout) -> Option<SymbolicLayout> {
     let [by_row, by_column] = role.axes();
-    let steps = |axis: usize, stride: isize| layout.shape[axis] == 1 || layout.strides[axis] == stride;
+    let steps = |axis: usize, stride: isize| layout.shape[axis] == Size::ONE || layout.strides[axis] == stride.into();
     let fits = (by_row || steps(1, 0)) && steps(2, by_column.into());
     fits.then(|| layout.axes().zip([true, by_row, by_column]).filter_map(|(axis, kept)| kept.then_some(axis)).collect())
 }

@@ -5,8 +5,11 @@ use foldhash::HashSet;
 
 use super::uses::UseCounts;
 use base::error::Result;
-use base::tensor::Layout;
-use ir::{Builder, Def, Inst, InstId, Ir, Op, Prim, RowTiled, RowView, Stage, StageOp, Storage, Val, Vals};
+use base::tensor::{Extent, Layout};
+use ir::{
+    Builder, Def, Inst, InstId, Ir, Op, Prim, RowTiled, RowView, Size, Stage, StageOp, Storage, SymbolicLayout, Val,
+    Vals, product,
+};
 use kernels::Expr;
 use runtime::Split;
 
@@ -51,8 +54,8 @@ pub fn fuse(b: &mut Builder, uses: &UseCounts) -> Result<()> {
 
 /// Neighbouring instructions in which a row of each output depends only on that row of the others.
 struct RowGroup {
-    rows: usize,
-    /// The bytes that the first reduction reads.
+    rows: Size,
+    /// About the bytes that the first reduction reads.
     bytes: usize,
     insts: Vec<InstId>,
 }
@@ -60,26 +63,34 @@ struct RowGroup {
 impl RowGroup {
     fn start(b: &Builder, id: InstId) -> Option<Self> {
         let (Op::Prim(Prim::Reduce(_)), &[x]) = (&b[id].op, &b[id].inputs[..]) else { return None };
-        let rows = b.dims(x)[0];
-        let bytes = b.bytes(x);
+        let rows = b.size(x, 0);
+        let bytes = b.byte_count(x).estimate().max(0) as usize;
         let pays = bytes > CACHED_BYTES || Split::threads_for(b.target, bytes / 8) > 1;
-        (pays && rows > 1 && bytes / rows <= CACHED_BYTES).then(|| Self { rows, bytes, insts: vec![id] })
+        let group = Self { rows, bytes, insts: vec![id] };
+        let count = rows.estimate().max(0) as usize;
+        (pays && count > 1 && bytes / count <= CACHED_BYTES && group.by_rows(b, x).is_some()).then_some(group)
     }
 
-    /// The value's layout with the rows as its first axis.
+    /// The layout of one of the value's rows, under a first axis that steps from row to row, if nothing else varies.
     fn by_rows(&self, ir: &Ir, value: Val) -> Option<Layout> {
-        let shape = ir.dims(value);
-        let leading = (1..=shape.len()).find(|&axes| shape[..axes].iter().product::<usize>() == self.rows)?;
-        let layout = ir.layout(value);
-        let merged = Layout::from_iter(layout.axes().take(leading)).reshaped(&[self.rows])?;
-        Some(merged.axes().chain(layout.axes().skip(leading)).collect())
+        let layout = ir.strided(value);
+        let leading = (1..=layout.shape.len()).find(|&axes| product(&layout.shape[..axes]) == self.rows)?;
+        let merged = SymbolicLayout::from_iter(layout.axes().take(leading)).reshaped(&[self.rows])?;
+        let axes = [(Size::ONE, merged.strides[0])].into_iter().chain(layout.axes().skip(leading));
+        ir.source(value).1.known()?;
+        axes.map(|(size, stride)| Some((size.known()? as usize, stride.known()? as isize))).collect()
+    }
+
+    /// The elements in a row of a value that is no view.
+    fn row_len(&self, ir: &Ir, value: Val) -> Option<usize> {
+        Some(ir.count(value).exact_div(self.rows)?.known()? as usize)
     }
 
     /// Whether each row of the view lies in that row of its base.
     fn stays_in_row(&self, ir: &Ir, view: Val) -> bool {
         let (base, offset) = ir.source(view);
-        self.by_rows(ir, view).is_some_and(|layout| {
-            let row = (ir.len(base) / self.rows) as isize;
+        self.by_rows(ir, view).zip(self.row_len(ir, base)).is_some_and(|(layout, row)| {
+            let (row, offset) = (row as isize, offset.get() as isize);
             let (low, high) = Layout::from_iter(layout.axes().skip(1)).reach();
             ir.dtype(base) == ir.dtype(view) && layout.strides[0] == row && offset + low >= 0 && offset + high < row
         })
@@ -89,7 +100,7 @@ impl RowGroup {
     fn admits(&mut self, ir: &Ir, id: InstId, before: bool) -> bool {
         let inst = &ir[id];
         let by_row = match &inst.op {
-            Op::Prim(Prim::Reduce(_)) => ir.dims(inst.inputs[0])[0] == self.rows,
+            Op::Prim(Prim::Reduce(_)) => ir.size(inst.inputs[0], 0) == self.rows,
             Op::Prim(prim @ (Prim::Map(_) | Prim::Fused(_) | Prim::Copy)) => !prim.can_fail(ir, &inst.inputs),
             _ => false,
         };
@@ -111,8 +122,8 @@ impl RowGroup {
 
     /// Appends the group to `done`, as one instruction if that gains anything.
     fn finish(self, b: &mut Builder, uses: &UseCounts, done: &mut Vec<InstId>) {
-        let threads = Split::threads_for(b.target, self.bytes / 32 * self.insts.len());
-        if threads == 1 && (self.insts.len() == 1 || self.bytes <= CACHED_BYTES) {
+        let cycles = self.bytes / 32 * self.insts.len();
+        if Split::threads_for(b.target, cycles) == 1 && (self.insts.len() == 1 || self.bytes <= CACHED_BYTES) {
             return done.extend(self.insts);
         }
         let ir = &b.ir;
@@ -126,6 +137,7 @@ impl RowGroup {
         outputs.sort_unstable();
         let rows = |&value: &Val| {
             let (base, offset) = ir.source(value);
+            let offset = offset.known()? as isize;
             let find = |list: &[Val], value: Val| list.iter().position(|&other| other == value);
             let (storage, offset) = match (find(&temporaries, base), find(&outputs, base)) {
                 (Some(index), _) => (Storage::Temporary(index), offset),
@@ -149,8 +161,13 @@ impl RowGroup {
             Some(Stage { op, inputs: inputs?, outputs: outputs? })
         };
         let Some(stages) = insts().map(stage).collect() else { return done.extend(self.insts) };
-        let temporaries = temporaries.iter().map(|&value| ir.bytes(value) / self.rows).collect();
-        let op = Op::Prim(Prim::RowTiled(Box::new(RowTiled { rows: self.rows, stages, temporaries, threads })));
+        let row_bytes = |&value: &Val| self.row_len(ir, value).unwrap_or(0) * ir.dtype(value).size();
+        let temporaries = temporaries.iter().map(row_bytes).collect();
+        let Some(row_len) = outputs.first().and_then(|&first| self.row_len(ir, first)) else {
+            return done.extend(self.insts);
+        };
+        let cycles = cycles.div_ceil(self.rows.estimate() as usize);
+        let op = Op::Prim(Prim::RowTiled(Box::new(RowTiled { row_len, stages, temporaries, cycles })));
         let origin = insts().flat_map(|inst| inst.origin.iter().cloned()).collect();
         let id = InstId(b.insts.len() as u32);
         outputs.iter().for_each(|&output| b.ir[output].def = Def::Output(id));

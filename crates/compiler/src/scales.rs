@@ -5,8 +5,8 @@ use foldhash::HashMap;
 
 use super::uses::UseCounts;
 use base::error::Result;
-use base::tensor::Layout;
-use ir::{BlockId, Builder, Def, InstId, Op, Prim, Val};
+use base::tensor::Extent;
+use ir::{BlockId, Builder, Def, InstId, Op, Prim, Size, SymbolicLayout, Val};
 use kernels::Func;
 
 /// A factor outside this range could make a weight overflow or vanish where the product would not.
@@ -35,8 +35,8 @@ pub fn fold(b: &mut Builder, uses: &UseCounts) -> Result<()> {
                     known.insert(out, Affine { contraction: id, shift: None });
                 }
                 (&Op::Prim(Prim::Map(func @ (Func::Add | Func::Sub | Func::Mul))), &[x, y], &[out]) => {
-                    let (x, constant) = if func != Func::Sub && b.is_const(x) { (y, x) } else { (x, y) };
-                    let is_sole_use = |&value: &Val| b.is_const(constant) && uses.of(value) == 1;
+                    let (x, constant) = if func != Func::Sub && b.reads_const(x) { (y, x) } else { (x, y) };
+                    let is_sole_use = |&value: &Val| b.reads_const(constant) && uses.of(value) == 1;
                     let Some(value) = b.whole(x).filter(is_sole_use) else { continue };
                     let Some(&affine) = known.get(&value) else { continue };
                     let Some(row) = affine.row(b, constant)? else { continue };
@@ -53,16 +53,21 @@ pub fn fold(b: &mut Builder, uses: &UseCounts) -> Result<()> {
             }
         }
     }
+    let blocks: HashMap<Val, BlockId> = moved.keys().map(|&result| (result, b[result].block)).collect();
     for value in &mut b.ir.values {
         if let Def::View { base, .. } = &mut value.def
             && let Some(&(earlier, block)) = moved.get(base)
         {
+            // A view whose layout is measured further in stays there.
+            if value.block == blocks[base] {
+                value.block = block;
+            }
             *base = earlier;
-            value.block = block;
         }
     }
     for (result, (base, block)) in moved {
-        b.ir[result].def = Def::View { base, offset: 0, strides: Layout::dense(b.dims(result)).strides };
+        b.ir[result].def =
+            Def::View { base, offset: Size::ZERO, strides: SymbolicLayout::dense(&b.sizes(result)).strides };
         b.ir[result].block = block;
     }
     Ok(())
@@ -71,10 +76,11 @@ pub fn fold(b: &mut Builder, uses: &UseCounts) -> Result<()> {
 impl Affine {
     /// A broadcast constant's value for each channel, if it depends on nothing else.
     fn row(self, b: &mut Builder, constant: Val) -> Result<Option<Val>> {
-        let n = b.dims(b.unpacked(b[self.contraction].inputs[1]))[1];
-        match b.layout(constant).reshaped(&[b.len(constant) / n, n]) {
-            Some(Layout { shape, strides }) if shape[0] == 1 || strides[0] == 0 => {
-                b.view(constant, 0, [(n, strides[1])].into_iter().collect()).map(Some)
+        let n = b.size(b.unpacked(b[self.contraction].inputs[1]), 1);
+        match b.count(constant).exact_div(n).and_then(|rows| b.strided(constant).reshaped(&[rows, n])) {
+            Some(SymbolicLayout { shape, strides }) if shape[0] == Size::ONE || strides[0] == Size::ZERO => {
+                let row = b.view(constant, 0, [(n, strides[1])].into_iter().collect())?;
+                Ok(b.is_const(row).then_some(row))
             }
             _ => Ok(None),
         }
@@ -99,10 +105,10 @@ impl Affine {
             let constant = b[shift].inputs[1];
             let Some(old) = self.row(b, constant)? else { return Ok(false) };
             let new = b.map(func, &[old, row])?;
-            let spread = b.broadcast(new, &[b.len(constant) / b.len(row), b.len(row)])?;
-            changes.push((shift, b.reshape(spread, &b.shape(constant))?));
+            let spread = b.broadcast(new, &[b.count(constant).floor_div(b.count(row)), b.count(row)])?;
+            changes.push((shift, b.reshape(spread, &b.sizes(constant))?));
         }
-        let folded = changes.iter().all(|&(_, constant)| b.is_const(constant));
+        let folded = changes.iter().all(|&(_, constant)| b.reads_const(constant));
         if folded {
             for (id, constant) in changes {
                 b.ir[id].inputs[1] = constant;

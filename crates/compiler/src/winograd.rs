@@ -2,7 +2,7 @@
 
 use super::uses::UseCounts;
 use base::error::Result;
-use base::tensor::{ALIGN, DType};
+use base::tensor::{ALIGN, DType, Shape};
 use ir::{Builder, Contraction, InstId, Op, Prim, Val};
 use kernels::{Func, Reducer, Winograd};
 
@@ -28,17 +28,22 @@ fn convert(b: &mut Builder, id: InstId) -> Result<()> {
     let x = b[id].inputs[0];
     let packed = b[id].inputs[1];
     let out = b[id].outputs[0];
+    let typical = |value: Val| Shape::from_iter(b.sizes(value).iter().map(|size| size.estimate().max(1) as usize));
+    if !b.is_const(packed) {
+        return Ok(());
+    }
+    let [image, result] = [x, out].map(typical);
     let is_profitable = |tiling: &Winograd| {
         let [cycles, direct] = tiling.cycles(b.target.level, b.dtype(x));
         let filter = b.unpacked(packed);
-        let transformed = tiling.points() * b.dims(x)[4] * b.dims(out)[4] * b.dtype(x).size();
+        let transformed = tiling.points() * image[4] * result[4] * b.dtype(x).size();
         let is_large = transformed > SMALL_FILTER_BYTES.max(2 * b.bytes(filter));
         let most = if is_large { MOST_RELATIVE_COST_IF_LARGE } else { MOST_RELATIVE_COST };
-        cycles < most * direct && b.is_const(packed) && filter != packed
+        cycles < most * direct && filter != packed
     };
-    let Some(tiling) = Winograd::new(b.dims(x), window, b.dims(out)).filter(is_profitable) else { return Ok(()) };
+    let Some(tiling) = Winograd::new(&image, window, &result).filter(is_profitable) else { return Ok(()) };
     let op = Op::Prim(Prim::Contract(Contraction::Winograd(window.clone()), *clamp));
-    let filters = filters(b, &tiling, packed, b.dims(x)[4])?;
+    let filters = filters(b, &tiling, packed, image[4])?;
     if b.is_const(filters) {
         b.ir[id].op = op;
         b.ir[id].inputs[1] = filters;

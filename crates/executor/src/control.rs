@@ -3,7 +3,7 @@
 use crate::StepOrigin;
 use base::error::{Error, Result};
 use base::tensor::{DType, Object};
-use runtime::{BoxedStep, Frame, Loc, Step, in_range};
+use runtime::{BoxedStep, Frame, Loc, Quantity, Step, in_range};
 
 /// Steps that run in order. An error gains the name of the node that its step works for.
 #[derive(Default)]
@@ -62,7 +62,7 @@ impl Index {
     /// # Safety
     /// `self.loc` is the address in `frame` of an initialised scalar of `self.dtype`.
     #[inline(always)]
-    unsafe fn read(self, frame: &Frame) -> i64 {
+    pub(crate) unsafe fn read(self, frame: &Frame) -> i64 {
         // SAFETY: the scalar is valid in `frame`, by this function's contract, and is read as its own dtype.
         unsafe {
             match self.dtype {
@@ -79,7 +79,7 @@ pub struct While {
     /// A bool that `test` leaves, if anything but the limit can end the loop.
     pub go_on: Option<Loc>,
     /// The most trips, and the int32 that receives each trip's number.
-    pub limit: Option<(usize, Loc)>,
+    pub limit: Option<(Quantity, Loc)>,
     pub body: Sequence,
 }
 
@@ -93,7 +93,7 @@ impl Step for While {
         // SAFETY: both scalars and the operands of the nested steps are operands of this step, so the contract of
         // `Step::run` makes them valid in `frame`.
         unsafe {
-            for trip in 0..self.limit.map_or(usize::MAX, |(limit, _)| limit) {
+            for trip in 0..self.limit.map_or(usize::MAX, |(limit, _)| limit.get(&frame.slots) as usize) {
                 if let Some((_, number)) = self.limit {
                     *frame.at(number) = trip as i32;
                 }
@@ -126,15 +126,43 @@ impl Step for Branch {
     }
 }
 
-/// One of `len` rows that lie `stride` bytes apart.
-pub struct DynamicRow {
-    pub table: Loc,
-    pub index: Index,
-    pub len: usize,
-    pub stride: isize,
+/// A number that a step holds, or reads from the frame.
+pub trait Count: Copy + Send + Sync + 'static {
+    fn get(self, frame: &Frame) -> isize;
 }
 
-impl DynamicRow {
+impl Count for isize {
+    #[inline(always)]
+    fn get(self, _: &Frame) -> isize {
+        self
+    }
+}
+
+impl Count for Quantity {
+    #[inline(always)]
+    fn get(self, frame: &Frame) -> isize {
+        Quantity::get(self, &frame.slots) as isize
+    }
+}
+
+/// One of `len` rows that lie `stride` bytes apart.
+#[derive(Clone, Copy)]
+pub struct DynamicRow<N> {
+    pub table: Loc,
+    pub index: Index,
+    pub len: N,
+    pub stride: N,
+}
+
+impl DynamicRow<Quantity> {
+    /// The same, if nothing in it varies.
+    pub fn fixed(self) -> Option<DynamicRow<isize>> {
+        let (Quantity::Number(len), Quantity::Number(stride)) = (self.len, self.stride) else { return None };
+        Some(DynamicRow { table: self.table, index: self.index, len: len as isize, stride: stride as isize })
+    }
+}
+
+impl<N: Count> DynamicRow<N> {
     /// # Safety
     /// `self.table` and `self.index` are valid in `frame`.
     #[inline(always)]
@@ -142,19 +170,19 @@ impl DynamicRow {
         // SAFETY: the table and the index are valid in `frame`, by this function's contract, and `in_range` keeps the
         // row inside the table.
         unsafe {
-            let position = in_range(self.index.read(frame), self.len)?;
-            Ok(frame.at::<u8>(self.table).wrapping_offset(position as isize * self.stride))
+            let position = in_range(self.index.read(frame), self.len.get(frame) as usize)?;
+            Ok(frame.at::<u8>(self.table).wrapping_offset(position as isize * self.stride.get(frame)))
         }
     }
 }
 
 /// Points a slot at a row.
-pub struct SelectRow {
-    pub row: DynamicRow,
+pub struct SelectRow<N> {
+    pub row: DynamicRow<N>,
     pub slot: usize,
 }
 
-impl Step for SelectRow {
+impl<N: Count> Step for SelectRow<N> {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
         // SAFETY: the table and the index are operands of this step, so the contract of `Step::run` makes them valid in
         // `frame`.
@@ -164,18 +192,18 @@ impl Step for SelectRow {
 }
 
 /// Overwrites a row of a dense table.
-pub struct StoreRow {
-    pub row: DynamicRow,
+pub struct StoreRow<N> {
+    pub row: DynamicRow<N>,
     pub from: Loc,
 }
 
-impl Step for StoreRow {
+impl<N: Count> Step for StoreRow<N> {
     unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
         // SAFETY: the contract of `Step::run` makes the operands valid in `frame`, and keeps the source apart from the
         // table. The compiler gives the step a dense source that is as long as a row.
         unsafe {
             let (from, to) = (frame.at::<u8>(self.from), self.row.address(frame)?);
-            match self.row.stride {
+            match self.row.stride.get(frame) {
                 4 => to.copy_from_nonoverlapping(from, 4),
                 8 => to.copy_from_nonoverlapping(from, 8),
                 bytes => to.copy_from_nonoverlapping(from, bytes as usize),

@@ -2,21 +2,49 @@
 
 use std::sync::Arc;
 
+use super::Domain;
 use super::control::Sequence;
 use base::error::{Result, bail};
+use base::limits::{Account, out_of_memory};
 use base::tensor::{Buffer, Object, Tensor, TensorView};
-use runtime::{Frame, Place};
+use runtime::{Formula, Frame, Interval, Place, Quantity};
 
-/// Flat steps for one set of input shapes, with every buffer placed. Any number of machines may run it.
+/// An input whose memory the program changes in place. It is one of the frame's first buffers.
+#[derive(Clone, Copy, Debug)]
+pub struct Loan {
+    pub input: usize,
+    /// The output that lies there after a run.
+    pub output: usize,
+    /// The most bytes that it takes during a run, if the inputs' shapes tell.
+    pub capacity: Option<Quantity>,
+}
+
+/// Flat steps for the input shapes of its domain, with every buffer placed. Any number of machines may run it.
 #[derive(Default)]
 pub struct Program {
     pub code: Sequence,
+    pub domain: Domain,
+    /// The slot of each of the domain's symbols.
+    pub symbols: Vec<usize>,
+    /// What sets the other sizes from those.
+    pub formulas: Vec<Formula>,
     /// The bytes of its arena.
-    pub arena: usize,
+    pub arena: Quantity,
     pub scratch: usize,
     pub slots: usize,
     /// The slots that start at an offset in the arena, with that offset.
-    pub anchors: Vec<(usize, usize)>,
+    pub anchors: Vec<(usize, Quantity)>,
+    /// The count of the steps that are planned during runs.
+    pub planned: usize,
+    /// The count of the buffers outside the arena, the lent ones among them.
+    pub buffers: usize,
+    pub loans: Vec<Loan>,
+    /// The most bytes that the undo log takes.
+    pub undo: Quantity,
+    /// Whether a run may allocate even after [`Machine::reserve`], for sizes that nothing bounds.
+    pub is_unbounded: bool,
+    /// The count of its instructions.
+    pub weight: usize,
     pub objects: usize,
     pub locals: usize,
     pub outputs: Vec<Place>,
@@ -30,10 +58,24 @@ impl Program {
     /// The slot of input 0; the other inputs follow it.
     pub const INPUTS: usize = 2;
 
-    /// Whether it has values whose size depends on the data, so that a run may allocate.
+    /// Whether it has objects, so that a run may allocate.
     #[inline]
     pub fn is_dynamic(&self) -> bool {
         self.objects > 0
+    }
+
+    /// Whether it serves more than one set of shapes.
+    #[inline]
+    pub fn is_ranged(&self) -> bool {
+        !self.symbols.is_empty()
+    }
+
+    /// What each slot's size can be while the symbols are in these ranges.
+    pub fn bounds(&self, symbols: &[Interval]) -> Vec<Interval> {
+        let mut slots = vec![Interval::new(0, i64::MAX); self.slots];
+        self.symbols.iter().zip(symbols).for_each(|(&slot, &range)| slots[slot] = range);
+        Formula::bound(&self.formulas, &mut slots);
+        slots
     }
 }
 
@@ -42,29 +84,73 @@ impl Program {
 pub struct Machine {
     pub frame: Frame,
     arena: Buffer,
+    /// The part of the scratch that [`Machine::add_margin`] added.
+    margin: usize,
     program: Option<Arc<Program>>,
 }
 
 impl Machine {
-    /// Makes `program` the one that runs. If that replaces another, the last run's outputs are gone, except those that
-    /// are constants of the old program, which is given back.
-    pub fn load(&mut self, program: &Arc<Program>) -> Result<Option<Arc<Program>>> {
+    /// Makes `program` the one that runs, with these values of its symbols. If either is new, the last run's outputs are
+    /// gone, except those that are constants of the old program, which is given back.
+    pub fn load(&mut self, program: &Arc<Program>, symbols: &[usize]) -> Result<Option<Arc<Program>>> {
         if self.has_loaded(program) {
+            if program.symbols.iter().zip(symbols).any(|(&slot, &value)| self.frame.slots[slot] != value) {
+                self.resize(program, symbols).inspect_err(|_| self.program = None)?;
+            }
             return Ok(None);
         }
         let old = self.program.take();
-        self.arena.reserve(program.arena)?;
         let frame = &mut self.frame;
         frame.scratch.reserve(program.scratch)?;
         frame.slots.resize(program.slots, 0);
-        for &(slot, offset) in &program.anchors {
-            frame.slots[slot] = self.arena.as_ptr().expose_provenance() + offset;
-        }
+        frame.planned.clear();
+        frame.planned.resize_with(program.planned, || None);
+        frame.buffers.all.resize_with(program.buffers.max(frame.buffers.all.len()), Buffer::default);
         frame.objects.resize(program.objects, Object::Unset);
         frame.locals.clear();
         frame.locals.resize_with(program.locals, || None);
+        self.resize(program, symbols)?;
         self.program = Some(program.clone());
         Ok(old)
+    }
+
+    fn resize(&mut self, program: &Program, symbols: &[usize]) -> Result<()> {
+        let slots = &mut self.frame.slots;
+        program.symbols.iter().zip(symbols).for_each(|(&slot, &value)| slots[slot] = value);
+        Formula::evaluate(&program.formulas, slots);
+        self.frame.generation += 1;
+        let bytes = program.arena.get(slots) as usize;
+        if bytes > self.arena.len() {
+            let _entered = self.frame.buffers.account.as_ref().map(Account::enter);
+            let roomy = if program.is_ranged() { bytes.max(self.arena.len() / 2 * 3) } else { bytes };
+            self.arena
+                .reserve(roomy)
+                .or_else(|error| if roomy > bytes { self.arena.reserve(bytes) } else { Err(error) })?;
+        }
+        for &(slot, offset) in &program.anchors {
+            slots[slot] = self.arena.as_ptr().expose_provenance() + offset.get(slots) as usize;
+        }
+        Ok(())
+    }
+
+    /// Makes room for the runs of a program whose sizes have these [bounds](Program::bounds). Nothing is loaded afterwards.
+    pub fn reserve(&mut self, program: &Program, bounds: &[Interval]) -> Result<()> {
+        self.program = None;
+        self.frame.planned.clear();
+        self.arena.reserve(program.arena.bound(bounds).high as usize)?;
+        self.frame.buffers.reserve_log(program.loans.len(), program.undo.bound(bounds).high as usize)
+    }
+
+    /// Adds a margin to the memory that steps have taken when they were planned, for the sizes between those tried.
+    pub fn add_margin(&mut self, threads: usize) -> Result<()> {
+        const MARGIN: usize = 64 << 10;
+        let Some(pool) = &self.frame.pool else { return Ok(()) };
+        let bytes = pool.bytes().min(16 * MARGIN) + MARGIN;
+        pool.reserve(bytes).map_err(|_| out_of_memory(bytes))?;
+        let needed = self.frame.scratch.len().saturating_sub(self.margin);
+        self.margin = needed.min(16 * MARGIN) + threads * MARGIN;
+        self.frame.scratch.reserve(needed + self.margin)?;
+        self.frame.tile_frames.iter_mut().try_for_each(|inner| inner.get_mut().scratch.reserve(MARGIN))
     }
 
     #[inline(always)]
@@ -73,11 +159,8 @@ impl Machine {
     }
 
     /// As [`Machine::load`], and makes what the steps would otherwise make in their first run.
-    pub fn prepare(&mut self, program: &Arc<Program>) -> Result<Option<Arc<Program>>> {
-        if self.has_loaded(program) {
-            return Ok(None);
-        }
-        let old = self.load(program)?;
+    pub fn prepare(&mut self, program: &Arc<Program>, symbols: &[usize]) -> Result<Option<Arc<Program>>> {
+        let old = self.load(program, symbols)?;
         if let Err(error) = program.code.prepare(&mut self.frame) {
             self.program = None;
             return Err(error);
@@ -96,6 +179,8 @@ impl Machine {
     pub fn bytes(&self) -> usize {
         self.arena.len()
             + self.frame.scratch.len()
+            + self.frame.buffers.bytes()
+            + self.frame.pool.as_ref().map_or(0, |pool| pool.bytes())
             + self.frame.tile_frames.iter().map(|inner| inner.lock().scratch.len()).sum::<usize>()
     }
 
@@ -103,7 +188,8 @@ impl Machine {
     #[inline(always)]
     pub fn may_own(&self, addresses: &[usize]) -> bool {
         let (start, len) = (self.arena.as_ptr().addr(), self.arena.len());
-        !self.frame.objects.is_empty() || addresses.iter().any(|address| address.wrapping_sub(start) < len)
+        !(self.frame.objects.is_empty() && self.frame.buffers.all.is_empty())
+            || addresses.iter().any(|address| address.wrapping_sub(start) < len)
     }
 
     /// Whether `address` is in memory that the next run may overwrite or free.
@@ -116,6 +202,7 @@ impl Machine {
             _ => false,
         };
         inside(self.arena.bytes())
+            || self.frame.buffers.all.iter().any(|buffer| inside(buffer.bytes()))
             || self
                 .program
                 .as_ref()

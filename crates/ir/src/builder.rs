@@ -5,17 +5,20 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
+use super::size::SizeScope;
+use super::symbols::check_shape;
 use super::{Block, BlockId, BlockKind, Constants, Def, Inst, InstId, Ir, Op, Origin, Prim, Ty, Val, Vals, ValueData};
+use super::{Size, Sizes, Symbol, SymbolicLayout, ToSizes};
 use base::error::{Result, bail, ensure};
 use base::limits::Limit;
-use base::tensor::{self, DType, Dims, Element, Layout, Shape, Tensor, TensorView, byte_size};
+use base::tensor::{self, DType, Element, Tensor, TensorView};
 use kernels::Func;
 use runtime::{CancellationToken, Target};
 
 /// The instructions that any graph may have, beyond four for each node that its limit allows.
 const SPARE_INSTRUCTIONS: usize = 1 << 16;
 
-/// Builds an [`Ir`]. Every method takes tensors of known shape unless it says otherwise, and checks them.
+/// Builds an [`Ir`]. Every method takes tensors, not objects, unless it says otherwise, and checks them.
 pub struct Builder {
     pub ir: Ir,
     pub target: Target,
@@ -25,6 +28,8 @@ pub struct Builder {
     pub profile: bool,
     /// The dtype that large float32 weights are stored in.
     pub weights: DType,
+    /// Whether a size that the data decides becomes a symbol. If not, what has such a size is an object.
+    pub measures: bool,
     /// The block that instructions are added to.
     pub block: BlockId,
     /// The nodes that new instructions are charged to.
@@ -36,13 +41,19 @@ pub struct Builder {
     /// Constants that were worked out, which keep their definitions so that rewrites can look through them.
     pub(super) folded: HashMap<Val, Tensor>,
     pub(super) digests: HashMap<Val, u128>,
-    pub(super) views: HashMap<(Val, isize, DType, Layout), Val>,
+    pub(super) views: HashMap<(Val, Size, DType, SymbolicLayout), Val>,
+    pub(super) lists: HashMap<(Ty, Sizes), Val>,
+    pub(super) iotas: HashSet<Val>,
+    pub(super) measurements: HashMap<Val, Symbol>,
+    /// Those of the inputs of the rule that is being applied.
+    pub(super) operand_shapes: Vec<Sizes>,
     /// The results of [`Builder::round_lazily`].
     pub(super) lazily_rounded: HashSet<Val>,
     /// The results of [`Builder::quantise_dynamically`], by their codes.
     pub(super) dynamic: HashMap<Val, super::Dynamic>,
     scalars: HashMap<(DType, u128), Val>,
     subexpressions: HashMap<(Option<Prim>, Vals, Ty), Val>,
+    _sizes: SizeScope,
 }
 
 impl Deref for Builder {
@@ -62,6 +73,7 @@ impl Builder {
             optimise,
             profile: false,
             weights: DType::F32,
+            measures: true,
             block: BlockId::CONSTANTS,
             origin: Origin::new(),
             wanted: None,
@@ -70,10 +82,15 @@ impl Builder {
             folded: HashMap::default(),
             digests: HashMap::default(),
             views: HashMap::default(),
+            lists: HashMap::default(),
+            iotas: HashSet::default(),
+            measurements: HashMap::default(),
+            operand_shapes: Vec::new(),
             lazily_rounded: HashSet::default(),
             dynamic: HashMap::default(),
             scalars: HashMap::default(),
             subexpressions: HashMap::default(),
+            _sizes: SizeScope::begin(),
         };
         for _ in 0..3 {
             builder.block = builder.new_block(BlockKind::Once, builder.block);
@@ -88,7 +105,9 @@ impl Builder {
     }
 
     pub fn new_value(&mut self, ty: Ty, def: Def, block: BlockId) -> Val {
-        self.ir.values.push(ValueData { ty, def, block });
+        let sizes = if let Ty::Tensor(_, sizes) = &ty { &sizes[..] } else { &[] };
+        let dims = sizes.iter().map(|size| size.present().max(0) as usize).collect();
+        self.ir.values.push(ValueData { ty, def, block, dims });
         Val(self.values.len() as u32 - 1)
     }
 
@@ -132,7 +151,7 @@ impl Builder {
     }
 
     /// A constant whose elements are all `value`. It takes no memory.
-    pub fn full(&mut self, dtype: DType, shape: &[usize], value: f64) -> Result<Val> {
+    pub fn full(&mut self, dtype: DType, shape: &(impl ToSizes + ?Sized), value: f64) -> Result<Val> {
         let scalar = self.scalar(dtype, value)?;
         self.broadcast(scalar, shape)
     }
@@ -146,10 +165,18 @@ impl Builder {
     /// The value of a constant. For any other value this fails in a way that makes [`Builder::apply`] try the rule
     /// again during the run, so a rule passes the error on; [`Ir::is_const`] asks without failing.
     pub fn tensor(&mut self, value: Val) -> Result<Tensor> {
-        if self.len(value) == 0 && self.dtype(value).size() > 0 {
+        if self.is_empty(value) && self.dtype(value).size() > 0 {
             return Tensor::zeros(self.dtype(value), self.dims(value));
         }
+        if let Some(Op::Listed(sizes)) = self.producer(value).map(|inst| &inst.op) {
+            let numbers: Vec<i64> = sizes.iter().map(|size| size.get()).collect();
+            let constant = self.integers(self.dtype(value), &self.shape(value), &numbers)?;
+            return self.evaluate(constant);
+        }
         if !self.is_const(value) {
+            if self.has_symbols {
+                self.pin_sources(value);
+            }
             self.wanted = Some(value);
             bail!(Unsupported, "a value that decides a shape is only known during the run");
         }
@@ -172,32 +199,37 @@ impl Builder {
         tensor::axis(self.int(value)?, rank)
     }
 
-    /// The elements of an integer constant as sizes.
-    pub fn sizes(&mut self, value: Val) -> Result<Shape> {
-        let sizes = self.ints(value)?;
-        ensure!(sizes.iter().all(|&size| size >= 0), InvalidArgument, "a size in {} is negative", Dims(&sizes));
-        tensor::check_axes(sizes.len())?;
-        let shape: Shape = sizes.iter().map(|&size| size as usize).collect();
-        byte_size(DType::U8, &shape)?;
-        Ok(shape)
-    }
-
     /// The element of a constant that has one, or repeats one.
     pub fn splat(&self, value: Val) -> Option<f64> {
         let (base, offset) = self.source(value);
         let Def::Const(tensor) = &self[base].def else { return None };
         let dtype = self.dtype(value);
         let size = self.dtype(value).size();
-        if dtype.is_complex() || size == 0 || self.len(value) == 0 || self.layout(value).reach() != (0, 0) {
+        let repeats = self.strided(value).axes().all(|(size, stride)| size == Size::ONE || stride == Size::ZERO);
+        if dtype.is_complex() || size == 0 || self.is_empty(value) || !repeats {
             return None;
         }
-        let bytes = &tensor.bytes()[offset as usize * size..][..size];
+        let bytes = tensor.bytes().get(offset.known()? as usize * size..)?.get(..size)?;
         TensorView::from_bytes(dtype, &[], bytes).ok()?.to_f64s().ok()?.pop()
     }
 
     /// The outermost block that work on `inputs` can move to without leaving a branch.
     pub fn home(&self, inputs: &[Val], can_fail: bool) -> BlockId {
         let deepest = inputs.iter().map(|&input| self.depth(input)).max().unwrap_or(0);
+        self.home_at(deepest, can_fail)
+    }
+
+    /// As [`Builder::home`], for an instruction. One on measured sizes stays behind the checks of them, as if it failed.
+    fn home_of(&self, op: &Op, inputs: &[Val], outputs: &[Ty], can_fail: bool) -> BlockId {
+        if self.definitions.is_empty() {
+            return self.home(inputs, can_fail);
+        }
+        let sizes = op.sizes().into_iter().chain(outputs.iter().flat_map(Ty::sizes).copied());
+        let read: Vals = inputs.iter().copied().chain(self.definers(sizes)).collect();
+        self.home(&read, can_fail || read.len() > inputs.len() || inputs.iter().any(|&input| self.is_measured(input)))
+    }
+
+    pub(super) fn home_at(&self, deepest: usize, can_fail: bool) -> BlockId {
         let mut block = self.block;
         loop {
             let test = match self[block].kind {
@@ -217,7 +249,7 @@ impl Builder {
         self.is_const(value) || self.home(&[value], false) != self.block
     }
 
-    fn is_visible(&self, value: Val) -> bool {
+    pub(super) fn is_visible(&self, value: Val) -> bool {
         let home = self[value].block;
         let mut block = self.block;
         while self[block].depth > self[home].depth {
@@ -240,9 +272,10 @@ impl Builder {
         for ty in outputs {
             if let Ty::Tensor(dtype, shape) = ty {
                 ensure!(dtype.size() > 0, Unsupported, "computing with {dtype} is not supported");
-                byte_size(*dtype, shape)?;
+                check_shape(*dtype, shape)?;
             }
         }
+        self.add_checks()?;
         let id = InstId(self.insts.len() as u32);
         let outputs: Vals = outputs.iter().map(|ty| self.new_value(ty.clone(), Def::Output(id), block)).collect();
         let inst = Inst { op, inputs: inputs.into(), outputs: outputs.clone(), origin: self.origin.clone() };
@@ -257,26 +290,41 @@ impl Builder {
             ensure!(self.dtype(input).size() > 0, Unsupported, "computing with {} is not supported", self.dtype(input));
         }
         let stays = op.has_effect() || !op.blocks().is_empty() || outputs.iter().any(|ty| matches!(ty, Ty::List(_)));
-        let block = if stays { self.block } else { self.home(inputs, true) };
+        let block = if stays { self.block } else { self.home_of(&op, inputs, outputs, true) };
         self.push(block, op, inputs, outputs)
     }
 
     /// Adds a primitive, unless its result is empty, constant or already there.
-    pub fn emit_prim(&mut self, prim: Prim, inputs: &[Val], dtype: DType, shape: &[usize]) -> Result<Val> {
-        let bytes = byte_size(dtype, shape)?;
+    pub fn emit_prim(
+        &mut self,
+        prim: Prim,
+        inputs: &[Val],
+        dtype: DType,
+        shape: &(impl ToSizes + ?Sized),
+    ) -> Result<Val> {
+        self.add_prim(prim, inputs, dtype, &shape.to_sizes())
+    }
+
+    fn add_prim(&mut self, prim: Prim, inputs: &[Val], dtype: DType, shape: &[Size]) -> Result<Val> {
+        let bytes = check_shape(dtype, shape)?;
         // A scatter into an empty table still checks its indices.
-        if shape.contains(&0) && !matches!(prim, Prim::Scatter(..)) {
-            return Ok(self.constant(Tensor::zeros(dtype, shape)?));
+        if shape.contains(&Size::ZERO) && !matches!(prim, Prim::Scatter(..)) {
+            return self.empty(dtype, shape);
+        }
+        if let Some(listed) = self.fold_lists(&prim, inputs, dtype, shape)? {
+            return Ok(listed);
         }
         self.deduplicate(Some(prim.clone()), inputs, Ty::tensor(dtype, shape), |b, ty| {
             if let Some(looked_up) = b.tabulated(&prim, inputs, dtype, shape)? {
                 return Ok(looked_up);
             }
             let can_fail = prim.can_fail(b, inputs);
-            if b.is_worth_folding(&prim, inputs, bytes) {
+            if shape.iter().all(|size| size.is_known()) && b.is_worth_folding(&prim, inputs, bytes) {
                 return b.fold(prim, inputs, ty, can_fail);
             }
-            Ok(b.push(b.home(inputs, can_fail), Op::Prim(prim), inputs, &[ty])?[0])
+            let op = Op::Prim(prim);
+            let types = [ty];
+            Ok(b.push(b.home_of(&op, inputs, &types, can_fail), op, inputs, &types)?[0])
         })
     }
 
@@ -290,6 +338,7 @@ impl Builder {
         if self.splat(trips) == Some(0.0) {
             return Ok(starts.into());
         }
+        self.add_checks()?;
         let outer = self.block;
         let first_trip = self.like(trips, 0.0)?;
         let starts = [&[first_trip], starts].concat();
@@ -304,8 +353,10 @@ impl Builder {
             self.block = body;
             let ends = step(self, variables[0], &variables[1..])?;
             let next_trip = self.with(Func::Add, variables[0], 1.0)?;
+            let ends = ends.into_iter().zip(&types[1..]).map(|(end, ty)| self.conform(end, ty.sizes()));
+            let ends = ends.collect::<Result<Vec<Val>>>()?;
             self.ir[body].results = [vec![next_trip], ends].concat();
-            Ok(())
+            self.add_checks()
         };
         let filled: Result<()> = fill();
         self.block = outer;
@@ -316,6 +367,8 @@ impl Builder {
     /// Keeps later work from being given a result that is there now, which a rewrite may drop or change.
     pub fn forget_subexpressions(&mut self) {
         self.subexpressions.retain(|_, value| self.ir.is_const(*value));
+        self.lists.clear();
+        self.measurements.clear();
     }
 
     /// Eliminates common subexpressions: gives the visible result of the same work on the same inputs, else the one

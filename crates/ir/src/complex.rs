@@ -4,9 +4,9 @@ use std::ops::{Add, Mul, Sub};
 
 use bytemuck::Pod;
 
-use super::{Builder, Kernel, Prim, Val, calc};
+use super::{Builder, Kernel, Prim, Size, Sizes, SymbolicLayout, Val, calc};
 use base::error::{Result, bail, ensure};
-use base::tensor::{self, Complex32, Complex64, DType, Layout, Shape};
+use base::tensor::{Complex32, Complex64, DType};
 use kernels::{Func, Reducer};
 
 /// The real part, then the imaginary one.
@@ -29,7 +29,7 @@ impl Builder {
     /// The real and the imaginary parts. Those of a real tensor are itself and zeros.
     pub fn parts(&mut self, x: Val) -> Result<Parts> {
         let real = self.dtype(x).real();
-        let shape = self.shape(x);
+        let shape = self.sizes(x);
         if !self.dtype(x).is_complex() {
             return Ok([x, self.full(real, &shape, 0.0)?]);
         }
@@ -37,16 +37,16 @@ impl Builder {
             return Ok([self.reshape(re, &shape)?, self.reshape(im, &shape)?]);
         }
         let (base, offset) = self.source(x);
-        let layout: Layout = self.layout(x).axes().map(|(size, stride)| (size, 2 * stride)).collect();
-        Ok([self.view_as(base, 2 * offset, real, layout.clone())?, self.view_as(base, 2 * offset + 1, real, layout)?])
+        let layout: SymbolicLayout = self.strided(x).axes().map(|(size, stride)| (size, stride * 2)).collect();
+        Ok([self.view_as(base, offset * 2, real, layout.clone())?, self.view_as(base, offset * 2 + 1, real, layout)?])
     }
 
     /// The parts that `x` was put together from, if it was.
     fn made_from(&self, x: Val) -> Option<Parts> {
         let base = self.base(x);
         let (&Prim::Concat(axis), &[re, im]) = self.prim(base)? else { return None };
-        let paired = self.dtype(base) == self.dtype(x).real() && self.dims(base)[axis..] == [2];
-        (paired && self.len(x) == self.len(re) && self.is_dense(x)).then_some([re, im])
+        let paired = self.dtype(base) == self.dtype(x).real() && self.axes(base)[axis..] == [Size::from(2)];
+        (paired && self.count(x) == self.count(re) && self.is_dense(x)).then_some([re, im])
     }
 
     /// The complex tensor with these parts, which broadcast against each other.
@@ -56,10 +56,10 @@ impl Builder {
             DType::F64 => DType::C128,
             other => bail!(DType, "a complex number's parts are float32 or float64, not {other}"),
         };
-        let shape = tensor::broadcast(self.dims(re), self.dims(im))?;
+        let shape = self.common_shape(&[re, im])?;
         let parts = [self.broadcast(re, &shape)?, self.broadcast(im, &shape)?];
         let pairs = self.stack(&parts, shape.len())?;
-        self.view_as(pairs, 0, dtype, Layout::dense(&shape))
+        self.view_as(pairs, Size::ZERO, dtype, SymbolicLayout::dense(&shape))
     }
 
     /// The complex conjugate. A real tensor is its own.
@@ -94,11 +94,11 @@ impl Builder {
 
     pub(super) fn map_complex(&mut self, func: Func, args: &[Val]) -> Result<Val> {
         if let (Func::Add | Func::Sub | Func::Mul, &[x, y]) = (func, args)
-            && self.dims(x) == self.dims(y)
+            && self.axes(x) == self.axes(y)
             && args.iter().all(|&arg| self.is_dense(arg) && self.made_from(arg).is_none())
         {
             let kernel = if self.dtype(x) == DType::C64 { interleaved::<Complex32> } else { interleaved::<Complex64> };
-            return self.kernel1(kernel(func), args, self.dtype(x), &self.shape(x));
+            return self.kernel1(kernel(func), args, self.dtype(x), &self.sizes(x));
         }
         let first = args[usize::from(func == Func::Select)];
         let x = self.parts(first)?;
@@ -210,7 +210,7 @@ impl Builder {
         ensure!(reducer == Reducer::Prod, DType, "{reducer:?} does not apply to {}", self.dtype(x));
         let product = axes.iter().try_fold(x, |x, &axis| self.multiply_halves(x, axis))?;
         let kept = (0..self.rank(x)).filter(|axis| keep || !axes.contains(axis));
-        self.reshape(product, &kept.map(|axis| self.dims(product)[axis]).collect::<Shape>())
+        self.reshape(product, &kept.map(|axis| self.size(product, axis)).collect::<Sizes>())
     }
 
     /// The product along an axis, which stays with size 1.

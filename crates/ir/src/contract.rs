@@ -1,40 +1,53 @@
 //! Matrix products and convolutions.
 
 use super::elementwise::widened;
-use super::{Builder, Contraction, Prim, Val};
+use super::symbols::check_shape;
+use super::{Builder, Contraction, Prim, Size, Sizes, Val, broadcast_sizes, product};
+use crate::require;
 use base::error::{Result, bail, ensure};
-use base::tensor::{self, DType, Shape};
+use base::tensor::DType;
 use kernels::Window;
 
 impl Builder {
     /// `[.., m, k]` by `[.., k, n]`, whose leading axes broadcast. Transpose an operand with a view.
     pub fn matmul(&mut self, a: Val, b: Val) -> Result<Val> {
         let dtype = self.same_dtype(&[a, b])?;
-        let left = self.shape(a);
-        let right = self.shape(b);
+        let left = self.sizes(a);
+        let right = self.sizes(b);
         let ([batch_a @ .., m, k], [batch_b @ .., inner, n]) = (&left[..], &right[..]) else {
             bail!(Shape, "a matrix has at least two axes")
         };
-        ensure!(k == inner, Shape, "inner sizes differ");
+        require!(k.equals(*inner), Shape, "inner sizes differ");
+        if k != inner {
+            let k = if inner.is_known() { *inner } else { *k };
+            let a = self.conform(a, &[batch_a, &[*m, k]].concat())?;
+            let b = self.conform(b, &[batch_b, &[k, *n]].concat())?;
+            return self.matmul(a, b);
+        }
         if dtype.is_complex() {
             return self.matmul_complex(a, b);
         }
         ensure!(dtype.is_float() || dtype.is_integer(), DType, "a matrix product does not apply to {dtype}");
-        let batch = tensor::broadcast(batch_a, batch_b)?;
         if let Some(product) = self.matmul_of_dequantised(a, b)? {
             return Ok(product);
         }
-        let with = |rows: usize, columns: usize| batch.iter().copied().chain([rows, columns]).collect::<Shape>();
+        let batch = broadcast_sizes(batch_a, batch_b)?;
+        let with = |rows: Size, columns: Size| batch.iter().copied().chain([rows, columns]).collect::<Sizes>();
         let wide = if dtype == DType::U64 { DType::I64 } else { widened(dtype) };
         let a = self.cast(a, wide)?;
         let b = self.cast(b, wide)?;
-        tensor::byte_size(wide, &with(*m, *n))?;
+        check_shape(wide, &with(*m, *n))?;
         // The kernel's tables grow with the inner size, so memory must bound it, which a broadcast does not take.
-        let a = if *k > 1 << 20 && self.layout(a).strides.last() == Some(&0) { self.copy(a)? } else { a };
-        let product = if *k == 0 {
+        let a = if self.strided(a).strides.last() == Some(&Size::ZERO) && !k.at_most(1 << 20).is_certain() {
+            self.copy(a)?
+        } else {
+            a
+        };
+        let rows = product(batch_a) * *m;
+        let product = if *k == Size::ZERO {
             self.full(wide, &with(*m, *n), 0.0)?
-        } else if batch_b.iter().all(|&size| size == 1) {
-            let a = self.reshape(a, &[self.len(a) / k, *k])?;
+        } else if batch_b.iter().all(|&size| size == Size::ONE) {
+            let a = self.reshape(a, &[rows, *k])?;
             let b = self.reshape(b, &[*k, *n])?;
             self.matrix_product(a, b)?
         } else {
@@ -47,18 +60,19 @@ impl Builder {
 
     /// Packs the operand that stays the same, so that the packing is done once or outside the loop.
     fn matrix_product(&mut self, a: Val, b: Val) -> Result<Val> {
-        let m = self.dims(a)[0];
-        let k = self.dims(a)[1];
-        let n = self.dims(b)[1];
+        let m = self.size(a, 0);
+        let k = self.size(a, 1);
+        let n = self.size(b, 1);
         let dtype = self.dtype(a);
         let tuned = self.optimise && dtype.is_float();
-        let packed = tuned && n > 1 && self.is_loop_invariant(b) && self.depth(b) < self.depth(a);
+        let is_wide = |size: Size, least: i64| k.is_known() && size.known().is_some_and(|size| size >= least);
+        let packed = tuned && is_wide(n, 2) && self.is_loop_invariant(b) && self.depth(b) < self.depth(a);
         // The tile is the quicker way to write wide rows, as the projection of a sequence of samples has.
-        if tuned && k == 1 && !(packed && n >= 32) {
+        if tuned && k == Size::ONE && !(packed && is_wide(n, 32)) {
             return self.mul(a, b);
         }
-        if tuned && n == 1 && m > 1 && self.is_loop_invariant(a) && self.depth(a) < self.depth(b) {
-            let row = self.reshape(b, &[1, k])?;
+        if tuned && n == Size::ONE && is_wide(m, 2) && self.is_loop_invariant(a) && self.depth(a) < self.depth(b) {
+            let row = self.reshape(b, &[Size::ONE, k])?;
             let columns = self.transpose(a, &[1, 0])?;
             return self.matrix_product(row, columns);
         }
@@ -74,12 +88,12 @@ impl Builder {
     }
 
     /// Convolves `[N, D, H, W, C]` with `[D*H*W*C, O]`, for `sizes` windows along D, H and W.
-    pub fn conv(&mut self, x: Val, filter: Val, window: &Window, sizes: [usize; 3]) -> Result<Val> {
+    pub fn conv(&mut self, x: Val, filter: Val, window: &Window, sizes: [Size; 3]) -> Result<Val> {
         self.convolve(x, filter, window, sizes, false)
     }
 
     /// Convolves each channel of `[N, D, H, W, C]` with its own column of `[D*H*W, C]`.
-    pub fn depthwise(&mut self, x: Val, filter: Val, window: &Window, sizes: [usize; 3]) -> Result<Val> {
+    pub fn depthwise(&mut self, x: Val, filter: Val, window: &Window, sizes: [Size; 3]) -> Result<Val> {
         self.convolve(x, filter, window, sizes, true)
     }
 
@@ -88,18 +102,22 @@ impl Builder {
         x: Val,
         filter: Val,
         window: &Window,
-        sizes: [usize; 3],
+        sizes: [Size; 3],
         depthwise: bool,
     ) -> Result<Val> {
         let dtype = self.same_dtype(&[x, filter])?;
-        let (&[batch, d, h, w, channels], &[rows, columns]) = (self.dims(x), self.dims(filter)) else {
+        let (&[batch, d, h, w, channels], &[rows, columns]) = (self.axes(x), self.axes(filter)) else {
             bail!(Shape, "a convolution takes ranks 5 and 2")
         };
         let taps: usize = window.size.iter().product();
-        let fits = if depthwise { (rows, columns) == (taps, channels) } else { rows == taps * channels };
-        ensure!(fits, Shape, "the filter does not fit the input's channels");
+        let needs = if depthwise { [rows - taps, columns - channels] } else { [rows - channels * taps, Size::ZERO] };
+        for difference in needs {
+            require!(difference.equals(0), Shape, "the filter does not fit the input's channels");
+        }
+        let channels = if depthwise { columns } else { rows.floor_div(taps) };
+        let x = if taps > 0 { self.conform(x, &[batch, d, h, w, channels])? } else { x };
         let shape = [batch, sizes[0], sizes[1], sizes[2], columns];
-        if self.len(x) == 0 || self.len(filter) == 0 {
+        if self.is_empty(x) || self.is_empty(filter) {
             return self.full(dtype, &shape, 0.0);
         }
         if !depthwise && taps == 1 && window.strides == [1; 3] && window.before == [0; 3] && sizes == [d, h, w] {

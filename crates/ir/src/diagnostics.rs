@@ -6,6 +6,9 @@ use base::tensor::Dims;
 
 use super::{Ir, Val};
 
+/// The most inputs whose shapes an error shows.
+pub(super) const SHOWN: usize = 6;
+
 impl Ir {
     /// Fails if one of a node's outputs has too many axes. The views inside a rule may have more.
     pub fn check_ranks(&self, values: impl Iterator<Item = Val>) -> Result<()> {
@@ -14,11 +17,10 @@ impl Ir {
 
     /// Puts the shapes of the inputs in front of an error about shapes.
     pub fn describe(&self, error: Error, inputs: &[Val]) -> Error {
-        const SHOWN: usize = 6;
         if error.kind() != ErrorKind::Shape || inputs.is_empty() || error.is_located() {
             return error;
         }
-        let shape = |&input: &Val| if self.is_fixed(input) { Dims(self.dims(input)).to_string() } else { "?".into() };
+        let shape = |&input: &Val| if self.is_fixed(input) { Dims(&self.sizes(input)).to_string() } else { "?".into() };
         let shapes: Vec<String> = inputs.iter().take(SHOWN).map(shape).collect();
         error.within(shapes.join(" x "))
     }

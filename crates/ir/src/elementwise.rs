@@ -1,8 +1,8 @@
 //! Elementwise work, with broadcasting.
 
-use super::{Builder, Prim, Val, Vals};
+use super::{Builder, Prim, Size, Sizes, SymbolicLayout, Val, Vals, broadcast_sizes};
 use base::error::{Result, ensure};
-use base::tensor::{self, DType, Layout, Shape};
+use base::tensor::{DType, Shape};
 use kernels::Func;
 
 macro_rules! shorthands {
@@ -70,7 +70,7 @@ impl Builder {
         }
         let wide = if kernels::supports(func, dtype) { dtype } else { widened(dtype) };
         ensure!(dtype.size() > 0 && kernels::supports(func, wide), DType, "{func:?} does not apply to {dtype}");
-        let shape = args.iter().try_fold(Shape::new(), |shape, &arg| tensor::broadcast(&shape, self.dims(arg)))?;
+        let shape = self.common_shape(args)?;
         if let Some(same) = self.shortcut(func, args) {
             return self.broadcast(same, &shape);
         }
@@ -87,6 +87,11 @@ impl Builder {
         }
         let result = self.map_as(func, inputs, wide)?;
         self.cast(result, dtype)
+    }
+
+    /// The shape that all these tensors broadcast to.
+    pub fn common_shape(&self, values: &[Val]) -> Result<Sizes> {
+        values.iter().try_fold(Sizes::new(), |shape, &value| broadcast_sizes(&shape, self.axes(value)))
     }
 
     /// The argument that is the result, when another is a constant that changes nothing.
@@ -110,7 +115,7 @@ impl Builder {
     }
 
     /// Logic on bools that were all cast from bytes, as fed ones are, done on the bytes so that the casts take no pass.
-    fn logic_of_bytes(&mut self, func: Func, args: &[Val], shape: &Shape) -> Result<Option<Val>> {
+    fn logic_of_bytes(&mut self, func: Func, args: &[Val], shape: &Sizes) -> Result<Option<Val>> {
         let func = match func {
             _ if !self.optimise || self.dtype(args[0]) != DType::Bool => return Ok(None),
             Func::And => Func::Minimum,
@@ -119,7 +124,9 @@ impl Builder {
             _ => return Ok(None),
         };
         let source = |&arg: &Val| match self.prim(arg)? {
-            (Prim::Map(Func::Cast), &[bytes]) if self.dtype(bytes) == DType::U8 && self.len(bytes) > 1 => Some(bytes),
+            (Prim::Map(Func::Cast), &[bytes]) if self.dtype(bytes) == DType::U8 && !self.is_single(bytes) => {
+                Some(bytes)
+            }
             _ => None,
         };
         let Some(mut bytes) = args.iter().map(source).collect::<Option<Vals>>() else { return Ok(None) };
@@ -132,17 +139,22 @@ impl Builder {
 
     /// Applies `func` to inputs of one shape: once for elements that all of them repeat, and in their memory order.
     pub fn map_as(&mut self, func: Func, mut inputs: Vals, dtype: DType) -> Result<Val> {
-        let shape = self.shape(inputs[0]);
-        if shape.contains(&0) || inputs.iter().all(|&input| self.is_dense(input)) {
+        let shape = self.sizes(inputs[0]);
+        if shape.contains(&Size::ZERO) || inputs.iter().all(|&input| self.is_dense(input)) {
             return self.emit_prim(Prim::Map(func), &inputs, dtype, &shape);
         }
-        let layouts: Vec<Layout> = inputs.iter().map(|&input| self.layout(input)).collect();
-        let varies = |axis: &usize| shape[*axis] > 1 && layouts.iter().any(|layout| layout.strides[*axis] != 0);
+        let layouts: Vec<SymbolicLayout> = inputs.iter().map(|&input| self.strided(input)).collect();
+        // Work that can fail must not be done for an axis that proves to be empty.
+        let may_vanish = |axis: usize| !shape[axis].is_known() && func.can_fail(self.dtype(inputs[0]));
+        let varies = |axis: &usize| {
+            may_vanish(*axis)
+                || shape[*axis] != Size::ONE && layouts.iter().any(|layout| layout.strides[*axis] != Size::ZERO)
+        };
         let mut axes: Shape = (0..shape.len()).filter(varies).collect();
-        let mut full = layouts.iter().filter(|layout| axes.iter().all(|&axis| layout.strides[axis] != 0));
-        let order = |layout: &Layout| {
+        let mut full = layouts.iter().filter(|layout| axes.iter().all(|&axis| layout.strides[axis] != Size::ZERO));
+        let order = |layout: &SymbolicLayout| {
             let mut order = axes.clone();
-            order.sort_by_key(|&axis| std::cmp::Reverse(layout.strides[axis].abs()));
+            order.sort_by_key(|&axis| std::cmp::Reverse(layout.strides[axis].estimate().abs()));
             order
         };
         if let Some(first) = full.next().map(order)
@@ -151,17 +163,17 @@ impl Builder {
             axes = first;
         }
         let in_order = axes.is_sorted();
-        let kept = |layout: &Layout| -> Layout {
-            let axis = |axis: usize| (if axes.contains(&axis) { shape[axis] } else { 1 }, layout.strides[axis]);
+        let kept = |layout: &SymbolicLayout| -> SymbolicLayout {
+            let axis = |axis: usize| (if axes.contains(&axis) { shape[axis] } else { Size::ONE }, layout.strides[axis]);
             if in_order { (0..shape.len()).map(axis).collect() } else { axes.iter().copied().map(axis).collect() }
         };
         for (input, layout) in inputs.iter_mut().zip(&layouts) {
             *input = self.view(*input, 0, kept(layout))?;
             *input = self.with_adjacent_elements(*input)?;
         }
-        let result = self.emit_prim(Prim::Map(func), &inputs, dtype, &self.shape(inputs[0]))?;
-        let made = self.layout(result);
-        let mut spread: Layout = shape.iter().map(|&size| (size, 0)).collect();
+        let result = self.emit_prim(Prim::Map(func), &inputs, dtype, &self.sizes(inputs[0]))?;
+        let made = self.strided(result);
+        let mut spread: SymbolicLayout = shape.iter().map(|&size| (size, Size::ZERO)).collect();
         for (position, &axis) in axes.iter().enumerate() {
             spread.strides[axis] = made.strides[if in_order { axis } else { position }];
         }
@@ -170,11 +182,16 @@ impl Builder {
 
     /// The same elements, copied if neighbours along the last axis are apart, which vector loads cannot follow.
     pub(super) fn with_adjacent_elements(&mut self, x: Val) -> Result<Val> {
-        let layout = self.layout(x);
-        if layout.axes().rfind(|&(size, _)| size > 1).is_none_or(|(_, stride)| stride == 0 || stride == 1) {
+        let layout = self.strided(x);
+        if layout
+            .axes()
+            .rfind(|&(size, _)| size != Size::ONE)
+            .is_none_or(|(_, stride)| matches!(stride.known(), Some(0 | 1)))
+        {
             return Ok(x);
         }
-        let once = layout.axes().map(|(size, stride)| (if stride == 0 { 1 } else { size }, stride)).collect();
+        let once =
+            layout.axes().map(|(size, stride)| (if stride == Size::ZERO { Size::ONE } else { size }, stride)).collect();
         let once = self.view(x, 0, once)?;
         let copy = self.copy(once)?;
         self.broadcast(copy, &layout.shape)

@@ -69,7 +69,12 @@ impl Builder {
     pub fn operand(&self, value: Val, base: Loc) -> Operand {
         let dtype = self.dtype(value);
         let (_, offset) = self.source(value);
-        Operand { loc: base.plus(offset * dtype.size() as isize), dtype, layout: self.layout(value), padded: false }
+        Operand {
+            loc: base.plus(offset.get() as isize * dtype.size() as isize),
+            dtype,
+            layout: self.layout(value),
+            padded: false,
+        }
     }
 
     fn known(&self, value: Val) -> Option<&Tensor> {
@@ -153,7 +158,8 @@ impl Builder {
         for (number, ty) in outputs.iter().enumerate() {
             let mut made = Object::Unset;
             places.push(match ty {
-                Ty::Tensor(dtype, shape) => {
+                Ty::Tensor(dtype, sizes) => {
+                    let shape = &super::numbers(sizes);
                     let bytes = made.recycle(*dtype, shape)?;
                     if kernel.in_place && number == 0 {
                         bytes.copy_from_slice(frame.objects[0].tensor()?.bytes());
@@ -165,7 +171,7 @@ impl Builder {
             frame.objects.push(made);
         }
         let seen = (usize::from(kernel.in_place)..inputs.len()).map(object).collect();
-        self.run_step(&*runtime::closure(kernel.closure.clone(), seen, places, kernel.scratch), &mut frame)?;
+        self.run_step(&*runtime::closure(kernel.closure.clone(), seen, places, kernel.scratch.number()), &mut frame)?;
         let constant = |made: &Object| {
             let mut tensor = made.tensor()?.clone();
             tensor.own_text()?;

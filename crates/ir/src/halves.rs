@@ -31,7 +31,7 @@ impl Builder {
     /// A float16 or bfloat16 tensor as float32, unrounded if it was rounded lazily. Any other tensor passes through.
     pub fn unrounded(&mut self, x: Val) -> Result<Val> {
         match self.before_rounding(x) {
-            Some(single) => self.view(single, self.source(x).1, self.layout(x)),
+            Some(single) => self.view(single, self.source(x).1, self.strided(x)),
             None if self.dtype(x).is_half() => self.cast(x, DType::F32),
             None => Ok(x),
         }

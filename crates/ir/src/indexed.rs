@@ -1,42 +1,45 @@
 //! Gathers and scatters: of rows along an axis, of rows that tuples name, and of single elements. Each becomes a view or
 //! a row access where it can, and otherwise one [`Prim::Gather`] or [`Prim::Scatter`].
 
-use base::error::{Result, bail, ensure};
-use base::tensor::{DType, Dims, Shape, byte_size};
+use base::error::{Result, bail, ensure, error};
+use base::tensor::{DType, Dims};
 use kernels::{Func, IndexMode, Indexing};
 
 use super::elementwise::widened;
-use super::{Builder, Prim, Val};
+use super::symbols::check_shape;
+use super::{Builder, Prim, Size, Sizes, Val, product, require_same};
 
 /// The shapes under which a primitive sees an access to whole rows.
 struct RowAccess {
     axis: usize,
-    table: Shape,
-    indices: Shape,
-    slices: Shape,
+    table: Sizes,
+    indices: Sizes,
+    slices: Sizes,
 }
 
 impl RowAccess {
     /// `count` tuples for each of `batch` members name rows of `inner` elements, in each of its `outer` tables, whose
     /// indexed axes have `sizes`.
-    fn new([batch, outer, count, inner]: [usize; 4], sizes: &[usize]) -> Self {
-        let leading = [(batch, batch), (outer, 1)].into_iter().filter(|&(size, _)| size != 1);
-        let (leading, of_indices): (Shape, Shape) = leading.unzip();
+    fn new([batch, outer, count, inner]: [Size; 4], sizes: &[Size]) -> Self {
+        let leading = [(batch, batch), (outer, Size::ONE)].into_iter().filter(|&(size, _)| size != Size::ONE);
+        let (leading, of_indices): (Sizes, Sizes) = leading.unzip();
         Self {
             axis: leading.len(),
             table: joined(&[&leading, sizes, &[inner]]),
-            indices: joined(&[&of_indices, &[count, 1, sizes.len()]]),
+            indices: joined(&[&of_indices, &[count, Size::ONE, sizes.len().into()]]),
             slices: joined(&[&leading, &[count, inner]]),
         }
     }
 }
 
-fn joined(parts: &[&[usize]]) -> Shape {
+fn joined(parts: &[&[Size]]) -> Sizes {
     parts.iter().copied().flatten().copied().collect()
 }
 
-fn product(sizes: &[usize]) -> usize {
-    sizes.iter().product()
+fn require_batch(table: &[Size], indices: &[Size], batch: usize) -> Result<()> {
+    require_same(&table[..batch], &indices[..batch.min(indices.len())], &|| {
+        error!(Shape, "the first {batch} axes differ")
+    })
 }
 
 impl Builder {
@@ -49,22 +52,23 @@ impl Builder {
 
     /// The positions `indices` along `axis`. The first `batch` axes of `x` and `indices` go together.
     pub fn gather(&mut self, x: Val, indices: Val, axis: usize, batch: usize, mode: IndexMode) -> Result<Val> {
-        let from = self.shape(x);
-        let given = self.shape(indices);
+        let from = self.sizes(x);
+        let given = self.sizes(indices);
         ensure!(axis < from.len(), Shape, "rank {} has no axis {axis}", from.len());
         ensure!(batch <= axis, InvalidArgument, "batch_dims {batch} is past axis {axis}");
-        ensure!(given.starts_with(&from[..batch]), Shape, "the first {batch} axes differ");
+        require_batch(&from, &given, batch)?;
+        let indices = self.conform(indices, &joined(&[&from[..batch], &given[batch..]]))?;
         let shape = joined(&[&from[..axis], &given[batch..], &from[axis + 1..]]);
         let indices = self.indices(indices)?;
-        if shape.contains(&0) {
+        if shape.contains(&Size::ZERO) {
             return self.full(self.dtype(x), &shape, 0.0);
         }
-        byte_size(self.dtype(x), &shape)?;
+        check_shape(self.dtype(x), &shape)?;
         let gathered = if batch == 0
             && let Some((first, step)) = self.progression(indices, from[axis], mode)?
         {
-            self.stride(x, axis, first, self.len(indices), step)?
-        } else if self.len(indices) == 1 && mode == IndexMode::Checked {
+            self.stride(x, axis, first, self.count(indices), step)?
+        } else if self.is_single(indices) && mode == IndexMode::Checked {
             let table = self.move_axis(x, axis, 0)?;
             self.row(table, indices)?
         } else {
@@ -74,25 +78,36 @@ impl Builder {
         self.reshape(gathered, &shape)
     }
 
-    /// The first position and the step of constant indices that are evenly spaced and in range.
-    fn progression(&mut self, indices: Val, size: usize, mode: IndexMode) -> Result<Option<(usize, isize)>> {
-        if !self.is_const(indices) {
+    /// The first position and the step of known indices that are evenly spaced and in range.
+    fn progression(&mut self, indices: Val, size: Size, mode: IndexMode) -> Result<Option<(Size, isize)>> {
+        if !self.is_static(indices) {
             return Ok(None);
         }
-        let positions: Option<Vec<usize>> =
-            self.ints(indices)?.iter().map(|&index| mode.position(index, size)).collect();
-        let Some(positions) = positions else { return Ok(None) };
-        let mut steps = positions.windows(2).map(|pair| pair[1] as isize - pair[0] as isize);
-        let step = steps.next().unwrap_or(1);
-        Ok(steps.all(|other| other == step).then_some((positions[0], step)))
+        let mut positions = self.sizes_in(indices)?;
+        for position in positions.iter_mut().filter(|_| mode == IndexMode::FromEnd) {
+            match position.at_least(0).decide() {
+                Some(true) => {}
+                Some(false) => *position = *position + size,
+                None => return Ok(None),
+            }
+        }
+        let mut steps = positions.windows(2).map(|pair| (pair[1] - pair[0]).known());
+        let Some(step) = steps.next().unwrap_or(Some(1)).filter(|&step| steps.all(|other| other == Some(step))) else {
+            return Ok(None);
+        };
+        let ends = [positions[0], positions[positions.len() - 1]];
+        let is_inside =
+            ends.iter().flat_map(|end| [end.at_least(0), end.below(size)]).all(|bound| bound.decide() == Some(true));
+        Ok(is_inside.then_some((positions[0], step as isize)))
     }
 
     /// How the tuples along the last axis of `indices` name rows of `x`, and the shape of all those rows.
-    fn named_rows(&self, x: Val, indices: Val, batch: usize) -> Result<(RowAccess, Shape)> {
-        let table = self.dims(x);
-        let Some((&depth, tuples)) = self.dims(indices).split_last() else { bail!(Shape, "the indices are a scalar") };
+    fn named_rows(&self, x: Val, indices: Val, batch: usize) -> Result<(RowAccess, Sizes)> {
+        let table = self.axes(x);
+        let Some((depth, tuples)) = self.axes(indices).split_last() else { bail!(Shape, "the indices are a scalar") };
+        let depth = depth.number();
         ensure!(batch + depth <= table.len(), Shape, "{depth} indices are too many for rank {}", table.len());
-        ensure!(tuples.starts_with(&table[..batch]), Shape, "the first {batch} axes differ");
+        require_batch(table, tuples, batch)?;
         let (sizes, row) = table[batch..].split_at(depth);
         let counts = [&table[..batch], &[], &tuples[batch..], row].map(product);
         Ok((RowAccess::new(counts, sizes), joined(&[tuples, row])))
@@ -102,7 +117,7 @@ impl Builder {
     pub fn gather_nd(&mut self, x: Val, indices: Val, batch: usize, mode: IndexMode) -> Result<Val> {
         let (access, shape) = self.named_rows(x, indices, batch)?;
         let indices = self.indices(indices)?;
-        if batch > 0 || access.slices[0] != 1 || mode != IndexMode::Checked {
+        if batch > 0 || access.slices[0] != Size::ONE || mode != IndexMode::Checked {
             let rows = self.gather_rows(x, indices, &access, mode)?;
             return self.reshape(rows, &shape);
         }
@@ -118,15 +133,18 @@ impl Builder {
     /// For each element of `indices`, that of `x` at the same place, except along `axis`, where the index says which.
     pub fn gather_elements(&mut self, x: Val, indices: Val, axis: usize, mode: IndexMode) -> Result<Val> {
         let tuples = self.element_tuples(x, indices, axis)?;
-        self.emit_gather(Indexing { axis, mode }, x, tuples, &self.shape(indices))
+        self.emit_gather(Indexing { axis, mode }, x, tuples, &self.sizes(indices))
     }
 
     fn element_tuples(&mut self, x: Val, indices: Val, axis: usize) -> Result<Val> {
-        let sizes = self.dims(x);
-        let given = self.dims(indices);
+        let sizes = self.axes(x);
+        let given = self.axes(indices);
         ensure!(axis < sizes.len(), Shape, "rank {} has no axis {axis}", sizes.len());
-        let fits = given.len() == sizes.len() && (0..sizes.len()).all(|i| i == axis || given[i] <= sizes[i]);
-        ensure!(fits, Shape, "indices of shape {} do not fit {} off axis {axis}", Dims(given), Dims(sizes));
+        let misfit = || error!(Shape, "indices of shape {} do not fit {} off axis {axis}", Dims(given), Dims(sizes));
+        if given.len() != sizes.len() {
+            return Err(misfit());
+        }
+        (0..sizes.len()).filter(|&i| i != axis).try_for_each(|i| given[i].at_most(sizes[i]).require(&misfit))?;
         let indices = self.indices(indices)?;
         self.expand(indices, self.rank(indices))
     }
@@ -138,7 +156,7 @@ impl Builder {
         self.emit_gather(Indexing { axis: access.axis, mode }, table, indices, &access.slices)
     }
 
-    fn emit_gather(&mut self, indexing: Indexing, table: Val, indices: Val, shape: &[usize]) -> Result<Val> {
+    fn emit_gather(&mut self, indexing: Indexing, table: Val, indices: Val, shape: &[Size]) -> Result<Val> {
         ensure!(self.dtype(table).size() > 0, Unsupported, "computing with {} is not supported", self.dtype(table));
         let indexing = self.proven(indexing, table, indices)?;
         self.emit_prim(Prim::Gather(indexing), &[table, indices], self.dtype(table), shape)
@@ -151,9 +169,8 @@ impl Builder {
         }
         let values = self.ints(indices)?;
         let depth = self.dims(indices)[self.rank(indices) - 1];
-        let sizes = self.dims(table)[indexing.axis..][..depth].iter().cycle();
-        let in_range =
-            values.iter().zip(sizes).all(|(&index, &size)| IndexMode::Checked.position(index, size).is_some());
+        let sizes = self.axes(table)[indexing.axis..][..depth].iter().cycle();
+        let in_range = values.iter().zip(sizes).all(|(&index, size)| (0..size.range().low).contains(&index));
         Ok(if in_range { Indexing { mode: IndexMode::Lenient, ..indexing } } else { indexing })
     }
 
@@ -170,13 +187,13 @@ impl Builder {
         let dtype = self.same_dtype(&[x, updates])?;
         let indices = self.indices(indices)?;
         let (access, shape) = self.named_rows(x, indices, 0)?;
-        let given = self.dims(updates);
-        ensure!(*shape == *given, Shape, "the updates have shape {}, not {}", Dims(given), Dims(&shape));
+        let given = self.axes(updates);
+        require_same(given, &shape, &|| error!(Shape, "the updates have shape {}, not {}", Dims(given), Dims(&shape)))?;
         let count = access.slices[0];
-        if count == 0 {
+        if count == Size::ZERO {
             return Ok(x);
         }
-        let is_one_row = count == 1 && self.len(indices) == 1 && mode == IndexMode::Checked;
+        let is_one_row = count == Size::ONE && self.is_single(indices) && mode == IndexMode::Checked;
         if is_one_row && (dtype != DType::Bool || combine.is_none()) {
             return self.scatter_row(combine, x, indices, updates);
         }
@@ -184,11 +201,11 @@ impl Builder {
         let indices = self.reshape(indices, &access.indices)?;
         let updates = self.reshape(updates, &access.slices)?;
         let table = self.emit_scatter(Indexing { axis: access.axis, mode }, combine, table, indices, updates)?;
-        self.reshape(table, &self.shape(x))
+        self.reshape(table, &self.sizes(x))
     }
 
     fn scatter_row(&mut self, combine: Option<Func>, x: Val, index: Val, update: Val) -> Result<Val> {
-        let mut row = self.reshape(update, &self.shape(x)[1..])?;
+        let mut row = self.reshape(update, &self.sizes(x)[1..])?;
         if let Some(func) = combine {
             let old = self.row(x, index)?;
             row = self.map(func, &[old, row])?;
@@ -208,6 +225,7 @@ impl Builder {
     ) -> Result<Val> {
         self.same_dtype(&[x, updates])?;
         self.same_shape(&[indices, updates])?;
+        let updates = self.conform(updates, &self.sizes(indices))?;
         let tuples = self.element_tuples(x, indices, axis)?;
         self.emit_scatter(Indexing { axis, mode }, combine, x, tuples, updates)
     }
@@ -232,7 +250,7 @@ impl Builder {
         if let (true, Some(func @ (Func::Mul | Func::Div))) = (dtype.is_complex(), combine) {
             let numbers = base::limits::collect((0..self.len(table)).map(|at| at as i64 + 1))?;
             let numbers = self.array(&self.shape(table), &numbers)?;
-            let targets = self.emit_gather(indexing, numbers, indices, &self.shape(updates))?;
+            let targets = self.emit_gather(indexing, numbers, indices, &self.sizes(updates))?;
             return self.scale_complex(func, table, targets, updates);
         }
         let has_kernel =
@@ -245,7 +263,7 @@ impl Builder {
         let table = self.cast(table, wide)?;
         let updates = self.cast(updates, wide)?;
         let inputs = [table, indices, self.dense(updates)?];
-        let result = self.emit_prim(Prim::Scatter(indexing, combine), &inputs, wide, &self.shape(table))?;
+        let result = self.emit_prim(Prim::Scatter(indexing, combine), &inputs, wide, &self.sizes(table))?;
         self.cast(result, dtype)
     }
 }

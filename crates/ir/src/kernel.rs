@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Builder, Op, Ty, Val, Vals};
+use super::diagnostics::SHOWN;
+use super::{Builder, Op, Size, ToSizes, Ty, Val, Vals};
 use base::error::{Result, ensure};
 use base::tensor::{DType, Tensor};
 use runtime::{Closure, Io};
@@ -11,21 +12,33 @@ use runtime::{Closure, Io};
 #[derive(Clone)]
 pub struct Kernel {
     pub closure: Closure,
-    pub scratch: usize,
+    pub scratch: Size,
     pub effect: bool,
     pub in_place: bool,
-    /// It gives the rows of a matrix that its second input names, and does so for a matrix of any width.
-    pub picks_rows: bool,
+    /// If it works in place and [announces](Io::announce) each write, the most writes and the most bytes in all.
+    pub log: Option<[Size; 2]>,
+    /// A bit for each axis along which it treats every position on its own.
+    pub separate_axes: u32,
+    /// The axis along which it accumulates, and the value that leaves an accumulation as it is.
+    pub accumulation: Option<(usize, f64)>,
 }
 
 impl Kernel {
     pub fn new(closure: impl Fn(&mut Io<'_>) -> Result<()> + Send + Sync + 'static) -> Self {
-        Self { closure: Arc::new(closure), scratch: 0, effect: false, in_place: false, picks_rows: false }
+        Self {
+            closure: Arc::new(closure),
+            scratch: Size::ZERO,
+            effect: false,
+            in_place: false,
+            log: None,
+            separate_axes: 0,
+            accumulation: None,
+        }
     }
 
     /// Declares the working memory that it asks [`Io::scratch`] for, with 16 bytes to spare for each request.
-    pub fn scratch(self, bytes: usize) -> Self {
-        Self { scratch: bytes, ..self }
+    pub fn scratch(self, bytes: impl Into<Size>) -> Self {
+        Self { scratch: bytes.into(), ..self }
     }
 
     /// It runs where it stands, in order, even if its outputs are unused.
@@ -37,6 +50,23 @@ impl Kernel {
     /// The closure does not see that input: its input 0 is the second one.
     pub fn in_place(self) -> Self {
         Self { in_place: true, ..self }
+    }
+
+    /// Each position along these axes of its outputs depends only on that position along the same axes of those inputs
+    /// that are not constant. It reads those sizes in the run, so it can be given a sequence in pieces.
+    pub fn separately(self, axes: impl IntoIterator<Item = usize>) -> Self {
+        Self { separate_axes: axes.into_iter().fold(0, |bits, axis| bits | 1 << axis), ..self }
+    }
+
+    /// Its one output is the running result of its one input along `axis`, from the first position up to and with each.
+    /// It reads the sizes in the run.
+    pub fn accumulating(self, axis: usize, identity: f64) -> Self {
+        Self { accumulation: Some((axis, identity)), ..self }
+    }
+
+    /// As [`Kernel::in_place`], for a closure that changes only a part, and [announces](Io::announce) each write.
+    pub fn in_part(self, writes: Size, bytes: Size) -> Self {
+        Self { log: Some([writes, bytes]), ..self.in_place() }
     }
 }
 
@@ -66,18 +96,30 @@ pub enum Deferral {
 
 impl Builder {
     /// Runs a closure that gives outputs of these types. An output whose shape depends on the data is [`Ty::Any`],
-    /// and can only be returned: no other builder call accepts it.
+    /// which no builder call accepts but [`Builder::typed`].
     pub fn kernel(&mut self, kernel: Kernel, inputs: &[Val], outputs: &[Ty]) -> Result<Vals> {
         let inputs = inputs.iter().map(|&input| self.dense(input)).collect::<Result<Vals>>()?;
         let makes_lists = outputs.iter().any(|ty| matches!(ty, Ty::List(_)));
-        if !kernel.effect && !makes_lists && !inputs.is_empty() && inputs.iter().all(|&input| self.is_const(input)) {
+        let is_known = outputs.iter().flat_map(Ty::sizes).chain([&kernel.scratch]).all(|size| size.is_known());
+        if is_known
+            && !kernel.effect
+            && !makes_lists
+            && !inputs.is_empty()
+            && inputs.iter().all(|&input| self.is_const(input))
+        {
             return self.fold_kernel(&kernel, &inputs, outputs);
         }
         self.emit(Op::Kernel(kernel), &inputs, outputs)
     }
 
     /// Runs a closure that gives one tensor of this dtype and shape.
-    pub fn kernel1(&mut self, kernel: Kernel, inputs: &[Val], dtype: DType, shape: &[usize]) -> Result<Val> {
+    pub fn kernel1(
+        &mut self,
+        kernel: Kernel,
+        inputs: &[Val],
+        dtype: DType,
+        shape: &(impl ToSizes + ?Sized),
+    ) -> Result<Val> {
         Ok(self.kernel(kernel, inputs, &[Ty::tensor(dtype, shape)])?[0])
     }
 
@@ -88,6 +130,9 @@ impl Builder {
         }
         if self.dtype(value) == DType::Resource {
             return self.resource_object(value);
+        }
+        if matches!(ty, Ty::Tensor(dtype, _) if *dtype == self.dtype(value)) && self.is_ranged(value) {
+            return self.conform(value, ty.sizes());
         }
         let value = self.dense(value)?;
         let kernel = Kernel::new(|io| io.put_view(io.view(0)?));
@@ -104,9 +149,12 @@ impl Builder {
         rule: impl Fn(&mut Builder, &[Val]) -> Result<Vals> + Send + Sync + 'static,
     ) -> Result<Vals> {
         if inputs.iter().all(|&input| self.is_fixed(input)) {
-            self.wanted = None;
-            let result = rule(self, inputs);
-            if self.wanted.take().is_none() || result.is_ok() {
+            let shapes =
+                inputs.iter().take(if self.has_symbols { SHOWN } else { 0 }).map(|&input| self.sizes(input)).collect();
+            let outer_shapes = std::mem::replace(&mut self.operand_shapes, shapes);
+            let outcome = self.attempt(|b| rule(b, inputs));
+            self.operand_shapes = outer_shapes;
+            if let Some(result) = outcome {
                 let values = result?;
                 ensure!(values.len() == outputs, InvalidArgument, "it gives {} outputs, not {outputs}", values.len());
                 return Ok(values);

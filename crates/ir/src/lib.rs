@@ -1,4 +1,5 @@
-//! The form that is compiled: single assignment, a few primitives, and a known shape for nearly every value.
+//! The form that is compiled: single assignment, a few primitives, and for nearly every value a shape of numbers or
+//! formulas.
 //!
 //! Slices, transposes, reshapes and broadcasts are views, not work. Variables and lists are ordinary values that loops
 //! carry. The [`Builder`] folds, deduplicates and hoists each instruction as it is added.
@@ -15,13 +16,16 @@ mod formula;
 mod halves;
 mod indexed;
 mod kernel;
+mod listed;
 mod narrow;
 mod order;
 mod pad;
 mod prim;
 mod reduce;
 mod row_tiled;
+mod size;
 mod strings;
+mod symbols;
 mod tables;
 #[cfg(debug_assertions)]
 mod verify;
@@ -31,6 +35,7 @@ mod windows;
 use std::ops::Index;
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
 pub use builder::Builder;
@@ -40,9 +45,12 @@ pub use kernel::{Deferral, Deferred, Kernel};
 pub use narrow::{Codes, Dynamic, IntegerSpec, Levels, NarrowPrim};
 pub use prim::{Clamp, Contraction, Prim};
 pub use row_tiled::{RowTiled, RowView, Stage, StageOp, Storage};
+pub use size::{Condition, Form, Size, Sizes, Symbol, SymbolicLayout, Symbols, ToSizes};
+pub use size::{broadcast_sizes, numbers, peeking, product, require_same, symbolic};
+pub use views::reach;
 
 use base::error::Error;
-use base::tensor::{DType, Layout, Shape, Strides, Tensor};
+use base::tensor::{DType, Layout, Shape, Tensor};
 use graph::Node;
 
 /// A value, assigned once.
@@ -69,7 +77,7 @@ impl BlockId {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Ty {
     /// A tensor in the arena.
-    Tensor(DType, Shape),
+    Tensor(DType, Sizes),
     /// A list object. Each item that is set has this type.
     List(Box<Ty>),
     /// An object of which nothing is known.
@@ -79,8 +87,8 @@ pub enum Ty {
 }
 
 impl Ty {
-    pub fn tensor(dtype: DType, shape: &[usize]) -> Self {
-        Self::Tensor(dtype, shape.into())
+    pub fn tensor(dtype: DType, shape: &(impl ToSizes + ?Sized)) -> Self {
+        Self::Tensor(dtype, shape.to_sizes())
     }
 
     pub fn list(item: Self) -> Self {
@@ -108,8 +116,8 @@ pub enum Def {
     /// strides count elements of the view's own dtype.
     View {
         base: Val,
-        offset: isize,
-        strides: Strides,
+        offset: Size,
+        strides: Sizes,
     },
 }
 
@@ -117,7 +125,10 @@ pub enum Def {
 pub struct ValueData {
     pub ty: Ty,
     pub def: Def,
+    /// For a view, the deeper of its base's block and that in which its layout is known.
     pub block: BlockId,
+    /// The present values of a tensor's sizes.
+    dims: Shape,
 }
 
 /// What an instruction does.
@@ -136,7 +147,7 @@ pub enum Op {
     While {
         test: BlockId,
         body: BlockId,
-        limit: Option<usize>,
+        limit: Option<Size>,
     },
     /// The input, a bool or an int32, chooses the block to run; the last one if it is out of range.
     Branch(Vec<BlockId>),
@@ -144,6 +155,16 @@ pub enum Op {
     Fail(Error),
     /// Makes its inputs needed.
     Keep,
+    /// The tensor whose elements are these sizes.
+    Listed(Sizes),
+    /// Gives a symbol the value of the input, an integer. The output is empty, and stands for the symbol.
+    Measure(Symbol),
+    /// Fails unless the condition holds. The shapes are those that the error is about.
+    Check {
+        condition: Condition,
+        error: Error,
+        shapes: Vec<Sizes>,
+    },
 }
 
 impl Op {
@@ -160,8 +181,19 @@ impl Op {
         match self {
             Self::Kernel(kernel) => kernel.effect,
             Self::Deferred(deferred) => deferred.kind == Deferral::Effect,
-            Self::Fail(_) | Self::Keep => true,
+            Self::Fail(_) | Self::Keep | Self::Check { .. } => true,
             _ => false,
+        }
+    }
+
+    /// The sizes that it reads, beside those of its operands.
+    pub fn sizes(&self) -> Sizes {
+        match self {
+            Self::Listed(sizes) => sizes.clone(),
+            Self::While { limit, .. } => limit.iter().copied().collect(),
+            Self::Kernel(kernel) => [kernel.scratch].to_sizes(),
+            Self::Check { condition, .. } => [condition.size].to_sizes(),
+            _ => Sizes::new(),
         }
     }
 
@@ -217,6 +249,14 @@ pub struct Ir {
     pub values: Vec<ValueData>,
     pub insts: Vec<Inst>,
     pub blocks: Vec<Block>,
+    /// The inputs that are variables which the program may write.
+    pub written: HashSet<Val>,
+    pub has_symbols: bool,
+    pub given_symbols: Vec<Symbol>,
+    /// The most that a measured symbol can be, where that is known.
+    pub bounds: HashMap<Symbol, Size>,
+    /// For each measured symbol, the output of its [`Op::Measure`], or the value that [owns](Ir::own_symbols) it.
+    pub definitions: HashMap<Symbol, Val>,
 }
 
 macro_rules! tables {
@@ -248,7 +288,7 @@ impl Ir {
         &self[value].ty
     }
 
-    /// Whether the value is a tensor of known shape.
+    /// Whether the value is a tensor of known dtype and rank, and no object.
     pub fn is_fixed(&self, value: Val) -> bool {
         matches!(self.ty(value), Ty::Tensor(..))
     }
@@ -259,20 +299,55 @@ impl Ir {
     }
 
     /// A tensor's sizes; none for an object.
-    pub fn dims(&self, value: Val) -> &[usize] {
-        if let Ty::Tensor(_, shape) = self.ty(value) { shape } else { &[] }
+    pub fn sizes(&self, value: Val) -> Sizes {
+        Sizes::from_slice(self.axes(value))
     }
 
-    /// A tensor's sizes, owned, so that the builder can be used meanwhile.
+    fn axes(&self, value: Val) -> &[Size] {
+        if let Ty::Tensor(_, sizes) = self.ty(value) { sizes } else { &[] }
+    }
+
+    /// The size of one of a tensor's axes.
+    pub fn size(&self, value: Val, axis: usize) -> Size {
+        self.axes(value)[axis]
+    }
+
+    /// The count of a tensor's elements.
+    pub fn count(&self, value: Val) -> Size {
+        product(self.axes(value))
+    }
+
+    pub fn byte_count(&self, value: Val) -> Size {
+        self.count(value) * self.dtype(value).size()
+    }
+
+    /// Whether it has no elements, whatever the symbols are.
+    pub fn is_empty(&self, value: Val) -> bool {
+        self.axes(value).contains(&Size::ZERO)
+    }
+
+    /// Whether it has one element, whatever the symbols are.
+    pub fn is_single(&self, value: Val) -> bool {
+        self.axes(value).iter().all(|&size| size == Size::ONE)
+    }
+
+    /// A tensor's sizes as numbers. This, and each method below that gives numbers, is a [`Size::get`] of them.
+    pub fn dims(&self, value: Val) -> &[usize] {
+        if self.has_symbols {
+            self.axes(value).iter().for_each(|size| _ = size.get());
+        }
+        &self[value].dims
+    }
+
+    /// The same, owned, so that the builder can be used meanwhile.
     pub fn shape(&self, value: Val) -> Shape {
         self.dims(value).into()
     }
 
     pub fn rank(&self, value: Val) -> usize {
-        self.dims(value).len()
+        self.axes(value).len()
     }
 
-    /// The count of a tensor's elements.
     pub fn len(&self, value: Val) -> usize {
         self.dims(value).iter().product()
     }
@@ -281,9 +356,13 @@ impl Ir {
         self.len(value) * self.dtype(value).size()
     }
 
+    pub fn layout(&self, value: Val) -> Layout {
+        self.strided(value).axes().map(|(size, stride)| (size.number(), stride.get() as isize)).collect()
+    }
+
     /// The value whose memory this one reads, and the offset of its first element there.
-    pub fn source(&self, value: Val) -> (Val, isize) {
-        let offset = if let Def::View { offset, .. } = self[value].def { offset } else { 0 };
+    pub fn source(&self, value: Val) -> (Val, Size) {
+        let offset = if let Def::View { offset, .. } = self[value].def { offset } else { Size::ZERO };
         (self.base(value), offset)
     }
 
@@ -295,22 +374,38 @@ impl Ir {
         value
     }
 
-    pub fn layout(&self, value: Val) -> Layout {
+    /// A tensor's sizes and strides.
+    pub fn strided(&self, value: Val) -> SymbolicLayout {
         match &self[value].def {
-            Def::View { strides, .. } => Layout { shape: self.shape(value), strides: strides.clone() },
-            _ => Layout::dense(self.dims(value)),
+            Def::View { strides, .. } => SymbolicLayout { shape: self.sizes(value), strides: strides.clone() },
+            _ => SymbolicLayout::dense(self.axes(value)),
         }
     }
 
     pub fn is_dense(&self, value: Val) -> bool {
-        !matches!(self[value].def, Def::View { .. }) || self.layout(value).is_dense()
+        !matches!(self[value].def, Def::View { .. }) || self.strided(value).is_dense()
     }
 
     /// The base, if the value is all of it in order, under whatever shape.
     pub fn whole(&self, value: Val) -> Option<Val> {
-        let base = self.base(value);
-        let same = self.dtype(base) == self.dtype(value) && self.len(base) == self.len(value) && self.is_dense(value);
-        same.then_some(base)
+        let (base, offset) = self.source(value);
+        let is_same =
+            || self.dtype(base) == self.dtype(value) && self.count(base) == self.count(value) && self.is_dense(value);
+        (base == value || offset == Size::ZERO && is_same()).then_some(base)
+    }
+
+    /// The values, none a view, that `value` is made from, and its own base.
+    pub fn sources(&self, value: Val) -> HashSet<Val> {
+        let mut seen = HashSet::default();
+        let mut pending = vec![value];
+        while let Some(value) = pending.pop() {
+            pending.extend(self.definers(self.all_sizes(value)).filter(|definer| !seen.contains(definer)));
+            if seen.insert(self.base(value)) {
+                let Some(inst) = self.producer(self.base(value)) else { continue };
+                pending.extend(inst.inputs.iter().copied().chain(self.definers(inst.op.sizes().into_iter())));
+            }
+        }
+        seen
     }
 
     /// The instruction that makes exactly this value.
@@ -331,6 +426,11 @@ impl Ir {
 
     pub fn is_const(&self, value: Val) -> bool {
         self[value].block == BlockId::CONSTANTS
+    }
+
+    /// Whether it is a constant, or a view of one whose layout varies.
+    pub fn reads_const(&self, value: Val) -> bool {
+        self.is_const(self.base(value))
     }
 
     /// How deep in blocks a value is made. The lower, the more seldom it changes.

@@ -1,16 +1,34 @@
 //! Margins around a tensor.
 
 use base::error::{Result, ensure};
-use base::tensor::{DType, Tensor, byte_size};
+use base::tensor::{DType, Tensor};
 use kernels::{IndexMode, PadMode, Padding};
 
-use super::{Builder, Prim, Val, Vals};
+use super::{Builder, Prim, Size, Val, Vals};
 
 impl Builder {
     /// `x` with copies of the scalar `fill` before and after it along each axis.
     pub fn pad(&mut self, x: Val, amounts: &[(usize, usize)], fill: Val) -> Result<Val> {
         let fill = self.reshape(fill, &[])?;
         self.pad_axes(x, amounts, PadMode::Constant, Some(fill))
+    }
+
+    /// As [`Builder::pad`], by amounts that may be formulas.
+    pub fn pad_by(&mut self, mut x: Val, amounts: &[(Size, Size)], fill: Val) -> Result<Val> {
+        let is_known = |(before, after): &(Size, Size)| before.is_known() && after.is_known();
+        let known = |pair: &(Size, Size)| if is_known(pair) { (pair.0.number(), pair.1.number()) } else { (0, 0) };
+        x = self.pad(x, &amounts.iter().map(known).collect::<Vec<_>>(), fill)?;
+        let fill = self.reshape(fill, &[])?;
+        for (axis, &(before, after)) in amounts.iter().enumerate().rev().filter(|(_, pair)| !is_known(pair)) {
+            let mut shape = self.sizes(x);
+            let mut margin = |len: Size| {
+                shape[axis] = len;
+                self.broadcast(fill, &shape)
+            };
+            let pieces = [margin(before)?, x, margin(after)?];
+            x = self.concat(&pieces, axis)?;
+        }
+        Ok(x)
     }
 
     /// `x` with margins of its own elements, of any width, before and after it along each axis.
@@ -49,20 +67,26 @@ impl Builder {
         let Padding { axis, before, after, mode } = padding;
         let inputs: Vals = std::iter::once(x).chain(fill).collect();
         let dtype = self.same_dtype(&inputs)?;
-        let mut shape = self.shape(x);
+        let mut shape = self.sizes(x);
         let size = shape[axis];
-        shape[axis] = size.saturating_add(before).saturating_add(after);
-        if byte_size(dtype, &shape)? == 0 {
+        shape[axis] = size + before + after;
+        super::symbols::check_shape(dtype, &shape)?;
+        if shape.contains(&Size::ZERO) {
             return self.full(dtype, &shape, 0.0);
         }
-        if let Some(fill) = fill.filter(|_| size == 0) {
+        if let Some(fill) = fill.filter(|_| size == Size::ZERO) {
             return self.broadcast(fill, &shape);
         }
-        ensure!(size > 0, Shape, "axis {axis} is empty, so it has nothing to pad with");
-        if before.max(after) <= mode.widest_margin(size) {
+        if mode != PadMode::Constant {
+            crate::require!(size.at_least(1), Shape, "axis {axis} is empty, so it has nothing to pad with");
+        }
+        // The widest margin is either unbounded, or grows with the size.
+        let least_size = (before.max(after) + 1).saturating_sub(mode.widest_margin(1));
+        if size.at_least(least_size).holds() {
             return self.emit_prim(Prim::Pad(padding), &inputs, dtype, &shape);
         }
-        let mut sources = Tensor::zeros(DType::I64, &[shape[axis]])?;
+        let size = size.number();
+        let mut sources = Tensor::zeros(DType::I64, &[shape[axis].number()])?;
         for (position, source) in bytemuck::cast_slice_mut::<u8, i64>(sources.bytes_mut()?).iter_mut().enumerate() {
             *source = padding.source(size, position).unwrap_or(0) as i64;
         }

@@ -1,19 +1,23 @@
 //! Reductions along axes and over windows.
 
 use super::elementwise::widened;
-use super::{Builder, Prim, Val};
+use super::{Builder, Prim, Size, Sizes, Val, product};
+use crate::require;
 use base::error::{Result, bail, ensure};
-use base::tensor::{DType, Shape};
+use base::tensor::DType;
 use kernels::{Reducer, Window};
 
 impl Builder {
     /// Reduces the given axes, which stay with size 1 if `keep`. ArgMax and ArgMin take one axis and give int64.
     pub fn reduce(&mut self, reducer: Reducer, x: Val, axes: &[usize], keep: bool) -> Result<Val> {
         let dtype = self.dtype(x);
-        let mut shape = self.shape(x);
+        let mut shape = self.sizes(x);
         let finds = matches!(reducer, Reducer::ArgMax | Reducer::ArgMin);
         ensure!(axes.iter().all(|&axis| axis < shape.len()), InvalidArgument, "an axis is out of range");
-        ensure!(!finds || matches!(axes, &[axis] if shape[axis] > 0), InvalidArgument, "the axis to search is empty");
+        if finds {
+            let searched = if let &[axis] = axes { shape[axis] } else { Size::ZERO };
+            require!(searched.at_least(1), InvalidArgument, "the axis to search is empty");
+        }
         if dtype.is_complex() {
             return self.reduce_complex(reducer, x, axes, keep);
         }
@@ -22,38 +26,38 @@ impl Builder {
         ensure!(numeric && (dtype != DType::Bool || logical || finds), DType, "{reducer:?} does not apply to {dtype}");
         if let Some(reduced) = self.reduce_displaced(reducer, x, axes)? {
             let kept = (0..shape.len()).filter(|axis| keep || !axes.contains(axis));
-            return self.reshape(reduced, &kept.map(|axis| self.dims(reduced)[axis]).collect::<Shape>());
+            return self.reshape(reduced, &kept.map(|axis| self.size(reduced, axis)).collect::<Sizes>());
         }
 
         let mut value = self.cast(x, if finds && dtype == DType::Bool { DType::I32 } else { widened(dtype) })?;
-        let works = |shape: &Shape, axis: usize| axes.contains(&axis) && (finds || shape[axis] != 1);
+        let works = |shape: &Sizes, axis: usize| axes.contains(&axis) && (finds || shape[axis] != Size::ONE);
         let mut end = shape.len();
         while let Some(last) = (0..end).rfind(|&axis| works(&shape, axis)) {
-            end = (0..last).rfind(|&axis| !axes.contains(&axis) && shape[axis] != 1).map_or(0, |axis| axis + 1);
-            let [outer, n, inner] = [&shape[..end], &shape[end..=last], &shape[last + 1..]].map(|s| s.iter().product());
+            end = (0..last).rfind(|&axis| !axes.contains(&axis) && shape[axis] != Size::ONE).map_or(0, |axis| axis + 1);
+            let [outer, n, inner] = [&shape[..end], &shape[end..=last], &shape[last + 1..]].map(product);
             let rows = self.reshape(value, &[outer, n, inner])?;
             let result = if finds { DType::I64 } else { self.dtype(rows) };
             value = self.emit_prim(Prim::Reduce(reducer), &[rows], result, &[outer, inner])?;
-            shape[end..=last].fill(1);
+            shape[end..=last].fill(Size::ONE);
         }
         let kept = (0..shape.len()).filter(|axis| keep || !axes.contains(axis));
-        value = self.reshape(value, &kept.map(|axis| shape[axis]).collect::<Shape>())?;
+        value = self.reshape(value, &kept.map(|axis| shape[axis]).collect::<Sizes>())?;
         if finds {
             return Ok(value);
         }
-        if logical && self.len(x) == 0 && dtype.is_integer() && widened(dtype) != dtype {
+        if logical && dtype.is_integer() && widened(dtype) != dtype && self.count(x).equals(0).holds() {
             let bits = 8 * dtype.size() as i32 - i32::from(!dtype.is_unsigned());
             let least = if dtype.is_unsigned() { 0.0 } else { -2f64.powi(bits) };
             let bound = if reducer == Reducer::Max { least } else { 2f64.powi(bits) - 1.0 };
-            return self.full(dtype, &self.shape(value), bound);
+            return self.full(dtype, &self.sizes(value), bound);
         }
         self.cast(value, dtype)
     }
 
     /// The greatest element or the sum in each window of `[N, D, H, W, C]`, for `sizes` windows along D, H and W.
-    pub fn pool(&mut self, reducer: Reducer, x: Val, window: &Window, sizes: [usize; 3]) -> Result<Val> {
+    pub fn pool(&mut self, reducer: Reducer, x: Val, window: &Window, sizes: [Size; 3]) -> Result<Val> {
         let dtype = self.dtype(x);
-        let &[batch, _, _, _, channels] = self.dims(x) else { bail!(Shape, "expected rank 5") };
+        let &[batch, _, _, _, channels] = self.axes(x) else { bail!(Shape, "expected rank 5") };
         let wide = self.cast(x, if dtype.is_half() || dtype == DType::F32 { DType::F32 } else { DType::F64 })?;
         let wide = self.dense(wide)?;
         let shape = [batch, sizes[0], sizes[1], sizes[2], channels];

@@ -17,7 +17,7 @@ pub enum Storage {
     Temporary(usize),
 }
 
-/// A view whose first axis counts the rows.
+/// A view whose first axis steps from row to row, and has size 1.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct RowView {
     pub storage: Storage,
@@ -45,20 +45,24 @@ pub struct Stage {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct RowTiled {
-    pub rows: usize,
+    /// The elements in a row of the first output, which tells how many rows there are.
+    pub row_len: usize,
     pub stages: Vec<Stage>,
     /// The bytes in a row of each value that only the stages read. Just one tile of it exists.
     pub temporaries: Vec<usize>,
-    pub threads: usize,
+    /// About the processor cycles that a row takes.
+    pub cycles: usize,
 }
 
 impl RowTiled {
     pub fn step(&self, target: Target, inputs: &[Operand], outputs: &[Operand]) -> Result<BoxedStep> {
+        let rows = outputs[0].layout.len() / self.row_len;
+        let threads = Split::threads_for(target, rows.saturating_mul(self.cycles));
         let strides = self.row_strides(target.memory, inputs.len() + outputs.len());
         let operand_bytes: usize = strides.iter().map(|stride| stride.unsigned_abs().min(TILE_BYTES)).sum();
         let row_bytes = operand_bytes + self.temporaries.iter().sum::<usize>();
-        let height = (TILE_BYTES / row_bytes.max(1)).clamp(1, self.rows);
-        let last_height = (self.rows - 1) % height + 1;
+        let height = (TILE_BYTES / row_bytes.max(1)).clamp(1, rows);
+        let last_height = (rows - 1) % height + 1;
         let mut starts = target.memory.vec();
         let mut scratch = 0;
         for bytes in &self.temporaries {
@@ -73,7 +77,7 @@ impl RowTiled {
         Ok(target.memory.boxed(RowTiles {
             operands: target.memory.collect(operands.map(|(operand, stride)| (operand.loc, stride * height as isize))),
             steps: [steps(height)?, steps(last_height)?],
-            split: Split::new(self.rows.div_ceil(height), self.threads, scratch),
+            split: Split::new(rows.div_ceil(height), threads, scratch),
         }))
     }
 

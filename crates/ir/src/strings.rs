@@ -1,7 +1,7 @@
 //! Elementwise work on strings, and the values that stand for resources.
 
 use base::error::{Result, bail, error};
-use base::tensor::{self, DType, Object, Shape};
+use base::tensor::{DType, Object};
 use kernels::Func;
 use runtime::Io;
 
@@ -27,8 +27,8 @@ impl Builder {
             Func::Add => (Kernel::new(add), DType::String),
             _ => bail!(DType, "{func:?} does not apply to string"),
         };
-        let shape = args.iter().try_fold(Shape::new(), |shape, &arg| tensor::broadcast(&shape, self.dims(arg)))?;
-        let spread = |&arg: &Val| if self.len(arg) == 1 { Ok(arg) } else { self.broadcast(arg, &shape) };
+        let shape = self.common_shape(args)?;
+        let spread = |&arg: &Val| if self.is_single(arg) { Ok(arg) } else { self.broadcast(arg, &shape) };
         let inputs = args.iter().map(spread).collect::<Result<Vals>>()?;
         self.kernel1(kernel, &inputs, dtype, &shape)
     }

@@ -1,8 +1,8 @@
 //! Moves work on the rows that were looked up in a constant table, such as embeddings, to the table itself.
 
-use super::{Builder, Contraction, Inst, Op, Prim, Ty, Val, Vals};
+use super::{Builder, Contraction, Inst, Op, Prim, Size, SymbolicLayout, Ty, Val, Vals};
 use base::error::Result;
-use base::tensor::{DType, Layout};
+use base::tensor::{DType, Extent};
 
 /// The most elements of a table of products: with more, its rows would seldom be in a cache.
 const MOST_ELEMENTS: usize = 1 << 20;
@@ -14,52 +14,53 @@ const LEAST_SAVED: usize = 32;
 struct GatheredRows {
     gather: Inst,
     /// The first row and the axes before the last, counted in rows.
-    first: isize,
-    order: Layout,
+    first: Size,
+    order: SymbolicLayout,
 }
 
 impl Builder {
     /// Whether to multiply all the rows of a constant table by constant weights, though a run needs only some.
     pub fn is_worth_tabulating(&self, table: Val, weights: Val) -> bool {
+        if !self.is_const(table) || !self.is_const(weights) {
+            return false;
+        }
         let &[k, n] = self.dims(weights) else { return false };
         let rows = self.dims(table)[0];
         let fits = self.len(table) == rows * k && rows.saturating_mul(n) <= MOST_ELEMENTS;
-        self.is_const(table) && self.is_const(weights) && fits && (n <= 2 * k || k >= LEAST_SAVED)
+        fits && (n <= 2 * k || k >= LEAST_SAVED)
     }
 
     /// Whether the instruction gives whole rows of a constant matrix, and nothing else. It would do so for a matrix of
     /// any width.
     fn gathers_rows(&self, inst: &Inst) -> bool {
         let (Op::Prim(Prim::Gather(indexing)), &[table, indices]) = (&inst.op, &inst.inputs[..]) else { return false };
-        let by_row = indexing.axis == 0 && matches!(self.dims(indices), [_, 1, 1]);
+        let by_row = indexing.axis == 0 && matches!(self.axes(indices), [_, Size::ONE, Size::ONE]);
         by_row
             && indexing.mode.can_fail()
             && self.is_const(table)
-            && self.dims(table)[1] == self.dims(inst.outputs[0])[1]
+            && self.size(table, 1) == self.size(inst.outputs[0], 1)
     }
 
     fn gathered_rows(&self, x: Val) -> Option<GatheredRows> {
-        let width = *self.dims(x).last()?;
+        let width = *self.axes(x).last()?;
         let x = if let Some((Prim::Copy, &[copied])) = self.prim(self.whole(x).unwrap_or(x)) { copied } else { x };
         let (base, offset) = self.source(x);
         let gather = self.producer(base).filter(|inst| self.gathers_rows(inst))?;
-        let mut order = self.layout(x);
+        let mut order = self.strided(x);
         let last_axis = order.shape.pop().zip(order.strides.pop());
-        let step = width as isize;
-        let has_rows = last_axis == Some((width, 1))
-            && self.dims(base)[1] == width
-            && order.strides.iter().chain([&offset]).all(|distance| distance % step == 0);
-        let is_whole = self.len(x) == self.len(base) && self.dtype(x) == self.dtype(base);
-        order.strides.iter_mut().for_each(|stride| *stride /= step);
-        (has_rows && is_whole).then(|| GatheredRows { gather: gather.clone(), first: offset / step, order })
+        let has_rows = last_axis == Some((width, Size::ONE)) && self.size(base, 1) == width;
+        let is_whole = self.count(x) == self.count(base) && self.dtype(x) == self.dtype(base);
+        order.strides = order.strides.iter().map(|stride| stride.exact_div(width)).collect::<Option<_>>()?;
+        let first = offset.exact_div(width)?;
+        (has_rows && is_whole).then(|| GatheredRows { gather: gather.clone(), first, order })
     }
 
     /// The constant's last axis, if it depends on no other.
     fn same_for_each_row(&mut self, constant: Val) -> Option<Result<Val>> {
-        let layout = self.layout(constant);
+        let layout = self.strided(constant);
         let mut axes = layout.axes();
         let last = axes.next_back()?;
-        axes.all(|(size, stride)| size == 1 || stride == 0)
+        axes.all(|(size, stride)| size == Size::ONE || stride == Size::ZERO)
             .then(|| self.view(constant, 0, [last].into_iter().collect()))
     }
 
@@ -69,9 +70,9 @@ impl Builder {
         prim: &Prim,
         inputs: &[Val],
         dtype: DType,
-        shape: &[usize],
+        shape: &[Size],
     ) -> Result<Option<Val>> {
-        let mut varying = inputs.iter().copied().filter(|&input| !self.is_const(input));
+        let mut varying = inputs.iter().copied().filter(|&input| !self.reads_const(input));
         let (Some(x), None) = (varying.next(), varying.next()) else { return Ok(None) };
         if !self.optimise || !dtype.is_float() {
             return Ok(None);
@@ -95,15 +96,15 @@ impl Builder {
             _ => return Ok(None),
         };
         let table = self.dense(table)?;
-        let width = self.dims(table)[1];
+        let width = self.size(table, 1);
         let ty = Ty::tensor(dtype, &[order.len(), width]);
         // It goes where the first look-up is, and a bad index is still that node's error.
         let origin = gather.origin.iter().chain(&self.origin).cloned().collect();
         let origin = std::mem::replace(&mut self.origin, origin);
         let rows = self.push(self[gather.outputs[0]].block, gather.op, &[table, gather.inputs[1]], &[ty]);
         self.origin = origin;
-        let layout = order.axes().map(|(size, stride)| (size, stride * width as isize)).chain([(width, 1)]).collect();
-        let result = self.view(rows?[0], first * width as isize, layout)?;
+        let layout = order.axes().map(|(size, stride)| (size, stride * width)).chain([(width, Size::ONE)]).collect();
+        let result = self.view(rows?[0], first * width, layout)?;
         self.reshape(result, shape).map(Some)
     }
 }

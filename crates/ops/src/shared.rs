@@ -67,6 +67,13 @@ pub fn distinct_axes(given: &[i64], rank: usize) -> Result<Shape> {
     Ok(axes)
 }
 
+/// The elements of an integer tensor as the numbers of a shape. It waits for the run unless they are known.
+pub fn numbers_in(b: &mut Builder, value: Val) -> Result<Shape> {
+    let constant = b.tensor(value)?;
+    let constant = b.constant(constant);
+    Ok(ir::numbers(&b.shape_in(constant)?))
+}
+
 /// Several runs of sizes as one shape.
 pub fn joined(parts: &[&[usize]]) -> Shape {
     parts.iter().copied().flatten().copied().collect()

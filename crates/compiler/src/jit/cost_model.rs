@@ -5,7 +5,7 @@ use foldhash::HashSet;
 use super::arithmetic::has_scalar_form;
 use super::fallback::StepEmitter;
 use base::tensor::DType;
-use ir::{Contraction, Inst, InstId, Ir, Op, Prim, Val};
+use ir::{Contraction, Inst, InstId, Ir, Op, Prim, Size, Val};
 use kernels::{Arg, Func, Reducer, Term};
 
 /// The most elements of a value in registers, and the most scalar operations that replace one step.
@@ -26,11 +26,16 @@ pub struct CostModel {
 
 pub fn is_small(ir: &Ir, value: Val) -> bool {
     use DType::{Bool, F32, F64, I32, I64};
-    matches!(ir.dtype(value), F32 | F64 | I32 | I64 | Bool) && (1..=MOST_ELEMENTS).contains(&ir.len(value))
+    matches!(ir.dtype(value), F32 | F64 | I32 | I64 | Bool)
+        && !ir.is_ranged(value)
+        && (1..=MOST_ELEMENTS).contains(&ir.len(value))
 }
 
 /// The scalar operations that a primitive takes, if it has such a form.
 fn operations(ir: &Ir, inst: &Inst, prim: &Prim) -> Option<usize> {
+    if inst.inputs.iter().chain(&inst.outputs).any(|&value| ir.is_ranged(value)) {
+        return None;
+    }
     let len = ir.len(inst.outputs[0]);
     let first = inst.inputs[0];
     let small = |&input: &Val| is_small(ir, if ir.is_const(input) { ir.unpacked(input) } else { input });
@@ -104,8 +109,20 @@ impl CostModel {
             if !matches!(inst.op, Op::Row) {
                 defined.extend(&inst.outputs);
             }
+            let is_plain = !inst.outputs.iter().any(|&output| emitter.is_outside(output));
+            let steering = match inst.op {
+                Op::Row | Op::Update => &inst.inputs[1..2],
+                Op::Branch(_) => &inst.inputs[..],
+                Op::While { test, .. } => &ir[test].results,
+                _ => &[],
+            };
+            if steering.iter().any(|&value| ir.is_ranged(value)) {
+                return None;
+            }
             match &inst.op {
-                Op::Prim(prim) if operations(ir, inst, prim).is_some_and(|count| count <= MOST_OPERATIONS) => {
+                Op::Prim(prim)
+                    if is_plain && operations(ir, inst, prim).is_some_and(|count| count <= MOST_OPERATIONS) =>
+                {
                     scalar.insert(id);
                     match prim {
                         Prim::Gather(_) => indexed.push(inst.inputs[0]),
@@ -116,7 +133,7 @@ impl CostModel {
                 Op::Row => indexed.push(inst.inputs[0]),
                 Op::Update => {
                     indexed.extend([inst.inputs[0], inst.outputs[0]]);
-                    calls += usize::from(!is_small(ir, inst.inputs[2]));
+                    calls += usize::from(!is_plain || !is_small(ir, inst.inputs[2]));
                 }
                 Op::While { .. } | Op::Branch(_) if inst.outputs.iter().any(|&output| !ir.is_fixed(output)) => {
                     return None;
@@ -125,14 +142,15 @@ impl CostModel {
                 _ => calls += 1,
             }
         }
-        let is_short = matches!(ir[root].op, Op::While { limit: Some(limit), .. } if limit * insts.len() < LEAST_STEPS);
+        let is_few = |trips: Size| trips.known().is_some_and(|trips| trips as usize * insts.len() < LEAST_STEPS);
+        let is_short = matches!(ir[root].op, Op::While { limit: Some(limit), .. } if is_few(limit));
         if is_short && !is_nested || 2 * calls > scalar.len() {
             return None;
         }
         // What is indexed during the run stays in memory, and so does all that aliases its buffer.
         indexed.retain(|&value| !ir.is_const(value));
         let in_memory: HashSet<usize> = indexed.iter().filter_map(|&value| emitter.buffer(value)).collect();
-        defined.retain(|&value| is_small(ir, value));
+        defined.retain(|&value| is_small(ir, value) && !emitter.is_outside(value));
         defined.retain(|&value| emitter.buffer(value).is_some_and(|buffer| !in_memory.contains(&buffer)));
         Some(Self { registers: defined.into_iter().collect(), scalar })
     }

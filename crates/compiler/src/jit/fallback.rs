@@ -4,8 +4,8 @@ use crate::lifetimes::Lifetimes;
 use base::error::Result;
 use base::tensor::Tensor;
 use executor::control::Sequence;
-use ir::{BlockId, Builder, InstId, Val};
-use runtime::Operand;
+use ir::{BlockId, Builder, InstId, Size, Val};
+use runtime::{Loc, Operand, Quantity};
 
 pub trait StepEmitter {
     fn ir(&self) -> &Builder;
@@ -15,8 +15,16 @@ pub trait StepEmitter {
     /// The elements of a constant.
     fn constant(&mut self, value: Val) -> Result<Tensor>;
 
-    /// Where a value is placed.
+    /// Where a value is placed whose layout does not vary.
     fn operand(&mut self, value: Val) -> Result<Operand>;
+
+    fn quantity(&mut self, size: Size) -> Quantity;
+
+    /// Where the memory under any value starts, and the bytes from there to its first element.
+    fn start(&mut self, value: Val) -> Result<(Loc, Quantity)>;
+
+    /// Whether a value lies in a buffer that only ordinary steps may write, since it grows or is lent.
+    fn is_outside(&self, value: Val) -> bool;
 
     /// The buffer of a value that lies in the arena, or in an input.
     fn buffer(&self, value: Val) -> Option<usize>;

@@ -3,23 +3,25 @@
 use super::Rewriter;
 use base::error::Result;
 use base::tensor::DType;
-use ir::{BlockId, Op, Prim, Val};
+use ir::{BlockId, Op, Prim, Size, Val};
 use kernels::Func;
 
 /// Each counter becomes a table with an entry a trip, so longer loops keep theirs. A loop that may end early pays for
 /// the trips that it does not make, and so is held to less.
 const MOST_TRIPS: usize = 1 << 16;
 const MOST_UNCERTAIN_TRIPS: usize = 1 << 12;
+/// Where the trips follow a size of the inputs, the tables are made in the run, and only grow with those.
+const MOST_RANGED_TRIPS: usize = 1 << 24;
 
-/// A variable that starts at a constant and gains a constant each trip.
+/// A variable that starts at a known value and gains a constant each trip.
 pub struct Counter {
     pub variable: usize,
-    pub start: i64,
+    pub start: Size,
     pub step: i64,
 }
 
 pub struct Count {
-    pub trips: usize,
+    pub trips: Size,
     pub counters: Vec<Counter>,
     /// The old values that must also be true for the loop to go on.
     pub others: Vec<Val>,
@@ -31,22 +33,26 @@ impl Rewriter<'_> {
         Some((func, x, y))
     }
 
-    /// The integer that an old value from outside the loop has become, if it is constant and fits 32 bits.
-    fn constant(&mut self, old: Val, test: BlockId) -> Result<Option<i64>> {
+    /// The integer that an old value from outside the loop has become, as [`Self::small_integer`] gives it.
+    fn constant(&mut self, old: Val, test: BlockId) -> Result<Option<Size>> {
         if self.b.depth(old) >= self.b[test].depth {
             return Ok(None);
         }
         let new = self.get(old)?;
-        Ok(self.small_integer(new))
+        self.small_integer(new)
     }
 
-    fn small_integer(&self, value: Val) -> Option<i64> {
-        let counts = matches!(self.b.dtype(value), DType::I32 | DType::I64) && self.b.len(value) == 1;
-        self.b.splat(value).filter(|number| counts && number.abs() <= i32::MAX.into()).map(|number| number as i64)
+    /// A constant that fits 32 bits, or a formula of the inputs' sizes.
+    pub(super) fn small_integer(&mut self, value: Val) -> Result<Option<Size>> {
+        if !matches!(self.b.dtype(value), DType::I32 | DType::I64) || !self.b.is_single(value) {
+            return Ok(None);
+        }
+        let is_small = |size: &Size| size.known().map_or(!size.is_measured(), |number| number.abs() <= i32::MAX.into());
+        Ok(self.b.elements(value)?.map(|sizes| sizes[0]).filter(is_small))
     }
 
     pub(super) fn count(&mut self, test: BlockId, body: BlockId, starts: &[Val]) -> Result<Option<Count>> {
-        if self.b[test].insts.iter().any(|&id| !matches!(self.b[id].op, Op::Prim(_) | Op::Row)) {
+        if self.b[test].insts.iter().any(|&id| !matches!(self.b[id].op, Op::Prim(_) | Op::Row | Op::Listed(_))) {
             return Ok(None);
         }
         let params = self.b[test].params.clone();
@@ -59,12 +65,13 @@ impl Rewriter<'_> {
                 Some((Func::Sub, x, y)) if is_param(x) => (y, -1),
                 _ => continue,
             };
-            if let (Some(start), Some(step)) = (self.small_integer(starts[variable]), self.constant(change, test)?) {
+            let step = self.constant(change, test)?.and_then(Size::known);
+            if let (Some(start), Some(step)) = (self.small_integer(starts[variable])?, step) {
                 counters.push(Counter { variable, start, step: sign * step });
             }
         }
 
-        let mut trips = usize::MAX;
+        let mut trips: Option<Size> = None;
         let mut others = Vec::new();
         let mut pending = self.b[test].results.clone();
         let mut seen = foldhash::HashSet::default();
@@ -85,17 +92,29 @@ impl Rewriter<'_> {
             let known = match bounded {
                 Some((counter, bound, inclusive)) => self.constant(bound, test)?.map(|bound| {
                     let distance = (bound - counter.start) * counter.step.signum() + i64::from(inclusive);
-                    (distance.max(0) as usize).div_ceil(counter.step.unsigned_abs() as usize)
+                    distance.max(0).ceil_div(counter.step.abs())
                 }),
                 None => None,
             };
             match known {
-                Some(known) => trips = trips.min(known),
+                Some(known) => trips = Some(trips.map_or(known, |trips| trips.min(known))),
                 None => others.push(self.b.reshape(condition, &[])?),
             }
         }
-        let stays_small = |counter: &Counter| i32::try_from(counter.start + counter.step * trips as i64).is_ok();
-        let most = if others.is_empty() { MOST_TRIPS } else { MOST_UNCERTAIN_TRIPS };
-        Ok((trips <= most && counters.iter().all(stays_small)).then_some(Count { trips, counters, others }))
+        let Some(trips) = trips else { return Ok(None) };
+        let stays_small = |counter: &Counter| {
+            let ends = [counter.start, counter.start + trips * counter.step];
+            ends.iter().all(|end| end.at_least(i32::MIN).holds() && end.at_most(i32::MAX).holds())
+        };
+        let most = match (others.is_empty(), trips.is_known()) {
+            (false, _) => MOST_UNCERTAIN_TRIPS,
+            (true, true) => MOST_TRIPS,
+            (true, false) => MOST_RANGED_TRIPS,
+        };
+        Ok((trips.at_most(most).holds() && counters.iter().all(stays_small)).then_some(Count {
+            trips,
+            counters,
+            others,
+        }))
     }
 }

@@ -11,7 +11,7 @@ use foldhash::HashMap;
 
 use base::error::{ErrorKind, Result, error};
 use base::tensor::DType;
-use ir::{BlockId, BlockKind, Builder, Contraction, Def, Inst, InstId, Op, Prim, Ty, Val, Vals, chosen_arm};
+use ir::{BlockId, BlockKind, Builder, Contraction, Def, Inst, InstId, Op, Prim, Size, Ty, Val, Vals, chosen_arm};
 use kernels::Func;
 use scan::{Counted, ScanInput};
 
@@ -38,15 +38,19 @@ impl Rewriter<'_> {
     /// An old value's replacement. A view keeps its strides, so its base must be dense.
     fn get(&mut self, old: Val) -> Result<Val> {
         let (base, offset) = self.b.source(old);
-        let Some(&new) = self.renamed.get(&base) else { return Ok(old) };
-        let Def::View { .. } = self.b[old].def else { return Ok(new) };
+        let new = self.renamed.get(&base).copied();
+        let Def::View { .. } = self.b[old].def else { return Ok(new.unwrap_or(old)) };
         let dtype = self.b.dtype(old);
-        let layout = self.b.layout(old);
+        let layout = self.b.strided(old);
+        // Where its layout is measured may have moved.
+        let Some(new) = new else {
+            return if self.b.is_measured(old) { self.b.view_as(base, offset, dtype, layout) } else { Ok(old) };
+        };
         let dense = if self.b.is_dense(new) { new } else { self.prim(&Prim::Copy, &[new], &self.b.ty(new).clone())? };
         if dtype == self.b.dtype(dense) {
             return self.b.view(dense, offset, layout);
         }
-        let flat = self.b.bitcast(dense, dtype, &[self.b.bytes(dense) / dtype.size()])?;
+        let flat = self.b.bitcast(dense, dtype, &[self.b.byte_count(dense).floor_div(dtype.size())])?;
         self.b.view(flat, offset, layout)
     }
 
@@ -55,7 +59,20 @@ impl Rewriter<'_> {
     }
 
     fn rename(&mut self, old: &[Val], new: &[Val]) {
-        self.renamed.extend(old.iter().copied().zip(new.iter().copied()));
+        for (&old, &new) in old.iter().zip(new) {
+            self.renamed.insert(old, new);
+            let measured = self
+                .b
+                .producer(old)
+                .and_then(|inst| if let Op::Measure(symbol) = inst.op { Some(symbol) } else { None });
+            let symbols: Vec<_> = self.b.own_symbols(old).map(|(_, symbol)| symbol).chain(measured).collect();
+            self.b.ir.definitions.extend(symbols.into_iter().map(|symbol| (symbol, new)));
+        }
+    }
+
+    /// Whether any of these old values has sizes that only a move to it sets, so that it must stay as it is.
+    fn owns_symbols(&self, old: &[Val]) -> bool {
+        old.iter().any(|&value| self.b.own_symbols(value).next().is_some())
     }
 
     /// Adds the instructions of `old` to the current block, and gives its results.
@@ -85,7 +102,7 @@ impl Rewriter<'_> {
         let one = |value: Result<Val>| value.map(|value| Vals::from_slice(&[value]));
         let simplified = match &op {
             Op::While { test, body, .. } => return self.repeat(*test, *body, &inputs, &types),
-            Op::Branch(arms) => return self.branch(arms, inputs[0], &types),
+            Op::Branch(arms) => return self.branch(arms, inputs[0], &types, self.owns_symbols(&outputs)),
             Op::Prim(Prim::Contract(Contraction::MatMul { .. }, None)) if self.b.rank(old[0]) == 2 => {
                 let weights = self.get(self.b.unpacked(old[1]))?;
                 return one(self.matmul(inputs[0], weights));
@@ -93,14 +110,16 @@ impl Rewriter<'_> {
             Op::Prim(prim) => one(self.prim(prim, &inputs, &types[0])),
             Op::Row => {
                 // The views of the row keep the old table's strides.
-                if self.b.layout(inputs[0]) != self.b.layout(old[0]) {
+                if self.b.strided(inputs[0]) != self.b.strided(old[0]) {
                     inputs[0] = self.b.dense(inputs[0])?;
                 }
                 one(self.row(inputs[0], inputs[1], &types[0]))
             }
             Op::Kernel(kernel) => self.b.kernel(kernel.clone(), &inputs, &types),
             Op::Update => one(self.b.update(inputs[0], inputs[1], inputs[2])),
-            Op::Fail(_) | Op::Keep => return self.b.push(self.b.block, op, &inputs, &types),
+            Op::Fail(_) | Op::Keep | Op::Check { .. } => return self.b.push(self.b.block, op, &inputs, &types),
+            Op::Measure(_) => return self.b.emit(op, &inputs, &types),
+            Op::Listed(sizes) => one(self.b.listed(self.b.dtype(outputs[0]), &self.b.shape(outputs[0]), sizes)),
             Op::Deferred(_) => Err(error!(Unsupported, "it is compiled during the run")),
         };
         match simplified {
@@ -121,7 +140,7 @@ impl Rewriter<'_> {
     }
 
     /// Adds a primitive as the builder's own methods would, with its operands in the layouts that it needs.
-    fn plain(&mut self, prim: &Prim, inputs: &[Val], dtype: DType, shape: &[usize]) -> Result<Val> {
+    fn plain(&mut self, prim: &Prim, inputs: &[Val], dtype: DType, shape: &[Size]) -> Result<Val> {
         let mut inputs = Vals::from_slice(inputs);
         match prim {
             Prim::Map(func) => return self.b.map_as(*func, inputs, dtype),
@@ -139,9 +158,9 @@ impl Rewriter<'_> {
         self.b.emit_prim(prim.clone(), &inputs, dtype, shape)
     }
 
-    fn branch(&mut self, arms: &[BlockId], choice: Val, types: &[Ty]) -> Result<Vals> {
+    fn branch(&mut self, arms: &[BlockId], choice: Val, types: &[Ty], must_stay: bool) -> Result<Vals> {
         let is_bool = self.b.dtype(choice) == DType::Bool;
-        if let Some(known) = self.b.splat(choice) {
+        if let Some(known) = self.b.splat(choice).filter(|_| !must_stay) {
             return self.inline(arms[chosen_arm(known, is_bool, arms.len())]);
         }
         if is_bool && arms.iter().all(|&arm| self.is_trivial(arm)) {
@@ -158,7 +177,7 @@ impl Rewriter<'_> {
     fn is_trivial(&self, arm: BlockId) -> bool {
         const MOST_WORK: usize = 4;
         let b = &*self.b;
-        let scalar = |&value: &Val| b.is_fixed(value) && b.len(value) == 1;
+        let scalar = |&value: &Val| b.is_fixed(value) && b.is_single(value);
         let cheap = |&id: &InstId| {
             use Func::*;
             let Op::Prim(Prim::Map(func)) = b[id].op else { return false };
@@ -180,10 +199,11 @@ impl Rewriter<'_> {
         let params = self.b[old_test].params.clone();
         let count = self.count(old_test, old_body, starts)?;
         let exact = count.as_ref().filter(|count| count.others.is_empty()).map(|count| count.trips);
-        if count.as_ref().is_some_and(|count| count.trips == 0) {
+        let must_stay = self.owns_symbols(&params);
+        if count.as_ref().is_some_and(|count| count.trips == Size::ZERO) && !must_stay {
             return Ok(starts.into());
         }
-        if exact == Some(1) {
+        if exact == Some(Size::ONE) && !must_stay {
             self.rename(&params, starts);
             self.inline(old_test)?;
             return self.inline(old_body);
@@ -191,11 +211,13 @@ impl Rewriter<'_> {
 
         let outer = self.b.block;
         let test = self.b.new_block(BlockKind::Test, outer);
-        let body = self.b.new_block(BlockKind::Body { certain: exact.is_some() }, test);
-        let mut variables: Vals = types.iter().map(|ty| self.b.param(test, ty.clone())).collect();
+        let body = self
+            .b
+            .new_block(BlockKind::Body { certain: exact.is_some_and(|trips| trips.at_least(1).is_certain()) }, test);
+        let mut variables: Vals = params.iter().map(|&old| self.b.param(test, self.b.ty(old).clone())).collect();
         self.b.block = test;
         for (k, variable) in variables.iter_mut().enumerate() {
-            let is_invariant = self.b[old_body].results[k] == params[k];
+            let is_invariant = self.b[old_body].results[k] == params[k] && !self.owns_symbols(&params[k..=k]);
             if is_invariant {
                 *variable = starts[k];
             }
@@ -227,8 +249,8 @@ impl Rewriter<'_> {
         let Some((trips, count)) = exact.zip(count) else { return Ok(outputs) };
         for counter in &count.counters {
             let output = outputs[counter.variable];
-            let last = counter.start + counter.step * trips as i64;
-            outputs[counter.variable] = self.b.integers(self.b.dtype(output), &self.b.shape(output), &[last])?;
+            let last = counter.start + trips * counter.step;
+            outputs[counter.variable] = self.b.listed(self.b.dtype(output), &self.b.shape(output), &[last])?;
         }
         Ok(outputs)
     }

@@ -1,10 +1,10 @@
 //! Which values are one memory by design, and which values each loop keeps alive.
 
 use base::error::{Result, ensure};
-use base::tensor::{Layout, Strides};
-use foldhash::HashMap;
-use ir::{BlockId, Def, Inst, Ir, Op, Prim, Val};
+use foldhash::{HashMap, HashSet};
+use ir::{BlockId, Def, Inst, Ir, Op, Prim, Size, Sizes, SymbolicLayout, Val};
 
+use crate::loans::appends;
 use crate::place::Placement;
 
 #[derive(Default)]
@@ -15,6 +15,9 @@ pub struct Aliases {
     wholes: HashMap<Val, Val>,
     /// For each loop's test, the values from outside that it reads and that no loop around it already keeps alive.
     captures: HashMap<BlockId, Vec<Val>>,
+    /// The concatenations that are made where their first piece is.
+    appended: HashSet<Val>,
+    lent: HashSet<Val>,
 }
 
 struct Finder<'a> {
@@ -39,6 +42,7 @@ impl Aliases {
             nested: Vec::new(),
             gapped_uses: HashMap::default(),
         };
+        finder.aliases.lent = placement.loans.iter().map(|loan| ir[BlockId::INPUTS].params[loan.input]).collect();
         finder.block(root)?;
         let Finder { mut aliases, nested, gapped_uses, .. } = finder;
         for &(piece, whole) in nested.iter().rev() {
@@ -57,8 +61,13 @@ impl Aliases {
     pub fn owner(&self, ir: &Ir, value: Val) -> Option<Val> {
         let base = ir.base(value);
         let is_input = matches!(ir[base].def, Def::Param) && ir[base].block == BlockId::INPUTS;
-        let is_placed = !is_input && !ir.is_const(base) && ir.bytes(base) > 0;
+        let is_placed =
+            (!is_input || self.lent.contains(&base)) && !ir.is_const(base) && ir.is_fixed(base) && !ir.is_empty(base);
         self.tables.get(&base).copied().unwrap_or(is_placed.then_some(base))
+    }
+
+    pub fn is_appended(&self, inst: &Inst) -> bool {
+        inst.outputs.first().is_some_and(|output| self.appended.contains(output))
     }
 
     /// The outermost value that `owner` is nested in, or itself.
@@ -81,6 +90,12 @@ impl Finder<'_> {
                 Op::Row => {
                     let owner = self.aliases.owner(ir, inst.inputs[0]);
                     self.aliases.tables.insert(inst.outputs[0], owner);
+                }
+                _ if appends(ir, inst) => {
+                    let loc = |value: Val| self.placement.homes.get(&ir.base(value)).map(|home| home.loc);
+                    self.aliases
+                        .appended
+                        .extend(inst.outputs.iter().filter(|&&whole| loc(whole) == loc(inst.inputs[0])));
                 }
                 Op::Prim(Prim::Concat(axis)) => self.pieces(inst, axis, 0, &inst.inputs)?,
                 Op::Prim(Prim::Pad(padding)) => self.pieces(inst, padding.axis, padding.before, &inst.inputs[..1])?,
@@ -113,28 +128,31 @@ impl Finder<'_> {
         }
     }
 
-    fn strides(&self, value: Val) -> Strides {
-        self.placement.gapped.get(&value).cloned().unwrap_or_else(|| self.ir.layout(value).strides)
+    fn strides(&self, value: Val) -> Sizes {
+        self.placement.gapped.get(&value).cloned().unwrap_or_else(|| self.ir.strided(value).strides)
     }
 
     /// Finds the pieces that the kernel will not copy, because they start at their place in the output. The first
-    /// belongs at `position` along `axis`.
-    fn pieces(&mut self, inst: &Inst, axis: usize, mut position: usize, pieces: &[Val]) -> Result<()> {
+    /// belongs at `margin` along `axis`.
+    fn pieces(&mut self, inst: &Inst, axis: usize, margin: usize, pieces: &[Val]) -> Result<()> {
+        let mut position = Size::from(margin);
         let ir = self.ir;
         let whole = inst.outputs[0];
         let Some(start) = self.placement.homes.get(&whole).map(|home| home.loc) else { return Ok(()) };
         let strides = self.strides(whole);
-        let size = ir.dtype(whole).size() as isize;
+        let size = ir.dtype(whole).size();
         for &piece in pieces {
-            let place = start.plus(position as isize * strides[axis] * size);
-            position += ir.dims(piece)[axis];
+            let place = position * strides[axis];
+            position = position + ir.size(piece, axis);
             let (base, offset) = ir.source(piece);
             let Some(home) = self.placement.homes.get(&base) else { continue };
-            if home.loc.plus(offset * size) != place {
+            if (place - offset).known().is_none_or(|distance| start.plus(distance as isize * size as isize) != home.loc)
+            {
                 continue;
             }
-            let actual = Layout { shape: ir.shape(piece), strides: self.strides(piece) };
-            let agrees = actual.axes().zip(&strides).all(|((size, stride), &wanted)| size == 1 || stride == wanted);
+            let actual = SymbolicLayout { shape: ir.sizes(piece), strides: self.strides(piece) };
+            let agrees =
+                actual.axes().zip(&strides).all(|((size, stride), &wanted)| size == Size::ONE || stride == wanted);
             let is_seen_with_gaps = base == piece || !self.placement.gapped.contains_key(&base);
             let fills_place = ir.whole(piece).is_some() && agrees && is_seen_with_gaps;
             ensure!(fills_place, Internal, "{piece:?} overlaps its place in {whole:?}, but does not fill it");

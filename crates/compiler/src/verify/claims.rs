@@ -43,10 +43,20 @@ pub struct Claims<'a> {
 impl<'a> Claims<'a> {
     pub fn new(ir: &'a Ir, placement: &'a Placement, aliases: &'a Aliases) -> Result<Self> {
         let mut claims = Self { ir, placement, aliases, double_buffers: HashMap::default(), held: BTreeMap::new() };
-        let anchors: HashMap<usize, usize> = placement.program.anchors.iter().copied().collect();
+        let anchors: HashMap<usize, usize> = placement.memory.anchors.iter().copied().collect();
         for (&variable, &next) in &placement.swaps {
             let Some(next) = ir.whole(next) else { bail!(Internal, "{variable:?} is swapped with a partial view") };
             let locs = [claims.home(variable)?.loc, claims.home(next)?.loc];
+            let region =
+                |loc: Loc| placement.memory.regions.iter().find(|(slot, _)| *slot == loc.slot).map(|(_, bytes)| bytes);
+            if let [Some(first), Some(second)] = locs.map(region) {
+                ensure!(
+                    first == second && locs[0] != locs[1],
+                    Internal,
+                    "{variable:?} is swapped with an unlike region"
+                );
+                continue;
+            }
             let anchor = |loc: Loc| anchors.get(&loc.slot).filter(|_| loc.slot != Program::ARENA && loc.offset == 0);
             let [Some(&first), Some(&second)] = locs.map(anchor) else {
                 bail!(Internal, "{variable:?} is swapped, but has no slots of its own")
@@ -72,8 +82,15 @@ impl<'a> Claims<'a> {
     fn footprint(&self, owner: Val) -> Result<SmallVec<[Claim; 3]>> {
         let holder = self.aliases.whole(owner);
         let Home { loc: Loc { slot, offset: start }, alone, .. } = self.home(holder)?;
+        // A region, or a buffer outside the arena, holds one value at a time.
+        let memory = &self.placement.memory;
+        if memory.regions.iter().map(|(slot, _)| slot).chain(&memory.buffers).any(|&other| other == slot) {
+            return Ok(smallvec![Claim { slot, start: 0, end: 1, holder }]);
+        }
         // Kernels may write the last vector of a value that has its buffer to itself whole.
-        let bytes = self.ir.bytes(holder).next_multiple_of(if alone { ALIGN } else { 1 });
+        let bytes = crate::formulas::capacity(self.ir, self.ir.byte_count(holder)).and_then(ir::Size::known);
+        let Some(bytes) = bytes else { bail!(Internal, "{holder:?} varies in size, and has a fixed place") };
+        let bytes = (bytes as usize).next_multiple_of(if alone { ALIGN } else { 1 });
         let own = Claim { slot, start, end: start.saturating_add(bytes), holder };
         let mut claims: SmallVec<[Claim; 3]> = smallvec![own];
         if slot != Program::ARENA {
@@ -88,7 +105,7 @@ impl<'a> Claims<'a> {
                 holder: variable,
             }));
         }
-        let is_inside = |claim: &Claim| claim.slot != Program::ARENA || claim.end <= self.placement.program.arena;
+        let is_inside = |claim: &Claim| claim.slot != Program::ARENA || claim.end <= self.placement.memory.fixed;
         ensure!(claims.iter().all(is_inside), Internal, "{holder:?} lies outside the arena");
         Ok(claims)
     }

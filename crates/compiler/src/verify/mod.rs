@@ -81,7 +81,7 @@ impl PlacementVerifier<'_> {
     /// Outputs are written, used or not, while the inputs are still being read.
     fn step(&mut self, inst: &Inst) -> Result<()> {
         self.revive_all(&inst.outputs)?;
-        if inst.op.works_in_place() {
+        if inst.op.works_in_place() || self.aliases.is_appended(inst) {
             self.revive_all(&inst.inputs[1..])?;
             self.kill(&inst.outputs[1..])?;
             return self.moves(&inst.inputs[..1], &inst.outputs[..1]);
@@ -100,7 +100,7 @@ impl PlacementVerifier<'_> {
         let ir = self.ir;
         let Some(base) = ir.whole(inst.inputs[input]) else { return false };
         let loc = |value: Val| self.placement.homes.get(&value).map(|home| home.loc);
-        let coincides = |&output: &Val| loc(output) == loc(base) && ir.bytes(output) == ir.bytes(base);
+        let coincides = |&output: &Val| loc(output) == loc(base) && ir.byte_count(output) == ir.byte_count(base);
         match &inst.op {
             Op::Prim(Prim::Map(func)) => *func != Func::Cast && coincides(&inst.outputs[0]),
             Op::Prim(Prim::Fused(expr)) => {

@@ -12,7 +12,7 @@ use crate::testing::{builder, evaluate, input};
 fn catches(b: &mut Builder, results: &[Val], fault: &str, damage: impl FnOnce(&mut Placement)) {
     let root = b.block;
     b.ir[root].results = results.to_vec();
-    let mut placement = place(b, root, &Lifetimes::of(b, root)).unwrap();
+    let mut placement = place(b, root, &Lifetimes::of(b, root, &[]), &[]).unwrap();
     super::placement(b, root, &placement).unwrap();
     damage(&mut placement);
     let error = super::placement(b, root, &placement).unwrap_err();
@@ -24,7 +24,7 @@ fn put(placement: &mut Placement, value: Val, other: Val, bytes: isize) {
     let mut home = placement.homes[&other];
     home.loc = home.loc.plus(bytes);
     placement.homes.insert(value, home);
-    placement.program.arena += 1 << 20;
+    placement.memory.fixed += 1 << 20;
 }
 
 /// A builder, and a value of this shape in its arena.
@@ -73,7 +73,7 @@ fn an_output_on_an_input_that_is_still_being_read_is_caught() -> Result<()> {
 #[test]
 fn a_value_outside_the_arena_or_misaligned_or_without_a_place_is_caught() -> Result<()> {
     let (mut b, x) = start(&[3])?;
-    catches(&mut b, &[x], "outside the arena", |placement| placement.program.arena = ALIGN - 1);
+    catches(&mut b, &[x], "outside the arena", |placement| placement.memory.fixed = ALIGN - 1);
     catches(&mut b, &[x], "misaligned", |placement| put(placement, x, x, 2));
     catches(&mut b, &[x], "no place", |placement| placement.homes.clear());
     Ok(())
@@ -122,7 +122,7 @@ fn a_write_in_one_arm_over_what_is_read_after_the_branch_is_caught() -> Result<(
 
     // Only the other arm needs it now.
     b.ir[root].results = vec![chosen];
-    let mut placement = place(&b, root, &Lifetimes::of(&b, root))?;
+    let mut placement = place(&b, root, &Lifetimes::of(&b, root, &[]), &[])?;
     put(&mut placement, inner, x, 0);
     super::placement(&b, root, &placement)
 }
@@ -159,12 +159,12 @@ fn a_value_in_either_half_of_a_double_buffer_is_caught() -> Result<()> {
     let last = repeat(&mut b, x, |b, variable| b.matmul(variable, variable))?;
     for half in [1, 2] {
         catches(&mut b, &[last, bystander], "overlaps", |placement| {
-            let (_, offset) = placement.program.anchors[half];
+            let (_, offset) = placement.memory.anchors[half];
             placement.homes.entry(bystander).and_modify(|home| home.loc.offset = offset);
         });
     }
     catches(&mut b, &[last], "its next value", |placement| {
-        placement.program.anchors[2].1 = placement.program.anchors[1].1;
+        placement.memory.anchors[2].1 = placement.memory.anchors[1].1;
     });
     catches(&mut b, &[last, bystander], "moves a live value", |placement| {
         let next = *placement.swaps.values().next().unwrap();
@@ -196,7 +196,7 @@ fn a_long_chain_of_nested_pieces_is_verified_in_a_small_stack() {
         for _ in 0..20_000 {
             x = b.pad(x, &[(1, 0)], zero)?;
         }
-        catches(&mut b, &[x], "outside the arena", |placement| placement.program.arena = ALIGN);
+        catches(&mut b, &[x], "outside the arena", |placement| placement.memory.fixed = ALIGN);
         b.verify(b.block)
     };
     std::thread::Builder::new().stack_size(128 << 10).spawn(work).unwrap().join().unwrap().unwrap();

@@ -2,7 +2,7 @@
 
 use super::trace::{IndexMap, Traced};
 use super::{Codes, LONGEST_SUM};
-use crate::{Builder, Val};
+use crate::{Builder, Size, Val};
 use base::error::Result;
 use base::tensor::DType;
 use kernels::Window;
@@ -19,7 +19,7 @@ impl Builder {
         x: Val,
         filter: Val,
         window: &Window,
-        sizes: [usize; 3],
+        sizes: [Size; 3],
         groups: usize,
     ) -> Result<Option<Val>> {
         self.of_dequantised(x, filter, |b, x, filter| b.integer_conv(x, filter, window, sizes, groups))
@@ -32,10 +32,10 @@ impl Builder {
         weights: Val,
         multiply: impl FnOnce(&mut Self, Codes, Codes) -> Result<Val>,
     ) -> Result<Option<Val>> {
-        let &[k, n] = self.dims(weights) else { return Ok(None) };
-        if !self.optimise || !self.is_const(weights) || self.is_const(x) || k > LONGEST_SUM {
+        if !self.optimise || !self.is_const(weights) || self.is_const(x) {
             return Ok(None);
         }
+        let &[k @ ..=LONGEST_SUM, n] = self.dims(weights) else { return Ok(None) };
         let has = |traced: &Traced, is_coarse: &dyn Fn(&IndexMap) -> bool| {
             traced.codes.dtype().is_integer() && traced.zero.iter().chain(&traced.scales).all(is_coarse)
         };

@@ -1,9 +1,9 @@
 //! Exact products and convolutions of bytes.
 
 use super::{IntegerSpec, NarrowPrim};
-use crate::{Builder, Def, Val, Vals, calc};
+use crate::{Builder, Def, Size, Sizes, Val, Vals, broadcast_sizes, calc, require};
 use base::error::{Result, bail, ensure};
-use base::tensor::{self, DType, Shape};
+use base::tensor::{DType, Shape};
 use kernels::{Encoding, Func, NarrowFormat, Reducer, Role, Window};
 
 /// With this many rows, copying each panel of weights before its use costs a few hundredths of the time. Weights of
@@ -46,9 +46,9 @@ impl IntegerInputs {
 impl Builder {
     pub fn quantise_dynamically(&mut self, real: Val) -> Result<Dynamic> {
         ensure!(self.dtype(real) == DType::F32, DType, "expected float32, not {}", self.dtype(real));
-        let strides = self.layout(real).strides;
+        let strides = self.strided(real).strides;
         let mut order: Shape = (0..strides.len()).collect();
-        order.sort_by_key(|&axis| std::cmp::Reverse(strides[axis].abs()));
+        order.sort_by_key(|&axis| std::cmp::Reverse(strides[axis].estimate().abs()));
         let as_stored = self.transpose(real, &order)?;
         let grid = self.emit_narrow(NarrowPrim::Grid, &[as_stored], DType::F32, &[2])?;
         let scale = self.pick(grid, 0, 0)?;
@@ -64,19 +64,19 @@ impl Builder {
 
     /// `[.., m, k]` by `[.., k, n]`, whose leading axes broadcast, as int32.
     pub fn integer_matmul(&mut self, left: Codes, right: Codes) -> Result<Val> {
-        let sizes = [self.shape(left.codes), self.shape(right.codes)];
+        let sizes = [self.sizes(left.codes), self.sizes(right.codes)];
         let (&[ref left_batch @ .., m, k], &[ref right_batch @ .., inner, n]) = (&sizes[0][..], &sizes[1][..]) else {
             bail!(Shape, "a matrix has at least two axes")
         };
-        ensure!(k == inner, Shape, "inner sizes differ");
-        let batch = tensor::broadcast(left_batch, right_batch)?;
-        let with = |rows: usize, columns: usize| batch.iter().copied().chain([rows, columns]).collect::<Shape>();
-        if tensor::byte_size(DType::I32, &with(m, n))? == 0 || k == 0 {
+        require!(k.equals(inner), Shape, "inner sizes differ");
+        let batch = broadcast_sizes(left_batch, right_batch)?;
+        let with = |rows: Size, columns: Size| batch.iter().copied().chain([rows, columns]).collect::<Sizes>();
+        if with(m, n).contains(&Size::ZERO) || k.equals(0).holds() {
             return self.full(DType::I32, &with(m, n), 0.0);
         }
-        let matrices: usize = batch.iter().product();
-        let is_shared = right_batch.iter().all(|&size| size == 1);
-        let (groups, rows) = if is_shared { (1, matrices * m) } else { (matrices, m) };
+        let matrices = crate::product(&batch);
+        let is_shared = right_batch.iter().all(|&size| size == Size::ONE);
+        let (groups, rows) = if is_shared { (Size::ONE, matrices * m) } else { (matrices, m) };
         let right_shape = if is_shared { sizes[1].clone() } else { with(k, n) };
         let weights = self.regrouped(right.codes, &right_shape, &[groups, k, n])?;
         let zero = right.zero.map(|zero| self.outside_sum(zero, &right_shape, 2, &[groups, n])).transpose()?;
@@ -104,26 +104,30 @@ impl Builder {
         x: Codes,
         filter: Codes,
         window: &Window,
-        sizes: [usize; 3],
+        sizes: [Size; 3],
         groups: usize,
     ) -> Result<Val> {
-        let (&[batch, d, h, w, channels], &[k, columns]) = (self.dims(x.codes), self.dims(filter.codes)) else {
+        let (&[batch, d, h, w, channels], &[k, columns]) = (self.axes(x.codes), self.axes(filter.codes)) else {
             bail!(Shape, "a convolution takes ranks 5 and 2")
         };
         let shape = [batch, sizes[0], sizes[1], sizes[2], columns];
-        if tensor::byte_size(DType::I32, &shape)? == 0 || self.len(x.codes) == 0 || k == 0 {
+        if shape.contains(&Size::ZERO) || self.count(x.codes).equals(0).holds() || k == Size::ZERO {
             return self.full(DType::I32, &shape, 0.0);
         }
-        let rows = shape[..4].iter().product();
+        let rows = crate::product(&shape[..4]);
         let zero = filter.zero.map(|zero| self.outside_sum(zero, &[k, columns], 2, &[columns])).transpose()?;
-        let is_depthwise = groups > 1 && groups == channels;
-        let (groups, n) = if is_depthwise { (1, columns) } else { (groups, columns / groups) };
+        let is_depthwise = groups > 1 && groups == channels.number();
+        let (groups, n) = if is_depthwise { (Size::ONE, columns) } else { (groups.into(), columns.floor_div(groups)) };
         let mut product = if is_depthwise {
             let image = self.expand(x.codes, 5)?;
-            let image = self.regrouped(image, &[batch, d, h, w, channels, n / channels], &[1, batch, d, h, w, n])?;
+            let image = self.regrouped(
+                image,
+                &[batch, d, h, w, channels, n.floor_div(channels)],
+                &[Size::ONE, batch, d, h, w, n],
+            )?;
             self.depthwise_inputs(image, Codes { zero, ..filter })?
         } else {
-            let image = self.reshape(x.codes, &[batch, d, h, w, groups, channels / groups])?;
+            let image = self.reshape(x.codes, &[batch, d, h, w, groups, channels.floor_div(groups)])?;
             let image = self.move_axis(image, 4, 0)?;
             let codes = self.reshape(filter.codes, &[k, groups, n])?;
             let codes = self.move_axis(codes, 1, 0)?;
@@ -142,36 +146,33 @@ impl Builder {
         self.reshape(sums, &shape)
     }
 
-    fn regrouped(&mut self, x: Val, spread: &[usize], shape: &[usize]) -> Result<Val> {
+    fn regrouped(&mut self, x: Val, spread: &[Size], shape: &[Size]) -> Result<Val> {
         let x = self.broadcast(x, spread)?;
         self.reshape(x, shape)
     }
 
     /// The zero points of matrices of shape `spread`, without the axis that is `summed` from the end.
-    fn outside_sum(&mut self, zero: Val, spread: &[usize], summed: usize, shape: &[usize]) -> Result<Val> {
+    fn outside_sum(&mut self, zero: Val, spread: &[Size], summed: usize, shape: &[Size]) -> Result<Val> {
         let zero = self.broadcast(zero, spread)?;
         let zero = self.pick(zero, spread.len() - summed, 0)?;
         self.reshape(zero, shape)
     }
 
     /// The inputs for weights `[groups, k, n]`, with zero points `[groups, n]`, that meet so many rows.
-    pub(super) fn integer_inputs(
-        &mut self,
-        x: Val,
-        Codes { codes, zero }: Codes,
-        rows: usize,
-    ) -> Result<IntegerInputs> {
-        let shape = self.shape(codes);
+    pub(super) fn integer_inputs(&mut self, x: Val, Codes { codes, zero }: Codes, rows: Size) -> Result<IntegerInputs> {
+        let shape = self.sizes(codes);
         let is_stored = matches!(self[self.base(codes)].def, Def::Const(_)) && self.has_adjacent_columns(codes);
-        let is_worth_sharing = is_stored && rows >= LEAST_ROWS_IN_PLACE && self.bytes(codes) >= LEAST_BYTES_IN_PLACE;
-        let weights = match self.is_loop_invariant(codes) && !is_worth_sharing {
-            true => self.pack_narrow(NarrowFormat::of_integers(shape[1]), &[codes])?,
+        let is_worth_sharing = is_stored
+            && rows.estimate() as usize >= LEAST_ROWS_IN_PLACE
+            && self.byte_count(codes).estimate() as usize >= LEAST_BYTES_IN_PLACE;
+        let weights = match self.is_loop_invariant(codes) && !self.is_ranged(codes) && !is_worth_sharing {
+            true => self.pack_narrow(NarrowFormat::of_integers(shape[1].number()), &[codes])?,
             false => codes,
         };
         let mut product = IntegerInputs { spec: IntegerSpec::default(), inputs: Vals::from_slice(&[x, weights]) };
         let sums = self.emit_narrow(NarrowPrim::ColumnSums, &[codes], DType::I32, &[shape[0], shape[2]])?;
         product.push(Role::ColumnSums, sums);
-        let zero = zero.map_or(self.full(DType::I32, &self.shape(sums), 0.0), |zero| self.cast(zero, DType::I32))?;
+        let zero = zero.map_or(self.full(DType::I32, &self.sizes(sums), 0.0), |zero| self.cast(zero, DType::I32))?;
         let zero = self.with(Func::Sub, zero, Encoding::Int8.excess(self.dtype(codes)).into())?;
         if !self.is_const(zero) || self.tensor(zero)?.values::<i32>()?.iter().any(|&zero| zero != 0) {
             product.push(Role::WeightZero, zero);

@@ -5,6 +5,7 @@ mod integer;
 mod trace;
 mod weights;
 
+use crate::{Size, ToSizes};
 use smallvec::SmallVec;
 
 pub use integer::{Codes, Dynamic};
@@ -96,13 +97,19 @@ impl NarrowPrim {
 impl Ir {
     /// Whether the elements along the last axis are neighbours in memory.
     pub fn has_adjacent_columns(&self, x: Val) -> bool {
-        self.layout(x).axes().next_back().is_none_or(|(size, stride)| size == 1 || stride == 1)
+        self.strided(x).axes().next_back().is_none_or(|(size, stride)| size == Size::ONE || stride == Size::ONE)
     }
 }
 
 impl Builder {
     /// Adds a narrow primitive, with its operands in the layouts that it needs.
-    pub fn emit_narrow(&mut self, prim: NarrowPrim, inputs: &[Val], dtype: DType, shape: &[usize]) -> Result<Val> {
+    pub fn emit_narrow(
+        &mut self,
+        prim: NarrowPrim,
+        inputs: &[Val],
+        dtype: DType,
+        shape: &(impl ToSizes + ?Sized),
+    ) -> Result<Val> {
         let mut inputs = Vals::from_slice(inputs);
         match &prim {
             NarrowPrim::Grid => inputs[0] = self.dense(inputs[0])?,

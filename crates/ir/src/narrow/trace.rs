@@ -75,7 +75,8 @@ impl IndexMap {
 impl Ir {
     /// The elements of `input` that an elementwise instruction, or a copy, makes those of `map` from.
     fn through(&self, map: &IndexMap, input: Val) -> Option<IndexMap> {
-        let (base, mut offset) = self.source(input);
+        let (base, offset) = self.source(input);
+        let mut offset = offset.get() as isize;
         let mut merged = [self.layout(input)];
         Layout::merge_axes(&mut merged);
         let [Layout { shape, strides }] = merged;
@@ -139,6 +140,7 @@ impl Ir {
 
     pub(super) fn trace(&self, value: Val) -> Option<Traced> {
         let (base, offset) = self.source(value);
+        let offset = offset.get() as isize;
         let layout = self.layout(value);
         let pieces = layout.axes().enumerate().map(|(axis, (size, stride))| Piece { axis, size, stride });
         let map = IndexMap { base, dtype: DType::F32, offset, pieces: pieces.filter(|piece| piece.size > 1).collect() };
@@ -174,8 +176,8 @@ impl Builder {
 
     /// The elements of the map, under a shape that has as many.
     pub(super) fn mapped(&mut self, map: &IndexMap, shape: &[usize]) -> Result<Val> {
-        let layout = map.pieces.iter().map(|piece| (piece.size, piece.stride)).collect();
-        let view = self.view_as(map.base, map.offset, map.dtype, layout)?;
+        let layout = map.pieces.iter().map(|piece| (piece.size.into(), piece.stride.into())).collect();
+        let view = self.view_as(map.base, map.offset.into(), map.dtype, layout)?;
         self.reshape(view, shape)
     }
 

@@ -33,12 +33,11 @@ impl Builder {
             _ => return Ok(()),
         };
         let matrix = self.unpacked(self[id].inputs[1]);
+        if !self.is_const(matrix) {
+            return Ok(());
+        }
         let &[k, n] = self.dims(matrix) else { return Ok(()) };
-        if !self.is_const(matrix)
-            || self.dtype(matrix) != DType::F32
-            || self.bytes(matrix) <= CACHED_BYTES
-            || n < LEAST_COLUMNS
-        {
+        if self.dtype(matrix) != DType::F32 || self.bytes(matrix) <= CACHED_BYTES || n < LEAST_COLUMNS {
             return Ok(());
         }
         let given = self.trace(matrix).map(|traced| self.as_given(&traced, [k, n])).transpose()?.flatten();
@@ -126,7 +125,7 @@ impl Builder {
         let (Op::Prim(Prim::Contract(_, clamp)), &[x, _, ref addends @ ..]) = (inst.op, &inst.inputs[..]) else {
             return Ok(false);
         };
-        let (&[m, n], Some(scale)) = (self.dims(inst.outputs[0]), matrix.scale) else { return Ok(false) };
+        let (&[m, n], Some(scale)) = (self.axes(inst.outputs[0]), matrix.scale) else { return Ok(false) };
         let is_adjacent = addends.iter().chain([&x, &scale]).all(|&input| self.has_adjacent_columns(input));
         if !is_adjacent || matrix.block > super::LONGEST_SUM {
             return Ok(false);
@@ -141,7 +140,7 @@ impl Builder {
         product.spec.clamp = clamp;
         self.ir[id].op = Op::Prim(NarrowPrim::Integer(product.spec).into());
         self.ir[id].inputs = product.inputs;
-        self.ir[id].outputs[0] = self.remake(inst.outputs[0], &[1, m, n], id);
+        self.ir[id].outputs[0] = self.remake(inst.outputs[0], &[crate::Size::ONE, m, n], id);
         Ok(true)
     }
 }

@@ -1,5 +1,7 @@
 //! Checks that the IR is well formed, in one walk: blocks nest, each value is assigned once and before its uses, views
 //! stay inside their bases, and operands have the types and layouts that kernels assume. Only debug builds have it.
+//!
+//! Given sizes are checked at their present values. Of measured ones it checks only that they are defined where they are used.
 
 mod signatures;
 #[cfg(test)]
@@ -8,7 +10,7 @@ mod tests;
 use base::error::{Result, bail, ensure};
 use runtime::SimdLevel;
 
-use crate::{BlockId, BlockKind, Builder, Def, InstId, Ir, Op, Val};
+use crate::{BlockId, BlockKind, Builder, Def, InstId, Ir, Op, Size, Val};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Visibility {
@@ -34,9 +36,11 @@ impl Builder {
             values: vec![Visibility::Unassigned; self.values.len()],
             entered: vec![false; self.blocks.len()],
         };
-        verifier.contents(BlockId::CONSTANTS)?;
-        verifier.contents(BlockId::INPUTS)?;
-        verifier.block(root, BlockId::INPUTS)
+        crate::peeking(|| {
+            verifier.contents(BlockId::CONSTANTS)?;
+            verifier.contents(BlockId::INPUTS)?;
+            verifier.block(root, BlockId::INPUTS)
+        })
     }
 }
 
@@ -81,6 +85,7 @@ impl Verifier<'_> {
     fn inst(&mut self, id: InstId, block: BlockId) -> Result<()> {
         let inst = &self.ir[id];
         self.read_all(&inst.inputs)?;
+        self.read_sizes(inst.op.sizes().into_iter())?;
         match inst.op {
             Op::While { test, body, .. } => {
                 self.enter(test, block)?;
@@ -98,7 +103,25 @@ impl Verifier<'_> {
         for &output in &inst.outputs {
             self.assign(output, block, Some(id))?;
         }
+        inst.outputs
+            .iter()
+            .filter(|&&output| self.ir.is_fixed(output))
+            .try_for_each(|&output| self.read_sizes(self.ir.all_sizes(output)))?;
+        let is_measured = |value: &Val| self.ir.is_measured(*value);
+        let results = inst.op.blocks().into_iter().flat_map(|block| &self.ir[block].results);
+        if inst.inputs.iter().chain(&inst.outputs).chain(results).any(is_measured) {
+            return Ok(());
+        }
         signatures::check(self.ir, self.level, id)
+    }
+
+    fn read_sizes(&self, sizes: impl Iterator<Item = Size>) -> Result<()> {
+        for symbol in sizes.flat_map(Size::symbols).filter(|symbol| symbol.is_measured) {
+            let definer = self.ir.definitions.get(&symbol);
+            let dominates = definer.is_some_and(|definer| self.values[definer.0 as usize] == Visibility::Visible);
+            ensure!(dominates, Internal, "the definition of {symbol:?} does not dominate a use");
+        }
+        Ok(())
     }
 
     /// A value with no producer is a parameter.
@@ -128,6 +151,9 @@ impl Verifier<'_> {
             let dominates = self.values[base.0 as usize] == Visibility::Visible;
             ensure!(dominates, Internal, "the definition of {base:?} does not dominate a use");
         }
+        if ir.is_fixed(value) {
+            self.read_sizes(ir.all_sizes(value))?;
+        }
         if base == value { Ok(()) } else { self.view(value, base) }
     }
 
@@ -137,14 +163,27 @@ impl Verifier<'_> {
             bail!(Internal, "{view:?} is no view")
         };
         ensure!(ir.is_fixed(view) && strides.len() == ir.rank(view), Internal, "the view {view:?} has no layout");
-        ensure!(ir[view].block == ir[base].block, Internal, "the view {view:?} is not in the block of its base");
+        ensure!(
+            ir[view].block == ir[base].block || ir.is_ranged(view),
+            Internal,
+            "the view {view:?} is not in the block of its base"
+        );
+        let offset = offset.get() as isize;
         let (low, high) = ir.layout(view).reach();
         let end = (offset + high + 1) * ir.dtype(view).size() as isize;
         let is_inside = offset + low >= 0 && end <= ir.bytes(base) as isize;
-        ensure!(is_inside || ir.len(view) == 0, Internal, "the view {view:?} reaches outside its base");
+        ensure!(
+            is_inside || ir.len(view) == 0 || ir.is_measured(view),
+            Internal,
+            "the view {view:?} reaches outside its base"
+        );
         // `Ir::source` heeds only the outermost offset and strides.
         while let Def::View { base: next, offset, .. } = ir[inner].def {
-            ensure!(offset == 0 && ir.whole(inner).is_some(), Internal, "{view:?} is a view of a partial view");
+            ensure!(
+                offset == Size::ZERO && ir.whole(inner).is_some(),
+                Internal,
+                "{view:?} is a view of a partial view"
+            );
             inner = next;
         }
         Ok(())

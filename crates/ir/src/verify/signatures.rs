@@ -53,7 +53,7 @@ fn signature(ir: &Ir, level: SimdLevel, inst: &Inst) -> Verdict {
             let row: Layout = ir.layout(table).axes().skip(1).collect();
             let (low, high) = row.reach();
             require!(ir.dtype(span) == ir.dtype(table) && low == 0);
-            require!(ir.len(span) <= high as usize + 1);
+            require!(ir.len(span) <= high as usize + 1 || row.is_empty());
         }
         Op::Update => {
             require!(let &[table, index, row] = inputs);
@@ -76,8 +76,16 @@ fn signature(ir: &Ir, level: SimdLevel, inst: &Inst) -> Verdict {
             require!(arms.iter().all(|&arm| ir[arm].kind == BlockKind::Once));
             require!(arms.iter().all(|&arm| can_move(ir, &ir[arm].results, outputs)));
         }
-        Op::Fail(_) | Op::Keep => {
+        Op::Fail(_) | Op::Keep | Op::Check { .. } => {
             require!(outputs.is_empty());
+        }
+        Op::Listed(sizes) => {
+            require!(let &[list] = outputs);
+            require!(!ir.is_ranged(list) && ir.len(list) == sizes.len());
+        }
+        Op::Measure(_) => {
+            require!(let (&[integer], &[_]) = (inputs, outputs));
+            require!(is_index(ir, integer) && ir.is_single(integer));
         }
     }
     Ok(())
@@ -223,8 +231,8 @@ fn pad(ir: &Ir, padding: &Padding, inputs: &[Val], out: Val) -> Verdict {
     require!(inputs[1..].iter().all(|&fill| ir.len(fill) == 1));
     require!(agree_off_axis(ir.dims(inputs[0]), ir.dims(out), axis));
     let size = ir.dims(inputs[0])[axis];
-    require!(size > 0 && before + size + after == ir.dims(out)[axis]);
-    require!(before.max(after) <= mode.widest_margin(size));
+    require!(before + size + after == ir.dims(out)[axis]);
+    require!(mode == PadMode::Constant || size > 0 && before.max(after) <= mode.widest_margin(size));
     Ok(())
 }
 
@@ -296,7 +304,7 @@ fn row_tiled(ir: &Ir, tiled: &RowTiled, inputs: &[Val], outputs: &[Val]) -> Verd
             StageOp::Map(expr) => expression(expr, &read, &written)?,
             StageOp::Reduce(reducer) => {
                 require!(let [(dtype, shape)] = written[..]);
-                let flat = [tiled.rows, shape[1..].iter().product()];
+                let flat = [1, shape[1..].iter().product()];
                 reduction(*reducer, &read, &[(dtype, &flat)])?;
             }
             StageOp::Copy => copy(&read, &written)?,
@@ -307,15 +315,20 @@ fn row_tiled(ir: &Ir, tiled: &RowTiled, inputs: &[Val], outputs: &[Val]) -> Verd
 
 /// A view of an input is all of that input. Any other stays in its own row, since other rows belong to other threads.
 fn row_view(ir: &Ir, tiled: &RowTiled, view: &RowView, inputs: &[Val], outputs: &[Val]) -> Verdict {
-    require!(view.layout.shape.first() == Some(&tiled.rows));
+    require!(view.layout.shape.first() == Some(&1));
+    let rows = ir.len(outputs[0]) / tiled.row_len;
+    if rows == 0 {
+        return Ok(());
+    }
     let row_bytes = match view.storage {
         Storage::Operand(index) if index < inputs.len() => {
             let input = inputs[index];
             require!(view.offset == 0 && view.dtype == ir.dtype(input));
-            require!(view.layout.reach() == ir.layout(input).reach());
+            let all = Layout::from_iter([(rows, view.layout.strides[0])].into_iter().chain(view.layout.axes().skip(1)));
+            require!(all.reach() == ir.layout(input).reach());
             return Ok(());
         }
-        Storage::Operand(index) => outputs.get(index - inputs.len()).map(|&output| ir.bytes(output) / tiled.rows),
+        Storage::Operand(index) => outputs.get(index - inputs.len()).map(|&output| ir.bytes(output) / rows),
         Storage::Temporary(index) => tiled.temporaries.get(index).copied(),
     };
     let size = view.dtype.size() as isize;

@@ -91,7 +91,7 @@ fn a_view_that_reaches_outside_its_base_is_caught() {
         b.copy(rows).unwrap();
         catches(b, "reaches outside", |b| {
             let Def::View { offset, .. } = &mut b.ir[rows].def else { panic!("it is a view") };
-            *offset += shift;
+            *offset = *offset + shift;
         });
     }
 }
@@ -134,10 +134,16 @@ fn an_output_of_another_shape_or_dtype_is_caught_for_each_primitive() {
             let indices = input(&mut b, DType::I32, &[3, 1]);
             let out = work(&mut b, x, indices).unwrap();
             let out = b.base(out);
-            catches(b, "ill-typed", |b| match &mut b.ir[out].ty {
-                Ty::Tensor(dtype, _) if changes_dtype => *dtype = DType::F64,
-                Ty::Tensor(_, shape) => shape[0] += 1,
-                _ => panic!("it is a tensor"),
+            catches(b, "ill-typed", |b| {
+                let crate::ValueData { ty: Ty::Tensor(dtype, sizes), dims, .. } = &mut b.ir[out] else {
+                    panic!("it is a tensor")
+                };
+                if changes_dtype {
+                    *dtype = DType::F64;
+                } else {
+                    dims[0] += 1;
+                    sizes[0] = dims[0].into();
+                }
             });
         }
     }

@@ -89,7 +89,7 @@ fn batch_to_space(b: &mut Builder, x: Val, block: &[usize], crops: Val) -> Resul
         ensure!(before + after <= shape[axis], Shape, "the crops are larger than axis {axis}");
         ends.push(shape[axis] - after);
     }
-    let whole = match b.dilated(x, block, &ends)? {
+    let whole = match b.dilated(x, block, &ir::ToSizes::to_sizes(&ends))? {
         Some(convolved) => convolved,
         None => shuffle(b, x, &split, &order.collect::<Shape>(), &shape)?,
     };

@@ -9,7 +9,7 @@ use ir::{Builder, Ty, Val};
 
 pub const OPS: &[OpDef] = &[
     op("XlaDynamicSlice(input: T, start_indices: Tindices, size_indices: Tindices) -> (output: T)", |b, c| {
-        let sizes = b.sizes(c[2])?;
+        let sizes = crate::shared::numbers_in(b, c[2])?;
         let ty = Ty::tensor(b.dtype(c[0]), &sizes);
         let locate = locator(b, c[0], c[1], sizes)?;
         region::read(b, c[0], &[c[1]], ty, locate)

@@ -22,7 +22,7 @@ pub const OPS: &[OpDef] = &[
         let shape = b.shape(c[0]);
         let (half, other) = shape.split_at(shape.len() / 2);
         ensure!(!half.is_empty() && half == other, Shape, "the two halves of the shape must be the same");
-        let matrix = b.reshape(c[0], &[half.iter().product(); 2])?;
+        let matrix = b.reshape(c[0], &[half.iter().product::<usize>(); 2])?;
         diagonal(b, matrix, 0).and_then(|flat| b.reshape(flat, half))
     }),
     op("MatrixDiag(diagonal: T) -> (output: T)", matrix_diag),
@@ -72,7 +72,7 @@ fn locate(whole: &Layout, k: i64) -> Region {
 fn diagonal(b: &mut Builder, x: Val, k: i64) -> Result<Val> {
     matrices(b, x)?;
     let region = locate(&b.layout(x), k);
-    b.view(x, region.offset, region.layout)
+    b.view(x, region.offset, ir::symbolic(&region.layout))
 }
 
 /// `x` with `values` broadcast into diagonal `k` of each matrix.

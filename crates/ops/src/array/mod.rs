@@ -43,7 +43,7 @@ pub fn vector(b: &mut Builder, value: Val) -> Result<Vec<i64>> {
 /// The shape that a constant of rank 1 spells.
 pub fn shape_from(b: &mut Builder, value: Val) -> Result<Shape> {
     ensure!(b.rank(value) <= 1, Shape, "a shape is a vector, not {}", Dims(b.dims(value)));
-    b.sizes(value)
+    crate::shared::numbers_in(b, value)
 }
 
 /// A tensor of one element, with rank 0.

@@ -115,7 +115,7 @@ fn ensure_shape(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
     let x = lw.value(&c[0])?;
     let expected = c.shape("shape")?.clone();
     if let (Ty::Any, Some(shape), Ok(dtype)) = (lw.b.ty(x), expected.known(), c.dtype("T")) {
-        return one(Item::Value(lw.b.convert(x, &Ty::Tensor(dtype, shape))?));
+        return one(Item::Value(lw.b.convert(x, &Ty::tensor(dtype, &shape))?));
     }
     lw.apply(c.inputs, 1, false, move |b, x| {
         ensure!(expected.admits(b.dims(x[0])), Shape, "expected shape {expected}");

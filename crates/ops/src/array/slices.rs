@@ -49,11 +49,11 @@ pub fn window(b: &mut Builder, x: Val, axis: usize, start: Val, len: usize) -> R
     layout.shape[axis] = len;
     let all: Layout = [(starts, stride)].into_iter().chain(layout.axes()).collect();
     if byte_size(b.dtype(x), &all.shape).is_ok() {
-        let windows = b.view(x, 0, all)?;
+        let windows = b.view(x, 0, ir::symbolic(&all))?;
         return b.row(windows, start);
     }
     // The windows overlap, so all of them together can be past the limit on a tensor when `x` is not.
-    region::read(b, x, &[start], Ty::Tensor(b.dtype(x), layout.shape), move |layout, bounds| {
+    region::read(b, x, &[start], Ty::tensor(b.dtype(x), &layout.shape), move |layout, bounds| {
         let mut layout = layout.clone();
         layout.shape[axis] = len;
         Ok(Region { offset: in_range(bounds.get(0)?.get(0), starts)? as isize * layout.strides[axis], layout })
@@ -268,7 +268,7 @@ fn strided_slice(b: &mut Builder, x: Val, bounds: [Val; 3], masks: Masks) -> Res
     let Some(Fixed { region, picks }) = Fixed::new(b, &b.layout(x), &cuts, bounds)? else {
         return region::read(b, x, &bounds, Ty::Any, locator(cuts));
     };
-    let table = b.view(x, region.offset, region.layout)?;
+    let table = b.view(x, region.offset, ir::symbolic(&region.layout))?;
     picks.iter().enumerate().try_fold(table, |x, (dropped, &(axis, index))| take(b, x, axis - dropped, index))
 }
 

@@ -160,7 +160,7 @@ fn stitch(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
         };
         inputs.push(indices);
     }
-    let ty = known_len.map_or(Ty::Any, |len| Ty::Tensor(dtype, joined(&[&[len], &row])));
+    let ty = known_len.map_or(Ty::Any, |len| Ty::tensor(dtype, &joined(&[&[len], &row])));
     let bytes = row.iter().product::<usize>() * dtype.size();
     let kernel = Kernel::new(move |io| {
         let len = (pieces..2 * pieces).try_fold(0, |len, input| extent(len, Indices::of(io, input)?))?;

@@ -239,7 +239,7 @@ fn suppress(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
         });
     }
     let padded = outputs > 1 && call.flag("pad_to_max_output_size")?;
-    let size = (padded && b.is_const(inputs[2])).then(|| b.sizes(inputs[2])).transpose()?;
+    let size = (padded && b.is_const(inputs[2])).then(|| crate::shared::numbers_in(b, inputs[2])).transpose()?;
     let list = |dtype| size.as_ref().map_or(Ty::Any, |size| Ty::tensor(dtype, size));
     let mut types = vec![list(DType::I32)];
     types.extend([list(dtype), Ty::tensor(DType::I32, &[])].into_iter().skip(3 - outputs));

@@ -51,7 +51,9 @@ pub const OPS: &[OpDef] = &[
 
 /// A constant height and width.
 pub(super) fn height_and_width(b: &mut Builder, size: Val) -> Result<[usize; 2]> {
-    let [height, width] = *b.sizes(size)? else { bail!(Shape, "the size must be a height and a width") };
+    let [height, width] = *crate::shared::numbers_in(b, size)? else {
+        bail!(Shape, "the size must be a height and a width")
+    };
     Ok([height, width])
 }
 

@@ -53,7 +53,7 @@ type Decomposition = fn(&[f64], &mut [f64], [&mut [f64]; 2], &mut [f64], &Cancel
 fn decompose(b: &mut Builder, method: Decomposition, a: Val, sets: &[[usize; 2]]) -> Result<Vals> {
     let (batch, rows, columns) = matrices(b, a)?;
     let shapes = std::iter::once(std::slice::from_ref(&rows)).chain(sets.iter().map(|set| &set[..]));
-    let outputs: Vec<Ty> = shapes.map(|shape| Ty::Tensor(DType::F64, joined(&[&batch, shape]))).collect();
+    let outputs: Vec<Ty> = shapes.map(|shape| Ty::tensor(DType::F64, &joined(&[&batch, shape]))).collect();
     if b.len(a) == 0 {
         let values = b.full(DType::F64, &joined(&[&batch, &[rows]]), 0.0);
         let bases = sets.iter().map(|&[count, len]| identity(b, DType::F64, &batch, len, count));

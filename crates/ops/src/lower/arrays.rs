@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use super::objects::{self, Old, WriteMode};
-use super::{CellId, Item, Lowering, ReservedList, lists};
+use super::{CellId, DeclaredShape, Item, Lowering, ReservedList, lists};
 use base::error::{Result, bail, ensure};
 use base::limits;
-use base::tensor::{Object, PartialShape, Shape};
-use ir::{Kernel, Ty, Val};
+use base::tensor::{Object, Shape};
+use ir::{Kernel, Size, ToSizes, Ty, Val};
 
 /// What one lowering knows of arrays and stacks.
 #[derive(Default)]
@@ -62,20 +62,21 @@ pub fn open(lw: &mut Lowering<'_>, cell: CellId, depth: usize) -> Result<(Item, 
 
 /// The gradient that is `held`, or zeros like the `forward` list if nothing has been added to it yet.
 fn shaped_gradient(lw: &mut Lowering<'_>, held: &Item, forward: &Item, leading: Shape) -> Result<Item> {
-    let widened = |shape: &[usize]| [&*leading, shape].concat();
-    let mut reserved = None;
+    let widened = |shape: &[Size]| [&leading.to_sizes(), shape].concat();
+    let mut is_reserved = false;
     let (mut inputs, item) = match (held, forward) {
         (Item::Rows(..), _) => return Ok(held.clone()),
         (_, &Item::Rows(rows, _)) => {
             let dtype = lw.b.dtype(rows);
-            let len = lw.b.dims(rows)[0];
-            let shape = widened(&lw.b.dims(rows)[1..]);
+            let len = lw.b.size(rows, 0);
+            let shape = widened(&lw.b.sizes(rows)[1..]);
             if *held == Item::Zeros {
                 let zeros = lw.b.full(dtype, &[&[len], &*shape].concat(), 0.0)?;
-                return Ok(Item::Rows(zeros, PartialShape::from(&shape[..]).into()));
+                return Ok(Item::Rows(zeros, DeclaredShape::new(&shape).into()));
             }
-            reserved = Some(ReservedList { dtype, len, item_shape: shape[..].into(), most: None });
-            (Vec::new(), Ty::tensor(dtype, &shape))
+            is_reserved = true;
+            let reserved = ReservedList { dtype, len, item_shape: DeclaredShape::new(&shape), most: None };
+            (vec![lw.value(&Item::Reserved(Box::new(reserved)))?], Ty::tensor(dtype, &shape))
         }
         _ => match lists::object(lw, forward)? {
             (list, Ty::Tensor(dtype, shape)) => (vec![list], Ty::tensor(dtype, &widened(&shape))),
@@ -90,10 +91,10 @@ fn shaped_gradient(lw: &mut Lowering<'_>, held: &Item, forward: &Item, leading: 
     let position = held.map(|_| inputs.len());
     inputs.extend(held);
     let kernel = Kernel::new(move |io| {
-        let list = match (position.map_or(Ok(Object::Unset), |position| io.object(position))?, &reserved) {
-            (Object::Unset, Some(reserved)) => reserved.object()?,
-            (Object::Unset, None) => objects::zeros_like(&io.object(0)?, &leading)?,
-            (list, _) => list,
+        let list = match position.map_or(Ok(Object::Unset), |position| io.object(position))? {
+            Object::Unset if is_reserved => io.object(0)?,
+            Object::Unset => objects::zeros_like(&io.object(0)?, &leading)?,
+            list => list,
         };
         io.put(list)
     });

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::item::AbstractValue;
+use super::joins::AbstractValue;
 use super::{CellId, Item, Items, Lowering};
 use base::error::{Result, ensure};
 use base::tensor::DType;
 use graph::Function;
-use ir::{BlockKind, Op, Ty, Val, chosen_arm};
+use ir::{BlockKind, Op, Val, chosen_arm};
 
 impl Lowering<'_> {
     /// Runs one of `branches` on `args`. A bool chooses the first when it is true; an int32 chooses by position.
@@ -24,6 +24,7 @@ impl Lowering<'_> {
             return self.arm(branches, arm, args);
         }
 
+        self.b.add_checks()?;
         let outer = self.b.block;
         let mut ends = Vec::new();
         for arm in 0..branches.len() {
@@ -64,9 +65,9 @@ impl Lowering<'_> {
             self.b.block = outer;
             self.b.ir[block].results = results?;
         }
-        let types: Vec<Ty> = abstractions.iter().filter_map(AbstractValue::carrier).cloned().collect();
+        let types = self.carrier_types(&abstractions);
         let outputs = self.b.push(outer, Op::Branch(blocks), &[choice], &types)?;
-        Ok(self.resume(&abstractions, &outputs, &cells))
+        self.resume(&abstractions, &outputs, &cells)
     }
 
     /// The abstract value of one result over all the paths.
@@ -83,30 +84,8 @@ impl Lowering<'_> {
         }
         let mut joined = AbstractValue::Same(Item::Never);
         for item in items {
-            joined = joined.join(&self.abstract_value(item))?;
+            joined = self.join(&joined, &self.abstract_value(item, self.b.block))?;
         }
         Ok(joined)
-    }
-
-    pub(super) fn carry_all(&mut self, items: &[Item], abstractions: &[AbstractValue]) -> Result<Vec<Val>> {
-        let mut carriers = Vec::new();
-        for (item, abstraction) in items.iter().zip(abstractions) {
-            carriers.extend(self.carry(item, abstraction)?);
-        }
-        Ok(carriers)
-    }
-
-    /// The items that `carriers` stand for. The last ones go to `cells`, and the others are returned.
-    pub(super) fn resume(&mut self, abstractions: &[AbstractValue], carriers: &[Val], cells: &[CellId]) -> Items {
-        let mut carriers = carriers.iter();
-        let mut items: Items = abstractions
-            .iter()
-            .map(|abstraction| abstraction.item(|_| *carriers.next().expect("one for each that has a carrier")))
-            .collect();
-        let held: Vec<Item> = items.drain(abstractions.len() - cells.len()..).collect();
-        for (&cell, item) in cells.iter().zip(held) {
-            self.write(cell, item);
-        }
-        items
     }
 }

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::item::{AbstractValue, CellId};
+use super::item::CellId;
+use super::joins::AbstractValue;
 use super::roles::{VariableRole, VariableUsage};
 use super::{Item, Lowering};
 use base::error::{Result, bail, error};
 use base::tensor::{Object, Tensor};
 use graph::VariableKey;
-use ir::{BlockId, Kernel, Ty, Val};
+use ir::{BlockId, Builder, Kernel, Sizes, Ty, Val};
 
 /// What a variable holds when a plan is compiled.
 #[derive(Clone, Debug)]
@@ -30,6 +31,11 @@ pub trait VariableSource {
     fn entropy(&self) -> Result<Stored>;
 
     fn is_trainable(&self, key: &str) -> bool;
+
+    /// Adds the input that receives a volatile variable, and gives it and the variable's value.
+    fn input(&self, b: &mut Builder, _key: &str, value: &Tensor) -> [Val; 2] {
+        [b.param(BlockId::INPUTS, Ty::tensor(value.dtype(), value.shape())); 2]
+    }
 }
 
 /// How a program uses one of the state's variables.
@@ -39,6 +45,8 @@ pub struct Binding {
     pub assumed: Option<Stored>,
     /// The input that receives it, if it is [`Stored::Volatile`].
     pub input: Option<Val>,
+    /// The shape that it was first read with, or that of what stood in for it while it is unset.
+    pub read: Option<Sizes>,
     /// What it holds after the run, if that differs. An unset object leaves it uninitialised.
     pub output: Option<Val>,
     pub role: VariableRole,
@@ -52,6 +60,8 @@ struct CellState {
     first: Option<Item>,
     written: Option<Item>,
     stored: Option<Stored>,
+    input: Option<Val>,
+    stand_in: Option<Val>,
     usage: VariableUsage,
 }
 
@@ -78,7 +88,16 @@ impl<'a> Cells<'a> {
     }
 
     fn add(&mut self, name: Arc<str>, born: Option<CellId>, first: Option<Item>) -> CellId {
-        self.slots.push(CellState { name, born, first, written: None, stored: None, usage: VariableUsage::default() });
+        self.slots.push(CellState {
+            name,
+            born,
+            first,
+            written: None,
+            stored: None,
+            input: None,
+            stand_in: None,
+            usage: VariableUsage::default(),
+        });
         CellId(self.slots.len() - 1)
     }
 
@@ -192,7 +211,9 @@ impl Lowering<'_> {
             Stored::Unset => Item::Unset,
             Stored::Frozen(tensor) => Item::Value(self.b.constant(tensor.clone())),
             Stored::Volatile(tensor) => {
-                Item::Value(self.b.param(BlockId::INPUTS, Ty::tensor(tensor.dtype(), tensor.shape())))
+                let [input, value] = self.cells.variables.input(self.b, &slot.name, tensor);
+                slot.input = Some(input);
+                Item::Value(value)
             }
         };
         slot.first.insert(item).clone()
@@ -213,6 +234,11 @@ impl Lowering<'_> {
             }
             item => Ok(item),
         }
+    }
+
+    /// Notes what is read in place of a variable that is unset.
+    pub fn stand_in(&mut self, cell: CellId, value: Val) {
+        self.cells.slots[cell.0].stand_in = Some(value);
     }
 
     pub fn write(&mut self, cell: CellId, item: Item) {
@@ -237,12 +263,9 @@ impl Lowering<'_> {
                 None | Some(Item::Never) => None,
                 Some(_) => bail!(Unsupported, "variable \"{}\" can only hold a tensor", slot.name),
             };
-            let input = match (&slot.stored, slot.first) {
-                (Some(Stored::Volatile(_)), Some(Item::Value(input))) => Some(input),
-                _ => None,
-            };
+            let read = slot.first.and_then(|first| first.as_value()).or(slot.stand_in).map(|value| self.b.sizes(value));
             if slot.stored.is_some() || output.is_some() {
-                bindings.push(Binding { key: slot.name, assumed: slot.stored, input, output, role });
+                bindings.push(Binding { key: slot.name, assumed: slot.stored, input: slot.input, read, output, role });
             }
         }
         Ok(bindings)

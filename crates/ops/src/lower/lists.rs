@@ -3,18 +3,18 @@
 //! A list of known length whose items share a shape is the rows of a tensor, and one that repeats a constant is a
 //! count. Any other is an object. Each function here keeps the cheapest form that it can.
 
-use std::sync::Arc;
+use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use super::item::{Repeated, check_declared, list_of_rows};
-use super::objects::{self, Old, WriteMode, count, partial};
-use super::{Item, Items, Lowering, ReservedList};
-use base::error::{Error, Result, ensure};
+use super::item::Repeated;
+use super::objects::{self, Old, WriteMode, count, list_of_rows, partial};
+use super::{DeclaredShape, Item, Items, Lowering, ReservedList};
+use base::error::{Result, ensure};
 use base::limits;
-use base::tensor::{DType, PartialShape, byte_size};
+use base::tensor::{DType, Object, PartialShape, Tensor};
 use graph::Attrs;
-use ir::{Kernel, Op, Ty, Val};
+use ir::{Kernel, Op, Size, Sizes, Ty, Val};
 use runtime::in_range;
 
 /// The most elements of a constant that a list may repeat in place of storing: enough for any shape.
@@ -54,31 +54,69 @@ fn make(lw: &mut Lowering<'_>, kernel: Kernel, inputs: &[Val], ty: Ty) -> Result
 }
 
 fn known_ints(lw: &mut Lowering<'_>, value: Val) -> Result<Option<Vec<i64>>> {
-    let known = lw.b.is_const(value) || lw.b.is_fixed(value) && lw.b.len(value) == 0;
+    let known = lw.b.is_const(value) || lw.b.is_empty(value);
     known.then(|| lw.b.ints(value)).transpose()
 }
 
 /// An attribute's shape as an `element_shape` input.
 pub fn shape_input(lw: &mut Lowering<'_>, shape: &PartialShape) -> Result<Val> {
+    declared_input(lw, &shape.into())
+}
+
+pub fn declared_input(lw: &mut Lowering<'_>, shape: &DeclaredShape) -> Result<Val> {
     match shape.sizes() {
-        Some(sizes) => lw.b.array(&[sizes.len()], sizes),
+        Some(sizes) => lw.b.listed(DType::I64, &[sizes.len()], &sizes),
         None => lw.b.array(&[], &[-1i64]),
     }
 }
 
+/// The elements of an input of integers, if they follow from the sizes of the inputs.
+fn given_sizes(lw: &mut Lowering<'_>, value: Val) -> Result<Option<Sizes>> {
+    let sizes = lw.b.is_static(value).then(|| lw.b.sizes_in(value)).transpose()?;
+    Ok(sizes.filter(|sizes| !sizes.iter().any(|size| size.is_measured())))
+}
+
+/// A count of items, if it follows from the sizes of the inputs.
+fn given_len(lw: &mut Lowering<'_>, len: Val) -> Result<Option<Size>> {
+    let Some(len) = given_sizes(lw, len)?.map(|_| lw.b.size_in(len)).transpose()? else { return Ok(None) };
+    ir::require!(len.at_least(0), Failed, "a list cannot have {len} items");
+    Ok(Some(len))
+}
+
+/// The list as an object of `len` items, which are unset or all `item`.
+pub fn reserved_object(lw: &mut Lowering<'_>, list: &ReservedList, len: Val, item: Option<Tensor>) -> Result<Val> {
+    let &ReservedList { dtype, most, .. } = list;
+    let ty = item.as_ref().map_or(Ty::Never, |item| Ty::tensor(item.dtype(), item.shape()));
+    let make = Kernel::new(move |io| {
+        let mut object = objects::reserved(dtype, partial(io.view(0)?)?, io.input(1)?[0], most)?;
+        if let Some(item) = &item {
+            object.list_mut()?.items.fill(Object::Tensor(item.clone()));
+        }
+        io.put(object)
+    });
+    let inputs = [declared_input(lw, &list.item_shape)?, lw.b.cast(len, DType::I64)?];
+    Ok(lw.b.kernel(make, &inputs, &[Ty::list(ty)])?[0])
+}
+
 /// A list of `len` unset items, to which pushes may add until it has `most`, if that is not negative.
 pub fn reserve_bounded(lw: &mut Lowering<'_>, dtype: DType, shape: Val, len: Val, most: Val) -> Result<Item> {
-    let describe = move |item_shape, len, most: i64| {
-        Ok::<_, Error>(ReservedList { dtype, len: count(len)?, item_shape, most: most.try_into().ok() })
-    };
     let item_shape = known_shape(lw, shape)?;
-    if let Some(item_shape) = item_shape.clone().filter(|_| lw.b.is_const(len) && lw.b.is_const(most)) {
-        return Ok(Item::Reserved(Box::new(describe(item_shape, lw.b.int(len)?, lw.b.int(most)?)?)));
+    if let Some(item_shape) = item_shape.clone().filter(|_| lw.b.is_const(most))
+        && let Some(len) = given_len(lw, len)?
+    {
+        return Ok(Item::Reserved(Box::new(ReservedList {
+            dtype,
+            len,
+            item_shape,
+            most: lw.b.int(most)?.try_into().ok(),
+        })));
     }
     let item = item_shape.and_then(|shape| shape.known()).filter(|_| dtype.size() > 0);
     let [len, most] = [lw.b.cast(len, DType::I64)?, lw.b.cast(most, DType::I64)?];
-    let kernel =
-        Kernel::new(move |io| io.put(describe(partial(io.view(0)?)?, io.input(1)?[0], io.input(2)?[0])?.object()?));
+    let kernel = Kernel::new(move |io| {
+        let most = io.input::<i64>(2)?[0].try_into().ok();
+        io.put(objects::reserved(dtype, partial(io.view(0)?)?, io.input(1)?[0], most)?)
+    });
     let ty = Ty::list(item.map_or(Ty::Never, |shape| Ty::Tensor(dtype, shape)));
     let list = lw.b.kernel(kernel, &[shape, len, most], &[ty])?[0];
     lw.lists.sparse.insert(list, None);
@@ -92,11 +130,13 @@ pub fn reserve(lw: &mut Lowering<'_>, dtype: DType, shape: Val, len: Val) -> Res
 }
 
 /// An `element_shape` input, if it is known before the run.
-fn known_shape(lw: &mut Lowering<'_>, shape: Val) -> Result<Option<PartialShape>> {
-    if lw.b.is_fixed(shape) && lw.b.len(shape) == 0 {
-        return Ok(Some(PartialShape::new(&[])));
+fn known_shape(lw: &mut Lowering<'_>, shape: Val) -> Result<Option<DeclaredShape>> {
+    if lw.b.is_empty(shape) {
+        return Ok(Some(DeclaredShape::new(&[])));
     }
-    lw.b.is_const(shape).then(|| partial(lw.b.tensor(shape)?.view())).transpose()
+    let has_rank = lw.b.rank(shape) > 0;
+    Ok(given_sizes(lw, shape)?
+        .map(|sizes| if has_rank { DeclaredShape::new(&sizes) } else { DeclaredShape::default() }))
 }
 
 /// The `element_shape` input that admits any item.
@@ -106,28 +146,31 @@ pub fn any_shape(lw: &mut Lowering<'_>) -> Result<Val> {
 
 /// The list of a tensor's rows, whose items are `declared` to have this `element_shape`.
 pub fn rows(lw: &mut Lowering<'_>, table: Val, declared: Val) -> Result<Item> {
-    let mut item = Ty::Any;
     if lw.b.is_fixed(table) {
         ensure!(lw.b.rank(table) > 0, Shape, "a scalar has no rows");
         if let Some(declared) = known_shape(lw, declared)? {
-            check_declared(&declared, &lw.b.dims(table)[1..])?;
+            declared.check(&lw.b.sizes(table)[1..])?;
             return Ok(Item::Rows(table, declared.into()));
         }
-        item = Ty::tensor(lw.b.dtype(table), &lw.b.dims(table)[1..]);
     }
-    let kernel = Kernel::new(|io| list_of_rows(io, partial(io.view(1)?)?));
-    make(lw, kernel, &[table, declared], Ty::list(item))
+    object_of_rows(lw, table, declared).map(Item::Value)
+}
+
+/// The same as an object.
+pub fn object_of_rows(lw: &mut Lowering<'_>, table: Val, declared: Val) -> Result<Val> {
+    let item = if lw.b.is_fixed(table) { Ty::tensor(lw.b.dtype(table), &lw.b.sizes(table)[1..]) } else { Ty::Any };
+    Ok(lw.b.kernel(Kernel::new(list_of_rows), &[table, declared], &[Ty::list(item)])?[0])
 }
 
 /// The same for a tensor's pieces, which have these `lengths` along its first axis.
 pub fn split(lw: &mut Lowering<'_>, table: Val, lengths: Val, declared: Val) -> Result<Item> {
-    if let (Some(lengths), Some((&rows, rest))) = (known_ints(lw, lengths)?, lw.b.shape(table).split_first())
+    if let (Some(lengths), Some((&rows, rest))) = (known_ints(lw, lengths)?, lw.b.sizes(table).split_first())
         && let Some(&each) = lengths.first().filter(|&&each| lengths.iter().all(|&other| other == each))
-        && count(each)?.checked_mul(lengths.len()) == Some(rows)
+        && rows.equals(Size::from(count(each)?) * lengths.len()).decide() == Some(true)
         && let Some(declared) = known_shape(lw, declared)?
     {
-        let pieces = lw.b.reshape(table, &[&[lengths.len(), each as usize], rest].concat())?;
-        if declared.admits(&lw.b.dims(pieces)[1..]) {
+        let pieces = lw.b.reshape(table, &[&[lengths.len().into(), each.into()], rest].concat())?;
+        if declared.admits(&lw.b.sizes(pieces)[1..]) {
             return Ok(Item::Rows(pieces, declared.into()));
         }
     }
@@ -136,7 +179,7 @@ pub fn split(lw: &mut Lowering<'_>, table: Val, lengths: Val, declared: Val) -> 
 }
 
 /// The shape that a list was declared with, unless it is an object.
-fn declared_shape(list: &Item) -> Option<Arc<PartialShape>> {
+fn declared_shape(list: &Item) -> Option<Rc<DeclaredShape>> {
     match list {
         Item::Rows(_, declared) => Some(declared.clone()),
         Item::Reserved(reserved) => Some(reserved.item_shape.clone().into()),
@@ -153,8 +196,8 @@ fn with_rows(list: &Item, table: Val) -> Item {
 /// The count of items, as an int32.
 pub fn len(lw: &mut Lowering<'_>, list: &Item) -> Result<Val> {
     match list {
-        Item::Rows(rows, _) => return lw.b.scalar(DType::I32, lw.b.dims(*rows)[0] as f64),
-        Item::Reserved(reserved) => return lw.b.scalar(DType::I32, reserved.len as f64),
+        Item::Rows(rows, _) => return lw.b.sized_scalar(DType::I32, lw.b.size(*rows, 0)),
+        Item::Reserved(reserved) => return lw.b.sized_scalar(DType::I32, reserved.len),
         Item::Repeats(_, len) => return Ok(*len),
         Item::Value(list) if let Some(items) = lw.lists.items.get(list) => {
             return lw.b.scalar(DType::I32, items.len() as f64);
@@ -172,7 +215,7 @@ pub fn len(lw: &mut Lowering<'_>, list: &Item) -> Result<Val> {
 /// The shape that the list was declared with, as an `element_shape` of `dtype`.
 pub fn item_shape(lw: &mut Lowering<'_>, list: &Item, dtype: DType) -> Result<Item> {
     if let Some(declared) = declared_shape(list) {
-        let sizes = shape_input(lw, &declared)?;
+        let sizes = declared_input(lw, &declared)?;
         return lw.b.cast(sizes, dtype).map(Item::Value);
     }
     let (list, _) = object(lw, list)?;
@@ -188,14 +231,19 @@ pub fn item_shape(lw: &mut Lowering<'_>, list: &Item, dtype: DType) -> Result<It
 }
 
 /// The list as the rows of a tensor, if it has that form or can take it with items of this `shape`.
-fn as_rows(lw: &mut Lowering<'_>, list: &Item, shape: &[usize]) -> Result<Option<Val>> {
+fn as_rows(lw: &mut Lowering<'_>, list: &Item, shape: &[Size]) -> Result<Option<Val>> {
+    let is_same = |(own, &size): (&Size, &Size)| own.equals(size).tie() == Some(true);
     match list {
-        Item::Rows(rows, _) if lw.b.dims(*rows)[1..] == *shape => Ok(Some(*rows)),
+        Item::Rows(rows, _)
+            if lw.b.rank(*rows) == shape.len() + 1 && lw.b.sizes(*rows)[1..].iter().zip(shape).all(is_same) =>
+        {
+            Ok(Some(*rows))
+        }
         Item::Reserved(reserved)
             if reserved.item_shape.admits(shape) && reserved.most.is_none() && reserved.dtype.size() > 0 =>
         {
             let shape = [&[reserved.len], shape].concat();
-            byte_size(reserved.dtype, &shape).is_ok().then(|| lw.b.full(reserved.dtype, &shape, 0.0)).transpose()
+            Ok(lw.b.full(reserved.dtype, &shape, 0.0).ok())
         }
         _ => Ok(None),
     }
@@ -205,9 +253,8 @@ fn as_rows(lw: &mut Lowering<'_>, list: &Item, shape: &[usize]) -> Result<Option
 fn readable_rows(lw: &mut Lowering<'_>, list: &Item, asked: Val) -> Result<Option<Val>> {
     match list {
         Item::Rows(rows, _) => Ok(Some(*rows)),
-        Item::Reserved(reserved) if lw.b.is_const(asked) => {
-            let shape =
-                reserved.item_shape.merge(&partial(lw.b.tensor(asked)?.view())?).and_then(|shape| shape.known());
+        Item::Reserved(reserved) => {
+            let shape = known_shape(lw, asked)?.and_then(|asked| reserved.item_shape.merge(&asked)?.known());
             let Some(shape) = shape else { return Ok(None) };
             as_rows(lw, list, &shape)
         }
@@ -241,7 +288,7 @@ pub fn get(lw: &mut Lowering<'_>, list: &Item, index: Val, asked: Val) -> Result
 pub fn set(lw: &mut Lowering<'_>, list: &Item, index: Val, mut item: Val, how: WriteMode) -> Result<Item> {
     if lw.b.is_fixed(item)
         && !how.grows
-        && let Some(rows) = as_rows(lw, list, &lw.b.shape(item))?
+        && let Some(rows) = as_rows(lw, list, &lw.b.sizes(item))?
     {
         if how.old == Old::Added {
             let old = lw.b.row(rows, index)?;
@@ -268,7 +315,7 @@ pub fn set(lw: &mut Lowering<'_>, list: &Item, index: Val, mut item: Val, how: W
 pub fn gather(lw: &mut Lowering<'_>, list: &Item, indices: Option<Val>, asked: Val) -> Result<Item> {
     if let Some(rows) = readable_rows(lw, list, asked)? {
         let Some(indices) = indices else { return Ok(Item::Value(rows)) };
-        if known_ints(lw, indices)?.is_some_and(|known| known.into_iter().eq(0..lw.b.dims(rows)[0] as i64)) {
+        if lw.b.is_iota(indices, lw.b.size(rows, 0))? {
             return Ok(Item::Value(rows));
         }
         let flat = [indices, lw.b.array(&[1], &[-1])?].map(Item::Value);
@@ -277,17 +324,23 @@ pub fn gather(lw: &mut Lowering<'_>, list: &Item, indices: Option<Val>, asked: V
     }
     let (list, item) = object(lw, list)?;
     let item_shape = if let Ty::Tensor(dtype, shape) = &item { Some((*dtype, shape.clone())) } else { None };
-    let ty = match (item_shape, indices.filter(|&indices| lw.b.is_fixed(indices) && lw.b.len(indices) > 0)) {
-        (Some((dtype, shape)), Some(indices)) => Ty::tensor(dtype, &[&[lw.b.len(indices)], &*shape].concat()),
+    let ty = match (
+        item_shape,
+        indices.filter(|&indices| lw.b.is_fixed(indices) && lw.b.count(indices).at_least(1).decide() == Some(true)),
+    ) {
+        (Some((dtype, shape)), Some(indices)) => Ty::tensor(dtype, &[&[lw.b.count(indices)], &*shape].concat()),
         _ => Ty::Any,
     };
-    let asked = if let Ty::Tensor(_, shape) = &item { shape_input(lw, &shape[..].into())? } else { asked };
+    let asked = if let Ty::Tensor(_, shape) = &item { lw.b.listed(DType::I64, &[shape.len()], shape)? } else { asked };
     let kernel = Kernel::new(|io| {
         let positions = (io.input_count() > 2).then(|| io.input(2)).transpose()?;
         let object = io.object(0)?;
         objects::stack(io, object.list()?, positions, io.view(1)?)
     });
-    make(lw, kernel, &[&[list, asked], indices.as_slice()].concat(), ty)
+    let stacked = lw.b.kernel(kernel, &[&[list, asked], indices.as_slice()].concat(), &[ty])?[0];
+    let Ty::Tensor(dtype, shape) = item else { return Ok(Item::Value(stacked)) };
+    let sizes: Vec<_> = [None].into_iter().chain(shape.into_iter().map(Some)).collect();
+    lw.b.typed(stacked, dtype, &sizes).map(Item::Value)
 }
 
 /// The list with the items of `source` written at `indices`, or from position 0 on.
@@ -326,26 +379,25 @@ fn scatter_rows(
     table: Val,
     how: WriteMode,
 ) -> Result<Option<Val>> {
-    let shape = lw.b.shape(table);
-    let known = match indices {
-        Some(indices) => known_ints(lw, indices)?,
-        None => Some(limits::collect((0..shape[0]).map(|index| index as i64))?),
-    };
-    let reach = known.as_ref().map(|known| known.iter().map(|&index| index.max(0) as usize + 1).max().unwrap_or(0));
+    let shape = lw.b.sizes(table);
+    let is_in_order = indices.map_or(Ok(true), |indices| lw.b.is_iota(indices, shape[0]))?;
+    let known = indices.filter(|_| !is_in_order).map(|indices| known_ints(lw, indices)).transpose()?.flatten();
+    let reach = known.map(|known| known.iter().map(|&index| index.max(0) as usize + 1).max().unwrap_or(0).into());
+    let reach: Option<Size> = reach.or(is_in_order.then_some(shape[0])).filter(|reach| !reach.is_measured());
     let mut list = list.clone();
     if let (Item::Reserved(reserved), Some(reach), true) = (&mut list, reach, how.grows) {
         reserved.len = reserved.len.max(reach);
     }
     let Some(rows) = as_rows(lw, &list, &shape[1..])? else { return Ok(None) };
-    let len = lw.b.dims(rows)[0];
+    let len = lw.b.size(rows, 0);
     lw.b.same_dtype(&[rows, table])?;
-    if shape[0] == len && known.is_some_and(|known| known.into_iter().eq(0..len as i64)) {
+    if is_in_order && shape[0].equals(len).decide() == Some(true) {
         return if how.old == Old::Added { lw.b.add(rows, table).map(Some) } else { Ok(Some(table)) };
     }
-    let fits = !how.grows || reach.is_some_and(|reach| reach <= len);
+    let fits = !how.grows || reach.is_some_and(|reach| reach.at_most(len).decide() == Some(true));
     let Some(indices) = indices.filter(|&indices| fits && lw.b.is_fixed(indices)) else { return Ok(None) };
-    let count = lw.b.len(indices);
-    let inputs = [rows, lw.b.reshape(indices, &[count, 1])?, table].map(Item::Value);
+    let count = lw.b.count(indices);
+    let inputs = [rows, lw.b.reshape(indices, &[count, Size::ONE])?, table].map(Item::Value);
     let op = if how.old == Old::Added { "TensorScatterAdd" } else { "TensorScatterUpdate" };
     let rows = lw.op(op, Attrs::new(), &inputs)?;
     lw.value(&rows[0]).map(Some)
@@ -354,10 +406,11 @@ fn scatter_rows(
 /// The items joined along their first axis, and its size in each. `leading` has that size for unset items.
 pub fn concat(lw: &mut Lowering<'_>, list: &Item, asked: Val, leading: Option<Val>) -> Result<Items> {
     if let Some(rows) = readable_rows(lw, list, asked)?
-        && let [len, each, ref rest @ ..] = *lw.b.shape(rows)
+        && let [len, each, ref rest @ ..] = *lw.b.sizes(rows)
     {
         let joined = lw.b.reshape(rows, &[&[len * each], rest].concat())?;
-        return Ok([joined, lw.b.full(DType::I64, &[len], each as f64)?].into_iter().map(Item::Value).collect());
+        let each = lw.b.sized_scalar(DType::I64, each)?;
+        return Ok([joined, lw.b.broadcast(each, &[len])?].into_iter().map(Item::Value).collect());
     }
     let (list, _) = object(lw, list)?;
     let kernel = Kernel::new(|io| {
@@ -371,12 +424,11 @@ pub fn concat(lw: &mut Lowering<'_>, list: &Item, asked: Val, leading: Option<Va
 
 /// The list cut to an int32 `len`, or filled up to it with unset items.
 pub fn resize(lw: &mut Lowering<'_>, list: &Item, len: Val) -> Result<Item> {
-    let known = lw.b.is_const(len).then(|| count(lw.b.int(len)?)).transpose()?;
-    match (list, known) {
+    match (list, given_len(lw, len)?) {
         (Item::Reserved(reserved), Some(len)) => {
             return Ok(Item::Reserved(Box::new(ReservedList { len, ..ReservedList::clone(reserved) })));
         }
-        (&Item::Rows(rows, _), Some(len)) if len <= lw.b.dims(rows)[0] => {
+        (&Item::Rows(rows, _), Some(len)) if len.at_most(lw.b.size(rows, 0)).decide() == Some(true) => {
             return Ok(with_rows(list, lw.b.slice(rows, 0, 0, len)?));
         }
         _ => {}
@@ -409,10 +461,12 @@ fn recount(lw: &mut Lowering<'_>, len: Val, step: i32, most: Option<usize>) -> R
 pub fn push(lw: &mut Lowering<'_>, list: &Item, item: Val) -> Result<Item> {
     if lw.b.is_const(item) && lw.b.len(item) <= REPEATED_ELEMENTS {
         let item = lw.b.tensor(item)?;
-        let fits = |empty: &ReservedList| empty.len == 0 && empty.item_shape.admits(item.shape());
+        let fits = |empty: &ReservedList| {
+            empty.len == Size::ZERO && empty.item_shape.admits(&ir::ToSizes::to_sizes(item.shape()))
+        };
         let repeated = match list {
             Item::Reserved(empty) if fits(empty) && [item.dtype(), DType::Variant].contains(&empty.dtype) => {
-                Some(Arc::new(Repeated { empty: ReservedList::clone(empty), item }))
+                Some(Rc::new(Repeated { empty: ReservedList::clone(empty), item }))
             }
             Item::Repeats(repeated, _) if repeated.item == item => Some(repeated.clone()),
             _ => None,
@@ -456,7 +510,7 @@ pub fn pop(lw: &mut Lowering<'_>, list: &Item, asked: Val) -> Result<[Item; 2]> 
 /// The items of one list, then those of another.
 pub fn chain(lw: &mut Lowering<'_>, first: &Item, second: &Item) -> Result<Item> {
     if let (&Item::Rows(a, _), &Item::Rows(b, _)) = (first, second)
-        && lw.b.dims(a)[1..] == lw.b.dims(b)[1..]
+        && lw.b.sizes(a)[1..] == lw.b.sizes(b)[1..]
     {
         return Ok(with_rows(first, lw.b.concat(&[a, b], 0)?));
     }
@@ -476,7 +530,7 @@ pub fn chain(lw: &mut Lowering<'_>, first: &Item, second: &Item) -> Result<Item>
 pub fn zeros_like(lw: &mut Lowering<'_>, list: &Item) -> Result<Item> {
     match list {
         Item::Reserved(_) => Ok(list.clone()),
-        &Item::Rows(rows, _) => Ok(with_rows(list, lw.b.full(lw.b.dtype(rows), &lw.b.shape(rows), 0.0)?)),
+        &Item::Rows(rows, _) => Ok(with_rows(list, lw.b.full(lw.b.dtype(rows), &lw.b.sizes(rows), 0.0)?)),
         _ => {
             let (list, items) = object(lw, list)?;
             let kernel = Kernel::new(|io| {
@@ -512,7 +566,7 @@ pub fn add(lw: &mut Lowering<'_>, first: &Item, second: &Item) -> Result<Item> {
         (Item::Reserved(reserved), Item::Reserved(other)) if reserved.len == other.len => return Ok(first.clone()),
         (Item::Reserved(reserved), &Item::Rows(rows, ref declared))
         | (&Item::Rows(rows, ref declared), Item::Reserved(reserved))
-            if reserved.len == lw.b.dims(rows)[0] =>
+            if reserved.len == lw.b.size(rows, 0) =>
         {
             return Ok(Item::Rows(rows, declared.clone()));
         }

@@ -6,7 +6,9 @@
 pub(crate) mod arrays;
 mod branch;
 mod cells;
+mod declared;
 mod item;
+mod joins;
 pub(crate) mod lists;
 pub(crate) mod objects;
 mod repeat;
@@ -15,6 +17,7 @@ mod roles;
 use std::sync::Arc;
 
 pub use cells::{Binding, Stored, VariableSource};
+pub use declared::DeclaredShape;
 pub use item::{CellId, Item, Items, ReservedList, one};
 pub use repeat::{Trip, check_loop, hands_back};
 pub use roles::VariableRole;
@@ -173,6 +176,7 @@ impl Lowering<'_> {
         let outputs = self.dispatch(op, node, inputs);
         self.callers.pop();
         let outputs = outputs.and_then(|outputs| {
+            self.b.add_checks()?;
             let values = outputs.iter().filter_map(Item::as_value);
             self.b.check_ranks(values).map(|()| outputs)
         });
@@ -289,7 +293,7 @@ impl Lowering<'_> {
     /// An item of one element as a scalar of `dtype` in the arena, such as an index. A bool is true when not zero.
     pub fn scalar(&mut self, item: &Item, dtype: DType) -> Result<Val> {
         let scalar = self.apply(std::slice::from_ref(item), 1, false, move |b, x| {
-            ensure!(b.len(x[0]) == 1, Shape, "expected one element, not {}", Dims(b.dims(x[0])));
+            ir::require!(b.count(x[0]).equals(1), Shape, "expected one element, not {}", Dims(&b.sizes(x[0])));
             let scalar = b.reshape(x[0], &[])?;
             Ok([b.cast(scalar, dtype)?].into_iter().collect())
         })?;
@@ -299,16 +303,16 @@ impl Lowering<'_> {
 
     /// The predicate of `node`, which is an `If` or a `While`, as a bool in the arena.
     pub fn predicate(&mut self, node: &Node, item: &Item) -> Result<Val> {
-        let truth = |b: &mut Builder, x: &[Val]| {
-            let holds = match (b.rank(x[0]), b.dtype(x[0])) {
-                (0, DType::String) => {
-                    let empty = b.like(x[0], 0.0)?;
-                    return Ok([b.map(kernels::Func::NotEqual, &[x[0], empty])?].into_iter().collect());
-                }
-                (0, _) => return Ok(x.into()),
-                _ => b.len(x[0]) > 0,
-            };
-            Ok([b.array(&[], &[holds])?].into_iter().collect())
+        let truth = |b: &mut Builder, x: &[Val]| match (b.rank(x[0]), b.dtype(x[0])) {
+            (0, DType::String) => {
+                let empty = b.like(x[0], 0.0)?;
+                Ok([b.map(kernels::Func::NotEqual, &[x[0], empty])?].into_iter().collect())
+            }
+            (0, _) => Ok(x.into()),
+            _ => {
+                let count = b.sized_scalar(DType::I64, b.count(x[0]))?;
+                Ok([b.with(kernels::Func::NotEqual, count, 0.0)?].into_iter().collect())
+            }
         };
         let mut element: Items = [item.clone()].into();
         if !node.tests_one_element() {

@@ -218,3 +218,26 @@ fn add_tensor(sum: &mut Tensor, term: &Tensor) -> Result<()> {
         dtype => bail!(Unsupported, "adding lists of {dtype} is not supported"),
     }
 }
+
+/// Makes the output a list of the first input's rows, which must have the shape that the second declares.
+pub fn list_of_rows(io: &mut Io<'_>) -> Result<()> {
+    let table = io.view(0)?;
+    let declared = partial(io.view(1)?)?;
+    let Some((&len, shape)) = table.shape().split_first() else { bail!(Shape, "a scalar has no rows") };
+    let width: usize = shape.iter().product();
+    ensure!(declared.admits(shape), Shape, "the list's items have shape {declared}, not {}", Dims(shape));
+    let mut list = List::new(table.dtype(), declared);
+    list.resize(len)?;
+    for (index, item) in list.items.iter_mut().enumerate() {
+        *item = Object::Tensor(table.part(index * width, shape)?.copy_elements()?);
+    }
+    io.put(Object::List(Arc::new(list)))
+}
+
+/// A list of `len` unset items.
+pub fn reserved(dtype: DType, item_shape: PartialShape, len: i64, most: Option<usize>) -> Result<Object> {
+    let mut list = List::new(dtype, item_shape);
+    list.most = most;
+    list.resize(count(len)?)?;
+    Ok(Object::List(Arc::new(list)))
+}

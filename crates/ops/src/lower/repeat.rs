@@ -1,11 +1,11 @@
 //! While. The body is lowered on the most that could be known of each variable, and again on less if it proves that
 //! wrong: a shape changes, a list gets its first item, a variable is assigned.
 
-use super::item::AbstractValue;
+use super::joins::AbstractValue;
 use super::{CellId, Item, Items, Lowering};
 use base::error::{Result, ensure};
 use graph::{Function, Node};
-use ir::{BlockId, BlockKind, Op, Ty, Val};
+use ir::{BlockId, BlockKind, Op, Val};
 
 /// The cells that each body assigned when it was last given these handles. Starting from them saves a trial, which in
 /// nested loops would double the work with each level.
@@ -32,6 +32,8 @@ struct LoopState<'f> {
     /// Whether the condition writes to cells. It then runs before the loop and at the end of the body, and its answer
     /// is one more variable, so that the loop ends with what it wrote.
     rotated: bool,
+    /// The block that the loop is in.
+    outer: BlockId,
     /// The variables at the start, then what `cells` hold at the start.
     starts: Vec<Item>,
     cells: Vec<CellId>,
@@ -76,21 +78,29 @@ impl Lowering<'_> {
     /// Makes trips from `inputs` on. A variable that is `invariant` is one that no trip changes.
     pub fn repeat_with(&mut self, trip: Trip<'_>, inputs: &[Item], invariant: &[bool]) -> Result<Items> {
         let count = inputs.len();
-        let mut state =
-            LoopState { trip, count, rotated: false, starts: Vec::new(), cells: Vec::new(), abstractions: Vec::new() };
+        self.b.add_checks()?;
+        let outer = self.b.block;
+        let mut state = LoopState {
+            trip,
+            count,
+            outer,
+            rotated: false,
+            starts: Vec::new(),
+            cells: Vec::new(),
+            abstractions: Vec::new(),
+        };
         for (input, &invariant) in inputs.iter().zip(invariant) {
             let start = if invariant { input.clone() } else { self.dereferenced(input)? };
             state.abstractions.push(if invariant {
                 AbstractValue::Same(start.clone())
             } else {
-                self.abstract_value(&start)
+                self.abstract_value(&start, state.outer)
             });
             state.starts.push(start);
         }
         let key = (std::ptr::from_ref(trip.body), inputs.iter().filter_map(|input| self.cell(input).ok()).collect());
         let assigned = self.loops.get(&key).cloned().unwrap_or_default();
         self.carry_cells(&mut state, &assigned);
-        let outer = self.b.block;
         let (test, body) = loop {
             let mark = self.cells.mark();
             let trial = self.try_loop(&mut state);
@@ -102,7 +112,7 @@ impl Lowering<'_> {
                 Trial::ConditionWrites => {
                     let first = self.condition(&state, inputs)?;
                     state.abstractions.truncate(count);
-                    state.abstractions.push(self.abstract_value(&first));
+                    state.abstractions.push(self.abstract_value(&first, outer));
                     state.starts.truncate(count);
                     state.starts.push(first);
                     state.cells.clear();
@@ -112,9 +122,9 @@ impl Lowering<'_> {
         };
         self.loops.insert(key, state.cells.clone());
         let starts = self.carry_all(&state.starts, &state.abstractions)?;
-        let types: Vec<Ty> = state.abstractions.iter().filter_map(AbstractValue::carrier).cloned().collect();
+        let types = self.carrier_types(&state.abstractions);
         let outputs = self.b.push(outer, Op::While { test, body, limit: None }, &starts, &types)?;
-        let mut items = self.resume(&state.abstractions, &outputs, &state.cells);
+        let mut items = self.resume(&state.abstractions, &outputs, &state.cells)?;
         items.truncate(count);
         Ok(items)
     }
@@ -122,7 +132,7 @@ impl Lowering<'_> {
     fn carry_cells(&mut self, state: &mut LoopState<'_>, cells: &[CellId]) {
         for &cell in cells {
             let start = self.peek(cell);
-            state.abstractions.push(self.abstract_value(&start));
+            state.abstractions.push(self.abstract_value(&start, state.outer));
             state.starts.push(start);
             state.cells.push(cell);
         }
@@ -136,13 +146,9 @@ impl Lowering<'_> {
         let count = state.count;
         let test = self.b.new_block(BlockKind::Test, self.b.block);
         self.b.block = test;
-        let params: Vec<_> = state
-            .abstractions
-            .iter()
-            .filter_map(AbstractValue::carrier)
-            .map(|ty| self.b.param(test, ty.clone()))
-            .collect();
-        let variables = self.resume(&state.abstractions, &params, &state.cells);
+        let params: Vec<_> =
+            self.carrier_types(&state.abstractions).into_iter().map(|ty| self.b.param(test, ty)).collect();
+        let variables = self.resume(&state.abstractions, &params, &state.cells)?;
         let mark = self.cells.mark();
         let go_on = if state.rotated { variables[count].clone() } else { self.condition(state, &variables)? };
         if self.cells.written(mark).iter().any(|&cell| self.cells.is_older(cell, mark)) {
@@ -180,11 +186,11 @@ impl Lowering<'_> {
         for (abstraction, end) in state.abstractions.iter_mut().zip(&ends) {
             if !matches!(abstraction, AbstractValue::Same(same) if same == end) {
                 let own = if let AbstractValue::Same(same) = abstraction {
-                    self.abstract_value(same)
+                    self.abstract_value(same, state.outer)
                 } else {
                     abstraction.clone()
                 };
-                let wider = own.join(&self.abstract_value(end))?;
+                let wider = self.join(&own, &self.abstract_value(end, state.outer))?.growing();
                 widened |= wider != *abstraction;
                 *abstraction = wider;
             }

@@ -50,7 +50,7 @@ impl Labelled {
                 axes.push((size, stride));
             }
         }
-        Ok(Self { value: b.view(value, 0, axes.into_iter().collect())?, labels })
+        Ok(Self { value: b.view(value, 0, ir::symbolic(&axes.into_iter().collect()))?, labels })
     }
 
     fn axis(&self, label: Label) -> Option<usize> {
@@ -87,7 +87,7 @@ impl Labelled {
     fn arranged(&self, b: &mut Builder, order: &[Label]) -> Result<Val> {
         let Layout { shape, strides } = b.layout(self.value);
         let axes = order.iter().map(|&label| self.axis(label).map_or((1, 0), |axis| (shape[axis], strides[axis])));
-        b.view(self.value, 0, axes.collect())
+        b.view(self.value, 0, ir::symbolic(&axes.collect()))
     }
 
     /// Matrices whose rows and columns each merge several axes. The batch axes stay apart, so any strides suit them.
@@ -188,7 +188,7 @@ fn spread(b: &mut Builder, made: &Labelled, output: &[Label]) -> Result<Val> {
         let axis = made.axis(*label)?;
         Some((layout.shape[axis], if first(label) == position { layout.strides[axis] } else { 0 }))
     });
-    let mut value = b.view(made.value, 0, axes.collect())?;
+    let mut value = b.view(made.value, 0, ir::symbolic(&axes.collect()))?;
     if b.len(value) == 0 {
         return Ok(value);
     }

@@ -67,7 +67,7 @@ fn by_parts(b: &mut Builder, x: Val, linear: impl Fn(&mut Builder, Val) -> Resul
 /// An input that holds the size of one axis.
 pub fn size(b: &mut Builder, x: Val) -> Result<usize> {
     ensure!(b.len(x) == 1, Shape, "expected one size, not {}", b.len(x));
-    Ok(b.sizes(x)?[0])
+    Ok(crate::shared::numbers_in(b, x)?[0])
 }
 
 /// The bytes that a kernel declares for one request of `len` elements of scratch memory.

@@ -148,7 +148,7 @@ impl Segments {
         for numbers in [ids].into_iter().chain(rows) {
             inputs.push(indices(b, numbers)?);
         }
-        let ty = self.count.map_or(Ty::Any, |count| Ty::Tensor(b.dtype(wide), joined(&[&[count], &shape[1..]])));
+        let ty = self.count.map_or(Ty::Any, |count| Ty::tensor(b.dtype(wide), &joined(&[&[count], &shape[1..]])));
         let kernel = with_wide!(b.dtype(wide), T => Kernel::new(move |io| self.run::<T>(io, &shape, empty)));
         let result = b.kernel(kernel, &inputs, &[ty])?;
         if b.dtype(wide) == dtype {

@@ -149,7 +149,7 @@ impl Convolution {
         if b.len(x) == 0 || b.len(filter) == 0 || sliding.positions() == 0 {
             return b.full(b.dtype(x), &sliding.output_shape(groups * outputs), 0.0);
         }
-        if let Some(y) = b.conv_of_dequantised(x, filter, &sliding.window, sliding.output, groups)? {
+        if let Some(y) = b.conv_of_dequantised(x, filter, &sliding.window, sliding.output.map(Into::into), groups)? {
             return Ok(y);
         }
         // These methods add partial sums, which float16 would round.
@@ -168,7 +168,7 @@ impl Convolution {
         }
         if inputs == 1 && (groups > 1 || outputs == 1) {
             let repeated = self.repeated(b, x)?;
-            return b.depthwise(repeated, filter, &sliding.window, sliding.output);
+            return b.depthwise(repeated, filter, &sliding.window, sliding.output.map(Into::into));
         }
         if self.has_spare_lanes() {
             return self.rows_as_channels(b, x, filter);
@@ -179,7 +179,7 @@ impl Convolution {
         let group = |group: usize| {
             let x = b.slice(x, 4, group * inputs, inputs)?;
             let filter = b.slice(filter, 1, group * outputs, outputs)?;
-            b.conv(x, filter, &sliding.window, sliding.output)
+            b.conv(x, filter, &sliding.window, sliding.output.map(Into::into))
         };
         let results = (0..groups).map(group).collect::<Result<Vals>>()?;
         b.concat(&results, 4)
@@ -322,7 +322,7 @@ fn forward(b: &mut Builder, call: &Call<'_>, kind: ConvKind) -> Result<Val> {
 }
 
 fn by_input_sizes(b: &mut Builder, call: &Call<'_>, kind: ConvKind) -> Result<Val> {
-    let mut image = b.sizes(call[0])?;
+    let mut image = crate::shared::numbers_in(b, call[0])?;
     // Two sizes are the height and the width alone.
     if let (2, &[batch, _, _, _], &[_, _, channels, _]) = (image.len(), b.dims(call[2]), b.dims(call[1])) {
         image.insert(0, batch);
@@ -342,7 +342,7 @@ fn input_gradient(b: &mut Builder, call: &Call<'_>, kind: ConvKind, image: &Shap
 }
 
 fn by_filter_sizes(b: &mut Builder, call: &Call<'_>, kind: ConvKind) -> Result<Val> {
-    let filter = b.sizes(call[1])?;
+    let filter = crate::shared::numbers_in(b, call[1])?;
     filter_gradient(b, call, kind, &filter)
 }
 

@@ -118,7 +118,7 @@ fn max<const RANK: usize>(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
         return b.reduce(Reducer::Max, groups, &[axis + 1], false);
     }
     let (sliding, x) = over_input(b, call, RANK)?;
-    let greatest = b.pool(Reducer::Max, x, &sliding.window, sliding.output)?;
+    let greatest = b.pool(Reducer::Max, x, &sliding.window, sliding.output.map(Into::into))?;
     sliding.format.outward(b, greatest)
 }
 
@@ -176,7 +176,7 @@ fn max_with_argmax(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
 fn route(b: &mut Builder, sliding: &Sliding, grad: Val, places: Val) -> Result<Val> {
     let grad = sliding.per_position(b, grad, sliding.channels)?;
     let shape = sliding.input_shape();
-    let zeros = b.full(b.dtype(grad), &[shape.iter().product()], 0.0)?;
+    let zeros = b.full(b.dtype(grad), &[shape.iter().product::<usize>()], 0.0)?;
     let image = scatter(b, Some(Func::Add), zeros, places, grad)?;
     let image = b.reshape(image, &shape)?;
     sliding.format.outward(b, image)
@@ -227,14 +227,14 @@ pub fn per_tap(b: &mut Builder, sliding: &Sliding, x: Val) -> Result<Val> {
 fn average<const RANK: usize>(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     let (sliding, x) = over_input(b, call, RANK)?;
     let x = as_float(b, x)?;
-    let sums = b.pool(Reducer::Sum, x, &sliding.window, sliding.output)?;
+    let sums = b.pool(Reducer::Sum, x, &sliding.window, sliding.output.map(Into::into))?;
     let means = per_tap(b, &sliding, sums)?;
     let means = b.cast(means, b.dtype(call[0]))?;
     sliding.format.outward(b, means)
 }
 
 fn average_gradient<const RANK: usize>(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
-    let image = b.sizes(call[0])?;
+    let image = crate::shared::numbers_in(b, call[0])?;
     let sliding = sliding(b, call, RANK, &image)?;
     let format = sliding.format;
     let shape = sliding.input_shape();

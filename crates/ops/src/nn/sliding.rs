@@ -233,7 +233,7 @@ impl Sliding {
         let steps = [&[1], &strides[..], dilations, &[1]].concat();
         let axes = shape.iter().zip(steps).zip([0, 1, 2, 3, 1, 2, 3, 4]);
         let layout = axes.map(|((&len, step), axis)| (len, if len > 1 { memory[axis] * step as isize } else { 0 }));
-        b.view(padded, 0, layout.collect())
+        b.view(padded, 0, ir::symbolic(&layout.collect()))
     }
 }
 

@@ -96,7 +96,7 @@ fn reshape(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
 fn flatten(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let (shape, given) = (b.shape(c[0]), c.int("axis")?);
     let axis = if given == shape.len() as i64 { shape.len() } else { tensor::axis(given, shape.len())? };
-    b.reshape(c[0], &[shape[..axis].iter().product(), shape[axis..].iter().product()])
+    b.reshape(c[0], &[shape[..axis].iter().product::<usize>(), shape[axis..].iter().product::<usize>()])
 }
 
 fn squeeze(b: &mut Builder, c: &Call<'_>) -> Result<Val> {

@@ -111,7 +111,7 @@ pub fn conv_of_codes(b: &mut Builder, call: &Call<'_>, x: Codes, w: Codes) -> Re
     let filter = as_filter(b, w.codes)?;
     let codes = b.reshape(filter, &[sliding.taps() * inputs, groups * outputs])?;
     let zero = w.zero.map(|zero| b.reshape(zero, &[b.len(zero)])).transpose()?;
-    let sums = b.integer_conv(x, Codes { codes, zero }, &sliding.window, sliding.output, groups)?;
+    let sums = b.integer_conv(x, Codes { codes, zero }, &sliding.window, sliding.output.map(Into::into), groups)?;
     sliding.format.outward(b, sums)
 }
 
@@ -165,7 +165,7 @@ fn columns_to_image(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     let [batch, rows, blocks] = sizes_of(b, call[0], "the input")?;
     let dtype = b.dtype(call[0]);
     ensure!(!dtype.is_complex(), Unsupported, "{dtype} is not supported");
-    let image = b.sizes(call[1])?;
+    let image = crate::shared::numbers_in(b, call[1])?;
     let block = b.ints(call[2])?;
     let (mut sliding, _) = slide(call, &joined(&[&[batch, 1], &image]), &block)?;
     let taps = sliding.taps();

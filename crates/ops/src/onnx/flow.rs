@@ -48,7 +48,7 @@ fn constant(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     }
     let stacked = b.stack(&fields, 1)?;
     let flat = b.reshape(stacked, &[b.len(stacked)])?;
-    let used = b.slice(flat, 0, 0, shape.iter().product())?;
+    let used = b.slice(flat, 0, 0, shape.iter().product::<usize>())?;
     b.reshape(used, &shape)
 }
 

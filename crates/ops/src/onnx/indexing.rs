@@ -138,7 +138,7 @@ fn append(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
 /// The indices and the depth may be floats. From opset 11 a negative index counts from the end.
 fn encode(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let depth = scalar(b, c[1])?;
-    let depth = b.cast(depth, DType::I64).and_then(|depth| b.sizes(depth))?[0];
+    let depth = b.cast(depth, DType::I64).and_then(|depth| crate::shared::numbers_in(b, depth))?[0];
     let axis = tensor::axis(c.int("axis")?, b.rank(c[0]) + 1)?;
     expect_shape(b, c[2], "the values", &[2])?;
     let (off, on) = (b.pick(c[2], 0, 0)?, b.pick(c[2], 0, 1)?);

@@ -81,7 +81,8 @@ fn windowed(
 
 fn max(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
     let (sliding, _) = slide(call, b.dims(call[0]), &call.ints("kernel_shape")?)?;
-    let y = windowed(b, call, &sliding, |b, x| b.pool(Reducer::Max, x, &sliding.window, sliding.output))?;
+    let y =
+        windowed(b, call, &sliding, |b, x| b.pool(Reducer::Max, x, &sliding.window, sliding.output.map(Into::into)))?;
     let indices = if call.wants(1) { indices_of_greatest(b, call, &sliding)? } else { y };
     Ok(Vals::from_slice(&[y, indices]))
 }
@@ -119,7 +120,7 @@ pub fn average(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
         counted.window.before = [0; 3];
     }
     windowed(b, call, &sliding, |b, x| {
-        let sums = b.pool(Reducer::Sum, x, &sliding.window, sliding.output)?;
+        let sums = b.pool(Reducer::Sum, x, &sliding.window, sliding.output.map(Into::into))?;
         per_tap(b, &counted, sums)
     })
 }
@@ -127,7 +128,9 @@ pub fn average(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
 fn lp(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     let (sliding, _) = slide(call, b.dims(call[0]), &call.ints("kernel_shape")?)?;
     windowed(b, call, &sliding, |b, x| {
-        lp_norm(b, x, call.int("p")?, |b, powers| b.pool(Reducer::Sum, powers, &sliding.window, sliding.output))
+        lp_norm(b, x, call.int("p")?, |b, powers| {
+            b.pool(Reducer::Sum, powers, &sliding.window, sliding.output.map(Into::into))
+        })
     })
 }
 
@@ -175,7 +178,7 @@ fn unpool(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     expect_shape(b, call[1], "the indices", &from)?;
     let unpooled = unpooled_shape(call, &from)?;
     let shape = match call.optional(2) {
-        Some(sizes) => b.sizes(sizes)?,
+        Some(sizes) => crate::shared::numbers_in(b, sizes)?,
         None => unpooled,
     };
     ensure!(shape.len() == from.len(), Shape, "output_shape must cover {} axes, not {}", from.len(), shape.len());

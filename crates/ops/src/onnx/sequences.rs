@@ -32,7 +32,7 @@ const MOST_KNOWN: usize = 256;
 
 fn empty(_: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
     let reserved =
-        ReservedList { dtype: c.onnx_dtype("dtype")?, len: 0, item_shape: PartialShape::unknown(), most: None };
+        ReservedList { dtype: c.onnx_dtype("dtype")?, len: ir::Size::ZERO, item_shape: Default::default(), most: None };
     one(Item::Reserved(Box::new(reserved)))
 }
 
@@ -63,7 +63,7 @@ fn of_items(lw: &mut Lowering<'_>, items: Vec<Val>) -> Result<Item> {
 fn known_items(lw: &mut Lowering<'_>, sequence: &Item) -> Result<Option<Vec<Val>>> {
     Ok(match sequence {
         Item::Value(list) => lw.lists.items.get(list).cloned(),
-        Item::Reserved(reserved) if reserved.len == 0 => Some(Vec::new()),
+        Item::Reserved(reserved) if reserved.len == ir::Size::ZERO => Some(Vec::new()),
         &Item::Rows(table, _) if lw.b.dims(table)[0] <= MOST_KNOWN => {
             Some((0..lw.b.dims(table)[0]).map(|row| lw.b.pick(table, 0, row)).collect::<Result<_>>()?)
         }

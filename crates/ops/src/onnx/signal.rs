@@ -104,7 +104,7 @@ fn stft(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     let strides = b.layout(x).strides;
     let hop = step.min(total) as isize * strides[1];
     let layout = [(batch, strides[0]), (frames, hop), (len, strides[1]), (parts, strides[2])];
-    let mut x = b.view(x, 0, layout.into_iter().collect())?;
+    let mut x = b.view(x, 0, ir::symbolic(&layout.into_iter().collect()))?;
     if let Some(window) = call.optional(2) {
         expect_shape(b, window, "the window", &[len])?;
         let window = b.cast(window, b.dtype(x))?;

@@ -97,7 +97,7 @@ fn complex(b: &mut Builder, call: &Call<'_>, count: usize, direction: FftDirecti
 
 fn lengths(b: &mut Builder, call: &Call<'_>, count: usize) -> Result<(usize, Shape)> {
     ensure!(b.dims(call[1]) == [count], Shape, "fft_length must have shape [{count}]");
-    Ok((first_axis(b, call[0], count)?, b.sizes(call[1])?))
+    Ok((first_axis(b, call[0], count)?, crate::shared::numbers_in(b, call[1])?))
 }
 
 fn from_real<const COUNT: usize>(b: &mut Builder, call: &Call<'_>) -> Result<Val> {

@@ -86,6 +86,6 @@ impl Transform {
             }
             Ok(())
         });
-        kernel.scratch(floats.iter().map(|len| len * size_of::<f64>() + 16).sum())
+        kernel.scratch(floats.iter().map(|len| len * size_of::<f64>() + 16).sum::<usize>())
     }
 }

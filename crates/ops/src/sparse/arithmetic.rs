@@ -33,7 +33,7 @@ pub const OPS: &[OpDef] = &[
     ),
     op("SparseTensorDenseAdd(a_indices: Tindices, a_values: T, a_shape: Tindices, b: T) -> (output: T)", |b, c| {
         let x = Sparse::of(b, c.inputs)?;
-        let shape = b.sizes(x.shape)?;
+        let shape = crate::shared::numbers_in(b, x.shape)?;
         expect_shape(b, c[3], "the dense operand", &shape)?;
         b.scatter_nd(Some(Func::Add), c[3], x.indices, x.values, IndexMode::Checked)
     }),
@@ -76,8 +76,8 @@ fn matmul(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let values = if adjoint { b.conj(x.values)? } else { x.values };
     let dense = matrix(b, c[3], adjoint_dense)?;
     let dense = if adjoint_dense { b.conj(dense)? } else { dense };
-    let rows = b.pick(x.shape, 0, adjoint.into())?;
-    let shape = [b.sizes(rows)?[0], b.dims(dense)[1]];
+    let rows = b.pick(x.shape, 0, usize::from(adjoint))?;
+    let shape = [crate::shared::numbers_in(b, rows)?[0], b.dims(dense)[1]];
     let product = |b: &mut Builder, values: Val, dense: Val| {
         let inputs = [x.indices, x.shape, widen(b, values)?, widen(b, dense)?];
         let wide = b.dtype(inputs[2]);

@@ -26,7 +26,7 @@ pub const OPS: &[OpDef] = &[
          {binary_output=false}",
         |b, c| {
             let rows = match sparse_rows(b, c)? {
-                Some((ids, count)) => Rows::Named { ids, count: b.sizes(count)?[0] },
+                Some((ids, count)) => Rows::Named { ids, count: crate::shared::numbers_in(b, count)?[0] },
                 None => Rows::One,
             };
             bincount(b, &[c[1], c[3], c[4]], rows, c.flag("binary_output")?)
@@ -103,7 +103,7 @@ fn count(b: &mut Builder, c: &Call<'_>, rows: Option<(Val, Val)>, values: Val, w
     let ones = b.full(b.dtype(weights), &[len], 1.0)?;
     let weights = if b.len(weights) == 0 { ones } else { b.reshape(weights, &[len])? };
     let counts = if c.flag("binary_output")? { ones } else { groups.reduce(b, Func::Add, weights)? };
-    let counted = b.pick(groups.keys, 1, rows.is_some().into())?;
+    let counted = b.pick(groups.keys, 1, usize::from(rows.is_some()))?;
     let keep = calc!(b, And({ groups.is_used }, Less(counted, bins)))?;
     let mut outputs = compress(b, keep, &[groups.keys, counts])?;
     outputs.push(shape);

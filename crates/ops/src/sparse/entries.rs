@@ -36,7 +36,7 @@ impl Sparse {
     /// The size of one axis, if it is known before the run.
     pub fn known_size(self, b: &mut Builder, axis: usize) -> Result<Option<usize>> {
         let size = b.pick(self.shape, 0, axis)?;
-        b.is_const(size).then(|| b.sizes(size).map(|sizes| sizes[0])).transpose()
+        b.is_const(size).then(|| crate::shared::numbers_in(b, size).map(|sizes| sizes[0])).transpose()
     }
 
     /// The same tensor, in a run where its entries are inside its shape, and if `ordered` in row-major order.

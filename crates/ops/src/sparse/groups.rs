@@ -104,7 +104,7 @@ fn projected(b: &mut Builder, c: &Call<'_>) -> Result<Sparse> {
 
 fn reduce_to_dense(b: &mut Builder, c: &Call<'_>, func: Func) -> Result<Val> {
     let x = projected(b, c)?;
-    let shape = b.sizes(x.shape)?;
+    let shape = crate::shared::numbers_in(b, x.shape)?;
     combine(b, func, &shape, x.indices, x.values)
 }
 

@@ -151,8 +151,8 @@ fn to_dense(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let asked = if b.rank(c[0]) == 0 { b.full(DType::I64, &[rank], -1.0)? } else { indices(b, c[0])? };
     ensure!(b.dims(asked) == [rank], Shape, "the shape must have {rank} sizes, not {}", b.len(asked));
     let rows = indices(b, rows)?;
-    let ty =
-        known_sizes(b, asked, rows, levels.len())?.map_or(Ty::Any, |sizes| Ty::Tensor(dtype, joined(&[&sizes, &item])));
+    let ty = known_sizes(b, asked, rows, levels.len())?
+        .map_or(Ty::Any, |sizes| Ty::tensor(dtype, &joined(&[&sizes, &item])));
     let inputs = [&[asked, c[1], b.broadcast(c[2], &item)?, rows], &levels[..]].concat();
     let kernel = Kernel::new(move |io| {
         let partitions = partitions(io, 4..io.input_count(), 1, |level| are_ids[level])?;

@@ -150,7 +150,7 @@ fn operate(b: &mut Builder, c: &Call<'_>, [x, y]: [Members; 2]) -> Result<Vals> 
 
 fn size(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let x = Members::sparse(b, c.inputs, c.flag("validate_indices")?)?;
-    let shape = b.sizes(x.shape)?;
+    let shape = crate::shared::numbers_in(b, x.shape)?;
     let keys = keys(b, x.values)?;
     let rows = b.stack(&[x.sets, keys], 1)?;
     let distinct = Groups::new(b, rows)?;
@@ -166,7 +166,7 @@ fn edit_distance(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     ensure!(x.rank == y.rank && x.rank >= 2, Shape, "expected two tensors of one rank, with at least two axes");
     let outer = [b.slice(x.shape, 0, 0, x.rank - 1)?, b.slice(y.shape, 0, 0, x.rank - 1)?];
     let outer = b.max(outer[0], outer[1])?;
-    let shape = b.sizes(outer)?;
+    let shape = crate::shared::numbers_in(b, outer)?;
     let sequences = [Members::within(b, x, outer)?, Members::within(b, y, outer)?];
     let (rows, _) = chained(b, sequences)?;
     let kernel = Kernel::new(move |io| distances(io, x.count, normalise));

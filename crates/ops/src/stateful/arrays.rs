@@ -67,7 +67,11 @@ fn array(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
 
 fn gradient(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
     let of = lw.cell(&c[0])?;
-    let leading = c.inputs.get(2).map(|shape| lw.value(shape).and_then(|shape| lw.b.sizes(shape))).transpose()?;
+    let leading = c
+        .inputs
+        .get(2)
+        .map(|shape| lw.value(shape).and_then(|shape| crate::shared::numbers_in(lw.b, shape)))
+        .transpose()?;
     let cell = lw.companion(of, c.text("source")?, Item::Zeros);
     handle(lw, c, cell, Array::Gradient { of, leading: leading.unwrap_or_default() })
 }

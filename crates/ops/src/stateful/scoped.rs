@@ -14,7 +14,11 @@ pub const OPS: &[OpDef] = &[
 
 /// What a variable holds, or `start` while it is unset.
 fn read_or(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
-    let held = lw.peek(lw.cell(&c[0])?);
+    let cell = lw.cell(&c[0])?;
+    let held = lw.peek(cell);
+    if let (Item::Unset, Some(start)) = (&held, c[1].as_value()) {
+        lw.stand_in(cell, start);
+    }
     one(if held == Item::Unset { c[1].clone() } else { held })
 }
 

@@ -4,7 +4,7 @@ use crate::lower::objects::{Old, WriteMode};
 use crate::lower::{Item, Items, Lowering, ReservedList, lists, one};
 use crate::{Call, ListOutput, OpDef, Shapes, stateful};
 use base::error::{Result, ensure};
-use base::tensor::{DType, PartialShape};
+use base::tensor::DType;
 use ir::{Kernel, Val};
 use kernels::Func;
 
@@ -177,8 +177,8 @@ pub fn add_n(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
 fn none() -> Item {
     Item::Reserved(Box::new(ReservedList {
         dtype: DType::Variant,
-        len: 0,
-        item_shape: PartialShape::unknown(),
+        len: ir::Size::ZERO,
+        item_shape: Default::default(),
         most: None,
     }))
 }

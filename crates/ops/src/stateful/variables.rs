@@ -79,7 +79,9 @@ pub fn store(lw: &mut Lowering<'_>, c: &Call<'_, Item>, new: &Item) -> Result<It
 fn check_same(old: &Ty, new: &Ty) -> Result<()> {
     if let (Ty::Tensor(held, shape), Ty::Tensor(dtype, sizes)) = (old, new) {
         ensure!(held == dtype, DType, "the variable holds {held}, not {dtype}");
-        ensure!(shape == sizes, Shape, "the variable has shape {}, not {}", Dims(shape), Dims(sizes));
+        ir::require_same(shape, sizes, &|| {
+            base::error::error!(Shape, "the variable has shape {}, not {}", Dims(shape), Dims(sizes))
+        })?;
     }
     Ok(())
 }

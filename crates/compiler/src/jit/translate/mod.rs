@@ -15,9 +15,9 @@ use base::error::Result;
 use base::tensor::{DType, Layout};
 use executor::Program;
 use executor::control::Sequence;
-use ir::{BlockId, Inst, InstId, Op, Prim, Val};
+use ir::{BlockId, Inst, InstId, Op, Prim, Size, Val};
 use kernels::{Arg, Func};
-use runtime::Loc;
+use runtime::{Loc, Quantity};
 
 /// The trips between two looks at whether the run must stop.
 const TRIPS_A_GRANT: i64 = 1 << 14;
@@ -107,6 +107,18 @@ impl Translator<'_, '_> {
         self.f.ins().load(types::I64, MemFlagsData::trusted(), self.slots, (slot * size_of::<usize>()) as i32)
     }
 
+    fn quantity(&mut self, quantity: Quantity) -> Value {
+        match quantity {
+            Quantity::Number(number) => self.integer(number),
+            Quantity::Slot(slot) => self.slot(slot),
+        }
+    }
+
+    fn size(&mut self, size: Size) -> Value {
+        let quantity = self.emitter.quantity(size);
+        self.quantity(quantity)
+    }
+
     fn address(&mut self, loc: Loc) -> Value {
         let offset = self.integer(loc.offset as i64);
         if loc.slot == Loc::ABSOLUTE {
@@ -133,9 +145,10 @@ impl Translator<'_, '_> {
             return Ok(tensor.bytes().chunks(dtype.size()).map(|bytes| constant(self.f, dtype, bytes)).collect());
         }
         match self.registers(base).map(<[_]>::to_vec) {
-            Some(registers) => {
-                Ok(offsets.iter().map(|offset| self.f.use_var(registers[(start + offset) as usize])).collect())
-            }
+            Some(registers) => Ok(offsets
+                .iter()
+                .map(|offset| self.f.use_var(registers[(start.get() as isize + offset) as usize]))
+                .collect()),
             None => self.load(value),
         }
     }
@@ -255,12 +268,12 @@ impl Translator<'_, '_> {
             Op::Row => {
                 // The check of the index adds the ordinary step, which gives the row its slot.
                 let address = self.row(id, inputs[0])?;
-                let slot = self.emitter.operand(outputs[0])?.loc.slot;
+                let slot = self.emitter.start(outputs[0])?.0.slot;
                 self.f.ins().store(MemFlagsData::trusted(), address, self.slots, (slot * size_of::<usize>()) as i32);
                 self.pointers.insert(slot, address);
                 Ok(())
             }
-            Op::Update if is_small(self.emitter.ir(), inputs[2]) => {
+            Op::Update if is_small(self.emitter.ir(), inputs[2]) && !self.emitter.is_outside(outputs[0]) => {
                 let address = self.row(id, outputs[0])?;
                 self.moves(&inputs[..1], &outputs, None)?;
                 let elements = self.read(inputs[2])?;
@@ -281,7 +294,7 @@ impl Translator<'_, '_> {
 
     /// The address of the row of `table` that the instruction's second input chooses.
     fn row(&mut self, id: InstId, table: Val) -> Result<Value> {
-        let table = self.emitter.operand(table)?;
+        let layout = self.emitter.ir().strided(table);
         let index = self.emitter.ir()[id].inputs[1];
         let position = self.read(index)?[0];
         let position = if self.emitter.ir().dtype(index) == DType::I32 {
@@ -289,11 +302,13 @@ impl Translator<'_, '_> {
         } else {
             position
         };
-        let len = self.integer(table.layout.shape[0] as i64);
+        let len = self.size(layout.shape[0]);
         let inside = self.f.ins().icmp(IntCC::UnsignedLessThan, position, len);
         self.require(inside, id)?;
-        let start = self.address(table.loc);
-        let stride = self.integer(table.layout.strides[0] as i64 * table.dtype.size() as i64);
+        let (base, first) = self.emitter.start(table)?;
+        let [base, first] = [self.address(base), self.quantity(first)];
+        let start = self.f.ins().iadd(base, first);
+        let stride = self.size(layout.strides[0] * self.emitter.ir().dtype(table).size());
         let offset = self.f.ins().imul(position, stride);
         Ok(self.f.ins().iadd(start, offset))
     }
@@ -305,7 +320,10 @@ impl Translator<'_, '_> {
         for (&source, &target) in from.iter().zip(to) {
             let in_registers =
                 [self.emitter.ir().base(source), target].iter().any(|value| self.model.registers.contains(value));
-            if in_registers && is_small(self.emitter.ir(), target) {
+            if in_registers
+                && [source, target].iter().all(|&value| is_small(self.emitter.ir(), value))
+                && !self.emitter.is_outside(target)
+            {
                 small.push((target, self.read(source)?));
             } else {
                 self.spill(source)?;
@@ -313,8 +331,9 @@ impl Translator<'_, '_> {
             }
         }
         let mut part = Sequence::default();
-        self.emitter.carry(&mut part, large, ending)?;
+        self.emitter.carry(&mut part, large.clone(), ending)?;
         self.call_part(part);
+        large.iter().try_for_each(|&(_, target)| self.reload(target))?;
         small.iter().try_for_each(|(target, elements)| self.write(*target, elements))
     }
 
@@ -352,7 +371,9 @@ impl Translator<'_, '_> {
         self.f.switch_to_block(top);
         if let Some(limit) = limit {
             let trip = self.f.use_var(number);
-            let more = self.f.ins().icmp_imm_s(IntCC::SignedLessThan, trip, limit as i64);
+            let limit = self.size(limit);
+            let limit = self.f.ins().ireduce(types::I32, limit);
+            let more = self.f.ins().icmp(IntCC::SignedLessThan, trip, limit);
             self.leave_unless(more, exit);
             self.write(params[outputs.len()], &[trip])?;
             let next = self.f.ins().iadd_imm_s(trip, 1);

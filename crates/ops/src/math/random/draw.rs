@@ -29,7 +29,7 @@ type Fill = fn(Philox, &mut Io<'_>) -> Result<()>;
 /// A tensor of independent values. `inputs` are its shape, then what `fill` reads from its input 2 on.
 fn filled(b: &mut Builder, start: Start, inputs: &[Val], dtype: DType, fill: Fill) -> Result<Drawn> {
     ensure!(b.rank(inputs[0]) == 1, Shape, "the shape must be a vector");
-    let shape = b.sizes(inputs[0])?;
+    let shape = crate::shared::numbers_in(b, inputs[0])?;
     let kernel = Kernel::new(move |io| fill(stream(io)?, io));
     let values = b.kernel1(kernel, &[&start, &inputs[1..]].concat(), dtype, &shape)?;
     Ok((values, b.len(values) * BLOCKS_A_VALUE))

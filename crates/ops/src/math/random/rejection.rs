@@ -140,7 +140,7 @@ type Sampler = fn(Philox, usize, [f64; 2]) -> f64;
 
 /// `inputs` are the shape of the result, and one or two parameters, which broadcast to its last axes.
 fn filled(b: &mut Builder, start: Start, inputs: &[Val], dtype: DType, sampler: Sampler) -> Result<Drawn> {
-    let shape = b.sizes(inputs[0])?;
+    let shape = crate::shared::numbers_in(b, inputs[0])?;
     let given = [inputs[1], inputs[inputs.len() - 1]];
     let sizes = tensor::broadcast(b.dims(given[0]), b.dims(given[1]))?;
     let fits = shape.ends_with(&sizes);
@@ -179,7 +179,7 @@ pub fn poisson(b: &mut Builder, start: Start, inputs: &[Val], dtype: Option<DTyp
 
 /// The inputs of a stateful op, whose shape is that of the samples of one parameter, as a stateless one has them.
 pub fn for_each_parameter(b: &mut Builder, inputs: &[Val]) -> Result<[Val; 2]> {
-    let shape = joined(&[&b.sizes(inputs[0])?, b.dims(inputs[1])]);
+    let shape = joined(&[&crate::shared::numbers_in(b, inputs[0])?, b.dims(inputs[1])]);
     let shape: Vec<i64> = shape.iter().map(|&size| size as i64).collect();
     Ok([b.array(&[shape.len()], &shape)?, inputs[1]])
 }

@@ -58,7 +58,7 @@ impl Convolution {
         let Sliding { mut window, output: mut sizes, .. } = sliding.clone();
         window.size[1] = 1;
         sizes[1] += (rows - 1) * dilation;
-        let by_row = b.conv(x, filter, &window, sizes)?;
+        let by_row = b.conv(x, filter, &window, sizes.map(Into::into))?;
         sum_of(b, rows, |b, row| {
             let lines = b.slice(by_row, 2, row * dilation, sliding.output[1])?;
             b.slice(lines, 4, row * outputs, *outputs)

@@ -103,7 +103,7 @@ pub fn pack(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
 
 pub fn unpack(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let (packing, axis) = (Packing::of(c)?, tensor::axis(c.int("axis")?, b.rank(c[0]))?);
-    let count = scalar(b, c[1]).and_then(|count| b.sizes(count))?[0];
+    let count = scalar(b, c[1]).and_then(|count| crate::shared::numbers_in(b, count))?[0];
     let (needed, given) = (packing.words(count, b.dtype(c[0]))?, b.dims(c[0])[axis]);
     ensure!(needed == given, Shape, "{count} codes take {needed} words, not {given}");
     map_rows(b, c[0], axis, DType::U8, count, move |bytes, codes| packing.unpack(bytes, codes))

@@ -37,7 +37,7 @@ pub fn by_inputs(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
 
 fn view(b: &mut Builder, x: Val, axes: &[usize], bounds: [&[i64]; 3]) -> Result<Val> {
     let region = locate(&b.layout(x), axes, bounds.map(Indices::Wide))?;
-    b.view(x, region.offset, region.layout)
+    b.view(x, region.offset, ir::symbolic(&region.layout))
 }
 
 fn locate(whole: &Layout, axes: &[usize], [starts, ends, steps]: [Indices<'_>; 3]) -> Result<Region> {

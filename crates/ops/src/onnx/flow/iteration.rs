@@ -6,7 +6,7 @@ use crate::lower::{Item, Items, Lowering, ReservedList, Trip, lists};
 use crate::onnx::annotations::{RESULT_DTYPES, RESULT_SHAPES};
 use crate::onnx::sequences::joining::{Joint, join};
 use base::error::{Result, bail, ensure};
-use base::tensor::{DType, PartialShape, Shape};
+use base::tensor::{DType, Shape};
 use graph::{Attr, Function, Node};
 use ir::{Ty, Val};
 use kernels::Func;
@@ -108,8 +108,8 @@ pub fn iterate(lw: &mut Lowering<'_>, iteration: &Iteration<'_>, step: TripBody<
     let exact = known.filter(|_| !is_conditional).map(|trips| trips as usize);
     let reserved = ReservedList {
         dtype: DType::Variant,
-        len: exact.unwrap_or(0),
-        item_shape: PartialShape::unknown(),
+        len: exact.unwrap_or(0).into(),
+        item_shape: Default::default(),
         most: None,
     };
     let zero = lw.b.scalar(trips.map_or(DType::I64, |trips| lw.b.dtype(trips)), 0.0)?;
@@ -158,7 +158,8 @@ pub fn stacked(lw: &mut Lowering<'_>, c: &Call<'_, Item>, result: usize, list: &
         return Ok(Item::Value(*table));
     }
     let (list, item) = lists::object(lw, list)?;
-    let empty = if let Ty::Tensor(dtype, shape) = item { Some((dtype, shape)) } else { declared(c, result) };
+    let empty =
+        if let Ty::Tensor(dtype, shape) = item { Some((dtype, ir::numbers(&shape))) } else { declared(c, result) };
     join(lw, list, Joint { axis: 0, is_new: true }, empty)
 }
 

@@ -157,7 +157,7 @@ pub fn sample(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
 }
 
 pub fn affine(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
-    let size = b.sizes(call[1])?;
+    let size = crate::shared::numbers_in(b, call[1])?;
     let dtype = b.dtype(call[0]);
     ensure!(matches!(size.len(), 4 | 5), Shape, "size must cover 4 or 5 axes, not {}", size.len());
     ensure!(dtype.is_float(), DType, "theta holds floats, not {dtype}");

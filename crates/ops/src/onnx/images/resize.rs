@@ -78,7 +78,7 @@ pub fn resize(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
         }
         (None, Some(sizes)) => {
             ensure!(b.len(sizes) == count, Shape, "{} sizes do not fit {count} axes", b.len(sizes));
-            sized(call, &from, &b.sizes(sizes)?, coordinates)?
+            sized(call, &from, &crate::shared::numbers_in(b, sizes)?, coordinates)?
         }
         _ => bail!(InvalidArgument, "it needs either scales or sizes"),
     };

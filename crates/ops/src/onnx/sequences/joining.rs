@@ -51,7 +51,7 @@ pub fn split(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
         if lengths.iter().all(|&len| len == each) {
             let kept = if joint.is_new { &[][..] } else { &[each] };
             let cut = lw.b.reshape(whole, &joined(&[&shape[..axis], &[lengths.len()], kept, &shape[axis + 1..]]))?;
-            return one(Item::Rows(lw.b.move_axis(cut, axis, 0)?, Arc::default()));
+            return one(Item::Rows(lw.b.move_axis(cut, axis, 0)?, Default::default()));
         }
         if lengths.len() <= MOST_KNOWN {
             let starts = lengths.iter().scan(0, |start, len| Some(std::mem::replace(start, *start + len)));
