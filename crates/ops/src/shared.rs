@@ -1,8 +1,9 @@
 //! What the rules of several families use.
 
-use base::error::{Result, ensure};
-use base::tensor::{self, DType, Dims, Shape};
-use ir::{Builder, Val};
+use base::error::{Result, ensure, error};
+use base::tensor::{self, DType, Dims, INLINE_RANK, Shape};
+use ir::{Builder, Size, ToSizes, Val, require_same};
+use smallvec::SmallVec;
 
 /// Evaluates `$body` with `$T` as the first of the listed types whose dtype is `$dtype`, else as the last.
 macro_rules! with_type {
@@ -45,15 +46,20 @@ pub fn as_float(b: &mut Builder, x: Val) -> Result<Val> {
 }
 
 /// The sizes of `x`, which is called `what` in the error if it has another rank.
-pub fn sizes_of<const RANK: usize>(b: &Builder, x: Val, what: &str) -> Result<[usize; RANK]> {
+pub fn axes_of<const RANK: usize>(b: &Builder, x: Val, what: &str) -> Result<[Size; RANK]> {
     ensure!(b.rank(x) == RANK, Shape, "{what} must have rank {RANK}, not {}", b.rank(x));
-    Ok(std::array::from_fn(|axis| b.dims(x)[axis]))
+    Ok(std::array::from_fn(|axis| b.size(x, axis)))
 }
 
-/// Fails unless `x`, which is called `what`, has this shape.
-pub fn expect_shape(b: &Builder, x: Val, what: &str, shape: &[usize]) -> Result<()> {
-    ensure!(b.dims(x) == shape, Shape, "{what} must have shape {}, not {}", Dims(shape), Dims(b.dims(x)));
-    Ok(())
+/// As [`axes_of`], in numbers, to which that commits the program.
+pub fn sizes_of<const RANK: usize>(b: &Builder, x: Val, what: &str) -> Result<[usize; RANK]> {
+    Ok(axes_of(b, x, what)?.map(Size::number))
+}
+
+/// Fails, now or in the run, unless `x`, which is called `what`, has this shape.
+pub fn expect_shape(b: &Builder, x: Val, what: &str, shape: &(impl ToSizes + ?Sized)) -> Result<()> {
+    let (given, shape) = (b.sizes(x), shape.to_sizes());
+    require_same(&given, &shape, &|| error!(Shape, "{what} must have shape {}, not {}", Dims(&shape), Dims(&given)))
 }
 
 /// The axes that these numbers name, each once.
@@ -75,6 +81,6 @@ pub fn numbers_in(b: &mut Builder, value: Val) -> Result<Shape> {
 }
 
 /// Several runs of sizes as one shape.
-pub fn joined(parts: &[&[usize]]) -> Shape {
+pub fn joined<T: Copy>(parts: &[&[T]]) -> SmallVec<[T; INLINE_RANK]> {
     parts.iter().copied().flatten().copied().collect()
 }

@@ -81,7 +81,7 @@ fn combined(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
         most_in_image = most_in_image.min(most_in_class.saturating_mul(classes));
     }
     let detector = Detector { count, classes, sets, most_in_class: most_in_class.min(count), most_in_image };
-    let scratch = Suppression::scratch(count)? + room::<[usize; 2]>(classes * detector.most_in_class)?;
+    let scratch = room::<[usize; 2]>(classes * detector.most_in_class)? + Suppression::scratch(count)?;
     let inputs: [Val; 4] =
         [b.move_axis(call[0], 2, 1)?, b.move_axis(call[1], 2, 1)?, scalar(b, call[4])?, scalar(b, call[5])?];
     let each = Ty::tensor(DType::F32, &[images, most_in_image]);

@@ -84,7 +84,7 @@ fn right_factors(b: &mut Builder, a: Val) -> Result<[Val; 2]> {
         }
         Ok(())
     });
-    let scratch = room::<Complex64>(n * (m + n))? + 2 * room::<f64>(n)?;
+    let scratch = room::<Complex64>(n * (m + n))? + room::<f64>(n)? * 2;
     let types = [Ty::tensor(DType::F64, &shape), Ty::tensor(DType::C128, &joined(&[&shape, &[n]]))];
     let found = b.kernel(kernel.scratch(scratch), &[a], &types)?;
     Ok([found[0], b.move_axis(found[1], batch.len(), batch.len() + 1)?])

@@ -25,7 +25,7 @@ mod unary;
 use super::OpDef;
 use base::error::{Result, ensure};
 use base::tensor::{DType, byte_size};
-use ir::{Builder, Val, Vals};
+use ir::{Builder, Size, Val, Vals};
 
 pub const ELEMENTWISE: &[&[OpDef]] = &[
     unary::OPS,
@@ -71,8 +71,12 @@ pub fn size(b: &mut Builder, x: Val) -> Result<usize> {
 }
 
 /// The bytes that a kernel declares for one request of `len` elements of scratch memory.
-pub fn room<T>(len: usize) -> Result<usize> {
-    Ok(byte_size(DType::U8, &[len, size_of::<T>()])? + 16)
+pub fn room<T>(len: impl Into<Size>) -> Result<Size> {
+    let len = len.into();
+    if len.is_known() {
+        byte_size(DType::U8, &[len.number(), size_of::<T>()])?;
+    }
+    Ok(len * size_of::<T>() + 16)
 }
 
 pub fn cast_all(b: &mut Builder, values: &[Val], dtype: DType) -> Result<Vals> {

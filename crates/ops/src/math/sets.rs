@@ -38,8 +38,8 @@ fn slots_for(rows: usize) -> usize {
 }
 
 /// The scratch memory for a set of `members` rows and for `lists` lists of `len` positions.
-fn scratch_for(members: usize, lists: usize, len: usize) -> Result<usize> {
-    Ok(lists * room::<usize>(len)? + room::<usize>(slots_for(members))?)
+fn scratch_for(members: usize, lists: usize, len: usize) -> Result<ir::Size> {
+    Ok(room::<usize>(len)? * lists + room::<usize>(slots_for(members))?)
 }
 
 impl<'a, T: Number> RowSet<'a, T> {
