@@ -223,6 +223,12 @@ impl Plan {
         self.machine.bytes()
     }
 
+    /// How many programs have been compiled, in runs too, for all the plans of its state and of that state's forks.
+    #[doc(hidden)]
+    pub fn compilations(&self) -> usize {
+        self.state.model().constants.programs.load(std::sync::atomic::Ordering::Relaxed)
+    }
+
     /// Bounds each later run.
     pub fn set_budget(&mut self, budget: Budget) {
         self.machine.frame.cancellation.set_budget(budget);

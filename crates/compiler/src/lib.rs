@@ -96,6 +96,7 @@ impl Options {
 /// The program that computes the goal in the builder's current block from the parameters of [`BlockId::INPUTS`].
 pub fn compile(b: &mut Builder, goal: &Goal) -> Result<Program> {
     b.add_checks()?;
+    b.constants.programs.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
     let weight = b.insts.len();
     let mut root = b.block;
     b.ir[root].results.clone_from(&goal.results);
