@@ -1,12 +1,15 @@
 //! Moves what follows an integer product into its kernel: a bias, the scales, additions, a clamp, and the rounding to the
-//! next layer's codes. The kernel does the same arithmetic in the same order, so no result changes.
+//! next layer's codes. The kernel does the same arithmetic in the same order, so no result changes. Other roundings to
+//! codes become one step with the dequantising and the sum before them.
 
 use foldhash::HashMap;
 
 use super::uses::UseCounts;
 use base::error::Result;
 use base::tensor::DType;
-use ir::{BlockId, Builder, Clamp, Inst, InstId, IntegerSpec, Levels, NarrowPrim, Op, Prim, Size, SymbolicLayout, Val};
+use ir::{
+    BlockId, Builder, Clamp, Inst, InstId, IntegerSpec, Levels, NarrowPrim, Op, Origin, Prim, Size, SymbolicLayout, Val,
+};
 use kernels::{Func, Requantisation, Role};
 
 struct Absorber<'a> {
@@ -27,6 +30,23 @@ impl Product {
     /// Whether nothing has been absorbed that the kernel does at this role's turn or later.
     fn awaits(&self, role: Role) -> bool {
         self.spec.clamp.is_none() && self.spec.roles.iter().all(|&other| other < role)
+    }
+}
+
+/// A value, with the nodes of the work on it that has been looked through.
+struct Undone {
+    value: Val,
+    origin: Origin,
+}
+
+impl Undone {
+    /// Steps back to the first input of `inst`, if that applies `func` to it and at most a number, and gives the number.
+    fn undo(&mut self, b: &Builder, inst: Option<&Inst>, func: Func) -> Option<f32> {
+        let inst = inst.filter(|inst| matches!(inst.op, Op::Prim(Prim::Map(done)) if done == func))?;
+        let number = inst.inputs.get(1).map_or(Some(0.0), |&number| b.splat(number))?;
+        self.value = inst.inputs[0];
+        self.origin.insert_many(0, inst.origin.iter().cloned());
+        Some(number as f32)
     }
 }
 
@@ -62,7 +82,18 @@ impl Absorber<'_> {
         let extended = match self.b[id].inputs[..] {
             [x] if func == Func::Cast => match (self.b.dtype(x), self.b.dtype(out)) {
                 (DType::I32, DType::F32) => self.product(x),
-                (DType::F32, DType::U8 | DType::I8) => self.requantised(x),
+                (DType::F32, DType::U8 | DType::I8) => {
+                    let Some((real, levels)) = self.before_rounding(x) else { return Ok(()) };
+                    let Some(mut product) = self.product(real.value) else {
+                        if let Some(inst) = self.requantisation(id, real, levels) {
+                            self.b.ir[id] = inst;
+                        }
+                        return Ok(());
+                    };
+                    product.spec.levels = Some(levels);
+                    product.inst.origin.extend(real.origin);
+                    Some(product)
+                }
                 _ => None,
             },
             [x, y] => {
@@ -119,27 +150,58 @@ impl Absorber<'_> {
         Ok(Some(product))
     }
 
-    /// The product from which `codes`, still floats, were divided, rounded, shifted and clamped.
-    fn requantised(&self, mut codes: Val) -> Option<Product> {
-        let mut origins = Vec::new();
-        let mut undo = |func: Func| {
-            let inst = self
-                .sole_producer(codes)
-                .filter(|inst| matches!(inst.op, Op::Prim(Prim::Map(done)) if done == func))?;
-            let number = inst.inputs.get(1).map_or(Some(0.0), |&number| self.b.splat(number))?;
-            codes = inst.inputs[0];
-            origins.push(&inst.origin);
-            Some(number as f32)
-        };
-        let greatest = undo(Func::Minimum)?;
-        let least = undo(Func::Maximum)?;
-        let zero = undo(Func::Add).unwrap_or(0.0);
-        undo(Func::Round)?;
-        let divisor = undo(Func::Div).unwrap_or(1.0);
-        let mut product = self.product(codes).filter(|_| -128.0 <= least && least <= greatest && greatest <= 255.0)?;
-        product.spec.levels = Some(Levels::new(Requantisation { divisor, zero, bounds: [least, greatest] }));
-        product.inst.origin.extend(origins.into_iter().rev().flatten().cloned());
-        Some(product)
+    /// As [`Undone::undo`], for work that nothing else needs.
+    fn undo(&self, undone: &mut Undone, func: Func) -> Option<f32> {
+        undone.undo(self.b, self.sole_producer(undone.value), func)
+    }
+
+    /// The numbers from which `codes`, still floats, were divided, rounded, shifted and clamped.
+    fn before_rounding(&self, codes: Val) -> Option<(Undone, Levels)> {
+        let mut real = Undone { value: codes, origin: Origin::new() };
+        let greatest = self.undo(&mut real, Func::Minimum)?;
+        let least = self.undo(&mut real, Func::Maximum)?;
+        let zero = self.undo(&mut real, Func::Add).unwrap_or(0.0);
+        self.undo(&mut real, Func::Round)?;
+        let divisor = self.undo(&mut real, Func::Div).unwrap_or(1.0);
+        let levels = Levels::new(Requantisation { divisor, zero, bounds: [least, greatest] });
+        (-128.0 <= least && least <= greatest && greatest <= 255.0).then_some((real, levels))
+    }
+
+    /// The bytes that `real` was dequantised from, with their zero point and their scale. Else it is `real` itself.
+    fn dequantised_from(&self, real: Val) -> (Val, [u32; 2]) {
+        let b = &*self.b;
+        let mut codes = Undone { value: real, origin: Origin::new() };
+        let mut undo = |func| codes.undo(b, b.whole(codes.value).and_then(|base| b.producer(base)), func);
+        let scale = undo(Func::Mul).unwrap_or(1.0);
+        let zero = undo(Func::Sub).unwrap_or(0.0);
+        let are_bytes = undo(Func::Cast).is_some() && matches!(b.dtype(codes.value), DType::U8 | DType::I8);
+        (if are_bytes && b.is_dense(codes.value) { codes.value } else { real }, [zero, scale].map(f32::to_bits))
+    }
+
+    /// What replaces the cast `id`, which ends the rounding of `real`.
+    fn requantisation(&self, id: InstId, mut real: Undone, levels: Levels) -> Option<Inst> {
+        let high = self.undo(&mut real, Func::Minimum);
+        let low = self.undo(&mut real, Func::Maximum);
+        let bounds = [low.unwrap_or(f32::NEG_INFINITY), high.unwrap_or(f32::INFINITY)];
+        let clamp = low.or(high).map(|_| Clamp::new(bounds[0].into(), bounds[1].into()));
+        let mut summands = std::slice::from_ref(&real.value);
+        if let Some(sum @ Inst { op: Op::Prim(Prim::Map(Func::Add)), .. }) = self.sole_producer(real.value)
+            && sum.inputs.iter().all(|&input| self.b.is_dense(input))
+        {
+            summands = &sum.inputs;
+            real.origin.insert_many(0, sum.origin.iter().cloned());
+        }
+        let mut inst = Inst { inputs: Default::default(), ..self.b[id].clone() };
+        let mut grids = [[0; 2]; 2];
+        for (&summand, grid) in summands.iter().zip(&mut grids) {
+            let (input, found) = self.dequantised_from(summand);
+            inst.inputs.push(input);
+            *grid = found;
+        }
+        inst.op = Op::Prim(NarrowPrim::Requantise(grids, clamp, levels).into());
+        inst.origin.insert_many(0, real.origin);
+        inst.origin.dedup_by(|a, b| std::sync::Arc::ptr_eq(a, b));
+        (bounds[0] <= bounds[1] && self.b.is_dense(real.value)).then_some(inst)
     }
 }
 

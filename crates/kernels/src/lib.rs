@@ -33,7 +33,7 @@ pub use math::BERNOULLI;
 pub use pad::{PadMode, Padding, concat, pad};
 pub use product::{Encoding, IntegerOperands, NarrowFormat, Requantisation, Role};
 pub use product::{Epilogue, Packing, Window, Winograd, conv, depthwise, matmul, pack, packed_len, pool};
-pub use product::{column_sums, grid, integer_product, pack_narrow};
+pub use product::{column_sums, grid, integer_product, pack_narrow, requantise};
 pub use reduce::reduce;
 pub use row_tiles::RowTiles;
 pub use rows::{add_products, add_rows, dot, subtract_weighted, vectorised};

@@ -161,6 +161,31 @@ pub unsafe fn store_low_bytes<S: Isa>(value: S::i32s, to: *mut u8) {
     }
 }
 
+/// As [`store_low_bytes`] for four vectors, whose lanes are within the range of an int16, or the least int32.
+///
+/// # Safety
+/// `to` has room for a byte for each lane of them all.
+#[inline(always)]
+pub unsafe fn store_four_as_bytes<S: Isa>(values: [S::i32s; 4], to: *mut u8) {
+    // SAFETY: as in float16's `widen`.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        if lanes::<S, f32>() == 8 {
+            let [a, b, c, d]: [__m256i; 4] = transmute_copy(&values);
+            let low = _mm256_set1_epi16(0xff);
+            let first = _mm256_and_si256(_mm256_packs_epi32(a, b), low);
+            let second = _mm256_and_si256(_mm256_packs_epi32(c, d), low);
+            let order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+            return _mm256_storeu_si256(
+                to.cast(),
+                _mm256_permutevar8x32_epi32(_mm256_packus_epi16(first, second), order),
+            );
+        }
+        let [a, b, c, d] = values;
+        to.cast::<S::i8s>().write_unaligned(a.narrow(b).narrow(c.narrow(d)));
+    }
+}
+
 impl<T: Byte> Stored for T {
     #[inline(always)]
     unsafe fn widen<S: Isa>(simd: S, from: *const Self) -> S::f32s {

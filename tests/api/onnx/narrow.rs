@@ -164,6 +164,29 @@ fn quantise_and_dequantise_pairs_fold_into_their_layers() {
 }
 
 #[test]
+fn a_sum_of_codes_is_one_step() {
+    for (dtype, len) in [(DType::U8, 5), (DType::I8, 1000), (DType::U8, 40_001)] {
+        let graph = Graph::new()
+            .inputs("x")
+            .constant("fine", &scalar(DType::F32, 0.013))
+            .constant("coarse", &scalar(DType::F32, 0.021))
+            .constant("zero", &scalar(dtype, 37.0))
+            .node("first = QuantizeLinear(x, fine, zero)")
+            .node("second = QuantizeLinear(x, coarse, zero)")
+            .node("a = DequantizeLinear(first, fine, zero)")
+            .node("b = DequantizeLinear(second, fine, zero)")
+            .node("sum = Add(a, b)")
+            .node("positive = Relu(sum)")
+            .node("y = QuantizeLinear(positive, coarse, zero)");
+        let state = graph.load(13).unwrap();
+        let mut x = random(DType::F32, &[len], [-4.0, 4.0]);
+        x.values_mut().unwrap()[..3].copy_from_slice(&[f32::NAN, f32::INFINITY, -1e30]);
+        assert_rewrites_agree(&state, &x, 0.0);
+        assert_eq!(steps(&state, &x), 3);
+    }
+}
+
+#[test]
 fn dynamic_quantisation_joins_its_product() {
     let graph = Graph::new()
         .inputs("x")

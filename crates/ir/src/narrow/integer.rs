@@ -166,7 +166,7 @@ impl Builder {
             && rows.estimate() as usize >= LEAST_ROWS_IN_PLACE
             && self.byte_count(codes).estimate() as usize >= LEAST_BYTES_IN_PLACE;
         let weights = match self.is_loop_invariant(codes) && !self.is_ranged(codes) && !is_worth_sharing {
-            true => self.pack_narrow(NarrowFormat::of_integers(shape[1].number()), &[codes])?,
+            true => self.pack_narrow(NarrowFormat::of_integers(self.target.level, shape[1].number()), &[codes])?,
             false => codes,
         };
         let mut product = IntegerInputs { spec: IntegerSpec::default(), inputs: Vals::from_slice(&[x, weights]) };

@@ -53,6 +53,8 @@ pub enum NarrowPrim {
     /// See [`kernels::grid`].
     Grid,
     Integer(IntegerSpec),
+    /// See [`kernels::requantise`], whose grids are kept as bits.
+    Requantise([[u32; 2]; 2], Option<Clamp>, Levels),
     /// As [`Prim::Contract`] for a matrix product or a convolution, whose second input is packed in this format.
     Widening(NarrowFormat, Option<Window>, Option<Clamp>),
 }
@@ -61,6 +63,11 @@ impl From<NarrowPrim> for Prim {
     fn from(prim: NarrowPrim) -> Self {
         Self::Narrow(Box::new(prim))
     }
+}
+
+fn single_bounds(clamp: Clamp) -> [f32; 2] {
+    let (low, high) = clamp.bounds();
+    [low as f32, high as f32]
 }
 
 impl NarrowPrim {
@@ -76,10 +83,14 @@ impl NarrowPrim {
                     weights: &inputs[1],
                     window: spec.window.as_ref(),
                     sides: &target.memory.collect(spec.roles.iter().copied().zip(&inputs[2..])),
-                    clamp: spec.clamp.map(Clamp::bounds).map(|(low, high)| [low as f32, high as f32]),
+                    clamp: spec.clamp.map(single_bounds),
                     requantisation: spec.levels.map(Levels::requantisation),
                 };
                 kernels::integer_product(target, &operands, out)
+            }
+            Self::Requantise(grids, clamp, levels) => {
+                let grids = grids.map(|grid| grid.map(f32::from_bits));
+                Ok(kernels::requantise(target, inputs, grids, clamp.map(single_bounds), levels.requantisation(), out))
             }
             Self::Widening(format, window, clamp) => {
                 let packing = Packing::Narrow(*format);

@@ -115,7 +115,7 @@ impl Builder {
         let scale = scale.map_or(self.full(DType::F32, &shape, 1.0), Ok)?;
         let inputs =
             [codes, scale, zero][..=parameters].iter().map(|&input| self.expand(input, 0)).collect::<Result<Vals>>()?;
-        let format = NarrowFormat { encoding, block, parameters };
+        let format = NarrowFormat { encoding, block, parameters, is_unsigned: false };
         Ok((format, self.pack_narrow(format, &inputs)?))
     }
 

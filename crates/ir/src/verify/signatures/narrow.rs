@@ -36,6 +36,11 @@ pub fn check(ir: &Ir, level: SimdLevel, prim: &NarrowPrim, inputs: &[Val], out: 
             require!(ir.dtype(x) == DType::F32 && ir.dtype(out) == DType::F32);
             require!(addends.iter().all(|&addend| ir.ty(addend) == ir.ty(out)));
         }
+        NarrowPrim::Requantise(..) => {
+            require!(inputs.len() <= 2 && is_byte(ir.dtype(out)));
+            require!(inputs.iter().all(|&input| is_byte(ir.dtype(input)) || ir.dtype(input) == DType::F32));
+            require!(inputs.iter().all(|&input| ir.is_dense(input) && ir.len(input) == ir.len(out)));
+        }
         NarrowPrim::Integer(spec) => return integer(ir, level, spec, inputs, out),
     }
     Ok(())
@@ -55,7 +60,8 @@ fn integer(ir: &Ir, level: SimdLevel, spec: &IntegerSpec, inputs: &[Val], out: V
     let fits = match ir.dtype(weights) {
         DType::I32 => ir.is_dense(weights) && ir.dims(weights) == [taps, n] && (groups, channels) == (1, n),
         DType::U32 => {
-            ir.is_dense(weights) && ir.dims(weights) == [groups, NarrowFormat::of_integers(k).packed_len(level, k, n)]
+            ir.is_dense(weights)
+                && ir.dims(weights) == [groups, NarrowFormat::of_integers(level, k).packed_len(level, k, n)]
         }
         dtype => is_byte(dtype) && ir.dims(weights) == [groups, k, n],
     };

@@ -5,13 +5,13 @@ use std::marker::PhantomData;
 use fearless_simd::prelude::*;
 
 use super::super::narrow::WIDTH;
-use super::stage::StagedRow;
+use super::stage::WindowPlace;
 use crate::simd::{Float, Isa, Routine, lanes};
 use crate::stored::{Byte, MOST_LANES};
 
 /// Some channels of a block of rows.
 pub struct ChannelSums {
-    pub rows: *const [StagedRow],
+    pub rows: *const [WindowPlace],
     pub taps: usize,
     /// `[taps, channels]`.
     pub weights: *const i32,
@@ -34,10 +34,10 @@ impl ChannelSums {
         let count = lanes.min(self.columns - column);
         let part = simd.part::<f32>(count);
         let channel = self.left + column;
-        // SAFETY: `Stage` has given each row a window with every tap, and the columns are there by this function's
+        // SAFETY: `Gather` has given each row a window with every tap, and the columns are there by this function's
         // contract.
         unsafe {
-            for (number, &StagedRow { window: (corner, offsets), .. }) in (*self.rows).iter().enumerate() {
+            for (number, &(corner, offsets)) in (*self.rows).iter().enumerate() {
                 let mut sums = [S::i32s::splat(simd, 0); VECTORS];
                 for tap in 0..taps {
                     let codes = corner.offset(*offsets.add(tap)).add(channel).cast::<B>();

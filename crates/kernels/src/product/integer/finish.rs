@@ -4,12 +4,15 @@ use fearless_simd::prelude::*;
 
 use super::super::epilogue::clamped;
 use super::super::narrow::WIDTH;
-use super::super::tile::{load_row, store_row};
+use super::requantise::Requantisation;
 use super::stage::StagedRow;
-use super::{IntegerStep, Role, Task};
+use super::{IntegerStep, ROLES, Role, Side, Task};
 use crate::simd::{Float, Isa, Routine, lanes};
-use crate::stored::{Stored, store_low_bytes};
-use base::tensor::DType;
+
+/// The kinds of result.
+pub const SUMS: u8 = 0;
+pub const FLOATS: u8 = 1;
+pub const CODES: u8 = 2;
 
 /// Some columns of a block of rows.
 pub struct Finishing {
@@ -21,120 +24,109 @@ pub struct Finishing {
     pub sums_pitch: usize,
 }
 
-impl Finishing {
-    /// Finishes `VECTORS` vectors from `column` on, of which the last has `tail` columns.
+/// What finishing reads, copied so that no store can change it.
+pub struct Finish<const KIND: u8> {
+    sides: [Side; ROLES],
+    clamp: Option<[f32; 2]>,
+    requantisation: Requantisation,
+    rows: *const [StagedRow],
+    /// Where the first column of all would be.
+    sums: *const i32,
+    sums_pitch: usize,
+    out: *mut u8,
+    n: usize,
+}
+
+impl<const KIND: u8> Finish<KIND> {
+    /// Finishes `VECTORS` vectors from the column `left` on or, unless they are `WHOLE`, `tail` columns of one.
     ///
     /// # Safety
-    /// The task's addresses are valid, and it has those columns.
+    /// The addresses are valid, and the operands have those columns.
     #[inline(always)]
-    unsafe fn vectors<S: Isa, const VECTORS: usize>(&self, simd: S, column: usize, tail: usize) {
+    unsafe fn vectors<S: Isa, const VECTORS: usize, const WHOLE: bool>(&self, simd: S, left: usize, tail: usize) {
         let lanes = lanes::<S, f32>();
         let part = simd.part::<f32>(tail);
-        let left = self.left + column;
         // SAFETY: each operand has an element of 4 bytes for each of these columns, by this function's contract, and the
         // sums have whole vectors.
         unsafe {
-            let step = &*self.step;
-            let task = &*self.task;
-            macro_rules! of_columns {
-                ($role:expr, $otherwise:expr) => {
-                    match task.side($role) {
-                        side if side.is_absent() => [simd.splat($otherwise); VECTORS],
-                        side => load_row::<S, f32, VECTORS>(simd, side.start.add(left), part),
-                    }
-                };
-            }
-            let column_sums = of_columns!(Role::ColumnSums, 0f32);
-            let weight_zeros = of_columns!(Role::WeightZero, 0f32);
-            let biases = of_columns!(Role::Bias, 0f32);
-            let factors = of_columns!(Role::ColumnFactor, 1f32);
-            let has_weight_zeros = !task.side(Role::WeightZero).is_absent();
-            let addends = [Role::Addend, Role::Residual].map(|role| task.side(role));
-            let &IntegerStep { clamp, divisor, levels, out_dtype, .. } = step;
-            let out_pitch = step.n * out_dtype.size();
-            let mut out = task.out.add(left * out_dtype.size());
-            let mut from = task.sums.add(column).cast::<S::i32s>();
-            for (number, row) in (*self.rows).iter().enumerate() {
-                let to = out;
+            for (number, &StagedRow { zero, total, lacking, factor }) in (*self.rows).iter().enumerate() {
+                // Does the work for each vector `$v` of a role's operand `$x`, if there is one.
+                macro_rules! with {
+                    ($role:ident, |$v:ident, $x:ident| $work:expr) => {
+                        let side = self.sides[Role::$role as usize];
+                        if !side.is_absent() {
+                            let first = if Role::$role.axes()[0] { side.row(number) } else { side.start }.add(left);
+                            for $v in 0..VECTORS {
+                                let $x = if WHOLE {
+                                    simd.load::<f32>(first.add($v * lanes))
+                                } else {
+                                    simd.load_part::<f32>(first, part)
+                                };
+                                $work;
+                            }
+                        }
+                    };
+                }
+                let from = self.sums.wrapping_add(number * self.sums_pitch + left);
                 let mut sums = from.cast::<[S::i32s; VECTORS]>().read_unaligned();
-                out = out.wrapping_add(out_pitch);
-                from = from.wrapping_byte_add(self.sums_pitch * size_of::<i32>());
-                for v in 0..VECTORS {
-                    sums[v] +=
-                        biases[v].bitcast::<S::i32s>() + row.lacking - column_sums[v].bitcast::<S::i32s>() * row.zero;
-                }
-                if has_weight_zeros {
-                    for v in 0..VECTORS {
-                        sums[v] -= weight_zeros[v].bitcast::<S::i32s>() * row.total;
-                    }
-                }
-                let mut values = factors;
-                if out_dtype == DType::I32 {
+                with!(ColumnSums, |v, x| sums[v] = sums[v] + lacking - x.bitcast::<S::i32s>() * zero);
+                with!(WeightZero, |v, x| sums[v] -= x.bitcast::<S::i32s>() * total);
+                with!(Bias, |v, x| sums[v] += x.bitcast::<S::i32s>());
+                let mut values = [simd.splat(factor); VECTORS];
+                if KIND == SUMS {
                     for v in 0..VECTORS {
                         values[v] = sums[v].bitcast();
                     }
-                    store_row::<S, f32, VECTORS>(simd, to.cast(), values, part, tail == lanes);
-                    continue;
-                }
-                for v in 0..VECTORS {
-                    values[v] = sums[v].to_float::<S::f32s>() * (factors[v] * row.factor);
-                }
-                for addend in addends {
-                    if !addend.is_absent() {
-                        let addend = load_row::<S, f32, VECTORS>(simd, addend.row(number).add(left), part);
+                } else {
+                    with!(ColumnFactor, |v, x| values[v] *= x);
+                    for v in 0..VECTORS {
+                        values[v] *= sums[v].to_float::<S::f32s>();
+                    }
+                    with!(Addend, |v, x| values[v] += x);
+                    with!(Residual, |v, x| values[v] += x);
+                    if let Some([low, high]) = self.clamp {
                         for v in 0..VECTORS {
-                            values[v] += addend[v];
+                            values[v] = clamped::<S, f32>(values[v], simd.splat(low), simd.splat(high));
                         }
                     }
                 }
-                if let Some([low, high]) = clamp {
-                    for v in 0..VECTORS {
-                        values[v] = clamped::<S, f32>(values[v], simd.splat(low), simd.splat(high));
-                    }
-                }
-                let Some([zero, least, greatest]) = levels else {
-                    store_row::<S, f32, VECTORS>(simd, to.cast(), values, part, tail == lanes);
-                    continue;
-                };
-                if divisor != 1.0 {
-                    for v in 0..VECTORS {
-                        values[v] = values[v] / divisor;
-                    }
-                }
-                for v in 0..VECTORS {
-                    let code = values[v].round_ties_even() + zero;
-                    let code = clamped::<S, f32>(code, simd.splat(least), simd.splat(greatest));
-                    if VECTORS > 1 || tail == lanes {
-                        store_low_bytes::<S>(code.to_int(), to.add(v * lanes));
-                    } else {
-                        u8::narrow_part(simd, code, to, tail);
-                    }
+                let place = number * self.n + left;
+                if KIND == CODES {
+                    self.requantisation.store(simd, values, self.out.add(place), if WHOLE { lanes } else { tail });
+                } else if WHOLE {
+                    self.out.cast::<f32>().add(place).cast::<[S::f32s; VECTORS]>().write_unaligned(values);
+                } else {
+                    simd.store_part::<f32>(self.out.cast::<f32>().add(place), part, values[0]);
                 }
             }
         }
     }
 }
 
-impl Routine for Finishing {
-    type Args = Self;
+impl<const KIND: u8> Routine for Finish<KIND> {
+    type Args = Finishing;
 
     #[inline(always)]
-    unsafe fn run<S: Isa, T: Float>(simd: S, work: &Self) {
+    unsafe fn run<S: Isa, T: Float>(simd: S, work: &Finishing) {
         let lanes = lanes::<S, f32>();
-        let mut column = 0;
+        let &Finishing { rows, mut left, columns, sums_pitch, .. } = work;
+        let end = left + columns;
         // SAFETY: `IntegerStep::compute` passes valid addresses, and the conditions keep the vectors within the columns.
         unsafe {
-            while column + WIDTH * lanes <= work.columns {
-                work.vectors::<S, WIDTH>(simd, column, lanes);
-                column += WIDTH * lanes;
+            let &IntegerStep { clamp, requantisation, n, .. } = &*work.step;
+            let &Task { sides, sums, out, .. } = &*work.task;
+            let finish = Self { sides, clamp, requantisation, rows, sums: sums.wrapping_sub(left), sums_pitch, out, n };
+            while left + WIDTH * lanes <= end {
+                finish.vectors::<S, WIDTH, true>(simd, left, lanes);
+                left += WIDTH * lanes;
             }
-            if column + 2 * lanes <= work.columns {
-                work.vectors::<S, 2>(simd, column, lanes);
-                column += 2 * lanes;
+            if left + 2 * lanes <= end {
+                finish.vectors::<S, 2, true>(simd, left, lanes);
+                left += 2 * lanes;
             }
-            while column < work.columns {
-                work.vectors::<S, 1>(simd, column, lanes.min(work.columns - column));
-                column += lanes;
+            while left < end {
+                finish.vectors::<S, 1, false>(simd, left, lanes.min(end - left));
+                left += lanes;
             }
         }
     }

@@ -3,9 +3,13 @@
 //! A block of rows is staged in scratch, multiplied by a few panels of weights at a time, and finished while the sums are
 //! in the nearest cache. Zero points are taken off the sums afterwards, so the tiles multiply plain bytes.
 
+#[cfg(target_arch = "x86_64")]
+mod avx2;
 mod depthwise;
+mod dots;
 mod finish;
 mod grid;
+mod requantise;
 mod stage;
 mod sums;
 mod tile;
@@ -13,15 +17,17 @@ mod windows;
 
 use std::mem::MaybeUninit;
 
+pub use dots::dot_kernel;
 pub use grid::grid;
+pub use requantise::{Requantisation, requantise};
 pub use sums::column_sums;
 
 use self::depthwise::{ChannelSums, Depthwise};
-use self::finish::Finishing;
-use self::stage::{Stage, StagedRow, StagedRows, Staging, TAIL_BYTES};
-use self::tile::{DotKernel, IntegerTiles, Prefetch};
+use self::finish::{CODES, FLOATS, Finish, Finishing, SUMS};
+use self::stage::{Gather, Quantise, StagedRow, Staging, WindowPlace};
+use self::tile::{DotKernel, IntegerTiles, Outlier, Prefetch, Preparation, TileRoutines};
 use self::windows::Windows;
-use super::narrow::{Encoding, WIDTH, WordCopy};
+use super::narrow::{Encoding, NarrowFormat, WIDTH, WordCopy};
 use super::vector::Direction;
 use super::window::Window;
 use crate::simd::{lanes_of, routine_f32};
@@ -32,8 +38,11 @@ use runtime::{BoxedStep, Frame, Loc, Operand, Split, Step, StepVec, Target, part
 /// The most rows that are staged at once. Every height of tile divides it.
 const BLOCK_ROWS: usize = 48;
 
-/// The most panels that are multiplied before they are finished.
-const MOST_PANELS: usize = 8;
+/// A staged row owns its bytes up to a multiple of this.
+const ROW_UNIT: usize = 32;
+
+/// So many panels are multiplied before they are finished, if the rows are few enough for their sums to have room.
+const PANELS_OF_FEW_ROWS: usize = 16;
 
 /// What an operand does. A result is `((row - Zero) · (column - WeightZero) + Bias) * (RowFactor * ColumnFactor) +
 /// Addend + Residual`, where any may be absent.
@@ -64,6 +73,7 @@ const ROLES: usize = Role::Residual as usize + 1;
 
 impl Role {
     /// Whether it has an element for each row, and whether for each column. Those of columns are neighbours.
+    #[inline(always)]
     pub fn axes(self) -> [bool; 2] {
         match self {
             Self::Zero | Self::Scale | Self::RowFactor => [true, false],
@@ -71,14 +81,6 @@ impl Role {
             _ => [false, true],
         }
     }
-}
-
-/// How floats become codes: divided, rounded to the nearest integer, shifted, and clamped.
-#[derive(Clone, Copy, Debug)]
-pub struct Requantisation {
-    pub divisor: f32,
-    pub zero: f32,
-    pub bounds: [f32; 2],
 }
 
 /// The operands and the epilogue of an integer product.
@@ -96,12 +98,22 @@ pub struct IntegerOperands<'a> {
     pub requantisation: Option<Requantisation>,
 }
 
+/// The routine that copies a panel, and the bits that it inverts in each weight.
+type PanelCopier = (unsafe fn(&WordCopy), u32);
+
+/// How a block of staged rows is multiplied.
+struct StagedDots {
+    tiles: TileRoutines,
+    outliers: *const [Outlier],
+    copy: Option<PanelCopier>,
+}
+
 #[derive(Clone, Copy)]
 enum Method {
     /// Weights that are not packed are copied into scratch a panel at a time.
     Dots {
         kernel: DotKernel,
-        copy: Option<unsafe fn(&WordCopy)>,
+        copy: Option<PanelCopier>,
     },
     Depthwise(unsafe fn(&ChannelSums)),
 }
@@ -154,6 +166,7 @@ struct Task {
     sums: *mut i32,
     panel: *mut u32,
     staged: *mut u8,
+    outliers: *mut Outlier,
 }
 
 impl Task {
@@ -170,24 +183,24 @@ struct IntegerStep {
     windows: Windows,
     /// Where each tap lies in a staged row of a depthwise convolution.
     staged_taps: StepVec<isize>,
-    stages_unsigned: bool,
+    /// What staging adds to each code. A signed byte is 128 less than the unsigned one that it flips to.
+    shift: i32,
     x: Placed,
-    x_dtype: DType,
     weights: Operand,
     sides: [Option<Placed>; ROLES],
     clamp: Option<[f32; 2]>,
-    divisor: f32,
-    /// The zero point and the bounds of an output of bytes.
-    levels: Option<[f32; 3]>,
+    requantisation: Requantisation,
     out: Loc,
     out_dtype: DType,
     m: usize,
     n: usize,
+    /// The vectors in a row of the output.
+    vectors: usize,
     lanes: usize,
     /// The bytes from one staged row to the next.
     pitch: usize,
-    /// The bytes of scratch for the sums, and for a panel.
-    scratch_parts: [usize; 2],
+    /// The bytes of scratch for the sums, for a panel, and for the staged rows. Outliers follow.
+    scratch_parts: [usize; 3],
     /// The tasks that the rows of a group make, and that each block of rows makes.
     cuts: [usize; 2],
     split: Split,
@@ -195,10 +208,15 @@ struct IntegerStep {
     direction: Direction,
 }
 
+/// The quotient and the remainder. A recurrent cell has one task, and is short enough for a division to count.
+#[inline(always)]
+fn divided(number: usize, by: usize) -> (usize, usize) {
+    if number < by { (0, number) } else { (number / by, number % by) }
+}
+
 impl IntegerStep {
     fn task(&self, slots: &[usize], number: usize, scratch: *mut u8) -> Task {
-        let (group, block) =
-            if self.cuts[0] == 1 { (number, 0) } else { (number / self.cuts[0], number % self.cuts[0]) };
+        let (group, block) = divided(number, self.cuts[0]);
         let top = block * BLOCK_ROWS;
         let at = |loc: Loc, bytes: isize| {
             std::ptr::with_exposed_provenance_mut::<u8>(slots[loc.slot].wrapping_add(loc.plus(bytes).offset))
@@ -220,6 +238,7 @@ impl IntegerStep {
             sums: scratch.cast(),
             panel: scratch.wrapping_add(self.scratch_parts[0]).cast(),
             staged: scratch.wrapping_add(self.scratch_parts[0] + self.scratch_parts[1]),
+            outliers: scratch.wrapping_add(self.scratch_parts.iter().sum()).cast(),
         }
     }
 
@@ -229,25 +248,29 @@ impl IntegerStep {
     /// The task's addresses are valid.
     unsafe fn compute(&self, task: &Task, part: usize, backwards: bool) {
         let width = WIDTH * self.lanes;
-        let panels = partition(part, self.cuts[1], self.n.div_ceil(width));
+        let all = self.vectors.div_ceil(WIDTH);
+        let panels = if self.cuts[1] == 1 { 0..all } else { partition(part, self.cuts[1], all) };
         let is_copied = matches!(self.method, Method::Dots { copy: Some(_), .. });
-        let together = if is_copied { 1 } else { (BLOCK_ROWS / task.rows).min(MOST_PANELS) };
+        let together = if is_copied || task.rows * PANELS_OF_FEW_ROWS > BLOCK_ROWS { 1 } else { PANELS_OF_FEW_ROWS };
         let sums_pitch = together * width;
-        let mut rows: StagedRows = [MaybeUninit::uninit(); BLOCK_ROWS];
+        let mut places = [MaybeUninit::<WindowPlace>::uninit(); BLOCK_ROWS];
+        let places = places.as_mut_ptr().cast();
+        let mut rows = [MaybeUninit::<StagedRow>::uninit(); BLOCK_ROWS];
         let rows = std::ptr::slice_from_raw_parts_mut(rows.as_mut_ptr().cast::<StagedRow>(), task.rows);
-        // SAFETY: the task is valid by this function's contract, `Stage` writes each row before the others read it, and
+        // SAFETY: the task is valid by this function's contract, `stage` writes each row before the others read it, and
         // the sums have room for a block's rows of one panel, which is no less than these rows of `together`.
         unsafe {
-            (self.stage)(&Staging { step: self, task, rows: rows.cast() });
-            let count = panels.len().div_ceil(together);
+            let dots = self.stage(&Staging { step: self, task, rows, places }, panels.len());
+            let count = (panels.len() + together - 1) >> together.ilog2();
             for number in 0..count {
                 let first = panels.start + together * if backwards { count - 1 - number } else { number };
                 let left = first * width;
                 let columns = self.n.min(panels.end.min(first + together) * width) - left;
-                match self.method {
-                    Method::Dots { kernel, copy } => self.multiply(task, kernel, copy, [left, columns], sums_pitch),
-                    Method::Depthwise(routine) => routine(&ChannelSums {
-                        rows,
+                if let Some(dots) = &dots {
+                    self.multiply(task, dots, [left, columns], sums_pitch);
+                } else if let Method::Depthwise(routine) = self.method {
+                    routine(&ChannelSums {
+                        rows: std::ptr::slice_from_raw_parts(places, task.rows),
                         taps: self.staged_taps.len(),
                         weights: task.weights.cast(),
                         channels: self.n,
@@ -255,10 +278,41 @@ impl IntegerStep {
                         columns,
                         sums: task.sums,
                         sums_pitch,
-                    }),
+                    });
                 }
                 (self.finish)(&Finishing { step: self, task, rows, left, columns, sums_pitch });
             }
+        }
+    }
+
+    /// Stages the task's rows for so many panels, and tells how to multiply them unless the product is depthwise.
+    ///
+    /// # Safety
+    /// As for [`IntegerStep::compute`], and `staging` has room for the task's rows.
+    unsafe fn stage(&self, staging: &Staging, panels: usize) -> Option<StagedDots> {
+        // SAFETY: the task and the rows are valid by this function's contract, and `integer_product` sized the scratch
+        // for a kernel that prepares them.
+        unsafe {
+            let task = &*staging.task;
+            staging.note_rows();
+            (self.stage)(staging);
+            let Method::Dots { kernel, copy } = self.method else { return None };
+            if !task.side(Role::WeightZero).is_absent() {
+                staging.sum_rows(kernel.has_unsigned_rows);
+            }
+            let (tiles, outliers) = kernel.prepare.map_or((kernel.tiles, 0), |prepare| {
+                let vectors = (panels * WIDTH).min(self.vectors);
+                let len = self.windows.k();
+                prepare(&Preparation {
+                    rows: staging.rows,
+                    bytes: task.staged,
+                    pitch: self.pitch,
+                    len,
+                    vectors,
+                    outliers: task.outliers,
+                })
+            });
+            Some(StagedDots { tiles, outliers: std::ptr::slice_from_raw_parts(task.outliers, outliers), copy })
         }
     }
 
@@ -266,14 +320,7 @@ impl IntegerStep {
     ///
     /// # Safety
     /// As for [`IntegerStep::compute`].
-    unsafe fn multiply(
-        &self,
-        task: &Task,
-        kernel: DotKernel,
-        copy: Option<unsafe fn(&WordCopy)>,
-        [left, columns]: [usize; 2],
-        sums_pitch: usize,
-    ) {
+    unsafe fn multiply(&self, task: &Task, dots: &StagedDots, [left, columns]: [usize; 2], sums_pitch: usize) {
         let k = self.windows.k();
         let words = k.div_ceil(4);
         let width = WIDTH * self.lanes;
@@ -282,34 +329,33 @@ impl IntegerStep {
         let mut prefetch = Prefetch { first: next, step: ALIGN as isize, tiles: 4 * width / ALIGN };
         // SAFETY: the weights have these columns, and the scratch has room for a panel and for their sums.
         unsafe {
-            if let Some(copy) = copy {
+            if let Some((copy, flip)) = dots.copy {
                 let strides = [self.weights.layout.strides[1], self.weights.layout.strides[2]];
                 let from = task.weights.offset(left as isize * strides[1]);
-                let excess = Encoding::Int8.excess(self.weights.dtype);
-                copy(&WordCopy { encoding: Encoding::Int8, excess, from, strides, rows: k, columns, to: task.panel });
+                copy(&WordCopy { encoding: Encoding::Int8, flip, from, strides, rows: k, columns, to: task.panel });
                 b = task.panel;
                 prefetch =
                     Prefetch { first: from.wrapping_offset(ALIGN as isize * strides[1]), step: strides[0], tiles: 4 };
             }
-            let vectors = columns.div_ceil(self.lanes);
+            let vectors = (columns + self.lanes - 1) >> self.lanes.ilog2();
             let mut tiles = IntegerTiles {
                 rows: task.rows,
                 a: task.staged,
                 pitch: self.pitch,
-                plane: self.pitch / 2,
                 panels: vectors / WIDTH,
                 b,
                 words,
                 sums: task.sums,
                 sums_pitch,
                 prefetch,
+                outliers: dots.outliers,
             };
-            kernel.tiles[WIDTH - 1](&tiles);
+            dots.tiles[WIDTH - 1](&tiles);
             if let Some(narrower) = (vectors % WIDTH).checked_sub(1) {
                 tiles.b = b.add(tiles.panels * width * words);
                 tiles.sums = task.sums.add(tiles.panels * width);
                 tiles.panels = 1;
-                kernel.tiles[narrower](&tiles);
+                dots.tiles[narrower](&tiles);
             }
         }
     }
@@ -322,8 +368,8 @@ impl Step for IntegerStep {
         // SAFETY: the operands and the scratch are valid by the contract of `Step::run`. `Split` gives out each task
         // once, and tasks write different elements.
         self.split.run(frame, frame.scratch.as_ptr(), |number, scratch| unsafe {
-            let task = self.task(slots, number / self.cuts[1], scratch);
-            self.compute(&task, number % self.cuts[1], backwards);
+            let (block, part) = divided(number, self.cuts[1]);
+            self.compute(&self.task(slots, block, scratch), part, backwards);
         })
     }
 
@@ -343,28 +389,32 @@ pub fn integer_product(target: Target, operands: &IntegerOperands<'_>, out: &Ope
     let m = out.layout.len() / (groups * n);
     let windows = Windows::new(target.memory, x, window, out);
     let k = windows.k();
-    let plane = (k + TAIL_BYTES).next_multiple_of(TAIL_BYTES);
-    let kernel = DotKernel::new(level);
+    let plane = k.next_multiple_of(ROW_UNIT);
+    let kernel = dot_kernel(level);
     let (method, staged_taps, stages_unsigned, depth) = if weights.dtype == DType::I32 {
         let is_unsigned = x.dtype == DType::U8;
         let routine = if is_unsigned { routine_f32::<Depthwise<u8>> } else { routine_f32::<Depthwise<i8>> };
         let taps = target.memory.collect((0..k as isize).step_by(n));
         (Method::Depthwise(routine(level)), taps, is_unsigned, 4 * k / n)
     } else {
-        let copy = (weights.dtype.size() == 1).then(|| routine_f32::<WordCopy>(level));
-        (Method::Dots { kernel, copy }, target.memory.vec(), kernel.is_unsigned, k)
+        let flip = NarrowFormat::of_integers(level, k).flip(weights.dtype);
+        let copy = (weights.dtype.size() == 1).then(|| (routine_f32::<WordCopy>(level), flip));
+        (Method::Dots { kernel, copy }, target.memory.vec(), kernel.has_unsigned_rows, k)
     };
-    let pitch = if staged_taps.is_empty() && kernel.split.is_some() { 2 * plane } else { plane };
+    let is_prepared = staged_taps.is_empty() && kernel.prepare.is_some();
+    let pitch = if is_prepared { 2 * plane } else { plane };
     let panel_bytes = if weights.dtype.size() == 1 { k.next_multiple_of(4) * width } else { 0 };
-    let scratch_parts = [BLOCK_ROWS * width * size_of::<i32>(), panel_bytes.next_multiple_of(ALIGN)];
-    let thread_scratch = (scratch_parts[0] + scratch_parts[1] + m.min(BLOCK_ROWS) * pitch).next_multiple_of(ALIGN);
+    let block = m.min(BLOCK_ROWS);
+    let scratch_parts = [BLOCK_ROWS * width * size_of::<i32>(), panel_bytes.next_multiple_of(ALIGN), block * pitch];
+    let outliers = if is_prepared { block * k.div_ceil(4) * size_of::<Outlier>() } else { 0 };
+    let thread_scratch = (scratch_parts.iter().sum::<usize>() + outliers).next_multiple_of(ALIGN);
 
     let row_cycles = (depth / 4 + 4).saturating_mul(n.div_ceil(lanes));
     let threads = Split::threads_for(target, row_cycles.saturating_mul(groups * m));
     let blocks = m.div_ceil(BLOCK_ROWS);
     let wanted = if threads > 1 { (4 * threads).div_ceil(groups * blocks) } else { 1 };
     // A task is short enough for a cancellation to be noticed soon.
-    let parts = wanted.max(row_cycles.saturating_mul(m.min(BLOCK_ROWS)) >> 22).min(n.div_ceil(width));
+    let parts = wanted.max(row_cycles.saturating_mul(block) >> 22).min(n.div_ceil(width));
 
     let mut sides = [None; ROLES];
     for &(role, operand) in operands.sides {
@@ -375,22 +425,25 @@ pub fn integer_product(target: Target, operands: &IntegerOperands<'_>, out: &Ope
     sides[Role::ColumnSums as usize].ok_or_else(|| error!(Internal, "an integer product lacks its column sums"))?;
     Ok(target.memory.boxed(IntegerStep {
         method,
-        stage: routine_f32::<Stage>(level),
-        finish: routine_f32::<Finishing>(level),
+        stage: if x.dtype == DType::F32 { routine_f32::<Quantise>(level) } else { routine_f32::<Gather>(level) },
+        finish: match out.dtype {
+            DType::I32 => routine_f32::<Finish<SUMS>>(level),
+            DType::F32 => routine_f32::<Finish<FLOATS>>(level),
+            _ => routine_f32::<Finish<CODES>>(level),
+        },
         windows,
         staged_taps,
-        stages_unsigned,
+        shift: 128 * (i32::from(stages_unsigned) - i32::from(x.dtype != DType::I8)),
         x: Placed { loc: x.loc, strides: [x.layout.strides[0] * x.dtype.size() as isize, 0] },
-        x_dtype: x.dtype,
         weights: weights.clone(),
         sides,
         clamp,
-        divisor: requantisation.map_or(1.0, |to| to.divisor),
-        levels: requantisation.map(|to| [to.zero, to.bounds[0], to.bounds[1]]),
+        requantisation: requantisation.unwrap_or_default(),
         out: out.loc,
         out_dtype: out.dtype,
         m,
         n,
+        vectors: n.div_ceil(lanes),
         lanes,
         pitch,
         scratch_parts,

@@ -4,14 +4,12 @@
 use std::mem::MaybeUninit;
 
 use super::grid::{encode, grid_of};
-use super::{BLOCK_ROWS, IntegerStep, Method, Role, Task};
+use super::windows::RowCopy;
+use super::{IntegerStep, Method, Role, Task};
 use crate::simd::{Float, Isa, Routine};
-use base::tensor::DType;
-
-/// The zeros that follow a staged row.
-pub const TAIL_BYTES: usize = 32;
 
 #[derive(Clone, Copy)]
+#[repr(align(16))]
 pub struct StagedRow {
     /// The zero point, as a byte of the row is.
     pub zero: i32,
@@ -20,83 +18,130 @@ pub struct StagedRow {
     /// What each of its sums lacks.
     pub lacking: i32,
     pub factor: f32,
-    /// For a depthwise product, where the window is, and where each tap lies from there.
-    pub window: (*const u8, *const isize),
 }
 
-pub type StagedRows = [MaybeUninit<StagedRow>; BLOCK_ROWS];
+/// For a depthwise product, where a row's window is, and where each tap lies from there.
+pub type WindowPlace = (*const u8, *const isize);
 
 pub struct Staging {
     pub step: *const IntegerStep,
     pub task: *const Task,
-    pub rows: *mut StagedRow,
+    pub rows: *mut [StagedRow],
+    /// It has room for one for each row.
+    pub places: *mut WindowPlace,
 }
 
-pub struct Stage;
+/// Gathers windows of bytes.
+pub struct Gather;
 
-impl Routine for Stage {
+impl Routine for Gather {
+    type Args = Staging;
+
+    #[inline(always)]
+    unsafe fn run<S: Isa, T: Float>(_: S, staging: &Staging) {
+        // SAFETY: `IntegerStep::compute` borrows itself and the task for the call. The task's rows are some of the
+        // input's, at most a block, for which its scratch has room. `note_rows` has written them.
+        unsafe {
+            let step = &*staging.step;
+            let task = &*staging.task;
+            let rows = &*staging.rows;
+            let &IntegerStep { ref windows, pitch, .. } = step;
+            let is_depthwise = matches!(step.method, Method::Depthwise(_));
+            let mut number = 0;
+            let mut position = windows.position(task.top);
+            while number < task.rows {
+                let unpadded = windows.unpadded(position);
+                let from = task.x.wrapping_offset(windows.corner(position));
+                let to = task.staged.add(number * pitch);
+                let mut copy = RowCopy { from, step: windows.step(), to, pitch, rows: 1, flip: step.shift as u8 };
+                if unpadded.contains(&position[3]) {
+                    copy.rows = (unpadded.end - position[3]).min(task.rows - number);
+                    if is_depthwise {
+                        for along in 0..copy.rows {
+                            let corner = from.offset(along as isize * copy.step);
+                            staging.places.add(number + along).write((corner, windows.taps.as_ptr()));
+                        }
+                    } else {
+                        windows.copy::<S>(copy);
+                    }
+                } else {
+                    windows.copy_padded::<S>(position, rows[number].zero as u8, copy);
+                    staging.places.add(number).write((to, step.staged_taps.as_ptr()));
+                }
+                number += copy.rows;
+                position = windows.advanced(position, copy.rows);
+            }
+        }
+    }
+}
+
+/// Quantises rows of float32.
+pub struct Quantise;
+
+impl Routine for Quantise {
     type Args = Staging;
 
     #[inline(always)]
     unsafe fn run<S: Isa, T: Float>(simd: S, staging: &Staging) {
-        // SAFETY: `IntegerStep::compute` borrows itself and the task for the call. The task's rows are some of the
-        // input's, at most a block, for which its scratch has room.
+        // SAFETY: as for `Gather`.
         unsafe {
             let step = &*staging.step;
             let task = &*staging.task;
-            let &IntegerStep { ref windows, pitch, .. } = step;
-            let k = windows.k();
-            let is_depthwise = matches!(step.method, Method::Depthwise(_));
-            // A signed byte is 128 less than the unsigned one that it flips to.
-            let shift = 128 * (i32::from(step.stages_unsigned) - i32::from(step.x_dtype != DType::I8));
-            let flip = shift as u8;
-            let [zeros, scales, factors] = [Role::Zero, Role::Scale, Role::RowFactor].map(|role| task.side(role));
-            let mut number = 0;
-            while number < task.rows {
-                let mut position = windows.position(task.top + number);
-                let unpadded = windows.unpadded(position);
-                let mut corner = task.x.wrapping_offset(windows.corner(position));
-                for _ in 0..windows.rest_of_line(position).min(task.rows - number) {
-                    let to = task.staged.add(number * pitch);
-                    let mut grid = [scales.of_row(number, 1.0), zeros.of_row(number, 0.0)];
-                    let mut factor = factors.of_row(number, 1.0);
-                    let mut window = (to.cast_const(), step.staged_taps.as_ptr());
-                    if step.x_dtype == DType::F32 {
-                        if scales.is_absent() {
-                            grid = grid_of(simd, corner.cast(), k);
-                            factor *= grid[0];
-                        }
-                        encode(simd, corner.cast(), k, grid, flip, to);
-                    } else if !unpadded.contains(&position[3]) {
-                        windows.copy_padded::<S>(position, corner, [flip, grid[1] as i32 as u8 ^ flip], to);
-                    } else if is_depthwise {
-                        window = (corner, windows.taps.as_ptr());
-                    } else {
-                        windows.copy::<S>(corner, flip, to);
-                    }
-                    *to.add(k).cast::<[u8; TAIL_BYTES]>() = [0; TAIL_BYTES];
-                    let zero = grid[1] as i32 + shift;
-                    staging.rows.add(number).write(StagedRow { zero, total: 0, lacking: 0, factor, window });
-                    corner = corner.wrapping_offset(windows.step());
-                    position[3] += 1;
-                    number += 1;
+            let k = step.windows.k();
+            let [zeros, scales] = [Role::Zero, Role::Scale].map(|role| task.side(role));
+            for (number, row) in (*staging.rows).iter_mut().enumerate() {
+                let from = task.x.offset((task.top + number) as isize * step.windows.step()).cast();
+                let mut grid = [scales.of_row(number, 1.0), zeros.of_row(number, 0.0)];
+                if scales.is_absent() {
+                    grid = grid_of(simd, from, k);
+                    row.factor *= grid[0];
+                    row.zero = grid[1] as i32 + step.shift;
                 }
+                encode(simd, from, k, grid, step.shift as u8, task.staged.add(number * step.pitch));
             }
-            let Method::Dots { kernel, .. } = step.method else { return };
-            let needs_totals = !task.side(Role::WeightZero).is_absent();
-            for number in 0..task.rows {
-                let row = &mut *staging.rows.add(number);
-                let bytes = task.staged.add(number * pitch);
-                if needs_totals {
-                    let to_unsigned = if kernel.is_unsigned { 0 } else { 128 };
-                    let unsigned =
-                        std::slice::from_raw_parts(bytes, k).iter().map(|byte| i32::from(byte ^ to_unsigned));
-                    let zero = row.zero + i32::from(to_unsigned);
-                    row.total = unsigned.fold(0, i32::wrapping_add).wrapping_sub(zero.wrapping_mul(k as i32));
-                }
-                if let Some(split) = kernel.split {
-                    row.lacking = split(bytes, k, pitch / 2);
-                }
+        }
+    }
+}
+
+impl Staging {
+    /// Writes each row's zero point and factor.
+    ///
+    /// # Safety
+    /// As for [`Gather`], but the rows need not have been written.
+    pub unsafe fn note_rows(&self) {
+        // SAFETY: the step, the task and its rows are valid by this function's contract.
+        unsafe {
+            let shift = (*self.step).shift;
+            let [zeros, factors] = [Role::Zero, Role::RowFactor].map(|role| (*self.task).side(role));
+            let row = |number: usize| StagedRow {
+                zero: zeros.of_row(number, 0.0) as i32 + shift,
+                total: 0,
+                lacking: 0,
+                factor: factors.of_row(number, 1.0),
+            };
+            let rows = &mut *(self.rows as *mut [MaybeUninit<StagedRow>]);
+            if (zeros.stride, factors.stride) == (0, 0) {
+                rows.fill(MaybeUninit::new(row(0)));
+            } else {
+                rows.iter_mut().zip(0..).for_each(|(entry, number)| *entry = MaybeUninit::new(row(number)));
+            }
+        }
+    }
+
+    /// Writes each row's total.
+    ///
+    /// # Safety
+    /// As for [`Gather`], and the rows have been staged.
+    pub unsafe fn sum_rows(&self, are_unsigned: bool) {
+        let to_unsigned = if are_unsigned { 0 } else { 128 };
+        // SAFETY: the step, the task and its rows are valid by this function's contract.
+        unsafe {
+            let step = &*self.step;
+            let k = step.windows.k();
+            for (number, row) in (*self.rows).iter_mut().enumerate() {
+                let bytes = std::slice::from_raw_parts((*self.task).staged.add(number * step.pitch), k);
+                let sum = bytes.iter().map(|byte| i32::from(byte ^ to_unsigned)).fold(0, i32::wrapping_add);
+                row.total = sum.wrapping_sub((row.zero + i32::from(to_unsigned)).wrapping_mul(k as i32));
             }
         }
     }

@@ -37,7 +37,7 @@ impl Windows {
         let spans = [0, 1, 2].map(|axis| Span::new(&from, window.unwrap_or(&pixel), &to, axis));
         let inside = spans.map(|span| {
             let starts = (span.input + span.before).saturating_sub((span.size - 1).saturating_mul(span.dilation));
-            span.before.div_ceil(span.stride)..starts.div_ceil(span.stride)
+            span.before.div_ceil(span.stride)..starts.div_ceil(span.stride).min(span.output)
         });
         let mut taps = memory.collect([0isize]);
         for (span, stride) in spans.iter().zip(&strides[1..]) {
@@ -70,10 +70,17 @@ impl Windows {
         position
     }
 
-    /// How many rows from this one on lie along the last spatial axis.
+    /// The position so many rows on, which is at most the start of the next line.
     #[inline(always)]
-    pub fn rest_of_line(&self, position: Position) -> usize {
-        self.spans[2].output - position[3]
+    pub fn advanced(&self, mut position: Position, rows: usize) -> Position {
+        position[3] += rows;
+        for axis in (0..3).rev() {
+            if position[axis + 1] == self.spans[axis].output {
+                position[axis + 1] = 0;
+                position[axis] += 1;
+            }
+        }
+        position
     }
 
     /// The bytes from a window to the next in its line.
@@ -100,47 +107,39 @@ impl Windows {
         if is_inside { self.inside[2].clone() } else { 0..0 }
     }
 
-    /// Copies a window that has no padding, with the bits of `flip` inverted.
+    /// Copies neighbouring windows that have no padding.
     ///
     /// # Safety
-    /// The window's corner is at `corner`, and `to` has room for a row.
+    /// The first one's corner is at `copy.from`, and there is room for their rows.
     #[inline(always)]
-    pub unsafe fn copy<S: Isa>(&self, corner: *const u8, flip: u8, mut to: *mut u8) {
-        let run = self.joined * self.channels;
-        let mut tap = 0;
-        while tap < self.taps.len() {
+    pub unsafe fn copy<S: Isa>(&self, copy: RowCopy) {
+        let len = self.joined * self.channels;
+        for (run, &tap) in self.taps.iter().step_by(self.joined).enumerate() {
             // SAFETY: each run of taps lies in the window and has its place in the row, by this function's contract.
-            unsafe {
-                copy_flipped::<S>(corner.offset(*self.taps.get_unchecked(tap)), run, flip, to);
-                to = to.add(run);
-            }
-            tap += self.joined;
+            unsafe { RowCopy { from: copy.from.offset(tap), to: copy.to.add(run * len), ..copy }.run::<S>(len) };
         }
     }
 
-    /// As [`Windows::copy`] for any window, whose padding becomes `fill`.
+    /// As [`Windows::copy`] for one window anywhere, whose padding becomes `fill`.
     ///
     /// # Safety
     /// As for [`Windows::copy`].
     #[inline(always)]
-    pub unsafe fn copy_padded<S: Isa>(
-        &self,
-        position: Position,
-        corner: *const u8,
-        [flip, fill]: [u8; 2],
-        to: *mut u8,
-    ) {
+    pub unsafe fn copy_padded<S: Isa>(&self, position: Position, fill: u8, copy: RowCopy) {
         let [depth, height, width] = &self.spans;
-        // SAFETY: `Span::taps` gives only taps outside the padding, and `to` has room for a row by this function's
+        let across = width.taps(position[3]);
+        let joined = self.joined.min(across.len()).max(1);
+        // SAFETY: `Span::taps` gives only taps outside the padding, and there is room for a row by this function's
         // contract.
         unsafe {
-            to.write_bytes(fill, self.k());
+            copy.to.write_bytes(fill, self.k());
             for d in depth.taps(position[1]) {
                 for h in height.taps(position[2]) {
-                    for w in width.taps(position[3]) {
+                    for w in across.clone().step_by(joined) {
                         let tap = (d * height.size + h) * width.size + w;
-                        let from = corner.wrapping_offset(self.taps[tap]);
-                        copy_flipped::<S>(from, self.channels, flip, to.add(tap * self.channels));
+                        let from = copy.from.wrapping_offset(self.taps[tap]);
+                        let to = copy.to.add(tap * self.channels);
+                        RowCopy { from, to, rows: 1, ..copy }.run::<S>(joined * self.channels);
                     }
                 }
             }
@@ -148,39 +147,47 @@ impl Windows {
     }
 }
 
-/// Copies in the widest pieces that fit, of which the last overlaps the one before.
-///
-/// # Safety
-/// Both sides have `len` bytes.
-#[inline(always)]
-unsafe fn copy_flipped<S: Isa>(from: *const u8, len: usize, flip: u8, to: *mut u8) {
-    let flips = u64::from(flip) * 0x0101_0101_0101_0101;
-    macro_rules! in_pieces {
-        ($piece:ty, $flips:expr) => {
-            if len >= size_of::<$piece>() {
-                let last = len - size_of::<$piece>();
-                let mut at = 0;
-                // SAFETY: each piece ends within `len` bytes, which both sides have by this function's contract.
-                unsafe {
-                    while at < last {
-                        to.add(at)
-                            .cast::<$piece>()
-                            .write_unaligned(from.add(at).cast::<$piece>().read_unaligned() ^ $flips);
-                        // The loop is short, and slower to enter if the compiler unrolls or vectorises it.
-                        at = std::hint::black_box(at + size_of::<$piece>());
+/// The copy of some bytes of several rows, with the bits of `flip` inverted.
+#[derive(Clone, Copy)]
+pub struct RowCopy {
+    pub from: *const u8,
+    pub step: isize,
+    pub to: *mut u8,
+    pub pitch: usize,
+    pub rows: usize,
+    pub flip: u8,
+}
+
+impl RowCopy {
+    /// Copies in the widest pieces that fit, of which the last overlaps the one before.
+    ///
+    /// # Safety
+    /// Each row has `len` bytes on both sides.
+    #[inline(always)]
+    unsafe fn run<S: Isa>(self, len: usize) {
+        let flips = u64::from(self.flip) * 0x0101_0101_0101_0101;
+        macro_rules! in_pieces {
+            ($piece:ty, $flips:expr) => {
+                if let Some(last) = len.checked_sub(size_of::<$piece>()) {
+                    for piece in 0..len.div_ceil(size_of::<$piece>()) {
+                        let at = last.min(piece * size_of::<$piece>());
+                        let mut from = self.from.wrapping_add(at).cast::<$piece>();
+                        let mut to = self.to.wrapping_add(at).cast::<$piece>();
+                        for _ in 0..self.rows {
+                            // SAFETY: the piece ends within `len` bytes, which both sides have by this function's contract.
+                            unsafe { to.write_unaligned(from.read_unaligned() ^ $flips) };
+                            from = from.wrapping_byte_offset(self.step);
+                            to = to.wrapping_byte_add(self.pitch);
+                        }
                     }
-                    to.add(last)
-                        .cast::<$piece>()
-                        .write_unaligned(from.add(last).cast::<$piece>().read_unaligned() ^ $flips);
+                    return;
                 }
-                return;
-            }
-        };
+            };
+        }
+        in_pieces!(S::u8s, self.flip);
+        in_pieces!(fearless_simd::u8x16<S>, self.flip);
+        in_pieces!(u64, flips);
+        in_pieces!(u32, flips as u32);
+        in_pieces!(u8, self.flip);
     }
-    in_pieces!(S::u8s, flip);
-    in_pieces!(fearless_simd::u8x16<S>, flip);
-    in_pieces!(u64, flips);
-    in_pieces!(u32, flips as u32);
-    in_pieces!(u16, flips as u16);
-    in_pieces!(u8, flip);
 }

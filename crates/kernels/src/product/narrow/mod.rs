@@ -13,6 +13,7 @@ pub use pack::{WordCopy, pack_narrow};
 pub use row::row_product;
 pub use widen::{Widening, widening};
 
+use super::integer::dot_kernel;
 use crate::simd::lanes_of;
 use base::tensor::DType;
 use runtime::SimdLevel;
@@ -20,7 +21,7 @@ use runtime::SimdLevel;
 /// The vectors in a panel. In bytes, one of its rows is then one vector.
 pub const WIDTH: usize = 4;
 
-/// How one weight is stored. Integers are signed.
+/// How one weight is stored. Integers are signed, unless the format says otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Encoding {
     Float16,
@@ -57,12 +58,19 @@ pub struct NarrowFormat {
     pub block: usize,
     /// What a block has for each column: nothing, a scale, or a scale and a zero point.
     pub parameters: usize,
+    /// Whether bytes are stored 128 greater, as only an integer product may want them.
+    pub is_unsigned: bool,
 }
 
 impl NarrowFormat {
     /// The format in which an integer product reads `k` rows.
-    pub fn of_integers(k: usize) -> Self {
-        Self { encoding: Encoding::Int8, block: k, parameters: 0 }
+    pub fn of_integers(level: SimdLevel, k: usize) -> Self {
+        Self { encoding: Encoding::Int8, block: k, parameters: 0, is_unsigned: dot_kernel(level).has_unsigned_weights }
+    }
+
+    /// The bits to invert in a code of `dtype`.
+    pub(super) fn flip(self, dtype: DType) -> u32 {
+        self.encoding.excess(dtype) ^ (u32::from(self.is_unsigned) << 7)
     }
 
     /// The words of one column of a whole block.

@@ -13,8 +13,8 @@ use runtime::{BoxedStep, Frame, Operand, Step, StepVec, Target};
 /// The copy of some rows of codes into the words of one panel.
 pub struct WordCopy {
     pub encoding: Encoding,
-    /// As [`Encoding::excess`] gives it.
-    pub excess: u32,
+    /// As [`NarrowFormat::flip`] gives it.
+    pub flip: u32,
     pub from: *const u8,
     /// In bytes, from row to row and from column to column.
     pub strides: [isize; 2],
@@ -31,7 +31,7 @@ impl WordCopy {
     #[inline(always)]
     unsafe fn interleave_rows<S: Isa>(&self) -> usize {
         let down = self.strides[0];
-        let flip = self.excess as u8;
+        let flip = self.flip as u8;
         // SAFETY: a row of a full panel is one vector of bytes, and a row of its words is four vectors.
         unsafe {
             for word in 0..self.rows / 4 {
@@ -56,7 +56,7 @@ impl Routine for WordCopy {
 
     #[inline(always)]
     unsafe fn run<S: Isa, T: Float>(_: S, copy: &Self) {
-        let &Self { encoding, excess, strides: [down, across], rows, columns, .. } = copy;
+        let &Self { encoding, flip, strides: [down, across], rows, columns, .. } = copy;
         let lanes = lanes::<S, f32>();
         let pitch = columns.next_multiple_of(lanes);
         let per_word = encoding.per_word();
@@ -72,7 +72,7 @@ impl Routine for WordCopy {
                 for column in 0..columns {
                     let first = copy.from.offset(top as isize * down + column as isize * across);
                     if (encoding, down, count) == (Encoding::Int8, 1, 4) {
-                        *words.add(column) = first.cast::<u32>().read_unaligned() ^ (excess * 0x0101_0101);
+                        *words.add(column) = first.cast::<u32>().read_unaligned() ^ (flip * 0x0101_0101);
                         continue;
                     }
                     for row in 0..count {
@@ -81,8 +81,8 @@ impl Routine for WordCopy {
                         match encoding {
                             Encoding::Float16 => *halves.add(column + (column / lanes + row) * lanes) = *code.cast(),
                             Encoding::BFloat16 => *halves.add(2 * column + row) = *code.cast(),
-                            Encoding::Int8 => *words.add(column) |= (u32::from(*code) ^ excess) << (8 * row),
-                            Encoding::Int4 => *words.add(column) |= ((u32::from(*code) ^ excess) & 15) << (4 * row),
+                            Encoding::Int8 => *words.add(column) |= (u32::from(*code) ^ flip) << (8 * row),
+                            Encoding::Int4 => *words.add(column) |= ((u32::from(*code) ^ flip) & 15) << (4 * row),
                         }
                     }
                 }
@@ -117,7 +117,7 @@ impl NarrowPackStep {
     /// # Safety
     /// The operands are valid in the frame and have that block, and `to` has room for it.
     unsafe fn block(&self, frame: &Frame, [matrix, block, left]: [usize; 3], to: *mut u32) -> bool {
-        let NarrowFormat { encoding, block: height, parameters } = self.format;
+        let NarrowFormat { encoding, block: height, parameters, .. } = self.format;
         let codes = &self.inputs[0];
         let rows = height.min(codes.layout.shape[1] - block * height);
         let columns = (codes.layout.shape[2] - left).min(WIDTH * self.lanes);
@@ -127,14 +127,14 @@ impl NarrowPackStep {
                 index.iter().zip(&operand.layout.strides).map(|(&at, stride)| at as isize * stride).sum();
             operand.loc.plus(offset * operand.dtype.size() as isize)
         };
-        let excess = encoding.excess(codes.dtype);
+        let flip = self.format.flip(codes.dtype);
         // SAFETY: the block lies in the inputs, and `to` has room for its parameters and words, by this function's
         // contract.
         unsafe {
             let words = to.add(parameters * pitch);
             (self.copy)(&WordCopy {
                 encoding,
-                excess,
+                flip,
                 from: frame.at(loc(codes, [matrix, block * height, left])),
                 strides: [1, 2].map(|axis| codes.layout.strides[axis] * codes.dtype.size() as isize),
                 rows,

@@ -50,7 +50,7 @@ impl IntegerCase {
             sides.push((Role::WeightZero, zeros));
         }
         if rng.bool() {
-            let format = NarrowFormat::of_integers(k);
+            let format = NarrowFormat::of_integers(target.level, k);
             let packed =
                 GuardedArray::blank(DType::U32, Layout::dense(&[groups, format.packed_len(target.level, k, n)]));
             packed.fill(&*pack_narrow(target, format, std::slice::from_ref(&weights.operand), &packed.operand));
@@ -117,8 +117,16 @@ fn products_of_bytes_are_exact() {
         let k = if rng.u8(..16) == 0 { 600 } else { rng.usize(1..80) };
         let n = if m == 1 { rng.usize(1..700) } else { rng.usize(1..140) };
         let dtype = any_bytes(rng);
-        let x = drawn(rng, dtype, &[groups, m, k], range_of(dtype));
+        let mut x = drawn(rng, dtype, &[groups, m, k], range_of(dtype));
         let zeros = drawn(rng, DType::F32, &[groups, m], range_of(dtype));
+        // Most codes may be near their zero point, at the edge of what an int16 holds of one, two or four words.
+        let spread = [255, 64, 32, 16][rng.usize(..4)];
+        for (at, zero) in zeros.values().into_iter().flat_map(|zero| std::iter::repeat_n(zero as i32, k)).enumerate() {
+            let near = zero + [spread, -spread, spread - 1, rng.i32(-spread..spread)][rng.usize(..12).min(3)];
+            if rng.u8(..60) > 0 {
+                x.set(at, near.clamp(*range_of(dtype).start(), *range_of(dtype).end()).into());
+            }
+        }
         let (codes, zero) = (x.values(), zeros.values());
         let mut product = IntegerCase::new(rng, target, [groups, k, n]);
         product.sides.push((Role::Zero, zeros));

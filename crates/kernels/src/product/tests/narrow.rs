@@ -20,7 +20,8 @@ impl NarrowWeights {
         ][rng.usize(..6)]
         .clone();
         let parameters = rng.usize(..=1 + usize::from(dtype.is_integer()));
-        let format = NarrowFormat { encoding, block: [k, 16, 40][rng.usize(..3)].min(k), parameters };
+        let format =
+            NarrowFormat { encoding, block: [k, 16, 40][rng.usize(..3)].min(k), parameters, is_unsigned: false };
         let mut codes = GuardedArray::strided(rng, dtype, &[1, k, n]);
         (0..k * n).for_each(|at| codes.set(at, rng.i32(range.clone()).into()));
         if dtype.is_float() && parameters == 0 && rng.u8(..4) == 0 {
