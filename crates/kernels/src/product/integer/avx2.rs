@@ -173,7 +173,7 @@ impl Chunks {
         let places: __m256i = bytemuck::cast(std::array::from_fn::<u8, CHUNK, _>(|place| place as u8));
         Self {
             count: len.div_ceil(CHUNK),
-            beyond: _mm256_cmpgt_epi8(places, _mm256_set1_epi8(((len - 1) % CHUNK) as i8)),
+            beyond: _mm256_cmpgt_epi8(places, _mm256_set1_epi8((len.wrapping_sub(1) % CHUNK) as i8)),
         }
     }
 

@@ -28,6 +28,7 @@ use self::stage::{Gather, Quantise, StagedRow, Staging, WindowPlace};
 use self::tile::{DotKernel, IntegerTiles, Outlier, Prefetch, Preparation, TileRoutines};
 use self::windows::Windows;
 use super::narrow::{Encoding, NarrowFormat, WIDTH, WordCopy};
+use super::operands::EmptyOutput;
 use super::vector::Direction;
 use super::window::Window;
 use crate::simd::{lanes_of, routine_f32};
@@ -378,9 +379,12 @@ impl Step for IntegerStep {
     }
 }
 
-/// The dense `out`, `[groups, rows.., columns]`, is int32 sums, float32, or bytes. Nothing is empty.
+/// The dense `out`, `[groups, rows.., columns]`, is int32 sums, float32, or bytes.
 pub fn integer_product(target: Target, operands: &IntegerOperands<'_>, out: &Operand) -> Result<BoxedStep> {
     let &IntegerOperands { x, weights, window, clamp, requantisation, .. } = operands;
+    if out.layout.is_empty() {
+        return Ok(target.memory.boxed(EmptyOutput));
+    }
     let level = target.level;
     let lanes = lanes_of(level, DType::F32);
     let width = WIDTH * lanes;

@@ -80,7 +80,7 @@ impl NarrowFormat {
 
     /// The words of one column.
     pub(super) fn column_words(self, k: usize) -> usize {
-        k.div_ceil(self.block) * self.parameters + k.div_ceil(self.encoding.per_word())
+        k.div_ceil(self.block.max(1)) * self.parameters + k.div_ceil(self.encoding.per_word())
     }
 
     /// The words in the packed form of a `k` by `n` matrix.
