@@ -47,6 +47,7 @@ pub use prim::{Clamp, Contraction, Prim};
 pub use row_tiled::{RowTiled, RowView, Stage, StageOp, Storage};
 pub use size::{Condition, Form, Size, Sizes, Symbol, SymbolicLayout, Symbols, ToSizes};
 pub use size::{broadcast_sizes, numbers, peeking, product, require_same, symbolic};
+pub use symbols::check_shape;
 pub use views::reach;
 
 use base::error::Error;

@@ -67,7 +67,7 @@ impl Ir {
 }
 
 /// Fails unless a tensor can have this shape, and estimates its bytes.
-pub(super) fn check_shape(dtype: DType, sizes: &[Size]) -> Result<usize> {
+pub fn check_shape(dtype: DType, sizes: &[Size]) -> Result<usize> {
     for size in sizes {
         require!(size.at_least(0), InvalidArgument, "a size in {} is negative", Dims(sizes));
     }

@@ -10,7 +10,7 @@ use foldhash::{HashMap, HashSet};
 use runtime::{Interval, Operator, Relation};
 use smallvec::SmallVec;
 
-use super::polynomial::{AtomId, Polynomial};
+use super::polynomial::{AtomId, Monomial, Polynomial};
 use super::{Condition, Size, Symbol, Symbols};
 use base::error::Error;
 
@@ -160,12 +160,45 @@ impl Table {
     }
 
     pub fn range(&self, size: Size) -> Interval {
-        let Some(formula) = size.formula() else { return Interval::point(size.0) };
-        let terms = self.formulas[formula].0.terms().iter().map(|(atoms, coefficient)| {
+        size.formula().map_or(Interval::point(size.0), |formula| self.range_of(&self.formulas[formula].0))
+    }
+
+    fn range_of(&self, polynomial: &Polynomial) -> Interval {
+        let terms = polynomial.terms().iter().map(|(atoms, coefficient)| {
             let factors = atoms.iter().map(|atom| self.atoms[atom.0 as usize].1);
             factors.fold(Interval::point(*coefficient), |a, b| Operator::Mul.bound(a, b))
         });
-        terms.fold(Interval::point(0), |a, b| Operator::Add.bound(a, b))
+        let range = terms.fold(Interval::point(0), |a, b| Operator::Add.bound(a, b));
+        let Some(other) = self.range_by_remainder(polynomial) else { return range };
+        Interval::new(range.low.max(other.low), range.high.min(other.high))
+    }
+
+    /// The range with the latest quotient written as its dividend less a remainder, so that the dividend can cancel.
+    fn range_by_remainder(&self, polynomial: &Polynomial) -> Option<Interval> {
+        /// Products of smaller numbers are exact, and so are bounds below the square of this.
+        const SMALL: u64 = 1 << 30;
+        let quotient = |(atoms, factor): &(Monomial, i64)| match self.atom(atoms[0]) {
+            Atom::Binary(Operator::Div, dividend, divisor) if atoms.len() == 1 => {
+                Some((atoms[0], *factor, dividend, divisor.known()?))
+            }
+            _ => None,
+        };
+        let terms = Some(polynomial.varying()).filter(|terms| terms.len() > 1)?;
+        let (atom, factor, dividend, divisor) = terms.iter().rev().find_map(quotient)?;
+        let dividend = self.polynomial(dividend);
+        let mut numbers = polynomial.terms().iter().chain(dividend.terms()).map(|term| term.1).chain([divisor]);
+        if numbers.any(|number| number.unsigned_abs() >= SMALL) {
+            return None;
+        }
+        let rest = polynomial.plus(&Polynomial::term(&[atom], -factor));
+        let scaled = rest.times(&Polynomial::term(&[], divisor)).plus(&dividend.times(&Polynomial::term(&[], factor)));
+        let remainder = Operator::Mul.bound(Interval::new(0, divisor - 1), Interval::point(-factor));
+        let Interval { low, high } = Operator::Add.bound(self.range_of(&scaled), remainder);
+        let exact = |bound: i64| Some(bound).filter(|bound| bound.unsigned_abs() < SMALL * SMALL);
+        Some(Interval::new(
+            exact(low).map_or(i64::MIN, |low| (low + divisor - 1).div_euclid(divisor)),
+            exact(high).map_or(i64::MAX, |high| high.div_euclid(divisor)),
+        ))
     }
 
     /// Notes a condition that holds of the present values. What it says of a single atom settles later questions.

@@ -83,3 +83,12 @@ fn a_question_about_a_measured_size_is_a_guess() {
     n.get();
     assert!(with_table(|table| table.has_guessed && table.guards.is_empty()));
 }
+
+#[test]
+fn a_remainder_has_the_range_of_its_divisor() {
+    let _scope = SizeScope::begin();
+    let n = Size::from(Symbol::given(5));
+    assert_eq!(n.modulo(4).range(), Interval::new(0, 3));
+    assert_eq!((Size::from(4) - (n + 6).modulo(4)).modulo(4).range(), Interval::new(0, 3));
+    assert!((n.ceil_div(2).ceil_div(3) * 6).at_least(n).is_certain());
+}

@@ -1,11 +1,10 @@
 //! Moving blocks of an image's positions into its batch or its channels, and back.
 
-use super::{margins, shape_from};
-use crate::shared::{joined, sizes_of};
+use crate::shared::{axes_of, joined};
 use crate::{Call, OpDef, op};
 use base::error::{Result, bail, ensure};
 use base::tensor::{Dims, Shape};
-use ir::{Builder, Val};
+use ir::{Builder, Size, Sizes, ToSizes, Val, numbers, product, require};
 
 pub const OPS: &[OpDef] = &[
     op("SpaceToBatch(input: T, paddings: Tpaddings) -> (output: T) {Tpaddings=int32, block_size}", |b, c| {
@@ -14,7 +13,7 @@ pub const OPS: &[OpDef] = &[
     op(
         "SpaceToBatchND(input: T, block_shape: Tblock_shape, paddings: Tpaddings) -> (output: T) \
          {Tblock_shape=int32, Tpaddings=int32}",
-        |b, c| shape_from(b, c[1]).and_then(|block| space_to_batch(b, c[0], &block, c[2])),
+        |b, c| block_shape(b, c[1]).and_then(|block| space_to_batch(b, c[0], &block, c[2])),
     ),
     op("BatchToSpace(input: T, crops: Tidx) -> (output: T) {block_size, Tidx=int32}", |b, c| {
         batch_to_space(b, c[0], &[block_size(b, c)?; 2], c[1])
@@ -22,7 +21,7 @@ pub const OPS: &[OpDef] = &[
     op(
         "BatchToSpaceND(input: T, block_shape: Tblock_shape, crops: Tcrops) -> (output: T) \
          {Tblock_shape=int32, Tcrops=int32}",
-        |b, c| shape_from(b, c[1]).and_then(|block| batch_to_space(b, c[0], &block, c[2])),
+        |b, c| block_shape(b, c[1]).and_then(|block| batch_to_space(b, c[0], &block, c[2])),
     ),
     op("SpaceToDepth(input: T) -> (output: T) {block_size, data_format='NHWC'}", |b, c| {
         space_to_depth(b, c[0], block_size(b, c)?, Depth::of(c)?)
@@ -41,34 +40,48 @@ fn block_size(b: &Builder, c: &Call<'_>) -> Result<usize> {
 }
 
 /// `x` split into the axes `split`, which are put in `order` and merged into `shape`.
-fn shuffle(b: &mut Builder, x: Val, split: &[usize], order: &[usize], shape: &[usize]) -> Result<Val> {
+fn shuffle(b: &mut Builder, x: Val, split: &[Size], order: &[usize], shape: &[Size]) -> Result<Val> {
     let split = b.reshape(x, split)?;
     let moved = b.transpose(split, order)?;
     b.reshape(moved, shape)
 }
 
-fn divided(size: usize, block: usize) -> Result<usize> {
-    ensure!(size.checked_rem(block) == Some(0), Shape, "size {size} is no multiple of {block}");
-    Ok(size / block)
+fn block_shape(b: &mut Builder, given: Val) -> Result<Shape> {
+    ensure!(b.rank(given) <= 1, Shape, "a shape is a vector, not {}", Dims(b.dims(given)));
+    Ok(numbers(&b.shape_in(given)?))
+}
+
+fn divided(size: Size, block: Size) -> Result<Size> {
+    let left_over = if block == Size::ZERO { Size::ONE } else { size.modulo(block) };
+    require!(left_over.equals(0), Shape, "size {size} is no multiple of {block}");
+    Ok(size.floor_div(block))
 }
 
 /// The margins of the axes that `block` covers.
-fn block_margins(b: &mut Builder, x: Val, block: &[usize], given: Val) -> Result<Vec<(usize, usize)>> {
+fn block_margins(b: &mut Builder, x: Val, block: &[usize], given: Val) -> Result<Vec<(Size, Size)>> {
     ensure!(block.len() < b.rank(x), Shape, "the block {} has too many axes", Dims(block));
-    margins(b, given, block.len())
+    let axes = block.len();
+    ensure!(b.dims(given) == [axes, 2], Shape, "the margins have shape {}, not [{axes},2]", Dims(b.dims(given)));
+    let amounts = b.sizes_in(given)?;
+    for amount in &amounts {
+        require!(amount.at_least(0), InvalidArgument, "a margin in {} is negative", Dims(&amounts));
+    }
+    Ok(amounts.chunks_exact(2).map(|pair| (pair[0], pair[1])).collect())
 }
 
 fn space_to_batch(b: &mut Builder, x: Val, block: &[usize], paddings: Val) -> Result<Val> {
     let mut amounts = block_margins(b, x, block, paddings)?;
     let zero = b.like(x, 0.0)?;
     let axes = block.len();
-    amounts.insert(0, (0, 0));
-    amounts.resize(b.rank(x), (0, 0));
-    let padded = b.pad(x, &amounts, zero)?;
-    let mut shape = b.shape(padded);
-    let mut split = Shape::from_slice(&[shape[0], shape[axes + 1..].iter().product()]);
-    for (axis, &side) in block.iter().enumerate() {
-        shape[0] = shape[0].saturating_mul(side);
+    amounts.insert(0, (Size::ZERO, Size::ZERO));
+    amounts.resize(b.rank(x), (Size::ZERO, Size::ZERO));
+    // A convolution takes the padding into its window only if what is padded is dense.
+    let x = if b.is_ranged(x) { b.dense(x)? } else { x };
+    let padded = b.pad_by(x, &amounts, zero)?;
+    let mut shape = b.sizes(padded);
+    let mut split = Sizes::from_slice(&[shape[0], product(&shape[axes + 1..])]);
+    for (axis, &side) in block.to_sizes().iter().enumerate() {
+        shape[0] = shape[0] * side;
         shape[axis + 1] = divided(shape[axis + 1], side)?;
         split.insert_from_slice(2 * axis + 1, &[shape[axis + 1], side]);
     }
@@ -78,18 +91,19 @@ fn space_to_batch(b: &mut Builder, x: Val, block: &[usize], paddings: Val) -> Re
 
 fn batch_to_space(b: &mut Builder, x: Val, block: &[usize], crops: Val) -> Result<Val> {
     let crops = block_margins(b, x, block, crops)?;
-    let mut shape = b.shape(x);
+    let mut shape = b.sizes(x);
     let axes = block.len();
-    shape[0] = divided(shape[0], block.iter().product())?;
-    let split = joined(&[block, &shape[..=axes], &[shape[axes + 1..].iter().product()]]);
+    let sides = block.to_sizes();
+    shape[0] = divided(shape[0], product(&sides))?;
+    let split = joined(&[&sides, &shape[..=axes], &[product(&shape[axes + 1..])]]);
     let order = [axes].into_iter().chain((0..axes).flat_map(|axis| [axes + 1 + axis, axis])).chain([2 * axes + 1]);
-    shape[1..].iter_mut().zip(block).for_each(|(size, &side)| *size = size.saturating_mul(side));
-    let mut ends = Shape::new();
+    shape[1..].iter_mut().zip(block).for_each(|(size, &side)| *size = *size * side);
+    let mut ends = Sizes::new();
     for (&(before, after), axis) in crops.iter().zip(1..) {
-        ensure!(before + after <= shape[axis], Shape, "the crops are larger than axis {axis}");
+        require!((before + after).at_most(shape[axis]), Shape, "the crops are larger than axis {axis}");
         ends.push(shape[axis] - after);
     }
-    let whole = match b.dilated(x, block, &ir::ToSizes::to_sizes(&ends))? {
+    let whole = match b.dilated(x, block, &ends)? {
         Some(convolved) => convolved,
         None => shuffle(b, x, &split, &order.collect::<Shape>(), &shape)?,
     };
@@ -117,18 +131,19 @@ impl Depth {
     }
 
     /// The batch, the depth, the height and the width.
-    fn sizes(self, b: &Builder, x: Val) -> Result<[usize; 4]> {
-        let [n, second, third, last] = sizes_of(b, x, "the image")?;
+    fn sizes(self, b: &Builder, x: Val) -> Result<[Size; 4]> {
+        let [n, second, third, last] = axes_of(b, x, "the image")?;
         Ok(if self == Self::Last { [n, last, second, third] } else { [n, second, third, last] })
     }
 }
 
 /// `side` is positive and fits an int32, here and in [`depth_to_space`].
 pub fn space_to_depth(b: &mut Builder, x: Val, side: usize, place: Depth) -> Result<Val> {
+    let side = Size::from(side);
     let [n, depth, h, w] = place.sizes(b, x)?;
     let h = divided(h, side)?;
     let w = divided(w, side)?;
-    let deep = depth.saturating_mul(side * side);
+    let deep = depth * side * side;
     match place {
         Depth::Last => shuffle(b, x, &[n, h, side, w, side, depth], &[0, 1, 3, 2, 4, 5], &[n, h, w, deep]),
         Depth::First => shuffle(b, x, &[n, depth, h, side, w, side], &[0, 3, 5, 1, 2, 4], &[n, deep, h, w]),
@@ -137,9 +152,10 @@ pub fn space_to_depth(b: &mut Builder, x: Val, side: usize, place: Depth) -> Res
 }
 
 pub fn depth_to_space(b: &mut Builder, x: Val, side: usize, place: Depth) -> Result<Val> {
+    let side = Size::from(side);
     let [n, deep, h, w] = place.sizes(b, x)?;
-    let high = h.saturating_mul(side);
-    let wide = w.saturating_mul(side);
+    let high = h * side;
+    let wide = w * side;
     let depth = divided(deep, side * side)?;
     let planes = [n, depth, high, wide];
     match place {

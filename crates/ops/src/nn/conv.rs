@@ -1,18 +1,17 @@
 //! Convolution and its two gradients. A depthwise convolution is one with a group for each channel.
 
 mod methods;
-
-use std::array;
+mod phases;
 
 use bytemuck::Pod;
 
 use super::patches::overlap_add;
-use super::sliding::{self, DataFormat, Sliding, poll};
+use super::sliding::{self, DataFormat, Sliding};
+use super::walk::{Walk, poll};
 use crate::shared::{as_float, joined, with_type};
 use crate::{Call, OpDef, op};
 use base::error::{Result, ensure};
-use base::tensor::Shape;
-use ir::{Builder, Kernel, Val, Vals};
+use ir::{Builder, Size, ToSizes, Ty, Val, Vals, numbers, product, require};
 use kernels::{Float, Window, add_products};
 use runtime::Io;
 
@@ -44,12 +43,12 @@ pub const OPS: &[OpDef] = &[
     op(
         "Conv2DBackpropInputV2(input: T, filter: T, out_backprop: T) -> (output: T) {strides, \
          use_cudnn_on_gpu=true, padding, explicit_paddings=[], data_format='NHWC', dilations=[1,1,1,1]}",
-        |b, call| input_gradient(b, call, ConvKind::Dense(4), &b.shape(call[0])),
+        |b, call| input_gradient(b, call, ConvKind::Dense(4), &b.sizes(call[0])),
     ),
     op(
         "Conv3DBackpropInput(input: T, filter: T, out_backprop: T) -> (output: T) {strides, padding, \
          dilations=[1,1,1,1,1]}",
-        |b, call| input_gradient(b, call, ConvKind::Dense(5), &b.shape(call[0])),
+        |b, call| input_gradient(b, call, ConvKind::Dense(5), &b.sizes(call[0])),
     ),
     op(
         "Conv3DBackpropInputV2(input_sizes: Tshape, filter: T, out_backprop: T) -> (output: T) {strides, padding, \
@@ -113,7 +112,7 @@ pub struct Convolution {
 }
 
 impl Convolution {
-    fn new(call: &Call<'_>, kind: ConvKind, image: &[usize], filter: &[usize]) -> Result<Self> {
+    fn new(call: &Call<'_>, kind: ConvKind, image: &[Size], filter: &[usize]) -> Result<Self> {
         let format = kind.format(call)?;
         ensure!(filter.len() == format.rank, Shape, "the filter must have rank {}, not {}", format.rank, filter.len());
         let taps = &filter[..format.rank - 2];
@@ -123,8 +122,8 @@ impl Convolution {
         let mut size = [1; 3];
         size[3 - taps.len()..].copy_from_slice(taps);
         let sliding = Sliding::new(call, format, image, sliding::window(call, format, size, "dilations")?)?;
-        let channels = sliding.channels;
-        let groups = sliding.channels / inputs;
+        let channels = sliding.channels.number();
+        let groups = channels / inputs;
         let fits = groups > 0 && channels % inputs == 0 && (groups == 1 || matches!(kind, ConvKind::Dense(_)));
         ensure!(fits, Shape, "a filter for {inputs} channels does not fit an input of {channels}");
         ensure!(outputs.is_multiple_of(groups), Shape, "{outputs} output channels do not divide into {groups} groups");
@@ -136,20 +135,25 @@ impl Convolution {
 
     /// The input of a depthwise convolution, with each channel once for each of its outputs.
     fn repeated(&self, b: &mut Builder, x: Val) -> Result<Val> {
-        let [batch, depth, height, width, _] = self.sliding.input_shape();
+        let pixels = &self.sliding.input_shape()[..4];
         let x = b.expand(x, 5)?;
-        let repeated = b.broadcast(x, &[batch, depth, height, width, self.groups, self.outputs])?;
-        b.reshape(repeated, &[batch, depth, height, width, self.groups * self.outputs])
+        let repeated = b.broadcast(x, &joined(&[pixels, &[self.groups, self.outputs].to_sizes()]))?;
+        b.reshape(repeated, &joined(&[pixels, &[(self.groups * self.outputs).into()]]))
     }
 
     /// Convolves an image of five axes.
     pub fn apply(&self, b: &mut Builder, x: Val, filter: Val) -> Result<Val> {
         let &Self { ref sliding, groups, inputs, outputs } = self;
         let filter = b.reshape(filter, &[sliding.taps() * inputs, groups * outputs])?;
-        if b.len(x) == 0 || b.len(filter) == 0 || sliding.positions() == 0 {
+        if b.is_empty(x) || b.is_empty(filter) || sliding.positions() == Size::ZERO {
             return b.full(b.dtype(x), &sliding.output_shape(groups * outputs), 0.0);
         }
-        if let Some(y) = b.conv_of_dequantised(x, filter, &sliding.window, sliding.output.map(Into::into), groups)? {
+        if sliding.margins != [Size::ZERO; 3] {
+            let zero = b.like(x, 0.0)?;
+            let (sliding, x) = sliding.with_margins(b, x, zero)?;
+            return Self { sliding, ..*self }.apply(b, x, filter);
+        }
+        if let Some(y) = b.conv_of_dequantised(x, filter, &sliding.window, sliding.output, groups)? {
             return Ok(y);
         }
         // These methods add partial sums, which float16 would round.
@@ -162,13 +166,13 @@ impl Convolution {
         }
         if self.is_one_long_filter() {
             let patches = sliding.patches(b, x, 0.0)?;
-            let rows = b.reshape(patches, &[sliding.positions(), sliding.taps() * inputs])?;
+            let rows = b.reshape(patches, &[sliding.positions(), (sliding.taps() * inputs).into()])?;
             let sums = b.matmul(rows, filter)?;
             return b.reshape(sums, &sliding.output_shape(1));
         }
         if inputs == 1 && (groups > 1 || outputs == 1) {
             let repeated = self.repeated(b, x)?;
-            return b.depthwise(repeated, filter, &sliding.window, sliding.output.map(Into::into));
+            return b.depthwise(repeated, filter, &sliding.window, sliding.output);
         }
         if self.has_spare_lanes() {
             return self.rows_as_channels(b, x, filter);
@@ -179,40 +183,33 @@ impl Convolution {
         let group = |group: usize| {
             let x = b.slice(x, 4, group * inputs, inputs)?;
             let filter = b.slice(filter, 1, group * outputs, outputs)?;
-            b.conv(x, filter, &sliding.window, sliding.output.map(Into::into))
+            b.conv(x, filter, &sliding.window, sliding.output)
         };
         let results = (0..groups).map(group).collect::<Result<Vals>>()?;
         b.concat(&results, 4)
     }
 
-    /// The convolution that is this one's transpose when its filter is flipped, if the strides allow one.
-    fn mirrored(&self) -> Option<Self> {
-        let Sliding { ref window, input, output, .. } = self.sliding;
-        let reach = |axis: usize| (window.size[axis] - 1) * window.dilations[axis];
-        if window.strides != [1; 3] || (0..3).any(|axis| window.before[axis] > reach(axis)) {
-            return None;
-        }
-        let window = Window { before: array::from_fn(|axis| reach(axis) - window.before[axis]), ..window.clone() };
-        let channels = self.groups * self.outputs;
-        let sliding = Sliding { window, input: output, output: input, channels, ..self.sliding };
-        Some(Self { sliding, groups: self.groups, inputs: self.outputs, outputs: self.inputs })
+    /// Whether the transpose is best made of ordinary convolutions, as it must be along an axis that can be streamed.
+    fn transposes_by_phases(&self) -> bool {
+        let Sliding { window, input, output, .. } = &self.sliding;
+        let is_within_reach = |axis: usize| window.before[axis] <= (window.size[axis] - 1) * window.dilations[axis];
+        !input.iter().chain(output).all(|size| size.is_known())
+            || window.strides == [1; 3] && (0..3).all(is_within_reach) && !self.spreads_widely()
     }
 
     /// With strides or a wide filter, each position's patch is computed and added to the image, so that no zeros are multiplied.
     pub fn transposed(&self, b: &mut Builder, grad: Val, filter: Val) -> Result<Val> {
         let &Self { ref sliding, groups, inputs, outputs } = self;
         let (positions, taps) = (sliding.positions(), sliding.taps());
-        if b.len(grad) == 0 || b.len(filter) == 0 {
+        if b.is_empty(grad) || b.is_empty(filter) {
             return b.full(b.dtype(grad), &sliding.input_shape(), 0.0);
         }
         let filter = b.reshape(filter, &[taps, inputs, groups, outputs])?;
-        if let Some(mirrored) = self.mirrored().filter(|_| !self.spreads_widely()) {
-            let flipped = b.stride(filter, 0, taps - 1, taps, -1)?;
-            let flipped = b.transpose(flipped, &[0, 3, 2, 1])?;
-            return mirrored.apply(b, grad, flipped);
+        if self.transposes_by_phases() {
+            return self.transposed_by_phases(b, grad, filter);
         }
         let patches = if inputs == 1 && groups > 1 {
-            let grad = b.reshape(grad, &[positions, 1, groups, outputs])?;
+            let grad = b.reshape(grad, &[positions, Size::ONE, groups.into(), outputs.into()])?;
             let filter = b.pick(filter, 1, 0)?;
             let term = |b: &mut Builder, output: usize| {
                 let (grad, filter) = (b.pick(grad, 3, output)?, b.pick(filter, 2, output)?);
@@ -224,7 +221,7 @@ impl Convolution {
             let grad = self.by_group(b, grad)?;
             let filter = b.transpose(filter, &[1, 2, 0])?;
             let patches = b.matmul(grad, filter)?;
-            let patches = b.reshape(patches, &[groups, positions, taps, inputs])?;
+            let patches = b.reshape(patches, &[groups.into(), positions, taps.into(), inputs.into()])?;
             b.move_axis(patches, 0, 2)?
         };
         overlap_add(b, sliding, patches)
@@ -232,13 +229,13 @@ impl Convolution {
 
     /// The output's gradient as `[groups, positions, outputs]`.
     fn by_group(&self, b: &mut Builder, grad: Val) -> Result<Val> {
-        let grad = b.reshape(grad, &[self.sliding.positions(), self.groups, self.outputs])?;
+        let grad = b.reshape(grad, &[self.sliding.positions(), self.groups.into(), self.outputs.into()])?;
         b.move_axis(grad, 1, 0)
     }
 
     /// The filter's gradient, in the order of its elements.
     fn correlate(&self, b: &mut Builder, x: Val, grad: Val) -> Result<Val> {
-        let sliding = self.sliding.clone();
+        let sliding = &self.sliding;
         let groups = self.groups;
         let inputs = self.inputs;
         let positions = sliding.positions();
@@ -247,15 +244,14 @@ impl Convolution {
         if inputs == 1 && (groups > 1 || self.outputs == 1) {
             let x = self.repeated(b, x)?;
             let channels = groups * self.outputs;
-            let kernel = with_type!(dtype, T in [f32, f64] => {
-                Kernel::new(move |io| correlate_channels::<T>(io, &sliding, channels))
-            });
-            return b.kernel1(kernel, &[x, grad], dtype, &[taps, channels]);
+            let repeated = Sliding { channels: channels.into(), ..sliding.clone() };
+            let work = with_type!(dtype, T in [f32, f64] => correlate_channels::<T>);
+            return Ok(repeated.walk(b, &[x, grad], &[Ty::tensor(dtype, &[taps, channels])], work)?[0]);
         }
         let patches = sliding.patches(b, x, 0.0)?;
-        let patches = b.reshape(patches, &[positions, taps, groups, inputs])?;
+        let patches = b.reshape(patches, &[positions, taps.into(), groups.into(), inputs.into()])?;
         let patches = b.transpose(patches, &[2, 1, 3, 0])?;
-        let patches = b.reshape(patches, &[groups, taps * inputs, positions])?;
+        let patches = b.reshape(patches, &[groups.into(), (taps * inputs).into(), positions])?;
         let grad = self.by_group(b, grad)?;
         let sums = b.matmul(patches, grad)?;
         b.move_axis(sums, 0, 1)
@@ -268,19 +264,20 @@ impl Convolution {
     }
 }
 
-/// For each tap and each of so many channels, the sum of the products of an image and a gradient.
-fn correlate_channels<T: Float + Pod>(io: &mut Io<'_>, sliding: &Sliding, channels: usize) -> Result<()> {
+/// For each tap and each channel, the sum of the products of an image and a gradient.
+fn correlate_channels<T: Float + Pod>(io: &mut Io<'_>, walk: &Walk) -> Result<()> {
+    let channels = walk.channels;
     let x = io.input::<T>(0)?;
     let grad = io.input::<T>(1)?;
     let sums = io.output::<T>()?;
     let Window { size: [.., size], strides: [.., stride], dilations: [.., dilation], before: [.., before] } =
-        sliding.window;
+        walk.window;
     sums.fill(T::default());
-    sliding.for_each_line(io.cancellation(), |position, first, pixel| {
+    walk.for_each_line(io.cancellation(), |position, first, pixel| {
         for tap in 0..size {
             poll(io.cancellation(), tap)?;
-            let below = |edge: usize| edge.saturating_sub(tap * dilation).div_ceil(stride).min(sliding.output[2]);
-            let (start, end) = (below(before), below(before + sliding.input[2]));
+            let below = |edge: usize| edge.saturating_sub(tap * dilation).div_ceil(stride).min(walk.output[2]);
+            let (start, end) = (below(before), below(before + walk.input[2]));
             if start < end {
                 let x = &x[(pixel + start * stride + tap * dilation - before) * channels..];
                 let grad = &grad[(position + start) * channels..];
@@ -299,22 +296,25 @@ pub fn convolve(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
 
 /// `Conv`, which has two or three spatial axes, after any count of batch axes.
 fn any_rank(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
-    let (shape, rank) = (b.shape(call[0]), b.rank(call[1]));
+    let (shape, rank) = (b.sizes(call[0]), b.rank(call[1]));
     let batch_axes = call.int("batch_dims")?;
     let fits = matches!(rank, 4 | 5) && batch_axes >= 0 && shape.len() as i64 - batch_axes + 1 == rank as i64;
     ensure!(fits, Shape, "expected {batch_axes} batch axes, two or three spatial axes and the channels");
     let (batch, image) = shape.split_at(batch_axes as usize);
-    let x = b.reshape(call[0], &joined(&[&[batch.iter().product()], image]))?;
-    let (channels, groups) = (b.dims(x)[DataFormat::of(call, rank)?.channel_axis()], call.int("groups")?);
-    let fits = groups.checked_mul(b.dims(call[1])[rank - 2] as i64) == Some(channels as i64);
-    ensure!(fits, Shape, "the filter does not divide {channels} channels into {groups} groups");
+    let x = b.reshape(call[0], &joined(&[&[product(batch)], image]))?;
+    let (channels, groups) = (b.size(x, DataFormat::of(call, rank)?.channel_axis()), call.int("groups")?);
+    let divided = b.size(call[1], rank - 2) * groups;
+    require!(channels.equals(divided), Shape, "the filter does not divide {channels} channels into {groups} groups");
+    let mut shape = b.sizes(x);
+    shape[DataFormat::of(call, rank)?.channel_axis()] = divided;
+    let x = b.conform(x, &shape)?;
     let y = forward(b, &Call { inputs: &[x, call[1]], ..*call }, ConvKind::Dense(rank))?;
-    b.reshape(y, &joined(&[batch, &b.dims(y)[1..]]))
+    b.reshape(y, &joined(&[batch, &b.sizes(y)[1..]]))
 }
 
 fn forward(b: &mut Builder, call: &Call<'_>, kind: ConvKind) -> Result<Val> {
     b.same_dtype(call.inputs)?;
-    let convolution = Convolution::new(call, kind, b.dims(call[0]), b.dims(call[1]))?;
+    let convolution = Convolution::new(call, kind, &b.sizes(call[0]), b.dims(call[1]))?;
     let format = convolution.sliding.format;
     let x = format.inward(b, call[0])?;
     let y = convolution.apply(b, x, call[1])?;
@@ -322,16 +322,16 @@ fn forward(b: &mut Builder, call: &Call<'_>, kind: ConvKind) -> Result<Val> {
 }
 
 fn by_input_sizes(b: &mut Builder, call: &Call<'_>, kind: ConvKind) -> Result<Val> {
-    let mut image = crate::shared::numbers_in(b, call[0])?;
+    let mut image = b.shape_in(call[0])?;
     // Two sizes are the height and the width alone.
-    if let (2, &[batch, _, _, _], &[_, _, channels, _]) = (image.len(), b.dims(call[2]), b.dims(call[1])) {
+    if let (2, &[batch, _, _, _], &[_, _, channels, _]) = (image.len(), &b.sizes(call[2])[..], &b.sizes(call[1])[..]) {
         image.insert(0, batch);
         image.insert(kind.format(call)?.channel_axis().min(3), channels);
     }
     input_gradient(b, call, kind, &image)
 }
 
-fn input_gradient(b: &mut Builder, call: &Call<'_>, kind: ConvKind, image: &Shape) -> Result<Val> {
+fn input_gradient(b: &mut Builder, call: &Call<'_>, kind: ConvKind, image: &[Size]) -> Result<Val> {
     let dtype = b.same_dtype(&call.inputs[1..])?;
     let convolution = Convolution::new(call, kind, image, b.dims(call[1]))?;
     let grad = convolution.gradient(b, call)?;
@@ -342,13 +342,13 @@ fn input_gradient(b: &mut Builder, call: &Call<'_>, kind: ConvKind, image: &Shap
 }
 
 fn by_filter_sizes(b: &mut Builder, call: &Call<'_>, kind: ConvKind) -> Result<Val> {
-    let filter = crate::shared::numbers_in(b, call[1])?;
+    let filter = numbers(&b.shape_in(call[1])?);
     filter_gradient(b, call, kind, &filter)
 }
 
-fn filter_gradient(b: &mut Builder, call: &Call<'_>, kind: ConvKind, filter: &Shape) -> Result<Val> {
+fn filter_gradient(b: &mut Builder, call: &Call<'_>, kind: ConvKind, filter: &[usize]) -> Result<Val> {
     let dtype = b.same_dtype(&[call[0], call[2]])?;
-    let convolution = Convolution::new(call, kind, b.dims(call[0]), filter)?;
+    let convolution = Convolution::new(call, kind, &b.sizes(call[0]), filter)?;
     let x = convolution.sliding.format.inward(b, call[0])?;
     let x = as_float(b, x)?;
     let grad = convolution.gradient(b, call)?;

@@ -8,3 +8,4 @@ pub mod patches;
 pub mod pool;
 pub mod recurrent;
 pub mod sliding;
+pub mod walk;

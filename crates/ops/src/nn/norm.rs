@@ -4,11 +4,11 @@ use std::slice::{Chunks, ChunksMut};
 
 use super::sliding::DataFormat;
 use crate::math::reduce;
-use crate::shared::{as_float, expect_shape, sizes_of, with_small, with_type};
+use crate::shared::{as_float, axes_of, expect_shape, with_small, with_type};
 use crate::{Call, OpDef, multi, op};
 use base::error::{Result, ensure};
-use base::tensor::Shape;
-use ir::{Builder, Kernel, Val, Vals, calc};
+use base::tensor::{DType, Shape};
+use ir::{Builder, Kernel, Size, Sizes, Val, Vals, calc};
 use kernels::{Func, Reducer, add_rows};
 
 pub const OPS: &[OpDef] = &[
@@ -63,22 +63,23 @@ pub const OPS: &[OpDef] = &[
 
 /// The channels of an image, in the node's own order of axes.
 struct Channels {
-    len: usize,
+    len: Size,
     /// The shape in which one value for each channel broadcasts against the image.
-    shape: Shape,
+    shape: Sizes,
     others: Shape,
     /// The count of each channel's elements.
-    samples: f64,
+    samples: Size,
 }
 
 impl Channels {
     fn of(b: &Builder, call: &Call<'_>, x: Val) -> Result<Self> {
-        let dims = b.dims(x);
+        let dims = b.sizes(x);
         ensure!(matches!(dims.len(), 4 | 5), Shape, "the input must have rank 4 or 5, not {}", dims.len());
         let axis = DataFormat::of(call, dims.len())?.channel_axis();
         let others: Shape = (0..dims.len()).filter(|&other| other != axis).collect();
-        let shape = (0..dims.len()).map(|other| if other == axis { dims[axis] } else { 1 }).collect();
-        Ok(Self { len: dims[axis], shape, samples: others.iter().map(|&other| dims[other] as f64).product(), others })
+        let shape = (0..dims.len()).map(|other| if other == axis { dims[axis] } else { Size::ONE }).collect();
+        let samples = others.iter().fold(Size::ONE, |samples, &other| samples * dims[other]);
+        Ok(Self { len: dims[axis], shape, samples, others })
     }
 
     /// An input that has one value for each channel, ready to broadcast.
@@ -148,7 +149,10 @@ fn batch_norm(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
     let (y, statistics) = if call.flag("is_training")? {
         let moments = Moments::along(b, x, &channels.others)?;
         let Moments { mean, variance, .. } = moments;
-        let unbiased = b.with(Func::Mul, variance, channels.samples / (channels.samples - 1.0).max(1.0))?;
+        let samples = b.sized_scalar(DType::F64, channels.samples)?;
+        let correction = calc!(b, Div(samples, Maximum(Sub(samples, 1.0), 1.0)))?;
+        let correction = b.cast(correction, b.dtype(variance))?;
+        let unbiased = b.mul(variance, correction)?;
         let rate = call.float("exponential_avg_factor")?;
         let mut running = |new: Val, old: Val, what: &str| {
             if rate == 1.0 {
@@ -175,7 +179,7 @@ fn batch_norm(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
 
 fn batch_norm_gradient(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
     let channels = Channels::of(b, call, call[1])?;
-    expect_shape(b, call[0], "the gradient", &b.shape(call[1]))?;
+    expect_shape(b, call[0], "the gradient", &b.sizes(call[1]))?;
     let (mut grad, x) = (as_float(b, call[0])?, as_float(b, call[1])?);
     let (mean, variance) = (channels.vector(b, call[3], "mean")?, channels.vector(b, call[4], "variance")?);
     let centred = b.sub(x, mean)?;
@@ -185,7 +189,8 @@ fn batch_norm_gradient(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
     let scale_grad = b.mul(covariance, inverse)?;
     if call.flag("is_training")? {
         let slope = b.mul(scale_grad, inverse)?;
-        let [slope, level] = [slope, offset_grad].map(|sum| b.with(Func::Div, sum, channels.samples));
+        let samples = b.sized_scalar(b.dtype(x), channels.samples)?;
+        let [slope, level] = [slope, offset_grad].map(|sum| b.div(sum, samples));
         let explained = b.mul(centred, slope?)?;
         let levelled = b.sub(grad, level?)?;
         grad = b.sub(levelled, explained)?;
@@ -229,7 +234,7 @@ pub struct LocalResponse {
 
 impl LocalResponse {
     fn of(b: &Builder, call: &Call<'_>) -> Result<Self> {
-        sizes_of::<4>(b, call[0], "the input")?;
+        axes_of::<4>(b, call[0], "the input")?;
         let radius = call.int("depth_radius")?;
         ensure!(radius >= 0, InvalidArgument, "depth_radius {radius} is negative");
         let neighbours = [radius as usize; 2];
@@ -261,16 +266,17 @@ fn neighbourhood_sum(b: &mut Builder, x: Val, neighbours: [usize; 2]) -> Result<
     const BAND: usize = 2048;
     /// The neighbours that are added between two checks of the cancellation token.
     const TERMS: usize = 256;
-    if b.len(x) == 0 {
+    let (shape, dtype) = (b.sizes(x), b.dtype(x));
+    let last = shape.len() - 1;
+    let channels = shape[last].number();
+    if channels == 0 {
         return Ok(x);
     }
-    let (shape, dtype) = (b.shape(x), b.dtype(x));
-    let channels = shape[shape.len() - 1];
     let [before, after] = neighbours.map(|count| count.min(channels - 1));
     let radius = before.max(after);
     // Neighbouring rows share the zeros between them.
     let pitch = channels + radius;
-    let pixels = BAND.div_ceil(channels).min(b.len(x) / channels);
+    let pixels = BAND.div_ceil(channels).min(ir::product(&shape[..last]).estimate().max(1) as usize);
     let len = pixels * pitch + radius;
     let kernel = with_type!(dtype, T in [f32, f64] => Kernel::new(move |io| {
         let padded = io.scratch::<T>(len)?;
@@ -287,7 +293,7 @@ fn neighbourhood_sum(b: &mut Builder, x: Val, neighbours: [usize; 2]) -> Result<
         }
         Ok(())
     }));
-    b.kernel1(kernel.in_place().scratch(2 * len * dtype.size() + 16), &[x], dtype, &shape)
+    b.kernel1(kernel.in_place().separately(0..last).scratch(2 * len * dtype.size() + 16), &[x], dtype, &shape)
 }
 
 fn local_norm(b: &mut Builder, call: &Call<'_>) -> Result<Val> {

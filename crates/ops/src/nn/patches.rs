@@ -5,7 +5,7 @@ use crate::math::number::extremes;
 use crate::shared::{as_float, sizes_of, with_type};
 use crate::{Call, OpDef, op};
 use base::error::{Result, ensure};
-use ir::{Builder, Kernel, Val, calc};
+use ir::{Builder, Ty, Val, calc, require};
 use kernels::{Func, Reducer};
 
 pub const OPS: &[OpDef] = &[
@@ -19,10 +19,10 @@ pub const OPS: &[OpDef] = &[
 fn extract(b: &mut Builder, call: &Call<'_>, rank: usize) -> Result<Val> {
     let format = DataFormat::of(call, rank)?;
     let window = sliding::window(call, format, format.spatial(&call.ints("ksizes")?, "ksizes")?, "rates")?;
-    let sliding = Sliding::new(call, format, b.dims(call[0]), window)?;
+    let sliding = Sliding::new(call, format, &b.sizes(call[0]), window)?;
     let x = format.inward(b, call[0])?;
     let patches = sliding.patches(b, x, 0.0)?;
-    let patches = b.reshape(patches, &sliding.output_shape(sliding.taps() * sliding.channels))?;
+    let patches = b.reshape(patches, &sliding.output_shape(sliding.channels * sliding.taps()))?;
     format.outward(b, patches)
 }
 
@@ -33,8 +33,8 @@ fn dilation(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     let [height, width, channels] = sizes_of(b, call[1], "the filter")?;
     ensure!(height * width > 0, Shape, "the filter is empty");
     let window = sliding::window(call, format, [1, height, width], "rates")?;
-    let sliding = Sliding::new(call, format, b.dims(call[0]), window)?;
-    ensure!(channels == sliding.channels, Shape, "the filter does not fit the input's channels");
+    let sliding = Sliding::new(call, format, &b.sizes(call[0]), window)?;
+    require!(sliding.channels.equals(channels), Shape, "the filter does not fit the input's channels");
     let x = format.inward(b, call[0])?;
     let x = as_float(b, x)?;
     let filter = as_float(b, call[1])?;
@@ -51,18 +51,17 @@ fn dilation(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
 /// `patches` holds `[positions, taps, channels]` values, of float32 or float64.
 pub fn overlap_add(b: &mut Builder, sliding: &Sliding, patches: Val) -> Result<Val> {
     let dtype = b.dtype(patches);
-    let shape = sliding.input_shape();
-    let sliding = sliding.clone();
+    let types = [Ty::tensor(dtype, &sliding.input_shape())];
     let taps = sliding.taps();
-    let channels = sliding.channels;
-    let kernel = with_type!(dtype, T in [f32, f64] => Kernel::new(move |io| {
+    let outputs = with_type!(dtype, T in [f32, f64] => sliding.walk(b, &[patches], &types, move |io, walk| {
+        let channels = walk.channels;
         let patches = io.input::<T>(0)?;
         let image = io.output::<T>()?;
         image.fill(0.0);
-        sliding.for_each_run(io.cancellation(), |run| {
+        walk.for_each_run(io.cancellation(), |run| {
             let values = &patches[(run.position * taps + run.tap) * channels..][..run.len * channels];
             image[run.pixel * channels..].iter_mut().zip(values).for_each(|(sum, value)| *sum += value);
         })
-    }));
-    b.kernel1(kernel, &[patches], dtype, &shape)
+    }))?;
+    Ok(outputs[0])
 }

@@ -1,14 +1,12 @@
 //! Max and average pooling, and their gradients.
 
-use std::array;
-
 use super::sliding::{DataFormat, Sliding};
 use crate::array::scatter::scatter;
-use crate::shared::{as_float, expect_shape, with_type};
+use crate::shared::{as_float, expect_shape, joined, with_type};
 use crate::{Call, OpDef, multi, op};
 use base::error::{Result, ensure};
-use base::tensor::{DType, Tensor};
-use ir::{Builder, Kernel, Ty, Val, Vals};
+use base::tensor::DType;
+use ir::{Builder, Size, Ty, Val, Vals, product, require};
 use kernels::{Func, IndexMode, Reducer, Window};
 
 pub const OPS: &[OpDef] = &[
@@ -83,22 +81,26 @@ fn sizes_and_strides(b: &mut Builder, call: &Call<'_>) -> Result<[Vec<i64>; 2]> 
     }
 }
 
-fn sliding(b: &mut Builder, call: &Call<'_>, rank: usize, image: &[usize]) -> Result<Sliding> {
+fn sliding(b: &mut Builder, call: &Call<'_>, rank: usize, image: &[Size]) -> Result<Sliding> {
     let format = DataFormat::of(call, rank)?;
     let [sizes, strides] = sizes_and_strides(b, call)?;
     let (size, strides) = (format.spatial(&sizes, "ksize")?, format.spatial(&strides, "strides")?);
     let sliding = Sliding::new(call, format, image, Window { size, strides, dilations: [1; 3], before: [0; 3] })?;
-    let sees_image = |axis: usize| {
-        let ends = sliding.output[axis].checked_sub(1).map(|last| [0, last]);
-        ends.into_iter().flatten().all(|position| !sliding.inside(axis, position).0.is_empty())
-    };
-    ensure!((0..3).all(sees_image), InvalidArgument, "a window lies wholly in the padding");
+    for (axis, size) in size.into_iter().enumerate() {
+        let (before, pixels, positions) = (sliding.before(axis), sliding.input[axis], sliding.output[axis]);
+        if !(before + sliding.after[axis]).below(size).is_certain() {
+            let last_start = (positions - 1) * strides[axis] - before;
+            let least_seen = (Size::from(size) - before).lesser(pixels).lesser(pixels - last_start);
+            let slack = (least_seen - 1) * positions.lesser(1);
+            require!(slack.at_least(0), InvalidArgument, "a window lies wholly in the padding");
+        }
+    }
     Ok(sliding)
 }
 
 /// The windows over the node's first input, and that input with five axes.
 fn over_input(b: &mut Builder, call: &Call<'_>, rank: usize) -> Result<(Sliding, Val)> {
-    let sliding = sliding(b, call, rank, &b.shape(call[0]))?;
+    let sliding = sliding(b, call, rank, &b.sizes(call[0]))?;
     let x = sliding.format.inward(b, call[0])?;
     Ok((sliding, x))
 }
@@ -110,30 +112,30 @@ fn max<const RANK: usize>(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
         ensure!(sizes == strides, Unsupported, "pooling along the channels needs strides that equal ksize");
         let axis = format.channel_axis();
         let group = group as usize;
-        let mut shape = b.shape(call[0]);
-        ensure!(shape.len() == RANK && shape[axis].is_multiple_of(group), Shape, "ksize does not divide the channels");
-        shape[axis] /= group;
-        shape.insert(axis + 1, group);
+        let mut shape = b.sizes(call[0]);
+        let left_over = if shape.len() == RANK { shape[axis].modulo(group) } else { Size::ONE };
+        require!(left_over.equals(0), Shape, "ksize does not divide the channels");
+        shape[axis] = shape[axis].floor_div(group);
+        shape.insert(axis + 1, group.into());
         let groups = b.reshape(call[0], &shape)?;
         return b.reduce(Reducer::Max, groups, &[axis + 1], false);
     }
     let (sliding, x) = over_input(b, call, RANK)?;
-    let greatest = b.pool(Reducer::Max, x, &sliding.window, sliding.output.map(Into::into))?;
+    let greatest = sliding.pool(b, Reducer::Max, x)?;
     sliding.format.outward(b, greatest)
 }
 
 /// The greatest element of each window, as a float, and the index in all of `x` where it first occurs.
 pub fn find_greatest(b: &mut Builder, sliding: &Sliding, x: Val) -> Result<(Val, Val)> {
     let x = as_float(b, x)?;
-    let sliding = sliding.clone();
-    let channels = sliding.channels;
-    let types = [b.dtype(x), DType::I64].map(|dtype| Ty::tensor(dtype, &sliding.output_shape(channels)));
-    let kernel = with_type!(b.dtype(x), T in [f32, f64] => Kernel::new(move |io| {
+    let types = [b.dtype(x), DType::I64].map(|dtype| Ty::tensor(dtype, &sliding.output_shape(sliding.channels)));
+    let found = with_type!(b.dtype(x), T in [f32, f64] => sliding.walk(b, &[x], &types, |io, walk| {
+        let channels = walk.channels;
         let x = io.input::<T>(0)?;
         let greatest = io.output::<T>()?;
         let places = io.output::<i64>()?;
         places.fill(-1);
-        sliding.for_each_run(io.cancellation(), |run| {
+        walk.for_each_run(io.cancellation(), |run| {
             let greatest = &mut greatest[run.position * channels..][..channels];
             let places = &mut places[run.position * channels..][..channels];
             for start in (run.pixel..run.pixel + run.len).map(|pixel| pixel * channels) {
@@ -149,18 +151,19 @@ pub fn find_greatest(b: &mut Builder, sliding: &Sliding, x: Val) -> Result<(Val,
                 }
             }
         })
-    }));
-    let found = b.kernel(kernel, &[x], &types)?;
+    }))?;
     Ok((found[0], found[1]))
 }
 
 /// What turns the node's indices into indices in the whole batch.
 fn image_starts(b: &mut Builder, call: &Call<'_>, sliding: &Sliding) -> Result<Val> {
-    let len: usize = sliding.input_shape()[1..].iter().product();
-    let step = if call.flag("include_batch_in_index")? { 0 } else { len };
-    let mut starts = Tensor::zeros(DType::I64, &[sliding.batch, 1, 1, 1, 1])?;
-    starts.values_mut()?.iter_mut().enumerate().for_each(|(image, start)| *start = (image * step) as i64);
-    Ok(b.constant(starts))
+    if call.flag("include_batch_in_index")? {
+        return b.scalar(DType::I64, 0.0);
+    }
+    let len = b.sized_scalar(DType::I64, product(&sliding.input_shape()[1..]))?;
+    let images = b.iota(DType::I64, sliding.batch)?;
+    let images = b.reshape(images, &joined(&[&[sliding.batch], &[Size::ONE; 4]]))?;
+    b.mul(images, len)
 }
 
 fn max_with_argmax(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
@@ -176,7 +179,7 @@ fn max_with_argmax(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
 fn route(b: &mut Builder, sliding: &Sliding, grad: Val, places: Val) -> Result<Val> {
     let grad = sliding.per_position(b, grad, sliding.channels)?;
     let shape = sliding.input_shape();
-    let zeros = b.full(b.dtype(grad), &[shape.iter().product::<usize>()], 0.0)?;
+    let zeros = b.full(b.dtype(grad), &[product(&shape)], 0.0)?;
     let image = scatter(b, Some(Func::Add), zeros, places, grad)?;
     let image = b.reshape(image, &shape)?;
     sliding.format.outward(b, image)
@@ -199,10 +202,10 @@ fn argmax_gradient(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
 
 fn max_second_gradient<const RANK: usize>(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     let (sliding, x) = over_input(b, call, RANK)?;
-    expect_shape(b, call[2], "the gradient", &b.shape(call[0]))?;
+    expect_shape(b, call[2], "the gradient", &b.sizes(call[0]))?;
     let (_, places) = find_greatest(b, &sliding, x)?;
     let grad = sliding.format.inward(b, call[2])?;
-    let grad = b.reshape(grad, &[b.len(grad)])?;
+    let grad = b.reshape(grad, &[b.count(grad)])?;
     let picked = b.gather(grad, places, 0, 0, IndexMode::Checked)?;
     sliding.format.outward(b, picked)
 }
@@ -210,50 +213,55 @@ fn max_second_gradient<const RANK: usize>(b: &mut Builder, call: &Call<'_>) -> R
 /// `x`, which has a value for each position, divided by the count of that window's taps outside the padding.
 pub fn per_tap(b: &mut Builder, sliding: &Sliding, x: Val) -> Result<Val> {
     let mut counts = b.like(x, 1.0)?;
-    for axis in (0..3).filter(|_| sliding.positions() > 0) {
-        let len = sliding.output[axis];
-        let count = |position| sliding.inside(axis, position).0.len();
-        let uniform = count(0) == sliding.window.size[axis] && count(len - 1) == count(0);
-        let shape: [usize; 4] = array::from_fn(|other| if other == axis && !uniform { len } else { 1 });
-        let mut along = Tensor::zeros(DType::F64, &shape)?;
-        along.values_mut()?.iter_mut().enumerate().for_each(|(position, taps)| *taps = count(position) as f64);
-        let along = b.constant(along);
-        let along = b.cast(along, b.dtype(x))?;
+    for axis in (0..3).filter(|_| sliding.positions() != Size::ZERO) {
+        let along = match sliding.before(axis) + sliding.overhang(axis) {
+            Size::ZERO => b.like(x, sliding.window.size[axis] as f64)?,
+            _ => taps_along(b, sliding, axis, b.dtype(x))?,
+        };
         counts = b.mul(counts, along)?;
     }
     b.div(x, counts)
 }
 
+/// The count of taps outside the padding at each position along one axis, ready to broadcast.
+fn taps_along(b: &mut Builder, sliding: &Sliding, axis: usize, dtype: DType) -> Result<Val> {
+    let mut line = Sliding { batch: Size::ONE, channels: Size::ONE, ..sliding.clone() };
+    for other in (0..3).filter(|&other| other != axis) {
+        (line.window.size[other], line.window.before[other], line.margins[other]) = (1, 0, Size::ZERO);
+        (line.input[other], line.output[other]) = (Size::ONE, Size::ONE);
+    }
+    let ones = b.full(dtype, &line.input_shape(), 1.0)?;
+    line.pool(b, Reducer::Sum, ones)
+}
+
 fn average<const RANK: usize>(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     let (sliding, x) = over_input(b, call, RANK)?;
     let x = as_float(b, x)?;
-    let sums = b.pool(Reducer::Sum, x, &sliding.window, sliding.output.map(Into::into))?;
+    let sums = sliding.pool(b, Reducer::Sum, x)?;
     let means = per_tap(b, &sliding, sums)?;
     let means = b.cast(means, b.dtype(call[0]))?;
     sliding.format.outward(b, means)
 }
 
 fn average_gradient<const RANK: usize>(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
-    let image = crate::shared::numbers_in(b, call[0])?;
+    let image = b.shape_in(call[0])?;
     let sliding = sliding(b, call, RANK, &image)?;
-    let format = sliding.format;
-    let shape = sliding.input_shape();
-    let channels = sliding.channels;
-    let grad = sliding.per_position(b, call[1], channels)?;
+    let grad = sliding.per_position(b, call[1], sliding.channels)?;
     let grad = as_float(b, grad)?;
     let tap_grads = per_tap(b, &sliding, grad)?;
-    let kernel = with_type!(b.dtype(tap_grads), T in [f32, f64] => Kernel::new(move |io| {
+    let types = [Ty::tensor(b.dtype(tap_grads), &sliding.input_shape())];
+    let outputs = with_type!(b.dtype(tap_grads), T in [f32, f64] => sliding.walk(b, &[tap_grads], &types, |io, walk| {
+        let channels = walk.channels;
         let tap_grads = io.input::<T>(0)?;
         let image = io.output::<T>()?;
         image.fill(0.0);
-        sliding.for_each_run(io.cancellation(), |run| {
+        walk.for_each_run(io.cancellation(), |run| {
             let tap_grads = &tap_grads[run.position * channels..][..channels];
             for pixel in run.pixel..run.pixel + run.len {
                 image[pixel * channels..].iter_mut().zip(tap_grads).for_each(|(sum, tap_grad)| *sum += tap_grad);
             }
         })
-    }));
-    let image = b.kernel1(kernel, &[tap_grads], b.dtype(tap_grads), &shape)?;
-    let image = b.cast(image, b.dtype(call[1]))?;
-    format.outward(b, image)
+    }))?;
+    let image = b.cast(outputs[0], b.dtype(call[1]))?;
+    sliding.format.outward(b, image)
 }

@@ -3,14 +3,14 @@
 //! Inside these ops every image is `[batch, depth, height, width, channels]`, whatever its rank and data format.
 
 use std::array;
-use std::ops::Range;
 
 use crate::Call;
-use base::error::{Result, bail, ensure};
-use base::tensor::{DType, Dims, Shape, byte_size};
-use ir::{Builder, Val};
-use kernels::Window;
-use runtime::CancellationToken;
+use crate::math::number::extremes;
+use crate::shared::joined;
+use base::error::{Result, bail, ensure, error};
+use base::tensor::{DType, Dims, byte_size};
+use ir::{Builder, Size, Val, check_shape, product, require, require_same};
+use kernels::{Reducer, Window};
 
 /// Which of a node's axes are the batch, the spatial ones and the channels.
 #[derive(Clone, Copy)]
@@ -62,178 +62,183 @@ impl DataFormat {
 
     /// One of the node's images, with five axes.
     pub fn inward(self, b: &mut Builder, x: Val) -> Result<Val> {
-        let shape = self.spread(b.dims(x), 1, "an image")?;
+        let shape = self.spread(&b.sizes(x), Size::ONE, "an image")?;
         let x = b.move_axis(x, self.channel_axis(), self.rank - 1)?;
         b.reshape(x, &shape)
     }
 
     /// The reverse of [`DataFormat::inward`].
     pub fn outward(self, b: &mut Builder, x: Val) -> Result<Val> {
-        let mut shape = b.shape(x);
+        let mut shape = b.sizes(x);
         shape.drain(1..6 - self.rank);
         let x = b.reshape(x, &shape)?;
         b.move_axis(x, self.rank - 1, self.channel_axis())
     }
 }
 
+/// The padding before and after the depth, the height and the width.
+pub type WindowPads = [[Size; 2]; 3];
+
 /// A window, the images that it slides over, and the positions that it takes in each.
 #[derive(Clone)]
 pub struct Sliding {
     pub format: DataFormat,
     pub window: Window,
-    pub batch: usize,
-    pub input: [usize; 3],
-    pub output: [usize; 3],
-    pub channels: usize,
-}
-
-/// Taps of one window that lie side by side in the image. Each field counts in row-major order, without channels.
-pub struct Run {
-    /// The window's position, among those of the whole batch.
-    pub position: usize,
-    pub tap: usize,
-    pub pixel: usize,
-    pub len: usize,
+    /// The padding before each axis where it depends on the size, so that the window cannot hold it.
+    pub margins: [Size; 3],
+    /// The most that a window reaches past the end of each axis.
+    pub after: [Size; 3],
+    pub batch: Size,
+    pub input: [Size; 3],
+    pub output: [Size; 3],
+    pub channels: Size,
 }
 
 impl Sliding {
     /// Places a window on images of `shape`, which is in the node's format, as the node's padding says.
-    pub fn new(call: &Call<'_>, format: DataFormat, shape: &[usize], window: Window) -> Result<Self> {
+    pub fn new(call: &Call<'_>, format: DataFormat, shape: &[Size], window: Window) -> Result<Self> {
         let padding = call.text("padding")?;
-        let mut amounts = explicit_padding(call, format, padding)?.map(|pair| pair.map(|amount| amount as usize));
-        if padding == "SAME" {
-            amounts = same_padding(format, shape, &window)?;
+        let amounts = explicit_padding(call, format, padding)?.map(|pair| pair.map(Size::from));
+        match padding {
+            "SAME" => Self::same(format, shape, window, true),
+            _ => Self::padded(format, shape, window, amounts),
         }
-        Self::padded(format, shape, window, amounts)
     }
 
-    /// Places a window on images of `shape`, with this padding before and after each spatial axis.
-    pub fn padded(format: DataFormat, shape: &[usize], mut window: Window, amounts: [[usize; 2]; 3]) -> Result<Self> {
-        let [batch, input @ .., channels] = format.spread(shape, 1, "an image")?;
+    /// Places a window on images of `shape`, with this padding.
+    pub fn padded(format: DataFormat, shape: &[Size], window: Window, pads: WindowPads) -> Result<Self> {
+        let [_, input @ .., _] = format.spread(shape, Size::ONE, "an image")?;
         byte_size(DType::U8, &window.size)?;
-        let mut output = [0; 3];
-        for axis in 0..3 {
-            let size = input[axis] as i128;
-            let stride = window.strides[axis] as i128;
-            let reach = reach(&window, axis)? as i128;
-            let [before, after] = amounts[axis].map(|amount| amount as i128);
-            let count = (before + size + after - reach + stride) / stride;
-            ensure!(count >= 0, Shape, "a window of {reach} does not fit an axis of size {size}");
-            window.before[axis] = before as usize;
-            output[axis] = count as usize;
+        let mut output = [Size::ZERO; 3];
+        for (axis, [before, after]) in pads.into_iter().enumerate() {
+            let size = input[axis];
+            let stride = window.strides[axis];
+            let reach = reach(&window, axis)?;
+            let room = before + size + after - reach + stride;
+            require!((room + stride).at_least(1), Shape, "a window of {reach} does not fit an axis of size {size}");
+            output[axis] = if stride == 1 { room } else { room.max(0).floor_div(stride) };
         }
-        let sliding = Self { format, window, batch, input, output, channels };
-        byte_size(DType::U8, &sliding.output_shape(1))?;
+        Self::placed(format, shape, window, pads, output)
+    }
+
+    /// Places a window with the padding that gives a position for each stride. An odd pixel goes after if `upper`.
+    pub fn same(format: DataFormat, shape: &[Size], window: Window, upper: bool) -> Result<Self> {
+        let [_, input @ .., _] = format.spread(shape, Size::ONE, "an image")?;
+        let mut pads = [[Size::ZERO; 2]; 3];
+        for (axis, stride) in window.strides.into_iter().enumerate() {
+            let last_step = (input[axis] - 1).modulo(stride) + 1;
+            let total = (Size::from(reach(&window, axis)?) - last_step).greater(0);
+            let before = if upper { total.floor_div(2) } else { total.ceil_div(2) };
+            pads[axis] = [before, total - before];
+        }
+        byte_size(DType::U8, &window.size)?;
+        let output = array::from_fn(|axis| input[axis].ceil_div(window.strides[axis]));
+        Self::placed(format, shape, window, pads, output)
+    }
+
+    /// A window that takes `output` positions on images of `shape`, and stays within this padding.
+    pub fn placed(
+        format: DataFormat,
+        shape: &[Size],
+        mut window: Window,
+        pads: WindowPads,
+        output: [Size; 3],
+    ) -> Result<Self> {
+        let [batch, input @ .., channels] = format.spread(shape, Size::ONE, "an image")?;
+        window.before = pads.map(|[before, _]| before.known().unwrap_or(0) as usize);
+        let margins = array::from_fn(|axis| pads[axis][0] - window.before[axis]);
+        let after = pads.map(|[_, after]| after);
+        let sliding = Self { format, window, margins, after, batch, input, output, channels };
+        check_shape(DType::U8, &sliding.output_shape(1))?;
         Ok(sliding)
     }
 
-    pub fn input_shape(&self) -> [usize; 5] {
+    pub fn input_shape(&self) -> [Size; 5] {
         let [depth, height, width] = self.input;
         [self.batch, depth, height, width, self.channels]
     }
 
-    pub fn output_shape(&self, channels: usize) -> [usize; 5] {
+    pub fn output_shape(&self, channels: impl Into<Size>) -> [Size; 5] {
         let [depth, height, width] = self.output;
-        [self.batch, depth, height, width, channels]
+        [self.batch, depth, height, width, channels.into()]
     }
 
     /// The count of the window's positions in the whole batch.
-    pub fn positions(&self) -> usize {
-        self.output_shape(1).iter().product()
+    pub fn positions(&self) -> Size {
+        product(&self.output_shape(1))
     }
 
     pub fn taps(&self) -> usize {
         self.window.size.iter().product()
     }
 
+    /// All the padding before an axis.
+    pub fn before(&self, axis: usize) -> Size {
+        self.margins[axis] + self.window.before[axis]
+    }
+
+    /// Padding after an axis that is enough for the last window.
+    pub fn overhang(&self, axis: usize) -> Size {
+        let Window { size, strides, dilations, .. } = &self.window;
+        let covered = (self.output[axis] - 1) * strides[axis] + (size[axis] - 1) * dilations[axis] + 1;
+        let excess = covered - self.before(axis) - self.input[axis];
+        if excess.is_known() || excess.at_most(0).is_certain() { excess.greater(0) } else { self.after[axis] }
+    }
+
+    /// The same windows with all their padding in [`Sliding::window`], over `x` with its margins of `fill`.
+    pub fn with_margins(&self, b: &mut Builder, x: Val, fill: Val) -> Result<(Self, Val)> {
+        if self.margins == [Size::ZERO; 3] {
+            return Ok((self.clone(), x));
+        }
+        let [depth, height, width] = self.margins;
+        let x = b.dense(x)?;
+        let x =
+            b.pad_by(x, &[Size::ZERO, depth, height, width, Size::ZERO].map(|before| (before, Size::ZERO)), fill)?;
+        let input = array::from_fn(|axis| self.margins[axis] + self.input[axis]);
+        Ok((Self { margins: [Size::ZERO; 3], input, ..self.clone() }, x))
+    }
+
+    /// The greatest element or the sum in each window.
+    pub fn pool(&self, b: &mut Builder, reducer: Reducer, x: Val) -> Result<Val> {
+        let fill = match b.dtype(x) {
+            dtype if reducer == Reducer::Sum || dtype.is_unsigned() => 0.0,
+            dtype if dtype.is_integer() => extremes(dtype)[0],
+            _ => f64::NEG_INFINITY,
+        };
+        let fill = b.like(x, fill)?;
+        let (sliding, x) = self.with_margins(b, x, fill)?;
+        b.pool(reducer, x, &sliding.window, sliding.output)
+    }
+
     /// One of the node's inputs that has `channels` values for each position, with five axes.
-    pub fn per_position(&self, b: &mut Builder, x: Val, channels: usize) -> Result<Val> {
+    pub fn per_position(&self, b: &mut Builder, x: Val, channels: impl Into<Size>) -> Result<Val> {
         let x = self.format.inward(b, x)?;
-        let (want, got) = (self.output_shape(channels), b.dims(x));
-        let [want, got] = [&want[..], got].map(|shape| [&shape[..1], &shape[6 - self.format.rank..]].concat());
-        ensure!(want == got, Shape, "with channels last, the windows give {}, not {}", Dims(&want), Dims(&got));
-        Ok(x)
-    }
-
-    /// The taps along `axis` that are not in the padding when the window is at `position`, and the first one's pixel.
-    pub fn inside(&self, axis: usize, position: usize) -> (Range<usize>, usize) {
-        let (before, dilation) = (self.window.before[axis], self.window.dilations[axis]);
-        let start = position * self.window.strides[axis];
-        let below = |edge: usize| {
-            let distance = edge.saturating_sub(start);
-            self.window.size[axis].min(if dilation == 1 { distance } else { distance.div_ceil(dilation) })
-        };
-        let taps = below(before)..below(before + self.input[axis]);
-        let pixel = (start + taps.start * dilation).saturating_sub(before);
-        (taps, pixel)
-    }
-
-    /// For each line of positions and each row of its taps that is not in the padding, calls `visit` with the first
-    /// position, the first tap, and the first pixel of the image's row.
-    pub fn for_each_line(
-        &self,
-        cancellation: &CancellationToken,
-        mut visit: impl FnMut(usize, usize, usize) -> Result<()>,
-    ) -> Result<()> {
-        // An image without channels takes no memory, however many lines it has.
-        if self.channels == 0 {
-            return Ok(());
-        }
-        let [depth, height, width] = self.output;
-        let Window { size, dilations, .. } = &self.window;
-        let along = |axis: usize, position: usize| {
-            let (taps, pixel) = self.inside(axis, position);
-            taps.zip((pixel..).step_by(dilations[axis]))
-        };
-        for line in 0..if width == 0 { 0 } else { self.batch * depth * height } {
-            cancellation.check()?;
-            let image = line / height / depth;
-            for (d, z) in along(0, line / height % depth) {
-                for (h, y) in along(1, line % height) {
-                    let pixel = ((image * self.input[0] + z) * self.input[1] + y) * self.input[2];
-                    visit(line * width, (d * size[1] + h) * size[2], pixel)?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Calls `visit` on all the taps that are not in the padding, in row-major order.
-    pub fn for_each_run(&self, cancellation: &CancellationToken, mut visit: impl FnMut(Run)) -> Result<()> {
-        let dilation = self.window.dilations[2];
-        self.for_each_line(cancellation, |first, tap, pixel| {
-            for column in 0..self.output[2] {
-                poll(cancellation, column)?;
-                let position = first + column;
-                let (taps, x) = self.inside(2, column);
-                let (runs, len) = if dilation == 1 { (taps.len().min(1), taps.len()) } else { (taps.len(), 1) };
-                for run in 0..runs {
-                    visit(Run { position, tap: tap + taps.start + run, pixel: pixel + x + run * dilation, len });
-                }
-            }
-            Ok(())
-        })
+        let shape = self.output_shape(channels);
+        let [want, got] = [&shape[..], &b.sizes(x)].map(|shape| [&shape[..1], &shape[6 - self.format.rank..]].concat());
+        require_same(&want, &got, &|| {
+            error!(Shape, "with channels last, the windows give {}, not {}", Dims(&want), Dims(&got))
+        })?;
+        b.conform(x, &shape)
     }
 
     /// What each window sees of `x`, padded with `fill`: the batch, three axes of positions, three of taps, and the
     /// channels. It is a view.
     pub fn patches(&self, b: &mut Builder, x: Val, fill: f64) -> Result<Val> {
-        let Window { size, strides, dilations, before } = &self.window;
-        let shape: Shape = [&[self.batch], &self.output[..], size, &[self.channels]].concat().into();
-        if byte_size(b.dtype(x), &shape)? == 0 {
+        let Window { size, strides, dilations, .. } = &self.window;
+        let shape = joined(&[&[self.batch], &self.output, &size.map(Size::from), &[self.channels]]);
+        check_shape(b.dtype(x), &shape)?;
+        if shape.contains(&Size::ZERO) {
             return b.full(b.dtype(x), &shape, fill);
         }
-        let amounts: [_; 3] = array::from_fn(|axis| {
-            let covered = (self.output[axis] - 1) * strides[axis] + (size[axis] - 1) * dilations[axis] + 1;
-            (before[axis], covered.saturating_sub(before[axis] + self.input[axis]))
-        });
+        let [depth, height, width] = [0, 1, 2].map(|axis| (self.before(axis), self.overhang(axis)));
+        let none = (Size::ZERO, Size::ZERO);
         let fill = b.like(x, fill)?;
-        let padded = b.pad(x, &[(0, 0), amounts[0], amounts[1], amounts[2], (0, 0)], fill)?;
-        let memory = b.layout(padded).strides;
+        let padded = b.pad_by(x, &[none, depth, height, width, none], fill)?;
+        let memory = b.strided(padded).strides;
         let steps = [&[1], &strides[..], dilations, &[1]].concat();
         let axes = shape.iter().zip(steps).zip([0, 1, 2, 3, 1, 2, 3, 4]);
-        let layout = axes.map(|((&len, step), axis)| (len, if len > 1 { memory[axis] * step as isize } else { 0 }));
-        b.view(padded, 0, ir::symbolic(&layout.collect()))
+        let layout = axes.map(|((&len, step), axis)| (len, memory[axis] * if len == Size::ONE { 0 } else { step }));
+        b.view(padded, 0, layout.collect())
     }
 }
 
@@ -242,25 +247,6 @@ pub fn reach(window: &Window, axis: usize) -> Result<usize> {
     let reach = (window.size[axis] as i128 - 1) * window.dilations[axis] as i128 + 1;
     ensure!(reach <= i32::MAX.into(), InvalidArgument, "a window of {reach} is past 32 bits");
     Ok(reach as usize)
-}
-
-/// The padding before and after each spatial axis that gives a position for each stride. An odd pixel goes after.
-pub fn same_padding(format: DataFormat, shape: &[usize], window: &Window) -> Result<[[usize; 2]; 3]> {
-    let [_, input @ .., _] = format.spread(shape, 1, "an image")?;
-    let mut amounts = [[0; 2]; 3];
-    for (axis, stride) in window.strides.into_iter().enumerate() {
-        let last_step = stride - (input[axis].next_multiple_of(stride) - input[axis]);
-        let total = reach(window, axis)?.saturating_sub(last_step);
-        amounts[axis] = [total / 2, total - total / 2];
-    }
-    Ok(amounts)
-}
-
-/// Checks the cancellation token now and then along a line, whose work is the product of its positions and its taps.
-#[inline(always)]
-pub fn poll(cancellation: &CancellationToken, step: usize) -> Result<()> {
-    const STEPS_A_CHECK: usize = 256;
-    if (step + 1).is_multiple_of(STEPS_A_CHECK) { cancellation.check() } else { Ok(()) }
 }
 
 /// A window of `size` that is not yet placed, with the node's strides and with the dilations of attribute `dilations`.

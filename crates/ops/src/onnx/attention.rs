@@ -9,10 +9,10 @@ pub use scores::{ScoreMask, Scoring};
 
 use super::{Row, multi, op};
 use crate::Call;
-use crate::shared::{as_float, sizes_of};
+use crate::shared::{as_float, axes_of};
 use base::error::{Result, bail, ensure};
 use base::tensor::DType;
-use ir::{Builder, Val, Vals, calc};
+use ir::{Builder, Size, Val, Vals, calc, require};
 use linear::linear_attention;
 
 pub const OPS: &[Row] = &[
@@ -68,25 +68,26 @@ pub fn count(c: &Call<'_>, name: &str) -> Result<usize> {
 
 /// `[batch, positions, heads * width]` as `[batch, heads, positions, width]`.
 pub fn split_heads(b: &mut Builder, x: Val, heads: usize) -> Result<Val> {
-    let [batch, positions, size] = sizes_of(b, x, "an input with packed heads")?;
-    ensure!(heads > 0 && size.is_multiple_of(heads), Shape, "{size} elements do not make {heads} equal heads");
-    let x = b.reshape(x, &[batch, positions, heads, size / heads])?;
+    let [batch, positions, size] = axes_of(b, x, "an input with packed heads")?;
+    let left_over = if heads > 0 { size.modulo(heads) } else { Size::ONE };
+    require!(left_over.equals(0), Shape, "{size} elements do not make {heads} equal heads");
+    let x = b.reshape(x, &[batch, positions, heads.into(), size.floor_div(heads)])?;
     b.transpose(x, &[0, 2, 1, 3])
 }
 
 /// The inverse of [`split_heads`].
 pub fn merge_heads(b: &mut Builder, x: Val) -> Result<Val> {
-    let [batch, heads, positions, width] = sizes_of(b, x, "the heads")?;
+    let [batch, heads, positions, width] = axes_of(b, x, "the heads")?;
     let x = b.transpose(x, &[0, 2, 1, 3])?;
     b.reshape(x, &[batch, positions, heads * width])
 }
 
 /// The keys and values of the past, if there is one, followed by the new ones. Also gives the length of that past.
-pub fn with_past(b: &mut Builder, past: [Option<Val>; 2], [key, value]: [Val; 2]) -> Result<([Val; 2], usize)> {
+pub fn with_past(b: &mut Builder, past: [Option<Val>; 2], [key, value]: [Val; 2]) -> Result<([Val; 2], Size)> {
     match past {
-        [None, None] => Ok(([key, value], 0)),
+        [None, None] => Ok(([key, value], Size::ZERO)),
         [Some(past_key), Some(past_value)] => {
-            let [_, _, length, _] = sizes_of(b, past_key, "past_key")?;
+            let [_, _, length, _] = axes_of(b, past_key, "past_key")?;
             Ok(([b.concat(&[past_key, key], 2)?, b.concat(&[past_value, value], 2)?], length))
         }
         _ => bail!(InvalidArgument, "past_key and past_value go together"),
@@ -98,8 +99,10 @@ fn heads_of(b: &mut Builder, c: &Call<'_>, x: Val, name: &str) -> Result<Val> {
     if b.rank(c[0]) == 3 {
         return split_heads(b, x, count(c, name)?);
     }
-    let [_, heads, _, _] = sizes_of(b, x, "each of Q, K and V")?;
-    ensure!(!c.has(name) || count(c, name)? == heads, Shape, "attribute \"{name}\" differs from the {heads} heads");
+    let [_, heads, _, _] = axes_of(b, x, "each of Q, K and V")?;
+    if c.has(name) {
+        require!(heads.equals(count(c, name)?), Shape, "attribute \"{name}\" differs from the {heads} heads");
+    }
     Ok(x)
 }
 
@@ -110,29 +113,30 @@ fn reach(c: &Call<'_>, name: &str) -> Result<Option<i64>> {
     Ok((reach >= 0).then_some(reach))
 }
 
-fn mask_of(b: &mut Builder, c: &Call<'_>, query: Val, key: Val, past: usize) -> Result<ScoreMask> {
+fn mask_of(b: &mut Builder, c: &Call<'_>, query: Val, key: Val, past: Size) -> Result<ScoreMask> {
     let mut mask = ScoreMask::new(b, query, key)?;
     let [_, _, queries, keys] = mask.shape();
     if let Some(given) = c.optional(3) {
         let is_bool = b.dtype(given) == DType::Bool;
         let mut given = if is_bool { given } else { as_float(b, given)? };
         // It hides the keys past its end.
-        if let Some(&length) = b.dims(given).last() {
-            let mut amounts = vec![(0, 0); b.rank(given) - 1];
-            amounts.push((0, keys.saturating_sub(length)));
+        if let Some(&length) = b.sizes(given).last() {
+            let mut amounts = vec![(Size::ZERO, Size::ZERO); b.rank(given) - 1];
+            let is_whole = keys.equals(length).tie() == Some(true);
+            amounts.push((Size::ZERO, if is_whole { Size::ZERO } else { (keys - length).max(0) }));
             let hidden = b.like(given, if is_bool { 0.0 } else { f64::NEG_INFINITY })?;
-            given = b.pad(given, &amounts, hidden)?;
+            given = b.pad_by(given, &amounts, hidden)?;
         }
         if is_bool { mask.allow(b, given)? } else { mask.add(b, given)? }
     }
-    let mut first = b.scalar(DType::I64, past as f64)?;
+    let mut first = b.sized_scalar(DType::I64, past)?;
     if let Some(lengths) = c.optional(6) {
         ensure!(c.optional(4).is_none(), InvalidArgument, "nonpad_kv_seqlen does not go with past_key");
         let lengths = mask.for_each_member(b, lengths, "nonpad_kv_seqlen")?;
         let positions = mask.keys(b)?;
         let is_token = b.less(positions, lengths)?;
         mask.allow(b, is_token)?;
-        first = calc!(b, Sub(lengths, { queries as f64 }))?;
+        first = calc!(b, Sub(lengths, { b.sized_scalar(DType::I64, queries)? }))?;
     }
     let (before, after) = (reach(c, "left_window_size")?, reach(c, "right_window_size")?);
     mask.window(b, first, before, if c.is_set("is_causal")? { Some(0) } else { after })?;

@@ -208,7 +208,7 @@ fn refuse_attrs(c: &Call<'_>, names: &[&str]) -> Result<()> {
 /// An activation of the first input plus the second, if there is one.
 fn biased(b: &mut Builder, c: &Call<'_>, activation: fn(&mut Builder, Val) -> Result<Val>) -> Result<Val> {
     let Some(bias) = c.optional(1) else { return activation(b, c[0]) };
-    expect_shape(b, bias, "the bias", &b.dims(c[0])[b.rank(c[0]).saturating_sub(1)..])?;
+    expect_shape(b, bias, "the bias", &b.sizes(c[0])[b.rank(c[0]).saturating_sub(1)..])?;
     widely(b, c[0], |b, x| {
         let bias = b.cast(bias, b.dtype(x))?;
         let sum = b.add(x, bias)?;
@@ -227,7 +227,7 @@ fn activate(b: &mut Builder, c: &Call<'_>, x: Val, parameters: [Option<f64>; 2])
 fn fused_conv(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let mut y = conv(b, c, c[0], c[1], c.optional(2))?;
     if let Some(residual) = c.optional(3) {
-        expect_shape(b, residual, "Z", b.dims(y))?;
+        expect_shape(b, residual, "Z", &b.sizes(y))?;
         y = b.add(y, residual)?;
     }
     let parameters = if c.has("activation_params") { c.floats("activation_params")? } else { Vec::new() };

@@ -8,7 +8,7 @@ use crate::shared::{as_float, expect_shape};
 use crate::{Call, Shapes};
 use base::error::{Result, ensure};
 use base::tensor::{self, DType, Shape};
-use ir::{Builder, Val, Vals, calc};
+use ir::{Builder, Size, Sizes, Val, Vals, calc, require};
 use kernels::Reducer;
 
 pub const OPS: &[Row] = &[
@@ -62,10 +62,10 @@ fn working(b: &mut Builder, call: &Call<'_>, x: Val) -> Result<Val> {
 }
 
 /// `values`, which must have the shape `sizes`, with the dtype of `x` and ready to broadcast from its second axis on.
-fn from_channels(b: &mut Builder, x: Val, values: Val, what: &str, sizes: &[usize]) -> Result<Val> {
+fn from_channels(b: &mut Builder, x: Val, values: Val, what: &str, sizes: &[Size]) -> Result<Val> {
     expect_shape(b, values, what, sizes)?;
-    let mut shape = Shape::from(sizes);
-    shape.resize(sizes.len().max(b.rank(x) - 1), 1);
+    let mut shape = Sizes::from(sizes);
+    shape.resize(sizes.len().max(b.rank(x) - 1), Size::ONE);
     let values = b.cast(values, b.dtype(x))?;
     b.reshape(values, &shape)
 }
@@ -73,12 +73,12 @@ fn from_channels(b: &mut Builder, x: Val, values: Val, what: &str, sizes: &[usiz
 fn batch_norm(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
     let x = working(b, call, call[0])?;
     let epsilon = call.float("epsilon")?;
-    let shape = b.shape(x);
+    let shape = b.sizes(x);
     ensure!(!shape.is_empty(), Shape, "the input is a scalar");
     let training = if call.has("training_mode") { call.is_set("training_mode")? } else { call.outputs > 1 };
     ensure!(training || call.outputs == 1, InvalidArgument, "running statistics need training_mode");
     let per_position = call.has("spatial") && !call.is_set("spatial")? && (training || b.rank(call[1]) > 1);
-    let sizes = if per_position { &shape[1..] } else { shape.get(1..2).unwrap_or(&[1]) };
+    let sizes = if per_position { &shape[1..] } else { shape.get(1..2).unwrap_or(&[Size::ONE]) };
     let mut parameter = |position: usize, what: &str| from_channels(b, x, call[position], what, sizes);
     let scale = parameter(1, "scale")?;
     let offset = parameter(2, "B")?;
@@ -110,17 +110,19 @@ fn group_norm(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     let x = working(b, call, call[0])?;
     let rank = b.rank(x);
     ensure!(rank >= 2, Shape, "the input must have at least 2 axes, not {rank}");
-    let batch = b.dims(x)[0];
-    let channels = b.dims(x)[1];
+    let batch = b.size(x, 0);
+    let channels = b.size(x, 1);
     let is_grouped = call.signature.has_attr("num_groups");
-    let groups = if is_grouped { call.int("num_groups")? } else { channels.max(1) as i64 };
-    ensure!(groups > 0, InvalidArgument, "num_groups {groups} is not positive");
-    let groups = groups as usize;
-    ensure!(channels.is_multiple_of(groups), Shape, "{channels} channels do not divide into {groups} groups");
-    let grouped = [batch, groups, channels / groups];
+    let mut grouped = [batch, channels, Size::ONE];
+    if is_grouped {
+        let groups = call.int("num_groups")?;
+        ensure!(groups > 0, InvalidArgument, "num_groups {groups} is not positive");
+        require!(channels.modulo(groups).equals(0), Shape, "{channels} channels do not divide into {groups} groups");
+        grouped = [batch, groups.into(), channels.floor_div(groups)];
+    }
     let mut parameter = |mut values: Val, what: &str| {
         if is_grouped && call.opset() < 21 {
-            expect_shape(b, values, what, &[groups])?;
+            expect_shape(b, values, what, &grouped[1..2])?;
             values = b.expand(values, 1)?;
             values = b.broadcast(values, &grouped[1..])?;
             values = b.reshape(values, &[channels])?;
@@ -135,7 +137,7 @@ fn group_norm(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
         let members = b.reshape(of_channels, &grouped)?;
         let of_groups = mean(b, members, &[2], true)?;
         let spread = b.broadcast(of_groups, &grouped)?;
-        b.reshape(spread, &b.shape(of_channels))
+        b.reshape(spread, &b.sizes(of_channels))
     })?;
     let y = moments.normalised(b, call.float("epsilon")?, scale, offset)?;
     b.round_lazily(y, b.dtype(call[0]))
@@ -150,7 +152,7 @@ fn layer_axes(b: &Builder, call: &Call<'_>, x: Val) -> Result<Shape> {
 /// A scale or a bias with the dtype and the shape of `x`.
 fn spread_over(b: &mut Builder, values: Val, x: Val) -> Result<Val> {
     let values = b.cast(values, b.dtype(x))?;
-    b.broadcast(values, &b.shape(x))
+    b.broadcast(values, &b.sizes(x))
 }
 
 /// LayerNormalization's three outputs, with the `epsilon` of `call`, and its `axis` and `stash_type` if it has them.

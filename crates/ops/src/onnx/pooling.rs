@@ -8,9 +8,9 @@ use crate::nn::pool::{find_greatest, per_tap};
 use crate::nn::sliding::Sliding;
 use crate::shared::{as_float, expect_shape};
 use crate::{Call, Shapes};
-use base::error::{Result, ensure, error};
-use base::tensor::{DType, Shape, byte_size};
-use ir::{Builder, Kernel, Val, Vals, calc};
+use base::error::{Result, ensure};
+use base::tensor::{DType, Shape};
+use ir::{Builder, Kernel, Size, Sizes, Val, Vals, calc, check_shape, product, require};
 use kernels::Reducer;
 
 pub const OPS: &[Row] = &[
@@ -80,9 +80,8 @@ fn windowed(
 }
 
 fn max(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
-    let (sliding, _) = slide(call, b.dims(call[0]), &call.ints("kernel_shape")?)?;
-    let y =
-        windowed(b, call, &sliding, |b, x| b.pool(Reducer::Max, x, &sliding.window, sliding.output.map(Into::into)))?;
+    let (sliding, _) = slide(call, &b.sizes(call[0]), &call.ints("kernel_shape")?)?;
+    let y = windowed(b, call, &sliding, |b, x| sliding.pool(b, Reducer::Max, x))?;
     let indices = if call.wants(1) { indices_of_greatest(b, call, &sliding)? } else { y };
     Ok(Vals::from_slice(&[y, indices]))
 }
@@ -92,9 +91,10 @@ fn indices_of_greatest(b: &mut Builder, call: &Call<'_>, sliding: &Sliding) -> R
     let x = sliding.format.inward(b, call[0])?;
     let (_, places) = find_greatest(b, sliding, x)?;
     let by_columns = call.is_set("storage_order")?;
-    let [_, depth, height, width, channels] = sliding.input_shape().map(|size| size as i64);
-    let pixels = depth * height * width;
+    let image = b.listed(DType::I64, &[4], &sliding.input_shape()[1..])?;
     let kernel = Kernel::new(move |io| {
+        let [depth, height, width, channels] = io.input::<i64>(0)?.as_chunks().0[0];
+        let pixels = depth * height * width;
         for place in io.output::<i64>()?.iter_mut().filter(|place| **place >= 0) {
             let channel = *place % channels;
             let pixel = *place / channels % pixels;
@@ -107,31 +107,29 @@ fn indices_of_greatest(b: &mut Builder, call: &Call<'_>, sliding: &Sliding) -> R
         }
         Ok(())
     });
-    let indices = b.kernel1(kernel.in_place(), &[places], DType::I64, &b.shape(places))?;
+    let indices = b.kernel1(kernel.in_place(), &[places, image], DType::I64, &b.sizes(places))?;
     sliding.format.outward(b, indices)
 }
 
 pub fn average(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
-    let (sliding, padding) = slide(call, b.dims(call[0]), &call.ints("kernel_shape")?)?;
+    let (sliding, padding) = slide(call, &b.sizes(call[0]), &call.ints("kernel_shape")?)?;
     let mut counted = sliding.clone();
     if call.is_set("count_include_pad")? {
         // What `ceil_mode` adds beyond the padding still does not count.
         counted.input = [0, 1, 2].map(|axis| padding[axis][0] + sliding.input[axis] + padding[axis][1]);
+        counted.after = [0, 1, 2].map(|axis| sliding.after[axis] - padding[axis][1]);
         counted.window.before = [0; 3];
+        counted.margins = [Size::ZERO; 3];
     }
     windowed(b, call, &sliding, |b, x| {
-        let sums = b.pool(Reducer::Sum, x, &sliding.window, sliding.output.map(Into::into))?;
+        let sums = sliding.pool(b, Reducer::Sum, x)?;
         per_tap(b, &counted, sums)
     })
 }
 
 fn lp(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
-    let (sliding, _) = slide(call, b.dims(call[0]), &call.ints("kernel_shape")?)?;
-    windowed(b, call, &sliding, |b, x| {
-        lp_norm(b, x, call.int("p")?, |b, powers| {
-            b.pool(Reducer::Sum, powers, &sliding.window, sliding.output.map(Into::into))
-        })
-    })
+    let (sliding, _) = slide(call, &b.sizes(call[0]), &call.ints("kernel_shape")?)?;
+    windowed(b, call, &sliding, |b, x| lp_norm(b, x, call.int("p")?, |b, powers| sliding.pool(b, Reducer::Sum, powers)))
 }
 
 /// Pools each channel of each image whole. `pool` gets the input as floats, and its spatial axes.
@@ -150,7 +148,7 @@ fn global(
 }
 
 /// The least shape that the node's windows pool to `pooled`, which may have any count of spatial axes.
-fn unpooled_shape(call: &Call<'_>, pooled: &[usize]) -> Result<Shape> {
+fn unpooled_shape(call: &Call<'_>, pooled: &[Size]) -> Result<Sizes> {
     ensure!(pooled.len() >= 2, Shape, "the input must have at least 2 axes, not {}", pooled.len());
     let axes = pooled.len() - 2;
     let read = |name: &str, len: usize, least: i64| {
@@ -163,26 +161,26 @@ fn unpooled_shape(call: &Call<'_>, pooled: &[usize]) -> Result<Shape> {
     let sizes: Vec<i64> = read("kernel_shape", axes, 1)?;
     let strides = read("strides", axes, 1)?;
     let pads = read("pads", 2 * axes, 0)?;
-    let mut shape = Shape::from(pooled);
+    let mut shape = Sizes::from(pooled);
     for (axis, side) in shape[2..].iter_mut().enumerate() {
-        let covered = (*side as i128 - 1) * i128::from(strides[axis]) + i128::from(sizes[axis]);
-        let size = covered - i128::from(pads[axis]) - i128::from(pads[axes + axis]);
-        *side = usize::try_from(size).map_err(|_| error!(Shape, "the windows give a side of {size}"))?;
+        *side = (*side - 1) * strides[axis] + sizes[axis] - pads[axis] - pads[axes + axis];
+        require!(side.at_least(0), Shape, "the windows give a side of {side}");
     }
     Ok(shape)
 }
 
 fn unpool(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
-    let from = b.shape(call[0]);
+    let from = b.sizes(call[0]);
     let dtype = b.dtype(call[0]);
     expect_shape(b, call[1], "the indices", &from)?;
     let unpooled = unpooled_shape(call, &from)?;
     let shape = match call.optional(2) {
-        Some(sizes) => crate::shared::numbers_in(b, sizes)?,
+        Some(sizes) => b.shape_in(sizes)?,
         None => unpooled,
     };
     ensure!(shape.len() == from.len(), Shape, "output_shape must cover {} axes, not {}", from.len(), shape.len());
-    let zeros = b.full(dtype, &[byte_size(DType::U8, &shape)?], 0.0)?;
+    check_shape(DType::U8, &shape)?;
+    let zeros = b.full(dtype, &[product(&shape)], 0.0)?;
     let image = scatter(b, None, zeros, call[1], call[0])?;
     b.reshape(image, &shape)
 }

@@ -4,9 +4,9 @@ use rustfft::FftDirection::{self, Forward, Inverse};
 
 use super::{Row, op};
 use crate::Call;
-use crate::shared::{as_float, expect_shape, joined, sizes_of};
+use crate::shared::{as_float, axes_of, expect_shape, joined};
 use crate::signal::audio::{HANN, cosine_window, hertz, mel};
-use crate::signal::fourier::along;
+use crate::signal::fourier::{along, framed};
 use base::error::{Result, bail, ensure};
 use base::tensor::{self, DType, Tensor};
 use ir::{Builder, Val};
@@ -50,11 +50,11 @@ fn samples(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
 
 /// The transform of `len` points along an axis of a signal of float32 or float64.
 fn transform(b: &mut Builder, x: Val, axis: usize, len: usize, direction: FftDirection, onesided: bool) -> Result<Val> {
-    let shape = b.shape(x);
+    let shape = b.sizes(x);
     let real = b.dtype(x);
     let complex = if real == DType::F32 { DType::C64 } else { DType::C128 };
     let sizes = &shape[..shape.len() - 1];
-    let parts = shape[shape.len() - 1];
+    let parts = shape[shape.len() - 1].number();
     let halves = onesided && (direction == Inverse || parts == 1);
     let x = match parts {
         1 => b.reshape(x, sizes)?,
@@ -69,7 +69,7 @@ fn transform(b: &mut Builder, x: Val, axis: usize, len: usize, direction: FftDir
     if b.dtype(y) == real {
         return b.expand(y, sizes.len());
     }
-    b.bitcast(y, real, &joined(&[b.dims(y), &[2]]))
+    b.bitcast(y, real, &joined(&[&b.sizes(y), &[2.into()]]))
 }
 
 fn dft(b: &mut Builder, call: &Call<'_>, axis: i64) -> Result<Val> {
@@ -80,8 +80,8 @@ fn dft(b: &mut Builder, call: &Call<'_>, axis: i64) -> Result<Val> {
     let onesided = call.is_set("onesided")?;
     let len = match call.optional(1) {
         Some(len) => count(b, len, "dft_length", 1)?,
-        None if onesided && direction == Inverse => 2 * b.dims(x)[axis].saturating_sub(1),
-        None => b.dims(x)[axis],
+        None if onesided && direction == Inverse => 2 * b.size(x, axis).number().saturating_sub(1),
+        None => b.size(x, axis).number(),
     };
     ensure!(len > 0, Shape, "the transform has no points");
     let y = transform(b, x, axis, len, direction, onesided)?;
@@ -92,19 +92,15 @@ fn stft(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     let x = samples(b, call)?;
     // Exporters leave out the last axis of a real signal.
     let x = if b.rank(x) == 2 { b.expand(x, 2)? } else { x };
-    let [batch, total, parts] = sizes_of(b, x, "the signal")?;
+    let [_, total, _] = axes_of(b, x, "the signal")?;
     let step = count(b, call[1], "frame_step", 1)?;
     let len = match (call.optional(3), call.optional(2)) {
         (Some(len), _) => count(b, len, "frame_length", 1)?,
         (None, Some(window)) => b.len(window),
-        (None, None) => total,
+        (None, None) => total.number(),
     };
     ensure!(len > 0, Shape, "a frame has no samples");
-    let frames = total.checked_sub(len).map_or(0, |rest| 1 + rest / step);
-    let strides = b.layout(x).strides;
-    let hop = step.min(total) as isize * strides[1];
-    let layout = [(batch, strides[0]), (frames, hop), (len, strides[1]), (parts, strides[2])];
-    let mut x = b.view(x, 0, ir::symbolic(&layout.into_iter().collect()))?;
+    let mut x = framed(b, x, 1, len, step)?;
     if let Some(window) = call.optional(2) {
         expect_shape(b, window, "the window", &[len])?;
         let window = b.cast(window, b.dtype(x))?;

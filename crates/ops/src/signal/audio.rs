@@ -4,8 +4,9 @@ use std::f64::consts::{PI, TAU};
 
 use rustfft::FftDirection;
 
+use super::fourier::framed;
 use super::transform::Transform;
-use crate::shared::sizes_of;
+use crate::shared::axes_of;
 use crate::{Call, OpDef, op};
 use base::error::{Result, ensure};
 use base::limits::Table;
@@ -41,30 +42,31 @@ pub fn cosine_window(weights: &[f64], at: usize, period: usize) -> f64 {
 }
 
 fn spectrogram(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
-    let [samples, channels] = sizes_of(b, call[0], "the audio")?;
+    let [_, channels] = axes_of(b, call[0], "the audio")?;
     ensure!(b.dtype(call[0]) == DType::F32, DType, "the audio is float32, not {}", b.dtype(call[0]));
     let size = count(call, "window_size", 2)?;
     let stride = count(call, "stride", 1)?;
     let len = size.next_power_of_two();
-    let frames = samples.checked_sub(size).map_or(0, |rest| 1 + rest / stride);
-    let shape = [channels, frames, len / 2 + 1];
+    let x = b.transpose(call[0], &[1, 0])?;
+    let frames = framed(b, x, 1, size, stride)?;
+    let bins = len / 2 + 1;
+    let shape = [channels, b.size(frames, 1), bins.into()];
     let squared = call.flag("magnitude_squared")?;
-    if channels * frames == 0 {
+    if b.is_empty(frames) {
         return b.full(DType::F32, &shape, 0.0);
     }
     let transform = Transform::new(len, true, FftDirection::Forward)?;
     let hann = Table::of((0..size).map(|at| cosine_window(&HANN, at, size)))?;
     let kernel = transform.kernel::<f32>(
-        shape[2],
+        bins,
         move |x, number, row| {
-            let frame = x[number / frames * samples + number % frames * stride..].iter().zip(&*hann);
+            let frame = x[number * size..].iter().zip(&*hann);
             row.iter_mut().zip(frame).for_each(|(to, (&x, weight))| *to = f64::from(x) * weight);
             row[size..].fill(0.0);
         },
         |bins, out| out.iter_mut().zip(bins.as_chunks().0).for_each(|(to, [re, im])| *to = (re * re + im * im) as f32),
     );
-    let x = b.transpose(call[0], &[1, 0])?;
-    let power = b.kernel1(kernel, &[x], DType::F32, &shape)?;
+    let power = b.kernel1(kernel.separately([0, 1]), &[frames], DType::F32, &shape)?;
     if squared { Ok(power) } else { b.map(Func::Sqrt, &[power]) }
 }
 
@@ -117,7 +119,7 @@ fn cosines(bands: usize, coefficients: usize) -> Result<Tensor> {
 
 fn mfcc(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     const LEAST_ENERGY: f64 = 1e-12;
-    let [_, _, bins] = sizes_of(b, call[0], "the spectrogram")?;
+    let bins = axes_of::<3>(b, call[0], "the spectrogram")?[2].number();
     let (bands, coefficients) = (count(call, "filterbank_channel_count", 1)?, count(call, "dct_coefficient_count", 1)?);
     ensure!(bins >= 2, Shape, "the spectrogram must have at least two frequencies");
     ensure!(coefficients <= bands, InvalidArgument, "dct_coefficient_count is past filterbank_channel_count");

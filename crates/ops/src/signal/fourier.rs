@@ -7,7 +7,7 @@ use crate::shared::with_type;
 use crate::{Call, OpDef, op};
 use base::error::{Result, ensure};
 use base::tensor::{DType, Shape};
-use ir::{Builder, Val};
+use ir::{Builder, Size, Val, numbers};
 use kernels::vectorised;
 
 pub const OPS: &[OpDef] = &[
@@ -43,6 +43,17 @@ pub const OPS: &[OpDef] = &[
     ),
 ];
 
+/// A view of `x` in which `axis` has become two: the frames that fit, `step` apart, and the `len` samples of each.
+pub fn framed(b: &mut Builder, x: Val, axis: usize, len: usize, step: usize) -> Result<Val> {
+    let mut layout = b.strided(x);
+    let frames = (layout.shape[axis] - len + step).max(0).floor_div(step);
+    let hop = if frames == Size::ONE { Size::ZERO } else { layout.strides[axis] * step };
+    layout.shape[axis] = len.into();
+    layout.shape.insert(axis, frames);
+    layout.strides.insert(axis, hop);
+    b.view(x, 0, layout)
+}
+
 /// Transforms one axis, cut or padded with zeros to what a transform of `len` points reads.
 pub fn along(b: &mut Builder, x: Val, axis: usize, len: usize, real: bool, direction: FftDirection) -> Result<Val> {
     let from = b.dtype(x);
@@ -53,10 +64,10 @@ pub fn along(b: &mut Builder, x: Val, axis: usize, len: usize, real: bool, direc
     let complex = if from.real() == DType::F32 { DType::C64 } else { DType::C128 };
     let dtype = if real && direction == Inverse { from.real() } else { complex };
     let x = b.move_axis(x, axis, last)?;
-    let mut shape = b.shape(x);
-    let given = shape[last] * if reads_real { 1 } else { 2 };
-    shape[last] = if reads_real && len > 0 { len / 2 + 1 } else { len };
-    let y = if len == 0 || b.len(x) == 0 {
+    let mut shape = b.sizes(x);
+    let given = shape[last].number() * if reads_real { 1 } else { 2 };
+    shape[last] = Size::from(if reads_real && len > 0 { len / 2 + 1 } else { len });
+    let y = if len == 0 || given == 0 || b.is_empty(x) {
         b.full(dtype, &shape, 0.0)?
     } else {
         let transform = Transform::new(len, real, direction)?;
@@ -73,7 +84,7 @@ pub fn along(b: &mut Builder, x: Val, axis: usize, len: usize, real: bool, direc
                 vectorised(#[inline(always)] || out.iter_mut().zip(result).for_each(|(to, x)| *to = (x * scale) as T));
             },
         ));
-        b.kernel1(kernel, &[x], dtype, &shape)?
+        b.kernel1(kernel.separately(0..last), &[x], dtype, &shape)?
     };
     b.move_axis(y, last, axis)
 }
@@ -91,13 +102,13 @@ fn first_axis(b: &Builder, x: Val, count: usize) -> Result<usize> {
 
 fn complex(b: &mut Builder, call: &Call<'_>, count: usize, direction: FftDirection) -> Result<Val> {
     let first = first_axis(b, call[0], count)?;
-    let shape = b.shape(call[0]);
-    along_each(b, call[0], first, &shape[first..], direction)
+    let lengths = numbers(&b.sizes(call[0])[first..]);
+    along_each(b, call[0], first, &lengths, direction)
 }
 
 fn lengths(b: &mut Builder, call: &Call<'_>, count: usize) -> Result<(usize, Shape)> {
     ensure!(b.dims(call[1]) == [count], Shape, "fft_length must have shape [{count}]");
-    Ok((first_axis(b, call[0], count)?, crate::shared::numbers_in(b, call[1])?))
+    Ok((first_axis(b, call[0], count)?, numbers(&b.shape_in(call[1])?)))
 }
 
 fn from_real<const COUNT: usize>(b: &mut Builder, call: &Call<'_>) -> Result<Val> {

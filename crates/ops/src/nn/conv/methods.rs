@@ -2,8 +2,9 @@
 
 use super::Convolution;
 use crate::nn::sliding::Sliding;
+use crate::shared::joined;
 use base::error::Result;
-use ir::{Builder, Val};
+use ir::{Builder, Size, Val, product};
 
 /// The float32 lanes of the widest vectors, which run along the output channels.
 const LANES: usize = 16;
@@ -28,8 +29,9 @@ impl Convolution {
         const PRODUCTS_A_SUM: usize = 32;
         /// The patches may always have this many elements, and more if the filter is as large.
         const ROOM: usize = 1 << 24;
-        let [batch, depth, height, width, channels] = self.sliding.input_shape();
-        let (pixels, positions) = (batch * depth * height * width, self.sliding.positions());
+        let channels = self.groups * self.inputs;
+        let pixels = product(&self.sliding.input_shape()[..4]).estimate() as usize;
+        let positions = self.sliding.positions().estimate() as usize;
         let lanes = if self.inputs == 1 { channels } else { self.inputs };
         let as_convolution = pixels as f64 * (self.outputs * lanes.next_multiple_of(LANES)) as f64;
         let as_patches = positions as f64 * ((self.outputs + PRODUCTS_A_SUM) * lanes) as f64;
@@ -42,7 +44,7 @@ impl Convolution {
         let window = &self.sliding.window;
         let [depth, height, width] = window.size;
         let shares_rows = depth == 1 && height > 2 && window.strides[1] == 1;
-        let is_tall = self.sliding.output[1] >= height * window.dilations[1];
+        let is_tall = self.sliding.output[1].estimate() as usize >= height * window.dilations[1];
         let fits = height * self.outputs <= LANES && width * self.inputs >= 2 * LANES * self.outputs;
         self.groups == 1 && shares_rows && is_tall && fits
     }
@@ -57,8 +59,8 @@ impl Convolution {
         let filter = b.reshape(filter, &[width * inputs, rows * outputs])?;
         let Sliding { mut window, output: mut sizes, .. } = sliding.clone();
         window.size[1] = 1;
-        sizes[1] += (rows - 1) * dilation;
-        let by_row = b.conv(x, filter, &window, sizes.map(Into::into))?;
+        sizes[1] = sizes[1] + (rows - 1) * dilation;
+        let by_row = b.conv(x, filter, &window, sizes)?;
         sum_of(b, rows, |b, row| {
             let lines = b.slice(by_row, 2, row * dilation, sliding.output[1])?;
             b.slice(lines, 4, row * outputs, *outputs)
@@ -71,8 +73,8 @@ impl Convolution {
         const MOST_ROWS: usize = 7;
         let &Self { ref sliding, groups, inputs, outputs } = self;
         let [batch, depth, height, width, _] = sliding.input_shape();
-        let apart = Sliding { batch: groups * batch, channels: inputs, ..sliding.clone() };
-        let x = b.reshape(x, &[batch, depth, height, width, groups, inputs])?;
+        let apart = Sliding { batch: batch * groups, channels: inputs.into(), ..sliding.clone() };
+        let x = b.reshape(x, &[batch, depth, height, width, groups.into(), inputs.into()])?;
         let x = b.move_axis(x, 4, 0)?;
         let x = b.reshape(x, &apart.input_shape())?;
         // The taps of a row then lie side by side.
@@ -82,9 +84,9 @@ impl Convolution {
             _ => 1,
         };
         let run = sliding.taps() / rows * inputs;
-        let [planes, lines, columns] = sliding.output;
         let patches = apart.patches(b, x, 0.0)?;
-        let patches = b.reshape(patches, &[groups, batch, planes, lines, columns, rows, run])?;
+        let patches =
+            b.reshape(patches, &joined(&[&[groups.into(), batch], &sliding.output, &[rows, run].map(Size::from)]))?;
         let filter = b.reshape(filter, &[rows, run, groups, outputs])?;
         let filter = b.transpose(filter, &[0, 2, 1, 3])?;
         let filter = b.dense(filter)?;

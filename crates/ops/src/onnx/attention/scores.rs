@@ -1,17 +1,16 @@
 //! Scaled dot-product attention over `[batch, heads, positions, width]`, and its masks.
 
-use crate::array::sources::iota;
 use crate::math::softmax::softmax;
 use crate::math::{indices, wide_float};
-use crate::shared::{expect_shape, sizes_of};
-use base::error::{Result, ensure};
+use crate::shared::{axes_of, expect_shape};
+use base::error::Result;
 use base::tensor::DType;
-use ir::{Builder, Val, calc};
+use ir::{Builder, Size, Val, calc, require};
 use kernels::Reducer;
 
 /// What is added to the scores, `[batch, heads, queries, keys]`.
 pub struct ScoreMask {
-    shape: [usize; 4],
+    shape: [Size; 4],
     dtype: DType,
     /// It broadcasts to the shape.
     bias: Option<Val>,
@@ -20,13 +19,13 @@ pub struct ScoreMask {
 impl ScoreMask {
     /// One that hides nothing.
     pub fn new(b: &Builder, query: Val, key: Val) -> Result<Self> {
-        let [batch, heads, queries, _] = sizes_of(b, query, "the query")?;
-        let [_, _, keys, _] = sizes_of(b, key, "the key")?;
+        let [batch, heads, queries, _] = axes_of(b, query, "the query")?;
+        let [_, _, keys, _] = axes_of(b, key, "the key")?;
         let dtype = if b.dtype(query) == DType::F64 { DType::F64 } else { DType::F32 };
         Ok(Self { shape: [batch, heads, queries, keys], dtype, bias: None })
     }
 
-    pub fn shape(&self) -> [usize; 4] {
+    pub fn shape(&self) -> [Size; 4] {
         self.shape
     }
 
@@ -54,21 +53,22 @@ impl ScoreMask {
 
     /// The position of each key, as int64.
     pub fn keys(&self, b: &mut Builder) -> Result<Val> {
-        iota(b, DType::I64, self.shape[3])
+        b.iota(DType::I64, self.shape[3])
     }
 
     /// Integers, one for each member of the batch, as int64 with the rank of the scores.
     pub fn for_each_member(&self, b: &mut Builder, values: Val, what: &str) -> Result<Val> {
-        ensure!(b.len(values) == self.shape[0], Shape, "{what} must have one value for each of {}", self.shape[0]);
+        let batch = self.shape[0];
+        require!(b.count(values).equals(batch), Shape, "{what} must have one value for each of {batch}");
         let values = indices(b, values)?;
-        b.reshape(values, &[self.shape[0], 1, 1, 1])
+        b.reshape(values, &[batch, Size::ONE, Size::ONE, Size::ONE])
     }
 
     /// Hides the keys that are more than `before` or `after` positions from their query. `first` is the position of
     /// the first query, an int64.
     pub fn window(&mut self, b: &mut Builder, first: Val, before: Option<i64>, after: Option<i64>) -> Result<()> {
         let keys = self.keys(b)?;
-        let queries = iota(b, DType::I64, self.shape[2])?;
+        let queries = b.iota(DType::I64, self.shape[2])?;
         let queries = b.expand(queries, 1)?;
         let queries = b.add(queries, first)?;
         // A greater reach changes nothing, and might overflow.
@@ -78,8 +78,9 @@ impl ScoreMask {
             self.allow(b, allowed)?;
         }
         // A step of decoding has only one query, which comes last.
-        let sees_all =
-            |after: i64| b.splat(first).is_some_and(|first| first + bounded(after) + 1.0 >= self.shape[3] as f64);
+        let is_listed = b.is_static(first) && b.is_single(first);
+        let start = if is_listed { Some(b.size_in(first)?) } else { b.splat(first).map(|first| (first as i64).into()) };
+        let sees_all = |after: i64| start.is_some_and(|start| (start + after + 1).at_least(self.shape[3]).is_certain());
         if let Some(after) = after.filter(|&after| !sees_all(after)) {
             let allowed = calc!(b, LessEqual(keys, Add(queries, { bounded(after) })))?;
             self.allow(b, allowed)?;
@@ -114,16 +115,22 @@ impl Scoring {
     /// Neighbouring heads of the query share a head of the key and the value. A query that sees no key gives zeros.
     pub fn attend(&self, b: &mut Builder, [query, key, value]: [Val; 3], mask: &ScoreMask) -> Result<Attended> {
         let [batch, heads, queries, keys] = mask.shape;
-        let [_, shared_heads, _, value_width] = sizes_of(b, value, "the value")?;
-        let width = b.dims(query)[3];
+        let [_, shared_heads, _, value_width] = axes_of(b, value, "the value")?;
+        let width = b.size(query, 3);
         expect_shape(b, key, "the key", &[batch, shared_heads, keys, width])?;
         expect_shape(b, value, "the value", &[batch, shared_heads, keys, value_width])?;
-        let divides = shared_heads > 0 && heads.is_multiple_of(shared_heads);
-        ensure!(divides, Shape, "{heads} heads of the query cannot share {shared_heads} of the key");
-        let grouped = |last: usize| [batch, shared_heads, heads / shared_heads * queries, last];
+        let sharing = heads.floor_div(shared_heads);
+        let left_over = if shared_heads == Size::ZERO { Size::ONE } else { heads - sharing * shared_heads };
+        require!(left_over.equals(0), Shape, "{heads} heads of the query cannot share {shared_heads} of the key");
+        let grouped = |last: Size| [batch, shared_heads, sharing * queries, last];
 
         let query = wide_float(b, query)?;
-        let query = calc!(b, Mul(query, { self.scale.unwrap_or(1.0 / (width as f64).sqrt()) }))?;
+        let real_width = b.sized_scalar(DType::F64, width)?;
+        let scale = match self.scale {
+            Some(scale) => b.scalar(DType::F64, scale)?,
+            None => calc!(b, Div(1.0, Sqrt(real_width)))?,
+        };
+        let query = calc!(b, Mul(query, { b.cast(scale, b.dtype(query))? }))?;
         let query = b.reshape(query, &grouped(width))?;
         let key = wide_float(b, key)?;
         let key = b.transpose(key, &[0, 1, 3, 2])?;
@@ -149,13 +156,13 @@ impl Scoring {
     }
 
     fn weights(&self, b: &mut Builder, mut scores: Val) -> Result<Val> {
-        let [batch, heads, queries, keys] = sizes_of(b, scores, "the scores")?;
+        let [batch, heads, queries, keys] = axes_of(b, scores, "the scores")?;
         let dtype = b.dtype(scores);
         if let Some(sinks) = self.sinks {
             expect_shape(b, sinks, "head_sink", &[heads])?;
             let sinks = b.cast(sinks, dtype)?;
-            let sinks = b.reshape(sinks, &[heads, 1, 1])?;
-            let sinks = b.broadcast(sinks, &[batch, heads, queries, 1])?;
+            let sinks = b.reshape(sinks, &[heads, Size::ONE, Size::ONE])?;
+            let sinks = b.broadcast(sinks, &[batch, heads, queries, Size::ONE])?;
             scores = b.concat(&[scores, sinks], 3)?;
         }
         let scores = b.cast(scores, if self.is_double { DType::F64 } else { dtype })?;

@@ -1,13 +1,12 @@
 //! The attributes that place a window on an image, which convolutions and pools share.
 
 use crate::Call;
-use crate::nn::sliding::{DataFormat, Sliding, reach, same_padding};
+use crate::nn::sliding::{DataFormat, Sliding, WindowPads, reach};
+use crate::shared::joined;
 use base::error::{Result, bail, ensure};
 use base::tensor::{DType, Dims, byte_size};
+use ir::{Size, check_shape, require};
 use kernels::Window;
-
-/// The padding before and after the depth, the height and the width.
-pub type WindowPads = [[usize; 2]; 3];
 
 /// What `auto_pad` and `pads` ask for.
 pub enum Pads {
@@ -62,45 +61,48 @@ impl Pads {
             _ => bail!(InvalidArgument, "auto_pad \"{mode}\" is not NOTSET, SAME_UPPER, SAME_LOWER or VALID"),
         }
         if pads.is_empty() {
-            return Ok(Self::Explicit([[0; 2]; 3]));
+            return Ok(Self::Explicit([[Size::ZERO; 2]; 3]));
         }
         let axes = format.rank - 2;
         ensure!(pads.len() == 2 * axes, Shape, "pads {} must have two values for each of {axes} axes", Dims(&pads));
         let before = spatial(format, &pads[..axes], 0, "pads")?;
         let after = spatial(format, &pads[axes..], 0, "pads")?;
-        Ok(Self::Explicit([0, 1, 2].map(|axis| [before[axis], after[axis]])))
+        Ok(Self::Explicit([0, 1, 2].map(|axis| [before[axis], after[axis]].map(Size::from))))
     }
 }
 
 /// Places a window on images of `shape` as the node says, and gives the padding that it asks for.
-pub fn slide(call: &Call<'_>, shape: &[usize], sizes: &[i64]) -> Result<(Sliding, WindowPads)> {
+pub fn slide(call: &Call<'_>, shape: &[Size], sizes: &[i64]) -> Result<(Sliding, WindowPads)> {
     let format = DataFormat::channels_first(shape.len())?;
     let window = window(call, format, sizes)?;
     let padding = match Pads::of(call, format)? {
         Pads::Explicit(padding) => padding,
-        Pads::Same { upper: true } => same_padding(format, shape, &window)?,
-        Pads::Same { upper: false } => same_padding(format, shape, &window)?.map(|[less, more]| [more, less]),
+        Pads::Same { upper } => {
+            let sliding = Sliding::same(format, shape, window, upper)?;
+            let padding = [0, 1, 2].map(|axis| [sliding.before(axis), sliding.after[axis]]);
+            return Ok((sliding, padding));
+        }
     };
     if !(call.has("ceil_mode") && call.is_set("ceil_mode")?) {
         return Ok((Sliding::padded(format, shape, window, padding)?, padding));
     }
     let overhung = [0, 1, 2].map(|axis| [padding[axis][0], padding[axis][1] + window.strides[axis] - 1]);
     let mut sliding = Sliding::padded(format, shape, window, overhung)?;
-    for (axis, [before, _]) in padding.into_iter().enumerate() {
+    for (axis, [before, after]) in overhung.into_iter().enumerate() {
         // The last window is dropped if it starts past the image.
-        let Some(last) = sliding.output[axis].checked_sub(1) else { continue };
-        if last * sliding.window.strides[axis] >= before + sliding.input[axis] {
-            sliding.output[axis] = last;
+        if after.at_least(reach(&sliding.window, axis)?).holds() {
+            let inside = (before + sliding.input[axis]).ceil_div(sliding.window.strides[axis]);
+            sliding.output[axis] = sliding.output[axis].lesser(inside.greater(sliding.output[axis] - 1));
         }
     }
     Ok((sliding, padding))
 }
 
 /// The windows of the convolution that gives images of `shape`, over the images of `channels` that it would read.
-pub fn slide_back(call: &Call<'_>, shape: &[usize], sizes: &[i64], channels: usize) -> Result<Sliding> {
+pub fn slide_back(call: &Call<'_>, shape: &[Size], sizes: &[i64], channels: usize) -> Result<Sliding> {
     let format = DataFormat::channels_first(shape.len())?;
-    let [batch, output @ .., _] = format.spread(shape, 1, "an image")?;
-    let mut window = window(call, format, sizes)?;
+    let [batch, output @ .., _] = format.spread(shape, Size::ONE, "an image")?;
+    let window = window(call, format, sizes)?;
     let pads = Pads::of(call, format)?;
     let extra = per_axis(call, format, "output_padding", 0)?;
     let wanted = match listed(call, "output_shape")? {
@@ -109,28 +111,28 @@ pub fn slide_back(call: &Call<'_>, shape: &[usize], sizes: &[i64], channels: usi
         sizes if sizes.len() == format.rank => Some(spatial(format, &sizes[2..], 1, "output_shape")?),
         sizes => Some(spatial(format, &sizes, 1, "output_shape")?),
     };
-    let mut input = [0; 3];
+    let mut input = [Size::ZERO; 3];
+    let mut padding = [[Size::ZERO; 2]; 3];
     for axis in 0..3 {
-        let positions = output[axis] as i128;
-        let stride = window.strides[axis] as i128;
-        let covered = (positions - 1) * stride + (reach(&window, axis)? + extra[axis]) as i128;
-        let cropped_to = |size: i128| {
-            let total = (covered - size).max(0);
-            (size, if matches!(pads, Pads::Same { upper: true }) { total / 2 } else { total - total / 2 })
+        let stride = window.strides[axis];
+        let covered = (output[axis] - 1) * stride + reach(&window, axis)? + extra[axis];
+        let cropped_to = |size: Size| {
+            let total = (covered - size).greater(0);
+            let before =
+                if matches!(pads, Pads::Same { upper: true }) { total.floor_div(2) } else { total.ceil_div(2) };
+            (size, [before, total - before])
         };
-        let (size, before) = match (wanted, &pads) {
-            (Some(sizes), _) => cropped_to(sizes[axis] as i128),
-            (None, Pads::Same { .. }) => cropped_to(positions * stride),
-            (None, Pads::Explicit(padding)) => {
-                let [before, after] = padding[axis].map(|amount| amount as i128);
-                (covered - before - after, before)
-            }
+        (input[axis], padding[axis]) = match (wanted, &pads) {
+            (Some(sizes), _) => cropped_to(sizes[axis].into()),
+            (None, Pads::Same { .. }) => cropped_to(output[axis] * stride),
+            (None, Pads::Explicit(padding)) => (covered - padding[axis][0] - padding[axis][1], padding[axis]),
         };
-        ensure!(size >= 0, Shape, "the pads are more than the {covered} pixels that the windows cover");
-        ensure!(size.max(covered) <= i32::MAX.into(), Limit, "a side of {} is past 32 bits", size.max(covered));
-        (input[axis], window.before[axis]) = (size as usize, before as usize);
+        require!(input[axis].at_least(0), Shape, "the pads are more than the {covered} pixels that the windows cover");
+        if let Some(side) = input[axis].greater(covered).known() {
+            ensure!(side <= i32::MAX.into(), Limit, "a side of {side} is past 32 bits");
+        }
     }
-    let sliding = Sliding { format, window, batch, input, output, channels };
-    byte_size(DType::U8, &sliding.input_shape())?;
-    Ok(sliding)
+    let image = joined(&[&[batch, channels.into()], &input[5 - format.rank..]]);
+    check_shape(DType::U8, &image)?;
+    Sliding::placed(format, &image, window, padding, output)
 }

@@ -2,7 +2,8 @@
 
 use crate::Call;
 use crate::image::sampling::keys_cubic;
-use crate::nn::sliding::{DataFormat, poll};
+use crate::nn::sliding::DataFormat;
+use crate::nn::walk::poll;
 use crate::shared::{as_float, expect_shape, joined, with_type};
 use base::error::{Result, bail, ensure};
 use base::tensor::{DType, Dims, Shape, Tensor};

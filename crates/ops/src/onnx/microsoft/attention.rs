@@ -4,12 +4,11 @@ use super::super::attention::{Rotation, ScoreMask, Scoring, count, merge_heads, 
 use super::super::quantised::{Grid, Weights};
 use super::{refuse_attrs, refuse_inputs};
 use crate::Call;
-use crate::array::sources::iota;
 use crate::math::{indices, wide_float};
-use crate::shared::{expect_shape, sizes_of};
+use crate::shared::{axes_of, expect_shape};
 use base::error::{Result, bail, ensure};
 use base::tensor::{DType, Dims};
-use ir::{Builder, Kernel, Val, Vals, calc};
+use ir::{Builder, Kernel, Size, Val, Vals, calc, require};
 
 /// ONNX Runtime takes a scale of zero for the default.
 fn scoring(c: &Call<'_>) -> Result<Scoring> {
@@ -17,11 +16,13 @@ fn scoring(c: &Call<'_>) -> Result<Scoring> {
 }
 
 /// Runs of these sizes, which fill the last axis.
-fn split_last(b: &mut Builder, x: Val, sizes: [usize; 3], what: &str) -> Result<[Val; 3]> {
-    let total = sizes.iter().fold(0, |total: usize, &size| total.saturating_add(size));
-    ensure!(b.dims(x).last() == Some(&total), Shape, "{what} must end in {total}, not be {}", Dims(b.dims(x)));
-    let last = b.rank(x) - 1;
+fn split_last(b: &mut Builder, x: Val, sizes: [Size; 3], what: &str) -> Result<[Val; 3]> {
     let [first, second, third] = sizes;
+    let total = first + second + third;
+    let shape = b.sizes(x);
+    let excess = shape.last().map_or(Size::ONE, |&size| size - total);
+    require!(excess.equals(0), Shape, "{what} must end in {total}, not be {}", Dims(&shape));
+    let last = shape.len() - 1;
     Ok([b.slice(x, last, 0, first)?, b.slice(x, last, first, second)?, b.slice(x, last, first + second, third)?])
 }
 
@@ -30,16 +31,19 @@ fn unpadded(b: &mut Builder, mask: &ScoreMask, padding: Val) -> Result<Val> {
     let [batch, ..] = mask.shape();
     let keys = mask.keys(b)?;
     let bound = |b: &mut Builder, number: usize| {
-        let bounds = b.slice(padding, 0, number * batch, batch)?;
+        let bounds = b.slice(padding, 0, batch * number, batch)?;
         mask.for_each_member(b, bounds, "the mask")
     };
-    match *b.shape(padding) {
-        [size] if size == batch => bound(b, 0).and_then(|ends| b.less(keys, ends)),
-        [size] if size == 2 * batch => {
+    match *b.sizes(padding) {
+        [size] if size.equals(batch).holds() => bound(b, 0).and_then(|ends| b.less(keys, ends)),
+        [size] if size.equals(batch * 2).holds() => {
             let (ends, starts) = (bound(b, 0)?, bound(b, 1)?);
             calc!(b, And(LessEqual(starts, keys), Less(keys, ends)))
         }
-        [members, size] => calc!(b, Less(0.0, padding)).and_then(|allowed| b.reshape(allowed, &[members, 1, 1, size])),
+        [members, size] => {
+            let allowed = calc!(b, Less(0.0, padding))?;
+            b.reshape(allowed, &[members, Size::ONE, Size::ONE, size])
+        }
         [_, _, _] => calc!(b, Less(0.0, padding)).and_then(|allowed| b.expand(allowed, 1)),
         ref other => bail!(Unsupported, "a mask of shape {} is not supported", Dims(other)),
     }
@@ -65,8 +69,8 @@ impl AttentionExtras {
         if let Some(bias) = self.bias {
             mask.add(b, bias)?;
         }
-        if c.is_set("unidirectional")? && b.dims(query)[2] > 1 {
-            let first = b.scalar(DType::I64, past as f64)?;
+        if c.is_set("unidirectional")? && b.size(query, 2).at_least(2).holds() {
+            let first = b.sized_scalar(DType::I64, past)?;
             mask.window(b, first, None, Some(0))?;
         }
         let attended = scoring(c)?.attend(b, [query, key, value], &mask)?;
@@ -85,17 +89,18 @@ fn self_attention(
 ) -> Result<Vals> {
     refuse_attrs(c, &["do_rotary", "past_present_share_buffer"])?;
     let [padding, past, bias] = inputs;
-    let [_, _, size] = sizes_of(b, projected, "the input")?;
+    let [_, _, size] = axes_of(b, projected, "the input")?;
     let sizes = match *c.has("qkv_hidden_sizes").then(|| c.ints("qkv_hidden_sizes")).transpose()?.unwrap_or_default() {
-        [] => [size / 3; 3],
-        [query, key, value] if query.min(key).min(value) >= 0 => [query, key, value].map(|size| size as usize),
+        [] => [size.floor_div(3); 3],
+        [query, key, value] if query.min(key).min(value) >= 0 => [query, key, value].map(Size::from),
         _ => bail!(InvalidArgument, "attribute \"qkv_hidden_sizes\" must be three sizes"),
     };
     let heads = count(c, "num_heads")?;
     let [query, key, value] = split_last(b, projected, sizes, "the weights")?.map(|x| split_heads(b, x, heads));
     let past = match past {
         Some(both) => {
-            ensure!(b.dims(both).first() == Some(&2), Shape, "the past must start with an axis of 2");
+            let halves = b.sizes(both).first().copied().unwrap_or(Size::ZERO);
+            require!(halves.equals(2), Shape, "the past must start with an axis of 2");
             [Some(b.pick(both, 0, 0)?), Some(b.pick(both, 0, 1)?)]
         }
         None => [None; 2],
@@ -123,8 +128,8 @@ pub fn quantised_attention(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
 
 /// Part `number` of `[batch, positions, heads, parts, width]`, with its heads side by side.
 fn unpacked(b: &mut Builder, packed: Val, number: usize, parts: usize) -> Result<Val> {
-    let [batch, positions, heads, found, width] = sizes_of(b, packed, "a packed input")?;
-    ensure!(found == parts, Shape, "a packed input must have {parts} parts, not {found}");
+    let [batch, positions, heads, found, width] = axes_of(b, packed, "a packed input")?;
+    require!(found.equals(parts), Shape, "a packed input must have {parts} parts, not {found}");
     let part = b.pick(packed, 3, number)?;
     b.reshape(part, &[batch, positions, heads * width])
 }
@@ -141,12 +146,12 @@ pub fn multi_head_attention(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     // Keys and values that have their heads apart come from a cache, and have their biases already.
     let is_cached = |b: &Builder, part: Val| b.rank(part) == 4;
     if let Some(bias) = c.optional(3) {
-        let size = |part: Val| match *b.dims(part) {
+        let size = |part: Val| match *b.sizes(part) {
             [_, heads, _, width] => heads * width,
-            ref sizes => sizes.last().copied().unwrap_or(0),
+            ref sizes => sizes.last().copied().unwrap_or(Size::ZERO),
         };
         let sizes = parts.map(size);
-        sizes_of::<1>(b, bias, "the bias")?;
+        axes_of::<1>(b, bias, "the bias")?;
         for (part, bias) in parts.iter_mut().zip(split_last(b, bias, sizes, "the bias")?) {
             if !is_cached(b, *part) {
                 *part = b.add(*part, bias)?;
@@ -163,10 +168,10 @@ pub fn multi_head_attention(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
 }
 
 /// `[batch, positions]`, counting on from `first`, which broadcasts to `[batch, 1]`.
-fn positions_from(b: &mut Builder, first: Val, positions: usize) -> Result<Val> {
+fn positions_from(b: &mut Builder, first: Val, positions: Size) -> Result<Val> {
     let first = indices(b, first)?;
-    let first = b.reshape(first, &[b.len(first), 1])?;
-    let counts = iota(b, DType::I64, positions)?;
+    let first = b.reshape(first, &[b.count(first), Size::ONE])?;
+    let counts = b.iota(DType::I64, positions)?;
     b.add(first, counts)
 }
 
@@ -175,24 +180,26 @@ pub fn rotary_embedding(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     ensure!(c.float("scale")? == 1.0, Unsupported, "attribute \"scale\" is not supported");
     let rank = b.rank(c[0]);
     ensure!(matches!(rank, 3 | 4), Shape, "the input must have rank 3 or 4, not {rank}");
-    let is_offset = b.rank(c[1]) < 2 && b.len(c[1]) == 1;
-    let positions = if is_offset { positions_from(b, c[1], b.dims(c[0])[rank - 2])? } else { c[1] };
+    let is_offset = b.rank(c[1]) < 2 && b.count(c[1]).equals(1).holds();
+    let positions = if is_offset { positions_from(b, c[1], b.size(c[0], rank - 2))? } else { c[1] };
     let rotation = Rotation::looked_up(b, [c[2], c[3]], positions, c.is_set("interleaved")?)?;
-    let implied_heads = b.dims(c[0])[rank - 1].checked_div(2 * b.dims(c[2])[1]);
     let is_implied = !c.is_set("num_heads")? && !c.is_set("rotary_embedding_dim")?;
-    rotation.turn_input(b, c, implied_heads.filter(|_| is_implied))
+    let implied_heads = || b.size(c[0], rank - 1).number().checked_div(2 * b.size(c[2], 1).number());
+    let heads = is_implied.then(implied_heads).flatten();
+    rotation.turn_input(b, c, heads)
 }
 
 /// A cache of at least `total` positions: for each member of the batch, `lengths` of its past, the new ones, and zeros.
-fn appended(b: &mut Builder, past: Option<Val>, new: Val, lengths: Val, total: usize) -> Result<Val> {
-    let [batch, heads, positions, width] = sizes_of(b, new, "the new keys and values")?;
+fn appended(b: &mut Builder, past: Option<Val>, new: Val, lengths: Val, total: Size) -> Result<Val> {
+    let [batch, heads, positions, width] = axes_of(b, new, "the new keys and values")?;
     let past = past.map_or_else(|| b.slice(new, 2, 0, 0), Ok)?;
-    let [_, _, held, _] = sizes_of(b, past, "the past")?;
+    let [_, _, held, _] = axes_of(b, past, "the past")?;
     expect_shape(b, past, "the past", &[batch, heads, held, width])?;
     let dtype = b.same_dtype(&[past, new])?;
     let capacity = held.max(total);
-    let row = width * dtype.size();
+    let sizes = b.listed(DType::I64, &[6], &[heads, positions, held, total, capacity, width * dtype.size()])?;
     let kernel = Kernel::new(move |io| {
+        let [heads, positions, held, total, capacity, row] = io.input::<i64>(3)?.as_chunks().0[0].map(|n| n as usize);
         let (past, new, lengths) = (io.raw_input::<u8>(0)?, io.raw_input::<u8>(1)?, io.input::<i64>(2)?);
         for (head, cache) in io.output::<u8>()?.chunks_exact_mut((capacity * row).max(1)).enumerate() {
             let length = lengths[head / heads] as usize;
@@ -206,7 +213,7 @@ fn appended(b: &mut Builder, past: Option<Val>, new: Val, lengths: Val, total: u
         }
         Ok(())
     });
-    b.kernel1(kernel, &[past, new, lengths], dtype, &[batch, heads, capacity, width])
+    b.kernel1(kernel, &[past, new, lengths, sizes], dtype, &[batch, heads, capacity, width])
 }
 
 /// The query, the key and the value of GroupQueryAttention, with their heads apart.
@@ -215,9 +222,9 @@ fn grouped_inputs(b: &mut Builder, c: &Call<'_>) -> Result<[Val; 3]> {
     let [query, key, value] = match (c.optional(1), c.optional(2)) {
         (Some(key), Some(value)) => [c[0], key, value],
         (None, None) => {
-            let [_, _, size] = sizes_of(b, c[0], "the query")?;
-            let width = size / heads.saturating_add(2 * shared_heads);
-            split_last(b, c[0], [heads * width, shared_heads * width, shared_heads * width], "the packed query")?
+            let [_, _, size] = axes_of(b, c[0], "the query")?;
+            let width = size.floor_div(heads.saturating_add(2 * shared_heads));
+            split_last(b, c[0], [heads, shared_heads, shared_heads].map(|heads| width * heads), "the packed query")?
         }
         _ => bail!(InvalidArgument, "key and value go together"),
     };
@@ -240,18 +247,20 @@ fn refuse_cache_formats(c: &Call<'_>) -> Result<()> {
 pub fn group_query_attention(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     refuse_cache_formats(c)?;
     let [mut query, mut key, value] = grouped_inputs(b, c)?;
-    let [batch, heads, queries, _] = sizes_of(b, query, "the query")?;
-    let total = b.int(c[6])?;
-    ensure!(total >= queries as i64, InvalidArgument, "total_sequence_length {total} is less than {queries}");
-    let total = total as usize;
-    ensure!(b.len(c[5]) == batch, Shape, "seqlens_k must have one value for each of {batch}");
+    let [batch, heads, queries, _] = axes_of(b, query, "the query")?;
+    let total = b.size_in(c[6])?;
+    require!(total.at_least(queries), InvalidArgument, "total_sequence_length {total} is less than {queries}");
+    require!(b.count(c[5]).equals(batch), Shape, "seqlens_k must have one value for each of {batch}");
     let last = indices(b, c[5])?;
-    let last = b.reshape(last, &[batch, 1, 1, 1])?;
+    let members = [batch, Size::ONE, Size::ONE, Size::ONE];
+    let last = b.reshape(last, &members)?;
     // A first prompt has no past, and its shorter sequences are padded at their ends.
-    let is_prompt = total == queries;
-    let first = match is_prompt {
-        true => b.full(DType::I64, &[batch, 1, 1, 1], 0.0)?,
-        false => calc!(b, Maximum(Sub(last, { queries as f64 - 1.0 }), 0.0))?,
+    let first = match (total - queries).lesser(1) {
+        Size::ZERO => b.full(DType::I64, &members, 0.0)?,
+        has_past => {
+            let [has_past, others] = [has_past, queries - 1].map(|size| b.sized_scalar(DType::I64, size));
+            calc!(b, Mul(Maximum(Sub(last, { others? }), 0.0), { has_past? }))?
+        }
     };
 
     if c.is_set("do_rotary")? {
@@ -260,8 +269,8 @@ pub fn group_query_attention(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
         };
         let positions = match c.optional(9) {
             // Of a first prompt's positions only the very first counts.
-            Some(given) if is_prompt => {
-                let given = b.reshape(given, &[b.len(given)])?;
+            Some(given) if total.equals(queries).holds() => {
+                let given = b.reshape(given, &[b.count(given)])?;
                 let start = b.pick(given, 0, 0)?;
                 positions_from(b, start, queries)?
             }
@@ -283,7 +292,7 @@ pub fn group_query_attention(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     let is_token = b.less_equal(keys, last)?;
     mask.allow(b, is_token)?;
     if let Some(bias) = c.optional(10) {
-        sizes_of::<4>(b, bias, "attention_bias")?;
+        axes_of::<4>(b, bias, "attention_bias")?;
         let bias = b.slice(bias, 3, 0, total)?;
         mask.add(b, bias)?;
     }

@@ -3,9 +3,8 @@
 use super::super::normalisation::{layer_norm, rms_norm};
 use super::super::quantised::Grid;
 use crate::Call;
-use crate::array::sources::iota;
 use crate::math::wide_float;
-use crate::shared::{expect_shape, sizes_of};
+use crate::shared::{axes_of, expect_shape};
 use base::error::{Result, bail, ensure};
 use base::tensor::DType;
 use ir::{Builder, Val, Vals, calc};
@@ -16,7 +15,7 @@ fn residual(b: &mut Builder, c: &Call<'_>, bias: Option<Val>) -> Result<Val> {
     let mut sum = wide_float(b, c[0])?;
     for addend in [c[1]].into_iter().chain(bias) {
         let addend = wide_float(b, addend)?;
-        let addend = b.broadcast(addend, &b.shape(sum))?;
+        let addend = b.broadcast(addend, &b.sizes(sum))?;
         sum = b.add(sum, addend)?;
     }
     Ok(sum)
@@ -54,15 +53,15 @@ fn embed(
     position_ids: Option<Val>,
     real: impl Fn(&mut Builder, usize, Val) -> Result<Val>,
 ) -> Result<[Val; 3]> {
-    let [batch, length] = sizes_of(b, c[0], "input_ids")?;
-    let [_, width] = sizes_of(b, c[WORDS], "word_embedding")?;
+    let [batch, length] = axes_of(b, c[0], "input_ids")?;
+    let [_, width] = axes_of(b, c[WORDS], "word_embedding")?;
     let look_up = |b: &mut Builder, table: usize, ids: Val| {
-        sizes_of::<2>(b, c[table], "an embedding")?;
+        axes_of::<2>(b, c[table], "an embedding")?;
         let rows = b.gather(c[table], ids, 0, 0, IndexMode::Checked)?;
         let rows = real(b, table, rows)?;
         b.broadcast(rows, &[batch, length, width])
     };
-    let position_ids = position_ids.map_or_else(|| iota(b, DType::I32, length), Ok)?;
+    let position_ids = position_ids.map_or_else(|| b.iota(DType::I32, length), Ok)?;
     let mut sum = calc!(b, Add({ look_up(b, WORDS, c[0])? }, { look_up(b, POSITIONS, position_ids)? }))?;
     match (c.optional(SEGMENT_IDS), c.optional(SEGMENTS)) {
         (Some(ids), Some(_)) => sum = calc!(b, Add(sum, { look_up(b, SEGMENTS, ids)? }))?,
