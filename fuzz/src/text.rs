@@ -10,7 +10,7 @@ use super::exercise::{checked, small_state};
 const SEPARATOR: u8 = 0xFE;
 
 /// An input that runs for each op, in the order that the first byte numbers them.
-pub const SEEDS: [&[u8]; 13] = [
+pub const SEEDS: [&[u8]; 15] = [
     b"\0\n\x29\n\r\n\x01p\x12\x08\x12\x06\n\x04\0\0\x80?\n\n\n\x01s\x12\x05\n\x03\n\x01a\n\x0c\n\x01v\x12\x07\x1a\x05\n\x03\x01\xac\x02",
     b"\x01\x12\x1e\n\x0f\n\x01p\x12\n\n\x08\x12\x06\n\x04\0\0\x80?\n\x0b\n\x01v\x12\x06\n\x04\x1a\x02\x08\x07",
     b"\x021,2.5,\"a\"\"b\"\xFE,,",
@@ -24,6 +24,8 @@ pub const SEEDS: [&[u8]; 13] = [
     b"\x0a,\xFE\xFEa,b,,c",
     b"\x0b\xce\x9f\xce\xa3 \xc3\x9f\xff",
     b"\x0cred\t1\r\ngreen\t2\n",
+    b"\x0d\x08\x05\x12\x04\x12\x02\x08\x03\x3a\x02\x01\x02",
+    b"\x0e\x08\x07\x12\x04\x12\x02\x08\x03\x42\x01a",
 ];
 
 const VOCABULARY: &str = "meta_graphs {
@@ -116,6 +118,8 @@ pub fn run(input: &[u8]) -> bool {
         9 => run_op("RegexReplace", Attrs::new(), &[all, part(0), part(1)]),
         10 => run_op("StringSplitV2", Attrs::new(), &[all, part(0)]),
         11 => run_op("StringLower", Attrs::new().with("encoding", "utf-8"), &[all]),
-        _ => vocabulary(rest),
+        12 => vocabulary(rest),
+        13 => run_op("ParseTensor", Attrs::new().with("out_type", DType::I16), &[strings(&[], &[rest])]),
+        _ => run_op("ParseTensor", Attrs::new().with("out_type", DType::String), &[strings(&[], &[rest])]),
     }
 }

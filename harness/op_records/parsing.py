@@ -139,3 +139,15 @@ def wav(r: Recorder) -> None:
         r.check("DecodeWav", file, desired_channels=channels, desired_samples=samples)
     r.fails("DecodeWav", op("Substr", file, 0, 50))
     r.fails("DecodeWav", r.texts("RIFF"))
+
+
+@record
+def tensors(r: Recorder) -> None:
+    for x in r.x(2, 3), r.x(130, 0, t=I64), r.x(t=tf.bool), r.texts([["a", ""]]):
+        message = op("SerializeTensor", x)
+        r.step(message, op("ParseTensor", message, out_type=x.dtype))
+    for t, values in (F32, [1.5, 2]), (tf.int8, [-3]), (tf.float16, [0.5]), (tf.complex64, [1 - 2j]), (STRING, ["a"]):
+        listed = tf.make_tensor_proto(values, t, [3]).SerializeToString()
+        r.check("ParseTensor", r.texts(listed), out_type=t)
+    r.fails("ParseTensor", r.texts(listed), out_type=F32)
+    r.fails("ParseTensor", r.texts(listed[:-1]), out_type=STRING)

@@ -142,6 +142,9 @@ def unicode(r: Recorder) -> None:
     r.check(
         "UnicodeDecode", x, input_encoding="UTF-8", replace_control_characters=True, replacement_char=63, Tsplits=I32
     )
+    r.check(
+        "UnicodeScript", r.given([-1, 32, 65, 0x301, 0x416, 0x4E2D, 0xD800, 0x10E80, 0x13000, 0x1FAE0, 0x110000], I32)
+    )
     r.fails("UnicodeDecode", x, input_encoding="UTF-8", errors="strict")
     for encoding in "UTF-8", "UTF-16-BE", "UTF-32-BE":
         codes = r.given([65, 0x1F600, 0xE9, 0xD800, 0x110000], I32)

@@ -84,3 +84,14 @@ def anonymous(r: Recorder) -> None:
         fill = "LookupTableInsertV2" if "Mutable" in table.op.type else "InitializeTableV2"
         with tf.control_dependencies([op(fill, table, ["b"], value[None])]):
             r.check("LookupTableFindV2", table, keys, 0 * value)
+
+
+@record
+def a_key_in_two_buckets(r: Recorder) -> None:
+    table = op("MutableDenseHashTableV2", np.int64(-1), np.int64(-2), value_dtype=I64, initial_num_buckets=4)
+    # TensorFlow wants a matrix of buckets, and its shape inference refuses one, so the rank is hidden from it.
+    buckets = (
+        tf.compat.v1.placeholder_with_default(np.int64(x), None) for x in ([[-1], [5], [5], [-2]], [[0], [1], [2], [0]])
+    )
+    r.step(op("LookupTableImportV2", table, *buckets))
+    r.check("LookupTableFindV2", table, r.given([5, 6], I64), np.int64(9))

@@ -248,14 +248,17 @@ impl Parser {
         let rows = examples.len();
         let mut entries = Table::of(std::iter::repeat_n(None, rows * self.features.len()))?;
         for_each_row(io, rows, |row, _| {
-            self.keys.iter().try_for_each(|(map, keys)| {
-                // Of two entries with one key, the later counts.
-                wire::for_each_entry(examples[row].bytes(), *map, |key, value| {
-                    if let Some(feature) = keys.get(key) {
-                        entries.items[feature * rows + row] = Some(value);
-                    }
+            self.keys
+                .iter()
+                .try_for_each(|(map, keys)| {
+                    // Of two entries with one key, the later counts.
+                    wire::for_each_entry(examples[row].bytes(), *map, |key, value| {
+                        if let Some(feature) = keys.get(key) {
+                            entries.items[feature * rows + row] = Some(value);
+                        }
+                    })
                 })
-            })
+                .map_err(|error| error.within("it is no serialised tf.Example"))
         })?;
         for (feature, first) in self.features.iter().zip(&self.firsts) {
             io.cancellation().check()?;

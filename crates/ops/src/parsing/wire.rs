@@ -1,4 +1,4 @@
-//! The messages of a tf.Example, read in place. A general decoder would allocate for each feature.
+//! Protobuf's fields, and the messages of a tf.Example, read in place. A general decoder would allocate for each feature.
 //!
 //! ```text
 //! Example          1: Features                  SequenceExample  1: Features, 2: FeatureLists
@@ -11,20 +11,20 @@ use base::error::{Error, Result, bail, ensure, error};
 use base::tensor::{DType, Str};
 
 /// The value of a field.
-enum Value<'a> {
+pub enum Value<'a> {
     Varint(u64),
     Fixed32(&'a [u8]),
-    Fixed64,
+    Fixed64(&'a [u8]),
     Bytes(&'a [u8]),
 }
 
 #[cold]
 fn malformed(what: &str) -> Error {
-    error!(Failed, "it is no serialised tf.Example: {what}")
+    error!(Failed, "the message is malformed: {what}")
 }
 
 #[inline]
-fn varint(bytes: &mut &[u8]) -> Result<u64> {
+pub fn varint(bytes: &mut &[u8]) -> Result<u64> {
     let mut value = 0;
     for shift in (0..u64::BITS).step_by(7) {
         let Some(&byte) = bytes.split_off_first() else { return Err(malformed("a number is cut short")) };
@@ -38,13 +38,13 @@ fn varint(bytes: &mut &[u8]) -> Result<u64> {
 
 /// Takes a field, with its number, from the front of a message.
 #[inline]
-fn field<'a>(message: &mut &'a [u8]) -> Result<(u64, Value<'a>)> {
+pub fn field<'a>(message: &mut &'a [u8]) -> Result<(u64, Value<'a>)> {
     let take = |message: &mut &'a [u8], len| message.split_off(..len).ok_or_else(|| malformed("a field is cut short"));
     let tag = varint(message)?;
     let value = match tag & 7 {
         _ if tag >> 3 == 0 => return Err(malformed("a field has no number")),
         0 => Value::Varint(varint(message)?),
-        1 => take(message, 8).map(|_| Value::Fixed64)?,
+        1 => Value::Fixed64(take(message, 8)?),
         2 => Value::Bytes(varint(message).and_then(|len| take(message, len as usize))?),
         5 => Value::Fixed32(take(message, 4)?),
         _ => return Err(malformed("a field is of no known kind")),

@@ -9,6 +9,7 @@ pub mod numbers;
 pub mod output;
 pub mod patterns;
 mod re2;
+mod scripts;
 pub mod split;
 mod unicode;
 
@@ -23,8 +24,18 @@ use ir::{Builder, Kernel, Val};
 use runtime::{Io, TextWriter};
 
 /// The family's tables.
-pub const TABLES: &[&[OpDef]] =
-    &[edit::OPS, join::OPS, split::OPS, patterns::OPS, numbers::OPS, format::OPS, unicode::OPS, hash::OPS, cross::OPS];
+pub const TABLES: &[&[OpDef]] = &[
+    edit::OPS,
+    join::OPS,
+    split::OPS,
+    patterns::OPS,
+    numbers::OPS,
+    format::OPS,
+    unicode::OPS,
+    scripts::OPS,
+    hash::OPS,
+    cross::OPS,
+];
 
 /// How many strings a kernel goes through between two looks at its cancellation token.
 const POLL_EVERY: usize = 256;

@@ -8,9 +8,25 @@ use base::error::{Result, bail, ensure};
 use base::limits;
 use base::tensor::{DType, Dims, Tensor};
 
+/// Far more than a table that is a fifth empty needs.
+const MOST_PROBES: usize = 256;
+
 /// The keys that mark a bucket as empty, and then as deleted.
 #[derive(Clone, Debug)]
 pub struct Markers(Vec<Tensor>);
+
+/// The buckets that TensorFlow tries for a key, in order. `count` is a power of two.
+fn probes(dtype: DType, key: &[u8], count: usize) -> impl Iterator<Item = usize> {
+    let hash = match (dtype, key.try_into()) {
+        (DType::String, _) => murmur64(key),
+        (_, Ok(bytes)) => i32::from_ne_bytes(bytes) as u64,
+        _ => key.try_into().map_or(0, u64::from_ne_bytes),
+    };
+    (0..count).scan(hash as usize, move |bucket, step| {
+        *bucket = bucket.wrapping_add(step);
+        Some(*bucket % count)
+    })
+}
 
 impl Markers {
     pub fn new(ty: &TableType, keys: &[Tensor]) -> Result<Self> {
@@ -39,7 +55,12 @@ impl Markers {
         let fits = (keys.dtype(), values.dtype()) == (ty.key, ty.value) && values.len() == keys.len() * width;
         ensure!(fits, Shape, "the buckets' keys and values do not fit it");
         let (keys, values) = (Keys::of(keys.view()), Keys::of(values.view()));
-        let used = (0..keys.len()).filter(|&bucket| !self.has(keys.get(bucket)));
+        // After a removal TensorFlow may hold a key twice, and it then reads the one that it probes first.
+        let is_hidden = |bucket: usize| {
+            let near = probes(ty.key, keys.get(bucket), keys.len()).take(MOST_PROBES);
+            near.take_while(|&other| other != bucket).any(|other| keys.get(other) == keys.get(bucket))
+        };
+        let used = (0..keys.len()).filter(|&bucket| !self.has(keys.get(bucket)) && !is_hidden(bucket));
         let count = used.clone().count();
         let elements = used.clone().flat_map(|bucket| bucket * width..(bucket + 1) * width);
         Ok([
@@ -52,18 +73,12 @@ impl Markers {
     pub fn buckets(&self, ty: &TableType, keys: &Tensor, values: &Tensor) -> Result<[Tensor; 2]> {
         const FEWEST: usize = 4;
         let count = (2 * keys.len()).next_power_of_two().max(FEWEST);
-        let integers = if ty.key == DType::String { Vec::new() } else { keys.view().to_i64s()? };
         let (keys, values) = (Keys::of(keys.view()), Keys::of(values.view()));
         let mut buckets = limits::Table::of(std::iter::repeat_n(None, count))?;
         for entry in 0..keys.len() {
-            let mut bucket =
-                integers.get(entry).map_or_else(|| murmur64(keys.get(entry)) as usize, |&key| key as usize);
-            let mut probes = 0;
-            while buckets[bucket % count].is_some() {
-                probes += 1;
-                bucket = bucket.wrapping_add(probes);
+            if let Some(free) = probes(ty.key, keys.get(entry), count).find(|&bucket| buckets[bucket].is_none()) {
+                buckets.items[free] = Some(entry);
             }
-            buckets.items[bucket % count] = Some(entry);
         }
         let empty = Keys::of(self.0[0].view()).get(0);
         let zero = Tensor::zeros(ty.value, &[])?;
