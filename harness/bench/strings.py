@@ -67,7 +67,7 @@ def text() -> tuple[keras.Model, Draw]:
     return keras.Model(sentence, score), draw
 
 
-def new_session() -> v1.Session:
+def new_session() -> tf.compat.v1.Session:
     return v1.Session(
         graph=tf.Graph(), config=v1.ConfigProto(intra_op_parallelism_threads=1, inter_op_parallelism_threads=-1)
     )

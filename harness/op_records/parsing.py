@@ -66,10 +66,10 @@ def examples(r: Recorder) -> None:
     ):
         r.step(components(io.parse_example(r.texts([FULL, bad]), features)), error=True)
     dense = {"dense_shapes": [[2]], "sparse_types": [STRING]}
-    r.check("ParseExample", batch, np.empty(0, object), ["tags"], ["point"], [np.float32([])], **dense)
+    r.check("ParseExample", batch, np.empty(0, object), ["tags"], ["point"], [np.array([], np.float32)], **dense)
     r.check("ParseExample", batch, np.empty(0, object), ["tags"], [], [], dense_shapes=[], sparse_types=[STRING])
     keys = {"num_sparse": 1, "sparse_keys": ["tags"], "dense_keys": ["point"]}
-    r.check("ParseSingleExample", r.texts(FULL), [np.float32([])], **keys, **dense)
+    r.check("ParseSingleExample", r.texts(FULL), [np.array([], np.float32)], **keys, **dense)
 
 
 @record
@@ -94,19 +94,23 @@ def sequences(r: Recorder) -> None:
     }
     r.check("ParseSingleSequenceExample", r.texts(first), ["frames"], [], [], ["words"], ["frames"], [], "", **types)
     keys = {"feature_list_sparse_keys": ["words"], "feature_list_dense_keys": ["frames"]}
-    others = {"feature_list_dense_missing_assumed_empty": [], "context_sparse_keys": [], "context_dense_keys": []}
+    others: dict[str, Any] = {
+        "feature_list_dense_missing_assumed_empty": [],
+        "context_sparse_keys": [],
+        "context_dense_keys": [],
+    }
     counts = {"Nfeature_list_sparse": 1, "Nfeature_list_dense": 1}
     r.check("ParseSequenceExample", batch, np.empty(0, object), [], **keys, **others, **counts, **types)
 
 
 @record
 def csv(r: Recorder) -> None:
-    defaults = [np.int32([]), [0.5], ["none"]]
+    defaults = [np.array([], np.int32), [0.5], ["none"]]
     r.check("DecodeCSV", r.texts(['1,2.5,"a,""b"""', " -2 ,,", "3,NA,x y"]), defaults, na_value="NA")
     r.check(
         "DecodeCSV",
         r.texts([['a;"b;7;c']]),
-        [[""], np.int64([])],
+        [[""], np.array([], np.int64)],
         field_delim=";",
         use_quote_delim=False,
         select_cols=[1, 2],

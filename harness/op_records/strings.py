@@ -26,7 +26,7 @@ def moves(r: Recorder) -> None:
     r.check("UniqueWithCounts", tf.reshape(x, [-1]))
     r.check("ListDiff", tf.reshape(x, [-1]), y)
     r.step(tf.RaggedTensor.from_row_splits(y, r.given([0, 1, 3], I64)).to_tensor("?"))
-    r.check("SparseToDense", r.given([[0, 1], [1, 0], [1, 1]], I64), np.int64([2, 2]), y, "?")
+    r.check("SparseToDense", r.given([[0, 1], [1, 0], [1, 1]], I64), np.array([2, 2], np.int64), y, "?")
 
 
 @record
@@ -54,7 +54,7 @@ def edits(r: Recorder) -> None:
 def joins(r: Recorder) -> None:
     x = r.texts([["a", "", "c"], ["dd", "e", ""]])
     r.check("StringJoin", [x, "-", x], separator="/")
-    for axes in [0], [-1], [0, 1], [1, 0], np.int32([]):
+    for axes in [0], [-1], [0, 1], [1, 0], np.array([], np.int32):
         r.check("ReduceJoin", x, axes, separator=",", keep_dims=len(axes) == 1)
     r.check("UnsortedSegmentJoin", x, r.given([1, 1], I32), 3, separator="+")
     r.fails("UnsortedSegmentJoin", x, r.given([1, 3], I32), 3)
@@ -148,8 +148,8 @@ def unicode(r: Recorder) -> None:
     r.fails("UnicodeDecode", x, input_encoding="UTF-8", errors="strict")
     for encoding in "UTF-8", "UTF-16-BE", "UTF-32-BE":
         codes = r.given([65, 0x1F600, 0xE9, 0xD800, 0x110000], I32)
-        r.check("UnicodeEncode", codes, np.int64([0, 3, 3, 5]), output_encoding=encoding)
-        r.check("UnicodeEncode", codes, np.int64([0, 5]), output_encoding=encoding, errors="ignore")
+        r.check("UnicodeEncode", codes, np.array([0, 3, 3, 5], np.int64), output_encoding=encoding)
+        r.check("UnicodeEncode", codes, np.array([0, 5], np.int64), output_encoding=encoding, errors="ignore")
         wide = op("UnicodeTranscode", r.texts(["aé😀", BROKEN[0]]), input_encoding="UTF-8", output_encoding=encoding)
         r.step(wide, op("UnicodeTranscode", wide, input_encoding=encoding, output_encoding="UTF-8"))
     r.check("UnicodeTranscode", r.texts(BROKEN), input_encoding="ISO-8859-1", output_encoding="UTF-8")

@@ -16,7 +16,7 @@ def static(r: Recorder) -> None:
         table = op(f"HashTable{form}", key_dtype=STRING, value_dtype=I64)
         found = op(f"LookupTableFind{form}", table, words, np.int64(-1))
         r.step(found, error=True)
-        fill = op(f"InitializeTable{form}", table, ["a", "b", "", "a"], np.int64([1, 2, 3, 1]))
+        fill = op(f"InitializeTable{form}", table, ["a", "b", "", "a"], np.array([1, 2, 3, 1], np.int64))
         r.step(fill)
         r.step(found, op(f"LookupTableSize{form}", table))
         names = op(f"HashTable{form}", key_dtype=I32, value_dtype=STRING)
@@ -35,10 +35,10 @@ def mutable(r: Recorder) -> None:
         count = op(f"LookupTableInsert{form}", table, keys, found + [1, 2, 3])
         for _ in range(3):
             r.step(found, after(count, lambda: op(f"LookupTableSize{form}", table)))  # noqa: B023
-        r.step(op(f"LookupTableImport{form}", table, ["b"], np.int64([4])))
+        r.step(op(f"LookupTableImport{form}", table, ["b"], np.array([4], np.int64)))
         r.step(found, op(f"LookupTableExport{form}", table, Tkeys=STRING, Tvalues=I64))
         rows = op(f"MutableHashTableOfTensors{form}", key_dtype=I64, value_dtype=STRING, value_shape=[2])
-        r.step(op(f"LookupTableInsert{form}", rows, np.int64([3]), r.texts([["x", "y"]])))
+        r.step(op(f"LookupTableInsert{form}", rows, np.array([3], np.int64), r.texts([["x", "y"]])))
         r.check(f"LookupTableFind{form}", rows, r.given([3, 4], I64), ["-", "?"])
     r.step(op("LookupTableRemoveV2", table, ["b", "absent"]))
     r.step(op("LookupTableFindV2", table, keys, r.given([1, 2, 3], I64)), op("LookupTableSizeV2", table))
@@ -53,7 +53,7 @@ def in_loops_and_branches(r: Recorder) -> None:
         return after(op("LookupTableInsertV2", table, i, longer), lambda: i + 1)
 
     def remove() -> tf.Tensor:
-        return after(op("LookupTableRemoveV2", table, np.int64([2])), lambda: tf.constant(1))
+        return after(op("LookupTableRemoveV2", table, np.array([2], np.int64)), lambda: tf.constant(1))
 
     found = op("LookupTableFindV2", table, np.arange(6), "?")
     trips = r.given(5, I64)
@@ -68,7 +68,7 @@ def dense(r: Recorder) -> None:
     table = op("MutableDenseHashTableV2", np.int64(-1), np.int64(-2), value_dtype=F32, initial_num_buckets=4)
     r.step(op("LookupTableInsertV2", table, r.given([5, 9], I64), r.x(2)))
     r.check("LookupTableFindV2", table, r.given([9, 0], I64), 0.5)
-    r.fails("LookupTableInsertV2", table, np.int64([-2]), [1.0])
+    r.fails("LookupTableInsertV2", table, np.array([-2], np.int64), [1.0])
     r.check("LookupTableExportV2", table, Tkeys=I64, Tvalues=F32)
 
 
@@ -78,11 +78,11 @@ def anonymous(r: Recorder) -> None:
     for table, value in (
         (op("AnonymousHashTable", **types), np.float32(1)),
         (op("AnonymousMutableHashTable", **types), np.float32(2)),
-        (op("AnonymousMutableHashTableOfTensors", **types, value_shape=[2]), np.float32([3, 4])),
+        (op("AnonymousMutableHashTableOfTensors", **types, value_shape=[2]), np.array([3, 4], np.float32)),
         (op("AnonymousMutableDenseHashTable", "", "-", value_dtype=F32, initial_num_buckets=4), np.float32(5)),
     ):
         fill = "LookupTableInsertV2" if "Mutable" in table.op.type else "InitializeTableV2"
-        with tf.control_dependencies([op(fill, table, ["b"], value[None])]):
+        with tf.control_dependencies([op(fill, table, ["b"], np.expand_dims(value, 0))]):
             r.check("LookupTableFindV2", table, keys, 0 * value)
 
 
@@ -91,7 +91,8 @@ def a_key_in_two_buckets(r: Recorder) -> None:
     table = op("MutableDenseHashTableV2", np.int64(-1), np.int64(-2), value_dtype=I64, initial_num_buckets=4)
     # TensorFlow wants a matrix of buckets, and its shape inference refuses one, so the rank is hidden from it.
     buckets = (
-        tf.compat.v1.placeholder_with_default(np.int64(x), None) for x in ([[-1], [5], [5], [-2]], [[0], [1], [2], [0]])
+        tf.compat.v1.placeholder_with_default(np.array(x, np.int64), None)
+        for x in ([[-1], [5], [5], [-2]], [[0], [1], [2], [0]])
     )
     r.step(op("LookupTableImportV2", table, *buckets))
     r.check("LookupTableFindV2", table, r.given([5, 6], I64), np.int64(9))

@@ -61,8 +61,9 @@ impl Step for CollectText {
         let mut evacuation = frame.text.collect();
         for (address, len) in tensors {
             // SAFETY: each trip writes the loop's variables, so they are writable, and no other step is running.
-            evacuation
-                .keep(unsafe { std::slice::from_raw_parts_mut(std::ptr::with_exposed_provenance_mut(address), len) })?;
+            let elements =
+                unsafe { std::slice::from_raw_parts_mut(std::ptr::with_exposed_provenance_mut(address), len) };
+            evacuation.keep(elements)?;
         }
         for place in &self.0 {
             if let Place::Object { index, .. } = place {

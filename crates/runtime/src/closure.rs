@@ -45,8 +45,8 @@ impl Place {
     unsafe fn typed<'a>(&'a self, frame: &Frame) -> Option<(Loc, DType, &'a [usize])> {
         match *self {
             Self::Fixed { loc, dtype, ref shape } => Some((loc, dtype, shape)),
-            // SAFETY: these slots are unchanged during `'a`, by this function's contract.
             Self::Ranged { loc, dtype, shape, rank } => {
+                // SAFETY: these slots are unchanged during `'a`, by this function's contract.
                 Some((loc, dtype, unsafe { &*std::ptr::from_ref(&frame.slots[shape..][..rank]) }))
             }
             Self::Object { .. } => None,

@@ -20,7 +20,8 @@ def text(r: Recorder) -> None:
     r.check("RegexFullMatch", 20, x, pattern=r"\w.*,|")
     for attrs in {}, {"maxsplit": 1}, {"delimiter": ","}, {"delimiter": ",", "maxsplit": 1}:
         r.check("StringSplit", 20, x, out="y z", **attrs)
-    words, neutral = texts([["The", "Élan", "the"]]), {"locale": "C.UTF-8"}
+    words = texts([["The", "Élan", "the"]])
+    neutral: dict[str, Any] = {"locale": "C.UTF-8"}
     r.check("StringNormalizer", 10, words, case_change_action="UPPER", **neutral)
     r.check(
         "StringNormalizer", 10, words, stopwords=["the"], is_case_sensitive=1, case_change_action="LOWER", **neutral
@@ -46,7 +47,7 @@ def labels(r: Recorder) -> None:
     r.check(encoder, 14, words, version=2, keys_strings=names, values_floats=[0.5, 2.0])
     r.check(encoder, 14, codes, version=2, keys_int64s=[7, 0], values_strings=names)
     r.check(encoder, 14, fed([np.nan, -0.0, 3]), version=4, keys_floats=[0.0, np.nan], values_int64s=[1, 2])
-    values, default = (numpy_helper.from_array(np.int16(value)) for value in ([4, 5], [42]))
+    values, default = (numpy_helper.from_array(np.array(value, np.int16)) for value in ([4, 5], [42]))
     r.check(encoder, 14, words, version=4, keys_strings=names, values_tensor=values, default_tensor=default)
     categories: dict = {"cats_strings": names, "cats_int64s": [7, 1]}
     r.check("ai.onnx.ml.CategoryMapper", 14, words, **categories, default_int64=9)

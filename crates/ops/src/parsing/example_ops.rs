@@ -119,7 +119,7 @@ impl<'r> Request<'r> {
         self.add_group(map, keys, &format!("{prefix}sparse_types"), layouts)?;
 
         let keys = self.keys(&format!("{prefix}dense_keys"))?;
-        let shape = |item| if let &Attr::Shape(ref shape) = item { Some(shape) } else { None };
+        let shape: fn(&Attr) -> Option<&_> = |item| if let Attr::Shape(shape) = item { Some(shape) } else { None };
         let shapes = self.items(&format!("{prefix}dense_shapes"), keys.len(), shape)?;
         let (dtypes, layouts) = match map {
             Map::Features => (format!("T{prefix}dense"), self.dense_layouts(prefix, &keys, &shapes)?),
