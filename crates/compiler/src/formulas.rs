@@ -105,24 +105,30 @@ fn source(ir: &Ir, symbol: Size) -> SymbolSource {
     axes.filter(|(.., size)| !size.is_known()).find_map(source).unwrap_or(SymbolSource::Number(symbol.present()))
 }
 
-/// The most that a size can be, in given symbols alone, if its measured symbols have bounds.
+/// Bounds are loose, and multiply. Memory past this is taken when a run needs it.
+const MOST_SET_ASIDE: i64 = 16 << 20;
+
+/// What to set aside for a size: the most that it can be, unless that is unknown, or large and unlikely to be needed.
 pub fn capacity(ir: &Ir, size: Size) -> Option<Size> {
+    bound(ir, size).filter(|most| !size.is_measured() || most.estimate() <= MOST_SET_ASIDE)
+}
+
+/// The most that a size can be, in given symbols alone, if its measured symbols have bounds.
+fn bound(ir: &Ir, size: Size) -> Option<Size> {
     if !size.is_measured() {
         return Some(size);
     }
     let is_natural = |size: Size| size.at_least(0).is_certain();
     match size.form() {
         Form::Number(_) => Some(size),
-        Form::Symbol(symbol) => capacity(ir, *ir.bounds.get(&symbol)?),
+        Form::Symbol(symbol) => bound(ir, *ir.bounds.get(&symbol)?),
         Form::Binary(operator, a, b) => match (operator, b.known()) {
-            (Operator::Add, _) => Some(capacity(ir, a)? + capacity(ir, b)?),
-            (Operator::Max, _) => Some(capacity(ir, a)?.greater(capacity(ir, b)?)),
-            (Operator::Min, _) => capacity(ir, a).or_else(|| capacity(ir, b)),
+            (Operator::Add, _) => Some(bound(ir, a)? + bound(ir, b)?),
+            (Operator::Max, _) => Some(bound(ir, a)?.greater(bound(ir, b)?)),
+            (Operator::Min, _) => bound(ir, a).or_else(|| bound(ir, b)),
             (Operator::Mul, Some(..0)) => is_natural(a).then_some(Size::ZERO),
-            (Operator::Mul, _) if is_natural(a) && is_natural(b) || b.is_known() => {
-                Some(capacity(ir, a)? * capacity(ir, b)?)
-            }
-            (Operator::Div, Some(_)) => Some(capacity(ir, a)?.floor_div(b)),
+            (Operator::Mul, _) if is_natural(a) && is_natural(b) || b.is_known() => Some(bound(ir, a)? * bound(ir, b)?),
+            (Operator::Div, Some(_)) => Some(bound(ir, a)?.floor_div(b)),
             _ => None,
         },
     }

@@ -81,6 +81,9 @@ impl Builder {
 
     /// A scalar of any real dtype with this value.
     pub fn sized_scalar(&mut self, dtype: DType, size: Size) -> Result<Val> {
+        if let Some(number) = size.known().and_then(|number| i32::try_from(number).ok()) {
+            return self.scalar(dtype, number.into());
+        }
         let wide = self.listed(DType::I64, &[], &[size])?;
         self.cast(wide, dtype)
     }

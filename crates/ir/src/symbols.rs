@@ -1,13 +1,14 @@
 //! Where symbols come from, and what a program has assumed of them.
 
 use runtime::Interval;
+use smallvec::SmallVec;
 
 use super::size::if_any;
 use super::{BlockId, Builder, Condition, Def, Form, Ir, Kernel, Op, Size, Sizes, Symbol, Symbols, Ty, Val};
 use crate::require;
 use base::error::{Result, ensure, error};
 use base::limits;
-use base::tensor::{DType, Dims, byte_size, check_axes};
+use base::tensor::{DType, Dims, INLINE_RANK, byte_size, check_axes};
 
 impl Ty {
     /// The sizes of a tensor, or of a list's items.
@@ -121,6 +122,45 @@ impl Builder {
         Ok(symbol.into())
     }
 
+    /// Notes that a size that was just measured is at most `most`, so that memory can be set aside for it.
+    pub fn bound(&mut self, size: Size, most: Size) {
+        if let Form::Symbol(symbol @ Symbol { is_measured: true, .. }) = size.form()
+            && !most.symbols().contains(&symbol)
+        {
+            self.ir.bounds.entry(symbol).or_insert(most);
+        }
+    }
+
+    /// The `count` sizes, none negative, that `formula` makes of the `given` ones. If it asks what only the run can
+    /// tell, the run calls it on numbers, and its results are measured.
+    pub fn derive(
+        &mut self,
+        given: &[Size],
+        count: usize,
+        formula: impl Fn(&[Size]) -> Result<Sizes> + Send + Sync + 'static,
+    ) -> Result<Sizes> {
+        if !given.iter().any(|size| size.is_measured()) {
+            return formula(given);
+        }
+        if let Some(outcome) = self.attempt(|_| formula(given)) {
+            return outcome;
+        }
+        let kernel = Kernel::new(move |io| {
+            let given: SmallVec<[Size; 2 * INLINE_RANK]> =
+                io.input::<i64>(0)?.iter().map(|&size| size.into()).collect();
+            io.output::<i64>()?.iter_mut().zip(formula(&given)?).for_each(|(out, size)| *out = size.get());
+            Ok(())
+        });
+        let given = self.listed(DType::I64, &[given.len()], given)?;
+        let numbers = self.kernel1(kernel, &[given], DType::I64, &[count])?;
+        (0..count).map(|at| self.pick(numbers, 0, at).and_then(|number| self.measure_size(number))).collect()
+    }
+
+    /// As [`Builder::measure`], of an integer that is not negative.
+    pub fn measure_size(&mut self, integer: Val) -> Result<Size> {
+        self.measure(integer, Interval::new(0, i64::MAX))
+    }
+
     /// An object as a tensor of this dtype and these sizes, of which the run measures those that are not given.
     pub fn typed(&mut self, object: Val, dtype: DType, sizes: &[Option<Size>]) -> Result<Val> {
         if self.is_fixed(object) {
@@ -143,7 +183,7 @@ impl Builder {
         let mut measured = Sizes::new();
         for (axis, size) in sizes.iter().enumerate() {
             let integer = self.pick(shape, 0, axis)?;
-            measured.push(size.map_or_else(|| self.measure(integer, Interval::new(0, i64::MAX)), Ok)?);
+            measured.push(size.map_or_else(|| self.measure_size(integer), Ok)?);
         }
         self.convert(object, &Ty::Tensor(dtype, measured))
     }

@@ -1,8 +1,8 @@
 //! What the rules of several families use.
 
-use base::error::{Result, ensure, error};
-use base::tensor::{self, DType, Dims, INLINE_RANK, Shape};
-use ir::{Builder, Size, ToSizes, Val, require_same};
+use base::error::{Error, Result, ensure, error};
+use base::tensor::{self, DType, Dims, INLINE_RANK, PartialShape, Shape};
+use ir::{Builder, Size, Sizes, ToSizes, Val, require_same};
 use smallvec::SmallVec;
 
 /// Evaluates `$body` with `$T` as the first of the listed types whose dtype is `$dtype`, else as the last.
@@ -83,4 +83,29 @@ pub fn numbers_in(b: &mut Builder, value: Val) -> Result<Shape> {
 /// Several runs of sizes as one shape.
 pub fn joined<T: Copy>(parts: &[&[T]]) -> SmallVec<[T; INLINE_RANK]> {
     parts.iter().copied().flatten().copied().collect()
+}
+
+/// Fails with `error`, now or in the run, unless `x` has all that is known of `shape`. It gives `x` with those numbers.
+pub fn conform_partly(b: &mut Builder, x: Val, shape: &PartialShape, error: &dyn Fn() -> Error) -> Result<Val> {
+    let Some(declared) = shape.sizes() else { return Ok(x) };
+    let own = b.sizes(x);
+    let size = |(axis, &size): (usize, &i64)| own.get(axis).copied().filter(|_| size < 0).unwrap_or(size.into());
+    let sizes: Sizes = declared.iter().enumerate().map(size).collect();
+    require_same(&own, &sizes, error)?;
+    b.conform(x, &sizes)
+}
+
+/// The integer in a tensor of one element, if it follows from the sizes of the inputs.
+pub fn given_size(b: &mut Builder, value: Val) -> Result<Option<Size>> {
+    Ok(b.is_static(value).then(|| b.size_in(value)).transpose()?.filter(|size| !size.is_measured()))
+}
+
+/// Whether two shapes are the same, to which that commits the program.
+pub fn are_same(a: &[Size], b: &[Size]) -> bool {
+    a.len() == b.len() && a.iter().zip(b).all(|(a, &b)| a.equals(b).holds())
+}
+
+/// Numbers as sizes.
+pub fn as_sizes(numbers: &[i64]) -> Sizes {
+    numbers.iter().map(|&number| number.into()).collect()
 }

@@ -5,13 +5,13 @@ use super::region::{self, Region};
 use super::{padding, scalar, vector};
 use crate::shared::joined;
 use crate::{Call, OpDef, op};
-use base::error::{Result, bail, ensure};
-use base::tensor::{Dims, Layout, Shape, byte_size};
-use ir::{Builder, Kernel, Val, Vals};
+use base::error::{Result, bail, ensure, error};
+use base::tensor::Dims;
+use ir::{Builder, Kernel, Size, Sizes, Val, Vals, product, require, require_same};
 
 pub const OPS: &[OpDef] = &[
     op("Diag(diagonal: T) -> (output: T)", |b, c| {
-        let (shape, len) = (b.shape(c[0]), b.len(c[0]));
+        let (shape, len) = (b.sizes(c[0]), b.count(c[0]));
         ensure!(!shape.is_empty(), Shape, "a scalar is no diagonal");
         let zeros = b.full(b.dtype(c[0]), &[len, len], 0.0)?;
         let flat = b.reshape(c[0], &[len])?;
@@ -19,10 +19,14 @@ pub const OPS: &[OpDef] = &[
         b.reshape(matrix, &joined(&[&shape, &shape]))
     }),
     op("DiagPart(input: T) -> (diagonal: T)", |b, c| {
-        let shape = b.shape(c[0]);
+        let shape = b.sizes(c[0]);
         let (half, other) = shape.split_at(shape.len() / 2);
-        ensure!(!half.is_empty() && half == other, Shape, "the two halves of the shape must be the same");
-        let matrix = b.reshape(c[0], &[half.iter().product::<usize>(); 2])?;
+        let misfit = || error!(Shape, "the two halves of the shape must be the same");
+        if half.is_empty() {
+            return Err(misfit());
+        }
+        require_same(half, other, &misfit)?;
+        let matrix = b.reshape(c[0], &[product(half); 2])?;
         diagonal(b, matrix, 0).and_then(|flat| b.reshape(flat, half))
     }),
     op("MatrixDiag(diagonal: T) -> (output: T)", matrix_diag),
@@ -47,38 +51,39 @@ pub const OPS: &[OpDef] = &[
 ];
 
 /// The batch axes, the rows and the columns of some matrices.
-pub fn matrices(b: &Builder, x: Val) -> Result<(Shape, usize, usize)> {
-    match b.dims(x) {
+pub fn matrices(b: &Builder, x: Val) -> Result<(Sizes, Size, Size)> {
+    match &b.sizes(x)[..] {
         [batch @ .., rows, columns] => Ok((batch.into(), *rows, *columns)),
         other => bail!(Shape, "expected matrices, not {}", Dims(other)),
     }
 }
 
 /// The length of diagonal `k`, which counts upwards from the main one.
-fn diagonal_len(rows: usize, columns: usize, k: i64) -> usize {
-    rows.saturating_sub(k.min(0).unsigned_abs() as usize).min(columns.saturating_sub(k.max(0) as usize))
+fn diagonal_len(rows: Size, columns: Size, k: i64) -> Size {
+    let len = (rows + k.min(0)).lesser(columns - k.max(0));
+    if k == 0 { len } else { len.max(0) }
 }
 
-/// Diagonal `k` of matrices with this layout.
-fn locate(whole: &Layout, k: i64) -> Region {
+/// Diagonal `k` of some matrices.
+fn locate(Region { layout: whole, .. }: Region, k: i64) -> Region {
     let batch = whole.shape.len() - 2;
     let (down, right) = (whole.strides[batch], whole.strides[batch + 1]);
     let len = diagonal_len(whole.shape[batch], whole.shape[batch + 1], k);
-    let offset = if k < 0 { -k as isize * down } else { k as isize * right };
+    let offset = if k < 0 { -down * k } else { right * k };
     Region { offset, layout: whole.axes().take(batch).chain([(len, down + right)]).collect() }
 }
 
 /// Diagonal `k` of each matrix.
 fn diagonal(b: &mut Builder, x: Val, k: i64) -> Result<Val> {
     matrices(b, x)?;
-    let region = locate(&b.layout(x), k);
-    b.view(x, region.offset, ir::symbolic(&region.layout))
+    let region = locate(Region::of(b, x), k);
+    b.view(x, region.offset, region.layout)
 }
 
 /// `x` with `values` broadcast into diagonal `k` of each matrix.
 pub fn set_diagonal(b: &mut Builder, x: Val, k: i64, values: Val) -> Result<Val> {
     matrices(b, x)?;
-    region::write(b, x, values, &[], move |whole, _| Ok(locate(whole, k)))
+    region::write(b, x, values, &locate(Region::of_dense(b, x), k))
 }
 
 /// The diagonals from `low` to `high`, which are packed as rows of one length, the highest first.
@@ -111,39 +116,39 @@ impl Band {
     }
 
     /// The length of the longest diagonal, if the band lies within such a matrix.
-    fn width(&self, rows: usize, columns: usize) -> Result<usize> {
-        for k in [self.low, self.high] {
-            let inside = k == 0 || (1 - rows as i64..columns as i64).contains(&k);
-            ensure!(inside, Shape, "a matrix of {rows} by {columns} has no diagonal {k}");
+    fn width(&self, rows: Size, columns: Size) -> Result<Size> {
+        for k in [self.low, self.high].into_iter().filter(|&k| k != 0) {
+            let inside = if k < 0 { rows } else { columns }.at_least(k.abs() + 1);
+            require!(inside, Shape, "a matrix of {rows} by {columns} has no diagonal {k}");
         }
         Ok(diagonal_len(rows, columns, 0.clamp(self.low, self.high)))
     }
 
     /// The shape of the packed diagonals of `x`.
-    fn packed(&self, b: &Builder, x: Val) -> Result<Shape> {
+    fn packed(&self, b: &Builder, x: Val) -> Result<Sizes> {
         let (batch, rows, columns) = matrices(b, x)?;
-        let count = [self.count()];
+        let count = [self.count().into()];
         Ok(joined(&[&batch, &count[..usize::from(self.low < self.high)], &[self.width(rows, columns)?]]))
     }
 
     /// Where diagonal `k` starts in its row, which has `spare` positions too many.
-    fn start(&self, k: i64, spare: usize) -> usize {
-        if self.to_right[usize::from(k < 0)] { spare } else { 0 }
+    fn start(&self, k: i64, spare: Size) -> Size {
+        if self.to_right[usize::from(k < 0)] { spare } else { Size::ZERO }
     }
 
     fn write(&self, b: &mut Builder, mut x: Val, packed: Val) -> Result<Val> {
         let shape = self.packed(b, x)?;
         let axis = b.rank(x) - 2;
-        ensure!(*shape == *b.dims(packed), Shape, "the diagonals need shape {}", Dims(&shape));
-        if b.len(x) == 0 {
+        require_same(&shape, &b.sizes(packed), &|| error!(Shape, "the diagonals need shape {}", Dims(&shape)))?;
+        if b.is_empty(x) {
             b.same_dtype(&[x, packed])?;
             return Ok(x);
         }
         b.afford(self.count())?;
         for (number, k) in (self.low..=self.high).rev().enumerate() {
             let row = if self.low < self.high { b.pick(packed, axis, number)? } else { packed };
-            let len = diagonal_len(b.dims(x)[axis], b.dims(x)[axis + 1], k);
-            let values = b.slice(row, axis, self.start(k, b.dims(row)[axis] - len), len)?;
+            let len = diagonal_len(b.size(x, axis), b.size(x, axis + 1), k);
+            let values = b.slice(row, axis, self.start(k, b.size(row, axis) - len), len)?;
             x = set_diagonal(b, x, k, values)?;
         }
         Ok(x)
@@ -152,22 +157,24 @@ impl Band {
 
 fn matrix_diag(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let band = Band::of(b, c, 1)?;
-    let given = b.shape(c[0]);
+    let given = b.sizes(c[0]);
     let Some(batch) = given.len().checked_sub(1 + usize::from(band.low < band.high)) else {
         bail!(Shape, "the diagonals have too few axes")
     };
-    let width = given[given.len() - 1] as i64;
+    let width = given[given.len() - 1];
     let least = [width - band.high.min(0), width + band.low.max(0)];
-    let asked = if c.inputs.len() > 3 { [b.int(c[2])?, b.int(c[3])?] } else { [-1; 2] };
-    let square = asked == [-1; 2];
-    let [rows, columns] = [0, 1].map(|axis| match asked[axis] {
-        -1 if square => least[0].max(least[1]),
-        -1 => least[axis],
-        size => size,
+    let asked = if c.inputs.len() > 3 { [b.size_in(c[2])?, b.size_in(c[3])?] } else { [-Size::ONE; 2] };
+    let is_free = asked.map(|size| size.equals(-1).holds());
+    let [rows, columns] = [0, 1].map(|axis| match is_free {
+        [true, true] => least[0].max(least[1]),
+        _ if is_free[axis] => least[axis],
+        _ => asked[axis],
     });
-    ensure!(rows >= least[0] && columns >= least[1], Shape, "the diagonals do not fit {rows} by {columns}");
+    for room in [rows.at_least(least[0]), columns.at_least(least[1])] {
+        require!(room, Shape, "the diagonals do not fit {rows} by {columns}");
+    }
     let fill = padding(b, c, 4)?;
-    let background = b.broadcast(fill, &joined(&[&given[..batch], &[rows as usize, columns as usize]]))?;
+    let background = b.broadcast(fill, &joined(&[&given[..batch], &[rows, columns]]))?;
     band.write(b, background, c[0])
 }
 
@@ -180,17 +187,18 @@ fn diag_part(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let fill = padding(b, c, 2)?;
     let shape = band.packed(b, c[0])?;
     let axis = b.rank(c[0]) - 2;
-    if byte_size(b.dtype(c[0]), &shape)? == 0 {
-        return b.broadcast(fill, &shape);
+    let background = b.broadcast(fill, &shape)?;
+    if b.is_empty(background) {
+        return Ok(background);
     }
     b.afford(band.count())?;
     let mut rows = Vals::new();
-    let mut amounts = vec![(0, 0); axis + 1];
+    let mut amounts = vec![(Size::ZERO, Size::ZERO); axis + 1];
     for k in (band.low..=band.high).rev() {
         let values = diagonal(b, c[0], k)?;
-        let spare = shape[shape.len() - 1] - b.dims(values)[axis];
+        let spare = shape[shape.len() - 1] - b.size(values, axis);
         amounts[axis] = (band.start(k, spare), spare - band.start(k, spare));
-        rows.push(b.pad(values, &amounts, fill)?);
+        rows.push(b.pad_by(values, &amounts, fill)?);
     }
     let stacked = b.stack(&rows, axis)?;
     b.reshape(stacked, &shape)
@@ -198,11 +206,12 @@ fn diag_part(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
 
 /// `x` with zeros outside the `lower` diagonals below the main one and the `upper` above it. A negative count is all.
 fn band_part(b: &mut Builder, x: Val, lower: Val, upper: Val) -> Result<Val> {
-    let (_, rows, columns) = matrices(b, x)?;
+    let axis = matrices(b, x)?.0.len();
     let width = b.dtype(x).size();
     let kernel = Kernel::new(move |io| {
         let count = |input| Indices::of(io, input).map(|count| usize::try_from(count.get(0)).unwrap_or(usize::MAX));
         let (lower, upper) = (count(0)?, count(1)?);
+        let (rows, columns) = (io.output_shape()?[axis], io.output_shape()?[axis + 1]);
         for (out, row) in io.output::<u8>()?.chunks_mut((columns * width).max(1)).zip((0..rows).cycle()) {
             out[..row.saturating_sub(lower).min(columns) * width].fill(0);
             out[(row + 1).saturating_add(upper).min(columns) * width..].fill(0);
@@ -210,5 +219,5 @@ fn band_part(b: &mut Builder, x: Val, lower: Val, upper: Val) -> Result<Val> {
         Ok(())
     });
     let [lower, upper] = [lower, upper].map(|count| scalar(b, count).and_then(|count| b.indices(count)));
-    b.kernel1(kernel.in_place(), &[x, lower?, upper?], b.dtype(x), &b.shape(x))
+    b.kernel1(kernel.in_place(), &[x, lower?, upper?], b.dtype(x), &b.sizes(x))
 }

@@ -2,7 +2,7 @@
 
 use super::indices::{Indices, copy_row, index_mode};
 use crate::{OpDef, op};
-use base::error::{Result, ensure};
+use base::error::{Result, ensure, error};
 use base::tensor;
 use ir::{Builder, Kernel, Val};
 use kernels::IndexMode;
@@ -44,17 +44,20 @@ pub fn take(b: &mut Builder, x: Val, axis: usize, index: Val) -> Result<Val> {
 
 /// `x` with the first steps of each sequence reversed along axis `time`, as many as its length says.
 pub fn reverse_sequence(b: &mut Builder, x: Val, lengths: Val, time: i64, batch: i64) -> Result<Val> {
-    let shape = b.shape(x);
+    let shape = b.sizes(x);
     let lengths = b.indices(lengths)?;
     let (time, batch) = (tensor::axis(time, shape.len())?, tensor::axis(batch, shape.len())?);
     ensure!(time != batch, InvalidArgument, "the axes of time and of the batch are both {time}");
-    ensure!(b.dims(lengths) == [shape[batch]], Shape, "expected one length for each of {} sequences", shape[batch]);
-    // Rows are what lies inside both axes, and these count the rows from one position to the next along each.
-    let last = time.max(batch);
-    let [step, member] = [time, batch].map(|axis| shape[axis + 1..=last].iter().product::<usize>());
-    let bytes = shape[last + 1..].iter().product::<usize>() * b.dtype(x).size();
-    let (steps, members) = (shape[time], shape[batch]);
+    let misfit = || error!(Shape, "expected one length for each of {} sequences", shape[batch]);
+    ir::require_same(&b.sizes(lengths), &[shape[batch]], &misfit)?;
+    let width = b.dtype(x).size();
     let kernel = Kernel::new(move |io| {
+        let shape = io.output_shape()?;
+        // Rows are what lies inside both axes, and these count the rows from one position to the next along each.
+        let last = time.max(batch);
+        let [step, member] = [time, batch].map(|axis| shape[axis + 1..=last].iter().product::<usize>());
+        let bytes = shape[last + 1..].iter().product::<usize>() * width;
+        let (steps, members) = (shape[time], shape[batch]);
         let source = io.raw_input(0)?;
         let lengths = Indices::of(io, 1)?;
         let out = io.output::<u8>()?;

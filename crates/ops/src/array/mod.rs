@@ -15,9 +15,9 @@ pub mod sources;
 pub mod sparse;
 
 use crate::Call;
-use base::error::{Result, ensure};
-use base::tensor::{Dims, Shape};
-use ir::{Builder, Val};
+use base::error::{Result, ensure, error};
+use base::tensor::Dims;
+use ir::{Builder, Size, Sizes, Val, require, require_same};
 
 /// The family's tables.
 pub const TABLES: &[&[super::OpDef]] = &[
@@ -36,19 +36,25 @@ pub const TABLES: &[&[super::OpDef]] = &[
 
 /// The elements of a constant of rank 1.
 pub fn vector(b: &mut Builder, value: Val) -> Result<Vec<i64>> {
-    ensure!(b.rank(value) <= 1, Shape, "expected a vector of integers, not {}", Dims(b.dims(value)));
+    ensure!(b.rank(value) <= 1, Shape, "expected a vector of integers, not {}", Dims(&b.sizes(value)));
     b.ints(value)
 }
 
-/// The shape that a constant of rank 1 spells.
-pub fn shape_from(b: &mut Builder, value: Val) -> Result<Shape> {
-    ensure!(b.rank(value) <= 1, Shape, "a shape is a vector, not {}", Dims(b.dims(value)));
-    crate::shared::numbers_in(b, value)
+/// As [`vector`], of integers that decide a shape.
+pub fn sizes_from(b: &mut Builder, value: Val) -> Result<Sizes> {
+    ensure!(b.rank(value) <= 1, Shape, "expected a vector of integers, not {}", Dims(&b.sizes(value)));
+    b.sizes_in(value)
+}
+
+/// The shape that a tensor of rank 1 spells.
+pub fn shape_from(b: &mut Builder, value: Val) -> Result<Sizes> {
+    ensure!(b.rank(value) <= 1, Shape, "a shape is a vector, not {}", Dims(&b.sizes(value)));
+    b.shape_in(value)
 }
 
 /// A tensor of one element, with rank 0.
 pub fn scalar(b: &mut Builder, value: Val) -> Result<Val> {
-    ensure!(b.len(value) == 1, Shape, "expected a scalar, not {}", Dims(b.dims(value)));
+    require!(b.count(value).equals(1), Shape, "expected a scalar, not {}", Dims(&b.sizes(value)));
     b.reshape(value, &[])
 }
 
@@ -60,10 +66,14 @@ fn padding(b: &mut Builder, c: &Call<'_>, input: usize) -> Result<Val> {
     }
 }
 
-/// The amounts before and after each of `axes` axes, from a constant of shape `[axes, 2]`.
-fn margins(b: &mut Builder, value: Val, axes: usize) -> Result<Vec<(usize, usize)>> {
-    ensure!(b.dims(value) == [axes, 2], Shape, "the margins have shape {}, not [{axes},2]", Dims(b.dims(value)));
-    let amounts = b.ints(value)?;
-    ensure!(amounts.iter().all(|&amount| amount >= 0), InvalidArgument, "a margin in {} is negative", Dims(&amounts));
-    Ok(amounts.chunks_exact(2).map(|pair| (pair[0] as usize, pair[1] as usize)).collect())
+/// The amounts before and after each of `axes` axes, from a tensor of shape `[axes, 2]`.
+fn margins(b: &mut Builder, value: Val, axes: usize) -> Result<Vec<(Size, Size)>> {
+    let shape = b.sizes(value);
+    let misfit = || error!(Shape, "the margins have shape {}, not [{axes},2]", Dims(&shape));
+    require_same(&shape, &[axes.into(), 2.into()], &misfit)?;
+    let amounts = b.sizes_in(value)?;
+    for amount in &amounts {
+        require!(amount.at_least(0), InvalidArgument, "a margin in {} is negative", Dims(&amounts));
+    }
+    Ok(amounts.chunks_exact(2).map(|pair| (pair[0], pair[1])).collect())
 }

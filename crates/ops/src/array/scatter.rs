@@ -2,7 +2,7 @@
 
 use super::indices::index_mode;
 use super::shape_from;
-use crate::shared::joined;
+use crate::shared::{are_same, joined};
 use crate::{Call, OpDef, op};
 use base::error::{Result, ensure};
 use ir::{Builder, Val};
@@ -40,14 +40,15 @@ pub const OPS: &[OpDef] = &[
 /// These ops take their indices modulo the count of rows.
 fn inplace(b: &mut Builder, c: &Call<'_>, combine: Option<Func>) -> Result<Val> {
     ensure!(b.rank(c[0]) > 0 && b.rank(c[1]) == 1, Shape, "expected a tensor with rows and a vector of indices");
-    let indices = b.with(Func::FloorMod, c[1], b.dims(c[0])[0].max(1) as f64)?;
+    let rows = b.sized_scalar(b.dtype(c[1]), b.size(c[0], 0).greater(1))?;
+    let indices = b.map(Func::FloorMod, &[c[1], rows])?;
     scatter(b, combine, c[0], indices, c[2])
 }
 
 /// `x` with `updates`, or one scalar, combined into the rows `indices` of its first axis.
 pub fn scatter(b: &mut Builder, combine: Option<Func>, x: Val, indices: Val, updates: Val) -> Result<Val> {
     ensure!(b.rank(x) > 0, Shape, "a scalar has no rows");
-    let shape = joined(&[b.dims(indices), &b.dims(x)[1..]]);
+    let shape = joined(&[&b.sizes(indices), &b.sizes(x)[1..]]);
     let updates = if b.rank(updates) == 0 { b.broadcast(updates, &shape)? } else { updates };
     let tuples = b.expand(indices, b.rank(indices))?;
     scatter_nd(b, combine, x, tuples, updates, IndexMode::Checked)
@@ -62,8 +63,9 @@ pub fn scatter_nd(
     updates: Val,
     mode: IndexMode,
 ) -> Result<Val> {
-    let names_rows =
-        b.rank(indices) == 1 && b.rank(x) > 0 && b.dims(updates) == &*joined(&[b.dims(indices), &b.dims(x)[1..]]);
+    let names_rows = b.rank(indices) == 1
+        && b.rank(x) > 0
+        && are_same(&b.sizes(updates), &joined(&[&b.sizes(indices), &b.sizes(x)[1..]]));
     let tuples = if names_rows { b.expand(indices, 1)? } else { indices };
     b.scatter_nd(combine, x, tuples, updates, mode)
 }

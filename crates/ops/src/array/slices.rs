@@ -1,16 +1,14 @@
-//! Slices. One whose shape is known is a view, even if only the run knows where it starts.
+//! Slices. One whose steps are known is a view, even if only the run knows where it starts and ends.
 
 use super::gather::take;
-use super::indices::Indices;
-use super::region::{self, Bounds, Region};
+use super::region::{self, Region};
 use super::shape_from;
+use crate::shared::given_size;
 use crate::{Call, OpDef, op};
 use base::error::{Result, ensure, error};
 use base::tensor::DType::I64;
-use base::tensor::{Layout, Shape, byte_size};
-use ir::{Builder, Ty, Val};
-use kernels::Func;
-use runtime::in_range;
+use base::tensor::{Shape, byte_size};
+use ir::{BlockId, Builder, Def, Size, SymbolicLayout, ToSizes, Val, calc, require};
 
 pub const OPS: &[OpDef] = &[
     op("Slice(input: T, begin: Index, size: Index) -> (output: T)", |b, c| slice(b, c[0], c[1], c[2])),
@@ -36,70 +34,100 @@ pub const OPS: &[OpDef] = &[
 ];
 
 /// `len` neighbouring positions along `axis`, from a `start` that may be known only in the run.
-pub fn window(b: &mut Builder, x: Val, axis: usize, start: Val, len: usize) -> Result<Val> {
-    let mut layout = b.layout(x);
+pub fn window(b: &mut Builder, x: Val, axis: usize, start: Val, len: Size) -> Result<Val> {
+    let mut layout = b.strided(x);
     let (size, stride) = (layout.shape[axis], layout.strides[axis]);
-    ensure!(len <= size, Shape, "{len} positions are too many for an axis of size {size}");
+    require!(len.at_most(size), Shape, "{len} positions are too many for an axis of size {size}");
     let starts = size - len + 1;
-    if b.is_const(start) {
-        let start = b.int(start)?;
-        ensure!(start >= 0, InvalidArgument, "the slice begins at {start}");
-        return b.slice(x, axis, start as usize, len);
+    if let Some(start) = given_size(b, start)? {
+        require!(start.at_least(0), InvalidArgument, "the slice begins at {start}");
+        return b.slice(x, axis, start, len);
     }
     layout.shape[axis] = len;
-    let all: Layout = [(starts, stride)].into_iter().chain(layout.axes()).collect();
-    if byte_size(b.dtype(x), &all.shape).is_ok() {
-        let windows = b.view(x, 0, ir::symbolic(&all))?;
+    let all: SymbolicLayout = [(starts, stride)].into_iter().chain(layout.axes()).collect();
+    // The windows overlap, so all of them together can be past the limit on a tensor when `x` is not.
+    if byte_size(b.dtype(x), &Shape::from_iter(all.shape.iter().map(|size| size.estimate().max(0) as usize))).is_ok() {
+        let windows = b.view(x, 0, all)?;
         return b.row(windows, start);
     }
-    // The windows overlap, so all of them together can be past the limit on a tensor when `x` is not.
-    region::read(b, x, &[start], Ty::tensor(b.dtype(x), &layout.shape), move |layout, bounds| {
-        let mut layout = layout.clone();
-        layout.shape[axis] = len;
-        Ok(Region { offset: in_range(bounds.get(0)?.get(0), starts)? as isize * layout.strides[axis], layout })
-    })
+    let start = b.size_in(start)?;
+    let start = position(b, start, starts, false)?;
+    view(b, x, Region { offset: start * stride, layout })
+}
+
+/// A region of `x`, as [`Region::of`] lays it out.
+fn view(b: &mut Builder, x: Val, region: Region) -> Result<Val> {
+    let view = b.view(x, region.offset, region.layout)?;
+    // A part that outlived an update of its table would force that update to copy the whole table.
+    let table = b.base(x);
+    let may_change =
+        b.written.contains(&table) || matches!(b[table].def, Def::Param) && b[table].block != BlockId::INPUTS;
+    if may_change && b.is_measured(view) && !b.is_measured(x) { b.copy(view) } else { Ok(view) }
+}
+
+/// The region of `x` that `locate` cuts out of the whole of it with these steps.
+pub fn part(
+    b: &mut Builder,
+    x: Val,
+    steps: &[Size],
+    locate: impl FnOnce(&mut Builder, Region) -> Result<Region>,
+) -> Result<Val> {
+    if steps.iter().all(|step| step.is_known()) {
+        let region = locate(b, Region::of(b, x))?;
+        return view(b, x, region);
+    }
+    let region = locate(b, Region::of_dense(b, x))?;
+    region::read(b, x, &region)
+}
+
+/// An index, checked against the size of its axis. If it `wraps`, a negative one counts from the end.
+fn position(b: &mut Builder, index: Size, size: Size, wraps: bool) -> Result<Size> {
+    let checked = b.derive(&[index, size], 1, move |given| {
+        let (index, size) = (given[0], given[1]);
+        let position = if index.below(0).holds() && wraps { index + size } else { index };
+        for bound in [position.at_least(0), position.below(size)] {
+            require!(bound, Failed, "index {index} is out of range for size {size}");
+        }
+        Ok([position].to_sizes())
+    })?;
+    Ok(checked[0])
 }
 
 /// The block of `x` that starts at `begin` and has the sizes `size`, where -1 means all that is left.
 fn slice(b: &mut Builder, x: Val, begin: Val, size: Val) -> Result<Val> {
-    let shape = b.shape(x);
+    let shape = b.sizes(x);
     let fits = b.dims(begin) == [shape.len()] && b.dims(size) == [shape.len()];
     ensure!(fits, Shape, "expected one begin and one size for each axis");
-    let mut cuts = Vec::new();
-    for (axis, &whole) in shape.iter().enumerate() {
-        let (start, len) = (b.pick(begin, 0, axis)?, b.pick(size, 0, axis)?);
-        let len = match (known(b, start)?, known(b, len)?) {
-            (Some(start), Some(len)) => block_len(start, len, whole)?,
-            (None, Some(len)) if len != -1 => block_len(0, len, whole)?,
-            _ => return region::read(b, x, &[begin, size], Ty::Any, locate_block),
-        };
-        cuts.push((axis, start, len));
+    let mut region = Region::of(b, x);
+    let mut windows = Vec::new();
+    for (axis, (whole, len)) in shape.into_iter().zip(b.sizes_in(size)?).enumerate() {
+        let start = b.pick(begin, 0, axis)?;
+        if !b.is_static(start) && !len.is_measured() && len.differs_from(-1).holds() {
+            windows.push((axis, start, block([Size::ZERO, len, whole])?[1]));
+            continue;
+        }
+        let given = [b.size_in(start)?, len, whole];
+        let cut = b.derive(&given, 2, |given| Ok(block([given[0], given[1], given[2]])?.to_sizes()))?;
+        if cut[1] != len {
+            b.bound(cut[1], whole);
+        }
+        region.cut(axis, [cut[0], cut[1]], Size::ONE);
     }
     // The known cuts go first, which leaves a table that is the same on every trip of a loop.
-    cuts.sort_by_key(|&(_, start, _)| b.depth(start));
-    cuts.into_iter().try_fold(x, |x, (axis, start, len)| window(b, x, axis, start, len))
+    let table = view(b, x, region)?;
+    windows.sort_by_key(|&(_, start, _)| b.depth(start));
+    windows.into_iter().try_fold(table, |x, (axis, start, len)| window(b, x, axis, start, len))
 }
 
-fn known(b: &mut Builder, value: Val) -> Result<Option<i64>> {
-    b.is_const(value).then(|| b.int(value)).transpose()
-}
-
-fn block_len(start: i64, len: i64, size: usize) -> Result<usize> {
-    let left = usize::try_from(start).ok().and_then(|start| size.checked_sub(start));
-    let fitting =
-        left.and_then(|left| if len == -1 { Some(left) } else { usize::try_from(len).ok().filter(|&len| len <= left) });
-    fitting.ok_or_else(|| error!(Shape, "{len} positions from {start} are out of range for size {size}"))
-}
-
-fn locate_block(whole: &Layout, bounds: Bounds<'_, '_>) -> Result<Region> {
-    let begin = bounds.get(0)?;
-    let size = bounds.get(1)?;
-    let mut region = Region { offset: 0, layout: whole.clone() };
-    for (axis, (whole, stride)) in whole.axes().enumerate() {
-        region.layout.shape[axis] = block_len(begin.get(axis), size.get(axis), whole)?;
-        region.offset += begin.get(axis) as isize * stride;
+/// The first position and the count of a block along one axis.
+fn block([start, asked, size]: [Size; 3]) -> Result<[Size; 2]> {
+    let misfit = || error!(Shape, "{asked} positions from {start} are out of range for size {size}");
+    let len = if asked != size && asked.equals(-1).holds() { size - start } else { asked };
+    if start.below(0).holds() {
+        return Err(misfit());
     }
-    Ok(region)
+    [len, size - start - len].iter().try_for_each(|slack| slack.at_least(0).require(&misfit))?;
+    Ok([start, len])
 }
 
 /// How a strided slice reads its bounds. Bit `i` of each mask is about entry `i`.
@@ -164,128 +192,134 @@ impl Masks {
 }
 
 /// The first position and the count of `begin:end:step` on an axis of `size`, as Python has them.
-pub fn span(begin: Option<i64>, end: Option<i64>, step: i64, size: i64) -> Result<(i64, usize)> {
-    ensure!(step != 0, InvalidArgument, "a stride is 0");
-    let (low, high) = if step > 0 { (0, size) } else { (-1, size - 1) };
-    let clamped = |bound: i64| (if bound < 0 { bound + size } else { bound }).clamp(low, high);
-    let (first, last) = if step > 0 { (low, high) } else { (high, low) };
-    let (begin, end) = (begin.map_or(first, clamped), end.map_or(last, clamped));
-    let distance = ((end - begin) * step.signum()).max(0);
-    Ok((begin, distance.unsigned_abs().div_ceil(step.unsigned_abs()) as usize))
-}
-
-fn locate(cuts: &[Cut], whole: &Layout, [begins, ends, steps]: [Indices<'_>; 3]) -> Result<Region> {
-    let mut offset = 0;
-    let mut layout = Layout::dense(&[]);
-    let mut axes = whole.axes();
-    for &cut in cuts {
-        let (size, stride) = if cut == Cut::New { None } else { axes.next() }.unwrap_or((1, 0));
-        let (len, step) = match cut {
-            Cut::Whole | Cut::New => (size, 1),
-            Cut::Pick(entry) => {
-                let index = begins.get(entry);
-                ensure!(steps.get(entry) > 0, InvalidArgument, "the stride of a single index must be positive");
-                let wrapped = if (-(size as i64)..0).contains(&index) { index + size as i64 } else { index };
-                offset += in_range(wrapped, size)? as isize * stride;
-                continue;
-            }
-            Cut::Range { begin, end, step } => {
-                let begin = begin.map(|at| begins.get(at));
-                let end = end.map(|at| ends.get(at));
-                let step = steps.get(step);
-                let (first, len) = span(begin, end, step, size as i64)?;
-                offset += first as isize * stride;
-                (len, if len > 1 { step as isize } else { 1 })
-            }
-        };
-        layout.shape.push(len);
-        layout.strides.push(stride * step);
+pub fn span(b: &mut Builder, bounds: [Option<Size>; 2], step: Size, size: Size) -> Result<[Size; 2]> {
+    let is_given = bounds.map(|bound| bound.is_some());
+    let [begin, end] = bounds.map(|bound| bound.unwrap_or(Size::ZERO));
+    let found = b.derive(&[begin, end, step, size], 2, move |given| {
+        Ok(python_span([0, 1].map(|at| is_given[at].then_some(given[at])), given[2], given[3])?.to_sizes())
+    })?;
+    if found[1] != end {
+        b.bound(found[1], size);
     }
-    Ok(Region { offset, layout })
+    Ok([found[0], found[1]])
 }
 
-fn locator(cuts: Vec<Cut>) -> impl Fn(&Layout, Bounds<'_, '_>) -> Result<Region> + Send + Sync + 'static {
-    move |whole, bounds| locate(&cuts, whole, [bounds.get(0)?, bounds.get(1)?, bounds.get(2)?])
+fn python_span([begin, end]: [Option<Size>; 2], step: Size, size: Size) -> Result<[Size; 2]> {
+    /// A bound so far out is past any axis, which the range of a measured size does not show.
+    const FAR: i64 = 1 << 61;
+    ensure!(step.differs_from(0).holds(), InvalidArgument, "a stride is 0");
+    let is_forward = step.at_least(0).holds();
+    let (low, high) = if is_forward { (Size::ZERO, size) } else { (-Size::ONE, size - 1) };
+    let clamped = |bound: Size| match bound.known() {
+        Some(FAR..) => high,
+        Some(number) if number <= -FAR => low,
+        _ if is_forward && (bound == low || bound == high) => bound,
+        _ if bound.at_least(0).holds() => bound.min(high),
+        _ => (bound + size).max(low),
+    };
+    let (first, last, sign) = if is_forward { (low, high, 1) } else { (high, low, -1) };
+    let (begin, end) = (begin.map_or(first, clamped), end.map_or(last, clamped));
+    let distance = (end - begin) * sign;
+    let distance = if begin == first || end == last { distance } else { distance.max(0) };
+    Ok([if distance == Size::ZERO { Size::ZERO } else { begin }, distance.ceil_div(step * sign)])
 }
 
-/// A subscript whose result has a known shape.
-struct Fixed {
-    /// What is left after the cuts that are known.
-    region: Region,
-    /// The axes of the region on which the run picks one position, with that position.
-    picks: Vec<(usize, Val)>,
+/// A subscript, as far as sizes can say it.
+struct Subscript {
+    cuts: Vec<Cut>,
+    bounds: [Val; 3],
+    /// Those of the ranges, in order.
+    steps: Vec<Size>,
 }
 
-impl Fixed {
-    fn new(b: &mut Builder, whole: &Layout, cuts: &[Cut], bounds: [Val; 3]) -> Result<Option<Self>> {
-        let mut values = [const { Vec::new() }; 3];
-        for (values, bound) in values.iter_mut().zip(bounds) {
-            for entry in 0..b.len(bound) {
-                let value = b.pick(bound, 0, entry)?;
-                values.push(known(b, value)?);
+impl Subscript {
+    fn new(b: &mut Builder, x: Val, bounds: [Val; 3], masks: Masks) -> Result<Self> {
+        let cuts = masks.cuts(b, x, bounds)?;
+        let mut steps = Vec::new();
+        for cut in &cuts {
+            if let Cut::Range { step, .. } = *cut {
+                steps.push(entry(b, bounds[2], step)?);
             }
         }
-        let mut cuts = cuts.to_vec();
-        let mut picks = Vec::new();
+        Ok(Self { cuts, bounds, steps })
+    }
+
+    /// What is left of `region`. An axis on which the run picks a position is left whole, and joins `picks` with it.
+    fn locate(&self, b: &mut Builder, mut region: Region, picks: &mut Vec<(usize, Val)>) -> Result<Region> {
+        let [begins, ends, strides] = self.bounds;
+        let mut steps = self.steps.iter().copied();
         let mut axis = 0;
-        for cut in &mut cuts {
-            match *cut {
-                Cut::Pick(entry) if values[0][entry].is_some() => continue,
-                Cut::Pick(entry) => {
-                    picks.push((axis, b.pick(bounds[0], 0, entry)?));
-                    *cut = Cut::Whole;
+        for &cut in &self.cuts {
+            match cut {
+                Cut::Whole => {}
+                Cut::New => {
+                    region.layout.shape.insert(axis, Size::ONE);
+                    region.layout.strides.insert(axis, Size::ZERO);
                 }
-                Cut::Range { begin, end, step } => {
-                    let mut used = [begin, end, Some(step)].into_iter().zip(&values);
-                    if used.any(|(entry, values)| entry.is_some_and(|entry| values[entry].is_none())) {
-                        return Ok(None);
+                Cut::Pick(at) => {
+                    let (index, stride) = (b.pick(begins, 0, at)?, b.pick(strides, 0, at)?);
+                    if let Some(stride) = given_size(b, stride)? {
+                        require!(stride.at_least(1), InvalidArgument, "the stride of a single index must be positive");
                     }
+                    if let Some(index) = given_size(b, index)? {
+                        region.pick(axis, position(b, index, region.layout.shape[axis], true)?);
+                        continue;
+                    }
+                    picks.push((axis, index));
                 }
-                Cut::Whole | Cut::New => {}
+                Cut::Range { begin, end, .. } => {
+                    let step = steps.next().unwrap_or(Size::ONE);
+                    let [begin, end] = [(begins, begin), (ends, end)].map(|(all, at)| at.map(|at| entry(b, all, at)));
+                    let bounds = [begin.transpose()?, end.transpose()?];
+                    region.cut(axis, span(b, bounds, step, region.layout.shape[axis])?, step);
+                }
             }
             axis += 1;
         }
-        let values = values.map(|values| values.iter().map(|value| value.unwrap_or(1)).collect::<Vec<_>>());
-        let region = locate(&cuts, whole, values.each_ref().map(|values| Indices::Wide(values)))?;
-        for (axis, index) in &mut picks {
-            *index = wrapped(b, *index, region.layout.shape[*axis])?;
-        }
-        Ok(Some(Self { region, picks }))
+        Ok(region)
     }
 }
 
+fn entry(b: &mut Builder, vector: Val, at: usize) -> Result<Size> {
+    let element = b.pick(vector, 0, at)?;
+    b.size_in(element)
+}
+
 /// An index that counts from the end if it is negative, as one that counts from the start.
-pub fn wrapped(b: &mut Builder, index: Val, size: usize) -> Result<Val> {
-    let index = if size > i32::MAX as usize { b.cast(index, I64)? } else { b.indices(index)? };
-    let negative = b.with(Func::Less, index, 0.0)?;
-    let from_end = b.with(Func::Add, index, size as f64)?;
-    b.select(negative, from_end, index)
+pub fn wrapped(b: &mut Builder, index: Val, size: Size) -> Result<Val> {
+    let is_narrow = size.at_most(i32::MAX).decide() == Some(true);
+    let index = if is_narrow { b.indices(index)? } else { b.cast(index, I64)? };
+    let size = b.sized_scalar(b.dtype(index), size)?;
+    calc!(b, Select(Less(index, 0.0), Add(index, size), index))
 }
 
 /// `x[begin:end:strides]`, for `bounds` in that order.
 fn strided_slice(b: &mut Builder, x: Val, bounds: [Val; 3], masks: Masks) -> Result<Val> {
-    let cuts = masks.cuts(b, x, bounds)?;
-    let Some(Fixed { region, picks }) = Fixed::new(b, &b.layout(x), &cuts, bounds)? else {
-        return region::read(b, x, &bounds, Ty::Any, locator(cuts));
-    };
-    let table = b.view(x, region.offset, ir::symbolic(&region.layout))?;
-    picks.iter().enumerate().try_fold(table, |x, (dropped, &(axis, index))| take(b, x, axis - dropped, index))
+    let subscript = Subscript::new(b, x, bounds, masks)?;
+    let mut picks = Vec::new();
+    let table = part(b, x, &subscript.steps, |b, whole| subscript.locate(b, whole, &mut picks))?;
+    picks.iter().enumerate().try_fold(table, |x, (dropped, &(axis, index))| {
+        let index = wrapped(b, index, b.size(x, axis - dropped))?;
+        take(b, x, axis - dropped, index)
+    })
 }
 
 /// `x` with `value` broadcast into the part that [`strided_slice`] reads; in place if nothing reads `x` later.
 fn assign_slice(b: &mut Builder, x: Val, bounds: [Val; 3], masks: Masks, value: Val) -> Result<Val> {
-    let cuts = masks.cuts(b, x, bounds)?;
-    let whole = Layout::dense(b.dims(x));
-    match Fixed::new(b, &whole, &cuts, bounds)? {
-        Some(Fixed { region, picks }) if picks.is_empty() => {
-            region::write(b, x, value, &[], move |_, _| Ok(region.clone()))
-        }
-        Some(Fixed { region, picks })
-            if region.layout == whole && matches!(picks[..], [(0, _)]) && b.rank(value) < b.rank(x) =>
-        {
-            let row = b.broadcast(value, &Shape::from_slice(&whole.shape[1..]))?;
-            b.update(x, picks[0].1, row)
-        }
-        _ => region::write(b, x, value, &bounds, locator(cuts)),
+    let whole = Region::of_dense(b, x);
+    let mut picks = Vec::new();
+    let mut region = Subscript::new(b, x, bounds, masks)?.locate(b, whole.clone(), &mut picks)?;
+    if let [(0, index)] = picks[..]
+        && region.layout == whole.layout
+        && b.rank(value) < b.rank(x)
+    {
+        let index = wrapped(b, index, b.size(x, 0))?;
+        let row = b.broadcast(value, &whole.layout.shape[1..])?;
+        return b.update(x, index, row);
     }
+    for &(axis, index) in picks.iter().rev() {
+        let index = b.size_in(index)?;
+        region.pick(axis, position(b, index, region.layout.shape[axis], true)?);
+    }
+    region::write(b, x, value, &region)
 }

@@ -4,8 +4,8 @@ use super::{scalar, shape_from};
 use crate::stateful::tensor_lists;
 use crate::{Call, OpDef, op};
 use base::error::{Result, bail, ensure};
-use base::tensor::{DType, Element, Tensor, bf16, f16};
-use ir::{Builder, Kernel, Prim, Ty, Val, Vals, calc};
+use base::tensor::{DType, Element, bf16, f16};
+use ir::{Builder, Kernel, Prim, Size, Ty, Val, Vals, calc, require};
 use kernels::Func;
 use runtime::Io;
 
@@ -14,9 +14,9 @@ pub const OPS: &[OpDef] = &[
         let (shape, value) = (shape_from(b, c[0])?, scalar(b, c[1])?);
         b.broadcast(value, &shape)
     }),
-    op("ZerosLike(x: T) -> (y: T)", |b, c| b.full(b.dtype(c[0]), &b.shape(c[0]), 0.0))
+    op("ZerosLike(x: T) -> (y: T)", |b, c| b.full(b.dtype(c[0]), &b.sizes(c[0]), 0.0))
         .on_lists(tensor_lists::zeros_like),
-    op("OnesLike(x: T) -> (y: T)", |b, c| b.full(b.dtype(c[0]), &b.shape(c[0]), 1.0)),
+    op("OnesLike(x: T) -> (y: T)", |b, c| b.full(b.dtype(c[0]), &b.sizes(c[0]), 1.0)),
     // Zeros serve whether or not `init` asks for them.
     op("Empty(shape: int32) -> (output: dtype) {init=false}", |b, c| {
         let shape = shape_from(b, c[0])?;
@@ -27,14 +27,6 @@ pub const OPS: &[OpDef] = &[
     }),
     op("LinSpace(start: T, stop: T, num: Tidx) -> (output: T) {Tidx=int32}", lin_space),
 ];
-
-/// The constant 0, 1, .. `len` - 1.
-pub fn iota(b: &mut Builder, dtype: DType, len: usize) -> Result<Val> {
-    let mut counts = Tensor::zeros(DType::I64, &[len])?;
-    counts.values_mut::<i64>()?.iter_mut().zip(0..).for_each(|(slot, count)| *slot = count);
-    let counts = b.constant(counts);
-    b.cast(counts, dtype)
-}
 
 /// What becomes of a range whose steps lead away from its limit.
 #[derive(Clone, Copy, PartialEq)]
@@ -52,7 +44,7 @@ pub fn range(b: &mut Builder, bounds: &[Val], receding: Receding) -> Result<Val>
     if let Some((Prim::Map(Func::Add), &[x, y])) = b.prim(limit)
         && let Some(span) = [(x, y), (y, x)].iter().find(|pair| pair.0 == start).map(|pair| pair.1)
         && dtype.is_integer()
-        && b.is_const(span)
+        && b.is_static(span)
         && b.is_const(delta)
     {
         let zero = b.scalar(dtype, 0.0)?;
@@ -63,6 +55,12 @@ pub fn range(b: &mut Builder, bounds: &[Val], receding: Receding) -> Result<Val>
 }
 
 fn sequence(b: &mut Builder, [start, mut limit, delta]: [Val; 3], receding: Receding) -> Result<Val> {
+    if !(b.is_const(start) && b.is_const(limit))
+        && let [Some(start), Some(limit), Some(step)] = [b.elements(start)?, b.elements(limit)?, b.elements(delta)?]
+        && let Some(step) = step[0].known().filter(|&step| step != 0)
+    {
+        return progression(b, b.dtype(delta), [start[0], limit[0]], step, receding);
+    }
     if receding == Receding::IsEmpty {
         limit = calc!(b, Select(Less(delta, 0.0), Minimum(start, limit), Maximum(start, limit)))?;
     }
@@ -79,7 +77,25 @@ fn sequence(b: &mut Builder, [start, mut limit, delta]: [Val; 3], receding: Rece
         DType::U32 => Kernel::new(|io| integer_range(io, |x| x as u32)),
         other => bail!(DType, "there is no range of {other}"),
     };
-    Ok(b.kernel(kernel, &[start, limit, delta], &[Ty::Any])?[0])
+    let values = b.kernel(kernel, &[start, limit, delta], &[Ty::Any])?[0];
+    b.typed(values, b.dtype(start), &[None])
+}
+
+/// A range whose ends are sizes, and whose length is therefore a formula.
+fn progression(b: &mut Builder, dtype: DType, [start, limit]: [Size; 2], step: i64, receding: Receding) -> Result<Val> {
+    let mut distance = (limit - start) * step.signum();
+    match receding {
+        Receding::Fails => require!(distance.at_least(0), Failed, "steps of {step} from {start} never reach {limit}"),
+        Receding::IsEmpty => distance = distance.max(0),
+    }
+    let len = distance.ceil_div(step.abs());
+    if (start, step) == (Size::ZERO, 1) {
+        return b.iota(dtype, len);
+    }
+    let counts = b.iota(DType::I64, len)?;
+    let [start, step] = [start, step.into()].map(|size| b.sized_scalar(DType::I64, size));
+    let values = calc!(b, Add(Mul(counts, { step? }), { start? }))?;
+    b.cast(values, dtype)
 }
 
 fn range_bounds<T: Element + PartialOrd>(io: &Io<'_>) -> Result<[T; 3]> {
@@ -116,15 +132,15 @@ fn float_range<T: Element + bytemuck::Pod + PartialOrd>(io: &mut Io<'_>) -> Resu
 fn lin_space(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let start = scalar(b, c[0])?;
     let stop = scalar(b, c[1])?;
-    let count = b.int(c[2])?;
+    let count = b.size_in(c[2])?;
     ensure!(b.same_dtype(&[start, stop])?.is_float(), DType, "the ends are floats, not {}", b.dtype(start));
-    ensure!(count > 0, InvalidArgument, "num is {count}, and must be positive");
-    if count == 1 {
+    require!(count.at_least(1), InvalidArgument, "num is {count}, and must be positive");
+    if count == Size::ONE {
         return b.expand(start, 0);
     }
     let span = b.sub(stop, start)?;
-    let counts = iota(b, b.dtype(start), count as usize - 1)?;
-    let step = b.with(Func::Div, span, (count - 1) as f64)?;
+    let counts = b.iota(b.dtype(start), count - 1)?;
+    let step = calc!(b, Div(span, { b.sized_scalar(b.dtype(span), count - 1)? }))?;
     let steps = b.mul(counts, step)?;
     let pieces = [b.add(start, steps)?, b.expand(stop, 0)?];
     b.concat(&pieces, 0)

@@ -185,7 +185,7 @@ fn extent(len: usize, indices: Indices<'_>) -> Result<usize> {
 }
 
 fn sparse_to_dense(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    let shape = shape_from(b, c[1])?;
+    let shape = ir::numbers(&shape_from(b, c[1])?);
     let mut tuples = b.indices(c[0])?;
     let given = b.shape(c[0]);
     let [count, depth] = [0, 1].map(|axis| given.get(axis).copied().unwrap_or(1));

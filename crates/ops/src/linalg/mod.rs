@@ -7,7 +7,7 @@ mod jacobi;
 pub mod solvers;
 mod spectral;
 
-use super::array::diagonals::{matrices, set_diagonal};
+use super::array::diagonals::set_diagonal;
 use crate::shared::joined;
 use base::error::{Result, bail, ensure};
 use base::tensor::{DType, Shape};
@@ -73,4 +73,9 @@ fn identity(b: &mut Builder, dtype: DType, batch: &[usize], rows: usize, columns
     let one = b.scalar(dtype, 1.0)?;
     let matrix = set_diagonal(b, zeros, 0, one)?;
     b.broadcast(matrix, &joined(&[batch, &[rows, columns]]))
+}
+
+fn matrices(b: &Builder, x: Val) -> Result<(base::tensor::Shape, usize, usize)> {
+    let (batch, rows, columns) = super::array::diagonals::matrices(b, x)?;
+    Ok((ir::numbers(&batch), rows.number(), columns.number()))
 }

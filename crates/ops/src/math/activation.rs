@@ -4,7 +4,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use super::{gated, widely};
 use crate::{Call, OpDef, op};
-use base::error::{Result, bail, ensure};
+use base::error::{Result, bail, ensure, error};
 use base::tensor::Shape;
 use ir::{Builder, Val, calc};
 use kernels::{Func, Reducer};
@@ -141,10 +141,10 @@ fn channel_axis(b: &Builder, c: &Call<'_>) -> Result<usize> {
 
 fn bias_add(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let axis = channel_axis(b, c)?;
-    let channels = b.dims(c[0])[axis];
-    ensure!(b.dims(c[1]) == [channels], Shape, "the bias must be a vector of {channels}");
-    let mut shape = b.shape(c[1]);
-    shape.resize(b.rank(c[0]) - axis, 1);
+    let channels = b.size(c[0], axis);
+    let mut shape = b.sizes(c[1]);
+    ir::require_same(&shape, &[channels], &|| error!(Shape, "the bias must be a vector of {channels}"))?;
+    shape.resize(b.rank(c[0]) - axis, ir::Size::ONE);
     let bias = b.reshape(c[1], &shape)?;
     b.add(c[0], bias)
 }

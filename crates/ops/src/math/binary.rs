@@ -1,10 +1,11 @@
 //! Elementwise ops of two or more tensors.
 
+use crate::shared::conform_partly;
 use crate::stateful::tensor_lists;
 use crate::{Call, OpDef, op};
-use base::error::{Result, ensure};
-use base::tensor::{self, DType, Dims};
-use ir::{Builder, Val, calc};
+use base::error::{Result, error};
+use base::tensor::{DType, Dims};
+use ir::{Builder, Size, Val, calc, require, require_same};
 use kernels::Func;
 
 pub const OPS: &[OpDef] = &[
@@ -54,8 +55,10 @@ pub const OPS: &[OpDef] = &[
     op("Select(condition: bool, t: T, e: T) -> (output: T)", select),
     op("AddN(inputs: N*T) -> (sum: T)", |b, c| add_all(b, c.inputs)).on_lists(tensor_lists::add_n),
     op("AccumulateNV2(inputs: N*T) -> (sum: T) {shape}", |b, c| {
-        let fits = !c.has("shape") || c.shape("shape")?.admits(b.dims(c[0]));
-        ensure!(fits, Shape, "attribute \"shape\" is {}", c.shape("shape")?);
+        if c.has("shape") {
+            let shape = c.shape("shape")?;
+            conform_partly(b, c[0], shape, &|| error!(Shape, "attribute \"shape\" is {shape}"))?;
+        }
         add_all(b, c.inputs)
     }),
     op("ClipByValue(t: T, clip_value_min: T, clip_value_max: T) -> (output: T)", |b, c| clip(b, c[0], c[1], c[2])),
@@ -63,7 +66,11 @@ pub const OPS: &[OpDef] = &[
 ];
 
 fn equality(b: &mut Builder, c: &Call<'_>, func: Func) -> Result<Val> {
-    if !c.flag("incompatible_shape_error")? && tensor::broadcast(b.dims(c[0]), b.dims(c[1])).is_err() {
+    let fit = |(x, y): (Size, Size)| {
+        x == Size::ONE || y == Size::ONE || x.equals(y).holds() || x.equals(1).holds() || y.equals(1).holds()
+    };
+    let mut pairs = b.sizes(c[0]).into_iter().rev().zip(b.sizes(c[1]).into_iter().rev());
+    if !c.flag("incompatible_shape_error")? && !pairs.all(fit) {
         return b.scalar(DType::Bool, f64::from(func == Func::NotEqual));
     }
     b.map(func, c.inputs)
@@ -80,7 +87,7 @@ fn truncate_div(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
 /// `x` to the power `y`. The common constant exponents need no logarithm.
 pub fn pow(b: &mut Builder, x: Val, y: Val) -> Result<Val> {
     let dtype = b.same_dtype(&[x, y])?;
-    let shape = tensor::broadcast(b.dims(x), b.dims(y))?;
+    let shape = b.common_shape(&[x, y])?;
     let inf = f64::INFINITY;
     let power = match b.splat(y).filter(|&y| dtype.is_float() || dtype.is_integer() && y >= 0.0) {
         Some(0.0) => b.like(x, 1.0),
@@ -112,11 +119,11 @@ fn unless_zero(
 /// A condition that is a vector picks whole rows.
 fn select(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     b.same_shape(&c.inputs[1..])?;
-    let mut shape = b.shape(c[0]);
-    let sizes = b.dims(c[1]);
-    let fits = *shape == *sizes || shape.len() <= 1 && sizes.starts_with(&shape);
-    ensure!(fits, Shape, "the condition is no scalar, no vector of rows, and not of shape {}", Dims(sizes));
-    shape.resize(sizes.len(), 1);
+    let mut shape = b.sizes(c[0]);
+    let sizes = b.sizes(c[1]);
+    let misfit = || error!(Shape, "the condition is no scalar, no vector of rows, and not of shape {}", Dims(&sizes));
+    require_same(&shape, sizes.get(..shape.len()).filter(|rows| rows.len() <= 1).unwrap_or(&sizes), &misfit)?;
+    shape.resize(sizes.len(), Size::ONE);
     let condition = b.reshape(c[0], &shape)?;
     b.select(condition, c[1], c[2])
 }
@@ -133,7 +140,7 @@ fn clip(b: &mut Builder, x: Val, low: Val, high: Val) -> Result<Val> {
         let [re, im] = [0, 1].map(|part| clip(b, x[part], low[part], high[part]));
         return b.complex(re?, im?);
     }
-    let shape = b.shape(x);
+    let shape = b.sizes(x);
     let (low, high) = (b.broadcast(low, &shape)?, b.broadcast(high, &shape)?);
     match (b.splat(low), b.splat(high)) {
         (Some(least), Some(most)) if least < most => calc!(b, Minimum(Maximum(x, low), high)),
@@ -143,7 +150,7 @@ fn clip(b: &mut Builder, x: Val, low: Val, high: Val) -> Result<Val> {
 
 fn cross(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     b.same_shape(c.inputs)?;
-    ensure!(b.dims(c[0]).last() == Some(&3), Shape, "the last axis must have size 3");
+    require!(b.sizes(c[0]).pop().unwrap_or(Size::ZERO).equals(3), Shape, "the last axis must have size 3");
     let axis = b.rank(c[0]) - 1;
     let [x, y, z] = [(1, 2), (2, 0), (0, 1)].map(|(i, j)| {
         let [p, q, r, s] = [(0, i), (1, j), (0, j), (1, i)].map(|(input, at)| b.slice(c[input], axis, at, 1));

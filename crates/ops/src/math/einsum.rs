@@ -4,11 +4,10 @@ use std::cmp::Reverse;
 
 use foldhash::{HashMap, HashSet};
 
-use crate::array::sources::iota;
 use base::error::{Result, bail, ensure};
 use base::limits;
-use base::tensor::{DType, Layout, Shape};
-use ir::{Builder, Val};
+use base::tensor::{DType, Shape};
+use ir::{Builder, Size, Sizes, SymbolicLayout, Val, require};
 use kernels::Reducer;
 
 /// The name of an axis.
@@ -40,17 +39,17 @@ impl Labelled {
         let given = parse(subscript, b.rank(value).saturating_sub(parse(subscript, 0)?.len()))?;
         ensure!(given.len() == b.rank(value), Shape, "\"{subscript}\" does not fit rank {}", b.rank(value));
         let mut labels = Vec::new();
-        let mut axes = Vec::<(usize, isize)>::new();
-        for (label, (size, stride)) in given.into_iter().zip(b.layout(value).axes()) {
+        let mut axes = Vec::<(Size, Size)>::new();
+        for (label, (size, stride)) in given.into_iter().zip(b.strided(value).axes()) {
             if let Some(first) = labels.iter().position(|&known| known == label) {
-                ensure!(axes[first].0 == size, Shape, "axes of one label differ in size");
-                axes[first].1 += stride;
+                require!(axes[first].0.equals(size), Shape, "axes of one label differ in size");
+                axes[first].1 = axes[first].1 + stride;
             } else {
                 labels.push(label);
                 axes.push((size, stride));
             }
         }
-        Ok(Self { value: b.view(value, 0, ir::symbolic(&axes.into_iter().collect()))?, labels })
+        Ok(Self { value: b.view(value, 0, axes.into_iter().collect())?, labels })
     }
 
     fn axis(&self, label: Label) -> Option<usize> {
@@ -61,8 +60,8 @@ impl Labelled {
         self.axis(label).is_some()
     }
 
-    fn size(&self, b: &Builder, label: Label) -> usize {
-        self.axis(label).map_or(1, |axis| b.dims(self.value)[axis])
+    fn size(&self, b: &Builder, label: Label) -> Size {
+        self.axis(label).map_or(Size::ONE, |axis| b.size(self.value, axis))
     }
 
     /// Sums along the axes whose labels are not needed.
@@ -77,23 +76,26 @@ impl Labelled {
 
     /// The chosen labels in the order of memory, in which their axes merge without a copy if they can at all.
     fn chosen(&self, b: &Builder, choose: impl Fn(Label) -> bool) -> Vec<Label> {
-        let strides = b.layout(self.value).strides;
+        let strides = b.strided(self.value).strides;
         let mut labels: Vec<Label> = self.labels.iter().copied().filter(|&label| choose(label)).collect();
-        labels.sort_by_key(|&label| Reverse(self.axis(label).map(|axis| strides[axis])));
+        labels.sort_by_key(|&label| Reverse(self.axis(label).map(|axis| strides[axis].estimate())));
         labels
     }
 
     /// A view with one axis for each label of `order`; of size 1 for a label that it lacks.
     fn arranged(&self, b: &mut Builder, order: &[Label]) -> Result<Val> {
-        let Layout { shape, strides } = b.layout(self.value);
-        let axes = order.iter().map(|&label| self.axis(label).map_or((1, 0), |axis| (shape[axis], strides[axis])));
-        b.view(self.value, 0, ir::symbolic(&axes.collect()))
+        let SymbolicLayout { shape, strides } = b.strided(self.value);
+        let axes = order
+            .iter()
+            .map(|&label| self.axis(label).map_or((Size::ONE, Size::ZERO), |axis| (shape[axis], strides[axis])));
+        b.view(self.value, 0, axes.collect())
     }
 
     /// Matrices whose rows and columns each merge several axes. The batch axes stay apart, so any strides suit them.
     fn matrices(&self, b: &mut Builder, batch: &[Label], rows: &[Label], columns: &[Label]) -> Result<Val> {
-        let merged = [rows, columns].map(|labels| labels.iter().map(|&label| self.size(b, label)).product());
-        let shape: Shape = batch.iter().map(|&label| self.size(b, label)).chain(merged).collect();
+        let merged =
+            [rows, columns].map(|labels| labels.iter().fold(Size::ONE, |all, &label| all * self.size(b, label)));
+        let shape: Sizes = batch.iter().map(|&label| self.size(b, label)).chain(merged).collect();
         let arranged = self.arranged(b, &[batch, rows, columns].concat())?;
         b.reshape(arranged, &shape)
     }
@@ -129,10 +131,19 @@ fn explicit(equation: &str) -> String {
 
 /// Drops each axis of size 1 whose label has another size elsewhere, which is to broadcast it.
 fn drop_broadcast_axes(b: &mut Builder, operands: &mut [Labelled]) -> Result<()> {
-    let sized = operands.iter().flat_map(|x| x.labels.iter().zip(b.dims(x.value)));
-    let long: HashSet<Label> = sized.filter(|(_, size)| **size != 1).map(|(&label, _)| label).collect();
+    let mut firsts = HashMap::default();
+    let mut uneven = HashSet::default();
+    for (&label, size) in operands.iter().flat_map(|x| x.labels.iter().zip(b.sizes(x.value))) {
+        let first: Size = *firsts.entry(label).or_insert(size);
+        if first != size && ([first, size].contains(&Size::ONE) || first.differs_from(size).holds()) {
+            uneven.insert(label);
+        }
+    }
+    let sized = operands.iter().flat_map(|x| x.labels.iter().zip(b.sizes(x.value)));
+    let has_one: HashSet<Label> = sized.filter(|(_, size)| *size == Size::ONE).map(|(&label, _)| label).collect();
+    let is_one = |label: &Label, size: Size| size == Size::ONE || !has_one.contains(label) && size.equals(1).holds();
     for x in operands {
-        let stays = |label: &Label| x.size(b, *label) != 1 || !long.contains(label);
+        let stays = |label: &Label| !uneven.contains(label) || !is_one(label, x.size(b, *label));
         let labels: Vec<Label> = x.labels.iter().copied().filter(stays).collect();
         *x = Labelled { value: x.arranged(b, &labels)?, labels };
     }
@@ -182,21 +193,21 @@ fn evaluate(b: &mut Builder, equation: &str, inputs: &[Val], notation: Notation)
 
 /// The tensor in the output's order. A label that the output repeats is a diagonal, with zeros around it.
 fn spread(b: &mut Builder, made: &Labelled, output: &[Label]) -> Result<Val> {
-    let layout = b.layout(made.value);
+    let layout = b.strided(made.value);
     let first = |label: &Label| output.iter().position(|other| other == label).unwrap_or_default();
     let axes = output.iter().enumerate().filter_map(|(position, label)| {
         let axis = made.axis(*label)?;
-        Some((layout.shape[axis], if first(label) == position { layout.strides[axis] } else { 0 }))
+        Some((layout.shape[axis], if first(label) == position { layout.strides[axis] } else { Size::ZERO }))
     });
-    let mut value = b.view(made.value, 0, ir::symbolic(&axes.collect()))?;
-    if b.len(value) == 0 {
+    let mut value = b.view(made.value, 0, axes.collect())?;
+    if b.is_empty(value) {
         return Ok(value);
     }
     for (axis, label) in output.iter().enumerate().filter(|(axis, label)| first(label) != *axis) {
         let size = made.size(b, *label);
-        let counts = iota(b, DType::I64, size)?;
+        let counts = b.iota(DType::I64, size)?;
         let [rows, columns] = [first(label), axis].map(|along| {
-            let shape: Shape = (along..output.len()).map(|axis| if axis == along { size } else { 1 }).collect();
+            let shape: Sizes = (along..output.len()).map(|axis| if axis == along { size } else { Size::ONE }).collect();
             b.reshape(counts, &shape)
         });
         let diagonal = b.equal(rows?, columns?)?;
@@ -208,9 +219,12 @@ fn spread(b: &mut Builder, made: &Labelled, output: &[Label]) -> Result<Val> {
 
 fn contract(b: &mut Builder, mut left: Labelled, mut right: Labelled, output: &[Label]) -> Result<Labelled> {
     for &label in &left.labels {
-        if let Label::Letter(letter) = label {
-            let fits = !right.has(label) || left.size(b, label) == right.size(b, label);
-            ensure!(fits, Shape, "the axes labelled {letter} differ in size");
+        if let (Label::Letter(letter), true) = (label, right.has(label)) {
+            require!(
+                left.size(b, label).equals(right.size(b, label)),
+                Shape,
+                "the axes labelled {letter} differ in size"
+            );
         }
     }
     left.keep(b, |label| output.contains(&label) || right.has(label))?;
@@ -222,7 +236,11 @@ fn contract(b: &mut Builder, mut left: Labelled, mut right: Labelled, output: &[
         false => output.iter().rfind(|label| !batch.contains(label)).is_some_and(|&label| left.has(label)),
     };
     let (left, right) = if swap { (right, left) } else { (left, right) };
-    let larger = if b.is_const(right.value) || b.len(left.value) >= b.len(right.value) { &left } else { &right };
+    let larger = if b.is_const(right.value) || b.count(left.value).estimate() >= b.count(right.value).estimate() {
+        &left
+    } else {
+        &right
+    };
     let inner = larger.chosen(b, |label| !output.contains(&label));
     let (rows, columns) = (left.chosen(b, |label| !right.has(label)), right.chosen(b, |label| !left.has(label)));
     if inner.is_empty() || rows.is_empty() && columns.is_empty() && !batch.is_empty() {
@@ -232,7 +250,7 @@ fn contract(b: &mut Builder, mut left: Labelled, mut right: Labelled, output: &[
     }
     let (x, y) = (left.matrices(b, &batch, &rows, &inner)?, right.matrices(b, &batch, &inner, &columns)?);
     let product = b.matmul(x, y)?;
-    let mut shape = Shape::from_slice(&b.dims(product)[..batch.len()]);
+    let mut shape = Sizes::from_slice(&b.sizes(product)[..batch.len()]);
     shape.extend(rows.iter().map(|&label| left.size(b, label)));
     shape.extend(columns.iter().map(|&label| right.size(b, label)));
     Ok(Labelled { value: b.reshape(product, &shape)?, labels: [batch, rows, columns].concat() })

@@ -3,8 +3,8 @@
 use super::cast_all;
 use super::einsum::{Notation, einsum};
 use crate::{Call, OpDef, op};
-use base::error::{Result, ensure};
-use ir::{Builder, Val};
+use base::error::{Result, ensure, error};
+use ir::{Builder, Sizes, Val, require_same};
 
 pub const OPS: &[OpDef] = &[
     op(
@@ -17,8 +17,8 @@ pub const OPS: &[OpDef] = &[
         },
     ),
     op("BatchMatMul(x: T, y: T) -> (output: T) {adj_x=false, adj_y=false, grad_x=false, grad_y=false}", |b, c| {
-        let batch = |x| b.dims(x).iter().rev().skip(2);
-        ensure!(batch(c[0]).eq(batch(c[1])), Shape, "the batch sizes differ");
+        let batch = |x| b.sizes(x).into_iter().rev().skip(2).collect::<Sizes>();
+        require_same(&batch(c[0]), &batch(c[1]), &|| error!(Shape, "the batch sizes differ"))?;
         batched(b, c, c.inputs)
     }),
     op("BatchMatMulV2(x: T, y: T) -> (output: T) {adj_x=false, adj_y=false, grad_x=false, grad_y=false}", |b, c| {

@@ -5,7 +5,7 @@ use crate::shared::distinct_axes;
 use crate::{Call, OpDef, op};
 use base::error::Result;
 use base::tensor::{DType, Shape};
-use ir::{Builder, Val, calc};
+use ir::{Builder, Size, Val, calc};
 use kernels::{Func, Reducer};
 
 pub const OPS: &[OpDef] = &[
@@ -67,8 +67,9 @@ pub fn mean(b: &mut Builder, x: Val, axes: &[usize], keep: bool) -> Result<Val> 
     };
     let terms = b.cast(x, wide)?;
     let sum = b.reduce(Reducer::Sum, terms, axes, keep)?;
-    let count: usize = axes.iter().map(|&axis| b.dims(x)[axis]).product();
-    let mean = b.with(Func::Div, sum, count.max(dtype.is_integer().into()) as f64)?;
+    let count = axes.iter().fold(Size::ONE, |count, &axis| count * b.size(x, axis));
+    let count = b.sized_scalar(wide, if dtype.is_integer() { count.greater(1) } else { count })?;
+    let mean = b.div(sum, count)?;
     b.cast(mean, dtype)
 }
 

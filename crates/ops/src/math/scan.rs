@@ -36,35 +36,48 @@ impl Scan {
     }
 
     pub fn sums(self, b: &mut Builder, x: Val) -> Result<Val> {
-        by_parts(b, x, |b, x| self.run(b, x, |dtype, walk| with_wide!(dtype, T => walk.kernel(0.0, T::plus))))
+        by_parts(b, x, |b, x| self.run(b, x, 0.0, |dtype, walk| with_wide!(dtype, T => walk.kernel(T::plus))))
     }
 
     pub fn products(self, b: &mut Builder, x: Val) -> Result<Val> {
-        self.run(b, x, |dtype, walk| match dtype {
-            DType::C64 => walk.kernel(1.0, |x: Complex32, y| x * y),
-            DType::C128 => walk.kernel(1.0, |x: Complex64, y| x * y),
-            dtype => with_wide!(dtype, T => walk.kernel(1.0, T::times)),
+        self.run(b, x, 1.0, |dtype, walk| match dtype {
+            DType::C64 => walk.kernel(|x: Complex32, y| x * y),
+            DType::C128 => walk.kernel(|x: Complex64, y| x * y),
+            dtype => with_wide!(dtype, T => walk.kernel(T::times)),
         })
     }
 
     pub fn log_sum_exps(self, b: &mut Builder, x: Val) -> Result<Val> {
         let kernel = |dtype, walk: Walk| {
             with_type!(dtype, T in [f32, f64] => {
-                walk.kernel(f64::NEG_INFINITY, |x: T, y: T| T::from_f64(log_add_exp(x.to_f64(), y.to_f64())))
+                walk.kernel(|x: T, y: T| T::from_f64(log_add_exp(x.to_f64(), y.to_f64())))
             })
         };
-        widely(b, x, |b, x| self.run(b, x, kernel))
+        widely(b, x, |b, x| self.run(b, x, f64::NEG_INFINITY, kernel))
     }
 
-    fn run(self, b: &mut Builder, x: Val, kernel: fn(DType, Walk) -> Kernel) -> Result<Val> {
-        if b.len(x) == 0 {
+    fn run(self, b: &mut Builder, x: Val, start: f64, kernel: fn(DType, Walk) -> Kernel) -> Result<Val> {
+        if b.is_empty(x) {
             return Ok(x);
         }
-        let Self { axis, exclusive, reverse } = self;
-        let shape = b.shape(x);
-        let walk = Walk { len: shape[axis], inner: shape[axis + 1..].iter().product(), exclusive, reverse };
+        let shape = b.sizes(x);
+        let len = shape[self.axis];
+        // Only an inclusive scan can be continued, as a stream's is.
+        let shifts = self.exclusive && !self.reverse && !len.is_known();
+        let scan = Self { exclusive: self.exclusive && !shifts, ..self };
         let wide = if b.dtype(x).is_complex() { x } else { widen(b, x)? };
-        let result = b.kernel1(kernel(b.dtype(wide), walk), &[wide], b.dtype(wide), &shape)?;
+        let mut kernel =
+            kernel(b.dtype(wide), Walk { scan, start }).separately((0..shape.len()).filter(|&axis| axis != self.axis));
+        if !scan.exclusive && !scan.reverse {
+            kernel = kernel.accumulating(self.axis, start);
+        }
+        let mut result = b.kernel1(kernel, &[wide], b.dtype(wide), &shape)?;
+        if shifts {
+            let amounts: Vec<_> = (0..shape.len()).map(|axis| (usize::from(axis == self.axis), 0)).collect();
+            let first = b.like(result, start)?;
+            let delayed = b.pad(result, &amounts, first)?;
+            result = b.slice(delayed, self.axis, 0, len)?;
+        }
         b.cast(result, b.dtype(x))
     }
 }
@@ -74,20 +87,23 @@ pub fn log_add_exp(x: f64, y: f64) -> f64 {
     x.max(y) + (-gap).exp().ln_1p()
 }
 
-/// The way through blocks of `[len, inner]`.
+/// A scan, and the result that it starts from.
 #[derive(Clone, Copy)]
 struct Walk {
-    len: usize,
-    inner: usize,
-    exclusive: bool,
-    reverse: bool,
+    scan: Scan,
+    start: f64,
 }
 
 impl Walk {
-    fn kernel<T: Element + Pod>(self, start: f64, combine: impl Fn(T, T) -> T + Send + Sync + 'static) -> Kernel {
-        let Self { len, inner, exclusive, reverse } = self;
-        let start = T::from_f64(start);
+    fn kernel<T: Element + Pod>(self, combine: impl Fn(T, T) -> T + Send + Sync + 'static) -> Kernel {
+        let Scan { axis, exclusive, reverse } = self.scan;
+        let start = T::from_f64(self.start);
         Kernel::new(move |io| {
+            let shape = io.output_shape()?;
+            if shape.contains(&0) {
+                return Ok(());
+            }
+            let (len, inner) = (shape[axis], shape[axis + 1..].iter().product::<usize>());
             let blocks = io.input::<T>(0)?.chunks_exact(len * inner);
             for (x, out) in blocks.zip(io.output::<T>()?.chunks_exact_mut(len * inner)) {
                 let steps = (0..len).map(|step| if reverse { len - 1 - step } else { step });

@@ -3,8 +3,7 @@
 use super::{cast_all, indices, wide_float, widely};
 use crate::shared::with_type;
 use crate::{Call, OpDef, multi, op};
-use base::error::{Result, ensure};
-use base::tensor;
+use base::error::{Result, ensure, error};
 use ir::{Builder, Kernel, Ty, Val, Vals, calc};
 use kernels::Reducer;
 use runtime::in_range;
@@ -55,7 +54,7 @@ impl Terms {
 
 fn cross_entropy(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     let dtype = b.same_dtype(c.inputs)?;
-    let shape = tensor::broadcast(b.dims(c[0]), b.dims(c[1]))?;
+    let shape = b.common_shape(c.inputs)?;
     ensure!(shape.len() == 2, Shape, "the logits and the labels must broadcast to a matrix");
     let (logits, labels) = (wide_float(b, c[0])?, wide_float(b, c[1])?);
     let logits = b.broadcast(logits, &shape)?;
@@ -66,13 +65,14 @@ fn cross_entropy(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
 }
 
 fn sparse_cross_entropy(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
-    let fits = b.rank(c[0]) == 2 && *b.dims(c[1]) == b.dims(c[0])[..1];
-    ensure!(fits, Shape, "expected a matrix of logits and one label for each row");
-    let (rows, classes) = (b.dims(c[0])[0], b.dims(c[0])[1]);
+    let misfit = || error!(Shape, "expected a matrix of logits and one label for each row");
+    let [rows, _] = *b.sizes(c[0]) else { return Err(misfit()) };
+    ir::require_same(&b.sizes(c[1]), &[rows], &misfit)?;
     let (logits, labels) = (wide_float(b, c[0])?, indices(b, c[1])?);
     let Terms { shifted, total, probabilities } = Terms::new(b, logits, &[1])?;
     let pick = with_type!(b.dtype(logits), T in [f32, f64] => Kernel::new(move |io| {
         let (shifted, labels) = (io.input::<T>(0)?, io.input::<i64>(1)?);
+        let classes = io.output_shape()?[1];
         let (backprop, picked) = (io.output::<T>()?, io.output::<T>()?);
         for (row, (picked, &label)) in picked.iter_mut().zip(labels).enumerate() {
             let at = row * classes + in_range(label, classes).map_err(|error| error.within("a label"))?;

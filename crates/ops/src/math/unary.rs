@@ -95,7 +95,7 @@ fn cast(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
 /// `x` with only the first `kept` bits of each fraction.
 fn truncated(b: &mut Builder, x: Val, kept: u32) -> Result<Val> {
     let x = super::wide_float(b, x)?;
-    let (dtype, shape) = (b.dtype(x), b.shape(x));
+    let (dtype, shape) = (b.dtype(x), b.sizes(x));
     let dropped = fraction_bits(dtype).unwrap_or(kept) - kept;
     let bits = b.bitcast(x, if dtype == DType::F32 { DType::I32 } else { DType::I64 }, &shape)?;
     let bits = b.with(Func::And, bits, (-1i64 << dropped) as f64)?;

@@ -1,10 +1,10 @@
 //! TensorFlow's fused LSTM and GRU cells, its whole-sequence LSTM, and their gradients.
 
-use crate::shared::{expect_shape, sizes_of};
+use crate::shared::{axes_of, expect_shape, given_size};
 use crate::{Call, OpDef, multi};
 use base::error::{Result, ensure};
 use base::tensor::DType;
-use ir::{Builder, Val, Vals, calc};
+use ir::{Builder, Size, Val, Vals, calc, require};
 use kernels::{Func, Reducer};
 
 pub const OPS: &[OpDef] = &[
@@ -114,7 +114,7 @@ struct Lstm {
     bias: Val,
     /// The weights from the cell to the input, forget and output gates.
     peepholes: Option<[Val; 3]>,
-    units: usize,
+    units: Size,
     /// Which quarter of the columns has the input gate, the candidate, the forget gate and the output gate.
     /// The order is its own inverse.
     quarters: [usize; 4],
@@ -125,12 +125,12 @@ impl Lstm {
     fn new(b: &mut Builder, call: &Call<'_>, inputs: &[Val], rank: usize) -> Result<Self> {
         let [x, cell, hidden, weights, peepholes @ .., bias]: [Val; 8] = std::array::from_fn(|input| inputs[input]);
         ensure!(b.rank(x) == rank, Shape, "x must have rank {rank}, not {}", b.rank(x));
-        let (batch, features) = (b.dims(x)[rank - 2], b.dims(x)[rank - 1]);
-        let [_, units] = sizes_of(b, cell, "cs_prev")?;
+        let (batch, features) = (b.size(x, rank - 2), b.size(x, rank - 1));
+        let [_, units] = axes_of(b, cell, "cs_prev")?;
         expect_shape(b, cell, "cs_prev", &[batch, units])?;
         expect_shape(b, hidden, "h_prev", &[batch, units])?;
-        expect_shape(b, weights, "w", &[features + units, units.saturating_mul(4)])?;
-        expect_shape(b, bias, "b", &[4 * units])?;
+        expect_shape(b, weights, "w", &[features + units, units * 4])?;
+        expect_shape(b, bias, "b", &[units * 4])?;
         let peepholes = call.flag("use_peephole")?.then_some(peepholes);
         if let Some(peepholes) = peepholes {
             for peephole in peepholes {
@@ -150,7 +150,7 @@ impl Lstm {
 
     fn split(&self, b: &mut Builder, gates: Val) -> Result<[Val; 4]> {
         let axis = b.rank(gates) - 1;
-        let [i, c, f, o] = self.quarters.map(|quarter| b.slice(gates, axis, quarter * self.units, self.units));
+        let [i, c, f, o] = self.quarters.map(|quarter| b.slice(gates, axis, self.units * quarter, self.units));
         Ok([i?, c?, f?, o?])
     }
 
@@ -218,7 +218,7 @@ fn through_tanh(b: &mut Builder, y: Val, grad: Val, factor: Val) -> Result<Val> 
     calc!(b, Mul(Mul(Sub(1.0, Mul(y, y)), grad), factor))
 }
 
-fn expect_all(b: &Builder, values: &[Val], shape: &[usize]) -> Result<()> {
+fn expect_all(b: &Builder, values: &[Val], shape: &[Size]) -> Result<()> {
     values.iter().try_for_each(|&value| expect_shape(b, value, "each saved output and gradient", shape))
 }
 
@@ -231,17 +231,18 @@ fn lstm_cell(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
 fn lstm_cell_gradient(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
     let lstm = Lstm::new(b, call, call.inputs, 2)?;
     let saved = &call.inputs[8..];
-    expect_all(b, saved, b.dims(lstm.cell))?;
+    expect_all(b, saved, &b.sizes(lstm.cell))?;
     let (cell_grad, gates) = lstm.step_back(b, saved, lstm.cell, saved[6], saved[7])?;
     Ok([cell_grad, gates].into_iter().chain(lstm.peephole_gradients(b, gates, lstm.cell, saved[1])?).collect())
 }
 
 /// The count of steps to take, as an int32. If only the run knows it, reading a step past the end fails there.
-fn trips(b: &mut Builder, length: Val, steps: usize) -> Result<Val> {
+fn trips(b: &mut Builder, length: Val, steps: Size) -> Result<Val> {
     let length = b.reshape(length, &[])?;
-    if b.is_const(length) {
-        let length = b.int(length)?;
-        ensure!((0..=steps as i64).contains(&length), InvalidArgument, "seq_len_max {length} is not in 0 to {steps}");
+    if let Some(length) = given_size(b, length)? {
+        for bound in [length.at_least(0), length.at_most(steps)] {
+            require!(bound, InvalidArgument, "seq_len_max {length} is not in 0 to {steps}");
+        }
     }
     let length = b.with(Func::Minimum, length, i32::MAX.into())?;
     b.cast(length, DType::I32)
@@ -249,7 +250,7 @@ fn trips(b: &mut Builder, length: Val, steps: usize) -> Result<Val> {
 
 fn lstm_sequence(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
     let lstm = Lstm::new(b, call, &call.inputs[1..], 3)?;
-    let [steps, batch, _] = sizes_of(b, lstm.x, "x")?;
+    let [steps, batch, _] = axes_of(b, lstm.x, "x")?;
     let trips = trips(b, call[0], steps)?;
     let projected = lstm.project(b)?;
     let mut starts = [b.full(b.dtype(lstm.x), &[steps, batch, lstm.units], 0.0)?; 9];
@@ -267,7 +268,7 @@ fn lstm_sequence(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
 fn lstm_sequence_gradient(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
     let lstm = Lstm::new(b, call, &call.inputs[1..], 3)?;
     let saved = &call.inputs[9..];
-    let [steps, batch, features] = sizes_of(b, lstm.x, "x")?;
+    let [steps, batch, features] = axes_of(b, lstm.x, "x")?;
     let units = lstm.units;
     let dtype = b.dtype(lstm.x);
     expect_all(b, saved, &[steps, batch, units])?;
@@ -279,7 +280,7 @@ fn lstm_sequence_gradient(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
     let (cells, hiddens) = (delayed(lstm.cell, saved[1])?, delayed(lstm.hidden, saved[6])?);
     let trips = trips(b, call[0], steps)?;
     let zeros = b.full(dtype, &[batch, units], 0.0)?;
-    let starts = [zeros, zeros, b.full(dtype, &[steps, batch, 4 * units], 0.0)?];
+    let starts = [zeros, zeros, b.full(dtype, &[steps, batch, units * 4], 0.0)?];
     let ends = b.counted_loop(trips, &starts, |b, trip, variables| {
         let last = b.with(Func::Sub, trips, 1.0)?;
         let time = b.sub(last, trip)?;
@@ -292,7 +293,7 @@ fn lstm_sequence_gradient(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
     let read = b.concat(&[lstm.x, hiddens], 2)?;
     let read = b.reshape(read, &[steps * batch, features + units])?;
     let read = b.transpose(read, &[1, 0])?;
-    let rows = b.reshape(gates, &[steps * batch, 4 * units])?;
+    let rows = b.reshape(gates, &[steps * batch, units * 4])?;
     let mut outputs = Vals::from([dense_back(b, gates, lstm.weights[0])?, ends[0], ends[1], b.matmul(read, rows)?]);
     outputs.extend(lstm.peephole_gradients(b, gates, cells, saved[1])?);
     outputs.push(b.reduce(Reducer::Sum, rows, &[0], false)?);
@@ -300,12 +301,12 @@ fn lstm_sequence_gradient(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
 }
 
 /// The counts of a GRU's features and units, with the inputs that both of its ops start with checked.
-fn gru_sizes(b: &Builder, call: &Call<'_>) -> Result<(usize, usize)> {
-    let ([batch, features], [_, units]) = (sizes_of(b, call[0], "x")?, sizes_of(b, call[1], "h_prev")?);
+fn gru_sizes(b: &Builder, call: &Call<'_>) -> Result<(Size, Size)> {
+    let ([batch, features], [_, units]) = (axes_of(b, call[0], "x")?, axes_of(b, call[1], "h_prev")?);
     expect_shape(b, call[1], "h_prev", &[batch, units])?;
-    expect_shape(b, call[2], "w_ru", &[features + units, 2 * units])?;
+    expect_shape(b, call[2], "w_ru", &[features + units, units * 2])?;
     expect_shape(b, call[3], "w_c", &[features + units, units])?;
-    expect_shape(b, call[4], "b_ru", &[2 * units])?;
+    expect_shape(b, call[4], "b_ru", &[units * 2])?;
     expect_shape(b, call[5], "b_c", &[units])?;
     Ok((features, units))
 }
@@ -328,7 +329,7 @@ fn gru_cell(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
 fn gru_cell_gradient(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
     let (features, units) = gru_sizes(b, call)?;
     let hidden = call[1];
-    expect_all(b, &call.inputs[6..], b.dims(hidden))?;
+    expect_all(b, &call.inputs[6..], &b.sizes(hidden))?;
     let (reset, update, candidate, grad) = (call[6], call[7], call[8], call[9]);
     let taken = calc!(b, Sub(1.0, update))?;
     let gap = b.sub(hidden, candidate)?;

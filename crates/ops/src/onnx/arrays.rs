@@ -10,16 +10,15 @@ use crate::Shapes::Matching;
 use crate::array::blocks::{Depth, depth_to_space, space_to_depth};
 use crate::array::diagonals::matrices;
 use crate::array::gather::reverse_sequence;
-use crate::array::shapes::{self, Measure, measure};
+use crate::array::shapes::{self, Measure, Zero, measure};
 use crate::array::slices::span;
-use crate::array::sources::iota;
-use crate::array::{join, scalar, shape_from, vector};
+use crate::array::{join, scalar, shape_from, sizes_from, vector};
 use crate::lower::{Item, Items, Lowering, one};
 use crate::math::indices;
 use crate::shared::distinct_axes;
 use base::error::{Result, bail, ensure};
 use base::tensor::{self, DType, Dims, Shape};
-use ir::{Builder, Val, Vals, calc};
+use ir::{Builder, Size, Val, Vals, broadcast_sizes, calc, product};
 
 pub const OPS: &[Row] = &[
     stateful("Shape@1(data) -> (shape) {end, start=0}", shape),
@@ -37,7 +36,7 @@ pub const OPS: &[Row] = &[
     }),
     op("Expand@8(input, #shape) -> (output)", |b, c| {
         let asked = shape_from(b, c[1])?;
-        b.broadcast(c[0], &tensor::broadcast(b.dims(c[0]), &asked)?)
+        b.broadcast(c[0], &broadcast_sizes(&b.sizes(c[0]), &asked)?)
     }),
     op("Tile@6(input, #repeats) -> (output)", |b, c| {
         let repeats = shape_from(b, c[1])?;
@@ -76,27 +75,21 @@ fn shape(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
         return one(sizes);
     }
     lw.apply(&[sizes], 1, false, move |b, sizes| {
-        let (first, len) = span(Some(start), end, 1, b.len(sizes[0]) as i64)?;
-        Ok(Vals::from_slice(&[b.slice(sizes[0], 0, first as usize, len)?]))
+        let [first, len] = span(b, [Some(start.into()), end.map(Size::from)], Size::ONE, b.count(sizes[0]))?;
+        Ok(Vals::from_slice(&[b.slice(sizes[0], 0, first, len)?]))
     })
 }
 
 /// A size of 0 stands for that of the same axis of the input, unless `allowzero` is set.
 fn reshape(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    let mut sizes = vector(b, c[1])?;
-    if !c.is_set("allowzero")? {
-        for (axis, size) in sizes.iter_mut().enumerate().filter(|(_, size)| **size == 0) {
-            let Some(&own) = b.dims(c[0]).get(axis) else { bail!(Shape, "there is no axis {axis} for a 0 to copy") };
-            *size = own as i64;
-        }
-    }
-    shapes::reshape(b, c[0], &sizes)
+    let sizes = sizes_from(b, c[1])?;
+    shapes::reshape(b, c[0], &sizes, if c.is_set("allowzero")? { Zero::IsEmpty } else { Zero::Copies })
 }
 
 fn flatten(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    let (shape, given) = (b.shape(c[0]), c.int("axis")?);
+    let (shape, given) = (b.sizes(c[0]), c.int("axis")?);
     let axis = if given == shape.len() as i64 { shape.len() } else { tensor::axis(given, shape.len())? };
-    b.reshape(c[0], &[shape[..axis].iter().product::<usize>(), shape[axis..].iter().product::<usize>()])
+    b.reshape(c[0], &[product(&shape[..axis]), product(&shape[axis..])])
 }
 
 fn squeeze(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
@@ -106,11 +99,11 @@ fn squeeze(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
 
 /// The axes count in the result.
 fn unsqueeze(b: &mut Builder, x: Val, axes: &[i64]) -> Result<Val> {
-    let mut shape = b.shape(x);
+    let mut shape = b.sizes(x);
     tensor::check_axes(shape.len() + axes.len())?;
     let mut axes = distinct_axes(axes, shape.len() + axes.len())?;
     axes.sort_unstable();
-    axes.iter().for_each(|&axis| shape.insert(axis, 1));
+    axes.iter().for_each(|&axis| shape.insert(axis, Size::ONE));
     b.reshape(x, &shape)
 }
 
@@ -118,45 +111,52 @@ fn bit_cast(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let (from, to) = (b.dtype(c[0]), c.onnx_dtype("to")?);
     ensure!(from.size() == to.size() && to.size() > 0, DType, "{from} and {to} do not have one width");
     // A bool is 0 or 1, whatever byte it came from.
-    if to == DType::Bool { b.cast(c[0], to) } else { b.bitcast(c[0], to, &b.shape(c[0])) }
+    if to == DType::Bool { b.cast(c[0], to) } else { b.bitcast(c[0], to, &b.sizes(c[0])) }
 }
 
 /// An empty vector joins tensors of any rank, as it does in PyTorch, whose exports keep it.
 fn concat(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     b.same_dtype(c.inputs)?;
-    let pieces: Vals = c.inputs.iter().copied().filter(|&piece| b.dims(piece) != [0]).collect();
+    let has_others = c.inputs.iter().any(|&piece| b.rank(piece) != 1);
+    let is_left_out =
+        |piece| b.rank(piece) == 1 && (b.is_empty(piece) || has_others && b.count(piece).equals(0).holds());
+    let pieces: Vals = c.inputs.iter().copied().filter(|&piece| !is_left_out(piece)).collect();
     let pieces = if pieces.is_empty() { c.inputs } else { &pieces };
     b.concat(pieces, tensor::axis(c.int("axis")?, b.rank(pieces[0]))?)
 }
 
 fn split(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     let axis = tensor::axis(c.int("axis")?, b.rank(c[0]))?;
-    if let Some(sizes) = c.ints_or_input(b, "split", 1)?.filter(|sizes| !sizes.is_empty()) {
+    if let Some(sizes) = c.sizes_or_input(b, "split", 1)?.filter(|sizes| !sizes.is_empty()) {
         ensure!(!c.has("num_outputs"), InvalidArgument, "it has both \"split\" and \"num_outputs\"");
         ensure!(sizes.len() >= c.outputs, Shape, "expected {} sizes, not {}", c.outputs, Dims(&sizes));
         return join::split(b, c[0], axis, &sizes);
     }
     let ways = if c.has("num_outputs") { c.int("num_outputs")? } else { c.outputs as i64 };
     ensure!(ways >= c.outputs.max(1) as i64, InvalidArgument, "{ways} parts are too few for {} outputs", c.outputs);
-    let (size, ways) = (b.dims(c[0])[axis], ways as usize);
-    ensure!(c.opset() >= 18 || size % ways == 0, Shape, "axis {axis} does not split {ways} ways");
-    let start = |part: usize| size.div_ceil(ways).saturating_mul(part).min(size);
+    let (size, ways) = (b.size(c[0], axis), ways as usize);
+    let each = if c.opset() < 18 { join::equal_share(size, ways, axis)? } else { size.ceil_div(ways) };
+    let start = |part: usize| match part {
+        _ if part == 0 || c.opset() < 18 || each * ways == size => each * part,
+        _ if part == ways => size,
+        _ => (each * part).lesser(size),
+    };
     (0..c.outputs).map(|part| b.slice(c[0], axis, start(part), start(part + 1) - start(part))).collect()
 }
 
 /// Zeros on one side of diagonal `k`.
 fn triangle(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let (x, (_, rows, columns)) = (c[0], matrices(b, c[0])?);
-    if b.len(x) == 0 {
+    if b.is_empty(x) {
         return Ok(x);
     }
     let k = match c.optional(1) {
         Some(k) => scalar(b, k).and_then(|k| indices(b, k))?,
         None => b.scalar(DType::I64, 0.0)?,
     };
-    let row_numbers = iota(b, DType::I64, rows)?;
-    let diagonal = calc!(b, Add({ b.expand(row_numbers, 1)? }, Minimum(k, { columns as f64 })))?;
-    let column_numbers = iota(b, DType::I64, columns)?;
+    let row_numbers = b.iota(DType::I64, rows)?;
+    let diagonal = calc!(b, Add({ b.expand(row_numbers, 1)? }, Minimum(k, { b.sized_scalar(DType::I64, columns)? })))?;
+    let column_numbers = b.iota(DType::I64, columns)?;
     let [low, high] = if c.is_set("upper")? { [diagonal, column_numbers] } else { [column_numbers, diagonal] };
     calc!(b, Select(LessEqual(low, high), x, 0.0))
 }

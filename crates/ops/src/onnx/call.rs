@@ -1,11 +1,12 @@
 //! What a rule can ask of an ONNX node, beside what [`Call`] tells of any node.
 
 use crate::Call;
-use crate::array::vector;
+use crate::array::{sizes_from, vector};
+use crate::shared::as_sizes;
 use base::error::{Result, error};
 use base::tensor::DType;
 use graph::{Attr, OnnxInput};
-use ir::Builder;
+use ir::{Builder, Sizes};
 
 /// ONNX's dtypes in order of number, from 1.
 const DTYPE_NAMES: [&str; 28] = [
@@ -130,6 +131,14 @@ impl Call<'_> {
         match self.optional(position) {
             Some(input) => vector(b, input).map(Some),
             None => self.has(name).then(|| self.ints(name)).transpose(),
+        }
+    }
+
+    /// As [`Call::ints_or_input`], of integers that decide a shape.
+    pub fn sizes_or_input(&self, b: &mut Builder, name: &str, position: usize) -> Result<Option<Sizes>> {
+        match self.optional(position) {
+            Some(input) => sizes_from(b, input).map(Some),
+            None => self.has(name).then(|| Ok(as_sizes(&self.ints(name)?))).transpose(),
         }
     }
 }

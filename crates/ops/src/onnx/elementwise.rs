@@ -117,7 +117,7 @@ pub const OPS: &[Row] = &[
     // Before opset 12 a graph has no way to ask for training, and only then does the ratio count.
     multi("Dropout@7-11(data) -> (output, mask?) {ratio=0.5}", |b, c| {
         let mask = if c.opset() < 10 { b.dtype(c[0]) } else { DType::Bool };
-        Ok(Vals::from_slice(&[c[0], b.full(mask, &b.shape(c[0]), 1.0)?]))
+        Ok(Vals::from_slice(&[c[0], b.full(mask, &b.sizes(c[0]), 1.0)?]))
     }),
     stateful("Dropout@12(data, ratio?, training_mode?) -> (output, mask?) {seed}", dropout),
 ];
@@ -188,7 +188,7 @@ fn is_infinite(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
         (true, true) => calc!(b, Equal(Abs(x), { f64::INFINITY })),
         (true, false) => b.with(Func::Equal, x, f64::NEG_INFINITY),
         (false, true) => b.with(Func::Equal, x, f64::INFINITY),
-        (false, false) => b.full(DType::Bool, &b.shape(x), 0.0),
+        (false, false) => b.full(DType::Bool, &b.sizes(x), 0.0),
     }
 }
 

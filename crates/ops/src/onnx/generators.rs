@@ -8,7 +8,7 @@ use crate::array::sources::{Receding, range};
 use crate::array::{scalar, shape_from};
 use crate::lower::{Item, Items, Lowering};
 use crate::math::{wide_float, widely};
-use crate::shared::sizes_of;
+use crate::shared::axes_of;
 use base::error::{Result, ensure};
 use base::tensor::DType;
 use graph::{Attr, Attrs};
@@ -44,8 +44,10 @@ fn sequence(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     ensure!(matches!(wide, DType::F32 | DType::F64), InvalidArgument, "stash_type is {wide}, not float32 or float64");
     let mut bounds = Vals::new();
     for &bound in c.inputs {
-        // Only constant bounds give a range whose shape is known, which the last cast needs.
-        b.tensor(bound)?;
+        // The last cast needs a range that is no object.
+        if !b.measures {
+            b.tensor(bound)?;
+        }
         bounds.push(b.cast(bound, wide)?);
     }
     let values = range(b, &bounds, Receding::IsEmpty)?;
@@ -57,10 +59,10 @@ fn asked_dtype<T>(c: &Call<'_, T>) -> Result<Option<DType>> {
 }
 
 fn eye(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    let [rows, columns] = sizes_of(b, c[0], "the input")?;
+    let [rows, columns] = axes_of(b, c[0], "the input")?;
     let dtype = asked_dtype(c)?.unwrap_or(b.dtype(c[0]));
     let (zeros, one) = (b.full(dtype, &[rows, columns], 0.0)?, b.scalar(dtype, 1.0)?);
-    set_diagonal(b, zeros, c.int("k")?.clamp(-(rows as i64), columns as i64), one)
+    set_diagonal(b, zeros, c.int("k")?.clamp(-i64::MAX, i64::MAX), one)
 }
 
 /// The attributes that seed one of TensorFlow's random ops as this node asks. Its seed may be 0, and theirs may not.
@@ -122,7 +124,7 @@ pub fn dropout(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
         let mut outputs: Items = [c[0].clone()].into();
         if c.wants(1) {
             let keep_all =
-                |b: &mut Builder, x: &[Val]| Ok(Vals::from_slice(&[b.full(DType::Bool, &b.shape(x[0]), 1.0)?]));
+                |b: &mut Builder, x: &[Val]| Ok(Vals::from_slice(&[b.full(DType::Bool, &b.sizes(x[0]), 1.0)?]));
             outputs.extend(lw.apply(&c.inputs[..1], 1, false, keep_all)?);
         }
         return Ok(outputs);

@@ -4,14 +4,13 @@ use super::{Row, multi, op};
 use crate::Call;
 use crate::array::scalar;
 use crate::array::slices::wrapped;
-use crate::array::sources::iota;
 use crate::array::sparse::{one_hot, positions};
 use crate::math::sets::{Distinct, put_chosen};
 use crate::math::{indices, room};
 use crate::shared::expect_shape;
 use base::error::{Result, bail, ensure};
-use base::tensor::{self, DType, Shape};
-use ir::{BlockKind, Builder, Kernel, Ty, Val, Vals, calc};
+use base::tensor::{self, DType};
+use ir::{BlockKind, Builder, Kernel, Size, Sizes, Ty, Val, Vals, calc, require};
 use kernels::Func;
 use kernels::IndexMode::{Checked, FromEnd};
 use runtime::in_range;
@@ -48,14 +47,14 @@ fn axis(b: &Builder, c: &Call<'_>) -> Result<usize> {
 
 /// The first input and the node's axis, or that input as a vector if the node has none.
 fn along_or_flat(b: &mut Builder, c: &Call<'_>) -> Result<(Val, usize)> {
-    if c.has("axis") { Ok((c[0], axis(b, c)?)) } else { Ok((b.reshape(c[0], &[b.len(c[0])])?, 0)) }
+    if c.has("axis") { Ok((c[0], axis(b, c)?)) } else { Ok((b.reshape(c[0], &[b.count(c[0])])?, 0)) }
 }
 
 fn gather(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let axis = axis(b, c)?;
     // A loop reads one row in place, and its passes can move the work on such rows out of it.
-    if b.len(c[1]) == 1 && !b.is_loop_invariant(c[1]) && matches!(b[b.block].kind, BlockKind::Body { .. }) {
-        let index = wrapped(b, c[1], b.dims(c[0])[axis])?;
+    if b.is_single(c[1]) && !b.is_loop_invariant(c[1]) && matches!(b[b.block].kind, BlockKind::Body { .. }) {
+        let index = wrapped(b, c[1], b.size(c[0], axis))?;
         return b.gather(c[0], index, axis, 0, Checked);
     }
     b.gather(c[0], c[1], axis, 0, FromEnd)
@@ -89,7 +88,7 @@ fn scatter_mean(b: &mut Builder, x: Val, updates: Val, write: Scatter<'_>) -> Re
         let (own, others) = (term(b, x)?, term(b, updates)?);
         write(b, Some(Func::Add), own, others)
     };
-    let counts = sum(b, &|b, x| b.full(DType::I64, &b.shape(x), 1.0))?;
+    let counts = sum(b, &|b, x| b.full(DType::I64, &b.sizes(x), 1.0))?;
     if !dtype.is_integer() {
         ensure!(dtype.is_float(), DType, "there is no mean of {dtype}");
         let sums = sum(b, &|b, x| b.cast(x, DType::F64))?;
@@ -112,14 +111,16 @@ fn scatter_mean(b: &mut Builder, x: Val, updates: Val, write: Scatter<'_>) -> Re
 
 /// A cache with some steps written into it, from a position of its own for each member of the batch.
 fn append(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    let (axis, mut shape) = (axis(b, c)?, b.shape(c[0]));
+    let (axis, mut shape) = (axis(b, c)?, b.sizes(c[0]));
     ensure!(axis > 0, InvalidArgument, "axis 0 is the batch, not the sequence");
-    let (capacity, steps) = (shape[axis], b.dims(c[1]).get(axis).copied().unwrap_or(0));
+    let (capacity, steps) = (shape[axis], b.sizes(c[1]).get(axis).copied().unwrap_or(Size::ZERO));
     shape[axis] = steps;
     expect_shape(b, c[1], "the update", &shape)?;
-    ensure!(steps <= capacity, Shape, "{steps} steps are too many for a cache of {capacity}");
-    let only = |kept: usize| (0..shape.len()).map(|axis| if axis == kept { shape[axis] } else { 1 }).collect::<Shape>();
-    let offsets = iota(b, DType::I64, steps)?;
+    require!(steps.at_most(capacity), Shape, "{steps} steps are too many for a cache of {capacity}");
+    let only = |kept: usize| {
+        (0..shape.len()).map(|axis| if axis == kept { shape[axis] } else { Size::ONE }).collect::<Sizes>()
+    };
+    let offsets = b.iota(DType::I64, steps)?;
     let mut places = b.reshape(offsets, &only(axis))?;
     if let Some(starts) = c.optional(2) {
         expect_shape(b, starts, "the write indices", &shape[..1])?;
@@ -128,7 +129,7 @@ fn append(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     }
     match c.text("mode")? {
         "linear" => {}
-        "circular" => places = b.with(Func::FloorMod, places, capacity.max(1) as f64)?,
+        "circular" => places = calc!(b, FloorMod(places, { b.sized_scalar(DType::I64, capacity.greater(1))? }))?,
         other => bail!(InvalidArgument, "mode \"{other}\" is neither linear nor circular"),
     }
     let places = b.broadcast(places, &shape)?;
@@ -143,7 +144,7 @@ fn encode(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     expect_shape(b, c[2], "the values", &[2])?;
     let (off, on) = (b.pick(c[2], 0, 0)?, b.pick(c[2], 0, 1)?);
     let classes = b.cast(c[0], DType::I64)?;
-    let classes = if c.opset() < 11 { classes } else { wrapped(b, classes, depth)? };
+    let classes = if c.opset() < 11 { classes } else { wrapped(b, classes, depth.into())? };
     one_hot(b, classes, depth, axis, on, off)
 }
 

@@ -39,7 +39,7 @@ fn cross_entropy(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
 
 /// The node's loss, from logarithms of probabilities that have the classes last.
 fn likelihood_loss(b: &mut Builder, c: &Call<'_>, log_probabilities: Val) -> Result<Val> {
-    let (shape, last) = (b.shape(log_probabilities), b.rank(log_probabilities) - 1);
+    let (shape, last) = (b.sizes(log_probabilities), b.rank(log_probabilities) - 1);
     expect_shape(b, c[1], "the labels", &shape[..last])?;
     let labels = indices(b, c[1])?;
     let ignored = if c.has("ignore_index") {

@@ -7,10 +7,10 @@ use crate::linalg::solvers::determinant;
 use crate::math::einsum::{Notation, einsum};
 use crate::math::matmul::transposed;
 use crate::math::wide_float;
-use crate::shared::{expect_shape, sizes_of};
-use base::error::{Result, ensure};
+use crate::shared::{axes_of, expect_shape};
+use base::error::Result;
 use base::tensor::DType;
-use ir::{Builder, Val};
+use ir::{Builder, Size, Val, calc, require};
 use kernels::{Func, IndexMode};
 
 pub const OPS: &[Row] = &[
@@ -37,7 +37,7 @@ pub fn with_vectors(
     let left = if is_row { b.expand(left, 0)? } else { left };
     let right = if is_column { b.expand(right, 1)? } else { right };
     let product = multiply(b, left, right)?;
-    let mut shape = b.shape(product);
+    let mut shape = b.sizes(product);
     if is_row {
         shape.remove(shape.len() - 2);
     }
@@ -55,9 +55,9 @@ fn operand(b: &mut Builder, x: Val) -> Result<Val> {
 pub fn gemm(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let dtype = b.same_dtype(c.inputs)?;
     let (alpha, beta) = (c.float("alpha")?, c.float("beta")?);
-    sizes_of::<2>(b, c[1], "B")?;
+    axes_of::<2>(b, c[1], "B")?;
     if c.opset() < 29 {
-        sizes_of::<2>(b, c[0], "A")?;
+        axes_of::<2>(b, c[0], "A")?;
     }
     let (left, right) = (operand(b, c[0])?, operand(b, c[1])?);
     let left = if b.rank(left) == 1 { left } else { transposed(b, left, c.is_set("transA")?)? };
@@ -68,7 +68,7 @@ pub fn gemm(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let mut result = scaled(b, product, wide, alpha)?;
     if let Some(bias) = c.optional(2).filter(|_| beta != 0.0) {
         let bias = scaled(b, bias, wide, beta)?;
-        let bias = b.broadcast(bias, &b.shape(result))?;
+        let bias = b.broadcast(bias, &b.sizes(result))?;
         result = b.add(result, bias)?;
     }
     b.cast(result, dtype)
@@ -84,17 +84,17 @@ fn grouped(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let dtype = b.same_dtype(&[c[0], c[1], c.optional(3).unwrap_or(c[0])])?;
     let (tokens, weights) = (operand(b, c[0])?, operand(b, c[1])?);
     let weights = transposed(b, weights, c.is_set("transB")?)?;
-    let [groups, inner, columns] = sizes_of(b, weights, "the weights")?;
-    let [rows, selections] = sizes_of(b, c[2], "the group indices")?;
+    let [groups, inner, columns] = axes_of(b, weights, "the weights")?;
+    let [rows, selections] = axes_of(b, c[2], "the group indices")?;
     expect_shape(b, tokens, "the input", &[rows, inner])?;
     let count = rows * selections;
-    ensure!(groups > 0 || count == 0, Shape, "there is no group to select");
+    require!((groups * count).at_least(count), Shape, "there is no group to select");
     let choices = b.reshape(c[2], &[count])?;
     let mut products = b.full(b.dtype(tokens), &[count, columns], 0.0)?;
-    if b.len(products) > 0 && inner > 0 {
-        let trips = b.scalar(DType::I64, count as f64)?;
+    if !b.is_empty(products) && inner != Size::ZERO {
+        let trips = b.sized_scalar(DType::I64, count)?;
         products = b.counted_loop(trips, &[products], |b, trip, so_far| {
-            let token = b.with(Func::Div, trip, selections as f64)?;
+            let token = calc!(b, Div(trip, { b.sized_scalar(DType::I64, selections)? }))?;
             let token = b.row(tokens, token)?;
             let group = b.row(choices, trip)?;
             let matrix = b.row(weights, group)?;

@@ -9,12 +9,13 @@ use super::activation::Activation;
 use super::quantised::Weights;
 use super::{Row, multi};
 use crate::Call;
+use crate::array::shapes::reverse;
 use crate::math::{cast_all, indices, wide_float};
-use crate::shared::{expect_shape, sizes_of};
+use crate::shared::{axes_of, expect_shape, sizes_of};
 use base::error::{Result, bail, ensure};
 use base::tensor::DType;
 use cells::{Cell, CellKind};
-use ir::{Builder, Kernel, Val, Vals, calc};
+use ir::{Builder, Kernel, Size, ToSizes, Val, Vals, calc};
 
 pub const OPS: &[Row] = &[
     multi(
@@ -101,7 +102,7 @@ impl<'a> RecurrentLayer<'a> {
         };
         let layout = c.int_if_given("layout")?.unwrap_or(0);
         ensure!(matches!(layout, 0 | 1), InvalidArgument, "attribute \"layout\" is {layout}, not 0 or 1");
-        sizes_of::<3>(b, c[0], "X")?;
+        axes_of::<3>(b, c[0], "X")?;
         let x = b.move_axis(c[0], layout as usize, 0)?;
         let x = wide_float(b, x)?;
         let [_, rows, columns] = sizes_of(b, c[R], "R")?;
@@ -114,14 +115,20 @@ impl<'a> RecurrentLayer<'a> {
     }
 
     /// An input of floats, which is called `what` and must have this shape.
-    fn floats(&self, b: &mut Builder, input: Val, what: &str, shape: &[usize]) -> Result<Val> {
+    fn floats(&self, b: &mut Builder, input: Val, what: &str, shape: &(impl ToSizes + ?Sized)) -> Result<Val> {
         expect_shape(b, input, what, shape)?;
         b.same_dtype(&[self.call[0], input])?;
         wide_float(b, input)
     }
 
     /// As [`RecurrentLayer::floats`], for the optional input at `position`.
-    fn optional(&self, b: &mut Builder, position: usize, what: &str, shape: &[usize]) -> Result<Option<Val>> {
+    fn optional(
+        &self,
+        b: &mut Builder,
+        position: usize,
+        what: &str,
+        shape: &(impl ToSizes + ?Sized),
+    ) -> Result<Option<Val>> {
         self.call.optional(position).map(|input| self.floats(b, input, what, shape)).transpose()
     }
 
@@ -147,7 +154,7 @@ impl<'a> RecurrentLayer<'a> {
 
     fn cell(&self, b: &mut Builder, direction: usize) -> Result<Cell<'_>> {
         let (c, count, units) = (self.call, self.directions.len(), self.units);
-        let input_weights = self.weights(b, direction, [W, W_SCALE], "W", b.dims(self.x)[2])?;
+        let input_weights = self.weights(b, direction, [W, W_SCALE], "W", b.size(self.x, 2).number())?;
         let hidden_weights = self.weights(b, direction, [R, R_SCALE], "R", units)?;
         let sums = units * self.kind.gates();
         let biases = match self.optional(b, BIAS, "B", &[count, 2 * sums])? {
@@ -177,13 +184,13 @@ impl<'a> RecurrentLayer<'a> {
     }
 
     fn starts(&self, b: &mut Builder, direction: usize) -> Result<Vals> {
-        let batch = b.dims(self.x)[1];
-        let mut shape = vec![batch, self.units];
-        shape.insert(self.direction_axis(), self.directions.len());
+        let batch = b.size(self.x, 1);
+        let mut shape = vec![batch, self.units.into()];
+        shape.insert(self.direction_axis(), self.directions.len().into());
         let start =
             |state: usize| match self.optional(b, FIRST_STATE + state, ["initial_h", "initial_c"][state], &shape)? {
                 Some(all) => b.pick(all, self.direction_axis(), direction),
-                None => b.full(b.dtype(self.x), &[batch, self.units], 0.0),
+                None => b.full(b.dtype(self.x), &[batch, self.units.into()], 0.0),
             };
         (0..self.kind.states()).map(start).collect()
     }
@@ -191,13 +198,16 @@ impl<'a> RecurrentLayer<'a> {
     /// `[steps, batch, 1]`: whether each step lies within its sequence. There is none if all are known to.
     fn within_lengths(&self, b: &mut Builder) -> Result<Option<Val>> {
         let Some(lengths) = self.call.optional(LENGTHS) else { return Ok(None) };
-        let [steps, batch, _] = sizes_of(b, self.x, "X")?;
+        let [steps, batch, _] = axes_of(b, self.x, "X")?;
         expect_shape(b, lengths, "sequence_lens", &[batch])?;
-        let lengths = indices(b, lengths)?;
-        if b.is_const(lengths) && b.ints(lengths)?.iter().all(|&length| length == steps as i64) {
+        // Exporters repeat the count of steps for each member of the batch.
+        let repeated = if b.is_static(lengths) { lengths } else { b.base(lengths) };
+        if b.is_static(repeated) && b.sizes_in(repeated)?.iter().all(|&length| length == steps) {
             return Ok(None);
         }
-        let kernel = Kernel::new(move |io| {
+        let lengths = indices(b, lengths)?;
+        let kernel = Kernel::new(|io| {
+            let (steps, batch) = (io.output_shape()?[0], io.output_shape()?[1]);
             let (lengths, within) = (io.input::<i64>(0)?, io.output::<u8>()?);
             for (member, &length) in lengths.iter().enumerate() {
                 ensure!((0..=steps as i64).contains(&length), Failed, "length {length} is not in 0 to {steps}");
@@ -205,21 +215,21 @@ impl<'a> RecurrentLayer<'a> {
             }
             Ok(())
         });
-        b.kernel1(kernel, &[lengths], DType::Bool, &[steps, batch, 1]).map(Some)
+        b.kernel1(kernel, &[lengths], DType::Bool, &[steps, batch, Size::ONE]).map(Some)
     }
 
     /// One direction's last states, followed by its hidden state at each step.
     fn sweep(&self, b: &mut Builder, direction: usize, within: Option<Val>) -> Result<Vals> {
-        let [steps, batch, _] = sizes_of(b, self.x, "X")?;
-        let in_order = |b: &mut Builder, sequence: Val| match self.directions[direction] && steps > 1 {
-            true => b.stride(sequence, 0, steps - 1, steps, -1),
+        let [steps, batch, _] = axes_of(b, self.x, "X")?;
+        let in_order = |b: &mut Builder, sequence: Val| match self.directions[direction] {
+            true => reverse(b, sequence, 0),
             false => Ok(sequence),
         };
         let cell = self.cell(b, direction)?;
         let starts = self.starts(b, direction)?;
         let projected = cell.project(b, self.x)?;
         let inputs = [projected].into_iter().chain(within).map(|input| in_order(b, input)).collect::<Result<Vals>>()?;
-        let scan = Recurrence { starts: &starts, inputs: &inputs, output_rows: &[&[batch, self.units]] };
+        let scan = Recurrence { starts: &starts, inputs: &inputs, output_rows: &[&[batch, self.units.into()]] };
         let mut results = scan.run(b, |b, states, rows| {
             let mut next = cell.step(b, states, rows[0])?;
             if let Some(&within) = rows.get(1) {
@@ -232,10 +242,12 @@ impl<'a> RecurrentLayer<'a> {
         })?;
         let (states, sequence) = results.split_at_mut(starts.len());
         sequence[0] = in_order(b, sequence[0])?;
-        if let Some(within) = within.filter(|_| steps > 0) {
+        if let Some(within) = within.filter(|_| steps != Size::ZERO) {
             sequence[0] = calc!(b, Select(within, { sequence[0] }, 0.0))?;
             // As in ONNX Runtime, a sequence of length zero ends with zeros.
-            let has_steps = b.pick(within, 0, 0)?;
+            let lengths = indices(b, self.call[LENGTHS])?;
+            let least = b.sized_scalar(DType::I64, steps.lesser(1))?;
+            let has_steps = calc!(b, LessEqual(least, { b.expand(lengths, 1)? }))?;
             for state in states {
                 *state = calc!(b, Select(has_steps, { *state }, 0.0))?;
             }

@@ -4,7 +4,6 @@ use super::elementwise::in_floats;
 use super::{Row, multi, op};
 use crate::Call;
 use crate::array::shapes::reverse;
-use crate::array::sources::iota;
 use crate::math::rank::top_k;
 use crate::math::reduce::mean;
 use crate::math::scan::Scan;
@@ -127,7 +126,7 @@ impl Reduction {
             let shift = calc!(b, Select(Less(Abs(greatest), { f64::INFINITY }), greatest, 0.0))?;
             let weights = calc!(b, Exp(Sub(x, shift)))?;
             let total = self.sum(b, weights)?;
-            let shift = b.reshape(shift, &b.shape(total))?;
+            let shift = b.reshape(shift, &b.sizes(total))?;
             calc!(b, Add(Log(total), shift))
         })
     }
@@ -144,7 +143,7 @@ fn find(b: &mut Builder, c: &Call<'_>, reducer: Reducer) -> Result<Val> {
     }
     let backwards = reverse(b, c[0], axis)?;
     let from_end = b.reduce(reducer, backwards, &[axis], keep)?;
-    calc!(b, Sub({ b.dims(c[0])[axis] as f64 - 1.0 }, from_end))
+    calc!(b, Sub({ b.sized_scalar(DType::I64, b.size(c[0], axis) - 1)? }, from_end))
 }
 
 fn scan(b: &mut Builder, c: &Call<'_>) -> Result<Scan> {
@@ -158,15 +157,15 @@ fn class_axes(b: &Builder, c: &Call<'_>) -> Result<Shape> {
 }
 
 fn hardmax(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    let (axes, shape) = (class_axes(b, c)?, b.shape(c[0]));
-    if b.len(c[0]) == 0 {
+    let (axes, shape) = (class_axes(b, c)?, b.sizes(c[0]));
+    let (first, end) = (axes[0], axes[0] + axes.len());
+    let [outer, classes, inner] = [&shape[..first], &shape[first..end], &shape[end..]].map(ir::product);
+    if classes.equals(0).holds() {
         return Ok(c[0]);
     }
-    let outer: usize = shape[..axes[0]].iter().product();
-    let classes: usize = axes.iter().map(|&axis| shape[axis]).product();
-    let rows = b.reshape(c[0], &[outer, classes, b.len(c[0]) / outer / classes])?;
+    let rows = b.reshape(c[0], &[outer, classes, inner])?;
     let best = b.reduce(Reducer::ArgMax, rows, &[1], true)?;
-    let numbers = iota(b, DType::I64, classes)?;
+    let numbers = b.iota(DType::I64, classes)?;
     let is_best = calc!(b, Equal({ b.expand(numbers, 1)? }, best))?;
     let marks = b.cast(is_best, b.dtype(c[0]))?;
     b.reshape(marks, &shape)

@@ -2,6 +2,7 @@
 
 use crate::lower::objects::{Old, WriteMode};
 use crate::lower::{Item, Items, Lowering, ReservedList, lists, one};
+use crate::shared::given_size;
 use crate::{Call, ListOutput, OpDef, Shapes, stateful};
 use base::error::{Result, ensure};
 use base::tensor::DType;
@@ -72,7 +73,7 @@ fn scatter(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
         Some(len) => lw.scalar(len, DType::I32)?,
         None => lw.b.scalar(DType::I32, -1.0)?,
     };
-    let grows = !lw.b.is_const(asked) || lw.b.int(asked)? < 0;
+    let grows = given_size(lw.b, asked)?.is_none_or(|asked| asked.below(0).holds());
     let len = lw.b.with(Func::Maximum, asked, 0.0)?;
     let dtype = if lw.b.is_fixed(table) { lw.b.dtype(table) } else { c.dtype("element_dtype")? };
     let list = lists::reserve(lw, dtype, shape, len)?;
@@ -114,8 +115,8 @@ fn expect_len(lw: &mut Lowering<'_>, list: &Item, wanted: i64) -> Result<()> {
         Ok(())
     };
     let len = lists::len(lw, list)?;
-    if lw.b.is_const(len) {
-        return check(lw.b.int(len)?);
+    if let Some(len) = given_size(lw.b, len)? {
+        return check(len.get());
     }
     lw.b.kernel(Kernel::new(move |io| check(io.input::<i32>(0)?[0].into())).effect(), &[len], &[]).map(drop)
 }

@@ -1,55 +1,37 @@
-//! Slices: views where the bounds are known, and otherwise one kernel for all bounds.
+//! Slices along the axes that a node names.
 
 use super::named_axes;
 use crate::Call;
-use crate::array::indices::Indices;
-use crate::array::region::{self, Region};
-use crate::array::slices::span;
+use crate::array::slices::{part, span};
+use crate::shared::as_sizes;
 use base::error::{Result, ensure};
-use base::tensor::Layout;
-use ir::{Builder, Ty, Val};
+use ir::{Builder, Size, Sizes, Val};
 
 pub fn by_attributes(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    let (starts, ends) = (c.ints("starts")?, c.ints("ends")?);
+    let (starts, ends) = (as_sizes(&c.ints("starts")?), as_sizes(&c.ints("ends")?));
     ensure!(starts.len() == ends.len(), Shape, "the starts and the ends differ in length");
-    let axes = named_axes(c.ints_or_input(b, "axes", 3)?, starts.len(), b.rank(c[0]))?;
-    view(b, c[0], &axes, [&starts, &ends, &vec![1; starts.len()]])
+    slice(b, c, &starts, &ends, &Sizes::from_elem(Size::ONE, starts.len()))
 }
 
 pub fn by_inputs(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    let (x, count) = (c[0], b.len(c[1]));
-    let axes = named_axes(c.ints_or_input(b, "axes", 3)?, count, b.rank(x))?;
-    let steps = match c.optional(4) {
-        Some(steps) => steps,
-        None => b.array(&[count], &vec![1i64; count])?,
-    };
-    let bounds = [c[1], c[2], steps];
-    let fits = bounds.iter().all(|&bound| b.rank(bound) <= 1 && b.len(bound) == count);
+    let count = b.len(c[1]);
+    let fits = [c[1], c[2]].into_iter().chain(c.optional(4)).all(|bound| b.rank(bound) <= 1 && b.len(bound) == count);
     ensure!(fits, Shape, "the starts, the ends and the steps must be vectors of one length");
-    if bounds.iter().all(|&bound| b.is_const(bound)) {
-        let [starts, ends, steps] = bounds.map(|bound| b.ints(bound));
-        return view(b, x, &axes, [&starts?, &ends?, &steps?]);
-    }
-    region::read(b, x, &bounds, Ty::Any, move |whole, bounds| {
-        locate(whole, &axes, [bounds.get(0)?, bounds.get(1)?, bounds.get(2)?])
+    let (starts, ends) = (b.sizes_in(c[1])?, b.sizes_in(c[2])?);
+    let steps = c.optional(4).map_or(Ok(Sizes::from_elem(Size::ONE, count)), |steps| b.sizes_in(steps))?;
+    slice(b, c, &starts, &ends, &steps)
+}
+
+fn slice(b: &mut Builder, c: &Call<'_>, starts: &[Size], ends: &[Size], steps: &[Size]) -> Result<Val> {
+    let axes = named_axes(c.ints_or_input(b, "axes", 3)?, starts.len(), b.rank(c[0]))?;
+    part(b, c[0], steps, |b, mut region| {
+        for (entry, &axis) in axes.iter().enumerate() {
+            let (size, step) = (region.layout.shape[axis], steps[entry]);
+            // Unlike Python's, a slice that goes backwards from before the first position starts at that position.
+            let is_plain = step.at_least(0).is_certain() || starts[entry].at_least(-1).is_certain();
+            let start = if is_plain { starts[entry] } else { starts[entry].max(-size) };
+            region.cut(axis, span(b, [Some(start), Some(ends[entry])], step, size)?, step);
+        }
+        Ok(region)
     })
-}
-
-fn view(b: &mut Builder, x: Val, axes: &[usize], bounds: [&[i64]; 3]) -> Result<Val> {
-    let region = locate(&b.layout(x), axes, bounds.map(Indices::Wide))?;
-    b.view(x, region.offset, ir::symbolic(&region.layout))
-}
-
-fn locate(whole: &Layout, axes: &[usize], [starts, ends, steps]: [Indices<'_>; 3]) -> Result<Region> {
-    let mut region = Region { offset: 0, layout: whole.clone() };
-    for (entry, &axis) in axes.iter().enumerate() {
-        let (size, stride, step) = (whole.shape[axis] as i64, whole.strides[axis], steps.get(entry));
-        // Unlike Python's, a slice that goes backwards from before the first position starts at that position.
-        let start = starts.get(entry).max(-size);
-        let (first, len) = span(Some(start), Some(ends.get(entry)), step, size)?;
-        region.offset += first as isize * stride;
-        region.layout.shape[axis] = len;
-        region.layout.strides[axis] = if len > 1 { stride * step as isize } else { stride };
-    }
-    Ok(region)
 }

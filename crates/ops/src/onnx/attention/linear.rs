@@ -67,7 +67,8 @@ pub fn linear_attention(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
         None => b.full(b.dtype(query), &state_shape, 0.0)?,
     };
     let output_shape = [batch, heads, states, queries, value_width];
-    let output_rows: &[&[usize]] = if c.wants(2) { &[&output_shape, &state_shape] } else { &[&output_shape] };
+    let rows = [output_shape, state_shape].map(|shape| shape.map(ir::Size::from));
+    let output_rows = &[&rows[0][..], &rows[1]][..1 + usize::from(c.wants(2))];
     let results = Recurrence { starts: &[start], inputs: &inputs, output_rows }.run(b, |b, carried, rows| {
         let (query, key, mut update) = (rows[0], rows[1], rows[2]);
         let state = if decays { b.mul(carried[0], rows[3])? } else { carried[0] };

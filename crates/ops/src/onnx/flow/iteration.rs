@@ -5,10 +5,11 @@ use crate::lower::objects::{Old, WriteMode};
 use crate::lower::{Item, Items, Lowering, ReservedList, Trip, lists};
 use crate::onnx::annotations::{RESULT_DTYPES, RESULT_SHAPES};
 use crate::onnx::sequences::joining::{Joint, join};
+use crate::shared::given_size;
 use base::error::{Result, bail, ensure};
-use base::tensor::{DType, Shape};
+use base::tensor::DType;
 use graph::{Attr, Function, Node};
-use ir::{Ty, Val};
+use ir::{Size, Sizes, Ty, Val};
 use kernels::Func;
 
 /// What a parameter of a node's `body` receives. Each number is that of one of the node's inputs, or of the body's results.
@@ -98,17 +99,18 @@ pub struct Iteration<'a> {
 }
 
 /// Adds the loop, and gives the last carried values and then a list for each collected item. Where the count of trips
-/// is known, a list whose items have one shape is a table.
+/// follows from the sizes of the inputs, a list whose items have one shape is a table.
 pub fn iterate(lw: &mut Lowering<'_>, iteration: &Iteration<'_>, step: TripBody<'_>) -> Result<Items> {
     let &Iteration { body, mut trips, is_conditional, starts, unchanged, collected } = iteration;
-    let known = trips.and_then(|trips| lw.b.splat(trips)).filter(|&trips| trips <= i32::MAX.into());
+    let given = trips.map(|trips| given_size(lw.b, trips)).transpose()?.flatten();
+    let known = given.filter(|trips| trips.at_most(i32::MAX).holds()).map(|trips| trips.max(0));
     if let Some(known) = known {
-        trips = Some(lw.b.scalar(DType::I32, known.max(0.0))?);
+        trips = Some(lw.b.sized_scalar(DType::I32, known)?);
     }
-    let exact = known.filter(|_| !is_conditional).map(|trips| trips as usize);
+    let exact = known.filter(|_| !is_conditional);
     let reserved = ReservedList {
         dtype: DType::Variant,
-        len: exact.unwrap_or(0).into(),
+        len: exact.unwrap_or(Size::ZERO),
         item_shape: Default::default(),
         most: None,
     };
@@ -158,15 +160,14 @@ pub fn stacked(lw: &mut Lowering<'_>, c: &Call<'_, Item>, result: usize, list: &
         return Ok(Item::Value(*table));
     }
     let (list, item) = lists::object(lw, list)?;
-    let empty =
-        if let Ty::Tensor(dtype, shape) = item { Some((dtype, ir::numbers(&shape))) } else { declared(c, result) };
+    let empty = if let Ty::Tensor(dtype, shape) = item { Some((dtype, shape)) } else { declared(c, result) };
     join(lw, list, Joint { axis: 0, is_new: true }, empty)
 }
 
 /// The type that the file declares for a result of the body, with 0 for each open size.
-fn declared(c: &Call<'_, Item>, result: usize) -> Option<(DType, Shape)> {
+fn declared(c: &Call<'_, Item>, result: usize) -> Option<(DType, Sizes)> {
     let item = |name| if let Attr::List(items) = c.node.attrs.get(name)? { items.get(result) } else { None };
     let (&Attr::Type(dtype), Attr::Shape(shape)) = (item(RESULT_DTYPES)?, item(RESULT_SHAPES)?) else { return None };
-    let sizes = shape.sizes().unwrap_or_default().iter().map(|&size| size.max(0) as usize);
+    let sizes = shape.sizes().unwrap_or_default().iter().map(|&size| size.max(0).into());
     (dtype.size() > 0).then(|| (dtype, sizes.collect()))
 }

@@ -5,11 +5,13 @@ use std::cell::Cell;
 use super::condition;
 use super::iteration::{Iteration, Operands, iterate, stacked};
 use crate::Call;
+use crate::array::shapes::reverse;
 use crate::lower::{Item, Items, Lowering, hands_back, lists};
+use crate::shared::given_size;
 use base::error::{Result, bail, ensure};
 use base::tensor::{self, DType};
 use graph::{Attr, Function};
-use ir::{Builder, Kernel, Val};
+use ir::{Builder, Kernel, Size, Val, require};
 
 pub fn repeat(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
     let operands = Operands::of(c)?;
@@ -94,10 +96,7 @@ fn apply(
 /// `x` along its first axis in a scan's direction.
 fn directed(b: &mut Builder, x: Val, direction: i64) -> Result<Val> {
     ensure!(matches!(direction, 0 | 1), InvalidArgument, "a direction is 0 or 1, not {direction}");
-    match b.dims(x).first() {
-        Some(&len @ 2..) if direction == 1 => b.stride(x, 0, len - 1, len, -1),
-        _ => Ok(x),
-    }
+    if direction == 1 && b.rank(x) > 0 { reverse(b, x, 0) } else { Ok(x) }
 }
 
 /// The list of a tensor's slices along an axis.
@@ -114,6 +113,13 @@ fn slices(lw: &mut Lowering<'_>, tensor: &Item, axis: i64, direction: i64) -> Re
 fn common_len(lw: &mut Lowering<'_>, scanned: &[&Item]) -> Result<Val> {
     let lens = scanned.iter().map(|list| lists::len(lw, list)).collect::<Result<Vec<_>>>()?;
     if lens.len() == 1 {
+        return Ok(lens[0]);
+    }
+    if let Some(sizes) = lens.iter().map(|&len| given_size(lw.b, len)).collect::<Result<Option<Vec<Size>>>>()? {
+        let first = sizes[0];
+        for other in sizes {
+            require!(other.equals(first), Shape, "its inputs have {first} and {other} items");
+        }
         return Ok(lens[0]);
     }
     let check = Kernel::new(|io| {
@@ -215,15 +221,20 @@ pub fn scan_batch(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
 }
 
 fn first_rows(b: &mut Builder, x: &[Val]) -> Result<Val> {
-    let (len, most) = (b.int(x[1])?, b.dims(x[0]).first().copied().unwrap_or(0));
-    ensure!((0..=most as i64).contains(&len), InvalidArgument, "a sequence's length is {len}, not 0 to {most}");
-    b.slice(x[0], 0, 0, len as usize)
+    let (len, most) = (b.size_in(x[1])?, b.sizes(x[0]).first().copied().unwrap_or(Size::ZERO));
+    let checked = b.derive(&[len, most], 1, |given| {
+        let (len, most) = (given[0], given[1]);
+        let fits = len.at_least(0).holds() && len.at_most(most).holds();
+        ensure!(fits, InvalidArgument, "a sequence's length is {len}, not 0 to {most}");
+        Ok(given[..1].into())
+    })?;
+    b.slice(x[0], 0, 0, checked[0])
 }
 
 /// The first tensor with rows of zeros after it, until it has as many as the second.
 fn padded_like(b: &mut Builder, x: &[Val]) -> Result<Val> {
-    let mut amounts = vec![(0, 0); b.rank(x[0])];
-    amounts[0].1 = b.dims(x[1])[0] - b.dims(x[0])[0];
+    let mut amounts = vec![(Size::ZERO, Size::ZERO); b.rank(x[0])];
+    amounts[0].1 = b.size(x[1], 0) - b.size(x[0], 0);
     let zero = b.like(x[0], 0.0)?;
-    b.pad(x[0], &amounts, zero)
+    b.pad_by(x[0], &amounts, zero)
 }

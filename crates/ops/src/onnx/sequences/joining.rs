@@ -8,8 +8,8 @@ use crate::lower::{Item, Items, Lowering, lists, one};
 use crate::shared::joined;
 use base::error::{Result, bail, ensure};
 use base::limits;
-use base::tensor::{self, DType, Dims, List, Object, PartialShape, Shape, Tensor, TensorView};
-use ir::{Kernel, Ty, Val};
+use base::tensor::{self, DType, Dims, List, Object, PartialShape, Tensor, TensorView};
+use ir::{Kernel, Sizes, Ty, Val};
 use runtime::Io;
 
 /// The axis along which pieces meet.
@@ -43,14 +43,22 @@ fn lengths(size: usize, split: Option<TensorView<'_>>) -> Result<Vec<usize>> {
 pub fn split(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
     let (whole, split) = (tensor(lw, &c[0])?, c.get(1).map(|split| tensor(lw, split)).transpose()?);
     let joint = Joint { axis: c.int("axis")?, is_new: split.is_none() && !c.is_set("keepdims")? };
-    if lw.b.is_fixed(whole) && split.is_none_or(|split| lw.b.is_const(split)) {
-        let (shape, given) = (lw.b.shape(whole), split.map(|split| lw.b.tensor(split)).transpose()?);
-        let axis = tensor::axis(joint.axis, shape.len())?;
-        let lengths = lengths(shape[axis], given.as_ref().map(Tensor::view))?;
+    if lw.b.is_fixed(whole) && split.is_none() {
+        let axis = tensor::axis(joint.axis, lw.b.rank(whole))?;
+        let cut = if joint.is_new { whole } else { lw.b.expand(whole, axis + 1)? };
+        return one(Item::Rows(lw.b.move_axis(cut, axis, 0)?, Default::default()));
+    }
+    if lw.b.is_fixed(whole)
+        && let Some(split) = split.filter(|&split| lw.b.is_const(split))
+        && let axis = tensor::axis(joint.axis, lw.b.rank(whole))?
+        && !lw.b.size(whole, axis).is_measured()
+    {
+        let shape = lw.b.sizes(whole);
+        let lengths = lengths(shape[axis].number(), Some(lw.b.tensor(split)?.view()))?;
         let each = lengths.first().copied().unwrap_or(1);
         if lengths.iter().all(|&len| len == each) {
-            let kept = if joint.is_new { &[][..] } else { &[each] };
-            let cut = lw.b.reshape(whole, &joined(&[&shape[..axis], &[lengths.len()], kept, &shape[axis + 1..]]))?;
+            let pieces = [lengths.len().into(), each.into()];
+            let cut = lw.b.reshape(whole, &joined(&[&shape[..axis], &pieces, &shape[axis + 1..]]))?;
             return one(Item::Rows(lw.b.move_axis(cut, axis, 0)?, Default::default()));
         }
         if lengths.len() <= MOST_KNOWN {
@@ -86,7 +94,8 @@ fn cut(io: &mut Io<'_>, joint: Joint) -> Result<()> {
 pub fn concat(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
     let joint = Joint { axis: c.int("axis")?, is_new: c.is_set("new_axis")? };
     if let Item::Rows(table, _) = c[0]
-        && let [count @ (1..), ref piece @ ..] = *lw.b.shape(table)
+        && let [count, ref piece @ ..] = *lw.b.sizes(table)
+        && count.at_least(1).decide() == Some(true)
     {
         let axis = joint.position(piece.len())?;
         let mut whole = lw.b.move_axis(table, 0, axis)?;
@@ -109,16 +118,24 @@ pub fn concat(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
 
 /// Joins the items of a list object. `empty` is the type of the items of a list that has none, which then stack to
 /// a tensor with no rows.
-pub fn join(lw: &mut Lowering<'_>, list: Val, joint: Joint, empty: Option<(DType, Shape)>) -> Result<Item> {
+pub fn join(lw: &mut Lowering<'_>, list: Val, joint: Joint, empty: Option<(DType, Sizes)>) -> Result<Item> {
+    let dtype = empty.as_ref().map(|(dtype, _)| *dtype);
     let kernel = Kernel::new(move |io| {
         let object = io.object(0)?;
-        match (&object.list()?.items[..], &empty) {
-            ([], Some((dtype, shape))) => io.sized_output::<u8>(*dtype, &joined(&[&[0], shape])).map(drop),
+        match (&object.list()?.items[..], dtype) {
+            ([], Some(dtype)) => io.sized_output::<u8>(dtype, &joined(&[&[0], io.raw_input(1)?])).map(drop),
             ([], None) => bail!(Failed, "there are no tensors to join"),
             (items, _) => put_joined(io, items, joint),
         }
     });
-    Ok(Item::Value(lw.b.kernel(kernel, &[list], &[Ty::Any])?[0]))
+    let shape = empty.map(|(_, shape)| shape).unwrap_or_default();
+    let shape = lw.b.listed(DType::I64, &[shape.len()], &shape)?;
+    let whole = lw.b.kernel(kernel, &[list, shape], &[Ty::Any])?[0];
+    let (_, Ty::Tensor(dtype, piece)) = lists::object(lw, &Item::Value(list))? else { return Ok(Item::Value(whole)) };
+    let axis = joint.position(piece.len())?;
+    let mut sizes: Vec<_> = piece.into_iter().map(Some).collect();
+    sizes.splice(axis..axis + usize::from(!joint.is_new), [None]);
+    lw.b.typed(whole, dtype, &sizes).map(Item::Value)
 }
 
 fn put_joined(io: &mut Io<'_>, items: &[Object], joint: Joint) -> Result<()> {
