@@ -63,3 +63,4 @@ mod tables;
 mod tool;
 mod trainable;
 mod training;
+mod varying_windows;

@@ -68,6 +68,10 @@ impl Builder {
             && let Some((first, step)) = self.progression(indices, from[axis], mode)?
         {
             self.stride(x, axis, first, self.count(indices), step)?
+        } else if batch == 0
+            && let Some(view) = self.gather_as_view(x, indices, axis)?
+        {
+            view
         } else if self.is_single(indices) && mode == IndexMode::Checked {
             let table = self.move_axis(x, axis, 0)?;
             self.row(table, indices)?

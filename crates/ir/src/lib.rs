@@ -4,6 +4,7 @@
 //! Slices, transposes, reshapes and broadcasts are views, not work. Variables and lists are ordinary values that loops
 //! carry. The [`Builder`] folds, deduplicates and hoists each instruction as it is added.
 
+mod affine;
 mod builder;
 mod complex;
 mod complex_functions;

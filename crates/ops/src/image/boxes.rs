@@ -71,7 +71,7 @@ fn interpolate<T: Copy + Into<f32>>(out: &mut [f32], corners: [&[T]; 4], down: f
 fn crop_and_resize(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     let [batch, height, width, channels] = sizes_of(b, call[0], "the images")?;
     let count = b.len(call[2]);
-    let [rows, columns] = height_and_width(b, call[3])?;
+    let [rows, columns] = height_and_width(b, call[3])?.map(ir::Size::number);
     let outside = call.float("extrapolation_value")? as f32;
     ensure!(![height, width, rows, columns].contains(&0), InvalidArgument, "the images or the crops have no pixels");
     let nearest = match call.text("method")? {

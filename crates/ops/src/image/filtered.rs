@@ -2,13 +2,13 @@
 
 use std::f32::consts::PI;
 
-use super::resize::{height_and_width, weigh_pixels};
+use super::pixels::{weigh_pixels, weights};
+use super::resize::height_and_width;
 use super::sampling::{Tap, check_side, keys_cubic, readable};
-use crate::shared::{expect_shape, sizes_of};
+use crate::shared::{axes_of, expect_shape};
 use crate::{Call, OpDef, op};
 use base::error::{Result, bail, ensure};
-use base::limits::Table;
-use ir::{Builder, Val};
+use ir::{Builder, Size, Val};
 
 pub const OPS: &[OpDef] = &[op(
     "ScaleAndTranslate(images: T, size: int32, scale: float32, translation: float32) -> (resized_images: float32) \
@@ -39,28 +39,29 @@ impl Filter {
         Ok(Self { radius, weight })
     }
 
-    /// The taps for an axis of `from` pixels that becomes one of `to`. A pixel whose centre falls outside has none.
-    fn taps(self, [from, to]: [usize; 2], scale: f32, shift: f32, antialias: bool) -> Result<Table<Tap>> {
+    /// The table for an axis of `from` pixels that becomes one of `to`. A pixel whose centre falls outside has no taps.
+    fn weights(self, b: &mut Builder, [from, to]: [usize; 2], scale: f32, shift: f32, antialias: bool) -> Result<Val> {
         let step = scale.recip();
         let width = if antialias { step.max(1.0) } else { 1.0 };
-        let centre = |pixel: usize| (pixel as f32 + 0.5) * step - step * shift;
-        let sources = |pixel: usize| {
+        let centre = move |pixel: usize| (pixel as f32 + 0.5) * step - step * shift;
+        let sources = move |pixel: usize| {
             let (centre, reach) = (centre(pixel), self.radius * width);
             let [first, last] = [(centre - reach - 0.5).ceil(), (centre + reach - 0.5).floor()].map(|it| it as usize);
             if (0.0..=from as f32).contains(&centre) { first.min(from - 1)..last.min(from - 1) + 1 } else { 0..0 }
         };
-        let mut taps = Table::with_room((0..to).map(|pixel| sources(pixel).len()).sum())?;
-        for to in 0..to {
-            let weight = |source: usize| {
-                let distance = ((source as f32 + 0.5 - centre(to)) * width.recip()).abs();
-                if distance > self.radius { 0.0 } else { (self.weight)(distance, self.radius) }
-            };
-            let total: f32 = sources(to).map(weight).sum();
-            if total.abs() >= 1000.0 * f32::MIN_POSITIVE {
-                taps.items.extend(sources(to).map(|from| Tap { from, to, weight: weight(from) / total }));
+        let room: usize = (0..to).map(|pixel| sources(pixel).len()).sum();
+        weights(b, [from.into(), to.into()], room.into(), move |_, list| {
+            for to in 0..to {
+                let weight = |source: usize| {
+                    let distance = ((source as f32 + 0.5 - centre(to)) * width.recip()).abs();
+                    if distance > self.radius { 0.0 } else { (self.weight)(distance, self.radius) }
+                };
+                let total: f32 = sources(to).map(weight).sum();
+                if total.abs() >= 1000.0 * f32::MIN_POSITIVE {
+                    sources(to).for_each(|from| list(Tap { from, to, weight: weight(from) / total }));
+                }
             }
-        }
-        Ok(taps)
+        })
     }
 }
 
@@ -74,8 +75,9 @@ fn mitchell_cubic(x: f32, _: f32) -> f32 {
 }
 
 fn scale_and_translate(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
-    let [_, from @ .., _] = sizes_of::<4>(b, call[0], "the images")?;
-    let to = height_and_width(b, call[1])?;
+    let [_, from @ .., _] = axes_of::<4>(b, call[0], "the images")?;
+    let from = from.map(Size::number);
+    let to = height_and_width(b, call[1])?.map(Size::number);
     ensure!(!from.contains(&0) && !to.contains(&0), InvalidArgument, "the images or their results have no pixels");
     from.into_iter().chain(to).try_for_each(check_side)?;
     expect_shape(b, call[2], "the scale", &[2])?;
@@ -87,8 +89,8 @@ fn scale_and_translate(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     let mut x = readable(b, call[0])?;
     // The pass along the width is the slower, so it gets the image with fewer rows.
     for axis in if to[0] < from[0] { [0, 1] } else { [1, 0] } {
-        let taps = filter.taps([from[axis], to[axis]], scales[axis], shifts[axis], call.flag("antialias")?)?;
-        x = weigh_pixels(b, x, axis + 1, to[axis], taps)?;
+        let taps = filter.weights(b, [from[axis], to[axis]], scales[axis], shifts[axis], call.flag("antialias")?)?;
+        x = weigh_pixels(b, x, axis + 1, to[axis].into(), taps)?;
     }
     Ok(x)
 }

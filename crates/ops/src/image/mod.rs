@@ -5,8 +5,10 @@ pub mod colour;
 pub mod detections;
 pub mod filtered;
 pub mod outlines;
+pub mod pixels;
 pub mod resize;
 pub mod sampling;
+pub mod upsample;
 pub mod warp;
 
 /// The family's tables.

@@ -1,18 +1,18 @@
 //! Where a resized image's pixels come from, along one axis. Positions are float32, as in TensorFlow, so that those
 //! close to a pixel's edge fall on the same side.
 
+use super::pixels::Sides;
 use crate::Call;
-use crate::shared::with_small;
 use base::error::{Result, ensure};
-use base::limits::{self, Table};
+use base::limits;
 use base::tensor::DType;
-use ir::{Builder, Val};
+use ir::{Builder, Size, Val, require};
 
 /// An axis of `from` pixels that becomes one of `to`.
 #[derive(Clone, Copy)]
 pub struct Axis {
-    pub from: usize,
-    pub to: usize,
+    from: usize,
+    to: usize,
     scale: f32,
     align_corners: bool,
     half_pixel: bool,
@@ -50,29 +50,44 @@ pub enum Interpolation {
     Area,
 }
 
-impl Axis {
-    pub fn new(call: &Call<'_>, from: usize, to: usize) -> Result<Self> {
-        ensure!(from > 0 && to > 0, InvalidArgument, "an axis of size {from} cannot be resized to {to}");
-        check_side(from.max(to))?;
+/// How a node lines up the new pixels with the old ones.
+#[derive(Clone, Copy)]
+pub struct Alignment {
+    pub align_corners: bool,
+    pub half_pixel: bool,
+}
+
+impl Alignment {
+    /// That of a node which resizes these axes.
+    pub fn of(call: &Call<'_>, axes: [Sides; 2]) -> Result<Self> {
+        for [from, to] in axes {
+            for side in [from, to] {
+                require!(side.at_least(1), InvalidArgument, "an axis of size {from} cannot be resized to {to}");
+            }
+            [to, from].into_iter().try_for_each(check_side)?;
+        }
         let align_corners =
             call.flag(if call.has("align_corners") { "align_corners" } else { "resize_align_corners" })?;
         let half_pixel = call.has("half_pixel_centers") && call.flag("half_pixel_centers")?;
         ensure!(!(align_corners && half_pixel), InvalidArgument, "align_corners excludes half_pixel_centers");
-        let corner = usize::from(align_corners && from > 1 && to > 1);
-        Ok(Self { from, to, scale: (from - corner) as f32 / (to - corner) as f32, align_corners, half_pixel })
+        Ok(Self { align_corners, half_pixel })
     }
 
-    fn position(self, pixel: usize) -> f32 {
+    pub fn along(self, [from, to]: [usize; 2]) -> Axis {
+        let Self { align_corners, half_pixel } = self;
+        let corner = usize::from(align_corners && from > 1 && to > 1);
+        Axis { from, to, scale: (from - corner) as f32 / (to - corner) as f32, align_corners, half_pixel }
+    }
+}
+
+impl Axis {
+    pub fn position(self, pixel: usize) -> f32 {
         if self.half_pixel { (pixel as f32 + 0.5) * self.scale - 0.5 } else { pixel as f32 * self.scale }
     }
 
     pub fn nearest(self, pixel: usize) -> usize {
         let position = (pixel as f32 + if self.half_pixel { 0.5 } else { 0.0 }) * self.scale;
         (if self.align_corners { position.round() } else { position } as usize).min(self.from - 1)
-    }
-
-    pub fn between(self, pixel: usize) -> Between {
-        Between::new(self.position(pixel), self.from)
     }
 
     /// Four pixels with the weights of Keys' cubic, at an offset rounded to TensorFlow's table of 1024 steps.
@@ -92,15 +107,13 @@ impl Axis {
     }
 
     /// The resizing as a sparse matrix.
-    pub fn taps(self, method: Interpolation) -> Result<Table<Tap>> {
-        let mut taps =
-            Table::with_room(4 * self.to + if matches!(method, Interpolation::Area) { self.from } else { 0 })?;
+    pub fn taps(self, method: Interpolation, list: &mut dyn FnMut(Tap)) {
         for to in 0..self.to {
-            let mut add = |(from, weight)| taps.items.push(Tap { from, to, weight });
+            let mut add = |(from, weight)| list(Tap { from, to, weight });
             match method {
                 Interpolation::Nearest => add((self.nearest(to), 1.0)),
                 Interpolation::Linear => {
-                    let Between { low, high, fraction } = self.between(to);
+                    let Between { low, high, fraction } = Between::new(self.position(to), self.from);
                     [(low, 1.0 - fraction), (high, fraction)].into_iter().for_each(add);
                 }
                 Interpolation::Cubic => self.cubic(to).into_iter().for_each(add),
@@ -113,18 +126,12 @@ impl Axis {
                 }
             }
         }
-        Ok(taps)
-    }
-
-    /// `entry` of each new pixel.
-    pub fn table<T>(self, entry: fn(Self, usize) -> T) -> Result<Table<T>> {
-        Table::of((0..self.to).map(|pixel| entry(self, pixel)))
     }
 }
 
-pub fn check_side(pixels: usize) -> Result<()> {
-    let most = limits::IMAGE_SIDE;
-    ensure!(pixels <= most, Limit, "a side of {pixels} is past the limit of {most} pixels");
+pub fn check_side(pixels: impl Into<Size>) -> Result<()> {
+    let (pixels, most) = (pixels.into(), limits::IMAGE_SIDE);
+    require!(pixels.at_most(most), Limit, "a side of {pixels} is past the limit of {most} pixels");
     Ok(())
 }
 
@@ -147,13 +154,6 @@ pub fn mix<T: Copy + Into<f32>>(out: &mut [f32], low: &[T], high: &[T], fraction
     for (at, out) in out.iter_mut().enumerate() {
         *out = blend(low[at].into(), high[at].into(), fraction);
     }
-}
-
-/// Fills `line` with one pixel for each of `columns`, taken from between two pixels of `row`.
-pub fn stretch<T: Copy + Into<f32>>(line: &mut [f32], row: &[T], columns: &[Between], channels: usize) {
-    with_small!(channels in [1, 3] => for (out, column) in line.chunks_exact_mut(channels).zip(columns) {
-        mix(out, &row[column.low * channels..], &row[column.high * channels..], column.fraction);
-    });
 }
 
 /// `x` as float32, unless it is uint8: photographs come so, and shrinking one reads little of it.

@@ -122,7 +122,7 @@ fn transform(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     let [batch, height, width, channels] = sizes_of(b, call[0], "the images")?;
     let fits = matches!(*b.dims(call[1]), [count, 8] if count == 1 || count == batch);
     ensure!(fits, Shape, "expected a row of 8 numbers, or one for each image");
-    let to = height_and_width(b, call[2])?;
+    let to = height_and_width(b, call[2])?.map(ir::Size::number);
     ensure!(!to.contains(&0), InvalidArgument, "the results have no pixels");
     [height, width].into_iter().chain(to).try_for_each(super::sampling::check_side)?;
     let outside = match call.text("fill_mode")? {

@@ -1,9 +1,10 @@
 //! Where the pixels of a resized axis come from.
 
 use crate::Call;
-use crate::image::sampling::{Between, Tap, keys_cubic};
+use crate::image::pixels::Sides;
+use crate::image::sampling::{Tap, keys_cubic};
 use base::error::{Result, bail};
-use base::limits::Table;
+use ir::Size;
 
 /// How a new pixel's number becomes a position among the old ones.
 #[derive(Clone, Copy, PartialEq)]
@@ -69,6 +70,17 @@ pub struct Filter {
     pub exclude_outside: bool,
 }
 
+impl Filter {
+    fn radius(self) -> usize {
+        if self.cubic.is_some() { 2 } else { 1 }
+    }
+
+    /// The factor by which it widens.
+    fn stretch(self, scale: Scale) -> f64 {
+        if self.antialias { scale.undo(1.0).max(1.0) } else { 1.0 }
+    }
+}
+
 /// The factor by which an axis grows.
 #[derive(Clone, Copy)]
 pub enum Scale {
@@ -97,30 +109,15 @@ impl Scale {
 /// An axis of `from` pixels that becomes one of `to`.
 #[derive(Clone, Copy)]
 pub struct Scaling {
-    pub from: usize,
-    pub to: usize,
-    pub scale: Scale,
-    pub coordinates: Coordinates,
-    /// The part of the axis that is cropped, in fractions of it.
-    pub region: [f64; 2],
+    from: usize,
+    to: usize,
+    scale: Scale,
+    coordinates: Coordinates,
+    region: [f64; 2],
 }
 
 impl Scaling {
-    pub fn unchanged(size: usize) -> Self {
-        Self {
-            from: size,
-            to: size,
-            scale: Scale::Given(1.0),
-            coordinates: Coordinates::Asymmetric,
-            region: [0.0, 1.0],
-        }
-    }
-
-    pub fn changes(&self) -> bool {
-        self.from != self.to || self.scale.value() != 1.0 || self.region != [0.0, 1.0]
-    }
-
-    fn position(&self, pixel: usize) -> f64 {
+    pub fn position(&self, pixel: usize) -> f64 {
         let pixel = pixel as f64;
         let last = (self.from - 1) as f64;
         let steps = (self.to - 1) as f64;
@@ -145,30 +142,25 @@ impl Scaling {
         self.coordinates == Coordinates::Crop && !(0.0..=(self.from - 1) as f64).contains(&self.position(pixel))
     }
 
-    pub fn nearest(&self, rounding: Rounding) -> Result<Table<usize>> {
-        Table::of((0..self.to).map(|pixel| {
-            let position = self.position(pixel);
-            let rounded = match rounding {
-                Rounding::HalfDown => (position - 0.5).ceil(),
-                Rounding::HalfUp => (position + 0.5).floor(),
-                Rounding::Ceil => position.ceil(),
-                Rounding::ByScale if self.scale.value() < 1.0 => position.ceil(),
-                Rounding::Floor | Rounding::ByScale => position.floor(),
-            };
-            (rounded as usize).min(self.from - 1)
-        }))
+    pub fn nearest(&self, rounding: Rounding, pixel: usize) -> usize {
+        (self.rounded(rounding, self.position(pixel)) as usize).min(self.from - 1)
     }
 
-    pub fn between(&self) -> Result<Table<Between>> {
-        Table::of((0..self.to).map(|pixel| Between::new(self.position(pixel) as f32, self.from)))
+    pub fn rounded(&self, rounding: Rounding, position: f64) -> f64 {
+        match rounding {
+            Rounding::HalfDown => (position - 0.5).ceil(),
+            Rounding::HalfUp => (position + 0.5).floor(),
+            Rounding::Ceil => position.ceil(),
+            Rounding::ByScale if self.scale.value() < 1.0 => position.ceil(),
+            Rounding::Floor | Rounding::ByScale => position.floor(),
+        }
     }
 
     /// The resizing as a sparse matrix.
-    pub fn taps(&self, filter: Filter) -> Result<Table<Tap>> {
-        let stretch = if filter.antialias { self.scale.undo(1.0).max(1.0) } else { 1.0 };
-        let radius = stretch * if filter.cubic.is_some() { 2.0 } else { 1.0 };
+    pub fn taps(&self, filter: Filter, list: &mut dyn FnMut(Tap)) {
+        let stretch = filter.stretch(self.scale);
+        let radius = stretch * filter.radius() as f64;
         let last = self.from as i64 - 1;
-        let mut taps = Table::with_room(self.to * (2.0 * radius + 2.0) as usize)?;
         for to in (0..self.to).filter(|&pixel| !self.is_outside(pixel)) {
             let position = self.position(to);
             let weight = |pixel: i64| {
@@ -179,13 +171,43 @@ impl Scaling {
             let near = near.filter(|pixel| !filter.exclude_outside || (0..=last).contains(pixel));
             let total: f64 = near.clone().map(weight).sum();
             for pixel in near.filter(|&pixel| weight(pixel) != 0.0) {
-                taps.items.push(Tap {
-                    from: pixel.clamp(0, last) as usize,
-                    to,
-                    weight: (weight(pixel) / total) as f32,
-                });
+                list(Tap { from: pixel.clamp(0, last) as usize, to, weight: (weight(pixel) / total) as f32 });
             }
         }
-        Ok(taps)
+    }
+}
+
+/// How an axis is resized, whatever its sizes are in the run.
+#[derive(Clone, Copy)]
+pub struct Mapping {
+    /// By default, the ratio of the sizes.
+    pub scale: Option<Scale>,
+    pub coordinates: Coordinates,
+    /// The part of the axis that is cropped, in fractions of it.
+    pub region: [f64; 2],
+}
+
+impl Mapping {
+    pub const IDENTITY: Self =
+        Self { scale: Some(Scale::Given(1.0)), coordinates: Coordinates::Asymmetric, region: [0.0, 1.0] };
+
+    /// Whether it leaves an axis as it is that keeps its size.
+    pub fn is_neutral(&self) -> bool {
+        self.scale.is_none_or(|scale| scale.value() == 1.0) && self.region == [0.0, 1.0]
+    }
+
+    pub fn along(&self, [from, to]: [usize; 2]) -> Scaling {
+        let Self { scale, coordinates, region } = if from == to && self.is_neutral() { Self::IDENTITY } else { *self };
+        Scaling { from, to, scale: scale.unwrap_or(Scale::Ratio(to, from)), coordinates, region }
+    }
+
+    /// The most taps that [`Scaling::taps`] lists.
+    pub fn most_taps(&self, filter: Filter, [from, to]: Sides) -> Size {
+        let width = 2 * filter.radius();
+        match self.scale {
+            Some(scale) => to * (filter.stretch(scale) * width as f64 + 2.0) as usize,
+            None if filter.antialias => from.greater(to) * width + to * 2,
+            None => to * (width + 2),
+        }
     }
 }
