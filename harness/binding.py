@@ -4,7 +4,7 @@ import ctypes
 import math
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -22,6 +22,15 @@ UNSUPPORTED, INTERNAL = 5, 99
 
 Feedback = tuple[str, str, np.ndarray]
 """An output, the input that takes it on the next run, and that input's first value."""
+
+
+class Timing(NamedTuple):
+    """An output has `frames` frames along `axis` for every `fed`, and lags by at most `latency` of them."""
+
+    axis: int | None
+    frames: int
+    fed: int
+    latency: int
 
 
 class String(ctypes.Structure):
@@ -59,6 +68,14 @@ class View(ctypes.Structure):
         return array
 
 
+def views_of(arrays: Sequence[np.ndarray]) -> ctypes.Array[View]:
+    return (View * len(arrays))(*map(View.of, arrays))
+
+
+def counted(views: ctypes.Array[View]) -> tuple[ctypes.Array[View], ctypes.c_int64]:
+    return views, ctypes.c_int64(len(views))
+
+
 class Failure(Exception):
     """A call returned a status other than 0."""
 
@@ -74,7 +91,10 @@ class Library:
 
     def call(self, name: str, *arguments: object) -> None:
         converted = [str(value).encode() if isinstance(value, str | Path) else value for value in arguments]
-        if status := getattr(self.c, name)(*converted):
+        self.check(name, getattr(self.c, name)(*converted))
+
+    def check(self, name: str, status: int) -> None:
+        if status:
             raise Failure(name, status, self.c.gs_last_error().decode(errors="replace"))
 
     def create(self, name: str, *arguments: object) -> ctypes.c_int64:
@@ -140,15 +160,45 @@ class Plan:
         code = BFLOAT16 if dtype == "bfloat16" else CODES[dtype]
         self.library.call("gs_plan_set_weights", self.id, ctypes.c_int32(code))
 
-    def _arguments(self, inputs: Sequence[np.ndarray]) -> tuple:
-        views = (View * len(inputs))(*map(View.of, inputs))
-        return self.id, views, ctypes.c_int64(len(inputs)), self.outputs, ctypes.c_int64(len(self.outputs))
+    def stream(self, feed: str, axis: int) -> None:
+        self.library.call("gs_plan_stream", self.id, feed, ctypes.c_int32(axis))
+
+    def set_greatest_shape(self, name: str, shape: Sequence[int]) -> None:
+        sizes = (ctypes.c_int64 * len(shape))(*shape)
+        self.library.call("gs_plan_set_greatest_shape", self.id, name, sizes, ctypes.c_int32(len(shape)))
+
+    def prepare_up_to(self, inputs: Sequence[np.ndarray]) -> bool:
+        """Whether no run on inputs up to these shapes will allocate."""
+        size, allocation_free = ctypes.c_int64(), ctypes.c_int32()
+        results = ctypes.byref(size), ctypes.byref(allocation_free)
+        self.library.call("gs_plan_prepare_up_to", self.id, *counted(views_of(inputs)), *results)
+        return bool(allocation_free.value)
+
+    def timing(self, output: int) -> Timing:
+        axis, counts = ctypes.c_int32(), [ctypes.c_int64() for _ in range(3)]
+        results = ctypes.byref(axis), *map(ctypes.byref, counts)
+        self.library.call("gs_stream_timing", self.id, ctypes.c_int64(output), *results)
+        return Timing(None if axis.value < 0 else axis.value, *(count.value for count in counts))
+
+    def lend(self, inputs: ctypes.Array[View]) -> None:
+        """Runs, and leaves the results in `outputs` uncopied."""
+        self.library.call("gs_plan_run", self.id, *counted(inputs), *counted(self.outputs))
+
+    def copies(self) -> list[np.ndarray]:
+        return [view.copy() for view in self.outputs]
 
     def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        self.library.call("gs_plan_run", *self._arguments(inputs))
-        return [view.copy() for view in self.outputs]
+        self.lend(views_of(inputs))
+        return self.copies()
+
+    def finish(self) -> list[np.ndarray]:
+        self.library.call("gs_stream_finish", self.id, *counted(self.outputs))
+        return self.copies()
+
+    def reset(self) -> None:
+        self.library.call("gs_stream_reset", self.id)
 
     def bound(self, inputs: Sequence[np.ndarray]) -> Callable[[], int]:
         """A run with nothing left to convert, for timing. The caller keeps `inputs` alive."""
-        function, arguments = self.library.c.gs_plan_run, self._arguments(inputs)
+        function, arguments = self.library.c.gs_plan_run, (self.id, *counted(views_of(inputs)), *counted(self.outputs))
         return lambda: function(*arguments)

@@ -11,6 +11,7 @@ import numpy as np
 from .binding import Feedback, Plan, State
 
 SPEC = "case.json"
+Arrays = dict[str, np.ndarray]
 
 
 def load_array(path: Path) -> np.ndarray:
@@ -75,6 +76,9 @@ class Case:
 
     def arrays(self, files: dict[str, str]) -> list[np.ndarray]:
         return [load_array(self.folder / name) for name in files.values()]
+
+    def named_arrays(self, files: dict[str, str]) -> Arrays:
+        return dict(zip(files, self.arrays(files), strict=True))
 
     def feedback(self) -> list[Feedback]:
         loops = self.spec.get("feedback", {}).items()

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..binding import Library
-from ..cases import Case
+from ..cases import Arrays, Case
 
 # Without these modules, the peers report nothing to their makers.
 sys.modules.update(dict.fromkeys(["openvino_telemetry", "MNN.tools.utils.log"]))  # type: ignore[arg-type]
@@ -51,12 +51,25 @@ def xla(case: Case, inputs: list[np.ndarray], threads: int) -> Loaded:
     return tensorflow(case, inputs, threads, xla=True)
 
 
-def onnxruntime(case: Case, inputs: list[np.ndarray], threads: int) -> Loaded:
+def onnxruntime_session(model: Path, threads: int) -> Any:
     import onnxruntime as ort
 
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 4
-    session = ort.InferenceSession(case.folder / "model.onnx", options)
+    return ort.InferenceSession(model, options)
+
+
+def onnxruntime_step(model: Path) -> Callable[[Arrays], Arrays]:
+    """Runs on one thread and on any shapes. It goes past the Python layer's checks, and copies no array."""
+    session = onnxruntime_session(model, 1)
+    outputs = [port.name for port in session.get_outputs()]
+    return lambda feeds: dict(zip(outputs, session._sess.run(outputs, feeds, None), strict=True))
+
+
+def onnxruntime(case: Case, inputs: list[np.ndarray], threads: int) -> Loaded:
+    import onnxruntime as ort
+
+    session = onnxruntime_session(case.folder / "model.onnx", threads)
     binding = session.io_binding()
     inputs = in_order([port.name for port in session.get_inputs()], case, inputs)
     values = [ort.OrtValue.ortvalue_from_numpy(x) for x in inputs]
@@ -113,9 +126,17 @@ def openvino_onnx(case: Case, inputs: list[np.ndarray], threads: int) -> Loaded:
     return [y.copy() for y in request.infer(feeds).values()], lambda: request.infer(share_outputs=True)
 
 
-def tract_fact(x: np.ndarray) -> str:
+def tract_fact(x: np.ndarray, time_axis: int | None = None) -> str:
     kind = "bool" if x.dtype == bool else f"{x.dtype.kind}{8 * x.itemsize}"
-    return ",".join([*map(str, x.shape), kind])
+    return ",".join([*("S" if axis == time_axis else str(size) for axis, size in enumerate(x.shape)), kind])
+
+
+def tract_set_inputs(read: Any, facts: list[str]) -> None:
+    """Replaces the shapes that the file declares."""
+    for number, fact in enumerate(facts):
+        read.set_input_fact(number, fact)
+    for number in range(read.output_count()):
+        read.set_output_fact(number, None)
 
 
 def tract(case: Case, inputs: list[np.ndarray], threads: int) -> Loaded:
@@ -124,13 +145,22 @@ def tract(case: Case, inputs: list[np.ndarray], threads: int) -> Loaded:
     read = tract.onnx().load(case.folder / "model.onnx")
     inputs = in_order([read.input_name(n) for n in range(read.input_count())], case, inputs)
     if case.model.suffix == ".onnx":
-        for number, x in enumerate(inputs):
-            read.set_input_fact(number, tract_fact(x))
-        for number in range(read.output_count()):
-            read.set_output_fact(number, None)
+        tract_set_inputs(read, [tract_fact(x) for x in inputs])
     model = read.into_model().into_runnable()
     tensors = [tract.Tensor.from_numpy(x) for x in inputs]
     return [y.to_numpy().copy() for y in model.run(tensors)], lambda: model.run(tensors)
+
+
+def tract_pulsed(case: Case, chunk: np.ndarray, time_axis: int) -> Callable[[], object]:
+    """A call that runs the next chunk of a stream."""
+    import tract
+
+    read = tract.onnx().load(case.model)
+    tract_set_inputs(read, [tract_fact(chunk, time_axis)])
+    model = read.into_model()
+    model.transform(tract.Pulse(chunk.shape[time_axis], symbol="S"))
+    state, tensors = model.into_runnable().spawn_state(), [tract.Tensor.from_numpy(chunk)]
+    return lambda: state.run(tensors)
 
 
 def _folded(case: Case, feeds: dict[str, np.ndarray], path: str) -> list[str]:

@@ -13,9 +13,9 @@ import numpy as np
 
 from ..cases import Case, one_line
 from . import engines
-from .timing import keep_to_cores, round_mean
+from .timing import OURS, keep_to_cores, round_mean
 
-ROUNDS, ROUND_SECONDS, OURS = 60, 0.01, "graphstate"
+ROUNDS, ROUND_SECONDS = 60, 0.01
 
 
 def load_checked(

@@ -4,14 +4,13 @@ Engines take turns, and each figure is the best round's mean. A peer's figure is
 addition, so that Python and call overhead cost it nothing. Nothing is taken off ours. A figure counts only when the
 outputs are right. The lead is the fastest peer's time over ours.
 
-The other benchmarks are `bench models`, `ops`, `training`, `layers`, `scaling` and `instructions`.
+`python -m harness` lists the other benchmarks.
 """
 
 import argparse
 import hashlib
 import json
 import os
-import statistics
 import subprocess
 import sys
 from collections import defaultdict
@@ -21,8 +20,8 @@ from pathlib import Path
 from .. import ROOT, TARGET
 from ..cases import Case, find_cases
 from . import engines, published
-from .race import OURS, Worker, measure
-from .timing import add_library_argument, less_floor, library_path
+from .race import Worker, measure
+from .timing import OURS, add_library_argument, less_floor, library_path, print_mean_lead
 
 # The README's rows, in order.
 TITLES = {
@@ -95,10 +94,7 @@ def summarise(timings: dict[str, Timing]) -> dict[str, float]:
     leads = defaultdict(list)
     for timing in timings.values():
         leads[timing.group].append(timing.lead)
-    means = {group: statistics.geometric_mean(values) if all(values) else 0.0 for group, values in leads.items()}
-    for group, mean in means.items():
-        print(f"{group}: geometric mean lead {mean:.2f}, least {min(leads[group]):.2f}")
-    return means
+    return {group: print_mean_lead(group, values) for group, values in leads.items()}
 
 
 def print_table(means: list[dict[str, float]]) -> None:

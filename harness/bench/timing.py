@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import statistics
 import subprocess
 import time
 from collections.abc import Callable
@@ -9,6 +10,8 @@ from pathlib import Path
 
 from .. import ROOT, TARGET
 from ..binding import Library
+
+OURS = "graphstate"
 
 
 def add_library_argument(parser: argparse.ArgumentParser) -> None:
@@ -59,3 +62,18 @@ def microseconds(call: Callable[[], object]) -> float:
 def less_floor(spent: float, floor: float) -> float:
     """A peer's time less its time on one addition, so that its calls cost it nothing. A tenth is always left."""
     return max(spent - floor, spent / 10)
+
+
+def print_lead(label: str, peers: dict[str, float], ours: float) -> float:
+    """Prints a row of times, and gives the fastest peer's over ours."""
+    lead = min(peers.values(), default=0) / ours
+    cells = "".join(f"{name:>13} {spent:9.1f}" for name, spent in (peers | {OURS: ours}).items())
+    print(f"{label:37}{cells}  lead {lead:.2f}", flush=True)
+    return lead
+
+
+def print_mean_lead(group: str, leads: list[float]) -> float:
+    """Prints and gives the geometric mean, which is 0 if any figure is missing."""
+    mean = statistics.geometric_mean(leads) if all(leads) else 0.0
+    print(f"{group}: geometric mean lead {mean:.2f}, least {min(leads):.2f}")
+    return mean

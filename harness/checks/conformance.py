@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..binding import INTERNAL, UNSUPPORTED, Failure, Library, Plan
 from ..cases import Case
-from .runner import PASSED, Verdict, add_case_arguments, check_all, failed
+from .runner import PASSED, Verdict, add_case_arguments, check_all, chosen_cases, failed
 
 
 def names_missing_ops(failure: Failure) -> bool:
@@ -49,4 +49,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
-    return check_all(partial(check, Library(options.library), options.may_refuse), options)
+    return check_all(partial(check, Library(options.library), options.may_refuse), chosen_cases(options))

@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 import networkx
 
 from ..cases import Case
-from .runner import PASSED, Verdict, add_case_arguments, check_all, failed
+from .runner import PASSED, Verdict, add_case_arguments, check_all, chosen_cases, failed
 
 GRAPHML = "{http://graphml.graphdrawing.org/xmlns}"
 
@@ -50,4 +50,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
-    return check_all(partial(check, options.tool.resolve()), options)
+    return check_all(partial(check, options.tool.resolve()), chosen_cases(options))

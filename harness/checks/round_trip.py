@@ -14,7 +14,7 @@ import numpy as np
 
 from ..binding import Failure, Library, State
 from ..cases import Case, CaseStep
-from .runner import PASSED, Verdict, add_case_arguments, check_all, failed
+from .runner import PASSED, Verdict, add_case_arguments, check_all, chosen_cases, failed
 
 EXPORT_TEXT = 1
 
@@ -60,4 +60,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
-    return check_all(partial(check, Library(options.library)), options)
+    return check_all(partial(check, Library(options.library)), chosen_cases(options))

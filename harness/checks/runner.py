@@ -56,14 +56,20 @@ def isolated(check: Check, case: Case) -> Verdict:
         process.join()
 
 
-def check_all(check: Check, options: argparse.Namespace) -> int:
-    """Prints each failure and the tally, and gives the exit status."""
+def chosen_cases(options: argparse.Namespace, applies: Callable[[Case], bool] = lambda _: True) -> list[Case]:
+    """Those that `add_case_arguments` names. There is at least one."""
     for folder in options.folders:
         if not folder.is_dir():
             sys.exit(f"{folder} is no folder")
     cases = [case for case in find_cases(options.folders) if case.name.startswith(tuple(options.only))]
+    cases = list(filter(applies, cases))
     if not cases:
         sys.exit("no case was found")
+    return cases
+
+
+def check_all(check: Check, cases: list[Case]) -> int:
+    """Prints each failure and the tally, and gives the exit status."""
     tally = Counter(passed=0, failed=0)
     for case in cases:
         verdict = isolated(check, case)

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from huggingface_hub import hf_hub_download
 
-from ..cases import save_spec
-from .record import Arrays, record
+from ..cases import Arrays, save_spec
+from .record import record
 
 RANDOM = np.random.default_rng(0)
 
