@@ -1,4 +1,4 @@
-//! Moves an axis of a tensor to the front of its memory and back, in place and without allocating.
+//! Moves the elements of a tensor about in its own memory, without allocating.
 
 use base::tensor::{Shape, Tensor};
 
@@ -21,6 +21,16 @@ pub(super) fn rearrange(tensor: &mut Tensor, from: usize, to: usize) {
     if to > 0 {
         transpose(tensor, [shape[..to].iter().product(), shape[to]], &with_first(&shape, to));
     }
+}
+
+/// Moves the elements of an unshared tensor, which lie so many bytes into its memory, to the start.
+pub(super) fn slide_back(tensor: &mut Tensor, skipped: usize) {
+    let shape = Shape::from_slice(tensor.shape());
+    let len = tensor.bytes().len();
+    let mut buffer = base::tensor::Buffer::default();
+    tensor.trade(&mut buffer, &shape);
+    buffer.bytes_mut().copy_within(skipped..skipped + len, 0);
+    tensor.trade(&mut buffer, &shape);
 }
 
 /// Transposes a matrix of blocks, and gives the tensor `shape`. Each cycle of the permutation is followed from its least

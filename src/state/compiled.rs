@@ -5,11 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::arrange::with_first;
+use super::chunks::{Chunking, LoweredRun};
 use super::lease::Lease;
 use super::variable::{LoanTerms, StartEffect};
 use super::{Variables, strings};
 use base::error::Result;
 use base::tensor::{DType, Shape, Tensor};
+use compiler::stream::OutputTiming;
 use compiler::{Goal, Linear, OpenPattern, Pattern, Replacement};
 use executor::Program;
 use graph::{Function, VariableKey};
@@ -79,6 +81,7 @@ pub(super) struct Compiled {
     pub fixed_feeds: FeedTypes,
     /// Whether a run needs nothing but to have the program loaded: it has no symbols, no loans and no objects.
     pub is_plain: bool,
+    pub is_streamed: bool,
     pub fetches: usize,
     /// In the order of the program's inputs.
     pub uses: Vec<VariableUse>,
@@ -87,6 +90,8 @@ pub(super) struct Compiled {
     /// The shape that each variable was read with when it was compiled, or that of what stood in for it.
     pub reads: Vec<(Arc<str>, Shape)>,
     pub ties: Vec<Linear>,
+    /// For each fetch, if feeds arrive in chunks.
+    pub timings: Vec<Option<OutputTiming>>,
 }
 
 /// What compilations of a function have found out about its variables.
@@ -103,6 +108,7 @@ pub(super) struct Environment<'a> {
     pub trainable: &'a Keys,
     pub request: &'a CompileRequest,
     pub pattern: &'a OpenPattern<'a, InputKey>,
+    pub chunking: Option<&'a Chunking>,
     pub findings: &'a mut Findings,
     /// Whether a run may keep readers of variables waiting, which it may not if it calls the host.
     pub may_lend: bool,
@@ -116,9 +122,11 @@ pub(super) struct Draft {
     uses: Vec<VariableUse>,
     writes: Vec<VariableWrite>,
     reads: Vec<(Arc<str>, Shape)>,
-    /// Of each use.
-    outermost: Vec<usize>,
+    /// For each use, the axis that is first in memory, and whether the value slides.
+    orders: Vec<(usize, bool)>,
+    timings: Vec<Option<OutputTiming>>,
     has_open_feeds: bool,
+    is_streamed: bool,
     pub leases: Vec<Arc<Lease>>,
 }
 
@@ -135,7 +143,8 @@ impl Environment<'_> {
     fn learn(&mut self, b: &Builder, binding: &Binding) -> bool {
         let Some(output) = binding.output else { return false };
         let is_news = self.findings.written.insert(binding.key.clone());
-        let Some(read) = &binding.read else { return false };
+        let is_misled = is_news && matches!(binding.assumed, Some(Stored::Frozen(_)));
+        let Some(read) = &binding.read else { return is_misled };
         let outermost = self.outermost(&binding.key, read);
         let mut changed =
             (0..read.len()).filter(|&axis| b.rank(output) != read.len() || b.size(output, axis) != read[axis]);
@@ -147,28 +156,39 @@ impl Environment<'_> {
             let known = self.findings.growing.entry(binding.key.clone()).or_insert(only);
             known.take_if(|known| Some(*known) != only);
         }
-        is_news && matches!(binding.assumed, Some(Stored::Frozen(_))) || outermost != self.outermost(&binding.key, read)
+        is_misled || outermost != self.outermost(&binding.key, read)
+    }
+
+    fn lower_run(&self, b: &mut Builder, function: &Function) -> Result<LoweredRun> {
+        let mut args = Vec::new();
+        for (dtype, shape) in &self.request.feeds {
+            let input = feed_input(b, *dtype, self.pattern.sizes(&InputKey::Feed(args.len()), shape));
+            strings::admit(b, input, args.len())?;
+            args.push(b.cast(input, *dtype)?);
+        }
+        let has_open_feeds = args.iter().any(|&feed| b.is_ranged(feed));
+        Ok(LoweredRun {
+            lowered: lower::lower(b, function, &args, self)?,
+            has_open_feeds,
+            timings: Vec::new(),
+            sliding: Vec::new(),
+        })
     }
 
     /// The function's instructions, or none if the lowering proves to be misled. The findings then know better.
     pub fn lower(mut self, b: &mut Builder, function: &Function) -> Result<Option<(Goal, Draft)>> {
-        let mut args = Vec::new();
-        for (dtype, shape) in &self.request.feeds {
-            // A caller's bool may be any byte.
-            let given = if *dtype == DType::Bool { DType::U8 } else { *dtype };
-            let raw =
-                b.param(BlockId::INPUTS, Ty::Tensor(given, self.pattern.sizes(&InputKey::Feed(args.len()), shape)));
-            strings::admit(b, raw, args.len())?;
-            args.push(b.cast(raw, *dtype)?);
-        }
-        let has_open_feeds = args.iter().any(|&feed| b.is_ranged(feed));
-        let lower::Lowered { mut results, mut bindings } = lower::lower(b, function, &args, &self)?;
+        let run = match self.chunking {
+            Some(chunking) => self.lower_chunk(b, function, chunking)?,
+            None => self.lower_run(b, function)?,
+        };
+        let LoweredRun { lowered: lower::Lowered { mut results, mut bindings }, has_open_feeds, timings, sliding } =
+            run;
         if bindings.iter().filter(|binding| self.learn(b, binding)).count() > 0 {
             return Ok(None);
         }
         let fetches = results.len();
         bindings.sort_by_key(|binding| binding.input);
-        let mut outermost = Vec::new();
+        let mut orders = Vec::new();
         let mut writes = Vec::new();
         let mut replacements = Vec::new();
         for (used, binding) in bindings.iter().enumerate() {
@@ -177,7 +197,8 @@ impl Environment<'_> {
                 .as_ref()
                 .filter(|_| binding.input.is_some())
                 .map_or(0, |read| self.outermost(&binding.key, read));
-            outermost.push(axis);
+            let slides = binding.input.is_some_and(|input| sliding.contains(&input));
+            orders.push((axis, slides));
             // A variable that is arranged is written back even if this program leaves it as it is.
             let output = match binding.output {
                 Some(output) if axis > 0 => Some(b.move_axis(output, axis, 0)?),
@@ -189,8 +210,8 @@ impl Environment<'_> {
                 .params
                 .iter()
                 .position(|&param| Some(param) == binding.input && b.dtype(param) == b.dtype(output));
-            if let Some(input) = input.filter(|_| self.may_lend && write.is_exclusive) {
-                replacements.push(Replacement { input, result: results.len(), must_lend: axis > 0 });
+            if let Some(input) = input.filter(|_| slides || self.may_lend && write.is_exclusive) {
+                replacements.push(Replacement { input, result: results.len(), must_lend: axis > 0 || slides });
             }
             writes.push(write);
             results.push(output);
@@ -204,9 +225,24 @@ impl Environment<'_> {
         let mut uses: Vec<VariableUse> = bindings.into_iter().map(VariableUse::of).collect();
         writes.iter().for_each(|write| uses[write.used].is_written = true);
         let results = results.into_iter().map(|value| strings::result(b, value)).collect::<Result<Vec<_>>>()?;
-        let draft = Draft { fetches, uses, writes, reads, outermost, has_open_feeds, leases: self.leases.into_inner() };
-        Ok(Some((Goal { results, replacements }, draft)))
+        let draft = Draft {
+            fetches,
+            uses,
+            writes,
+            reads,
+            orders,
+            timings,
+            has_open_feeds,
+            is_streamed: self.chunking.is_some(),
+            leases: self.leases.into_inner(),
+        };
+        Ok(Some((Goal { results, replacements, has_counted_loops: self.chunking.is_some() }, draft)))
     }
+}
+
+/// The input that receives a feed. A caller's bool may be any byte.
+pub(super) fn feed_input(b: &mut Builder, dtype: DType, sizes: Sizes) -> Val {
+    b.param(BlockId::INPUTS, Ty::Tensor(if dtype == DType::Bool { DType::U8 } else { dtype }, sizes))
 }
 
 impl lower::VariableSource for Environment<'_> {
@@ -230,7 +266,12 @@ impl lower::VariableSource for Environment<'_> {
     }
 
     fn input(&self, b: &mut Builder, key: &str, value: &Tensor) -> [Val; 2] {
-        let mut sizes = self.pattern.sizes(&InputKey::Variable(key.into()), value.shape());
+        let is_open = self.chunking.is_none();
+        let mut sizes = if is_open {
+            self.pattern.sizes(&InputKey::Variable(key.into()), value.shape())
+        } else {
+            ir::ToSizes::to_sizes(value.shape())
+        };
         let axis = self.outermost(key, &sizes);
         if axis > 0 {
             sizes[..=axis].rotate_right(1);
@@ -245,28 +286,36 @@ impl lower::VariableSource for Environment<'_> {
 
 impl Compiled {
     pub fn new(program: Program, draft: Draft, request: &CompileRequest, ties: Vec<Linear>) -> Self {
-        let Draft { fetches, mut uses, mut writes, reads, outermost, has_open_feeds, .. } = draft;
+        let Draft { fetches, mut uses, mut writes, reads, orders, timings, has_open_feeds, is_streamed, .. } = draft;
         for write in &mut writes {
             write.loan = program.loans.iter().position(|loan| loan.output == write.output);
             if let Assumption::Passed { loan, .. } = &mut uses[write.used].assumes {
-                *loan = write.loan.map(|_| LoanTerms { outermost: outermost[write.used], start: write.start });
+                let (outermost, slides) = orders[write.used];
+                *loan = write.loan.map(|_| LoanTerms { outermost, slides, start: write.start });
             }
         }
         Self {
-            is_plain: !program.is_dynamic() && !program.is_ranged() && program.loans.is_empty(),
+            is_plain: !is_streamed && !program.is_dynamic() && !program.is_ranged() && program.loans.is_empty(),
             fixed_feeds: if has_open_feeds { FeedTypes::new() } else { request.feeds.clone() },
             program: Arc::new(program),
             request: request.clone(),
+            is_streamed,
             fetches,
             uses,
             writes,
             reads,
             ties,
+            timings,
         }
     }
 
     pub fn feed_count(&self) -> usize {
         self.request.feeds.len()
+    }
+
+    /// Whether it ends a stream.
+    pub fn finishes(&self) -> bool {
+        self.is_streamed && self.request.feeds.is_empty()
     }
 
     /// The count of the program's inputs: the feeds, and then the variables that it is passed.

@@ -1,8 +1,9 @@
 //! Lends a run the memory of the variables that it changes in part, and takes that back.
 
 use base::error::Result;
-use base::tensor::{Shape, Tensor};
+use base::tensor::{ALIGN, Shape, Tensor};
 use executor::Machine;
+use runtime::Frame;
 
 use super::Plan;
 use super::compiled::{Assumption, Compiled};
@@ -26,10 +27,17 @@ impl Compiled {
     }
 }
 
-/// Takes the lent memory out of the machine, with what a run has written there.
-pub(super) fn keep_writes(machine: &mut Machine, compiled: &Compiled, values: &mut [Tensor]) -> Result<()> {
+/// Takes the lent memory out of the machine, with what a run has written there, and where in it each value now starts.
+pub(super) fn keep_writes(
+    machine: &mut Machine,
+    compiled: &Compiled,
+    values: &mut [Tensor],
+    skipped: &mut [usize],
+) -> Result<()> {
     for (buffer, (loan, value)) in compiled.program.loans.iter().zip(values).enumerate() {
-        let shape = Shape::from_slice(machine.output(loan.output)?.shape());
+        let output = machine.output(loan.output)?;
+        let shape = Shape::from_slice(output.shape());
+        skipped[buffer] = output.bytes().as_ptr().addr() - machine.frame.buffers.all[buffer].as_ptr().addr();
         value.trade(&mut machine.frame.buffers.all[buffer], &shape);
         value.recycle(value.dtype(), &shape)?;
     }
@@ -37,17 +45,38 @@ pub(super) fn keep_writes(machine: &mut Machine, compiled: &Compiled, values: &m
     Ok(())
 }
 
+/// The room that a value which slides along its memory gets, if a run takes so many bytes. It is then moved back to the
+/// start only once for each time that it is wholly replaced.
+pub(super) fn sliding_room(bytes: usize) -> usize {
+    2 * bytes + ALIGN
+}
+
 impl Plan {
     /// Gives the loaded machine the memory of the lent values.
-    pub(super) fn pass_loans(&mut self) {
-        let Some(active) = &self.active else { return };
-        let buffers = &mut self.machine.frame.buffers;
-        for (buffer, position) in active.compiled.lent_snapshots().enumerate() {
+    pub(super) fn pass_loans(&mut self) -> Result<()> {
+        let Some(BoundProgram { compiled, .. }) = self.active.as_ref().filter(|_| self.loan_stage == LoanStage::Taken)
+        else {
+            return Ok(());
+        };
+        let Frame { buffers, slots, .. } = &mut self.machine.frame;
+        for (buffer, position) in compiled.lent_snapshots().enumerate() {
             let value = &mut self.snapshots[position];
-            buffers.borrow(value.bytes().len());
+            buffers.borrow(self.skipped[buffer] + value.bytes().len());
             value.trade(&mut buffers.all[buffer], &Shape::from_slice(value.shape()));
-            self.loan_stage = LoanStage::InMachine;
         }
+        self.loan_stage = LoanStage::InMachine;
+        for (buffer, loan) in compiled.program.loans.iter().enumerate().filter(|(_, loan)| loan.slides) {
+            let needed = loan.capacity.map_or(0, |bytes| bytes.get(slots) as usize);
+            let skipped = &mut self.skipped[buffer];
+            if *skipped + needed + ALIGN > buffers.all[buffer].len() {
+                let value = &self.snapshots[loan.input - compiled.feed_count()];
+                let start = std::mem::take(skipped);
+                buffers.all[buffer].bytes_mut().copy_within(start..start + value.len() * value.dtype().size(), 0);
+                buffers.grow(buffer, sliding_room(needed))?;
+            }
+            self.addresses[loan.input] = buffers.all[buffer].as_ptr().expose_provenance() + *skipped;
+        }
+        Ok(())
     }
 
     /// Drops the snapshots, and sets the lent values apart in the order of the loans.
@@ -77,7 +106,7 @@ impl Plan {
                 let shape = Shape::from_slice(value.shape());
                 value.trade(&mut buffers.all[buffer], &shape);
             }
-            variable.take_back(value);
+            variable.take_back(value, self.skipped[buffer]);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! A graph with its variables, and the plans that run it.
 
 mod arrange;
+mod chunks;
 mod compiled;
 mod cover;
 mod feedback;
@@ -30,6 +31,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::RwLock;
 
+pub use compiler::stream::OutputTiming;
 use id::Id;
 pub(crate) use id::{fresh_id, lock_ids};
 pub(crate) use input::RunInput;
@@ -39,6 +41,7 @@ pub use model::{Model, TRAINABLE_VARIABLES};
 pub use named::Request;
 pub(crate) use named::tensor as find_tensor;
 pub use plan::Plan;
+pub use compiler::stream::OutputTiming;
 pub use prepare::Prepared;
 pub use run::Outputs;
 pub(crate) use run::Receiver;

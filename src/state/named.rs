@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::chunks::TIME_AXIS;
 use super::inner::{self, InnerName, OuterTensors};
 use super::source::runnable;
 use super::{Model, Source, feedback};
@@ -18,6 +19,8 @@ pub struct Request {
     fetches: Vec<Name>,
     targets: Vec<String>,
     fed_back: Vec<FedBack>,
+    /// The feeds that arrive in chunks, each with its time axis.
+    streamed: Vec<(Name, i64)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -85,6 +88,14 @@ impl Request {
         self
     }
 
+    /// Has a feed arrive in chunks along `axis`, which counts from the end if it is negative. The outputs of the runs and
+    /// of [`Plan::finish`](super::Plan::finish), joined along time, are then those of the whole sequence.
+    #[must_use]
+    pub fn stream(mut self, feed: &str, axis: i32) -> Self {
+        self.streamed.push(((feed.into(), self.signature.clone()), axis.into()));
+        self
+    }
+
     /// A request for nothing, whose names mean what this one's next names would.
     pub(crate) fn continuation(&self) -> Self {
         Self { signature: self.signature.clone(), ..Self::default() }
@@ -97,6 +108,7 @@ impl Request {
         self.fetches.extend(more.fetches);
         self.targets.extend(more.targets);
         self.fed_back.extend(more.fed_back);
+        self.streamed.extend(more.streamed);
     }
 
     /// Fails if `model` lacks anything that is named. Later names may still settle a tie between calls.
@@ -118,7 +130,8 @@ impl Request {
     fn names(&self) -> impl Iterator<Item = (&Name, bool)> {
         let fed_back = self.fed_back.iter().flat_map(|pair| [(&pair.output, false), (&pair.input, true)]);
         let feeds = self.feeds.iter().map(|name| (name, true));
-        fed_back.chain(feeds).chain(self.fetches.iter().map(|name| (name, false)))
+        let streamed = self.streamed.iter().map(|(name, _)| (name, true));
+        fed_back.chain(feeds).chain(streamed).chain(self.fetches.iter().map(|name| (name, false)))
     }
 
     /// The model, with a node of that name for each tensor that is named inside a call.
@@ -199,7 +212,11 @@ fn resolve(model: &Model, (name, of): &Name, fed: bool) -> Result<Port> {
 impl Source for Request {
     fn identity(&self) -> String {
         let fed_back = self.fed_back.iter().map(|it| (&it.output, &it.input, it.start.as_ref().map(feedback::digest)));
-        format!("{:?}", (&self.feeds, &self.fetches, &self.targets, fed_back.collect::<Vec<_>>()))
+        format!("{:?}", (&self.feeds, &self.fetches, &self.targets, fed_back.collect::<Vec<_>>(), &self.streamed))
+    }
+
+    fn streamed_inputs(&self) -> Option<usize> {
+        (!self.streamed.is_empty()).then_some(self.feeds.len())
     }
 
     fn function(&self, model: &Model, _inputs: usize) -> Result<Function> {
@@ -224,6 +241,20 @@ impl Source for Request {
             if let Some(shape @ Attr::Shape(_)) = node.attrs.get("shape").filter(|_| node.is_placeholder()) {
                 declared.set("shape", shape.clone());
             }
+        }
+        for (name, axis) in &self.streamed {
+            let port = resolve(model, name, true)?;
+            let Some(feed) = feeds[..self.feeds.len()].iter().position(|&fed| fed == port) else {
+                bail!(InvalidArgument, "\"{}\" is streamed, and is not among the plan's feeds", name.0)
+            };
+            let declared = &mut function.graph.node_mut(function.params[feed]).attrs;
+            base::error::ensure!(
+                declared.get(TIME_AXIS).is_none(),
+                InvalidArgument,
+                "\"{}\" is streamed twice",
+                name.0
+            );
+            declared.set(TIME_AXIS, *axis);
         }
         Ok(function)
     }

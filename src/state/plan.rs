@@ -99,7 +99,11 @@ pub struct Plan {
     pub(super) snapshots: Vec<Tensor>,
     pub(super) lent: Vec<Tensor>,
     pub(super) returned: Vec<Option<Tensor>>,
+    /// For each loan, the bytes of its memory before its value.
+    pub(super) skipped: Vec<usize>,
     pub(super) loan_stage: LoanStage,
+    /// Whether the run ends a stream.
+    pub(super) is_finishing: bool,
     pub(super) write_locks: Vec<WriteLock>,
     pub(super) storage_locks: Vec<StorageLock>,
     /// Copies of the inputs that are the last run's outputs.
@@ -132,7 +136,9 @@ impl Plan {
             snapshots: Vec::new(),
             lent: Vec::new(),
             returned: Vec::new(),
+            skipped: Vec::new(),
             loan_stage: LoanStage::None,
+            is_finishing: false,
             write_locks: Vec::new(),
             storage_locks: Vec::new(),
             stash: Buffer::default(),
@@ -275,8 +281,11 @@ impl Plan {
         self.stream.take_if(|stream| stream.cache.as_ptr() != Arc::as_ptr(cache));
         let stream =
             self.stream.get_or_insert_with(|| StreamState { cache: Arc::downgrade(cache), variables: BTreeMap::new() });
-        for write in program.compiled.writes.iter().filter(|write| write.is_stream_state) {
-            let variable = &program.variables[write.used];
+        let written =
+            compiled.writes.iter().filter(|write| write.is_stream_state).map(|write| &program.variables[write.used]);
+        let is_past =
+            |variable: &&Arc<StateVariable>| matches!(VariableKey::parse(&variable.key), VariableKey::Past(..));
+        for variable in written.chain(program.variables.iter().filter(is_past)) {
             stream.variables.entry(variable.key.clone()).or_insert_with(|| StreamVariable::new(variable.clone()));
         }
         let locks = stream.variables.len().max(program.compiled.writes.len());
@@ -284,6 +293,7 @@ impl Plan {
         self.storage_locks.reserve(locks);
         self.snapshots.reserve(compiled.input_count() - compiled.feed_count());
         self.lent.reserve(compiled.program.loans.len());
+        self.skipped.reserve(compiled.program.loans.len());
         self.returned.reserve(compiled.program.loans.len());
         self.symbols.reserve(compiled.program.domain.guards.slots);
         for (number, (_, shape)) in compiled.request.feeds.iter().enumerate() {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::compiled::{CompileRequest, Compiled, VariableWrite};
 use super::cover::{Region, cover};
+use super::loans::sliding_room;
 use super::open_shapes::{OpenShapes, TypeRange, VariableRanges, exactly, hull};
 use super::plan::BoundProgram;
 use super::programs::ProgramCache;
@@ -121,7 +122,8 @@ impl Plan {
         inputs.iter().try_for_each(|&(dtype, shape)| byte_size(dtype, shape).map(drop))?;
         let cache = self.current_cache(inputs.len())?;
         let range = |(feed, &(dtype, shape)): (usize, &(DType, &[usize]))| {
-            let is_open = |axis: usize| is_up_to && shape[axis] <= Domain::MOST && cache.is_open(feed, axis);
+            let is_open =
+                |axis: usize| is_up_to && shape[axis] <= Domain::MOST && cache.is_open(feed, axis, shape.len());
             let size =
                 |axis: usize| Interval::new(if is_open(axis) { 0 } else { shape[axis] as i64 }, shape[axis] as i64);
             (dtype, (0..shape.len()).map(size).collect())
@@ -186,6 +188,12 @@ impl Plan {
                 after.insert(key.clone(), Some(self.limited(key, range)?));
             }
             search.needed.extend(needed);
+            // A stream that has not begun may have nothing to finish with.
+            if cache.chunking.is_some() {
+                search.needed.extend(
+                    self.cover_shapes(cache, OpenShapes::new(&[], &ranges), variables, &mut false).unwrap_or_default(),
+                );
+            }
             search.seen.push(ranges.clone());
             ranges.extend(after);
         }
@@ -300,11 +308,11 @@ impl Plan {
         };
         self.stash.reserve(feeds.iter().map(stashed).sum::<Result<usize>>()?)?;
         for (write, range) in needed.writes() {
-            let capacity = write
-                .loan
-                .and_then(|loan| program.loans[loan].capacity)
-                .map_or(0, |bytes| bytes.bound(&needed.bounds).high);
-            bound.variables[write.used].reserve(greatest_bytes(&range)?.max(capacity as usize), write.start)?;
+            let capacity = write.loan.map(|loan| program.loans[loan]).map_or(0, |loan| {
+                let bytes = loan.capacity.map_or(0, |bytes| bytes.bound(&needed.bounds).high as usize);
+                if loan.slides { sliding_room(bytes) } else { bytes }
+            });
+            bound.variables[write.used].reserve(greatest_bytes(&range)?.max(capacity), write.start)?;
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::Variables;
+use super::chunks::Chunking;
 use super::compiled::{CompileRequest, Compiled, Environment, FeedTypes, Findings, InputKey, Keys};
 use super::lease::Dependent;
 use base::cache::Cache;
@@ -26,6 +27,7 @@ pub(super) struct ProgramCache {
     constants: Arc<Constants>,
     trainable: Keys,
     may_lend: bool,
+    pub chunking: Option<Chunking>,
     /// By the types of the feeds, or by [`ranks_of`] them if their shapes vary. No other lock is taken under this one.
     programs: Mutex<Cache<FeedTypes, Vec<Arc<Variant>>>>,
     findings: Mutex<Findings>,
@@ -80,7 +82,13 @@ impl ProgramCaches {
 }
 
 impl ProgramCache {
-    pub fn new(function: Function, options: Options, constants: Arc<Constants>, trainable: Keys) -> Self {
+    pub fn new(
+        function: Function,
+        options: Options,
+        constants: Arc<Constants>,
+        trainable: Keys,
+        chunking: Option<Chunking>,
+    ) -> Self {
         let may_lend = !function.graph.all_nodes().any(|node| ops::find(&node.op).is_some_and(|op| op.is_custom));
         Self {
             function,
@@ -88,6 +96,7 @@ impl ProgramCache {
             constants,
             trainable,
             may_lend,
+            chunking,
             programs: Mutex::default(),
             findings: Mutex::default(),
         }
@@ -102,8 +111,11 @@ impl ProgramCache {
         self.findings.lock().written.clone()
     }
 
-    /// Whether a feed may have any size along an axis.
-    pub fn is_open(&self, feed: usize, axis: usize) -> bool {
+    /// Whether a feed may have any size along an axis. Only time may in a stream.
+    pub fn is_open(&self, feed: usize, axis: usize, rank: usize) -> bool {
+        if let Some(chunking) = &self.chunking {
+            return chunking.axis(feed, rank).is_ok_and(|time| time == Some(axis));
+        }
         match self.function.graph[self.function.params[feed]].attrs.get("shape") {
             Some(Attr::Shape(declared)) => {
                 declared.sizes().and_then(|sizes| sizes.get(axis)).is_none_or(|&size| size < 0)
@@ -186,8 +198,17 @@ impl ProgramCache {
         let lower = |b: &mut Builder, pattern: &OpenPattern<'_, InputKey>| {
             let Self { trainable, may_lend, .. } = &**self;
             let leases = Default::default();
-            Environment { variables, trainable, request, pattern, findings: &mut findings, may_lend: *may_lend, leases }
-                .lower(b, &self.function)
+            Environment {
+                variables,
+                trainable,
+                request,
+                pattern,
+                chunking: self.chunking.as_ref(),
+                findings: &mut findings,
+                may_lend: *may_lend,
+                leases,
+            }
+            .lower(b, &self.function)
         };
         let made = specialise(self.options, &self.constants, cancellation, &request.pattern, lower);
         *self.findings.lock() = findings;
@@ -218,15 +239,21 @@ impl ProgramCache {
     }
 
     fn check(&self, feeds: &FeedTypes) -> Result<()> {
-        for (&param, (dtype, shape)) in self.function.params.iter().zip(feeds) {
+        for (feed, (&param, (dtype, shape))) in self.function.params.iter().zip(feeds).enumerate() {
             let param = &self.function.graph[param];
             let (name, attrs) = (param.tensor_name(0).unwrap_or(&param.name), &param.attrs);
             check_rank(shape.len()).map_err(|error| error.within(format_args!("input \"{name}\"")))?;
+            let time = self.chunking.as_ref().map_or(Ok(None), |chunking| chunking.axis(feed, shape.len()));
+            let time = time.map_err(|error| error.within(format_args!("the time axis of input \"{name}\"")))?;
             if let Some(Attr::Type(want)) = attrs.get("T") {
                 ensure!(want == dtype, DType, "input \"{name}\" takes {want}, not {dtype}");
             }
             if let Some(Attr::Shape(want)) = attrs.get("shape") {
-                ensure!(want.admits(shape), Shape, "input \"{name}\" takes shape {want}, not {}", Dims(shape));
+                let mut whole = shape.clone();
+                if let (Some(axis), Some(sizes)) = (time, want.sizes()) {
+                    whole[axis] = sizes.get(axis).map_or(0, |&size| size.max(0) as usize);
+                }
+                ensure!(want.admits(&whole), Shape, "input \"{name}\" takes shape {want}, not {}", Dims(shape));
             }
         }
         Ok(())

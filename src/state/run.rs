@@ -74,7 +74,11 @@ impl Plan {
             len = outputs.len;
             Ok(())
         })?;
-        Ok(Outputs { machine: &self.machine, len })
+        Ok(self.outputs(len))
+    }
+
+    pub(super) fn outputs(&self, len: usize) -> Outputs<'_> {
+        Outputs { machine: &self.machine, len }
     }
 
     /// Runs once on inputs that may be the last run's outputs.
@@ -144,8 +148,9 @@ impl Plan {
     /// Takes the variables, and tells whether the program serves their shapes and those of the inputs.
     #[inline(never)]
     fn take_rest(&mut self, inputs: &[impl RunInput]) -> Result<bool> {
-        if self.active.as_ref().is_none_or(|active| active.compiled.feed_count() != inputs.len())
-            || !self.take_variables()?
+        if self.active.as_ref().is_none_or(|active| {
+            active.compiled.feed_count() != inputs.len() || active.compiled.finishes() != self.is_finishing
+        }) || !self.take_variables()?
         {
             return Ok(false);
         }
@@ -214,15 +219,17 @@ impl Plan {
                 std::thread::yield_now();
             }
             self.loan_stage = LoanStage::Taken;
+            self.skipped.clear();
             for (position, (_, variable, dtype, shape, loan)) in passed().enumerate() {
                 let Some(terms) = loan else { continue };
                 let lent = variable.lend(dtype, shape.len(), terms, account);
-                let Ok(Some(value)) = lent else {
+                let Ok(Some((value, skipped))) = lent else {
                     self.snapshots.truncate(position);
                     return lent.map(|_| false);
                 };
                 let fits = is_ranged || value.shape() == &shape[..];
                 self.snapshots.insert(position, value);
+                self.skipped.push(skipped);
                 if !fits {
                     self.snapshots.truncate(position + 1);
                     return Ok(false);
@@ -269,7 +276,8 @@ impl Plan {
             views(inputs).map(|view| view.map(|view| (view.dtype(), view.shape().into()))).collect::<Result<_>>()?;
         loop {
             self.release();
-            let cache = self.current_cache(inputs.len())?;
+            let cache = self
+                .current_cache(self.source.streamed_inputs().filter(|_| self.is_finishing).unwrap_or(inputs.len()))?;
             let compiled = cache.for_run(
                 &feeds,
                 self.state.variables(),
@@ -315,7 +323,7 @@ impl Plan {
         if is_dynamic {
             self.begin_dynamic_run();
         }
-        self.pass_loans();
+        self.pass_loans()?;
         self.run_loaded(receiver)
     }
 
@@ -342,7 +350,7 @@ impl Plan {
         }
         let outputs = Outputs { machine: &self.machine, len: compiled.fetches };
         if compiled.program.is_dynamic() || !compiled.writes.is_empty() {
-            self.finish(&mut |outputs| receiver.receive(outputs))
+            self.conclude(&mut |outputs| receiver.receive(outputs))
         } else {
             receiver.receive(outputs)
         }
@@ -350,7 +358,7 @@ impl Plan {
 
     /// Checks the fetches whose type the run decided, hands them over, and writes the variables.
     #[inline(never)]
-    fn finish(&mut self, receive: &mut dyn FnMut(Outputs<'_>) -> Result<()>) -> Result<()> {
+    fn conclude(&mut self, receive: &mut dyn FnMut(Outputs<'_>) -> Result<()>) -> Result<()> {
         if self.active.as_ref().is_some_and(|active| active.compiled.program.is_dynamic()) {
             self.own_text()?;
         }
@@ -373,11 +381,12 @@ impl Plan {
         })?;
         receive(Outputs { machine, len: compiled.fetches })?;
         if std::mem::take(&mut self.loan_stage) != LoanStage::None {
-            keep_writes(machine, compiled, &mut self.lent)?;
+            keep_writes(machine, compiled, &mut self.lent, &mut self.skipped)?;
             self.returned.extend(self.lent.drain(..).map(Some));
         }
         let finished = commit.finish(written(), |position| {
-            let lent = compiled.writes[position].loan.and_then(|loan| self.returned[loan].take());
+            let lent =
+                compiled.writes[position].loan.and_then(|loan| Some((self.returned[loan].take()?, self.skipped[loan])));
             assignment(machine, compiled, position, lent)
         });
         self.returned.clear();
@@ -412,7 +421,7 @@ fn assignment<'a>(
     machine: &'a Machine,
     compiled: &Compiled,
     write: usize,
-    lent: Option<Tensor>,
+    lent: Option<(Tensor, usize)>,
 ) -> Result<Assignment<'a>> {
     let write = &compiled.writes[write];
     Ok(match (write.loan.and_then(|_| compiled.loan_terms(write)), machine.object(write.output)) {

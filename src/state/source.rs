@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::chunks::Chunking;
 use super::programs::ProgramCache;
 use super::{Model, TRAINABLE_VARIABLES};
 use base::error::{Result, ensure};
@@ -16,6 +17,11 @@ pub trait Source: Send + Sync {
     /// The function in `model`, for a run with this many inputs. A parameter's attributes `T` and `shape`, where it has
     /// them, say what it accepts.
     fn function(&self, model: &Model, inputs: usize) -> Result<Function>;
+
+    /// The count of its inputs, if some of them arrive in chunks.
+    fn streamed_inputs(&self) -> Option<usize> {
+        None
+    }
 }
 
 /// A function that is no part of the graph. Its plans share no programs.
@@ -42,13 +48,17 @@ pub(super) fn runnable(function: Function) -> Result<Function> {
 impl Model {
     /// The programs of `source`, which plans with the same source and options share.
     pub(super) fn programs(&self, source: &dyn Source, inputs: usize, options: Options) -> Result<Arc<ProgramCache>> {
-        self.program_caches().get_or_make((source.identity(), inputs, options), || {
+        let identity = source.identity();
+        self.program_caches().get_or_make((identity.clone(), inputs, options), || {
             let function = runnable(source.function(self, inputs)?)?;
             let feeds = function.params.len();
             ensure!(feeds == inputs, InvalidArgument, "the plan takes {feeds} inputs, not {inputs}");
             let trainable = self.collections.get(TRAINABLE_VARIABLES).into_iter().flatten();
             let trainable = trainable.map(|port| self.graph[port.node].variable_key().into()).collect();
-            Ok(ProgramCache::new(function, options, self.constants.clone(), trainable))
+            let chunking = Chunking::of(&function, &identity);
+            // A stream is made from loops that have been rewritten.
+            let options = Options { optimise: options.optimise || chunking.is_some(), ..options };
+            Ok(ProgramCache::new(function, options, self.constants.clone(), trainable, chunking))
         })
     }
 }

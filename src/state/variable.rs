@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::{ArcMutexGuard, Condvar, Mutex, MutexGuard, RawMutex};
 
-use super::arrange::rearrange;
+use super::arrange::{rearrange, slide_back};
 use super::lease::Lease;
 use base::error::Result;
 use base::limits::Account;
@@ -43,6 +43,8 @@ pub(super) struct VariableStorage {
     is_lent: bool,
     /// The axis that the value has been moved to have first, so that it can be appended to. It is then unshared.
     outermost: usize,
+    /// The bytes of its memory that the value has slid past. It is then unshared too.
+    skipped: usize,
     /// Keeps the programs that hold the value as a constant in their caches.
     lease: Option<Arc<Lease>>,
     /// Unshared memory for when the value has none.
@@ -66,6 +68,7 @@ pub(super) enum StartEffect {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct LoanTerms {
     pub outermost: usize,
+    pub slides: bool,
     pub start: StartEffect,
 }
 
@@ -79,8 +82,10 @@ pub(super) enum Assignment<'a> {
     Put(Option<Tensor>),
     /// The start.
     Reset,
-    /// What was lent, as the run has changed it. Making room needs no tensor.
-    Return(Option<Tensor>, LoanTerms),
+    /// No value, and no start. The memory is kept.
+    Clear,
+    /// What was lent, as the run has changed it, and the bytes that it has slid past. Making room needs neither.
+    Return(Option<(Tensor, usize)>, LoanTerms),
 }
 
 impl VariableStorage {
@@ -101,7 +106,7 @@ impl VariableStorage {
                 }
                 _ => Ok(()),
             },
-            Assignment::Share(..) | Assignment::Put(_) | Assignment::Return(..) => Ok(()),
+            Assignment::Share(..) | Assignment::Put(_) | Assignment::Clear | Assignment::Return(..) => Ok(()),
         }
     }
 
@@ -138,7 +143,13 @@ impl VariableStorage {
                 Some(None) => self.spares.extend(self.value.take()),
                 None => return Ok(()),
             },
-            Assignment::Return(value, terms) => {
+            Assignment::Clear => {
+                self.spares.extend(self.value.take().filter(|value| value.can_recycle(0)));
+                self.start = None;
+            }
+            Assignment::Return(returned, terms) => {
+                let (value, skipped) = returned.unzip();
+                self.skipped = skipped.unwrap_or(0);
                 if std::mem::take(&mut self.is_lent) {
                     self.start.take_if(|_| terms.start == StartEffect::Move);
                     self.value = value;
@@ -152,6 +163,7 @@ impl VariableStorage {
         }
         self.lease = None;
         self.outermost = 0;
+        self.skipped = 0;
         Ok(())
     }
 
@@ -160,9 +172,14 @@ impl VariableStorage {
         self.start = None;
         self.lease = None;
         self.outermost = 0;
+        self.skipped = 0;
     }
 
+    /// Puts the value at the start of its memory, with this axis first.
     fn arrange(&mut self, outermost: usize) {
+        if let Some(value) = self.value.as_mut().filter(|_| self.skipped > 0) {
+            slide_back(value, std::mem::take(&mut self.skipped));
+        }
         if let Some(value) = self.value.as_mut().filter(|_| outermost != self.outermost) {
             rearrange(value, std::mem::replace(&mut self.outermost, outermost), outermost);
         }
@@ -256,7 +273,7 @@ impl StateVariable {
     #[inline]
     pub fn storage_unless(&self, check: impl Fn() -> Result<()>) -> Result<MutexGuard<'_, VariableStorage>> {
         let mut storage = self.storage.lock();
-        if storage.is_lent || storage.outermost > 0 {
+        if storage.is_lent || storage.outermost > 0 || storage.skipped > 0 {
             let _waiting = Waiting::new(self);
             while storage.is_lent {
                 check()?;
@@ -290,18 +307,27 @@ impl StateVariable {
         self.waiting.load(Ordering::Relaxed) > 0
     }
 
-    /// The value, unshared, for a run that has the write lock, if it has this dtype and rank. It is a copy if others
+    /// The value, unshared, for a run that has the write lock, if it has this dtype and rank, and the bytes
+    /// that it has slid past. It is a copy if others
     /// share the value, or a reset needs it.
-    pub fn lend(&self, dtype: DType, rank: usize, terms: LoanTerms, account: &Arc<Account>) -> Result<Option<Tensor>> {
+    pub fn lend(
+        &self,
+        dtype: DType,
+        rank: usize,
+        terms: LoanTerms,
+        account: &Arc<Account>,
+    ) -> Result<Option<(Tensor, usize)>> {
         let storage = &mut *self.storage.lock();
         let Some(value) = storage.value.as_ref().filter(|value| (value.dtype(), value.shape().len()) == (dtype, rank))
         else {
             return Ok(None);
         };
         if storage.is_in_place(value.view(), terms.start) {
-            storage.arrange(terms.outermost);
+            if !terms.slides || storage.outermost > 0 {
+                storage.arrange(terms.outermost);
+            }
             storage.is_lent = true;
-            return Ok(storage.value.take());
+            return Ok(storage.value.take().map(|value| (value, storage.skipped)));
         }
         storage.arrange(0);
         let Some(value) = storage.value.clone() else { return Ok(None) };
@@ -309,14 +335,15 @@ impl StateVariable {
         let Some(mut copy) = storage.spares.pop() else { return Ok(None) };
         copy.recycle(dtype, value.shape())?.copy_from_slice(value.bytes());
         rearrange(&mut copy, 0, terms.outermost);
-        Ok(Some(copy))
+        Ok(Some((copy, 0)))
     }
 
     /// Ends a loan that has changed nothing.
-    pub fn take_back(&self, value: Tensor) {
+    pub fn take_back(&self, value: Tensor, skipped: usize) {
         let mut storage = self.storage.lock();
         if std::mem::take(&mut storage.is_lent) {
             storage.value = Some(value);
+            storage.skipped = skipped;
             self.returned.notify_all();
         } else {
             storage.spares.push(value);

@@ -177,7 +177,7 @@ impl DeferredStep {
             let (got, want) = (results.len(), self.outputs.len());
             ensure!(got == want, InvalidArgument, "it gives {got} outputs, not {want}");
             b.check_ranks(results.iter().copied())?;
-            Ok(Some((Goal { results: results.into_vec(), replacements: Vec::new() }, ())))
+            Ok(Some((Goal { results: results.into_vec(), ..Default::default() }, ())))
         };
         let specialised = specialise(self.options, &self.constants, cancellation, &pattern, lower);
         known.history.pins += usize::from(specialised.was_pinned);

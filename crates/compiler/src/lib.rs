@@ -20,6 +20,7 @@ mod requantise;
 mod row_tiling;
 mod scales;
 mod specialise;
+pub mod stream;
 #[cfg(test)]
 mod testing;
 #[cfg(test)]
@@ -101,7 +102,7 @@ pub fn compile(b: &mut Builder, goal: &Goal) -> Result<Program> {
     let mut root = b.block;
     b.ir[root].results.clone_from(&goal.results);
     verify!("lower", b.verify(root));
-    if b.optimise {
+    if b.optimise && !goal.has_counted_loops {
         tidy(b, root, "prune");
         root = loops::rewrite(b, root)?;
     }

@@ -20,7 +20,7 @@ pub fn appends(ir: &Ir, inst: &Inst) -> bool {
     let Op::Prim(Prim::Concat(axis)) = inst.op else { return false };
     let first = inst.inputs[0];
     let is_outermost = (0..axis).all(|outer| ir.size(first, outer) == Size::ONE);
-    is_outermost && !ir.size(first, axis).is_known() && ir.whole(first).is_some()
+    is_outermost && (!ir.size(first, axis).is_known() || ir.sliding.contains(&first)) && ir.whole(first).is_some()
 }
 
 /// Whether output 0 is input 0 with a part changed or added, in a way that can be undone at the cost of that part.

@@ -217,7 +217,9 @@ impl<'a> Placer<'a> {
             (few, many) = (many, few);
         }
         let is_alike = few.bytes == many.bytes
-            || [few, many].iter().any(|buffer| buffer.bytes.is_none_or(|bytes| !bytes.is_known()));
+            || [few, many]
+                .iter()
+                .any(|buffer| buffer.loan.is_some() || buffer.bytes.is_none_or(|bytes| !bytes.is_known()));
         let free =
             few.partner.is_none() && many.partner.is_none() && (few.loan.is_none() || many.loan.is_none()) && is_alike;
         // A buffer that grows is made large enough for one value at a time, and not for the pieces that are made in one.

@@ -114,6 +114,8 @@ impl<K: Hash + Eq> OpenPattern<'_, K> {
 pub struct Goal {
     pub results: Vec<Val>,
     pub replacements: Vec<Replacement>,
+    /// Whether its loops have been rewritten already.
+    pub has_counted_loops: bool,
 }
 
 /// What compiling a pattern came to.
@@ -166,6 +168,9 @@ pub fn specialise<K, T>(
             Ok(Some((goal, made))) => super::compile(b, &goal).map(|program| (program, made)),
             Err(error) => Err(error),
         };
+        if let Some(time) = b.time {
+            b.take_guards(time);
+        }
         if b.has_guessed() && std::mem::take(&mut measures) {
             continue;
         }

@@ -31,7 +31,7 @@ pub fn evaluate(inputs: &[&Tensor], work: impl Fn(&mut Builder, &[Val]) -> Resul
             values.push(if constants >> number & 1 == 1 { b.constant(tensor.clone()) } else { fed });
         }
         let result = work(&mut b, &values)?;
-        let goal = crate::Goal { results: vec![result], replacements: Vec::new() };
+        let goal = crate::Goal { results: vec![result], ..Default::default() };
         let mut machine = Machine::default();
         machine.load(&Arc::new(crate::compile(&mut b, &goal)?), &[])?;
         let addresses: Vec<usize> = inputs.iter().map(|tensor| tensor.bytes().as_ptr().expose_provenance()).collect();

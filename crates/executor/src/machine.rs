@@ -15,6 +15,8 @@ pub struct Loan {
     pub input: usize,
     /// The output that lies there after a run.
     pub output: usize,
+    /// Whether the output lies further on than the input, whose lender must leave room for that.
+    pub slides: bool,
     /// The most bytes that it takes during a run, if the inputs' shapes tell.
     pub capacity: Option<Quantity>,
 }

@@ -13,6 +13,8 @@ pub enum VariableKey<'a> {
     Numbered(i32, i32),
     /// The next value of the input of this name.
     FedBack(&'a str),
+    /// What a stream keeps under this name. The number tells one plan's stream from another's.
+    Past(u64, &'a str),
     /// How many blocks a random op has drawn. Its seeds and its path tell the op from all others.
     RandomCounter([i64; 2], &'a str),
     /// What the state's unseeded random ops take their seeds from.
@@ -25,6 +27,7 @@ pub enum VariableKey<'a> {
 
 const FED_BACK: &str = "\0fed ";
 const RANDOM_COUNTER: &str = "\0random ";
+const PAST: &str = "\0past ";
 const ENTROPY: &str = "\0entropy";
 const TABLE: &str = "\0table ";
 const ASSET: &str = "\0asset ";
@@ -41,6 +44,10 @@ impl<'a> VariableKey<'a> {
             let (seed, seed2) = seeds.split_once(", ")?;
             Some(Self::RandomCounter([seed.parse().ok()?, seed2.parse().ok()?], path))
         };
+        let past = || {
+            let (owner, name) = key.strip_prefix(PAST)?.split_once(' ')?;
+            Some(Self::Past(owner.parse().ok()?, name))
+        };
         if let Some(input) = key.strip_prefix(FED_BACK) {
             Self::FedBack(input)
         } else if let Some(name) = key.strip_prefix(TABLE) {
@@ -50,7 +57,7 @@ impl<'a> VariableKey<'a> {
         } else if key == ENTROPY {
             Self::Entropy
         } else {
-            numbered().or_else(counter).unwrap_or(Self::Named(key))
+            numbered().or_else(counter).or_else(past).unwrap_or(Self::Named(key))
         }
     }
 
@@ -61,6 +68,7 @@ impl<'a> VariableKey<'a> {
             Self::Numbered(id, index) => format!("\0({id},{index})"),
             Self::FedBack(input) => [FED_BACK, input].concat(),
             Self::RandomCounter(seeds, path) => format!("{RANDOM_COUNTER}{seeds:?} {path}"),
+            Self::Past(owner, name) => format!("{PAST}{owner} {name}"),
             Self::Entropy => ENTROPY.into(),
             Self::Table(name) => [TABLE, name].concat(),
             Self::Asset(name) => [ASSET, name].concat(),
@@ -82,7 +90,9 @@ impl<'a> VariableKey<'a> {
 impl fmt::Display for VariableKey<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Named(name) | Self::FedBack(name) | Self::Table(name) | Self::Asset(name) => f.write_str(name),
+            Self::Named(name) | Self::FedBack(name) | Self::Past(_, name) | Self::Table(name) | Self::Asset(name) => {
+                f.write_str(name)
+            }
             Self::Numbered(id, index) => write!(f, "({id},{index})"),
             Self::RandomCounter(seeds, path) => write!(f, "random {seeds:?} {path}"),
             Self::Entropy => f.write_str("entropy"),

@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use super::size::SizeScope;
 use super::symbols::check_shape;
 use super::{Block, BlockId, BlockKind, Constants, Def, Inst, InstId, Ir, Op, Origin, Prim, Ty, Val, Vals, ValueData};
-use super::{Size, Sizes, Symbol, SymbolicLayout, ToSizes};
+use super::{Contraction, Size, Sizes, Symbol, SymbolicLayout, ToSizes};
 use base::error::{Result, bail, ensure};
 use base::limits::Limit;
 use base::tensor::{self, DType, Element, Tensor, TensorView};
@@ -109,6 +109,13 @@ impl Builder {
         let dims = sizes.iter().map(|size| size.present().max(0) as usize).collect();
         self.ir.values.push(ValueData { ty, def, block, dims });
         Val(self.values.len() as u32 - 1)
+    }
+
+    /// Gives a value another type, which all that reads it must be changed to suit.
+    pub fn retype(&mut self, value: Val, ty: Ty) {
+        let ValueData { def, block, .. } = self[value].clone();
+        self.new_value(ty, def, block);
+        self.ir.values.swap_remove(value.0 as usize);
     }
 
     pub fn param(&mut self, block: BlockId, ty: Ty) -> Val {
@@ -326,6 +333,25 @@ impl Builder {
             let types = [ty];
             Ok(b.push(b.home_of(&op, inputs, &types, can_fail), op, inputs, &types)?[0])
         })
+    }
+
+    /// Adds a primitive that another instruction has, on new inputs, in the layouts that it needs.
+    pub fn add_again(&mut self, prim: &Prim, inputs: &[Val], dtype: DType, shape: &[Size]) -> Result<Val> {
+        let mut inputs = Vals::from_slice(inputs);
+        match prim {
+            Prim::Map(func) => return self.map_as(*func, inputs, dtype),
+            Prim::Narrow(narrow) => return self.emit_narrow((**narrow).clone(), &inputs, dtype, shape),
+            Prim::Contract(Contraction::MatMul { .. }, _)
+            | Prim::Reduce(_)
+            | Prim::Copy
+            | Prim::Concat(_)
+            | Prim::Pad(_)
+            | Prim::Gather(_)
+            | Prim::Scatter(..)
+            | Prim::Pack => {}
+            _ => inputs = inputs.iter().map(|&input| self.dense(input)).collect::<Result<_>>()?,
+        }
+        self.emit_prim(prim.clone(), &inputs, dtype, shape)
     }
 
     /// A loop that replaces its variables `trips` times by what `step` makes of the trip's number and of them.

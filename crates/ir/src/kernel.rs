@@ -21,6 +21,8 @@ pub struct Kernel {
     pub separate_axes: u32,
     /// The axis along which it accumulates, and the value that leaves an accumulation as it is.
     pub accumulation: Option<(usize, f64)>,
+    /// It is that of [`Builder::iota`].
+    pub counts: bool,
 }
 
 impl Kernel {
@@ -33,6 +35,7 @@ impl Kernel {
             log: None,
             separate_axes: 0,
             accumulation: None,
+            counts: false,
         }
     }
 

@@ -47,7 +47,7 @@ pub use narrow::{Codes, Dynamic, IntegerSpec, Levels, NarrowPrim};
 pub use prim::{Clamp, Contraction, Prim};
 pub use row_tiled::{RowTiled, RowView, Stage, StageOp, Storage};
 pub use size::{Condition, Form, Size, Sizes, Symbol, SymbolicLayout, Symbols, ToSizes};
-pub use size::{broadcast_sizes, numbers, peeking, product, require_same, symbolic};
+pub use size::{broadcast_sizes, gcd, numbers, peeking, product, require_same, symbolic};
 pub use symbols::check_shape;
 pub use views::reach;
 
@@ -253,6 +253,10 @@ pub struct Ir {
     pub blocks: Vec<Block>,
     /// The inputs that are variables which the program may write.
     pub written: HashSet<Val>,
+    /// Those of them that are appended to and lose their oldest rows, though their shape is fixed.
+    pub sliding: HashSet<Val>,
+    /// While a model that is to be streamed is lowered, the length of its sequences.
+    pub time: Option<Symbol>,
     pub has_symbols: bool,
     pub given_symbols: Vec<Symbol>,
     /// The most that a measured symbol can be, where that is known.

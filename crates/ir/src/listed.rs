@@ -94,6 +94,7 @@ impl Builder {
             io.output::<i64>()?.iter_mut().zip(0..).for_each(|(out, number)| *out = number);
             Ok(())
         });
+        let count = Kernel { counts: true, ..count };
         let wide = match len.is_known() {
             true => self.fold_kernel(&count, &[], &[Ty::tensor(DType::I64, &[len])])?[0],
             false => self.kernel1(count, &[], DType::I64, &[len])?,

@@ -98,6 +98,18 @@ impl Builder {
         Symbol::measured(range)
     }
 
+    /// A size with the length of a sequence that is to be streamed replaced by that of a typical chunk.
+    pub fn at_once(&self, size: Size) -> Size {
+        self.time.map_or(size, |time| size.with(time, 64.into()))
+    }
+
+    /// Fails if a rule has taken the length of a sequence that is to be streamed as a number.
+    pub fn check_time(&self) -> Result<()> {
+        let is_pinned = self.time.is_some_and(|time| Size::from(time).range().is_point());
+        ensure!(!is_pinned, Unsupported, "it cannot be streamed: it needs the length of the whole sequence");
+        Ok(())
+    }
+
     /// Makes a loop's variable, or a loop's or a branch's output, the owner of its unknown sizes that have no definition.
     pub fn adopt_symbols(&mut self, value: Val) {
         for size in self.sizes(value) {
@@ -237,7 +249,17 @@ impl Builder {
 
     /// Those that the last refusal rests on. Putting it into words may have added others.
     pub fn guards_of_failure(&self) -> Vec<Condition> {
-        if_any(|table| table.guards[..table.guards_at_failure.unwrap_or(table.guards.len())].to_vec())
+        if_any(|table| table.guards.iter().take(table.guards_at_failure.unwrap_or(usize::MAX)).copied().collect())
+    }
+
+    /// Takes the guards on a symbol away, for the caller to see to.
+    pub fn take_guards(&mut self, symbol: Symbol) -> Vec<Condition> {
+        let (taken, kept) = self.guards().into_iter().partition(|guard| guard.size.symbols().contains(&symbol));
+        if_any(|table| {
+            table.guards = kept;
+            table.guards_at_failure = None;
+        });
+        taken
     }
 
     /// The differences between sizes that the model needs to be equal, or broadcasts against each other.

@@ -363,7 +363,10 @@ impl Builder {
             return self.pick(table, 0, position);
         }
         let backwards = self.strided(table).axes().skip(1).any(|(_, stride)| stride.estimate() < 0);
-        let table = if backwards { self.copy(table)? } else { table };
+        // In a stream the rows of a batch are as far apart as the chunk is long, which a loop's body must not depend on.
+        let is_spread = self.time.is_some()
+            && self.strided(table).axes().skip(1).any(|(size, stride)| size != Size::ONE && !stride.is_known());
+        let table = if backwards || is_spread { self.copy(table)? } else { table };
         let layout: SymbolicLayout = self.strided(table).axes().skip(1).collect();
         let span = self.span(table, index)?;
         let row = self.view(span, 0, layout)?;

@@ -22,6 +22,7 @@ use runtime::{BoxedStep, Loc, Quantity, Step, StepMemory};
 /// What is known so far of a lent buffer.
 struct LentBuffer {
     replacement: Replacement,
+    slides: bool,
     /// Those that it is lent with.
     bytes: Size,
     /// The most that it needs, and the most that its entries in the undo log take, unless only the run can tell.
@@ -62,7 +63,13 @@ pub fn emit(b: &mut Builder, root: BlockId, lifetimes: &Lifetimes, placement: Pl
     }
     let lent = |replacement: Replacement| {
         let bytes = b.byte_count(params[replacement.input]);
-        LentBuffer { replacement, bytes, capacity: Some(bytes), logged: Some(Size::ZERO) }
+        LentBuffer {
+            replacement,
+            slides: b.sliding.contains(&params[replacement.input]),
+            bytes,
+            capacity: Some(bytes),
+            logged: Some(Size::ZERO),
+        }
     };
     let mut emitter = Emitter {
         loans: loans.into_iter().map(lent).collect(),

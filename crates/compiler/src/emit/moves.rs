@@ -36,6 +36,10 @@ impl Emitter<'_> {
                 return;
             }
             loan.capacity = loan.capacity.zip(capacity(self.b, bytes)).map(|(a, b)| a.greater(b));
+            // Whoever lends it sees to its room, and may start it anywhere in its buffer.
+            if loan.slides {
+                return;
+            }
         }
         let bytes = self.formulas.quantity(bytes);
         self.add_own(code, Reserve { buffer, slot: loc.slot, bytes });
@@ -81,6 +85,16 @@ impl Emitter<'_> {
             }
             let home =
                 match self.loans.iter().map(|loan| loan.replacement).find(|replacement| replacement.result == number) {
+                    Some(replacement)
+                        if self.b.sliding.contains(&self.b[BlockId::INPUTS].params[replacement.input]) =>
+                    {
+                        base::error::ensure!(
+                            self.loan_of(*result)?.is_some(),
+                            Internal,
+                            "a past was not appended to in place"
+                        );
+                        continue;
+                    }
                     Some(replacement) => self.homes[&self.b[BlockId::INPUTS].params[replacement.input]],
                     None if self.loan_of(*result)?.is_some() => {
                         Home { loc: self.spare(self.b.byte_count(*result)), buffer: usize::MAX - 1, alone: true }
@@ -109,7 +123,12 @@ impl Emitter<'_> {
                 });
             self.program.is_unbounded |= loan.capacity.is_none();
             let capacity = loan.capacity.map(|bytes| self.formulas.quantity(bytes));
-            loans.push(Loan { input: loan.replacement.input, output: loan.replacement.result, capacity });
+            loans.push(Loan {
+                input: loan.replacement.input,
+                output: loan.replacement.result,
+                slides: loan.slides,
+                capacity,
+            });
         }
         (loans, self.formulas.quantity(undo))
     }

@@ -116,7 +116,7 @@ impl Rewriter<'_> {
                 one(self.row(inputs[0], inputs[1], &types[0]))
             }
             Op::Kernel(kernel) => self.b.kernel(kernel.clone(), &inputs, &types),
-            Op::Update => one(self.b.update(inputs[0], inputs[1], inputs[2])),
+            Op::Update => one(self.plain_index(inputs[1]).and_then(|index| self.b.update(inputs[0], index, inputs[2]))),
             Op::Fail(_) | Op::Keep | Op::Check { .. } => return self.b.push(self.b.block, op, &inputs, &types),
             Op::Measure(_) => return self.b.emit(op, &inputs, &types),
             Op::Listed(sizes) => one(self.b.listed(self.b.dtype(outputs[0]), &self.b.shape(outputs[0]), sizes)),
@@ -137,25 +137,6 @@ impl Rewriter<'_> {
                 self.b.push(self.b.block, op, &inputs, &types)
             }
         }
-    }
-
-    /// Adds a primitive as the builder's own methods would, with its operands in the layouts that it needs.
-    fn plain(&mut self, prim: &Prim, inputs: &[Val], dtype: DType, shape: &[Size]) -> Result<Val> {
-        let mut inputs = Vals::from_slice(inputs);
-        match prim {
-            Prim::Map(func) => return self.b.map_as(*func, inputs, dtype),
-            Prim::Narrow(narrow) => return self.b.emit_narrow((**narrow).clone(), &inputs, dtype, shape),
-            Prim::Contract(Contraction::MatMul { .. }, _)
-            | Prim::Reduce(_)
-            | Prim::Copy
-            | Prim::Concat(_)
-            | Prim::Pad(_)
-            | Prim::Gather(_)
-            | Prim::Scatter(..)
-            | Prim::Pack => {}
-            _ => inputs = inputs.iter().map(|&input| self.b.dense(input)).collect::<Result<_>>()?,
-        }
-        self.b.emit_prim(prim.clone(), &inputs, dtype, shape)
     }
 
     fn branch(&mut self, arms: &[BlockId], choice: Val, types: &[Ty], must_stay: bool) -> Result<Vals> {

@@ -206,13 +206,15 @@ impl Rewriter<'_> {
             let is_large = |&input: &Val| self.b.count(self.b.base(input)).estimate() >= len.estimate();
             let follows = inputs.iter().any(|input| self.level(&[*input]) == Some(level) && is_large(input));
             let most = if follows { MOST_ELEMENTS } else { MOST_SPREAD };
-            shape.len() < limits::RANK && !prim.can_fail(self.b, inputs) && total.at_most(most).decide() == Some(true)
+            shape.len() < limits::RANK
+                && !prim.can_fail(self.b, inputs)
+                && self.b.at_once(total).at_most(most).decide() == Some(true)
         });
-        let Some(level) = level else { return self.plain(prim, inputs, *dtype, shape) };
+        let Some(level) = level else { return self.b.add_again(prim, inputs, *dtype, shape) };
         let all: Sizes = std::iter::once(self.loops[level].trips).chain(shape.iter().copied()).collect();
         match *prim {
             Prim::Map(_) | Prim::Copy => {
-                self.hoist_batched(level, inputs, shape, |this, inputs| this.plain(prim, inputs, *dtype, &all))
+                self.hoist_batched(level, inputs, shape, |this, inputs| this.b.add_again(prim, inputs, *dtype, &all))
             }
             Prim::Concat(axis) => {
                 self.hoist_batched(level, inputs, shape, |this, inputs| this.b.concat(inputs, axis + 1))
@@ -220,17 +222,19 @@ impl Rewriter<'_> {
             Prim::Pad(padding) if inputs[1..].iter().all(|&fill| self.level(&[fill]) != Some(level)) => {
                 let all_trips = Prim::Pad(Padding { axis: padding.axis + 1, ..padding });
                 self.hoist_batched(level, &inputs[..1], shape, |this, x| {
-                    this.plain(&all_trips, &[x, &inputs[1..]].concat(), *dtype, &all)
+                    this.b.add_again(&all_trips, &[x, &inputs[1..]].concat(), *dtype, &all)
                 })
             }
             Prim::Gather(indexing) => {
                 let all_trips = Prim::Gather(Indexing { axis: indexing.axis + 1, ..indexing });
-                self.hoist_batched(level, inputs, shape, |this, inputs| this.plain(&all_trips, inputs, *dtype, &all))
+                self.hoist_batched(level, inputs, shape, |this, inputs| {
+                    this.b.add_again(&all_trips, inputs, *dtype, &all)
+                })
             }
             Prim::Reduce(reducer) => {
                 self.hoist_batched(level, inputs, shape, |this, inputs| this.b.reduce(reducer, inputs[0], &[2], false))
             }
-            _ => self.plain(prim, inputs, *dtype, shape),
+            _ => self.b.add_again(prim, inputs, *dtype, shape),
         }
     }
 
@@ -253,11 +257,17 @@ impl Rewriter<'_> {
         self.b.span(table, index)
     }
 
+    /// The number of the innermost loop's trip if an index is equal to that, and otherwise the index.
+    pub(super) fn plain_index(&mut self, index: Val) -> Result<Val> {
+        let Some(level) = self.loops.len().checked_sub(1) else { return Ok(index) };
+        Ok(if self.line(level, index)? == Some((Size::ZERO, 1)) { self.loops[level].number } else { index })
+    }
+
     pub(super) fn matmul(&mut self, x: Val, weights: Val) -> Result<Val> {
         let shape = [self.b.size(x, 0), self.b.size(weights, 1)];
         if let Some(level) = self
             .level(&[x, weights])
-            .filter(|&level| (self.loops[level].trips * product(&shape)).at_most(MOST_ELEMENTS).holds())
+            .filter(|&level| self.b.at_once(self.loops[level].trips * product(&shape)).at_most(MOST_ELEMENTS).holds())
         {
             if self.level(&[weights]) != Some(level) {
                 return self.hoist_batched(level, &[x], &shape, |this, x| this.b.matmul(x[0], weights));

@@ -32,7 +32,7 @@ impl Builder {
         weights: Val,
         multiply: impl FnOnce(&mut Self, Codes, Codes) -> Result<Val>,
     ) -> Result<Option<Val>> {
-        if !self.optimise || !self.is_const(weights) || self.is_const(x) {
+        if !self.optimise || self.time.is_some() || !self.is_const(weights) || self.is_const(x) {
             return Ok(None);
         }
         let &[k @ ..=LONGEST_SUM, n] = self.dims(weights) else { return Ok(None) };

@@ -105,6 +105,13 @@ impl NarrowPrim {
     }
 }
 
+impl NarrowPrim {
+    /// Whether each row of its result depends only on that row of its first input.
+    pub fn is_by_rows(&self) -> bool {
+        matches!(self, Self::Integer(spec) if spec.window.is_none())
+    }
+}
+
 impl Ir {
     /// Whether the elements along the last axis are neighbours in memory.
     pub fn has_adjacent_columns(&self, x: Val) -> bool {

@@ -20,7 +20,8 @@ use smallvec::SmallVec;
 
 pub use condition::Condition;
 pub use list::{Sizes, SymbolicLayout, ToSizes, broadcast_sizes, numbers, product, require_same, symbolic};
-use polynomial::{AtomId, Polynomial};
+pub use polynomial::gcd;
+use polynomial::{AtomId, Polynomial, common_divisor};
 use table::Atom;
 pub(crate) use table::{SizeScope, if_any, with_table};
 
@@ -180,6 +181,16 @@ impl Size {
         }
     }
 
+    /// Its number when `symbol` is `value`, and the other symbols have their present values.
+    pub fn at(self, symbol: Symbol, value: i64) -> i64 {
+        self.known().unwrap_or_else(|| with_table(|table| table.evaluate(self, symbol, value)))
+    }
+
+    /// The greatest number that divides all its coefficients.
+    pub fn content(self) -> i64 {
+        with_table(|table| common_divisor(table.polynomial(self).terms(), 0)).max(1)
+    }
+
     fn apply(self, operator: Operator, other: Self) -> Self {
         match operator {
             Operator::Add => self + other,
@@ -215,9 +226,12 @@ impl Size {
             (_, Some(..=0)) => Self::ZERO,
             (_, Some(number)) => with_table(|table| {
                 let (quotient, rest) = table.polynomial(self).divided(number);
-                let rest = table.intern(rest);
+                let common = common_divisor(rest.varying(), number);
+                let rest = table.intern(rest.divided(common).0);
+                let number = number / common;
                 let range = Operator::Div.bound(table.range(rest), Interval::point(number));
-                let rest = if range.is_point() { range.low.into() } else { table.binary(Operator::Div, rest, divisor) };
+                let rest =
+                    if range.is_point() { range.low.into() } else { table.binary(Operator::Div, rest, number.into()) };
                 table.intern(quotient.plus(&table.polynomial(rest)))
             }),
             _ => match self.exact_div(divisor).filter(|_| divisor.at_least(1).is_certain()) {

@@ -15,6 +15,15 @@ pub type Monomial = SmallVec<[AtomId; 3]>;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Polynomial(SmallVec<[(Monomial, i64); 2]>);
 
+pub fn gcd(a: i64, b: i64) -> i64 {
+    if b == 0 { a.saturating_abs() } else { gcd(b, a.wrapping_rem(b)) }
+}
+
+/// The greatest divisor of `number` and of all the coefficients.
+pub fn common_divisor(terms: &[(Monomial, i64)], number: i64) -> i64 {
+    terms.iter().fold(number, |common, (_, coefficient)| gcd(common, *coefficient))
+}
+
 fn by_degree(a: &Monomial, b: &Monomial) -> Ordering {
     a.len().cmp(&b.len()).then_with(|| a.cmp(b))
 }

@@ -201,6 +201,21 @@ impl Table {
         ))
     }
 
+    pub fn evaluate(&self, size: Size, symbol: Symbol, value: i64) -> i64 {
+        let Some(formula) = size.formula() else { return size.0 };
+        let atom = |id: &AtomId| match &self.atoms[id.0 as usize] {
+            (_, _, facts) if !facts.symbols.contains(&symbol) => facts.present,
+            (Atom::Symbol(_), ..) => value,
+            &(Atom::Binary(operator, a, b), ..) => {
+                operator.apply(self.evaluate(a, symbol, value), self.evaluate(b, symbol, value))
+            }
+        };
+        let terms = self.formulas[formula].0.terms().iter();
+        terms
+            .map(|(atoms, factor)| atoms.iter().map(atom).fold(*factor, i64::saturating_mul))
+            .fold(0, i64::saturating_add)
+    }
+
     /// Notes a condition that holds of the present values. What it says of a single atom settles later questions.
     pub fn guard(&mut self, condition: Condition) {
         if !self.guarded.insert(condition) {

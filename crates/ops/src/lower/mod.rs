@@ -177,6 +177,7 @@ impl Lowering<'_> {
         self.callers.pop();
         let outputs = outputs.and_then(|outputs| {
             self.b.add_checks()?;
+            self.b.check_time()?;
             let values = outputs.iter().filter_map(Item::as_value);
             self.b.check_ranks(values).map(|()| outputs)
         });
