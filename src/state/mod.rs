@@ -41,7 +41,6 @@ pub use model::{Model, TRAINABLE_VARIABLES};
 pub use named::Request;
 pub(crate) use named::tensor as find_tensor;
 pub use plan::Plan;
-pub use compiler::stream::OutputTiming;
 pub use prepare::Prepared;
 pub use run::Outputs;
 pub(crate) use run::Receiver;

@@ -7,6 +7,7 @@ mod allocations;
 mod attributes;
 mod building;
 mod building_flow;
+mod chunks;
 mod custom_gradients;
 mod drawing;
 mod flow;
@@ -55,12 +56,14 @@ mod saving;
 mod saving_together;
 mod scalar_loops;
 mod scopes;
+mod sequence_models;
 mod state_pairs;
 mod streams;
-#[cfg(feature = "cli")]
 mod strings;
 mod tables;
+#[cfg(feature = "cli")]
 mod tool;
 mod trainable;
 mod training;
+mod varying;
 mod varying_windows;

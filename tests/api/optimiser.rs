@@ -6,7 +6,7 @@ use graphstate::{Plan, SimdLevel, State, Tensor};
 
 use crate::programs::{Kind, Scope, noise};
 use crate::sketch;
-use crate::support::assert_close;
+use crate::support::{assert_close, seeds};
 
 /// A program on matrices whose sides are among `sizes`, and inputs for it.
 pub fn random_program(rng: &mut Rng, sizes @ [a, b, c]: [usize; 3]) -> (Function, Vec<Tensor>) {
@@ -18,10 +18,8 @@ pub fn random_program(rng: &mut Rng, sizes @ [a, b, c]: [usize; 3]) -> (Function
     (scope.finish(), inputs)
 }
 
-/// `GRAPHSTATE_SEEDS` asks for more programs than the few that a test run has time for.
 fn compare(sizes: impl Fn(&mut Rng) -> [usize; 3]) {
-    let seeds = std::env::var("GRAPHSTATE_SEEDS").map_or(150, |count| count.parse().unwrap());
-    for seed in 0..seeds {
+    for seed in 0..seeds(150) {
         let mut rng = Rng::with_seed(seed);
         let sizes = sizes(&mut rng);
         let (source, inputs) = random_program(&mut rng, sizes);

@@ -10,6 +10,9 @@ const MOST_DEPTH: usize = 2;
 /// The rows of each list, and so the most trips of a loop.
 const ROWS: usize = 7;
 
+/// Sizes that stand for the rows and the columns of the first parameter, whatever they are in a run.
+pub const OPEN: [usize; 2] = [1 << 10, 1 << 20];
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     /// Its elements stay within a few units of zero.
@@ -60,11 +63,34 @@ impl<'a> Scope<'a> {
         self.constant(Tensor::scalar(value as i32).unwrap())
     }
 
+    /// A size that may be a sum of open ones.
+    fn size(&mut self, size: usize) -> Port {
+        let shape = self.op("Shape", &[self.values[0].0]);
+        let sides = self.node("Unpack", &[shape], Attrs::new().with("num", 2i64)).node;
+        let mut sum = self.int(size % OPEN[0]);
+        for (axis, count) in [size % OPEN[1] / OPEN[0], size / OPEN[1]].into_iter().enumerate() {
+            sum = (0..count).fold(sum, |sum, _| self.op("AddV2", &[sum, sides.output(axis)]));
+        }
+        sum
+    }
+
     fn ints(&mut self, values: &[usize]) -> Port {
+        if values.iter().any(|&size| size >= OPEN[0]) {
+            let sizes: Vec<Port> = values.iter().map(|&size| self.size(size)).collect();
+            return self.op("Pack", &sizes);
+        }
         self.constant(Tensor::new(&[values.len()], &values.iter().map(|&x| x as i32).collect::<Vec<_>>()).unwrap())
     }
 
     fn weights(&mut self, shape: &[usize], scale: f64) -> Port {
+        if shape.iter().any(|&size| size >= OPEN[0]) {
+            let (shape, zero, one) = (self.ints(shape), self.int(0), self.int(1));
+            let count = self.op("Prod", &[shape, zero]);
+            let positions = self.op("Range", &[zero, count, one]);
+            let angles = self.node("Cast", &[positions], Attrs::new().with("DstT", DType::F64));
+            let waves = self.op("Cos", &[angles]);
+            return self.op("Reshape", &[waves, shape]);
+        }
         let value = noise(self.rng, shape, scale);
         self.constant(value)
     }
@@ -151,7 +177,7 @@ impl<'a> Scope<'a> {
             2 => ("ReverseV2", self.ints(&[rows % 2]), Kind::Matrix(rows, columns)),
             3 => ("Mean", self.ints(&[1]), Kind::Matrix(rows, 1)),
             _ => {
-                let kept = self.rng.usize(1..=columns);
+                let kept = if columns < OPEN[0] { self.rng.usize(1..=columns) } else { columns };
                 let (begin, size) = (self.ints(&[0, columns - kept]), self.ints(&[rows, kept]));
                 let part = self.op("Slice", &[x, begin, size]);
                 return self.values.push((part, Kind::Matrix(rows, kept)));

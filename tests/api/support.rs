@@ -116,3 +116,8 @@ pub fn with_little_stack(work: impl FnOnce() + Send + 'static) {
     let bytes = if cfg!(debug_assertions) { 1536 << 10 } else { 256 << 10 };
     std::thread::Builder::new().stack_size(bytes).spawn(work).unwrap().join().unwrap();
 }
+
+/// How many seeds a property test tries. `GRAPHSTATE_SEEDS` asks for more than the few that a test run has time for.
+pub fn seeds(few: u64) -> u64 {
+    std::env::var("GRAPHSTATE_SEEDS").map_or(few, |count| count.parse().unwrap())
+}

@@ -282,3 +282,26 @@ fn strings_are_typed_read_from_files_saved_and_compared() {
     folder.fails(r#"run same.pbtxt --feed ["é=","b"] --expect y.npy"#, 3, r#"at [1] it is "b", not """#);
     folder.fails("run same.pbtxt --feed [a,b]", 1, "JSON");
 }
+
+#[test]
+fn a_model_is_streamed_and_fed_back() {
+    let folder = Folder::new();
+    folder.write("adder.onnx", include_bytes!("../../examples_c/models/adder.onnx"));
+    let run = "run adder.onnx --feed bits=[[1,1],[0,1],[1,0],[0,0],[1,1]] --feed-back hn=h";
+    folder.ok(&format!("{run} -o whole.npy"));
+    for chunk in [1, 2, 64] {
+        assert!(
+            folder.ok(&format!("{run} --stream 0 --chunk {chunk} --expect whole.npy")).contains("sum is as expected")
+        );
+    }
+    let timed = folder.ok("bench adder.onnx --stream bits=-2 --chunk 16 --runs 3");
+    assert!(timed.contains("bits: float32 [16,2], random") && timed.contains("worst chunk"), "{timed}");
+    let facts: Value = serde_json::from_str(&folder.ok("inspect adder.onnx --stream bits=0 --json")).unwrap();
+    assert_eq!(facts["outputs"][0], json!({"name": "sum", "axis": 0, "rate": [1, 1], "latency": 0}));
+    assert!(facts["outputs"][1]["axis"].is_null() && facts["state_bytes"].as_u64() > Some(8));
+    folder.fails("bench adder.onnx --stream 0", 1, "needs the name of an input among");
+    folder.fails("bench adder.onnx --stream bits=2", 1, "has 2 axes");
+    folder.fails("bench adder.onnx --feed-back hn", 1, "OUT=IN");
+    folder.fails("bench adder.onnx --chunk 4", 2, "--stream");
+    folder.fails("inspect adder.onnx --fetch sum", 2, "--stream");
+}

@@ -6,8 +6,10 @@ use std::time::{Duration, Instant};
 use graphstate::infer::Type;
 use graphstate::{DType, Plan, Tensor, TensorView};
 
-use crate::call::{self, CallOptions, NamedTensor};
+use crate::call::CallOptions;
 use crate::model::ModelOptions;
+use crate::random::RandomOptions;
+use crate::stream::StreamOptions;
 use crate::{Result, literal, terminal};
 
 /// Bounds the memory that the times themselves take.
@@ -19,9 +21,10 @@ pub struct BenchOptions {
     model: ModelOptions,
     #[command(flatten)]
     call: CallOptions,
-    /// The shape of a random input [default: as declared, with 1 for each unknown size]
-    #[arg(long, value_name = "[NAME=]SIZE,...")]
-    shape: Vec<String>,
+    #[command(flatten)]
+    random: RandomOptions,
+    #[command(flatten)]
+    stream: StreamOptions,
     /// The most threads to use
     #[arg(long, default_value_t = 1)]
     threads: usize,
@@ -43,45 +46,31 @@ pub fn bench(options: &BenchOptions) -> Result {
     let start = Instant::now();
     let state = options.model.load()?;
     let load = start.elapsed();
-    let model = state.model();
-
-    let mut shapes = Vec::from_iter(options.shape.iter().map(|it| call::split(it)));
-    let mut random = Vec::new();
-    let call = options.call.call(&model, &mut |input| {
-        let is_for = |name: &str| name == input.name || model.graph.find_port(name) == Some(input.port);
-        let named = shapes.iter().position(|(name, _)| name.is_some_and(is_for));
-        let given = named.or_else(|| shapes.iter().position(|(name, _)| name.is_none()));
-        random.push(input.clone());
-        let mut sizes = None;
-        if let Some(position) = given {
-            sizes = Some(shapes.remove(position).1);
-        }
-        let value = random_value(input, sizes, random.len() as u64);
-        value.map_err(|cause| format!("input \"{}\": {cause}", input.name).into())
-    })?;
-    if let Some((name, sizes)) = shapes.first() {
-        let shape = name.unwrap_or(sizes);
-        let random = call::names(&random);
-        return Err(format!("--shape {shape} is for no random input; those are {random}").into());
-    }
+    let (mut call, random) = options.random.call(&state.model(), &options.call, &options.stream)?;
 
     let mut plan = Plan::new(&state, call.request.clone());
-    let inputs = call.views();
     plan.set_threads(options.threads)?;
     // Runs may change variables, so the comparison has them as they are now.
     let forks = options.weights.as_ref().map(|_| [state.fork(), state.fork()]);
-    let first = terminal::busy("compiling", || time(&mut plan, &inputs, Some(1)))?[0];
+    let start = Instant::now();
+    let is_streamed = terminal::busy("compiling", || options.stream.prepare(&mut plan, &mut call))?;
+    let inputs = call.views();
+    if !is_streamed {
+        terminal::busy("compiling", || time(&mut plan, &inputs, Some(1)))?;
+    }
+    let first = start.elapsed();
     let mut times = terminal::busy("timing", || time(&mut plan, &inputs, options.runs))?;
     times.sort_unstable();
 
     let mut report = String::new();
     for (input, value) in &call.inputs {
-        let source = if random.iter().any(|end| end.port == input.port) { ", random" } else { "" };
+        let source = if random.contains(&input.port) { ", random" } else { "" };
         writeln!(report, "{:17}{}: {}{source}", "input", input.name, Type::of(value))?;
     }
     let [median, high, worst] = [50, 99, 100].map(|percent| percentile(&times, percent));
+    let labels = if is_streamed { ["prepare", "worst chunk"] } else { ["first run", "worst"] };
     for (what, time) in
-        [("load", load), ("first run", first), ("median", median), ("99th percentile", high), ("worst", worst)]
+        [("load", load), (labels[0], first), ("median", median), ("99th percentile", high), (labels[1], worst)]
     {
         writeln!(report, "{what:17}{time:.2?}")?;
     }
@@ -152,32 +141,6 @@ fn time(plan: &mut Plan, inputs: &[TensorView<'_>], runs: Option<u32>) -> Result
         }
     }
     Ok(times)
-}
-
-/// Floats from 0 to 1. Integers and bools are 0 or 1, which nearly any table has rows for, and 1 if they are scalars.
-/// Strings are words of eight letters.
-fn random_value(input: &NamedTensor, sizes: Option<&str>, seed: u64) -> Result<Tensor> {
-    let shape: Vec<usize> = match (sizes, input.ty.shape.sizes()) {
-        (Some(sizes), _) => {
-            let words = sizes.trim_matches(['[', ']', '(', ')']).split([',', 'x']).map(str::trim);
-            let parsed = words.filter(|word| !word.is_empty()).map(str::parse).collect::<Result<_, _>>();
-            parsed.map_err(|_| format!("\"{sizes}\" is not a shape such as 8,128"))?
-        }
-        (None, Some(sizes)) => sizes.iter().map(|&size| usize::try_from(size).unwrap_or(1)).collect(),
-        (None, None) => return Err(format!("its rank is not known; give --shape {}=SIZE,...", input.name).into()),
-    };
-    let dtype = input.ty.dtype.ok_or("its dtype is not known")?;
-    let mut random = fastrand::Rng::with_seed(seed);
-    let mut values = Tensor::zeros(DType::F64, &shape)?;
-    if dtype == DType::String {
-        let word = |_| std::iter::repeat_with(|| random.lowercase() as u8).take(8).collect();
-        return Ok(Tensor::from_strings(&shape, (0..values.len()).map(word).collect())?);
-    }
-    values.values_mut()?.fill_with(|| match dtype.real().is_float() {
-        true => random.f64(),
-        false => f64::from(shape.is_empty() || random.bool()),
-    });
-    Ok(Tensor::from_f64s(dtype, &shape, values.values()?)?)
 }
 
 /// The most memory that the process has held, where the system is Linux.

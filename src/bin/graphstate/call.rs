@@ -60,6 +60,11 @@ impl NamedTensor {
         ends.iter().map(end).collect()
     }
 
+    /// Whether `name` is its own, or that of its tensor.
+    pub fn is_named(&self, model: &Model, name: &str) -> bool {
+        name == self.name || model.graph.find_port(name) == Some(self.port)
+    }
+
     /// The name that the library knows it by.
     pub fn tensor_name(&self, model: &Model) -> String {
         Self::of(model, self.port).name
@@ -136,6 +141,8 @@ impl FetchOptions {
 pub struct Invocation {
     pub request: Request,
     pub inputs: Vec<(NamedTensor, Tensor)>,
+    /// For each input, the axis along which it is streamed.
+    pub time_axes: Vec<Option<usize>>,
     pub outputs: Vec<NamedTensor>,
 }
 
@@ -190,11 +197,16 @@ impl CallOptions {
         self.outputs.fetch.iter().fold(request, |request, name| request.fetch(name))
     }
 
-    /// `supply` gives the value of each input that is needed and was not fed.
-    pub fn call(&self, model: &Model, supply: &mut dyn FnMut(&NamedTensor) -> Result<Tensor>) -> Result<Invocation> {
+    /// `fed_back` names pairs of an output and an input. `supply` gives the value of each input that is needed and was not fed.
+    pub fn call(
+        &self,
+        model: &Model,
+        fed_back: &[(&str, &str)],
+        supply: &mut dyn FnMut(&NamedTensor) -> Result<Tensor>,
+    ) -> Result<Invocation> {
         let model = &*self.inner_names().opened(model)?;
         let only_targets = !self.target.is_empty() && self.outputs.fetch.is_empty() && self.outputs.signature.is_none();
-        let outputs = if only_targets { Vec::new() } else { self.outputs.ends(model)? };
+        let mut outputs = if only_targets { Vec::new() } else { self.outputs.ends(model)? };
         if outputs.is_empty() && self.target.is_empty() {
             return Err("the model has no evident output; name one with --fetch, or a node with --target".into());
         }
@@ -213,7 +225,16 @@ impl CallOptions {
                 None => unnamed.push(value),
             }
         }
-        let request = outputs.iter().fold(Request::new(), |request, end| request.fetch(&end.tensor_name(model)));
+        let mut request = Request::new();
+        let all_outputs = FetchOptions { signature: self.outputs.signature.clone(), fetch: Vec::new() }.ends(model);
+        for (output, input) in fed_back {
+            let output = find(model, all_outputs.as_ref().unwrap_or(&outputs), output, "output")?;
+            let input = find(model, &known, input, "input")?;
+            let start = inputs.iter().position(|(fed, _)| fed.port == input.port).map(|fed| inputs.remove(fed).1);
+            request = request.feed_back(&output.tensor_name(model), &input.tensor_name(model), start);
+            outputs.retain(|end| end.port != output.port || !self.outputs.fetch.is_empty());
+        }
+        let request = outputs.iter().fold(request, |request, end| request.fetch(&end.tensor_name(model)));
         let request = self.target.iter().fold(request, |request, node| request.target(node));
         let feeding = |inputs: &[(NamedTensor, Tensor)]| {
             inputs.iter().fold(request.clone(), |request, (end, _)| request.feed(&end.tensor_name(model)))
@@ -228,6 +249,6 @@ impl CallOptions {
             let value = unnamed.get(position).map_or_else(|| supply(&input), |value| read(&input, value))?;
             inputs.push((input, value));
         }
-        Ok(Invocation { request: feeding(&inputs), inputs, outputs })
+        Ok(Invocation { request: feeding(&inputs), time_axes: vec![None; inputs.len()], inputs, outputs })
     }
 }

@@ -45,7 +45,7 @@ pub fn draw(options: &DrawOptions) -> Result {
     let state = options.model.load()?;
     let mut picture = terminal::busy("drawing", || -> Result<_> {
         if options.values || !options.call.feed.is_empty() {
-            let call = options.call.call(&state.model(), &mut call::refuse)?;
+            let call = options.call.call(&state.model(), &[], &mut call::refuse)?;
             return Ok(Picture::of_run(&state, &call.request, &call.views())?);
         }
         let chosen = [options.call.outputs.kept(&state.model(), false)?, options.call.target.clone()].concat();

@@ -6,15 +6,18 @@ use std::fmt::Write;
 use graphstate::builder::Lookup;
 use graphstate::graph::{Function, Graph};
 use graphstate::infer::Type;
-use graphstate::state::Model;
-use graphstate::{State, ops};
+use graphstate::state::{Model, OutputTiming};
+use graphstate::{Plan, State, ops};
 use serde_json::{Value, json};
 
-use crate::call::{self, NamedTensor};
+use crate::call::{self, CallOptions, NamedTensor};
 use crate::model::ModelOptions;
+use crate::random::RandomOptions;
+use crate::stream::StreamOptions;
 use crate::{Result, terminal};
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("of_stream").multiple(true).requires("stream").args(["signature", "fetch", "feed", "target", "shape", "feed_back"]))]
 pub struct InspectOptions {
     #[command(flatten)]
     model: ModelOptions,
@@ -22,8 +25,14 @@ pub struct InspectOptions {
     #[arg(long)]
     json: bool,
     /// Lists only the outputs that seem to be the next values of inputs, as OUTPUT=INPUT
-    #[arg(long)]
+    #[arg(long, conflicts_with = "stream")]
     state: bool,
+    #[command(flatten, next_help_heading = "To list only the latency and the state of a stream")]
+    stream: StreamOptions,
+    #[command(flatten)]
+    call: CallOptions,
+    #[command(flatten)]
+    random: RandomOptions,
 }
 
 /// One way to call the model.
@@ -51,6 +60,9 @@ pub fn inspect(options: &InspectOptions) -> Result {
     if options.state {
         return list_state_pairs(&model, options.json);
     }
+    if !options.stream.stream.is_empty() {
+        return describe_stream(&state, options);
+    }
     let summary = terminal::busy("inspecting", || ModelSummary::of(&state, &model))?;
     terminal::print(&if options.json { format!("{:#}\n", summary.to_json(&model)) } else { summary.to_text()? })
 }
@@ -74,6 +86,31 @@ fn list_state_pairs(model: &Model, json: bool) -> Result {
         }
     }
     terminal::print(&if json { format!("{:#}\n", Value::from(listed)) } else { text })
+}
+
+fn describe_stream(state: &State, options: &InspectOptions) -> Result {
+    let (mut call, _) = options.random.call(&state.model(), &options.call, &options.stream)?;
+    let mut plan = Plan::new(state, call.request.clone());
+    terminal::busy("compiling", || options.stream.prepare(&mut plan, &mut call))?;
+    plan.run(&call.views())?;
+    let bytes: usize = plan.stream_state()?.values().map(|value| value.bytes().len()).sum();
+    let mut text = String::new();
+    let mut outputs = Vec::new();
+    for (fetch, NamedTensor { name, .. }) in call.outputs.iter().enumerate() {
+        let timing = plan.output_timing(fetch)?;
+        let described = timing.map_or("no time axis".into(), |OutputTiming { axis, rate: [frames, fed], latency }| {
+            format!("time axis {axis}, rate {frames}/{fed}, latency {latency} frames")
+        });
+        writeln!(text, "output  {name}: {described}")?;
+        let [axis, latency] = [timing.map(|it| it.axis), timing.map(|it| it.latency)];
+        outputs.push(json!({"name": name, "axis": axis, "rate": timing.map(|it| it.rate), "latency": latency}));
+    }
+    writeln!(text, "state: {bytes} bytes")?;
+    terminal::print(&if options.json {
+        format!("{:#}\n", json!({"outputs": outputs, "state_bytes": bytes}))
+    } else {
+        text
+    })
 }
 
 /// How many nodes have each op. A function counts once, however many nodes call it.

@@ -8,7 +8,9 @@ mod inspect;
 mod literal;
 mod model;
 mod npy;
+mod random;
 mod run;
+mod stream;
 mod terminal;
 mod text;
 
@@ -18,7 +20,7 @@ use clap::Parser;
 
 type Result<T = (), E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
 
-/// Looks into, runs, times, draws and converts TensorFlow models.
+/// Looks into, runs, times, draws and converts ONNX and TensorFlow models.
 #[derive(Parser)]
 #[command(name = "graphstate", version)]
 enum Command {

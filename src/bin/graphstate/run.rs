@@ -9,6 +9,7 @@ use graphstate::{Plan, Tensor, TensorView};
 
 use crate::call::{self, CallOptions, NamedTensor};
 use crate::model::ModelOptions;
+use crate::stream::StreamOptions;
 use crate::{Result, literal, npy, terminal};
 
 #[derive(clap::Args)]
@@ -17,6 +18,8 @@ pub struct RunOptions {
     model: ModelOptions,
     #[command(flatten)]
     call: CallOptions,
+    #[command(flatten)]
+    stream: StreamOptions,
     /// The most threads to use
     #[arg(long, default_value_t = 1)]
     threads: usize,
@@ -41,7 +44,7 @@ pub struct Mismatch(String);
 
 pub fn run(options: &RunOptions) -> Result {
     let state = options.model.load()?;
-    let call = options.call.call(&state.model(), &mut call::refuse)?;
+    let call = options.stream.call(&state.model(), &options.call, &mut call::refuse)?;
     let mut expected = Vec::new();
     for (name, path) in options.expect.iter().map(|expect| call::split(expect)) {
         let files = match name {
@@ -60,7 +63,7 @@ pub fn run(options: &RunOptions) -> Result {
 
     let mut plan = Plan::new(&state, call.request.clone());
     plan.set_threads(options.threads)?;
-    let results = terminal::busy("running", || plan.run(&call.views())?.to_tensors())?;
+    let results = terminal::busy("running", || options.stream.run(&mut plan, &call))?;
 
     if let Some(folder) = options.output.as_ref().filter(|path| !is_npy(path)) {
         std::fs::create_dir_all(folder).map_err(|cause| format!("\"{}\": {cause}", folder.display()))?;
