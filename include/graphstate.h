@@ -1840,16 +1840,57 @@ gs_status gs_state_destroy(gs_state state);
  * changes no value. `bytes` gets the memory that the plan and its stream have for themselves.
  *
  * `allocation_free` gets 1 if runs on these shapes will not allocate, not even the first; on one thread they then make
- * no system call and do not wait. It gets 0 if a shape depends on the data, or a variable grows.
+ * no system call and do not wait. It gets 0 if a size depends on the data, or grows without a bound.
  *
- * Call it once for each set of shapes. It lasts until the graph or the plan is changed, the state is forked, or a
- * variable that the plan uses is put or trained. The outputs that the plan has lent are gone.
+ * Call it once for each set of shapes. It lasts until the graph or the plan is changed, the state is forked, or
+ * another plan writes a variable that this one uses. The outputs that the plan has lent are gone.
  */
 gs_status gs_plan_prepare(gs_plan plan,
                           const struct gs_view *inputs,
                           int64_t input_count,
                           int64_t *bytes,
                           int32_t *allocation_free);
+
+/**
+ * As `gs_plan_prepare`, for every shape whose open sizes are at most those of `inputs`. A size is open unless the
+ * input's declared shape fixes it. If feeds are streamed, just their time axes are open.
+ */
+gs_status gs_plan_prepare_up_to(gs_plan plan,
+                                const struct gs_view *inputs,
+                                int64_t input_count,
+                                int64_t *bytes,
+                                int32_t *allocation_free);
+
+/**
+ * Gives the greatest shape of a value of the stream state that grows, such as a cache that is fed back, for the next
+ * prepare. A run that finds the value larger still succeeds, but may allocate.
+ */
+gs_status gs_plan_set_greatest_shape(gs_plan plan, const char *name, const int64_t *shape, int32_t rank);
+
+/**
+ * Has a feed arrive in chunks along `axis`, which counts from the end if it is negative. Call it after `gs_plan_feed`,
+ * once for each such feed. However the input is cut, the outputs of the runs and of `gs_stream_finish`, joined along
+ * time, are those of the whole sequence. A model that cannot be streamed is refused when the plan is prepared or run.
+ */
+gs_status gs_plan_stream(gs_plan plan, const char *feed, int32_t axis);
+
+/**
+ * Ends the sequence: lends the frames that were waiting for its end, as `gs_plan_run` lends its outputs, and the final
+ * value of each output without a time axis. The next run starts a new sequence.
+ */
+gs_status gs_stream_finish(gs_plan plan, struct gs_view *outputs, int64_t output_count);
+
+/**
+ * Tells how an output of a streamed plan that was prepared or has run follows the feeds. It has `frames` frames along
+ * `axis` for every `fed` that are fed, and lags behind that rate by at most `latency` of its own frames, which is what an
+ * audio host must be told. For an output without a time axis, `axis` gets -1 and the others 0.
+ */
+gs_status gs_stream_timing(gs_plan plan,
+                           int64_t output,
+                           int32_t *axis,
+                           int64_t *frames,
+                           int64_t *fed,
+                           int64_t *latency);
 
 /**
  * Makes each run's `output` the next run's `input`, for a model that passes its state explicitly. Neither counts among
