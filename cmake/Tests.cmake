@@ -57,6 +57,9 @@ function(graphstate_program prefix source label)
   if(name STREQUAL echo)
     # It takes arguments and reads its input, so a script drives it.
     graphstate_test(echo ${label} "${CMAKE_COMMAND}" -DECHO=$<TARGET_FILE:echo> -P cmake/CheckEcho.cmake)
+  elseif(name STREQUAL amplifier)
+    graphstate_test(amplifier ${label} "${CMAKE_COMMAND}" -DAMPLIFIER=$<TARGET_FILE:amplifier>
+      -P cmake/CheckAmplifier.cmake)
   else()
     graphstate_test(${name} ${label} ${name})
   endif()

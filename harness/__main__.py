@@ -58,6 +58,7 @@ COMMANDS = {
     "record training": Command("fixtures.training", "rewrite tests/data/training"),
     "record adder": Command("fixtures.adder", "train examples_c/models/adder"),
     "record adder-onnx": Command("fixtures.adder_onnx", "write the same model as examples_c/models/adder.onnx"),
+    "record amplifier": Command("fixtures.amplifier", "write examples_c/models/amplifier.onnx and tests/data/wav"),
 }
 
 
