@@ -102,7 +102,7 @@ static void bad_ids(const char *type) {
 
 static void bad_views(void) {
     static const int64_t negative[] = {-1}, huge[] = {INT64_MAX / 2};
-    int data = is_listed("gs_plan_prepare:inputs") ? GS_OK : GS_ERROR_INVALID_ARGUMENT;
+    int data = is_listed("gs_plan_prepare*:inputs") ? GS_OK : GS_ERROR_INVALID_ARGUMENT;
     expect_pointer(data, "null data", &(gs_view){NULL, SIZES, 1, GS_FLOAT32});
     expect_pointer(data, "unaligned data", &(gs_view){(const char *)SIZES + 1, SIZES, 1, GS_FLOAT32});
     expect_pointer(GS_ERROR_INVALID_ARGUMENT, "a null shape", &(gs_view){ONE, NULL, 1, GS_FLOAT32});
@@ -141,7 +141,7 @@ static void bad_numbers(void) {
         negative = huge = ANY_ERROR;
     if (is_named("capacity bytes depth steps trips microseconds")) negative = ANY_ERROR;
     if (is_listed("gs_import_memory:bytes gs_import_memory_prefixed:bytes")) negative = huge = ANY_ERROR;
-    if (is_named("index") && is_type("int64_t")) negative = huge = ANY_ERROR;
+    if (is_named("index output") && is_type("int64_t")) negative = huge = ANY_ERROR;
     /* A rank of -1 is unknown. */
     expect(is_named("rank") ? ANY_STATUS : negative, "-1", -1);
     expect(negative, "-2", -2);

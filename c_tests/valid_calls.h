@@ -61,6 +61,16 @@ static void create_plan(objects *it) {
     OK(gs_plan_run(it->plan, &VIEW, 1, &out, 1));
 }
 
+/* It takes the other plan's place, and streams `x` to `y`. */
+static void create_streamed_plan(objects *it) {
+    gs_view out;
+    OK(gs_plan_create(state, &it->plan));
+    OK(gs_plan_feed(it->plan, "x"));
+    OK(gs_plan_fetch(it->plan, "y"));
+    OK(gs_plan_stream(it->plan, "x", 0));
+    OK(gs_plan_run(it->plan, &VIEW, 1, &out, 1));
+}
+
 /* The graph layer holds the layer `a` of the repository. */
 static void create_layers(objects *it) {
     gs_layer bias;
@@ -141,6 +151,7 @@ static void prepare_for(const char *function) {
     destroy_objects(&live);
     live = create_objects();
     snprintf(op_name, sizeof op_name, "Op%d", ops++);
+    if (matches("gs_stream_finish gs_stream_timing", function)) create_streamed_plan(&live);
     if (matches("gs_pop_scope", function)) OK(gs_push_name_scope(state, "open"));
     if (matches("gs_default_pop", function)) OK(gs_default_push(state));
     if (matches("gs_while_condition gs_block_*", function)) OK(gs_while_begin(state, &live.x, 1, &variable));
@@ -212,6 +223,7 @@ static int valid_argument(const char *function, parameter wanted, intptr_t *valu
         ROW("*", const char *, "kind", "tanh"),
         ROW("*", const char *, "output", "y"),
         ROW("*", const char *, "input", "w"),
+        ROW("*", const char *, "feed", "x"),
         ROW("gs_import_file", const char *, "path", graph_path),
         ROW("gs_import_file_*", const char *, "path", model_path),
         ROW("*", const char *, "name_prefix", "second"),
@@ -232,7 +244,7 @@ static int valid_argument(const char *function, parameter wanted, intptr_t *valu
         ROW("*", const void *, "data", GRAPH),
         ROW("*", const void *const *, "data", model_data),
         ROW("*", const int64_t *, "bytes", &model_size),
-        ROW("*", const int64_t *, "sizes values *_widths", SIZES),
+        ROW("*", const int64_t *, "shape sizes values *_widths", SIZES),
         ROW("*", const int32_t *, "values ranks scopes", numbers),
         ROW("*", const float *, "values", ONE),
         ROW("*", gs_shape_rule, "*", no_shape),
@@ -242,13 +254,13 @@ static int valid_argument(const char *function, parameter wanted, intptr_t *valu
         ROW("gs_graph_rewind", int64_t, "size", 8),
         ROW("*", int64_t, "capacity bytes", ROOM),
         ROW("*", int64_t, "scope_count connection_count", 2),
-        ROW("*", int64_t, "index", 0),
+        ROW("*", int64_t, "index output", 0),
         ROW("*", int64_t, "*count rows columns depth steps trips microseconds seed value", 1),
         ROW("gs_scope_register", int32_t, "scope", 4),
         ROW("gs_scope_attach_* gs_scope_define_return", int32_t, "scope node", 3),
         ROW("*", int32_t, "*scope body inner node", 2),
         ROW("*", int32_t, "id", -1),
-        ROW("*", int32_t, "index logic op_type", 0),
+        ROW("*", int32_t, "axis index logic op_type", 0),
         ROW("*", int32_t, "cond rank count dtype kind format flags side limit op_number value", 1),
         ROW("*", int32_t, "on trainable reuse prefixed profiled keep staircase", 1),
         ROW("*", float, "*", 1),
