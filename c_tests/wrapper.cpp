@@ -104,7 +104,8 @@ static void a_block_that_throws_is_dropped() {
     auto small = [](const gs::Tensors &v) { return v[0] < 100; };
     THROWS(GS_ERROR_UNSUPPORTED, state.while_loop({x}, small, [](auto &v) { return gs::Tensors{v[0].apply("Frob")}; }));
     gs::Tensor grown = state.while_loop({x}, small, [&](auto &v) {
-        return state.cond(v[0] < 10, [&] { return gs::Tensors{v[0] * x}; }, [&] { return gs::Tensors{v[0] + 50}; });
+        return state.cond(
+            v[0] < 10, [&] { return gs::Tensors{v[0] * x}; }, [&] { return gs::Tensors{v[0] + 50}; });
     })[0];
     gs::Plan plan = state.plan({x}, {grown});
     CHECK(floats(plan.run({gs::scalar(3.0f)})) == Floats{127});
@@ -148,6 +149,45 @@ static void strings_are_fed_fetched_and_kept() {
     THROWS(GS_ERROR_DTYPE, plan.output<float>());
 }
 
+static void outputs_are_fed_back() {
+    gs::State state;
+    gs::Tensor x = state.placeholder<float>("x", {2}), total = state.placeholder<float>("total", {2});
+    gs::Plan plan = state.plan({x}, {x + total});
+    plan.feed_back((x + total).name(), "total");
+    CHECK(plan.prepare({gs::type<float>({2})}).is_allocation_free);
+    plan.run({gs::view(Floats{1, 2})}).run({gs::view(Floats{1, 2})});
+    CHECK((plan.stream_state() == std::vector<std::string>{"total:0"} && plan.get<float>("total:0") == Floats{2, 4}));
+    CHECK((floats(plan.put("total:0", gs::view(Floats{10, 20})).run({gs::view(Floats{1, 2})})) == Floats{11, 22}));
+    CHECK((floats(plan.reset().run({gs::view(Floats{1, 2})})) == Floats{1, 2}));
+    plan.prepare({gs::type<float>({2})});
+    THROWS(GS_ERROR_INVALID_ARGUMENT, plan.output<float>());
+}
+
+static void a_cache_grows_to_its_greatest_shape() {
+    gs::State state;
+    gs::Tensor x = state.placeholder<float>("x", {-1}), past = state.placeholder<float>("past", {-1});
+    gs::Tensor present = state.op("ConcatV2", {past, x, state.constant(gs::scalar(0))});
+    gs::Plan plan = state.plan({x}, {present});
+    plan.feed_back(present.name(), "past", gs::view(Floats{7})).set_greatest_shape("past:0", {8});
+    CHECK(plan.prepare_up_to({gs::type<float>({2})}).is_allocation_free);
+    CHECK((floats(plan.run({gs::view(Floats{1, 2})}).run({gs::view(Floats{3})})) == Floats{7, 1, 2, 3}));
+}
+
+static void a_sequence_runs_in_chunks() {
+    gs::State state;
+    state.import_file("examples_c/models/amplifier.onnx");
+    gs::Plan plan = state.plan();
+    Floats whole = floats(plan.feed("dry").fetch("wet").run({gs::view(Floats(6, 0.1f), {1, 1, 6})})), joined;
+    CHECK(plan.stream("dry", 2).prepare_up_to({gs::type<float>({1, 1, 4})}).bytes > 0);
+    gs::Timing timing = plan.timing();
+    CHECK(timing.axis == 2 && timing.frames == 1 && timing.fed == 1 && timing.latency == 2);
+    for (int chunk = 0; chunk < 2; chunk++)
+        for (float y : plan.run({gs::view(Floats(3, 0.1f), {1, 1, 3})}).output<float>()) joined.push_back(y);
+    for (float y : plan.finish().output<float>()) joined.push_back(y);
+    auto is_close = [](float a, float b) { return std::abs(a - b) < 1e-5f; };
+    CHECK(std::equal(whole.begin(), whole.end(), joined.begin(), joined.end(), is_close));
+}
+
 int main() {
     handles_own_their_ids();
     limits_and_budgets_end_runs();
@@ -157,4 +197,7 @@ int main() {
     forks_have_their_own_variables();
     outputs_are_lent_or_copied();
     strings_are_fed_fetched_and_kept();
+    outputs_are_fed_back();
+    a_cache_grows_to_its_greatest_shape();
+    a_sequence_runs_in_chunks();
 }

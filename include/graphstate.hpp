@@ -134,6 +134,9 @@ template <class Values> auto view(Values &&values) { return view(values, {static
 /// A view of one value, of rank 0. That of a temporary lasts to the end of the statement.
 template <class T> auto scalar(T &&value) { return View(&value, Shape()); }
 
+/// A view without elements, for preparing a plan.
+template <class T> View<const T> type(const Shape &shape) noexcept { return {nullptr, shape}; }
+
 /// An element of a tensor of strings, which points to `text`.
 inline gs_string string(std::string_view text) noexcept { return {text.data(), static_cast<int64_t>(text.size())}; }
 
@@ -187,6 +190,30 @@ template <class List, class Function, class... Args> List list(Function function
 }
 
 template <class Values> int64_t count(const Values &values) { return static_cast<int64_t>(std::size(values)); }
+
+/// The elements of a value that one C function describes and another copies.
+template <class T, class Info, class Copy, class... Key> std::vector<T> copy(Info info, Copy copy, Key... key) {
+    static_assert(!std::is_same_v<T, gs_string>, "a copy of strings holds std::string");
+    int32_t dtype;
+    int64_t bytes, sizes[GS_MAX_RANK];
+    int64_t rank = result(info, key..., &dtype, &bytes, sizes, GS_MAX_RANK);
+    if (dtype != dtype_of<T>()) throw Error(GS_ERROR_DTYPE, "the value has dtype number " + std::to_string(dtype));
+    // A vector of bool has no array of elements to copy to, and the text of strings follows their elements.
+    using Plain = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
+    using Element = std::conditional_t<std::is_same_v<T, std::string>, gs_string, Plain>;
+    std::vector<Element> buffer((static_cast<std::size_t>(bytes) + sizeof(Element) - 1) / sizeof(Element));
+    check(copy(key..., buffer.data(), bytes));
+    if constexpr (std::is_same_v<T, std::string>) {
+        std::vector<std::string> texts;
+        std::size_t count = Shape(sizes, rank).size();
+        // Another thread may have put fewer strings since. Their text starts where their elements end.
+        const char *end = count > 0 ? buffer[0].data : nullptr;
+        for (std::size_t i = 0; i < count && reinterpret_cast<const char *>(&buffer[i]) != end; i++)
+            texts.emplace_back(text(buffer[i]));
+        return texts;
+    } else if constexpr (std::is_same_v<T, bool>) return std::vector<bool>(buffer.begin(), buffer.end());
+    else return buffer;
+}
 
 } // namespace detail
 
@@ -303,6 +330,19 @@ inline Tensor sigmoid(Tensor x) { return x.apply("Sigmoid"); }
 inline Tensor relu(Tensor x) { return x.apply("Relu"); }
 inline Tensor softmax(Tensor x) { return x.apply("Softmax"); }
 
+/// The memory that a prepared plan has for itself, and whether its runs will allocate none.
+struct Prepared {
+    int64_t bytes;
+    bool is_allocation_free;
+};
+
+/// An output has `frames` frames along `axis` for every `fed`, and lags by at most `latency` of them. The axis is -1 if
+/// the output has none for time.
+struct Timing {
+    int32_t axis;
+    int64_t frames, fed, latency;
+};
+
 /// A computation on one state, with the memory to run it in. A warm run allocates nothing.
 class Plan : public detail::Handle<gs_plan_destroy> {
 public:
@@ -325,23 +365,35 @@ public:
         return done(gs_plan_set_budget(id(), trips, microseconds));
     }
 
+    /// Makes each run's `output` the next run's `input`, which starts as zeros or as `start`.
+    Plan &feed_back(const std::string &output, const std::string &input) {
+        return done(gs_plan_feed_back(id(), output.c_str(), input.c_str(), nullptr));
+    }
+    Plan &feed_back(const std::string &output, const std::string &input, const gs_view &start) {
+        return done(gs_plan_feed_back(id(), output.c_str(), input.c_str(), &start));
+    }
+    /// Has a feed arrive in chunks along `axis`.
+    Plan &stream(const std::string &feed, int32_t axis) { return done(gs_plan_stream(id(), feed.c_str(), axis)); }
+    /// Bounds a value of the stream state that grows, for the next prepare.
+    Plan &set_greatest_shape(const std::string &name, const Shape &shape) {
+        return done(gs_plan_set_greatest_shape(id(), name.c_str(), shape.begin(), shape.rank()));
+    }
+    /// Compiles and allocates for inputs of these types, or for all whose open sizes are at most theirs.
+    Prepared prepare(std::initializer_list<gs_view> inputs = {}) { return prepared(gs_plan_prepare, inputs); }
+    Prepared prepare_up_to(std::initializer_list<gs_view> inputs) { return prepared(gs_plan_prepare_up_to, inputs); }
+
     /// Runs once. The outputs are lent until the next run, and may be its inputs.
     Plan &run(std::initializer_list<gs_view> inputs = {}) { return run(inputs.begin(), inputs.size()); }
     Plan &run(const gs_view *inputs, std::size_t count) {
-        gs_status status =
-            gs_plan_run(id(), inputs, static_cast<int64_t>(count), outputs_.data(), detail::count(outputs_));
-        // A run that fails may have freed what the last one lent. A call that finds the plan busy has run nothing.
-        if (status != GS_OK && status != GS_ERROR_BUSY) std::fill(outputs_.begin(), outputs_.end(), gs_view{});
-        return done(status);
+        return lent(gs_plan_run(id(), inputs, static_cast<int64_t>(count), outputs_.data(), detail::count(outputs_)));
     }
     /// Runs once, and copies the results into views of writable memory.
     void run_into(std::initializer_list<gs_view> inputs, std::initializer_list<gs_view> outputs) {
-        gs_status status =
-            gs_plan_run_into(id(), inputs.begin(), detail::count(inputs), outputs.begin(), detail::count(outputs));
-        if (status != GS_ERROR_BUSY) std::fill(outputs_.begin(), outputs_.end(), gs_view{});
-        done(status);
+        unlent(gs_plan_run_into(id(), inputs.begin(), detail::count(inputs), outputs.begin(), detail::count(outputs)));
     }
-    /// An output of the last run. It throws if that is not of type T, or if the last call was not a successful run().
+    /// Ends a streamed sequence, and lends the frames that were waiting for its end.
+    Plan &finish() { return lent(gs_stream_finish(id(), outputs_.data(), detail::count(outputs_))); }
+    /// An output of the last run. It throws if that is not of type T, or unless run() or finish() has just lent it.
     template <class T> View<const T> output(std::size_t index = 0) const {
         if (outputs_.at(index).dtype == 0) throw Error(GS_ERROR_INVALID_ARGUMENT, "the plan has lent no outputs");
         return View<const T>(outputs_[index]);
@@ -350,8 +402,41 @@ public:
     /// From any thread: ends the run in progress, which throws.
     void cancel() const { check(gs_plan_cancel(id())); }
 
+    /// How an output follows the streamed feeds, once the plan is prepared or has run.
+    Timing timing(int64_t output = 0) const {
+        Timing timing{};
+        check(gs_stream_timing(id(), output, &timing.axis, &timing.frames, &timing.fed, &timing.latency));
+        return timing;
+    }
+    /// Takes the stream back to its start.
+    Plan &reset() { return done(gs_stream_reset(id())); }
+    /// The names in the stream state, whose values put() and get() treat as a State's do its variables.
+    std::vector<std::string> stream_state() const {
+        std::string list = detail::list<std::string>(gs_stream_list, id());
+        std::vector<std::string> names;
+        for (std::size_t at = 0; at < list.size(); at += names.back().size() + 1) names.emplace_back(&list[at]);
+        return names;
+    }
+    Plan &put(const std::string &name, const gs_view &value) { return done(gs_stream_put(id(), name.c_str(), &value)); }
+    template <class T> std::vector<T> get(const std::string &name) const {
+        return detail::copy<T>(gs_stream_info, gs_stream_copy, id(), name.c_str());
+    }
+
 private:
     Plan &done(gs_status status) { return check(status), *this; }
+    /// Ends a call that may have freed what the last run lent. One that finds the plan busy has done nothing.
+    Plan &unlent(gs_status status) {
+        if (status != GS_ERROR_BUSY) std::fill(outputs_.begin(), outputs_.end(), gs_view{});
+        return done(status);
+    }
+    /// Ends a call that lends outputs if it succeeds.
+    Plan &lent(gs_status status) { return status == GS_OK ? *this : unlent(status); }
+    Prepared prepared(decltype(gs_plan_prepare) prepare, std::initializer_list<gs_view> inputs) {
+        int64_t bytes = 0;
+        int32_t allocation_free = 0;
+        unlent(prepare(id(), inputs.begin(), detail::count(inputs), &bytes, &allocation_free));
+        return {bytes, allocation_free != 0};
+    }
 
     std::vector<gs_view> outputs_;
 };
@@ -434,10 +519,10 @@ public:
         check(gs_variable_put_named(id(), name.c_str(), &value));
     }
     template <class T> std::vector<T> get(gs_arg key) const {
-        return copy<T>(gs_variable_info, gs_variable_copy, key.id, key.index);
+        return detail::copy<T>(gs_variable_info, gs_variable_copy, id(), key.id, key.index);
     }
     template <class T> std::vector<T> get(const std::string &name) const {
-        return copy<T>(gs_variable_info_named, gs_variable_copy_named, name.c_str());
+        return detail::copy<T>(gs_variable_info_named, gs_variable_copy_named, id(), name.c_str());
     }
 
     /// The named graph. A name that is empty is the op's, and one that is taken gets a suffix.
@@ -502,30 +587,6 @@ private:
             gs_block_abandon(id());
             throw;
         }
-    }
-    template <class T, class Info, class Copy, class... Key>
-    std::vector<T> copy(Info info, Copy copy, Key... key) const {
-        static_assert(!std::is_same_v<T, gs_string>, "a copy of strings holds std::string");
-        int32_t dtype;
-        int64_t bytes, sizes[GS_MAX_RANK];
-        int64_t rank = detail::result(info, id(), key..., &dtype, &bytes, sizes, GS_MAX_RANK);
-        if (dtype != dtype_of<T>())
-            throw Error(GS_ERROR_DTYPE, "the variable has dtype number " + std::to_string(dtype));
-        // A vector of bool has no array of elements to copy to, and the text of strings follows their elements.
-        using Plain = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
-        using Element = std::conditional_t<std::is_same_v<T, std::string>, gs_string, Plain>;
-        std::vector<Element> buffer((static_cast<std::size_t>(bytes) + sizeof(Element) - 1) / sizeof(Element));
-        check(copy(id(), key..., buffer.data(), bytes));
-        if constexpr (std::is_same_v<T, std::string>) {
-            std::vector<std::string> texts;
-            std::size_t count = Shape(sizes, rank).size();
-            // Another thread may have put fewer strings since. Their text starts where their elements end.
-            const char *end = count > 0 ? buffer[0].data : nullptr;
-            for (std::size_t i = 0; i < count && reinterpret_cast<const char *>(&buffer[i]) != end; i++)
-                texts.emplace_back(text(buffer[i]));
-            return texts;
-        } else if constexpr (std::is_same_v<T, bool>) return std::vector<bool>(buffer.begin(), buffer.end());
-        else return buffer;
     }
 };
 
