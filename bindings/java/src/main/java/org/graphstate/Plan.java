@@ -1,10 +1,15 @@
 package org.graphstate;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import java.lang.ref.Reference;
+import java.util.List;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.locks.LockSupport;
+import java.util.function.Supplier;
 import java.util.function.ToIntFunction;
 import org.graphstate.c.CApi;
+import org.graphstate.c.gs_view;
 
 /**
  * A computation on one state, with the memory to run it in. It runs one call at a time, and a second fails with
@@ -64,6 +69,37 @@ public final class Plan extends Handle {
         return change(() -> check(CApi.gs_plan_set_budget(id, trips, microseconds)));
     }
 
+    /** Makes each run's {@code output} the next run's {@code input}, which starts as zeros. */
+    public Plan feedBack(String output, String input) {
+        return change(() -> check(CApi.gs_plan_feed_back(id, Native.text(output), Native.text(input), null)));
+    }
+
+    /** As {@link #feedBack(String, String)}, with a copy of {@code start} for the first run. */
+    public Plan feedBack(String output, String input, Tensor start) {
+        return change(() -> check(
+                Views.lend(start, view -> CApi.gs_plan_feed_back(id, Native.text(output), Native.text(input), view))));
+    }
+
+    /** Has a feed arrive in chunks along {@code axis}. {@link #finish} ends each sequence. */
+    public Plan stream(String feed, int axis) {
+        return change(() -> check(CApi.gs_plan_stream(id, Native.text(feed), axis)));
+    }
+
+    /** Bounds a value of the stream state that grows, for the next prepare. */
+    public Plan greatestShape(String name, long... shape) {
+        return change(() -> check(CApi.gs_plan_set_greatest_shape(id, Native.text(name), shape, shape.length)));
+    }
+
+    /** Compiles and allocates for inputs of these types and shapes, and changes no value. */
+    public Prepared prepare(Tensor... inputs) {
+        return prepare(CApi::gs_plan_prepare, inputs);
+    }
+
+    /** As {@link #prepare(Tensor...)}, for all inputs whose open sizes are at most those of these. */
+    public Prepared prepareUpTo(Tensor... inputs) {
+        return prepare(CApi::gs_plan_prepare_up_to, inputs);
+    }
+
     /** Runs once, and gives new tensors of any shape: one for each fetch, or for each variable of a scope plan. */
     public Tensor[] run(Tensor... inputs) {
         return run(runsScopes ? inputs.length : fetches, inputs);
@@ -76,14 +112,61 @@ public final class Plan extends Handle {
         }
         Views in = new Views(inputs);
         Views out = new Views(outputCount);
-        acquire();
-        try {
+        return exclusively(() -> {
             check(CApi.gs_plan_run(id, in.array, in.count, out.array, out.count));
-            return out.copy();
-        } finally {
-            release();
+            Tensor[] outputs = out.copy();
             Reference.reachabilityFence(in);
-        }
+            return outputs;
+        });
+    }
+
+    /** Ends a streamed sequence, and gives the frames that were waiting for its end. The next run starts another. */
+    public Tensor[] finish() {
+        Views out = new Views(fetches);
+        return exclusively(() -> {
+            check(CApi.gs_stream_finish(id, out.array, out.count));
+            return out.copy();
+        });
+    }
+
+    /** How an output follows the streamed feeds, once the plan is prepared or has run. */
+    public Timing timing(int output) {
+        int[] axis = new int[1];
+        long[] frames = new long[1];
+        long[] fed = new long[1];
+        long[] latency = new long[1];
+        change(() -> check(CApi.gs_stream_timing(id, output, axis, frames, fed, latency)));
+        return new Timing(axis[0], frames[0], fed[0], latency[0]);
+    }
+
+    /** Takes the stream back to its start. */
+    public Plan reset() {
+        return change(() -> check(CApi.gs_stream_reset(id)));
+    }
+
+    /** The names in the stream state, once the plan is prepared or has run. */
+    public List<String> streamState() {
+        return exclusively(() -> {
+            long[] length = new long[1];
+            check(CApi.gs_stream_list(id, (byte[]) null, 0, length));
+            byte[] names = new byte[Math.toIntExact(length[0] + 1)];
+            check(CApi.gs_stream_list(id, names, names.length, length));
+            return List.of(new String(names, UTF_8).split("\0"));
+        });
+    }
+
+    /** A copy of a value of the stream state. */
+    public Tensor get(String name) {
+        Native.text(name);
+        return exclusively(() -> ValueInfo.read(
+                this,
+                it -> CApi.gs_stream_info(id, name, it.dtype, it.bytes, it.sizes, it.sizes.length, it.rank),
+                value -> CApi.gs_stream_copy(id, name, value.data, value.byteCount)));
+    }
+
+    /** Overwrites a value of the stream state. */
+    public Plan put(String name, Tensor value) {
+        return change(() -> check(Views.lend(value, view -> CApi.gs_stream_put(id, Native.text(name), view))));
     }
 
     /**
@@ -117,11 +200,30 @@ public final class Plan extends Handle {
         super.close();
     }
 
+    private interface Preparation {
+        int apply(long plan, gs_view inputs, long count, long[] bytes, int[] allocationFree);
+    }
+
+    private Prepared prepare(Preparation preparation, Tensor[] inputs) {
+        Views in = new Views(inputs);
+        long[] bytes = new long[1];
+        int[] allocationFree = new int[1];
+        change(() -> check(preparation.apply(id, in.array, in.count, bytes, allocationFree)));
+        Reference.reachabilityFence(in);
+        return new Prepared(bytes[0], allocationFree[0] != 0);
+    }
+
     private Plan change(Runnable change) {
-        acquire();
-        try {
+        return exclusively(() -> {
             change.run();
             return this;
+        });
+    }
+
+    private <T> T exclusively(Supplier<T> call) {
+        acquire();
+        try {
+            return call.get();
         } finally {
             release();
         }

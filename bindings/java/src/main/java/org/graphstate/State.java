@@ -2,7 +2,6 @@ package org.graphstate;
 
 import java.lang.ref.Reference;
 import java.nio.file.Path;
-import java.util.Arrays;
 import java.util.Collections;
 import java.util.Set;
 import java.util.WeakHashMap;
@@ -130,14 +129,16 @@ public final class State extends Handle {
     /** A copy of a variable's value. */
     public Tensor get(String name) {
         Native.text(name);
-        return read(
+        return ValueInfo.read(
+                this,
                 it -> CApi.gs_variable_info_named(id, name, it.dtype, it.bytes, it.sizes, it.sizes.length, it.rank),
                 value -> CApi.gs_variable_copy_named(id, name, value.data, value.byteCount));
     }
 
     /** A copy of an entry of the variable space. */
     public Tensor get(Arg entry) {
-        return read(
+        return ValueInfo.read(
+                this,
                 it -> CApi.gs_variable_info(
                         id, entry.id, entry.index, it.dtype, it.bytes, it.sizes, it.sizes.length, it.rank),
                 value -> CApi.gs_variable_copy(id, entry.id, entry.index, value.data, value.byteCount));
@@ -181,39 +182,6 @@ public final class State extends Handle {
             Plan plan = new Plan(this, runsScopes, create);
             plans.add(plan);
             return plan;
-        }
-    }
-
-    /** Another thread can give the variable a new type between the calls, and then the read starts again. */
-    private Tensor read(ToIntFunction<VariableType> describe, ToIntFunction<Tensor> copy) {
-        VariableType type = new VariableType();
-        check(describe.applyAsInt(type));
-        while (true) {
-            long bytes = type.bytes[0];
-            Tensor value = new Tensor(DataType.of(type.dtype[0]), type.shape(), type.textBytes());
-            int status = copy.applyAsInt(value);
-            check(describe.applyAsInt(type));
-            boolean hasSameShape = Arrays.equals(type.shape(), value.shape());
-            if (type.dtype[0] == value.type().code && hasSameShape && type.bytes[0] == bytes) {
-                check(status);
-                return value;
-            }
-        }
-    }
-
-    /** The results of {@code gs_variable_info}. */
-    private static final class VariableType {
-        final int[] dtype = new int[1];
-        final long[] bytes = new long[1];
-        final long[] sizes = new long[CApi.GS_MAX_RANK];
-        final long[] rank = new long[1];
-
-        long[] shape() {
-            return Arrays.copyOf(sizes, (int) rank[0]);
-        }
-
-        long textBytes() {
-            return bytes[0] - Arrays.stream(shape()).reduce(DataType.of(dtype[0]).bytes, (a, b) -> a * b);
         }
     }
 }
