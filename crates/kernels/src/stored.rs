@@ -1,8 +1,7 @@
 //! Conversions between a vector of float32 and the narrower numbers that memory holds.
 
 #[cfg(target_arch = "x86_64")]
-use std::arch::x86_64::*;
-use std::mem::transmute_copy;
+use std::{arch::x86_64::*, mem::transmute_copy};
 
 use fearless_simd::prelude::*;
 use half::slice::HalfFloatSliceExt;

@@ -206,6 +206,14 @@ fn dynamic_quantisation_joins_its_product() {
         // The grid, the scales and the product.
         assert_eq!(steps(&state, &x), 3);
     }
+    let mut varying = plan_of(&state);
+    for rows in [3, 60, 1, 17, 0, 4] {
+        let x = random(DType::F32, &[1, rows, 400], [-1.0, 3.0]);
+        let mut plain = plan_of(&state);
+        plain.set_optimised(false);
+        assert_eq!(result(&mut varying, &x), result(&mut plain, &x));
+    }
+    drop(varying);
     // Many rows read the file's own copy of the weights.
     assert!(packed_bytes(&state, plan_of(&state), &random(DType::F32, &[50, 400], [-1.0, 3.0])) < 8000);
     let scale = run(&state, &[("x", &tensor(&[2], &[1.0, f32::NAN]))], "scale").unwrap();

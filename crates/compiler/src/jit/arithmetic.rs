@@ -65,7 +65,7 @@ pub fn has_scalar_form(func: Func, argument: DType, result: DType) -> bool {
     match func {
         Func::Select => true,
         // What a float outside an integer's range becomes is the kernel's to say.
-        Func::Cast => !(argument.is_float() && result.is_integer()) && !result.is_half(),
+        Func::Cast => !(result.is_half() || argument.is_float() && result.is_integer()),
         _ => generator(func, type_of(argument)).is_some(),
     }
 }

@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use super::narrow::{Widening, widening};
+use super::narrow::{WidenFn, Widening, widening};
 use super::operands::{A, B, Bases, FIRST, OUT, ProductAxis, SECOND};
 use super::pack::{PanelCopy, Panels};
 use super::problem::Product;
@@ -74,7 +74,7 @@ pub struct Blocked {
     /// How each panel is copied into scratch before use, if it is.
     fill: Option<unsafe fn(&PanelCopy)>,
     /// How narrow weights become a panel in scratch, which follows the bytes of the masks.
-    widen: Option<(unsafe fn(&Widening), usize)>,
+    widen: Option<(WidenFn, usize)>,
     skipper: Option<Skipper>,
     prefetches: bool,
     rows: usize,

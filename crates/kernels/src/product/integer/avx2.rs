@@ -213,7 +213,7 @@ unsafe fn choose(work: &Preparation) -> Option<usize> {
         for sample in 0..samples {
             let row = (sample * rows) >> samples.ilog2();
             // An odd multiple visits each place once, in another order than the rows.
-            let number = ((sample * 5 & (samples - 1)) * chunks.count) >> samples.ilog2();
+            let number = (((sample * 5) & (samples - 1)) * chunks.count) >> samples.ilog2();
             // SAFETY: the row and the chunk are among those of `work`.
             unsafe {
                 let centre = _mm256_set1_epi8(centre_of((*work.rows)[row].zero, depth) as i8);

@@ -6,7 +6,8 @@ use super::super::epilogue::clamped;
 use super::super::narrow::WIDTH;
 use super::requantise::Requantisation;
 use super::stage::StagedRow;
-use super::{IntegerStep, ROLES, Role, Side, Task};
+use super::step::{IntegerStep, Side, Task};
+use super::{ROLES, Role};
 use crate::simd::{Float, Isa, Routine, lanes};
 
 /// The kinds of result.

@@ -3,9 +3,10 @@
 
 use std::mem::MaybeUninit;
 
+use super::Role;
 use super::grid::{encode, grid_of};
+use super::step::{IntegerStep, Method, Task};
 use super::windows::RowCopy;
-use super::{IntegerStep, Method, Role, Task};
 use crate::simd::{Float, Isa, Routine};
 
 #[derive(Clone, Copy)]

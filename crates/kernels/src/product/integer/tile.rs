@@ -20,6 +20,7 @@ pub struct IntegerTiles {
     /// The elements from row to row of the sums.
     pub sums_pitch: usize,
     pub prefetch: Prefetch,
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only AVX2 has outliers"))]
     pub outliers: *const [Outlier],
 }
 
@@ -58,6 +59,9 @@ pub struct Preparation {
 /// For panels of one vector, of two, and so on.
 pub type TileRoutines = [unsafe fn(&IntegerTiles); WIDTH];
 
+/// It gives the tiles for the rows that it has rewritten, and the count of outliers.
+pub type Preparer = unsafe fn(&Preparation) -> (TileRoutines, usize);
+
 /// What a processor multiplies bytes with.
 #[derive(Clone, Copy)]
 pub struct DotKernel {
@@ -66,8 +70,7 @@ pub struct DotKernel {
     pub has_unsigned_rows: bool,
     /// The same for the packed weights.
     pub has_unsigned_weights: bool,
-    /// It gives other tiles to use, and the count of outliers.
-    pub prepare: Option<unsafe fn(&Preparation) -> (TileRoutines, usize)>,
+    pub prepare: Option<Preparer>,
 }
 
 impl DotKernel {

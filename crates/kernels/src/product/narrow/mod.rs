@@ -11,7 +11,7 @@ mod widen;
 
 pub use pack::{WordCopy, pack_narrow};
 pub use row::row_product;
-pub use widen::{Widening, widening};
+pub use widen::{WidenFn, Widening, widening};
 
 use super::integer::dot_kernel;
 use crate::simd::lanes_of;

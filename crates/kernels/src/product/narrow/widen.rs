@@ -111,6 +111,8 @@ impl<const E: usize> Routine for Widen<E> {
     }
 }
 
-pub fn widening(level: SimdLevel, encoding: Encoding) -> unsafe fn(&Widening) {
+pub type WidenFn = unsafe fn(&Widening);
+
+pub fn widening(level: SimdLevel, encoding: Encoding) -> WidenFn {
     for_encoding!(Widen, level, encoding)
 }
