@@ -40,6 +40,7 @@ COMMANDS = {
     "bench models": Command("bench.models", "time other kinds of model beside TensorFlow and XLA", KERAS_2),
     "bench ops": Command("bench.ops", "time single ops beside TensorFlow", KERAS_2),
     "bench training": Command("bench.training", "time training and building beside TensorFlow and XLA", KERAS_2),
+    "bench updates": Command("bench.updates", "time updates of a few rows of a table, and training an embedding"),
     "bench layers": Command("bench.layers", "time wired layers beside imported ones", KERAS_2),
     "bench weights": Command("bench.weights", "time an LSTM with its weights in each dtype, and give the errors"),
     "bench scaling": Command("bench.scaling", "time loading, large graphs and changing shapes"),

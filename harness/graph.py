@@ -8,6 +8,7 @@ import numpy as np
 
 from .binding import CODES, Library, State, View
 
+GS_OPTIMISER_GRADIENT_DESCENT = 0
 GS_OPTIMISER_ADAM = 3
 
 
@@ -55,8 +56,8 @@ class Graph(State):
     def variable(self, name: str, value: np.ndarray, trainable: bool) -> int:
         return self.add("gs_variable_create_from", name, byref(View.of(value)), trainable)
 
-    def minimise(self, loss: int, rate: int) -> None:
-        """Adds `train`, a step of Adam."""
-        adam = (c_double * 32)()  # Room for a gs_optimiser.
-        self.library.call("gs_optimiser_init", GS_OPTIMISER_ADAM, c_int64(rate), adam)
-        self.add("gs_minimise", adam, c_int64(loss), *ids([]))
+    def minimise(self, loss: int, rate: int, kind: int = GS_OPTIMISER_ADAM) -> None:
+        """Adds `train`, a step of that optimiser."""
+        optimiser = (c_double * 32)()  # Room for a gs_optimiser.
+        self.library.call("gs_optimiser_init", kind, c_int64(rate), optimiser)
+        self.add("gs_minimise", optimiser, c_int64(loss), *ids([]))

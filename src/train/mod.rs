@@ -21,6 +21,7 @@ mod copies;
 mod formula;
 mod frames;
 mod optimiser;
+mod rows;
 mod rules;
 mod scopes;
 mod site;

@@ -3,6 +3,7 @@
 use foldhash::HashSet;
 
 use super::adjust::{Clip, initialise_if_unset};
+use super::rows::RowGradient;
 use super::{connected_gradients, in_scope};
 use crate::builder::{Builder, Initialiser, TRAINABLE_VARIABLES, VARIABLES, Value, Variable, trainability};
 use base::error::{Result, bail, ensure};
@@ -170,6 +171,14 @@ impl Optimiser {
         let writes = b.generated(|b| {
             b.name_scope(name, |b| {
                 let mut gradients = pairs.iter().map(|pair| b.read(pair.0)).collect::<Result<Vec<_>>>()?;
+                let mut ids = vec![None; pairs.len()];
+                // A caller's own gradients stay whole, since they may be fed.
+                for (number, &(_, variable)) in pairs.iter().enumerate().filter(|_| loss.is_some()) {
+                    if let Some(touched) = self.touched_rows(b, gradients[number], variable)? {
+                        gradients[number] = touched.rows;
+                        ids[number] = Some(touched.ids);
+                    }
+                }
                 if let Some(clip) = self.clip {
                     gradients = clip.apply(b, &gradients)?;
                 }
@@ -178,7 +187,13 @@ impl Optimiser {
                 let ready = b.call("IdentityN", &[&gradients[..], &[rate], loss.as_slice()].concat())?;
                 let mut writes = Vec::new();
                 for (number, &(_, variable)) in pairs.iter().enumerate() {
-                    writes.extend(self.write(b, variable, ready.output(number), ready.output(pairs.len()))?);
+                    writes.extend(self.write(
+                        b,
+                        variable,
+                        ready.output(number),
+                        ids[number],
+                        ready.output(pairs.len()),
+                    )?);
                 }
                 let Some(step) = self.step else { return Ok(writes) };
                 let one = b.like(step, 1.0)?;
@@ -216,8 +231,28 @@ impl Optimiser {
         Ok(())
     }
 
-    /// The nodes that update one variable and its slots.
-    fn write(&self, b: &mut Builder<'_>, variable: Value, gradient: Value, rate: Value) -> Result<Vec<Value>> {
+    /// The only rows of a variable that a step changes, if it was only gathered from and a zero gradient moves nothing.
+    fn touched_rows(&self, b: &mut Builder<'_>, gradient: Value, variable: Value) -> Result<Option<RowGradient>> {
+        let is_linear = match self.method {
+            Method::GradientDescent => self.clip.is_none(),
+            Method::Adagrad { .. } => false,
+            _ => return Ok(None),
+        };
+        match RowGradient::of(b, gradient, variable)? {
+            Some(touched) if !is_linear => touched.merged(b).map(Some),
+            touched => Ok(touched),
+        }
+    }
+
+    /// The nodes that update one variable and its slots. With `ids`, the gradient is that of those rows.
+    fn write(
+        &self,
+        b: &mut Builder<'_>,
+        variable: Value,
+        gradient: Value,
+        ids: Option<Value>,
+        rate: Value,
+    ) -> Result<Vec<Value>> {
         let (name, wanted) = self.method.op();
         let variable = b.look().source(variable);
         let mut inputs = vec![variable];
@@ -243,7 +278,15 @@ impl Optimiser {
             _ => Attrs::new(),
         };
         let (kind, assign) = if b.ty(variable)?.is_ref { ("", "Assign") } else { ("Resource", "AssignVariableOp") };
-        let mut writes = vec![b.op(&format!("{kind}Apply{name}"), &inputs, attrs)?];
+        let update = match (ids, self.method) {
+            (None, _) => b.op(&format!("{kind}Apply{name}"), &inputs, attrs)?,
+            (Some(ids), Method::GradientDescent) => {
+                let steps = b.call("Mul", &[gradient, inputs[1]])?;
+                b.call(&format!("{kind}ScatterSub"), &[variable, ids, steps])?
+            }
+            (Some(ids), _) => b.op(&format!("{kind}SparseApply{name}"), &[&inputs[..], &[ids]].concat(), attrs)?,
+        };
+        let mut writes = vec![update];
         for (power, now, base) in powers {
             let next = b.like(variable, base).and_then(|base| b.call("Mul", &[now, base]))?;
             writes.push(b.after(&writes[..1], |b| b.call(assign, &[power, next]))?);

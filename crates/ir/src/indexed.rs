@@ -160,7 +160,7 @@ impl Builder {
         self.emit_gather(Indexing { axis: access.axis, mode }, table, indices, &access.slices)
     }
 
-    fn emit_gather(&mut self, indexing: Indexing, table: Val, indices: Val, shape: &[Size]) -> Result<Val> {
+    pub(super) fn emit_gather(&mut self, indexing: Indexing, table: Val, indices: Val, shape: &[Size]) -> Result<Val> {
         ensure!(self.dtype(table).size() > 0, Unsupported, "computing with {} is not supported", self.dtype(table));
         let indexing = self.proven(indexing, table, indices)?;
         self.emit_prim(Prim::Gather(indexing), &[table, indices], self.dtype(table), shape)
@@ -235,7 +235,7 @@ impl Builder {
     }
 
     /// Computes in a dtype that the kernels have the function for.
-    fn emit_scatter(
+    pub(super) fn emit_scatter(
         &mut self,
         indexing: Indexing,
         combine: Option<Func>,
@@ -244,6 +244,11 @@ impl Builder {
         updates: Val,
     ) -> Result<Val> {
         let dtype = self.dtype(table);
+        if let Some(func) = combine.filter(|&func| dtype.is_numeric() && !kernels::can_combine(func, dtype))
+            && self.count(table).estimate() > self.count(updates).estimate().saturating_mul(4)
+        {
+            return self.scatter_through_copy(indexing, func, [table, indices, updates]);
+        }
         if dtype.is_complex() && matches!(combine, Some(Func::Add | Func::Sub)) {
             let [table_re, table_im] = self.parts(table)?;
             let [updates_re, updates_im] = self.parts(updates)?;

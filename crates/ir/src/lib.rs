@@ -19,6 +19,7 @@ mod indexed;
 mod kernel;
 mod listed;
 mod narrow;
+mod narrow_scatter;
 mod order;
 mod pad;
 mod prim;

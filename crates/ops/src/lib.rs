@@ -5,6 +5,7 @@
 
 mod custom;
 mod def;
+mod found;
 pub mod lower;
 mod prune;
 mod shared;

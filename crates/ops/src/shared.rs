@@ -109,3 +109,18 @@ pub fn are_same(a: &[Size], b: &[Size]) -> bool {
 pub fn as_sizes(numbers: &[i64]) -> Sizes {
     numbers.iter().map(|&number| number.into()).collect()
 }
+
+/// Fails with `error`, now or in the run, unless `shape` starts with `leading`. It gives the sizes that follow.
+pub fn after_prefix(shape: &[Size], leading: &[Size], error: &dyn Fn() -> Error) -> Result<Sizes> {
+    let (first, rest) = shape.split_at_checked(leading.len()).ok_or_else(error)?;
+    require_same(first, leading, error)?;
+    Ok(rest.into())
+}
+
+/// The row of each element of a matrix of these sizes, in row-major order, as int64.
+pub fn row_of_each(b: &mut Builder, rows: Size, width: Size) -> Result<Val> {
+    let numbers = b.iota(DType::I64, rows)?;
+    let column = b.expand(numbers, 1)?;
+    let matrix = b.broadcast(column, &[rows, width])?;
+    b.reshape(matrix, &[rows * width])
+}

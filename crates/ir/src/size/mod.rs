@@ -390,10 +390,12 @@ impl Neg for Size {
     }
 }
 
-/// Shows its number, to which that commits the program, or `?` if it has none that is sure.
+/// Shows its number, to which that commits the program, or `?` if it has none that is sure. A message that follows a
+/// guess is never read, so it commits to nothing.
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let is_open = !self.is_known() && (self.is_measured() || with_table(|table| table.is_peeking));
+        let is_open =
+            !self.is_known() && (self.is_measured() || with_table(|table| table.is_peeking || table.has_guessed));
         if is_open { f.write_str("?") } else { self.get().fmt(f) }
     }
 }

@@ -60,13 +60,7 @@ fn divided(size: Size, block: Size) -> Result<Size> {
 /// The margins of the axes that `block` covers.
 fn block_margins(b: &mut Builder, x: Val, block: &[usize], given: Val) -> Result<Vec<(Size, Size)>> {
     ensure!(block.len() < b.rank(x), Shape, "the block {} has too many axes", Dims(block));
-    let axes = block.len();
-    ensure!(b.dims(given) == [axes, 2], Shape, "the margins have shape {}, not [{axes},2]", Dims(b.dims(given)));
-    let amounts = b.sizes_in(given)?;
-    for amount in &amounts {
-        require!(amount.at_least(0), InvalidArgument, "a margin in {} is negative", Dims(&amounts));
-    }
-    Ok(amounts.chunks_exact(2).map(|pair| (pair[0], pair[1])).collect())
+    super::margins(b, given, block.len())
 }
 
 fn space_to_batch(b: &mut Builder, x: Val, block: &[usize], paddings: Val) -> Result<Val> {

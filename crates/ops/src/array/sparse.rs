@@ -2,20 +2,21 @@
 
 use super::indices::{Indices, copy_row};
 use super::{scalar, shape_from};
-use crate::shared::joined;
+use crate::found::{finding, found};
+use crate::shared::{after_prefix, joined};
 use crate::{Call, OpDef, multi, op};
-use base::error::{Result, ensure};
-use base::tensor::{self, DType, Dims, Shape, with_width};
-use ir::{Builder, Kernel, Ty, Val, Vals};
+use base::error::{Result, ensure, error};
+use base::tensor::{self, DType, Dims, with_width};
+use ir::{Builder, Kernel, Size, Sizes, Ty, Val, Vals, require, require_same};
 use kernels::{Func, IndexMode};
-use runtime::in_range;
+use runtime::{Io, in_range};
 
 pub const OPS: &[OpDef] = &[
     op("OneHot(indices: TI, depth: int32, on_value: T, off_value: T) -> (output: T) {axis=-1, TI=int64}", |b, c| {
-        let depth = b.int(c[1])?;
+        let depth = b.size_in(c[1])?;
         let axis = tensor::axis(c.int("axis")?, b.rank(c[0]) + 1)?;
-        ensure!(depth >= 0, InvalidArgument, "the depth {depth} is negative");
-        one_hot(b, c[0], depth as usize, axis, c[2], c[3])
+        require!(depth.at_least(0), InvalidArgument, "the depth {depth} is negative");
+        one_hot(b, c[0], depth, axis, c[2], c[3])
     }),
     op("Where(input: T) -> (index: int64) {T=bool}", |b, c| positions(b, c[0], false)),
     multi("DynamicPartition(data: T, partitions: int32) -> (outputs: num_partitions*T)", partition),
@@ -30,16 +31,17 @@ pub const OPS: &[OpDef] = &[
 ];
 
 /// Along a new `axis` of size `depth`: the scalar `on` at each index, and `off` elsewhere.
-pub fn one_hot(b: &mut Builder, indices: Val, depth: usize, axis: usize, on: Val, off: Val) -> Result<Val> {
+pub fn one_hot(b: &mut Builder, indices: Val, depth: Size, axis: usize, on: Val, off: Val) -> Result<Val> {
     let dtype = b.same_dtype(&[on, off])?;
-    let mut shape = b.shape(indices);
+    let mut shape = b.sizes(indices);
     let indices = b.indices(indices)?;
     ensure!(axis <= shape.len(), InvalidArgument, "axis {axis} is out of range for rank {}", shape.len());
-    let inner: usize = shape[axis..].iter().product();
     shape.insert(axis, depth);
     let kernel = Kernel::new(move |io| {
         let indices = Indices::of(io, 0)?;
         let on = io.raw_input(1)?;
+        let shape = io.output_shape()?;
+        let (depth, inner) = (shape[axis], shape[axis + 1..].iter().product::<usize>());
         let out = io.output::<u8>()?;
         if out.is_empty() {
             return Ok(());
@@ -61,10 +63,10 @@ pub fn one_hot(b: &mut Builder, indices: Val, depth: usize, axis: usize, on: Val
 
 /// The coordinates of the elements that are not zero: a row for each of them, or for each axis if `transposed`.
 pub fn positions(b: &mut Builder, x: Val, transposed: bool) -> Result<Val> {
-    let shape = b.shape(x);
     let mask = if b.dtype(x).is_complex() { b.with(Func::NotEqual, x, 0.0)? } else { b.cast(x, DType::Bool)? };
     let kernel = Kernel::new(move |io| {
         let mask = io.raw_input::<u8>(0)?;
+        let shape = io.view(0)?.shape();
         let rank = shape.len();
         let hits: usize = mask.iter().map(|&flag| usize::from(flag)).sum();
         let (sizes, hit_stride, axis_stride) =
@@ -96,14 +98,22 @@ pub fn positions(b: &mut Builder, x: Val, transposed: bool) -> Result<Val> {
         }
         Ok(())
     });
-    Ok(b.kernel(kernel.scratch(8 * b.rank(mask) + 16), &[mask], &[Ty::Any])?[0])
+    let rank = b.rank(x);
+    let ty = Ty::tensor(DType::I64, &if transposed { [rank.into(), found(0)] } else { [found(0), rank.into()] });
+    Ok(finding(b, kernel.scratch(8 * rank + 16), &[mask], &[ty], &[b.count(x)])?[0])
 }
 
 /// The shape of the rows of `data`, which has one for each of `indices`.
-fn row_shape(b: &Builder, data: Val, indices: Val) -> Result<Shape> {
-    let (data, indices) = (b.dims(data), b.dims(indices));
-    ensure!(data.starts_with(indices), Shape, "shape {} does not start with {}", Dims(data), Dims(indices));
-    Ok(data[indices.len()..].into())
+fn row_shape(b: &Builder, data: Val, indices: Val) -> Result<Sizes> {
+    let (data, indices) = (b.sizes(data), b.sizes(indices));
+    after_prefix(&data, &indices, &|| error!(Shape, "shape {} does not start with {}", Dims(&data), Dims(&indices)))
+}
+
+/// In the run: that shape for these two inputs, and the bytes of a row.
+fn rows_in<'a>(io: &Io<'a>, data: usize, indices: usize) -> Result<(&'a [usize], usize)> {
+    let data = io.view(data)?;
+    let row = &data.shape()[io.view(indices)?.shape().len()..];
+    Ok((row, row.iter().product::<usize>() * data.dtype().size()))
 }
 
 fn partition(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
@@ -111,8 +121,8 @@ fn partition(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     let row = row_shape(b, c[0], c[1])?;
     let parts = c.outputs;
     let ids = b.indices(c[1])?;
-    let bytes = row.iter().product::<usize>() * dtype.size();
     let kernel = Kernel::new(move |io| {
+        let (row, bytes) = rows_in(io, 0, 1)?;
         let data = io.raw_input(0)?;
         let ids = Indices::of(io, 1)?;
         // A counting sort, after which each part ends where `ends` says.
@@ -134,13 +144,16 @@ fn partition(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
         }
         let mut start = 0;
         for &end in &*ends {
-            let out = io.sized_output(dtype, &joined(&[&[end - start], &row]))?;
+            let out = io.sized_output(dtype, &joined(&[&[end - start], row]))?;
             order[start..end].iter().enumerate().for_each(|(to, &from)| copy_row(out, to, data, from, bytes));
             start = end;
         }
         Ok(())
     });
-    b.kernel(kernel.scratch(8 * (parts + b.len(ids)) + 32), &[c[0], ids], &vec![Ty::Any; parts])
+    b.afford(parts)?;
+    let count = b.count(ids);
+    let types: Vec<Ty> = (0..parts).map(|part| Ty::tensor(dtype, &joined(&[&[found(part)], &row]))).collect();
+    finding(b, kernel.scratch((count + parts) * 8 + 32), &[c[0], ids], &types, &vec![count; parts])
 }
 
 fn stitch(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
@@ -152,7 +165,7 @@ fn stitch(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let mut inputs = Vals::from(data);
     let mut known_len = Some(0);
     for (&data, &indices) in data.iter().zip(indices) {
-        ensure!(row_shape(b, data, indices)? == row, Shape, "the rows differ in shape");
+        require_same(&row_shape(b, data, indices)?, &row, &|| error!(Shape, "the rows differ in shape"))?;
         let indices = b.indices(indices)?;
         known_len = match known_len {
             Some(len) if b.is_const(indices) => Some(extent(len, Indices::Wide(&b.ints(indices)?))?),
@@ -160,11 +173,23 @@ fn stitch(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
         };
         inputs.push(indices);
     }
-    let ty = known_len.map_or(Ty::Any, |len| Ty::tensor(dtype, &joined(&[&[len], &row])));
-    let bytes = row.iter().product::<usize>() * dtype.size();
+    // TensorFlow's gradients compute shapes so, which stay formulas only if elements are merely moved.
+    let are_sizes = row.is_empty() && data.iter().all(|&x| b.is_static(x)) && !data.iter().all(|&x| b.is_const(x));
+    if let Some(len) = known_len.filter(|&len| are_sizes && len <= base::limits::RANK) {
+        let mut sizes = Sizes::from_elem(Size::ZERO, len);
+        let elements = data.iter().map(|&x| b.elements(x)).collect::<Result<Option<Vec<_>>>>()?;
+        if let Some(elements) = elements {
+            for (elements, &indices) in elements.into_iter().zip(indices) {
+                b.ints(indices)?.into_iter().zip(elements).for_each(|(at, size)| sizes[at as usize] = size);
+            }
+            return b.listed(dtype, &[len], &sizes);
+        }
+    }
+    let ty = Ty::tensor(dtype, &joined(&[&[known_len.map_or(found(0), Size::from)], &row]));
     let kernel = Kernel::new(move |io| {
+        let (row, bytes) = rows_in(io, 0, pieces)?;
         let len = (pieces..2 * pieces).try_fold(0, |len, input| extent(len, Indices::of(io, input)?))?;
-        let out = io.sized_output(dtype, &joined(&[&[len], &row]))?;
+        let out = io.sized_output(dtype, &joined(&[&[len], row]))?;
         out.fill(0);
         for piece in 0..pieces {
             let data = io.raw_input(piece)?;
@@ -173,7 +198,7 @@ fn stitch(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
         }
         Ok(())
     });
-    Ok(b.kernel(kernel, &inputs, &[ty])?[0])
+    Ok(finding(b, kernel, &inputs, &[ty], &[])?[0])
 }
 
 /// The least size, from `len` up, within which all `indices` lie.
@@ -185,17 +210,18 @@ fn extent(len: usize, indices: Indices<'_>) -> Result<usize> {
 }
 
 fn sparse_to_dense(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    let shape = ir::numbers(&shape_from(b, c[1])?);
+    let shape = shape_from(b, c[1])?;
     let mut tuples = b.indices(c[0])?;
-    let given = b.shape(c[0]);
-    let [count, depth] = [0, 1].map(|axis| given.get(axis).copied().unwrap_or(1));
+    let given = b.sizes(c[0]);
+    let [count, depth] = [0, 1].map(|axis| given.get(axis).copied().unwrap_or(Size::ONE));
+    let depth = depth.number();
     ensure!(given.len() <= 2 && depth == shape.len(), Shape, "the indices do not fit shape {}", Dims(&shape));
-    tuples = b.reshape(tuples, &[count, depth])?;
+    tuples = b.reshape(tuples, &[count, depth.into()])?;
     if c.flag("validate_indices")? {
-        let sizes = shape.clone();
         let kernel = Kernel::new(move |io| {
             let indices = Indices::of(io, 0)?;
-            for (position, &size) in (0..indices.len()).zip(sizes.iter().cycle()) {
+            let count = io.view(0)?.shape()[0];
+            for (position, &size) in (0..indices.len()).zip(io.raw_input::<usize>(1)?.iter().cycle()) {
                 in_range(indices.get(position), size)?;
             }
             let tuple = |entry: usize| (entry * depth..(entry + 1) * depth).map(|position| indices.get(position));
@@ -205,7 +231,8 @@ fn sparse_to_dense(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
             }
             io.put_view(io.view(0)?)
         });
-        tuples = b.kernel1(kernel, &[tuples], b.dtype(tuples), &[count, depth])?;
+        let sizes = b.listed(DType::I64, &[depth], &shape)?;
+        tuples = b.kernel1(kernel, &[tuples, sizes], b.dtype(tuples), &[count, depth.into()])?;
     }
     let default = scalar(b, c[3])?;
     let values = b.broadcast(c[2], &[count])?;
@@ -234,6 +261,6 @@ fn unravel_index(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
         Ok(())
     });
     let inputs = [b.indices(c[0])?, b.indices(c[1])?];
-    let places = b.kernel1(kernel, &inputs, DType::I64, &joined(&[b.dims(c[1]), b.dims(c[0])]))?;
+    let places = b.kernel1(kernel, &inputs, DType::I64, &joined(&[&b.sizes(c[1]), &b.sizes(c[0])]))?;
     b.cast(places, b.dtype(c[0]))
 }

@@ -75,7 +75,7 @@ fn combined(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
     let [images, count, classes] = sizes_of(b, call[1], "scores")?;
     let [_, _, sets, _] = sizes_of(b, call[0], "boxes")?;
     expect_shape(b, call[0], "boxes", &[images, count, if sets == 1 { 1 } else { classes }, 4])?;
-    let (most_in_class, mut most_in_image) = (size(b, call[2])?, size(b, call[3])?);
+    let (most_in_class, mut most_in_image) = (size(b, call[2])?.number(), size(b, call[3])?.number());
     ensure!(most_in_class > 0 && most_in_image > 0, InvalidArgument, "the most boxes to keep must be positive");
     if call.flag("pad_per_class")? {
         most_in_image = most_in_image.min(most_in_class.saturating_mul(classes));

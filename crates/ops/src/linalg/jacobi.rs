@@ -2,7 +2,7 @@
 //! all are orthogonal.
 
 use super::solvers::qr;
-use super::{adjoint, identity, joined, matrices};
+use super::{adjoint, batch_of, identity, matrices};
 use crate::array::diagonals::set_diagonal;
 use crate::math::room;
 use base::error::{Result, bail};
@@ -52,8 +52,8 @@ fn orthogonalise(rows: &mut [Complex64], width: usize, len: usize, cancellation:
 /// The singular values of complex128 matrices that have no more columns than rows, greatest first, and V.
 fn right_factors(b: &mut Builder, a: Val) -> Result<[Val; 2]> {
     let (batch, m, n) = matrices(b, a)?;
-    let shape = joined(&[&batch, &[n]]);
-    if b.len(a) == 0 {
+    let shape = batch_of(&batch, &[n]);
+    if b.is_empty(a) {
         return Ok([b.full(DType::F64, &shape, 0.0)?, identity(b, DType::C128, &batch, n, n)?]);
     }
     let kernel = Kernel::new(move |io| {
@@ -85,7 +85,7 @@ fn right_factors(b: &mut Builder, a: Val) -> Result<[Val; 2]> {
         Ok(())
     });
     let scratch = room::<Complex64>(n * (m + n))? + room::<f64>(n)? * 2;
-    let types = [Ty::tensor(DType::F64, &shape), Ty::tensor(DType::C128, &joined(&[&shape, &[n]]))];
+    let types = [Ty::tensor(DType::F64, &shape), Ty::tensor(DType::C128, &batch_of(&shape, &[n]))];
     let found = b.kernel(kernel.scratch(scratch), &[a], &types)?;
     Ok([found[0], b.move_axis(found[1], batch.len(), batch.len() + 1)?])
 }

@@ -10,8 +10,8 @@ mod spectral;
 use super::array::diagonals::set_diagonal;
 use crate::shared::joined;
 use base::error::{Result, bail, ensure};
-use base::tensor::{DType, Shape};
-use ir::{Builder, Kernel, Ty, Val, Vals};
+use base::tensor::DType;
+use ir::{Builder, Kernel, Size, Sizes, Ty, Val, Vals};
 
 /// The family's tables.
 pub const TABLES: &[&[super::OpDef]] = &[solvers::OPS, spectral::OPS];
@@ -39,22 +39,22 @@ fn computed_as(dtype: DType) -> Result<DType> {
 
 /// Runs a kernel from [`field_kernel`] that asks for up to `scratch` numbers or indices, in at most four requests.
 /// Outputs that are no integers get the dtype of the inputs.
-fn run(b: &mut Builder, kernel: Kernel, scratch: usize, inputs: &[Val], outputs: &[(DType, Shape)]) -> Result<Vals> {
+fn run(b: &mut Builder, kernel: Kernel, scratch: usize, inputs: &[Val], outputs: &[(DType, Sizes)]) -> Result<Vals> {
     let dtype = b.same_dtype(inputs)?;
     let wide = computed_as(dtype)?;
     // The matrices of an empty batch can be far too large for any scratch.
-    if outputs.iter().all(|(_, shape)| shape.contains(&0)) {
+    if outputs.iter().all(|(_, shape)| shape.contains(&Size::ZERO)) {
         return outputs.iter().map(|(dtype, shape)| b.full(*dtype, shape, 0.0)).collect();
     }
     let inputs = inputs.iter().map(|&input| b.cast(input, wide)).collect::<Result<Vals>>()?;
-    let ty = |(own, shape): &(DType, Shape)| Ty::tensor(if *own == dtype { wide } else { *own }, shape);
+    let ty = |(own, shape): &(DType, Sizes)| Ty::tensor(if *own == dtype { wide } else { *own }, shape);
     let kernel = kernel.scratch(scratch * wide.size().max(size_of::<usize>()) + 64);
     let results = b.kernel(kernel, &inputs, &outputs.iter().map(ty).collect::<Vec<_>>())?;
     results.iter().zip(outputs).map(|(&result, (dtype, _))| b.cast(result, *dtype)).collect()
 }
 
 /// The batch axes and the side of square matrices.
-fn squares(b: &Builder, x: Val) -> Result<(Shape, usize)> {
+fn squares(b: &Builder, x: Val) -> Result<(Sizes, usize)> {
     let (batch, rows, columns) = matrices(b, x)?;
     ensure!(rows == columns, Shape, "the matrices must be square");
     Ok((batch, rows))
@@ -68,14 +68,20 @@ pub fn adjoint(b: &mut Builder, x: Val) -> Result<Val> {
 }
 
 /// Matrices with ones on the main diagonal and zeros elsewhere.
-fn identity(b: &mut Builder, dtype: DType, batch: &[usize], rows: usize, columns: usize) -> Result<Val> {
+fn identity(b: &mut Builder, dtype: DType, batch: &[Size], rows: usize, columns: usize) -> Result<Val> {
     let zeros = b.full(dtype, &[rows, columns], 0.0)?;
     let one = b.scalar(dtype, 1.0)?;
     let matrix = set_diagonal(b, zeros, 0, one)?;
-    b.broadcast(matrix, &joined(&[batch, &[rows, columns]]))
+    b.broadcast(matrix, &batch_of(batch, &[rows, columns]))
 }
 
-fn matrices(b: &Builder, x: Val) -> Result<(base::tensor::Shape, usize, usize)> {
+/// The batch axes, and as numbers the rows and the columns, of some matrices.
+fn matrices(b: &Builder, x: Val) -> Result<(Sizes, usize, usize)> {
     let (batch, rows, columns) = super::array::diagonals::matrices(b, x)?;
-    Ok((ir::numbers(&batch), rows.number(), columns.number()))
+    Ok((batch, rows.number(), columns.number()))
+}
+
+/// The shape of a batch of items.
+fn batch_of(batch: &[Size], item: &[usize]) -> Sizes {
+    joined(&[batch, &ir::ToSizes::to_sizes(item)])
 }

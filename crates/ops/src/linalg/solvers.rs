@@ -2,12 +2,11 @@
 
 use super::factor::{self, Triangle};
 use super::field::Field;
-use super::{adjoint, field_kernel, identity, matrices, run, squares};
-use crate::shared::joined;
+use super::{adjoint, batch_of, field_kernel, identity, matrices, run, squares};
 use crate::{Call, OpDef, multi, op};
 use base::error::{Result, ensure};
-use base::tensor::{self, DType};
-use ir::{Builder, Kernel, Val, Vals};
+use base::tensor::DType;
+use ir::{Builder, Kernel, Size, Val, Vals};
 use runtime::Io;
 
 pub const OPS: &[OpDef] = &[
@@ -55,13 +54,13 @@ pub(super) fn solve(b: &mut Builder, a: Val, rhs: Val, triangle: Option<Triangle
     let (left, n) = squares(b, a)?;
     let (right, rows, width) = matrices(b, rhs)?;
     ensure!(rows == n, Shape, "the matrix and the right side differ in rows");
-    let batch = tensor::broadcast(&left, &right)?;
+    let batch = ir::broadcast_sizes(&left, &right)?;
     let dtype = b.dtype(a);
-    let shape = joined(&[&batch, &[n, width]]);
+    let shape = batch_of(&batch, &[n, width]);
     // A lone matrix on either side is read again for each of the other's, so it is not copied.
-    let mut spread = |x: Val, own: &[usize], columns: usize| match own.iter().product() {
-        1usize => Ok(x),
-        _ => b.broadcast(x, &joined(&[&batch, &[n, columns]])),
+    let mut spread = |x: Val, own: &[Size], columns: usize| match ir::product(own) {
+        Size::ONE => Ok(x),
+        _ => b.broadcast(x, &batch_of(&batch, &[n, columns])),
     };
     let inputs = [spread(a, &left, n)?, spread(rhs, &right, width)?];
     let (kernel, scratch) = match triangle {
@@ -147,7 +146,7 @@ fn determinants<T: Field>(io: &mut Io<'_>, n: usize, split: bool) -> Result<()> 
 pub(super) fn cholesky(b: &mut Builder, a: Val, strict: bool) -> Result<Val> {
     let n = squares(b, a)?.1;
     let dtype = b.dtype(a);
-    Ok(run(b, field_kernel!(dtype, cholesky_factors(n, strict)), 0, &[a], &[(dtype, b.shape(a))])?[0])
+    Ok(run(b, field_kernel!(dtype, cholesky_factors(n, strict)), 0, &[a], &[(dtype, b.sizes(a))])?[0])
 }
 
 fn cholesky_factors<T: Field>(io: &mut Io<'_>, n: usize, strict: bool) -> Result<()> {
@@ -165,7 +164,7 @@ fn cholesky_factors<T: Field>(io: &mut Io<'_>, n: usize, strict: bool) -> Result
 fn lu(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     let (batch, n) = squares(b, c[0])?;
     let dtype = b.dtype(c[0]);
-    let outputs = [(dtype, b.shape(c[0])), (DType::I64, joined(&[&batch, &[n]]))];
+    let outputs = [(dtype, b.sizes(c[0])), (DType::I64, batch_of(&batch, &[n]))];
     let mut results = run(b, field_kernel!(dtype, lu_factors(n)), n * (n + 1), &[c[0]], &outputs)?;
     results[1] = b.cast(results[1], c.dtype("output_idx_type")?)?;
     Ok(results)
@@ -190,8 +189,8 @@ pub(super) fn qr(b: &mut Builder, a: Val, full: bool) -> Result<Vals> {
     let (batch, m, n) = matrices(b, a)?;
     let dtype = b.dtype(a);
     let inner = if full { m } else { m.min(n) };
-    let outputs = [(dtype, joined(&[&batch, &[m, inner]])), (dtype, joined(&[&batch, &[inner, n]]))];
-    if b.len(a) == 0 {
+    let outputs = [(dtype, batch_of(&batch, &[m, inner])), (dtype, batch_of(&batch, &[inner, n]))];
+    if b.is_empty(a) {
         return Ok([identity(b, dtype, &batch, m, inner)?, b.full(dtype, &outputs[1].1, 0.0)?][..].into());
     }
     run(b, field_kernel!(dtype, qr_factors(m, n, inner)), m * n + 2 * (m + n), &[a], &outputs)

@@ -2,7 +2,7 @@
 
 use super::factor::Triangle;
 use super::solvers::{cholesky, solve};
-use super::{adjoint, identity, joined, matrices, squares};
+use super::{adjoint, batch_of, identity, matrices, squares};
 use super::{diagonalise, jacobi};
 use crate::{Call, OpDef, multi, op};
 use base::error::{Result, ensure};
@@ -53,9 +53,9 @@ type Decomposition = fn(&[f64], &mut [f64], [&mut [f64]; 2], &mut [f64], &Cancel
 fn decompose(b: &mut Builder, method: Decomposition, a: Val, sets: &[[usize; 2]]) -> Result<Vals> {
     let (batch, rows, columns) = matrices(b, a)?;
     let shapes = std::iter::once(std::slice::from_ref(&rows)).chain(sets.iter().map(|set| &set[..]));
-    let outputs: Vec<Ty> = shapes.map(|shape| Ty::tensor(DType::F64, &joined(&[&batch, shape]))).collect();
-    if b.len(a) == 0 {
-        let values = b.full(DType::F64, &joined(&[&batch, &[rows]]), 0.0);
+    let outputs: Vec<Ty> = shapes.map(|shape| Ty::tensor(DType::F64, &batch_of(&batch, shape))).collect();
+    if b.is_empty(a) {
+        let values = b.full(DType::F64, &batch_of(&batch, &[rows]), 0.0);
         let bases = sets.iter().map(|&[count, len]| identity(b, DType::F64, &batch, len, count));
         return std::iter::once(values).chain(bases).collect();
     }

@@ -2,7 +2,7 @@
 
 use crate::{Call, OpDef, op};
 use base::error::{Result, bail, ensure};
-use base::tensor::{self, DType};
+use base::tensor::DType;
 use ir::{Builder, Kernel, Val, calc};
 
 pub const OPS: &[OpDef] = &[
@@ -19,7 +19,7 @@ fn population(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
         }
         Ok(())
     });
-    b.kernel1(kernel, &[c[0]], DType::U8, &b.shape(c[0]))
+    b.kernel1(kernel.separately(0..b.rank(c[0])), &[c[0]], DType::U8, &b.sizes(c[0]))
 }
 
 /// The neighbours of a float have the neighbouring integers as their bits.
@@ -30,7 +30,7 @@ fn next_after(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
         DType::F64 => DType::I64,
         other => bail!(DType, "expected float32 or float64, not {other}"),
     };
-    let shape = tensor::broadcast(b.dims(c[0]), b.dims(c[1]))?;
+    let shape = b.common_shape(c.inputs)?;
     let (from, to) = (b.broadcast(c[0], &shape)?, b.broadcast(c[1], &shape)?);
     // Zero takes the sign of its goal, and then moves away from zero as any number does.
     let start = calc!(b, Select(Equal(from, 0.0), Mul(Sign(to), 0.0), from))?;

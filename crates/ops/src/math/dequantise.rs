@@ -25,7 +25,7 @@ fn range(b: &mut Builder, c: &Call<'_>) -> Result<[Val; 2]> {
         ensure!(b.len(c[1]) == 1 && b.len(c[2]) == 1, Shape, "without an axis, min_range and max_range are scalars");
     } else {
         let axis = tensor::axis(axis, b.rank(c[0]))?;
-        shape.push(b.dims(c[0])[axis]);
+        shape.push(b.size(c[0], axis).number());
         expect_shape(b, c[1], "min_range", &shape)?;
         expect_shape(b, c[2], "max_range", &shape)?;
         shape.resize(b.rank(c[0]) - axis, 1);
@@ -62,7 +62,7 @@ fn dequantise(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
         }
         other => bail!(InvalidArgument, "mode \"{other}\" is none of MIN_COMBINED, MIN_FIRST and SCALED"),
     };
-    let codes = b.bitcast(c[0], integer, &b.shape(c[0]))?;
+    let codes = b.bitcast(c[0], integer, &b.sizes(c[0]))?;
     let codes = b.cast(codes, DType::F32)?;
     let real = calc!(b, Mul(Sub(codes, zero), scale))?;
     b.cast(real, dtype)

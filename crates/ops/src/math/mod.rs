@@ -65,9 +65,9 @@ fn by_parts(b: &mut Builder, x: Val, linear: impl Fn(&mut Builder, Val) -> Resul
 }
 
 /// An input that holds the size of one axis.
-pub fn size(b: &mut Builder, x: Val) -> Result<usize> {
+pub fn size(b: &mut Builder, x: Val) -> Result<Size> {
     ensure!(b.len(x) == 1, Shape, "expected one size, not {}", b.len(x));
-    Ok(crate::shared::numbers_in(b, x)?[0])
+    Ok(b.shape_in(x)?[0])
 }
 
 /// The bytes that a kernel declares for one request of `len` elements of scratch memory.

@@ -63,9 +63,10 @@ impl NudgedRange {
 
     fn of_inputs(b: &mut Builder, c: &Call<'_>, per_channel: bool) -> Result<Self> {
         let bounds = &c.inputs[c.inputs.len() - 2..];
-        let sizes = b.dims(c[0]);
+        let sizes = b.sizes(c[0]);
         let shape = &sizes[sizes.len().saturating_sub(per_channel.into())..];
-        ensure!(bounds.iter().all(|&bound| b.dims(bound) == shape), Shape, "min and max need shape {}", Dims(shape));
+        let misfit = || base::error::error!(Shape, "min and max need shape {}", Dims(shape));
+        bounds.iter().try_for_each(|&bound| ir::require_same(&b.sizes(bound), shape, &misfit))?;
         Self::new(b, c, bounds[0], bounds[1])
     }
 

@@ -4,9 +4,9 @@ use super::check::all_finite;
 use super::number::{Number, narrow_ordered, widen_ordered, with_wide};
 use super::{indices, room, size};
 use crate::{Call, OpDef, multi, op};
-use base::error::{Result, bail, ensure};
+use base::error::{Result, bail, ensure, error};
 use base::tensor::DType;
-use ir::{Builder, Kernel, Ty, Val, Vals};
+use ir::{Builder, Kernel, Size, Ty, Val, Vals, require_same};
 use runtime::in_range;
 
 pub const OPS: &[OpDef] = &[
@@ -78,8 +78,8 @@ fn greatest<'a, T: Number>(row: &[T], k: usize, keys: &'a mut [SortKey]) -> &'a 
     &keys[..k]
 }
 
-fn row_len(b: &Builder, x: Val) -> Result<usize> {
-    let Some(&len) = b.dims(x).last() else { bail!(Shape, "the input must have at least one axis") };
+fn row_len(b: &Builder, x: Val) -> Result<Size> {
+    let Some(len) = b.sizes(x).pop() else { bail!(Shape, "the input must have at least one axis") };
     Ok(len)
 }
 
@@ -87,17 +87,27 @@ fn row_len(b: &Builder, x: Val) -> Result<usize> {
 pub fn top_k(b: &mut Builder, x: Val, k: Val, index_type: DType) -> Result<Vals> {
     let len = row_len(b, x)?;
     let k = size(b, k)?;
-    let mut shape = b.shape(x);
-    ensure!(k <= len, Shape, "k is {k}, but a row has {len} elements");
+    let k = b.derive(&[k, len], 1, |given| {
+        let (k, len) = (given[0], given[1]);
+        ensure!(k.at_most(len).holds(), Shape, "k is {k}, but a row has {len} elements");
+        Ok(given[..1].into())
+    })?[0];
+    b.bound(k, len);
+    let mut shape = b.sizes(x);
     shape[b.rank(x) - 1] = k;
-    if shape.contains(&0) {
+    if shape.contains(&Size::ZERO) {
         return [b.dtype(x), index_type].into_iter().map(|dtype| b.full(dtype, &shape, 0.0)).collect();
     }
     let wide = widen_ordered(b, x)?;
-    let most = len.min(2 * k + GROUP);
+    let most = len.lesser(k * 2 + GROUP);
+    let last = b.rank(x) - 1;
     let kernel = with_wide!(b.dtype(wide), T => Kernel::new(move |io| {
+        let (len, k) = (io.view(0)?.shape()[last], io.output_shape()?[last]);
+        if k == 0 {
+            return Ok(());
+        }
         let rows = io.input::<T>(0)?.chunks_exact(len);
-        let keys = io.scratch(most)?;
+        let keys = io.scratch(len.min(2 * k + GROUP))?;
         let outputs = io.output::<T>()?.chunks_exact_mut(k).zip(io.output::<i64>()?.chunks_exact_mut(k));
         for (row, (values, positions)) in rows.zip(outputs) {
             io.cancellation().check()?;
@@ -109,17 +119,19 @@ pub fn top_k(b: &mut Builder, x: Val, k: Val, index_type: DType) -> Result<Vals>
         Ok(())
     }));
     let types = [b.dtype(wide), DType::I64].map(|dtype| Ty::tensor(dtype, &shape));
-    let made = b.kernel(kernel.scratch(room::<SortKey>(most)?), &[wide], &types)?;
+    let made = b.kernel(kernel.separately(0..last).scratch(room::<SortKey>(most)?), &[wide], &types)?;
     Ok(Vals::from_slice(&[narrow_ordered(b, made[0], b.dtype(x))?, b.cast(made[1], index_type)?]))
 }
 
 fn nth_element(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let len = row_len(b, c[0])?;
     let reverse = c.flag("reverse")?;
-    let shape = b.shape(c[0]);
+    let shape = b.sizes(c[0]);
+    let last = shape.len() - 1;
     let (wide, n) = (widen_ordered(b, c[0])?, indices(b, c[1])?);
     let n = b.reshape(n, &[])?;
     let kernel = with_wide!(b.dtype(wide), T => Kernel::new(move |io| {
+        let len = io.view(0)?.shape()[last];
         let n = in_range(io.input::<i64>(1)?[0], len)?;
         let keys = io.scratch::<SortKey>(len)?;
         for (row, out) in io.input::<T>(0)?.chunks_exact(len).zip(io.output::<T>()?) {
@@ -129,15 +141,18 @@ fn nth_element(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
         Ok(())
     }));
     let kernel = kernel.scratch(room::<SortKey>(len)?);
-    let found = b.kernel1(kernel, &[wide, n], b.dtype(wide), &shape[..shape.len() - 1])?;
+    let found = b.kernel1(kernel, &[wide, n], b.dtype(wide), &shape[..last])?;
     narrow_ordered(b, found, b.dtype(c[0]))
 }
 
 /// False for a target that is out of range, and for a row that is not all finite.
 fn in_top_k(b: &mut Builder, predictions: Val, targets: Val, k: Val) -> Result<Val> {
-    let &[rows, classes] = b.dims(predictions) else { bail!(Shape, "the predictions must be a matrix") };
-    ensure!(b.dims(targets) == [rows] && b.len(k) == 1, Shape, "expected one target for each row, and one k");
-    let kernel = Kernel::new(move |io| {
+    let [rows, _] = *b.sizes(predictions) else { bail!(Shape, "the predictions must be a matrix") };
+    let misfit = || error!(Shape, "expected one target for each row, and one k");
+    require_same(&b.sizes(targets), &[rows], &misfit)?;
+    b.count(k).equals(1).require(&misfit)?;
+    let kernel = Kernel::new(|io| {
+        let classes = io.view(0)?.shape()[1];
         let predictions = io.input::<f32>(0)?;
         let targets = io.input::<i64>(1)?;
         let k = io.input::<i64>(2)?[0];

@@ -33,7 +33,8 @@ fn range(b: &mut Builder, c: &Call<'_>) -> Result<[Val; 2]> {
         let others: Shape = (0..rank).filter(|&axis| Some(axis) != channel).collect();
         return Ok([b.reduce(Reducer::Min, c[0], &others, true)?, b.reduce(Reducer::Max, c[0], &others, true)?]);
     }
-    let shape: Shape = (0..rank).map(|axis| if Some(axis) == channel { b.dims(c[0])[axis] } else { 1 }).collect();
+    let shape: Shape =
+        (0..rank).map(|axis| if Some(axis) == channel { b.size(c[0], axis).number() } else { 1 }).collect();
     let fits = c.inputs[1..3].iter().all(|&bound| b.len(bound) == shape.iter().product());
     ensure!(fits, Shape, "the bounds do not fit shape {}", Dims(&shape));
     Ok([b.reshape(c[1], &shape)?, b.reshape(c[2], &shape)?])

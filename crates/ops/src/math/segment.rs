@@ -2,10 +2,11 @@
 
 use super::number::{Number, extremes, narrow_ordered, widen, widen_ordered, with_wide};
 use super::{by_parts, indices, size};
-use crate::shared::joined;
+use crate::found::{finding, found};
+use crate::shared::{after_prefix, joined};
 use crate::{Call, OpDef, op};
-use base::error::{Result, ensure};
-use ir::{Builder, Kernel, Ty, Val, calc};
+use base::error::{Result, ensure, error};
+use ir::{Builder, Kernel, Size, Ty, Val, calc, require_same};
 use kernels::{Func, IndexMode};
 use runtime::{Io, in_range};
 
@@ -121,19 +122,20 @@ struct Segments {
     merge: Merge,
     ids: Ids,
     /// How many there are, unless the last id decides.
-    count: Option<usize>,
+    count: Option<Size>,
 }
 
 impl Segments {
     /// Row `rows[i]` of `data`, or else row `i`, goes to segment `ids[i]`.
     fn reduce(self, b: &mut Builder, data: Val, ids: Val, rows: Option<Val>) -> Result<Val> {
         ensure!(b.rank(data) > 0, Shape, "a scalar has no rows");
-        let fits = b.dims(ids) == rows.map_or(&b.dims(data)[..1], |rows| b.dims(rows)) && b.rank(ids) == 1;
-        ensure!(fits, Shape, "expected a vector with one segment id for each row");
+        let misfit = || error!(Shape, "expected a vector with one segment id for each row");
+        let len = rows.map_or(b.size(data, 0), |rows| b.count(rows));
+        [ids].into_iter().chain(rows).try_for_each(|vector| require_same(&b.sizes(vector), &[len], &misfit))?;
         if b.dtype(data).is_complex() {
             return self.reduce_complex(b, data, ids, rows);
         }
-        let (dtype, shape) = (b.dtype(data), b.shape(data));
+        let (dtype, shape) = (b.dtype(data), b.sizes(data));
         let orders = matches!(self.merge, Merge::Max | Merge::Min);
         let wide = if orders { widen_ordered(b, data)? } else { widen(b, data)? };
         let empty = match self.merge {
@@ -148,9 +150,10 @@ impl Segments {
         for numbers in [ids].into_iter().chain(rows) {
             inputs.push(indices(b, numbers)?);
         }
-        let ty = self.count.map_or(Ty::Any, |count| Ty::tensor(b.dtype(wide), &joined(&[&[count], &shape[1..]])));
-        let kernel = with_wide!(b.dtype(wide), T => Kernel::new(move |io| self.run::<T>(io, &shape, empty)));
-        let result = b.kernel(kernel, &inputs, &[ty])?;
+        let ty = Ty::tensor(b.dtype(wide), &joined(&[&[self.count.unwrap_or(found(0))], &shape[1..]]));
+        let merging = Merging { merge: self.merge, ids: self.ids, has_count: self.count.is_some(), empty };
+        let kernel = with_wide!(b.dtype(wide), T => Kernel::new(move |io| merging.run::<T>(io)));
+        let result = finding(b, kernel, &inputs, &[ty], &[])?;
         if b.dtype(wide) == dtype {
             return Ok(result[0]);
         }
@@ -162,17 +165,18 @@ impl Segments {
     fn reduce_complex(self, b: &mut Builder, data: Val, ids: Val, rows: Option<Val>) -> Result<Val> {
         ensure!(matches!(self.merge, Merge::Sum | Merge::Mean | Merge::Prod), DType, "it takes no complex numbers");
         let data = rows.map_or(Ok(data), |rows| b.gather(data, rows, 0, 0, IndexMode::Checked))?;
-        let mut each = vec![1; b.rank(data)];
-        each[0] = b.len(ids);
+        let mut each = vec![Size::ONE; b.rank(data)];
+        each[0] = b.count(ids);
         let ones = b.full(b.dtype(data).real(), &each, 1.0)?;
         let members = Self { merge: Merge::Sum, ..self }.reduce(b, ones, ids, None)?;
         let inputs = [members, b.expand(ids, 1)?, data];
+        let merge = self.merge;
         let merged = b.apply(&inputs, 1, ir::Deferral::ShapeDriven, move |b, inputs| {
             let [members, ids, data] = [inputs[0], inputs[1], inputs[2]];
-            let (func, empty) = if self.merge == Merge::Prod { (Func::Mul, 1.0) } else { (Func::Add, 0.0) };
-            let start = b.full(b.dtype(data), &joined(&[&b.dims(members)[..1], &b.dims(data)[1..]]), empty)?;
+            let (func, empty) = if merge == Merge::Prod { (Func::Mul, 1.0) } else { (Func::Add, 0.0) };
+            let start = b.full(b.dtype(data), &joined(&[&b.sizes(members)[..1], &b.sizes(data)[1..]]), empty)?;
             let mut merged = b.scatter_nd(Some(func), start, ids, data, IndexMode::Lenient)?;
-            if self.merge == Merge::Mean {
+            if merge == Merge::Mean {
                 let divisor = calc!(b, Maximum(members, 1.0))?;
                 merged = by_parts(b, merged, |b, part| b.div(part, divisor))?;
             }
@@ -180,16 +184,29 @@ impl Segments {
         })?;
         Ok(merged[0])
     }
+}
 
-    fn run<T: Number>(self, io: &mut Io<'_>, shape: &[usize], empty: f64) -> Result<()> {
+/// What the run needs of [`Segments`].
+#[derive(Clone, Copy)]
+struct Merging {
+    merge: Merge,
+    ids: Ids,
+    has_count: bool,
+    /// The value of a segment that has no rows.
+    empty: f64,
+}
+
+impl Merging {
+    fn run<T: Number>(self, io: &mut Io<'_>) -> Result<()> {
+        let shape = io.view(0)?.shape();
         let (data, ids) = (io.input::<T>(0)?, io.input::<i64>(1)?);
         let rows = if io.input_count() > 2 { Some(io.input::<i64>(2)?) } else { None };
         let sorted = self.ids == Ids::Sorted;
         ensure!(!sorted || ids.is_sorted(), Failed, "the segment ids are not in increasing order");
-        let count = self.count.unwrap_or_else(|| ids.last().map_or(0, |&last| last.max(0) as usize + 1));
+        let count = if self.has_count { io.output_shape()?[0] } else { count_of_sorted(ids) };
         let out = io.sized_output::<T>(T::DTYPE, &joined(&[&[count], &shape[1..]]))?;
         let width: usize = shape[1..].iter().product();
-        out.fill(T::from_f64(empty));
+        out.fill(T::from_f64(self.empty));
         let mut start = 0;
         for (at, &id) in ids.iter().enumerate().filter(|(_, id)| **id >= 0 || self.ids != Ids::Dropping) {
             let row = rows.map_or(Ok(at), |rows| in_range(rows[at], shape[0]))?;
@@ -217,9 +234,12 @@ impl Segments {
     }
 }
 
-fn sorted(b: &mut Builder, merge: Merge, data: Val, ids: Val, rows: Option<Val>, count: Option<usize>) -> Result<Val> {
-    let known =
-        if b.is_const(ids) { Some(b.ints(ids)?.last().map_or(0, |&last| last.max(0) as usize + 1)) } else { None };
+fn count_of_sorted(ids: &[i64]) -> usize {
+    ids.last().map_or(0, |&last| last.max(0) as usize + 1)
+}
+
+fn sorted(b: &mut Builder, merge: Merge, data: Val, ids: Val, rows: Option<Val>, count: Option<Size>) -> Result<Val> {
+    let known = if b.is_const(ids) { Some(count_of_sorted(&b.ints(ids)?).into()) } else { None };
     Segments { merge, ids: Ids::Sorted, count: count.or(known) }.reduce(b, data, ids, rows)
 }
 
@@ -234,9 +254,10 @@ fn unsorted(b: &mut Builder, c: &Call<'_>, merge: Merge) -> Result<Val> {
 }
 
 /// The ids cover the leading axes of `data`.
-fn scatter(b: &mut Builder, merge: Merge, data: Val, ids: Val, count: usize) -> Result<Val> {
-    ensure!(b.dims(data).starts_with(b.dims(ids)), Shape, "the data's shape does not start with that of the ids");
-    let shape = joined(&[&[b.len(ids)], &b.dims(data)[b.rank(ids)..]]);
+fn scatter(b: &mut Builder, merge: Merge, data: Val, ids: Val, count: Size) -> Result<Val> {
+    let misfit = || error!(Shape, "the data's shape does not start with that of the ids");
+    let row = after_prefix(&b.sizes(data), &b.sizes(ids), &misfit)?;
+    let shape = joined(&[&[b.count(ids)], &row]);
     let data = b.reshape(data, &shape)?;
     let ids = b.reshape(ids, &shape[..1])?;
     Segments { merge, ids: Ids::Dropping, count: Some(count) }.reduce(b, data, ids, None)
@@ -247,10 +268,10 @@ fn sparse_grad(b: &mut Builder, c: &Call<'_>, merge: Merge) -> Result<Val> {
     let count = Some(size(b, c[3])?);
     if merge != Merge::Sum && b.rank(grad) > 0 {
         grad = widen(b, grad)?;
-        let ones = b.full(b.dtype(grad), &b.shape(ids), 1.0)?;
-        let members = scatter(b, Merge::Sum, ones, ids, b.dims(grad)[0])?;
-        let mut shape = b.shape(members);
-        shape.resize(b.rank(grad), 1);
+        let ones = b.full(b.dtype(grad), &b.sizes(ids), 1.0)?;
+        let members = scatter(b, Merge::Sum, ones, ids, b.size(grad, 0))?;
+        let mut shape = b.sizes(members);
+        shape.resize(b.rank(grad), Size::ONE);
         let members = b.reshape(members, &shape)?;
         grad = if merge == Merge::Mean { b.div(grad, members)? } else { calc!(b, Mul(grad, Rsqrt(members)))? };
     }

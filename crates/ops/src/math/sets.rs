@@ -1,5 +1,6 @@
 //! Distinct values and set differences.
 
+use crate::found::{finding, found};
 use std::hash::{BuildHasher, Hasher};
 
 use foldhash::fast::RandomState;
@@ -9,7 +10,7 @@ use super::room;
 use crate::{Call, OpDef, multi};
 use base::error::{Result, bail, ensure};
 use base::tensor::{self, DType, Shape, with_width};
-use ir::{Builder, Kernel, Ty, Val, Vals};
+use ir::{Builder, Kernel, Size, Ty, Val, Vals};
 use runtime::Io;
 
 pub const OPS: &[OpDef] = &[
@@ -38,8 +39,8 @@ fn slots_for(rows: usize) -> usize {
 }
 
 /// The scratch memory for a set of `members` rows and for `lists` lists of `len` positions.
-fn scratch_for(members: usize, lists: usize, len: usize) -> Result<ir::Size> {
-    Ok(room::<usize>(len)? * lists + room::<usize>(slots_for(members))?)
+fn scratch_for(members: Size, lists: usize, len: Size) -> Result<Size> {
+    Ok(room::<usize>(len)? * lists + room::<usize>(members * 4 + 1)?)
 }
 
 impl<'a, T: Number> RowSet<'a, T> {
@@ -96,6 +97,13 @@ pub fn put_chosen(io: &mut Io<'_>, axis: usize, chosen: &[usize]) -> Result<()> 
     Ok(())
 }
 
+/// The type of what [`put_chosen`] makes of `x`.
+pub fn chosen_type(b: &Builder, x: Val, axis: usize) -> Ty {
+    let mut shape = b.sizes(x);
+    shape[axis] = found(0);
+    Ty::Tensor(b.dtype(x), shape)
+}
+
 /// `x` as a [`Number`] that is equal and ordered as it is.
 pub fn comparable(b: &mut Builder, x: Val) -> Result<Val> {
     if b.dtype(x) == DType::String { crate::strings::ranks(b, x) } else { widen_ordered(b, x) }
@@ -122,11 +130,12 @@ impl Distinct {
     /// The first `outputs` of: the distinct slices, which of them each slice is, their counts, their first positions.
     pub fn find(self, b: &mut Builder, x: Val, outputs: usize) -> Result<Vals> {
         let Self { axis, sorted, index_type } = self;
-        let len = b.dims(x)[axis];
-        let width = b.len(x) / len.max(1);
+        let len = b.size(x, axis);
         let rows = b.move_axis(x, axis, 0)?;
         let rows = comparable(b, rows)?;
         let kernel = with_wide!(b.dtype(rows), T => Kernel::new(move |io| {
+            let shape = io.view(1)?.shape();
+            let (len, width) = (shape[0], shape[1..].iter().product());
             let mut seen = RowSet::<T>::new(io, 1, len, width)?;
             let (firsts, groups) = (io.scratch::<usize>(len)?, io.scratch::<usize>(len)?);
             let mut distinct = 0;
@@ -145,8 +154,9 @@ impl Distinct {
             let lists = [&*groups, counts, &*firsts];
             lists[..outputs - 1].iter().try_for_each(|list| put_indices(io, index_type, &[list.len()], list))
         }));
-        let types = [Ty::Any, Ty::tensor(index_type, &[len]), Ty::Any, Ty::Any];
-        b.kernel(kernel.scratch(scratch_for(len, 3, len)?), &[x, rows], &types[..outputs])
+        let each = Ty::tensor(index_type, &[found(0)]);
+        let types = [chosen_type(b, x, axis), Ty::tensor(index_type, &[len]), each.clone(), each];
+        finding(b, kernel.scratch(scratch_for(len, 3, len)?), &[x, rows], &types[..outputs], &[len])
     }
 }
 
@@ -163,13 +173,14 @@ fn number_groups<'a>(groups: &mut [usize], firsts: &[usize], scratch: &'a mut [u
 fn difference(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     ensure!(b.rank(c[0]) == 1 && b.rank(c[1]) == 1, Shape, "both inputs must be vectors");
     b.same_dtype(c.inputs)?;
-    let len = b.len(c[0]);
-    let removed = b.len(c[1]);
+    let len = b.count(c[0]);
+    let removed = b.count(c[1]);
     let dtype = c.dtype("out_idx")?;
     let both = b.concat(c.inputs, 0)?;
     let both = comparable(b, both)?;
     let inputs = [c[0], b.slice(both, 0, 0, len)?, b.slice(both, 0, len, removed)?];
     let kernel = with_wide!(b.dtype(inputs[1]), T => Kernel::new(move |io| {
+        let (len, removed) = (io.view(1)?.shape()[0], io.view(2)?.shape()[0]);
         let mut set = RowSet::<T>::new(io, 2, removed, 1)?;
         let kept = io.scratch::<usize>(len)?;
         let mut count = 0;
@@ -183,5 +194,6 @@ fn difference(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
         put_chosen(io, 0, &kept[..count])?;
         put_indices(io, dtype, &[count], kept)
     }));
-    b.kernel(kernel.scratch(scratch_for(removed, 1, len)?), &inputs, &[Ty::Any, Ty::Any])
+    let types = [chosen_type(b, c[0], 0), Ty::tensor(dtype, &[found(0)])];
+    finding(b, kernel.scratch(scratch_for(removed, 1, len)?), &inputs, &types, &[len])
 }

@@ -6,7 +6,7 @@ use libm::lgamma;
 
 use crate::{Call, OpDef, op};
 use base::error::{Result, ensure};
-use base::tensor::{self, DType, Shape};
+use base::tensor::DType;
 use ir::{Builder, Kernel, Val, Vals, calc};
 use kernels::{BERNOULLI, Func};
 
@@ -36,7 +36,7 @@ const FAR: f64 = 14.0;
 fn each(b: &mut Builder, c: &Call<'_>, function: fn([f64; 3]) -> f64) -> Result<Val> {
     let dtype = b.same_dtype(c.inputs)?;
     ensure!(dtype.is_float(), DType, "expected floats, not {dtype}");
-    let shape = c.inputs.iter().try_fold(Shape::new(), |shape, &x| tensor::broadcast(&shape, b.dims(x)))?;
+    let shape = b.common_shape(c.inputs)?;
     let inputs = c.inputs.iter().map(|&x| b.cast(x, DType::F64).and_then(|x| b.broadcast(x, &shape)));
     let inputs = inputs.collect::<Result<Vals>>()?;
     let kernel = Kernel::new(move |io| {
@@ -48,7 +48,7 @@ fn each(b: &mut Builder, c: &Call<'_>, function: fn([f64; 3]) -> f64) -> Result<
         }
         Ok(())
     });
-    let result = b.kernel1(kernel, &inputs, DType::F64, &shape)?;
+    let result = b.kernel1(kernel.separately(0..shape.len()), &inputs, DType::F64, &shape)?;
     b.cast(result, dtype)
 }
 

@@ -5,12 +5,13 @@ use crate::Call;
 use crate::array::scalar;
 use crate::array::slices::wrapped;
 use crate::array::sparse::{one_hot, positions};
-use crate::math::sets::{Distinct, put_chosen};
+use crate::found::finding;
+use crate::math::sets::{Distinct, chosen_type, put_chosen};
 use crate::math::{indices, room};
 use crate::shared::expect_shape;
 use base::error::{Result, bail, ensure};
 use base::tensor::{self, DType};
-use ir::{BlockKind, Builder, Kernel, Size, Sizes, Ty, Val, Vals, calc, require};
+use ir::{BlockKind, Builder, Kernel, Size, Sizes, Val, Vals, calc, require};
 use kernels::Func;
 use kernels::IndexMode::{Checked, FromEnd};
 use runtime::in_range;
@@ -139,12 +140,12 @@ fn append(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
 /// The indices and the depth may be floats. From opset 11 a negative index counts from the end.
 fn encode(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let depth = scalar(b, c[1])?;
-    let depth = b.cast(depth, DType::I64).and_then(|depth| crate::shared::numbers_in(b, depth))?[0];
+    let depth = b.cast(depth, DType::I64).and_then(|depth| b.shape_in(depth))?[0];
     let axis = tensor::axis(c.int("axis")?, b.rank(c[0]) + 1)?;
     expect_shape(b, c[2], "the values", &[2])?;
     let (off, on) = (b.pick(c[2], 0, 0)?, b.pick(c[2], 0, 1)?);
     let classes = b.cast(c[0], DType::I64)?;
-    let classes = if c.opset() < 11 { classes } else { wrapped(b, classes, depth.into())? };
+    let classes = if c.opset() < 11 { classes } else { wrapped(b, classes, depth)? };
     one_hot(b, classes, depth, axis, on, off)
 }
 
@@ -160,8 +161,8 @@ fn compress(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
         let chosen = b.reshape(chosen, &[b.len(chosen)])?;
         return b.gather(x, chosen, axis, 0, Checked);
     }
-    let (size, flags) = (b.dims(x)[axis], b.len(condition));
     let kernel = Kernel::new(move |io| {
+        let (size, flags) = (io.view(0)?.shape()[axis], io.view(1)?.shape()[0]);
         let (chosen, mut count) = (io.scratch::<usize>(flags)?, 0);
         for (position, &flag) in io.raw_input::<u8>(1)?.iter().enumerate() {
             chosen[count] = position;
@@ -172,5 +173,7 @@ fn compress(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
         }
         put_chosen(io, axis, &chosen[..count])
     });
-    Ok(b.kernel(kernel.scratch(room::<usize>(flags)?), &[x, condition], &[Ty::Any])?[0])
+    let flags = b.count(condition);
+    let ty = chosen_type(b, x, axis);
+    Ok(finding(b, kernel.scratch(room::<usize>(flags)?), &[x, condition], &[ty], &[flags])?[0])
 }

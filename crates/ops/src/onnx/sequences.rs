@@ -64,8 +64,10 @@ fn known_items(lw: &mut Lowering<'_>, sequence: &Item) -> Result<Option<Vec<Val>
     Ok(match sequence {
         Item::Value(list) => lw.lists.items.get(list).cloned(),
         Item::Reserved(reserved) if reserved.len == ir::Size::ZERO => Some(Vec::new()),
-        &Item::Rows(table, _) if lw.b.dims(table)[0] <= MOST_KNOWN => {
-            Some((0..lw.b.dims(table)[0]).map(|row| lw.b.pick(table, 0, row)).collect::<Result<_>>()?)
+        &Item::Rows(table, _)
+            if let Some(rows) = lw.b.size(table, 0).known().filter(|&rows| rows <= MOST_KNOWN as i64) =>
+        {
+            Some((0..rows).map(|row| lw.b.pick(table, 0, row)).collect::<Result<_>>()?)
         }
         _ => None,
     })

@@ -1,5 +1,6 @@
 //! Strings, and the encoders of labels.
 
+use crate::found::{finding, found};
 use foldhash::HashSet;
 
 use super::{Row, multi, op};
@@ -88,7 +89,9 @@ fn split(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
             Ok(())
         })
     });
-    b.kernel(kernel, &[c[0]], &[Ty::Any, Ty::tensor(DType::I64, b.dims(c[0]))])
+    let shape = b.sizes(c[0]);
+    let types = [Ty::tensor(DType::String, &joined(&[&shape, &[found(0)]])), Ty::tensor(DType::I64, &shape)];
+    finding(b, kernel, &[c[0]], &types, &[])
 }
 
 /// The characters in another case, one for one, as C changes them.

@@ -114,6 +114,6 @@ fn decode(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     ensure!(fits, InvalidArgument, "select_cols is {}, not a rising column for each default", Dims(&chosen));
     let dialect =
         Dialect { delimiter, has_quotes: c.flag("use_quote_delim")?, absent: c.bytes("na_value")?.to_vec(), chosen };
-    let types: Vec<_> = defaults.iter().map(|&default| Ty::tensor(b.dtype(default), b.dims(c[0]))).collect();
+    let types: Vec<_> = defaults.iter().map(|&default| Ty::tensor(b.dtype(default), &b.sizes(c[0]))).collect();
     b.kernel(Kernel::new(move |io| dialect.run(io)), c.inputs, &types)
 }

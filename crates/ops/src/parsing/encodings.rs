@@ -1,5 +1,6 @@
 //! Base64, and strings whose bytes are numbers.
 
+use crate::found::{finding, found};
 use base64::Engine;
 use base64::engine::{GeneralPurpose, general_purpose};
 
@@ -71,6 +72,7 @@ fn decode_raw(b: &mut Builder, c: &Call<'_>, fixed: Option<usize>) -> Result<Val
         }
         Ok(())
     });
-    let ty = fixed.map_or(Ty::Any, |len| Ty::tensor(dtype, &joined(&[b.dims(c[0]), &[len / dtype.size()]])));
-    Ok(b.kernel(kernel, &[c[0]], &[ty])?[0])
+    let ty =
+        Ty::tensor(dtype, &joined(&[&b.sizes(c[0]), &[fixed.map_or(found(0), |len| (len / dtype.size()).into())]]));
+    Ok(finding(b, kernel, &[c[0]], &[ty], &[])?[0])
 }

@@ -1,5 +1,6 @@
 //! Features of serialised examples, gathered into dense, sparse and ragged tensors.
 
+use crate::found::{finding, found};
 use foldhash::HashMap;
 
 use super::wire::{self, List, Map};
@@ -10,7 +11,7 @@ use crate::strings::{expect_strings, for_each_row, in_row};
 use base::error::{Error, Result, bail, ensure};
 use base::limits::Table;
 use base::tensor::{DType, Shape, Str};
-use ir::{Builder, Kernel, Ty, Val, Vals};
+use ir::{Builder, Kernel, Size, ToSizes, Ty, Val, Vals};
 use runtime::Io;
 
 /// What a feature becomes, and the outputs that it has.
@@ -58,16 +59,25 @@ impl Feature {
         in_row(error.within(format_args!("feature {:#?}", Str::new(&self.key))), row)
     }
 
-    fn types(&self, batch: &[usize]) -> Vec<Ty> {
+    /// The types of its outputs, whose [`found`] sizes are numbers `first` and the next.
+    fn types(&self, batch: &[Size], first: usize) -> Vec<Ty> {
         let is_list = self.map == Map::FeatureLists;
+        let count = found(first);
+        let dense =
+            |varying: &[Size], item: &[usize]| Ty::tensor(self.dtype, &joined(&[batch, varying, &item.to_sizes()]));
         match &self.layout {
-            Layout::Fixed { shape, .. } => vec![Ty::tensor(self.dtype, &joined(&[batch, shape]))],
-            Layout::Padded { .. } => vec![Ty::Any],
-            Layout::Steps { .. } => vec![Ty::Any, Ty::tensor(DType::I64, batch)],
-            Layout::Sparse => vec![Ty::Any, Ty::Any, Ty::tensor(DType::I64, &[batch.len() + usize::from(is_list) + 1])],
+            Layout::Fixed { shape, .. } => vec![dense(&[], shape)],
+            Layout::Padded { item, .. } => vec![dense(&[count], item)],
+            Layout::Steps { item, .. } => vec![dense(&[count], item), Ty::tensor(DType::I64, batch)],
+            Layout::Sparse => {
+                let rank = batch.len() + usize::from(is_list) + 1;
+                let tuples = Ty::tensor(DType::I64, &[count, rank.into()]);
+                vec![tuples, Ty::tensor(self.dtype, &[count]), Ty::tensor(DType::I64, &[rank])]
+            }
             Layout::Ragged(index_type) => {
-                let splits = Ty::tensor(*index_type, &[batch.first().map_or(2, |rows| rows + 1)]);
-                [Ty::Any, splits].into_iter().chain(is_list.then_some(Ty::Any)).collect()
+                let splits = Ty::tensor(*index_type, &[batch.first().map_or(2.into(), |&rows| rows + 1)]);
+                let inner = is_list.then(|| Ty::tensor(*index_type, &[found(first + 1)]));
+                [Ty::tensor(self.dtype, &[count]), splits].into_iter().chain(inner).collect()
             }
         }
     }
@@ -279,16 +289,17 @@ impl Parser {
 /// The outputs of each feature. The first of `inputs` is the examples, and the layouts name the others.
 pub fn parse(b: &mut Builder, inputs: &[Val], features: Vec<Feature>) -> Result<Vec<Vals>> {
     expect_strings(b, inputs[0])?;
-    let batch = b.shape(inputs[0]);
+    let batch = b.sizes(inputs[0]);
     ensure!(batch.len() <= 1, Shape, "the examples are a scalar or a vector, not of rank {}", batch.len());
     for Feature { key, dtype, .. } in &features {
         let is_known = matches!(dtype, DType::String | DType::F32 | DType::I64);
         ensure!(is_known, DType, "feature {:#?} is {dtype}, not string, float32 or int64", Str::new(key));
     }
-    let types: Vec<_> = features.iter().map(|feature| feature.types(&batch)).collect();
+    let types: Vec<_> =
+        features.iter().enumerate().map(|(number, feature)| feature.types(&batch, 2 * number)).collect();
     let are_sparse: Vec<_> = features.iter().map(|feature| matches!(feature.layout, Layout::Sparse)).collect();
     let parser = Parser::new(features);
-    let mut outputs = b.kernel(Kernel::new(move |io| parser.run(io)), inputs, &types.concat())?.into_iter();
+    let mut outputs = finding(b, Kernel::new(move |io| parser.run(io)), inputs, &types.concat(), &[])?.into_iter();
     let mut grouped = Vec::new();
     for (types, is_sparse) in types.iter().zip(are_sparse) {
         let mut own: Vals = outputs.by_ref().take(types.len()).collect();

@@ -1,14 +1,15 @@
 //! WAV files of 16-bit samples, held in a string.
 
+use crate::found::{finding, found};
 use hound::{SampleFormat, WavReader};
 
 use crate::math::indices;
-use crate::shared::sizes_of;
+use crate::shared::axes_of;
 use crate::strings::only_string;
 use crate::{Call, OpDef, multi, op};
 use base::error::{Result, bail, ensure, error};
 use base::tensor::DType;
-use ir::{Builder, Kernel, Ty, Val, Vals};
+use ir::{Builder, Kernel, Size, Ty, Val, Vals};
 
 pub const OPS: &[OpDef] = &[
     multi(
@@ -65,14 +66,14 @@ fn decode(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
         io.output()?[0] = sound.rate;
         Ok(())
     });
-    let audio = frames.zip(channels).map_or(Ty::Any, |(frames, channels)| Ty::tensor(DType::F32, &[frames, channels]));
-    b.kernel(kernel, c.inputs, &[audio, Ty::tensor(DType::I32, &[])])
+    let audio = Ty::tensor(DType::F32, &[frames.map_or(found(0), Size::from), channels.map_or(found(1), Size::from)]);
+    finding(b, kernel, c.inputs, &[audio, Ty::tensor(DType::I32, &[])], &[])
 }
 
 fn encode(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     /// The bytes of the header after its first length.
     const HEADER: u32 = 36;
-    let [_, channels] = sizes_of(b, c[0], "the audio")?;
+    let channels = axes_of::<2>(b, c[0], "the audio")?[1].number();
     let Ok(channels @ 1..0x8000) = u16::try_from(channels) else { bail!(Shape, "WAV cannot hold {channels} channels") };
     let kernel = Kernel::new(move |io| {
         let samples = io.input::<f32>(0)?;

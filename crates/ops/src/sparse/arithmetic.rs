@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use super::entries::{Entries, Sparse};
 use super::rows::compress;
 use crate::math::number::{Number, widen, with_wide};
-use crate::shared::{expect_shape, sizes_of};
+use crate::shared::{axes_of, expect_shape};
 use crate::{Call, OpDef, multi, op};
 use base::error::{Result, ensure};
 use base::tensor::{DType, Dims};
@@ -33,7 +33,7 @@ pub const OPS: &[OpDef] = &[
     ),
     op("SparseTensorDenseAdd(a_indices: Tindices, a_values: T, a_shape: Tindices, b: T) -> (output: T)", |b, c| {
         let x = Sparse::of(b, c.inputs)?;
-        let shape = crate::shared::numbers_in(b, x.shape)?;
+        let shape = b.shape_in(x.shape)?;
         expect_shape(b, c[3], "the dense operand", &shape)?;
         b.scatter_nd(Some(Func::Add), c[3], x.indices, x.values, IndexMode::Checked)
     }),
@@ -64,7 +64,7 @@ pub const OPS: &[OpDef] = &[
 ];
 
 fn matrix(b: &mut Builder, x: Val, transposed: bool) -> Result<Val> {
-    sizes_of::<2>(b, x, "a dense operand")?;
+    axes_of::<2>(b, x, "a dense operand")?;
     if transposed { b.transpose(x, &[1, 0]) } else { Ok(x) }
 }
 
@@ -77,7 +77,7 @@ fn matmul(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let dense = matrix(b, c[3], adjoint_dense)?;
     let dense = if adjoint_dense { b.conj(dense)? } else { dense };
     let rows = b.pick(x.shape, 0, usize::from(adjoint))?;
-    let shape = [crate::shared::numbers_in(b, rows)?[0], b.dims(dense)[1]];
+    let shape = [b.shape_in(rows)?[0], b.size(dense, 1)];
     let product = |b: &mut Builder, values: Val, dense: Val| {
         let inputs = [x.indices, x.shape, widen(b, values)?, widen(b, dense)?];
         let wide = b.dtype(inputs[2]);
@@ -115,14 +115,14 @@ fn accumulate<T: Number>(io: &mut Io<'_>, adjoint: bool) -> Result<()> {
 /// `func` of each entry and the element at its place in a dense operand, which broadcasts to the sparse one.
 fn with_dense(b: &mut Builder, c: &Call<'_>, func: Func) -> Result<Val> {
     let x = Sparse::of(b, c.inputs)?;
-    let sizes = b.shape(c[3]);
-    ensure!(sizes.len() <= x.rank, Shape, "the dense operand has more axes than the sparse one");
+    ensure!(b.rank(c[3]) <= x.rank, Shape, "the dense operand has more axes than the sparse one");
     let locate = Kernel::new(move |io| {
         let entries = Entries::of(io, 0)?;
         let shape = io.input::<i64>(1)?;
+        let sizes = io.raw_input::<usize>(2)?;
         let first = shape.len() - sizes.len();
         let fits = sizes.iter().zip(&shape[first..]).all(|(&size, &whole)| size == 1 || size as i64 == whole);
-        ensure!(fits, Failed, "shape {} does not broadcast to {}", Dims(&sizes), Dims(shape));
+        ensure!(fits, Failed, "shape {} does not broadcast to {}", Dims(sizes), Dims(shape));
         for (entry, out) in io.output::<i64>()?.iter_mut().enumerate() {
             entries.offset(entry, shape)?;
             let axes = sizes.iter().zip(&entries.tuple(entry)[first..]).filter(|(size, _)| **size != 1);
@@ -130,8 +130,9 @@ fn with_dense(b: &mut Builder, c: &Call<'_>, func: Func) -> Result<Val> {
         }
         Ok(())
     });
-    let offsets = b.kernel1(locate, &[x.indices, x.shape], DType::I64, &[x.count])?;
-    let dense = b.reshape(c[3], &[b.len(c[3])])?;
+    let sizes = b.listed(DType::I64, &[b.rank(c[3])], &b.sizes(c[3]))?;
+    let offsets = b.kernel1(locate, &[x.indices, x.shape, sizes], DType::I64, &[x.count])?;
+    let dense = b.reshape(c[3], &[b.count(c[3])])?;
     let others = b.gather(dense, offsets, 0, 0, IndexMode::Checked)?;
     b.map(func, &[x.values, others])
 }
@@ -150,7 +151,7 @@ impl Union {
         let (x, y) = (Sparse::of(b, c.inputs)?, Sparse::of(b, &c.inputs[3..])?);
         ensure!(x.rank == y.rank, Shape, "the operands have ranks {} and {}", x.rank, y.rank);
         let room = x.count + y.count;
-        let types = [Ty::tensor(DType::I64, &[room, x.rank]), Ty::tensor(DType::I64, &[2, room])];
+        let types = [Ty::tensor(DType::I64, &[room, x.rank.into()]), Ty::tensor(DType::I64, &[2.into(), room])];
         let merged = b.kernel(Kernel::new(merge), &[x.indices, y.indices, x.shape, y.shape], &types)?;
         let mut union = Self { indices: merged[0], values: [x.values, y.values], present: [merged[1]; 2] };
         for side in 0..2 {

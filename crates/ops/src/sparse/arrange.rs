@@ -3,8 +3,9 @@
 use super::entries::{Entries, Sparse, element_count};
 use super::rows::{RowWriter, compress};
 use crate::array::scalar;
+use crate::found::{finding, found};
 use crate::math::room;
-use crate::shared::{expect_shape, sizes_of};
+use crate::shared::{axes_of, expect_shape};
 use crate::{Call, OpDef, multi};
 use base::error::{Result, ensure};
 use base::tensor::{self, DType, Dims};
@@ -58,8 +59,8 @@ pub const OPS: &[OpDef] = &[
 ];
 
 fn reshape(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
-    let [count, rank] = sizes_of(b, c[0], "the indices")?;
-    let [new_rank] = sizes_of(b, c[2], "the new shape")?;
+    let [count, rank] = axes_of(b, c[0], "the indices")?;
+    let [new_rank] = axes_of(b, c[2], "the new shape")?;
     expect_shape(b, c[1], "the dense shape", &[rank])?;
     let complete = Kernel::new(|io| {
         let (old, asked) = (io.input::<i64>(0)?, io.input::<i64>(1)?);
@@ -189,10 +190,16 @@ fn split(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
 fn fill_empty_rows(b: &mut Builder, x: Sparse, default: Val, as_ids: bool) -> Result<Vals> {
     ensure!(x.rank > 0, Shape, "a scalar has no rows");
     b.same_dtype(&[x.values, default])?;
-    let flags = x.known_size(b, 0)?.map_or(Ty::Any, |rows| Ty::tensor(DType::Bool, &[rows]));
+    let rows = x.known_size(b, 0)?;
+    let types = [
+        Ty::tensor(DType::I64, &[found(0), x.rank.into()][..if as_ids { 1 } else { 2 }]),
+        Ty::tensor(b.dtype(x.values), &[found(0)]),
+        Ty::tensor(DType::Bool, &[rows.unwrap_or(found(1))]),
+        Ty::tensor(DType::I64, &[x.count]),
+    ];
     let inputs = [x.indices, x.values, x.shape, scalar(b, default)?];
     let kernel = Kernel::new(move |io| fill(io, as_ids)).scratch(room::<usize>(x.count)?);
-    b.kernel(kernel, &inputs, &[Ty::Any, Ty::Any, flags, Ty::tensor(DType::I64, &[x.count])])
+    finding(b, kernel, &inputs, &types, rows.map(|rows| rows + x.count).as_slice())
 }
 
 fn fill(io: &mut Io<'_>, as_ids: bool) -> Result<()> {

@@ -6,7 +6,7 @@ use super::ragged::row_ids;
 use super::rows::compress;
 use crate::math::bins::{Rows, bincount};
 use crate::math::indices;
-use crate::shared::expect_shape;
+use crate::shared::{expect_shape, row_of_each};
 use crate::{Call, OpDef, multi, op};
 use base::error::{Result, bail, ensure};
 use base::tensor::DType;
@@ -17,7 +17,7 @@ pub const OPS: &[OpDef] = &[
     op(
         "RaggedBincount(splits: int64, values: Tidx, size: Tidx, weights: T) -> (output: T) {binary_output=false}",
         |b, c| {
-            let rows = Rows::Named { ids: row_ids(b, c[0], b.len(c[1]))?, count: b.len(c[0]) - 1 };
+            let rows = Rows::Named { ids: row_ids(b, c[0], b.count(c[1]))?, count: b.count(c[0]) - 1 };
             bincount(b, &c.inputs[1..], rows, c.flag("binary_output")?)
         },
     ),
@@ -26,7 +26,7 @@ pub const OPS: &[OpDef] = &[
          {binary_output=false}",
         |b, c| {
             let rows = match sparse_rows(b, c)? {
-                Some((ids, count)) => Rows::Named { ids, count: crate::shared::numbers_in(b, count)?[0] },
+                Some((ids, count)) => Rows::Named { ids, count: b.shape_in(count)?[0] },
                 None => Rows::One,
             };
             bincount(b, &[c[1], c[3], c[4]], rows, c.flag("binary_output")?)
@@ -37,12 +37,9 @@ pub const OPS: &[OpDef] = &[
          -> (output_indices: int64, output_values: output_type, output_dense_shape: int64) \
          {minlength=-1, maxlength=-1, binary_output}",
         |b, c| {
-            let rows = match *b.dims(c[0]) {
+            let rows = match *b.sizes(c[0]) {
                 [_] => None,
-                [rows, width] => {
-                    let ids = base::limits::collect((0..rows * width).map(|at| (at / width) as i64))?;
-                    Some((b.array(&[ids.len()], &ids)?, b.array(&[1], &[rows as i64])?))
-                }
+                [rows, width] => Some((row_of_each(b, rows, width)?, b.listed(DType::I64, &[1], &[rows])?)),
                 _ => bail!(Shape, "the values must have one axis or two"),
             };
             count(b, c, rows, c[0], c[1])
@@ -59,8 +56,8 @@ pub const OPS: &[OpDef] = &[
          -> (output_indices: int64, output_values: output_type, output_dense_shape: int64) \
          {minlength=-1, maxlength=-1, binary_output}",
         |b, c| {
-            let ids = row_ids(b, c[0], b.len(c[1]))?;
-            let rows = b.array(&[1], &[b.len(c[0]) as i64 - 1])?;
+            let ids = row_ids(b, c[0], b.count(c[1]))?;
+            let rows = b.listed(DType::I64, &[1], &[b.count(c[0]) - 1])?;
             count(b, c, Some((ids, rows)), c[1], c[2])
         },
     ),
@@ -79,9 +76,11 @@ fn sparse_rows(b: &mut Builder, c: &Call<'_>) -> Result<Option<(Val, Val)>> {
 
 fn count(b: &mut Builder, c: &Call<'_>, rows: Option<(Val, Val)>, values: Val, weights: Val) -> Result<Vals> {
     let (least, most) = (c.int("minlength")?, c.int("maxlength")?);
-    let len = b.len(values);
-    if b.len(weights) > 0 {
-        expect_shape(b, weights, "the weights", &b.shape(values))?;
+    let len = b.count(values);
+    let is_weighted =
+        !b.is_empty(weights) && (b.sizes(weights) == b.sizes(values) || b.count(weights).at_least(1).holds());
+    if is_weighted {
+        expect_shape(b, weights, "the weights", &b.sizes(values))?;
     }
     let values = indices(b, values)?;
     let values = b.reshape(values, &[len])?;
@@ -101,7 +100,7 @@ fn count(b: &mut Builder, c: &Call<'_>, rows: Option<(Val, Val)>, values: Val, w
     };
     let groups = Groups::new(b, tuples)?;
     let ones = b.full(b.dtype(weights), &[len], 1.0)?;
-    let weights = if b.len(weights) == 0 { ones } else { b.reshape(weights, &[len])? };
+    let weights = if is_weighted { b.reshape(weights, &[len])? } else { ones };
     let counts = if c.flag("binary_output")? { ones } else { groups.reduce(b, Func::Add, weights)? };
     let counted = b.pick(groups.keys, 1, usize::from(rows.is_some()))?;
     let keep = calc!(b, And({ groups.is_used }, Less(counted, bins)))?;

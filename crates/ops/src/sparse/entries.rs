@@ -1,10 +1,10 @@
 //! A sparse tensor's components, when compiling and in a kernel.
 
 use crate::math::{indices, room};
-use crate::shared::{expect_shape, sizes_of};
+use crate::shared::{axes_of, expect_shape};
 use base::error::{Result, ensure, error};
 use base::tensor::{DType, Dims};
-use ir::{Builder, Kernel, Val};
+use ir::{Builder, Kernel, Size, Val};
 use kernels::IndexMode;
 use runtime::Io;
 
@@ -16,16 +16,16 @@ pub struct Sparse {
     pub values: Val,
     /// A vector of int64.
     pub shape: Val,
-    pub count: usize,
+    pub count: Size,
     pub rank: usize,
 }
 
 impl Sparse {
     pub fn new(b: &mut Builder, tuples: Val, values: Val, shape: Val) -> Result<Self> {
-        let [count, rank] = sizes_of(b, tuples, "the indices")?;
+        let [count, rank] = axes_of(b, tuples, "the indices")?;
         expect_shape(b, values, "the values", &[count])?;
         expect_shape(b, shape, "the dense shape", &[rank])?;
-        Ok(Self { indices: indices(b, tuples)?, values, shape: indices(b, shape)?, count, rank })
+        Ok(Self { indices: indices(b, tuples)?, values, shape: indices(b, shape)?, count, rank: rank.number() })
     }
 
     /// From the first three of `inputs`.
@@ -34,9 +34,9 @@ impl Sparse {
     }
 
     /// The size of one axis, if it is known before the run.
-    pub fn known_size(self, b: &mut Builder, axis: usize) -> Result<Option<usize>> {
+    pub fn known_size(self, b: &mut Builder, axis: usize) -> Result<Option<Size>> {
         let size = b.pick(self.shape, 0, axis)?;
-        b.is_const(size).then(|| crate::shared::numbers_in(b, size).map(|sizes| sizes[0])).transpose()
+        b.is_static(size).then(|| b.shape_in(size).map(|sizes| sizes[0])).transpose()
     }
 
     /// The same tensor, in a run where its entries are inside its shape, and if `ordered` in row-major order.
@@ -50,7 +50,7 @@ impl Sparse {
             }
             io.put_view(io.view(0)?)
         });
-        let indices = b.kernel1(kernel, &[self.indices, self.shape], DType::I64, &[self.count, self.rank])?;
+        let indices = b.kernel1(kernel, &[self.indices, self.shape], DType::I64, &b.sizes(self.indices))?;
         Ok(Self { indices, ..self })
     }
 

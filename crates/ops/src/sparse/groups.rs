@@ -6,7 +6,7 @@ use crate::math::{room, widely};
 use crate::{Call, OpDef, multi, op};
 use base::error::{Result, ensure};
 use base::tensor::{self, DType, Shape};
-use ir::{Builder, Kernel, Ty, Val, Vals, calc};
+use ir::{Builder, Kernel, Size, Ty, Val, Vals, calc};
 use kernels::{Func, IndexMode};
 
 pub const OPS: &[OpDef] = &[
@@ -45,7 +45,7 @@ pub struct Groups {
 
 impl Groups {
     pub fn new(b: &mut Builder, rows: Val) -> Result<Self> {
-        let count = b.dims(rows)[0];
+        let count = b.size(rows, 0);
         let kernel = Kernel::new(|io| {
             let entries = Entries::of(io, 0)?;
             let order = entries.order(io, entries.rank)?;
@@ -59,14 +59,15 @@ impl Groups {
             }
             Ok(())
         });
-        let types = [Ty::tensor(DType::I64, &[count, 1]), b.ty(rows).clone(), Ty::tensor(DType::Bool, &[count])];
+        let types =
+            [Ty::tensor(DType::I64, &[count, Size::ONE]), b.ty(rows).clone(), Ty::tensor(DType::Bool, &[count])];
         let found = b.kernel(kernel.scratch(room::<usize>(count)?), &[rows], &types)?;
         Ok(Self { members: found[0], keys: found[1], is_used: found[2] })
     }
 
     /// The sum or the maximum of each group's values.
     pub fn reduce(&self, b: &mut Builder, func: Func, values: Val) -> Result<Val> {
-        combine(b, func, &b.shape(values), self.members, values)
+        combine(b, func, &b.sizes(values), self.members, values)
     }
 
     /// For each row, what [`Groups::reduce`] gives its group.
@@ -77,7 +78,7 @@ impl Groups {
 }
 
 /// A tensor with the sum or the maximum of the values at each place, and zero where there are none.
-pub fn combine(b: &mut Builder, func: Func, shape: &[usize], tuples: Val, values: Val) -> Result<Val> {
+pub fn combine(b: &mut Builder, func: Func, shape: &[Size], tuples: Val, values: Val) -> Result<Val> {
     let mut start = b.full(b.dtype(values), shape, 0.0)?;
     if func != Func::Add {
         start = b.scatter_nd(None, start, tuples, values, IndexMode::Checked)?;
@@ -104,7 +105,7 @@ fn projected(b: &mut Builder, c: &Call<'_>) -> Result<Sparse> {
 
 fn reduce_to_dense(b: &mut Builder, c: &Call<'_>, func: Func) -> Result<Val> {
     let x = projected(b, c)?;
-    let shape = crate::shared::numbers_in(b, x.shape)?;
+    let shape = b.shape_in(x.shape)?;
     combine(b, func, &shape, x.indices, x.values)
 }
 

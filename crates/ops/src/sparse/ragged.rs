@@ -1,5 +1,7 @@
 //! Ragged tensors: flat values, and a partition into rows for each ragged axis.
 
+use crate::found::{finding, found};
+use crate::math::sets::chosen_type;
 use std::ops::Range;
 
 use smallvec::SmallVec;
@@ -7,12 +9,12 @@ use smallvec::SmallVec;
 use super::rows::{IndexWriter, RowWriter};
 use crate::math::indices;
 use crate::math::number::{Number, widen, with_wide};
-use crate::shared::{joined, sizes_of};
+use crate::shared::{axes_of, joined};
 use crate::{Call, OpDef, multi, op};
 use base::error::{Result, bail, ensure};
 use base::limits::check_rank;
-use base::tensor::{self, DType, Dims, Shape};
-use ir::{Builder, Kernel, Ty, Val, Vals};
+use base::tensor::{DType, Dims, Shape};
+use ir::{Builder, Kernel, Size, Sizes, Ty, Val, Vals, require};
 use runtime::{Io, in_range};
 
 pub const OPS: &[OpDef] = &[
@@ -113,12 +115,13 @@ pub fn partitions<'a>(
 pub fn levels(b: &mut Builder, vectors: &[Val], values: Val) -> Result<Vals> {
     ensure!(b.rank(values) > 0, Shape, "the values are a scalar");
     check_rank(vectors.len() + b.rank(values))?;
-    vectors.iter().map(|&vector| sizes_of::<1>(b, vector, "a partition").and_then(|_| indices(b, vector))).collect()
+    vectors.iter().map(|&vector| axes_of::<1>(b, vector, "a partition").and_then(|_| indices(b, vector))).collect()
 }
 
 /// The row of each of `items` items, which `splits` divides.
-pub fn row_ids(b: &mut Builder, splits: Val, items: usize) -> Result<Val> {
-    ensure!(b.rank(splits) == 1 && b.len(splits) > 0, Shape, "the row splits must be a vector that is not empty");
+pub fn row_ids(b: &mut Builder, splits: Val, items: Size) -> Result<Val> {
+    let len = if b.rank(splits) == 1 { b.count(splits) } else { Size::ZERO };
+    require!(len.at_least(1), Shape, "the row splits must be a vector that is not empty");
     let kernel = Kernel::new(|io| {
         let (splits, ids) = (io.input::<i64>(0)?, io.output::<i64>()?);
         let partition = Partition::splits(splits, None)?;
@@ -135,7 +138,7 @@ fn to_dense(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     ensure!(kinds.len() == c.inputs.len() - 3, InvalidArgument, "expected a type for each partition");
     let (rows, kinds, vectors) = match &kinds[..] {
         ["FIRST_DIM_SIZE", rest @ ..] if !rest.is_empty() => (crate::array::scalar(b, c[3])?, rest, &c.inputs[4..]),
-        ["ROW_SPLITS", ..] => (b.array(&[], &[b.len(c[3]) as i64 - 1])?, &kinds[..], &c.inputs[3..]),
+        ["ROW_SPLITS", ..] => (b.sized_scalar(DType::I64, b.count(c[3]) - 1)?, &kinds[..], &c.inputs[3..]),
         _ => bail!(InvalidArgument, "the partitions must start with FIRST_DIM_SIZE or ROW_SPLITS"),
     };
     let is_ids = |kind: &&str| match *kind {
@@ -145,20 +148,20 @@ fn to_dense(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let are_ids = kinds.iter().map(is_ids).collect::<Result<Vec<_>>>()?;
     let levels = levels(b, vectors, c[1])?;
     let dtype = b.same_dtype(&[c[1], c[2]])?;
-    let item: Shape = b.dims(c[1])[1..].into();
+    let item: Sizes = b.sizes(c[1])[1..].into();
     let rank = 1 + levels.len() + item.len();
     // A scalar stands for an unknown rank.
     let asked = if b.rank(c[0]) == 0 { b.full(DType::I64, &[rank], -1.0)? } else { indices(b, c[0])? };
     ensure!(b.dims(asked) == [rank], Shape, "the shape must have {rank} sizes, not {}", b.len(asked));
     let rows = indices(b, rows)?;
-    let ty = known_sizes(b, asked, rows, levels.len())?
-        .map_or(Ty::Any, |sizes| Ty::tensor(dtype, &joined(&[&sizes, &item])));
+    let ty = Ty::tensor(dtype, &joined(&[&outer_sizes(b, asked, rows, levels.len())?, &item]));
     let inputs = [&[asked, c[1], b.broadcast(c[2], &item)?, rows], &levels[..]].concat();
     let kernel = Kernel::new(move |io| {
         let partitions = partitions(io, 4..io.input_count(), 1, |level| are_ids[level])?;
         let (outer, inner) = io.input::<i64>(0)?.split_at(1 + partitions.len());
-        let fits = inner.iter().zip(&item).all(|(&asked, &size)| asked < 0 || asked == size as i64);
-        ensure!(fits, Failed, "the values have items of shape {}, not {}", Dims(&item), Dims(inner));
+        let item = &io.view(1)?.shape()[1..];
+        let fits = inner.iter().zip(item).all(|(&asked, &size)| asked < 0 || asked == size as i64);
+        ensure!(fits, Failed, "the values have items of shape {}, not {}", Dims(item), Dims(inner));
         let rows = io.input::<i64>(3)?[0];
         ensure!(rows >= 0, Failed, "the count of rows, {rows}, is negative");
         let rows = (rows as usize).min(partitions[0].rows().unwrap_or(usize::MAX));
@@ -172,19 +175,19 @@ fn to_dense(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
         }
         Ok(())
     });
-    Ok(b.kernel(kernel, &inputs, &[ty])?[0])
+    Ok(finding(b, kernel, &inputs, &[ty], &[])?[0])
 }
 
-/// The sizes of the first axis and of `levels` ragged ones, if they are known before the run.
-fn known_sizes(b: &mut Builder, asked: Val, rows: Val, levels: usize) -> Result<Option<Shape>> {
-    if !b.is_const(asked) {
-        return Ok(None);
+/// The sizes of the first axis and of `levels` ragged ones. The run finds those that are not known before it.
+fn outer_sizes(b: &mut Builder, asked: Val, rows: Val, levels: usize) -> Result<Sizes> {
+    let mut sizes: Sizes = (0..=levels).map(found).collect();
+    let asked = b.elements(asked)?.unwrap_or_default();
+    let rows = b.elements(rows)?.map(|rows| rows[0]);
+    for (axis, (size, asked)) in sizes.iter_mut().zip(asked).enumerate() {
+        let natural = rows.filter(|_| axis == 0 && asked.below(0).is_certain());
+        *size = Some(natural.unwrap_or(asked)).filter(|size| size.at_least(0).decide() == Some(true)).unwrap_or(*size);
     }
-    let mut sizes = b.ints(asked)?;
-    if sizes[0] < 0 && b.is_const(rows) {
-        sizes[0] = b.int(rows)?;
-    }
-    Ok(sizes[..=levels].iter().map(|&size| usize::try_from(size).ok()).collect())
+    Ok(sizes)
 }
 
 /// Writes as many of `items` as fit into block `block` of the output, whose remaining axes have `sizes`.
@@ -208,7 +211,7 @@ fn to_sparse(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     let values = c[depth];
     let mut inputs = levels(b, &c.inputs[..depth], values)?;
     inputs.push(values);
-    let (count, rank) = (b.len(values), depth + b.rank(values));
+    let (count, rank) = (b.count(values), depth + b.rank(values));
     let kernel = Kernel::new(move |io| {
         let partitions = partitions(io, 0..depth, depth, |_| false)?;
         let (&len, item) = io.view(depth)?.shape().split_first().expect("the rule checked the rank");
@@ -236,7 +239,8 @@ fn to_sparse(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
         }
         Ok(())
     });
-    let made = b.kernel(kernel, &inputs, &[Ty::tensor(DType::I64, &[count, rank]), Ty::tensor(DType::I64, &[rank])])?;
+    let made =
+        b.kernel(kernel, &inputs, &[Ty::tensor(DType::I64, &[count, rank.into()]), Ty::tensor(DType::I64, &[rank])])?;
     Ok([made[0], b.reshape(values, &[count])?, made[1]][..].into())
 }
 
@@ -246,13 +250,13 @@ fn gather(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     let dtype = b.dtype(c[0]);
     let mut inputs = levels(b, &c.inputs[..depth], values)?;
     inputs.extend([values, indices(b, chosen)?]);
-    let shape = b.shape(chosen);
+    let shape = b.sizes(chosen);
     ensure!(!shape.is_empty(), Shape, "the indices are a scalar");
     let mut outputs = Vals::new();
     for axis in 1..shape.len() {
-        let rows: usize = shape[..axis].iter().product();
-        let splits = base::limits::collect((0..rows + 1).map(|row| (row * shape[axis]) as i64))?;
-        outputs.push(b.integers(dtype, &[rows + 1], &splits)?);
+        let rows = b.iota(dtype, ir::product(&shape[..axis]) + 1)?;
+        let width = b.sized_scalar(dtype, shape[axis])?;
+        outputs.push(b.mul(rows, width)?);
     }
     let kernel = Kernel::new(move |io| {
         let partitions = partitions(io, 0..depth, depth, |_| false)?;
@@ -282,21 +286,21 @@ fn gather(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
         }
         Ok(())
     });
-    let mut types = vec![Ty::Any; depth + 1];
-    types[0] = Ty::tensor(dtype, &[b.len(chosen) + 1]);
-    outputs.extend(b.kernel(kernel, &inputs, &types)?);
+    let splits = |level| Ty::tensor(dtype, &[if level == 0 { b.count(chosen) + 1 } else { found(level) }]);
+    let types: Vec<Ty> = (0..depth).map(splits).chain([chosen_type(b, values, 0)]).collect();
+    outputs.extend(finding(b, kernel, &inputs, &types, &[])?);
     Ok(outputs)
 }
 
 fn range(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     let (dtype, index_type) = (b.same_dtype(c.inputs)?, c.dtype("Tsplits")?);
-    let shape = c.inputs.iter().try_fold(Shape::from_slice(&[1]), |shape, &x| tensor::broadcast(&shape, b.dims(x)))?;
+    let shape = ir::broadcast_sizes(&b.common_shape(c.inputs)?, &[Size::ONE])?;
     ensure!(shape.len() == 1, Shape, "the starts, limits and steps must be scalars or vectors");
     let wide = widen(b, c[0])?;
     ensure!(b.dtype(wide) == dtype, Unsupported, "a ragged range of {dtype} is not supported");
     let inputs = c.inputs.iter().map(|&x| b.broadcast(x, &shape)).collect::<Result<Vals>>()?;
     let kernel = with_wide!(dtype, T => Kernel::new(move |io| count_up::<T>(io, index_type)));
-    b.kernel(kernel, &inputs, &[Ty::tensor(index_type, &[shape[0] + 1]), Ty::Any])
+    finding(b, kernel, &inputs, &[Ty::tensor(index_type, &[shape[0] + 1]), Ty::tensor(dtype, &[found(0)])], &[])
 }
 
 fn count_up<T: Number>(io: &mut Io<'_>, index_type: DType) -> Result<()> {

@@ -1,5 +1,7 @@
 //! Outputs whose count of rows the data decides, whatever the rows hold.
 
+use crate::found::finding;
+use crate::math::sets::chosen_type;
 use std::ops::Range;
 
 use crate::shared::joined;
@@ -85,5 +87,6 @@ pub fn compress(b: &mut Builder, keep: Val, tensors: &[Val]) -> Result<Vals> {
         }
         Ok(())
     });
-    b.kernel(kernel, &[&[keep], tensors].concat(), &vec![Ty::Any; tensors.len()])
+    let types: Vec<Ty> = tensors.iter().map(|&tensor| chosen_type(b, tensor, 0)).collect();
+    finding(b, kernel, &[&[keep], tensors].concat(), &types, &[b.count(keep)])
 }

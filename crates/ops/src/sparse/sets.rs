@@ -4,12 +4,14 @@ use super::arrange::unravel;
 use super::entries::{Entries, Sparse, element_count};
 use super::groups::{Groups, combine};
 use super::rows::RowWriter;
+use crate::found::{finding, sparse_types};
 use crate::math::room;
 use crate::math::sets::comparable;
+use crate::shared::row_of_each;
 use crate::{Call, OpDef, multi, op};
 use base::error::{Result, bail, ensure};
 use base::tensor::{DType, Dims};
-use ir::{Builder, Kernel, Ty, Val, Vals};
+use ir::{Builder, Kernel, Val, Vals};
 use kernels::Func;
 use runtime::Io;
 
@@ -60,14 +62,12 @@ struct Members {
 
 impl Members {
     fn dense(b: &mut Builder, x: Val) -> Result<Self> {
-        let shape = b.shape(x);
+        let shape = b.sizes(x);
         let [outer @ .., width] = &shape[..] else { bail!(Shape, "a scalar holds no sets") };
-        let sets = base::limits::collect((0..b.len(x)).map(|at| (at / width) as i64))?;
-        let outer: Vec<i64> = outer.iter().map(|&size| size as i64).collect();
         Ok(Self {
-            sets: b.array(&[sets.len()], &sets)?,
-            values: b.reshape(x, &[sets.len()])?,
-            shape: b.array(&[outer.len()], &outer)?,
+            sets: row_of_each(b, ir::product(outer), *width)?,
+            values: b.reshape(x, &[b.count(x)])?,
+            shape: b.listed(DType::I64, &[outer.len()], outer)?,
         })
     }
 
@@ -120,11 +120,12 @@ fn operate(b: &mut Builder, c: &Call<'_>, [x, y]: [Members; 2]) -> Result<Vals> 
         other => bail!(InvalidArgument, "set_operation \"{other}\" is none of a-b, b-a, intersection and union"),
     };
     let (rows, values) = chained(b, [x, y])?;
-    let (in_first, rank) = (b.len(x.values), b.len(x.shape) + 1);
+    let rank = b.len(x.shape) + 1;
     let kernel = Kernel::new(move |io| {
         let (members, values) = (Entries::of(io, 0)?, io.raw_input(1)?);
         let (shape, other) = (io.input::<i64>(2)?, io.input::<i64>(3)?);
         ensure!(shape == other, Failed, "the operands have sets along {} and {}", Dims(shape), Dims(other));
+        let in_first = io.raw_input::<usize>(4)?[0];
         let equals = members.order(io, 2)?.chunk_by(|&x, &y| members.tuple(x) == members.tuple(y));
         let kept = equals.filter(|run| keeps(run[0] < in_first, run[run.len() - 1] >= in_first)).map(|run| run[0]);
         let count = kept.clone().count();
@@ -144,19 +145,21 @@ fn operate(b: &mut Builder, c: &Call<'_>, [x, y]: [Members; 2]) -> Result<Vals> 
         whole[rank - 1] = widest;
         Ok(())
     });
-    let types = [Ty::Any, Ty::Any, Ty::tensor(DType::I64, &[rank])];
-    b.kernel(kernel.scratch(room::<usize>(b.len(values))?), &[rows, values, x.shape, y.shape], &types)
+    let types = sparse_types(b.dtype(values), rank);
+    let inputs = [rows, values, x.shape, y.shape, b.sized_scalar(DType::I64, b.count(x.values))?];
+    let count = b.count(values);
+    finding(b, kernel.scratch(room::<usize>(count)?), &inputs, &types, &[count])
 }
 
 fn size(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let x = Members::sparse(b, c.inputs, c.flag("validate_indices")?)?;
-    let shape = crate::shared::numbers_in(b, x.shape)?;
+    let shape = b.shape_in(x.shape)?;
     let keys = keys(b, x.values)?;
     let rows = b.stack(&[x.sets, keys], 1)?;
     let distinct = Groups::new(b, rows)?;
     let sets = b.slice(distinct.keys, 1, 0, 1)?;
     let ones = b.cast(distinct.is_used, DType::I32)?;
-    let sizes = combine(b, Func::Add, &[shape.iter().product()], sets, ones)?;
+    let sizes = combine(b, Func::Add, &[ir::product(&shape)], sets, ones)?;
     b.reshape(sizes, &shape)
 }
 
@@ -166,16 +169,18 @@ fn edit_distance(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     ensure!(x.rank == y.rank && x.rank >= 2, Shape, "expected two tensors of one rank, with at least two axes");
     let outer = [b.slice(x.shape, 0, 0, x.rank - 1)?, b.slice(y.shape, 0, 0, x.rank - 1)?];
     let outer = b.max(outer[0], outer[1])?;
-    let shape = crate::shared::numbers_in(b, outer)?;
+    let shape = b.shape_in(outer)?;
     let sequences = [Members::within(b, x, outer)?, Members::within(b, y, outer)?];
     let (rows, _) = chained(b, sequences)?;
-    let kernel = Kernel::new(move |io| distances(io, x.count, normalise));
+    let kernel = Kernel::new(move |io| distances(io, normalise));
     let scratch = room::<usize>(x.count + y.count)? + room::<usize>(y.count + 1)?;
-    b.kernel1(kernel.scratch(scratch), &[rows], DType::F32, &shape)
+    let guessed = b.sized_scalar(DType::I64, x.count)?;
+    b.kernel1(kernel.scratch(scratch), &[rows, guessed], DType::F32, &shape)
 }
 
-/// Levenshtein's distance in each set, from its members among the first `guessed` to the others.
-fn distances(io: &mut Io<'_>, guessed: usize, normalise: bool) -> Result<()> {
+/// Levenshtein's distance in each set, from its members among the first so many, as input 1 says, to the others.
+fn distances(io: &mut Io<'_>, normalise: bool) -> Result<()> {
+    let guessed = io.raw_input::<usize>(1)?[0];
     let members = Entries::of(io, 0)?;
     let order = members.order(io, 1)?;
     let costs = io.scratch::<usize>(members.count - guessed + 1)?;

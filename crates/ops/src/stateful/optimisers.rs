@@ -6,10 +6,10 @@ use std::ops::{Add, Div, Mul, Sub};
 use super::variables::store;
 use crate::lower::{Item, Items, Lowering};
 use crate::{Call, OpDef, stateful};
-use base::error::{Error, Result, ensure};
+use base::error::{Error, Result, error};
 use base::tensor::{DType, Dims};
 use graph::{ArgType, Attr, Attrs, OpSignature};
-use ir::{Builder, Val, Vals};
+use ir::{Builder, Sizes, Val, Vals, require_same};
 use kernels::Func;
 
 /// Each line gives its slots, its other inputs, its attributes and its formula, and makes a row for both kinds of variable.
@@ -252,10 +252,12 @@ impl OptimiserOp {
 
     fn dense(&self, b: &mut Builder, inputs: &[Val]) -> Result<Vals> {
         for (k, (arg, &input)) in self.signature.inputs.iter().zip(inputs).enumerate() {
-            let wanted = if k < self.slots || k == self.grad() { b.dims(inputs[0]) } else { &[] };
+            let wanted = if k < self.slots || k == self.grad() { b.sizes(inputs[0]) } else { Sizes::new() };
             let name = arg.name;
-            let shape = b.dims(input);
-            ensure!(shape == wanted, Shape, "\"{name}\" has shape {}, not {}", Dims(shape), Dims(wanted));
+            let shape = b.sizes(input);
+            require_same(&shape, &wanted, &|| {
+                error!(Shape, "\"{name}\" has shape {}, not {}", Dims(&shape), Dims(&wanted))
+            })?;
         }
         let zero = b.like(inputs[0], 0.0)?;
         let step = UpdateInputs {
@@ -277,10 +279,10 @@ impl OptimiserOp {
     fn sparse(&self, b: &mut Builder, inputs: &[Val], indices: usize) -> Result<Vals> {
         let slots = &inputs[..self.slots];
         let grad = self.grad();
-        let rows = b.len(inputs[indices]);
-        let fits = b.rank(inputs[indices]) == 1 && b.dims(inputs[grad]).first() == Some(&rows);
-        ensure!(fits, Shape, "there must be one index for each row of the gradient");
-        let trips = b.scalar(DType::I64, rows as f64)?;
+        let misfit = || error!(Shape, "there must be one index for each row of the gradient");
+        let rows = *b.sizes(inputs[grad]).first().ok_or_else(misfit)?;
+        require_same(&b.sizes(inputs[indices]), &[rows], &misfit)?;
+        let trips = b.sized_scalar(DType::I64, rows)?;
         b.counted_loop(trips, slots, |b, trip, tables| {
             let mut one = Vals::from(inputs);
             one[indices] = b.row(inputs[indices], trip)?;

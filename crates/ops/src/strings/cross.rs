@@ -1,5 +1,6 @@
 //! Crosses of features: for each row, every way to take one value from each column, joined or hashed.
 
+use crate::found::{finding, found, sparse_types};
 use std::ops::Range;
 
 use siphasher::sip::SipHasher24;
@@ -8,13 +9,13 @@ use smallvec::SmallVec;
 use super::hash::{combine, fingerprint64, keyed};
 use super::{for_each_row, only_string};
 use crate::math::indices;
-use crate::shared::{expect_shape, sizes_of};
+use crate::shared::{axes_of, expect_shape};
 use crate::sparse::{IndexWriter, Partition};
 use crate::{Call, OpDef, multi};
 use base::error::{Result, bail, ensure};
 use base::limits::Table;
-use base::tensor::{DType, Str, Tensor};
-use ir::{Builder, Kernel, Ty, Val, Vals};
+use base::tensor::{DType, Str};
+use ir::{Builder, Kernel, Size, Ty, Val, Vals};
 use runtime::{Io, TextWriter};
 
 pub const OPS: &[OpDef] = &[
@@ -229,23 +230,23 @@ impl Cross {
     }
 
     fn add_dense(&mut self, b: &mut Builder, values: Val) -> Result<()> {
-        let [rows, _] = sizes_of(b, values, "a dense column")?;
-        let rows = b.array(&[1], &[rows as i64])?;
+        let [rows, _] = axes_of(b, values, "a dense column")?;
+        let rows = b.listed(DType::I64, &[1], &[rows])?;
         self.add(b, Form::Dense, values, None, rows)
     }
 
     fn add_sparse(&mut self, b: &mut Builder, [tuples, values, shape]: [Val; 3]) -> Result<()> {
-        let [count] = sizes_of(b, values, "a sparse column's values")?;
-        expect_shape(b, tuples, "a sparse column's indices", &[count, 2])?;
+        let [count] = axes_of(b, values, "a sparse column's values")?;
+        expect_shape(b, tuples, "a sparse column's indices", &[count, 2.into()])?;
         expect_shape(b, shape, "a sparse column's shape", &[2])?;
         let rows = b.slice(shape, 0, 0, 1)?;
         self.add(b, Form::Sparse, values, Some(tuples), rows)
     }
 
     fn add_ragged(&mut self, b: &mut Builder, [values, splits]: [Val; 2]) -> Result<()> {
-        sizes_of::<1>(b, values, "a ragged column's values")?;
-        let [len] = sizes_of(b, splits, "a ragged column's splits")?;
-        let rows = b.array(&[1], &[len as i64 - 1])?;
+        axes_of::<1>(b, values, "a ragged column's values")?;
+        let [len] = axes_of(b, splits, "a ragged column's splits")?;
+        let rows = b.listed(DType::I64, &[1], &[len - 1])?;
         self.add(b, Form::Ragged, values, Some(splits), rows)
     }
 
@@ -266,13 +267,11 @@ impl Cross {
     }
 
     /// The shape of the result, if every column is dense.
-    fn known_shape(&self, b: &Builder) -> Option<[usize; 2]> {
-        let width = |width: usize, &values: &Val| width.saturating_mul(b.dims(values)[1]);
+    fn known_shape(&self, b: &Builder) -> Option<[Size; 2]> {
+        let width = |width: Size, &values: &Val| width * b.size(values, 1);
         let is_dense = self.forms.iter().all(|&form| form == Form::Dense);
-        is_dense.then(|| match b.dims(self.inputs[0])[0] {
-            0 => [0, 0],
-            rows => [rows, self.inputs.iter().fold(1, width)],
-        })
+        let rows = is_dense.then(|| b.size(self.inputs[0], 0))?;
+        Some([rows, if rows.at_least(1).decide()? { self.inputs.iter().fold(Size::ONE, width) } else { Size::ZERO }])
     }
 
     fn sparse(self, b: &mut Builder, method: Method, more: &[Val]) -> Result<Vals> {
@@ -288,12 +287,17 @@ impl Cross {
             io.output()?.copy_from_slice(&[crosses.counts.len(), widest]);
             Ok(())
         });
-        let shape_type = Ty::tensor(DType::I64, &[2]);
-        let Some([rows, width]) = known else { return b.kernel(kernel, &inputs, &[Ty::Any, Ty::Any, shape_type]) };
-        let total = rows.saturating_mul(width);
-        let types = [Ty::tensor(DType::I64, &[total, 2]), Ty::tensor(method.dtype(), &[total]), shape_type];
+        let Some([rows, width]) = known else {
+            return finding(b, kernel, &inputs, &sparse_types(method.dtype(), 2), &[]);
+        };
+        let total = rows * width;
+        let types = [
+            Ty::tensor(DType::I64, &[total, 2.into()]),
+            Ty::tensor(method.dtype(), &[total]),
+            Ty::tensor(DType::I64, &[2]),
+        ];
         let mut outputs = b.kernel(kernel, &inputs, &types)?;
-        outputs[2] = b.constant(Tensor::new(&[2], &[rows as i64, width as i64])?);
+        outputs[2] = b.listed(DType::I64, &[2], &[rows, width])?;
         Ok(outputs)
     }
 }
@@ -347,5 +351,5 @@ fn ragged(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
         }
         Ok(())
     });
-    b.kernel(kernel, &inputs, &[Ty::Any, Ty::Any])
+    finding(b, kernel, &inputs, &[Ty::tensor(method.dtype(), &[found(0)]), Ty::tensor(index_type, &[found(1)])], &[])
 }

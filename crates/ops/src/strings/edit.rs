@@ -4,7 +4,7 @@ use super::{elementwise, expect_strings, for_each_row, map_strings, measure, tri
 use crate::math::indices;
 use crate::{Call, OpDef, op};
 use base::error::{Result, bail, error};
-use base::tensor::{self, DType, Str};
+use base::tensor::{DType, Str};
 use ir::{Builder, Kernel, Val};
 use runtime::TextWriter;
 
@@ -120,7 +120,7 @@ fn substring(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let unit = Unit::of(c)?;
     expect_strings(b, c[0])?;
     b.same_shape(&c.inputs[1..])?;
-    let shape = tensor::broadcast(b.dims(c[0]), b.dims(c[1]))?;
+    let shape = b.common_shape(&c.inputs[..2])?;
     let inputs = [c[0], indices(b, c[1])?, indices(b, c[2])?];
     let inputs = inputs.into_iter().map(|input| b.broadcast(input, &shape)).collect::<Result<Vec<_>>>()?;
     let kernel = Kernel::new(move |io| {

@@ -63,8 +63,8 @@ fn bucket(b: &mut Builder, c: &Call<'_>, hash: impl Fn(&[u8]) -> u64 + Send + Sy
 
 /// Eight bytes for each row. Several strings in a row are hashed one by one, and then their hashes are.
 fn fingerprint(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    let Some((&rows, inner)) = b.dims(c[0]).split_first() else { bail!(Shape, "a scalar has no rows") };
-    let is_one_string = b.dtype(c[0]) == DType::String && inner.iter().product::<usize>() == 1;
+    let [rows, ref inner @ ..] = *b.sizes(c[0]) else { bail!(Shape, "a scalar has no rows") };
+    let is_one_string = b.dtype(c[0]) == DType::String && ir::product(inner).equals(1).holds();
     let data = match b.dtype(c[0]) {
         DType::String => measure(b, c[0], DType::U64, |string| Ok(fingerprint64(string)))?,
         _ => c[0],
@@ -73,7 +73,7 @@ fn fingerprint(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
         let method = only_string(io, 1, "the method")?;
         ensure!(method == b"farmhash64", InvalidArgument, "the only method is farmhash64");
         let bytes = io.raw_input::<u8>(0)?;
-        let width = bytes.len() / rows.max(1);
+        let width = bytes.len() / io.output_shape()?[0].max(1);
         for (row, out) in io.output::<[u8; 8]>()?.iter_mut().enumerate() {
             let row = &bytes[row * width..][..width];
             if is_one_string {
@@ -84,5 +84,5 @@ fn fingerprint(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
         }
         Ok(())
     });
-    b.kernel1(kernel, &[data, c[1]], DType::U8, &[rows, 8])
+    b.kernel1(kernel, &[data, c[1]], DType::U8, &[rows, 8.into()])
 }

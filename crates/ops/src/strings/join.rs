@@ -1,14 +1,15 @@
 //! Strings joined across tensors, along axes, by segment, and into n-grams.
 
 use super::{expect_strings, for_each_row};
+use crate::found::{finding, found};
 use crate::math::indices;
-use crate::shared::{distinct_axes, joined, sizes_of};
+use crate::shared::{after_prefix, axes_of, distinct_axes, joined};
 use crate::sparse::{IndexWriter, Partition};
 use crate::{Call, OpDef, multi, op};
-use base::error::{Result, ensure};
+use base::error::{Result, ensure, error};
 use base::limits::Table;
 use base::tensor::{DType, Dims, Shape, Str};
-use ir::{Builder, Kernel, Ty, Val, Vals};
+use ir::{Builder, Kernel, Size, Sizes, Ty, Val, Vals, require};
 use runtime::{Io, TextWriter, in_range};
 
 pub const OPS: &[OpDef] = &[
@@ -28,7 +29,7 @@ pub const OPS: &[OpDef] = &[
 ];
 
 /// Joins the strings of `x` along its last axis.
-fn join_rows(b: &mut Builder, x: Val, separator: &[u8], shape: &[usize]) -> Result<Val> {
+fn join_rows(b: &mut Builder, x: Val, separator: &[u8], shape: &[Size]) -> Result<Val> {
     expect_strings(b, x)?;
     let separator = separator.to_vec();
     let kernel = Kernel::new(move |io| {
@@ -47,7 +48,7 @@ fn join_rows(b: &mut Builder, x: Val, separator: &[u8], shape: &[usize]) -> Resu
 fn join(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let shaped: Vals = c.inputs.iter().copied().filter(|&input| b.rank(input) > 0).collect();
     b.same_shape(&shaped)?;
-    let shape = shaped.first().map(|&first| b.shape(first)).unwrap_or_default();
+    let shape = shaped.first().map(|&first| b.sizes(first)).unwrap_or_default();
     let columns = c.inputs.iter().map(|&input| b.broadcast(input, &shape)).collect::<Result<Vals>>()?;
     let rows = b.stack(&columns, shape.len())?;
     join_rows(b, rows, c.bytes("separator")?, &shape)
@@ -55,12 +56,12 @@ fn join(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
 
 /// The axis that is listed first varies fastest.
 fn reduce_join(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    let sizes = b.shape(c[0]);
+    let sizes = b.sizes(c[0]);
     let reduced = distinct_axes(&b.ints(c[1])?, sizes.len())?;
     let kept = (0..sizes.len()).filter(|axis| !reduced.contains(axis));
     let order: Shape = kept.clone().chain(reduced.iter().rev().copied()).collect();
-    let shape: Shape = match c.flag("keep_dims")? {
-        true => (0..sizes.len()).map(|axis| if reduced.contains(&axis) { 1 } else { sizes[axis] }).collect(),
+    let shape: Sizes = match c.flag("keep_dims")? {
+        true => (0..sizes.len()).map(|axis| if reduced.contains(&axis) { Size::ONE } else { sizes[axis] }).collect(),
         false => kept.map(|axis| sizes[axis]).collect(),
     };
     let rows = b.transpose(c[0], &order)?;
@@ -69,16 +70,16 @@ fn reduce_join(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
 
 fn segment_join(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     expect_strings(b, c[0])?;
-    let (sizes, leading) = (b.shape(c[0]), b.shape(c[1]));
-    ensure!(sizes.starts_with(&leading), Shape, "the ids' shape {} does not start {}", Dims(&leading), Dims(&sizes));
-    let segments = b.int(c[2])?;
-    ensure!(segments >= 0, InvalidArgument, "num_segments is {segments}, which is negative");
-    let segments = segments as usize;
-    let inner = &sizes[leading.len()..];
-    let width: usize = inner.iter().product();
+    let (sizes, leading) = (b.sizes(c[0]), b.sizes(c[1]));
+    let misfit = || error!(Shape, "the ids' shape {} does not start {}", Dims(&leading), Dims(&sizes));
+    let inner = after_prefix(&sizes, &leading, &misfit)?;
+    let segments = b.size_in(c[2])?;
+    require!(segments.at_least(0), InvalidArgument, "num_segments is {segments}, which is negative");
     let separator = c.bytes("separator")?.to_vec();
     let kernel = Kernel::new(move |io| {
         let (strings, ids) = (io.strings(0)?, io.input::<i64>(1)?);
+        let shape = io.output_shape()?;
+        let (segments, width) = (shape[0], shape[1..].iter().product::<usize>());
         let mut order = Table::of(ids.iter().copied().zip(0..ids.len()))?;
         order.items.sort_unstable();
         let out = io.string_output()?;
@@ -95,7 +96,7 @@ fn segment_join(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
         Ok(())
     });
     let ids = indices(b, c[1])?;
-    b.kernel1(kernel, &[c[0], ids], DType::String, &joined(&[&[segments], inner]))
+    b.kernel1(kernel, &[c[0], ids], DType::String, &joined(&[&[segments], &inner]))
 }
 
 struct NGrams {
@@ -165,8 +166,8 @@ impl NGrams {
 fn ngrams(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     const MOST_WIDTH: i64 = 1 << 16;
     expect_strings(b, c[0])?;
-    sizes_of::<1>(b, c[0], "the tokens")?;
-    let [splits] = sizes_of(b, c[1], "the splits")?;
+    axes_of::<1>(b, c[0], "the tokens")?;
+    let [splits] = axes_of(b, c[1], "the splits")?;
     let widths = c.ints("ngram_widths")?;
     let fits = widths.iter().all(|width| (1..=MOST_WIDTH).contains(width));
     ensure!(fits, InvalidArgument, "the widths {} are not all from 1 to {MOST_WIDTH}", Dims(&widths));
@@ -182,5 +183,6 @@ fn ngrams(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     };
     let index_type = b.dtype(c[1]);
     let inputs = [c[0], indices(b, c[1])?];
-    b.kernel(Kernel::new(move |io| ngrams.run(io, index_type)), &inputs, &[Ty::Any, Ty::tensor(index_type, &[splits])])
+    let types = [Ty::tensor(DType::String, &[found(0)]), Ty::tensor(index_type, &[splits])];
+    finding(b, Kernel::new(move |io| ngrams.run(io, index_type)), &inputs, &types, &[])
 }

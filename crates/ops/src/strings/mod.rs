@@ -110,7 +110,7 @@ pub fn in_row(error: Error, row: usize) -> Error {
 
 /// Runs a kernel whose one output has the shape of its first input.
 pub fn elementwise(b: &mut Builder, kernel: Kernel, inputs: &[Val], dtype: DType) -> Result<Val> {
-    b.kernel1(kernel, inputs, dtype, &b.shape(inputs[0]))
+    b.kernel1(kernel, inputs, dtype, &b.sizes(inputs[0]))
 }
 
 /// Gives a string for a string: a part of it, or a new one.

@@ -1,13 +1,14 @@
 //! Strings cut into tokens.
 
+use crate::found::{finding, sparse_types};
 use memchr::memmem;
 
 use super::{expect_strings, for_each_row, is_space, only_string, trim_start};
-use crate::shared::sizes_of;
+use crate::shared::axes_of;
 use crate::{Call, OpDef, multi};
 use base::error::Result;
 use base::tensor::{DType, Str};
-use ir::{Builder, Kernel, Ty, Val, Vals};
+use ir::{Builder, Kernel, Size, Val, Vals};
 use runtime::Io;
 
 pub const OPS: &[OpDef] = &[
@@ -113,15 +114,15 @@ fn sparse_tokens(
     splitter: impl Fn(&[u8]) -> Splitter<'_> + Send + Sync + 'static,
 ) -> Result<Vals> {
     expect_strings(b, c[0])?;
-    let [rows] = sizes_of(b, c[0], "the strings")?;
+    let [rows] = axes_of(b, c[0], "the strings")?;
     let kernel = Kernel::new(move |io| put_sparse(io, &splitter(only_string(io, 1, "the separator")?)));
-    let mut outputs = b.kernel(kernel, c.inputs, &[Ty::Any, Ty::Any, Ty::tensor(DType::I64, &[2])])?;
+    let mut outputs = finding(b, kernel, c.inputs, &sparse_types(DType::String, 2), &[])?;
     outputs[2] = with_known_rows(b, outputs[2], rows)?;
     Ok(outputs)
 }
 
 /// A sparse tensor's dense shape, in which the compiler can see that the first size is `rows`.
-pub fn with_known_rows(b: &mut Builder, shape: Val, rows: usize) -> Result<Val> {
-    let sizes = [b.array(&[1], &[rows as i64])?, b.slice(shape, 0, 1, b.len(shape) - 1)?];
+pub fn with_known_rows(b: &mut Builder, shape: Val, rows: Size) -> Result<Val> {
+    let sizes = [b.listed(DType::I64, &[1], &[rows])?, b.slice(shape, 0, 1, b.len(shape) - 1)?];
     b.concat(&sizes, 0)
 }

@@ -1,8 +1,9 @@
 //! Strings to and from code points.
 
 use super::{expect_strings, for_each_row, map_strings};
+use crate::found::{finding, found};
 use crate::math::indices;
-use crate::shared::sizes_of;
+use crate::shared::axes_of;
 use crate::sparse::{IndexWriter, Partition};
 use crate::{Call, OpDef, multi, op};
 use base::error::{Result, bail, ensure};
@@ -196,12 +197,13 @@ fn decode(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
         }
         Ok(())
     });
-    b.kernel(kernel, c.inputs, &[Ty::tensor(index_type, &[b.len(c[0]) + 1]), Ty::Any, Ty::Any][..c.outputs])
+    let [codes, offsets] = [DType::I32, DType::I64].map(|dtype| Ty::tensor(dtype, &[found(0)]));
+    finding(b, kernel, c.inputs, &[Ty::tensor(index_type, &[b.count(c[0]) + 1]), codes, offsets][..c.outputs], &[])
 }
 
 fn encode(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    sizes_of::<1>(b, c[0], "the code points")?;
-    let [splits] = sizes_of(b, c[1], "the splits")?;
+    axes_of::<1>(b, c[0], "the code points")?;
+    let [splits] = axes_of(b, c[1], "the splits")?;
     let encoding = Encoding::of_output(c)?;
     let policy = Policy::of(c)?;
     let kernel = Kernel::new(move |io| {
@@ -221,5 +223,5 @@ fn encode(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
         })
     });
     let inputs = [c[0], indices(b, c[1])?];
-    b.kernel1(kernel, &inputs, DType::String, &[splits.saturating_sub(1)])
+    b.kernel1(kernel, &inputs, DType::String, &[(splits - 1).max(0)])
 }

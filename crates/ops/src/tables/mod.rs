@@ -208,7 +208,9 @@ fn find(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
     let (_, declared) = declaration(lw, c)?;
     let keys: Val = lw.value(&c[1])?;
     let ty = match lw.b.is_fixed(keys) {
-        true => Ty::tensor(declared.ty.value, &joined(&[lw.b.dims(keys), &declared.ty.shape])),
+        true => {
+            Ty::tensor(declared.ty.value, &joined(&[&lw.b.sizes(keys), &ir::ToSizes::to_sizes(&declared.ty.shape[..])]))
+        }
         false => Ty::Any,
     };
     values(with_table(lw, c, &[ty], |io, declared, held| {

@@ -4,7 +4,7 @@ use super::philox::{Philox, normal_f32, normal_f64, unit_bf16, unit_f16, unit_f3
 use crate::math::{indices, room, size};
 use base::error::{Result, bail, ensure};
 use base::tensor::{DType, with_width};
-use ir::{Builder, Kernel, Val};
+use ir::{Builder, Kernel, Size, Val, require};
 use runtime::Io;
 
 /// The blocks that TensorFlow sets aside for each value, which is where a seeded op's next run starts.
@@ -14,7 +14,7 @@ pub const BLOCKS_A_VALUE: usize = 256;
 pub type Start = [Val; 2];
 
 /// Random values, and how many blocks of their stream count as used.
-pub type Drawn = (Val, usize);
+pub type Drawn = (Val, Size);
 
 /// A distribution, given the start, the op's other inputs and the dtype that its attributes ask for.
 pub type Draw = fn(&mut Builder, Start, &[Val], Option<DType>) -> Result<Drawn>;
@@ -29,10 +29,10 @@ type Fill = fn(Philox, &mut Io<'_>) -> Result<()>;
 /// A tensor of independent values. `inputs` are its shape, then what `fill` reads from its input 2 on.
 fn filled(b: &mut Builder, start: Start, inputs: &[Val], dtype: DType, fill: Fill) -> Result<Drawn> {
     ensure!(b.rank(inputs[0]) == 1, Shape, "the shape must be a vector");
-    let shape = crate::shared::numbers_in(b, inputs[0])?;
+    let shape = b.shape_in(inputs[0])?;
     let kernel = Kernel::new(move |io| fill(stream(io)?, io));
     let values = b.kernel1(kernel, &[&start, &inputs[1..]].concat(), dtype, &shape)?;
-    Ok((values, b.len(values) * BLOCKS_A_VALUE))
+    Ok((values, b.count(values) * BLOCKS_A_VALUE))
 }
 
 fn float(dtype: Option<DType>) -> Result<DType> {
@@ -116,16 +116,17 @@ fn range<T: bytemuck::Pod + Into<i64>>(io: &Io<'_>, drawn: usize) -> Result<(T, 
 /// The rows of a tensor in a random order.
 pub fn shuffle(b: &mut Builder, start: Start, inputs: &[Val], _: Option<DType>) -> Result<Drawn> {
     let x = inputs[0];
-    let shape = b.shape(inputs[0]);
-    if b.len(x) <= 1 {
-        return Ok((x, 0));
+    let shape = b.sizes(x);
+    if b.count(x).at_most(1).is_certain() {
+        return Ok((x, Size::ZERO));
     }
-    let rows = shape[0];
-    let width = b.len(x) / shape[0];
+    let used = (shape[0] - 1).ceil_div(4).lesser(b.count(x));
     let kernel = with_width!(b.dtype(x).size(), T => Kernel::new(move |io| {
         let mut stream = stream(io)?;
+        let rows = io.output_shape()?[0];
         let out = io.output::<T>()?;
-        for row in 0..rows - 1 {
+        let width = out.len() / rows.max(1);
+        for row in (0..rows.saturating_sub(1)).take(out.len()) {
             let later = stream.word() as usize % (rows - row);
             if later > 0 {
                 let (this, others) = out[row * width..].split_at_mut(later * width);
@@ -134,16 +135,18 @@ pub fn shuffle(b: &mut Builder, start: Start, inputs: &[Val], _: Option<DType>) 
         }
         Ok(())
     }));
-    Ok((b.kernel1(kernel.in_place(), &[x, start[0], start[1]], b.dtype(x), &shape)?, (rows - 1).div_ceil(4)))
+    Ok((b.kernel1(kernel.in_place(), &[x, start[0], start[1]], b.dtype(x), &shape)?, used))
 }
 
 /// Classes drawn from each row of logits. One that is not finite is never drawn.
 pub fn multinomial(b: &mut Builder, start: Start, inputs: &[Val], dtype: Option<DType>) -> Result<Drawn> {
     const WORDS_A_SAMPLE: usize = 2;
-    let &[rows, classes @ (1..)] = b.dims(inputs[0]) else { bail!(Shape, "the logits must be a matrix with columns") };
+    let [rows, classes] = <[Size; 2]>::try_from(&b.sizes(inputs[0])[..]).unwrap_or([Size::ZERO; 2]);
+    require!(classes.at_least(1), Shape, "the logits must be a matrix with columns");
     let samples = size(b, inputs[1])?;
     let kernel = Kernel::new(move |io| {
         let mut stream = stream(io)?;
+        let (classes, samples) = (io.view(2)?.shape()[1], io.output_shape()?[1]);
         let totals = io.scratch::<f64>(classes)?;
         for (logits, out) in io.input::<f64>(2)?.chunks(classes).zip(io.output::<i64>()?.chunks_mut(samples.max(1))) {
             let greatest = logits.iter().copied().filter(|logit| logit.is_finite()).fold(f64::MIN, f64::max);
@@ -162,10 +165,7 @@ pub fn multinomial(b: &mut Builder, start: Start, inputs: &[Val], dtype: Option<
     let logits = b.cast(inputs[0], DType::F64)?;
     let kernel = kernel.scratch(room::<f64>(classes)?);
     let drawn = b.kernel1(kernel, &[start[0], start[1], logits], DType::I64, &[rows, samples])?;
-    Ok((
-        b.cast(drawn, dtype.unwrap_or(DType::I64))?,
-        rows * samples.next_multiple_of(4) * WORDS_A_SAMPLE * BLOCKS_A_VALUE,
-    ))
+    Ok((b.cast(drawn, dtype.unwrap_or(DType::I64))?, rows * samples.ceil_div(4) * 4 * WORDS_A_SAMPLE * BLOCKS_A_VALUE))
 }
 
 /// The start that a stateless op's two seeds stand for. They are scrambled, so that close seeds give unrelated streams.

@@ -106,6 +106,6 @@ fn drawn(lw: &mut Lowering<'_>, c: &Call<'_, Item>, draw: Draw) -> Result<Items>
     advance(lw, c, move |b, state, inputs| {
         let start = [b.slice(state, 0, 2, 1)?, b.slice(state, 0, 0, 2)?];
         let (values, used) = draw(b, start, inputs, dtype)?;
-        Ok((values, b.array(&[], &[used as i64])?))
+        Ok((values, b.sized_scalar(DType::I64, used)?))
     })
 }

@@ -159,7 +159,8 @@ fn advancing(lw: &mut Lowering<'_>, c: &Call<'_, Item>, draw: Draw) -> Result<It
         let counter = [b.reshape(inputs[0], &[1])?, b.slice(inputs[1], 0, 1, 1)?];
         let start = [key, b.concat(&counter, 0)?];
         let (values, used) = draw(b, start, &inputs[2..], dtype)?;
-        Ok(Vals::from_slice(&[values, b.with(Func::Add, inputs[0], used as f64)?]))
+        let used = b.sized_scalar(DType::I64, used)?;
+        Ok(Vals::from_slice(&[values, b.add(inputs[0], used)?]))
     })?;
     let used = lw.value(&made[1])?;
     let used = lw.b.convert(used, &Ty::tensor(DType::I64, &[]))?;

@@ -6,8 +6,8 @@ use libm::lgamma;
 use super::draw::{BLOCKS_A_VALUE, Drawn, Start, stream};
 use super::philox::{Philox, normal_f64, unit_f64};
 use crate::shared::joined;
-use base::error::{Result, ensure};
-use base::tensor::{self, DType, Dims};
+use base::error::{Result, ensure, error};
+use base::tensor::{DType, Dims};
 use ir::{Builder, Kernel, Val};
 
 /// The values of one distribution, of which each block gives two. The second is used first.
@@ -140,11 +140,11 @@ type Sampler = fn(Philox, usize, [f64; 2]) -> f64;
 
 /// `inputs` are the shape of the result, and one or two parameters, which broadcast to its last axes.
 fn filled(b: &mut Builder, start: Start, inputs: &[Val], dtype: DType, sampler: Sampler) -> Result<Drawn> {
-    let shape = crate::shared::numbers_in(b, inputs[0])?;
+    let shape = b.shape_in(inputs[0])?;
     let given = [inputs[1], inputs[inputs.len() - 1]];
-    let sizes = tensor::broadcast(b.dims(given[0]), b.dims(given[1]))?;
-    let fits = shape.ends_with(&sizes);
-    ensure!(fits, Shape, "shape {} does not end with that of the parameters, {}", Dims(&shape), Dims(&sizes));
+    let sizes = b.common_shape(&given)?;
+    let misfit = || error!(Shape, "shape {} does not end with that of the parameters, {}", Dims(&shape), Dims(&sizes));
+    ir::require_same(&shape[shape.len().saturating_sub(sizes.len())..], &sizes, &misfit)?;
     let kernel = Kernel::new(move |io| {
         let (stream, first, second) = (stream(io)?, io.input::<f64>(2)?, io.input::<f64>(3)?);
         let out = io.output::<f64>()?;
@@ -158,7 +158,7 @@ fn filled(b: &mut Builder, start: Start, inputs: &[Val], dtype: DType, sampler: 
     });
     let [first, second] = given.map(|x| b.cast(x, DType::F64).and_then(|x| b.broadcast(x, &sizes)));
     let values = b.kernel1(kernel, &[start[0], start[1], first?, second?], DType::F64, &shape)?;
-    Ok((b.cast(values, dtype)?, b.len(values) * BLOCKS_A_VALUE))
+    Ok((b.cast(values, dtype)?, b.count(values) * BLOCKS_A_VALUE))
 }
 
 pub fn gamma(b: &mut Builder, start: Start, inputs: &[Val], _: Option<DType>) -> Result<Drawn> {
@@ -169,8 +169,8 @@ pub fn gamma(b: &mut Builder, start: Start, inputs: &[Val], _: Option<DType>) ->
 
 pub fn binomial(b: &mut Builder, start: Start, inputs: &[Val], dtype: Option<DType>) -> Result<Drawn> {
     let (values, _) = filled(b, start, inputs, dtype.unwrap_or(DType::I64), one_binomial)?;
-    let sets: usize = tensor::broadcast(b.dims(inputs[1]), b.dims(inputs[2]))?.iter().product();
-    Ok((values, 50 * (b.len(values) + 3 * sets) * BLOCKS_A_VALUE))
+    let sets = ir::product(&b.common_shape(&inputs[1..3])?);
+    Ok((values, (b.count(values) + sets * 3) * 50 * BLOCKS_A_VALUE))
 }
 
 pub fn poisson(b: &mut Builder, start: Start, inputs: &[Val], dtype: Option<DType>) -> Result<Drawn> {
@@ -179,7 +179,6 @@ pub fn poisson(b: &mut Builder, start: Start, inputs: &[Val], dtype: Option<DTyp
 
 /// The inputs of a stateful op, whose shape is that of the samples of one parameter, as a stateless one has them.
 pub fn for_each_parameter(b: &mut Builder, inputs: &[Val]) -> Result<[Val; 2]> {
-    let shape = joined(&[&crate::shared::numbers_in(b, inputs[0])?, b.dims(inputs[1])]);
-    let shape: Vec<i64> = shape.iter().map(|&size| size as i64).collect();
-    Ok([b.array(&[shape.len()], &shape)?, inputs[1]])
+    let shape = joined(&[&b.shape_in(inputs[0])?, &b.sizes(inputs[1])]);
+    Ok([b.listed(DType::I64, &[shape.len()], &shape)?, inputs[1]])
 }
