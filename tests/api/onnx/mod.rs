@@ -28,6 +28,7 @@ mod recurrent;
 mod reductions;
 mod sequences;
 mod signal;
+mod varying;
 
 /// Models that between them have each kind of scope and sequence, for mutants to start from.
 pub fn samples() -> Vec<model::Message> {

@@ -97,14 +97,14 @@ pub fn pack(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let (packing, word) = (Packing::of(c)?, c.onnx_dtype("output_type")?);
     ensure!(b.dtype(c[0]) == DType::U8, DType, "codes are uint8, not {}", b.dtype(c[0]));
     let axis = tensor::axis(c.int("axis")?, b.rank(c[0]))?;
-    let words = packing.words(b.dims(c[0])[axis], word)?;
+    let words = packing.words(b.size(c[0], axis).number(), word)?;
     map_rows(b, c[0], axis, word, words, move |codes, bytes| packing.pack(codes, bytes))
 }
 
 pub fn unpack(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let (packing, axis) = (Packing::of(c)?, tensor::axis(c.int("axis")?, b.rank(c[0]))?);
     let count = scalar(b, c[1]).and_then(|count| crate::shared::numbers_in(b, count))?[0];
-    let (needed, given) = (packing.words(count, b.dtype(c[0]))?, b.dims(c[0])[axis]);
+    let (needed, given) = (packing.words(count, b.dtype(c[0]))?, b.size(c[0], axis).number());
     ensure!(needed == given, Shape, "{count} codes take {needed} words, not {given}");
     map_rows(b, c[0], axis, DType::U8, count, move |bytes, codes| packing.unpack(bytes, codes))
 }
@@ -120,8 +120,8 @@ fn map_rows(
 ) -> Result<Val> {
     let last = b.rank(x) - 1;
     let rows = b.move_axis(x, axis, last)?;
-    let mut shape = b.shape(rows);
-    let row_bytes = std::mem::replace(&mut shape[last], len) * b.dtype(x).size();
+    let mut shape = b.sizes(rows);
+    let row_bytes = std::mem::replace(&mut shape[last], len.into()).number() * b.dtype(x).size();
     let kernel = Kernel::new(move |io| {
         let sources = io.raw_input::<u8>(0)?.chunks(row_bytes.max(1));
         let targets = io.output::<u8>()?.chunks_mut((len * dtype.size()).max(1));

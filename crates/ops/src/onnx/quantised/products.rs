@@ -129,6 +129,6 @@ impl Weights {
 fn plus(b: &mut Builder, product: Val, addend: Option<Val>) -> Result<Val> {
     let Some(addend) = addend else { return Ok(product) };
     let addend = wide_float(b, addend)?;
-    let addend = b.broadcast(addend, &b.shape(product))?;
+    let addend = b.broadcast(addend, &b.sizes(product))?;
     b.add(product, addend)
 }
