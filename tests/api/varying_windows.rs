@@ -165,19 +165,21 @@ fn tensorflows_windows_and_their_gradients() {
 
 #[test]
 fn a_dilation_by_blocks_whose_padding_follows_from_the_size() {
-    check_built("dilation", &[1, T, 1, 2], |b, x| {
-        let len = [b.call("Shape", &[x])?, b.vector(&[1])?, b.vector(&[1])?];
-        let negated = [b.scalar(-6)?, b.call("Slice", &len)?];
-        let extra = [b.call("Sub", &negated)?, b.scalar(3)?];
-        let extra = [b.call("FloorMod", &extra)?, b.constant(tensor(&[1, 2], &[0, 1]))?];
-        let crops = b.call("Mul", &extra)?;
-        let paddings = [crops, b.scalar(3)?];
-        let block = b.vector(&[3])?;
-        let inputs = [x, block, b.call("AddV2", &paddings)?];
-        let inputs = [b.call("SpaceToBatchND", &inputs)?, b.constant(noise(&[3, 1, 2, 4]))?];
-        let y = b.op("Conv2D", &inputs, lists(&[("strides", &[1; 4])]).with("padding", "VALID"))?;
-        b.call("BatchToSpaceND", &[y, block, crops])
-    });
+    for (op, batch) in [("Conv2D", 1), ("Conv2D", 2), ("DepthwiseConv2dNative", 1)] {
+        check_built(op, &[batch, T, 1, 2], |b, x| {
+            let len = [b.call("Shape", &[x])?, b.vector(&[1])?, b.vector(&[1])?];
+            let negated = [b.scalar(-6)?, b.call("Slice", &len)?];
+            let extra = [b.call("Sub", &negated)?, b.scalar(3)?];
+            let extra = [b.call("FloorMod", &extra)?, b.constant(tensor(&[1, 2], &[0, 1]))?];
+            let crops = b.call("Mul", &extra)?;
+            let paddings = [crops, b.scalar(3)?];
+            let block = b.vector(&[3])?;
+            let inputs = [x, block, b.call("AddV2", &paddings)?];
+            let inputs = [b.call("SpaceToBatchND", &inputs)?, b.constant(noise(&[3, 1, 2, 4]))?];
+            let y = b.op(op, &inputs, lists(&[("strides", &[1; 4])]).with("padding", "VALID"))?;
+            b.call("BatchToSpaceND", &[y, block, crops])
+        });
+    }
 }
 
 #[test]
@@ -193,4 +195,55 @@ fn frames_that_are_gathered() {
         let inputs = [x, b.call("AddV2", &indices)?, b.scalar(1)?];
         b.call("GatherV2", &inputs)
     });
+}
+
+#[test]
+fn boxes_whose_count_the_data_decides() {
+    check_built("crops", &[T, 4], |b, boxes| {
+        let inputs = [boxes, b.scalar(1)?];
+        let inputs = [boxes, b.call("Sum", &inputs)?, b.scalar(100)?, b.scalar(0.3f32)?, b.scalar(0f32)?];
+        let chosen = b.call("NonMaxSuppressionV3", &inputs)?;
+        let image = b.constant(noise(&[1, 5, 5, 2]))?;
+        let inputs =
+            [image, b.call("Gather", &[boxes, chosen])?, b.call("Sub", &[chosen, chosen])?, b.vector(&[2, 3])?];
+        b.call("CropAndResize", &inputs)
+    });
+    let graph = Graph::new().input("x", DType::F32, &[1, T, 4]).constant("most", &int(100)).constant("last", &int(2));
+    let graph = graph.constant("image", &noise(&[1, 2, 5, 5])).constant("first", &int(0));
+    let graph = graph.node_with("scores = Transpose(x)", lists(&[("perm", &[0, 2, 1])]));
+    let columns = || Attrs::new().with("axis", 1i64);
+    let graph = graph.node("chosen = NonMaxSuppression(x, scores, most)").node("boxes = Gather(x, first)");
+    let graph = graph.node_with("places = Gather(chosen, last)", columns()).node("rois = Gather(boxes, places)");
+    let graph = graph.node_with("images = Gather(chosen, first)", columns()).node("y = RoiAlign(image, rois, images)");
+    check("regions", &[1, T, 4], || graph.clone().outputs("y").load(23).unwrap());
+}
+
+#[test]
+fn grids_and_decoders() {
+    check_node("y = GridSample(a, x)", Attrs::new(), &[1, T, T, 2], &[noise(&[1, 2, 4, 5])]);
+    check_node("y = GridSample(x, a)", Attrs::new(), &[1, 2, T, T], &[noise(&[1, 3, 3, 2])]);
+    check_built("labels", &[T, 2, 3], |b, x| {
+        let lengths = b.vector(&[13, 2])?;
+        b.call("CTCGreedyDecoder", &[x, lengths])
+    });
+}
+
+#[test]
+fn quantised_layers() {
+    let codes = |shape: &[usize]| tensor(shape, &Vec::from_iter((0..shape.iter().product()).map(|at: usize| at as i8)));
+    let graph = Graph::new().constant("scale", &tensor(&[], &[0.01f32])).constant("zero", &tensor(&[], &[100u8]));
+    let graph = graph.constant("none", &tensor(&[], &[0i8])).node("q = QuantizeLinear(x, scale, zero)");
+    let dequantised = graph.clone().node("d = DequantizeLinear(q, scale, zero)").node("w = DequantizeLinear(a, scale)");
+    let padded = lists(&[("pads", &[1, 1])]);
+    let same = lists(&[("strides", &[2])]).with("auto_pad", "SAME_UPPER");
+    let linear = "y = QLinearConv(q, scale, zero, a, scale, none, scale, zero)";
+    for (graph, line, attrs, shape, weights) in [
+        (&dequantised, "y = Conv(d, w)", padded, [1, 4, T], codes(&[2, 4, 3])),
+        (&dequantised, "y = MatMul(d, w)", Attrs::new(), [2, T, 4], codes(&[4, 3])),
+        (&graph, linear, same, [1, 4, T], codes(&[2, 4, 3])),
+        (&graph, "y = MatMulInteger(q, a, zero)", Attrs::new(), [2, T, 4], codes(&[4, 3])),
+    ] {
+        let graph = graph.clone().input("x", DType::F32, &shape).constant("a", &weights).node_with(line, attrs);
+        check(line, &shape, || graph.clone().outputs("y").load(23).unwrap());
+    }
 }

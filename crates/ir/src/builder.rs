@@ -30,6 +30,8 @@ pub struct Builder {
     pub weights: DType,
     /// Whether a size that the data decides becomes a symbol. If not, what has such a size is an object.
     pub measures: bool,
+    /// Work on constants is left to the run if it reads or writes a tensor of more bytes than this.
+    pub most_folded: usize,
     /// The block that instructions are added to.
     pub block: BlockId,
     /// The nodes that new instructions are charged to.
@@ -51,6 +53,8 @@ pub struct Builder {
     pub(super) lazily_rounded: HashSet<Val>,
     /// The results of [`Builder::quantise_dynamically`], by their codes.
     pub(super) dynamic: HashMap<Val, super::Dynamic>,
+    /// The results of convolutions, with their shapes.
+    pub(super) convolutions: HashMap<Val, (Sizes, super::Convolved)>,
     scalars: HashMap<(DType, u128), Val>,
     subexpressions: HashMap<(Option<Prim>, Vals, Ty), Val>,
     _sizes: SizeScope,
@@ -74,6 +78,7 @@ impl Builder {
             profile: false,
             weights: DType::F32,
             measures: true,
+            most_folded: usize::MAX,
             block: BlockId::CONSTANTS,
             origin: Origin::new(),
             wanted: None,
@@ -88,6 +93,7 @@ impl Builder {
             operand_shapes: Vec::new(),
             lazily_rounded: HashSet::default(),
             dynamic: HashMap::default(),
+            convolutions: HashMap::default(),
             scalars: HashMap::default(),
             subexpressions: HashMap::default(),
             _sizes: SizeScope::begin(),

@@ -97,14 +97,7 @@ impl Builder {
         self.convolve(x, filter, window, sizes, true)
     }
 
-    pub(super) fn convolve(
-        &mut self,
-        x: Val,
-        filter: Val,
-        window: &Window,
-        sizes: [Size; 3],
-        depthwise: bool,
-    ) -> Result<Val> {
+    fn convolve(&mut self, x: Val, filter: Val, window: &Window, sizes: [Size; 3], depthwise: bool) -> Result<Val> {
         let dtype = self.same_dtype(&[x, filter])?;
         let (&[batch, d, h, w, channels], &[rows, columns]) = (self.axes(x), self.axes(filter)) else {
             bail!(Shape, "a convolution takes ranks 5 and 2")

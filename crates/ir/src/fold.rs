@@ -31,8 +31,13 @@ impl Builder {
     pub(super) fn is_worth_folding(&self, prim: &Prim, inputs: &[Val], bytes: usize) -> bool {
         let read = |&input: &Val| self.bytes(self.base(input)).min(self.bytes(input));
         let spreads = matches!(prim, Prim::Copy | Prim::Concat(_) | Prim::Pad(_) | Prim::Scatter(..) | Prim::Map(_));
-        inputs.iter().all(|&input| self.is_const(input))
-            && (!spreads || bytes <= 16 * SMALL + 8 * inputs.iter().map(read).sum::<usize>())
+        self.may_fold(inputs, bytes) && (!spreads || bytes <= 16 * SMALL + 8 * inputs.iter().map(read).sum::<usize>())
+    }
+
+    /// Whether all the inputs are constants, and they and a result of so many bytes are within the bound on folding.
+    pub(super) fn may_fold(&self, inputs: &[Val], bytes: usize) -> bool {
+        let is_small_constant = |&input: &Val| self.is_const(input) && self.bytes(input) <= self.most_folded;
+        bytes <= self.most_folded && inputs.iter().all(is_small_constant)
     }
 
     pub(super) fn fold(&mut self, prim: Prim, inputs: &[Val], ty: Ty, can_fail: bool) -> Result<Val> {

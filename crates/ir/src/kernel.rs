@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::diagnostics::SHOWN;
-use super::{Builder, Op, Size, ToSizes, Ty, Val, Vals};
+use super::{Builder, Op, Size, ToSizes, Ty, Val, Vals, product};
 use base::error::{Result, ensure};
 use base::tensor::{DType, Tensor};
 use runtime::{Closure, Io};
@@ -104,12 +104,10 @@ impl Builder {
         let inputs = inputs.iter().map(|&input| self.dense(input)).collect::<Result<Vals>>()?;
         let makes_lists = outputs.iter().any(|ty| matches!(ty, Ty::List(_)));
         let is_known = outputs.iter().flat_map(Ty::sizes).chain([&kernel.scratch]).all(|size| size.is_known());
-        if is_known
-            && !kernel.effect
-            && !makes_lists
-            && !inputs.is_empty()
-            && inputs.iter().all(|&input| self.is_const(input))
-        {
+        let bytes =
+            |ty: &Ty| if let Ty::Tensor(dtype, sizes) = ty { product(sizes) * dtype.size() } else { Size::ZERO };
+        let written = || outputs.iter().fold(kernel.scratch, |total, ty| total + bytes(ty)).number();
+        if is_known && !kernel.effect && !makes_lists && !inputs.is_empty() && self.may_fold(&inputs, written()) {
             return self.fold_kernel(&kernel, &inputs, outputs);
         }
         self.emit(Op::Kernel(kernel), &inputs, outputs)

@@ -51,6 +51,7 @@ pub use size::{Condition, Form, Size, Sizes, Symbol, SymbolicLayout, Symbols, To
 pub use size::{broadcast_sizes, gcd, numbers, peeking, product, require_same, symbolic};
 pub use symbols::check_shape;
 pub use views::reach;
+pub use windows::Convolved;
 
 use base::error::Error;
 use base::tensor::{DType, Layout, Shape, Tensor};

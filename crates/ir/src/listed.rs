@@ -95,7 +95,7 @@ impl Builder {
             Ok(())
         });
         let count = Kernel { counts: true, ..count };
-        let wide = match len.is_known() {
+        let wide = match len.is_known() && self.may_fold(&[], (len * size_of::<i64>()).number()) {
             true => self.fold_kernel(&count, &[], &[Ty::tensor(DType::I64, &[len])])?[0],
             false => self.kernel1(count, &[], DType::I64, &[len])?,
         };

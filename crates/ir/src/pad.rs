@@ -1,10 +1,10 @@
 //! Margins around a tensor.
 
 use base::error::{Result, ensure};
-use base::tensor::{DType, Tensor};
+use base::tensor::DType;
 use kernels::{IndexMode, PadMode, Padding};
 
-use super::{Builder, Prim, Size, Val, Vals};
+use super::{Builder, Kernel, Prim, Size, Val, Vals};
 
 impl Builder {
     /// `x` with copies of the scalar `fill` before and after it along each axis.
@@ -82,15 +82,18 @@ impl Builder {
         }
         // The widest margin is either unbounded, or grows with the size.
         let least_size = (before.max(after) + 1).saturating_sub(mode.widest_margin(1));
-        if size.at_least(least_size).holds() {
+        if size.at_least(least_size).decide() == Some(true) {
             return self.emit_prim(Prim::Pad(padding), &inputs, dtype, &shape);
         }
-        let size = size.number();
-        let mut sources = Tensor::zeros(DType::I64, &[shape[axis].number()])?;
-        for (position, source) in bytemuck::cast_slice_mut::<u8, i64>(sources.bytes_mut()?).iter_mut().enumerate() {
-            *source = padding.source(size, position).unwrap_or(0) as i64;
-        }
-        let sources = self.constant(sources);
+        let sources = Kernel::new(move |io| {
+            let size = io.input::<i64>(0)?[0] as usize;
+            for (position, source) in io.output::<i64>()?.iter_mut().enumerate() {
+                *source = padding.source(size, position).unwrap_or(0) as i64;
+            }
+            Ok(())
+        });
+        let size = self.sized_scalar(DType::I64, size)?;
+        let sources = self.kernel1(sources, &[size], DType::I64, &[shape[axis]])?;
         self.gather(x, sources, axis, 0, IndexMode::Checked)
     }
 }

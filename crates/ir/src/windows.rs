@@ -1,7 +1,9 @@
 //! Folds into a convolution's window the copies that graphs put around it: zero padding, and the moves between space
 //! and batch that TensorFlow expresses a dilation by.
 
-use super::{Builder, Contraction, Prim, Size, Sizes, SymbolicLayout, Val, product};
+use std::rc::Rc;
+
+use super::{Builder, Prim, Size, Sizes, SymbolicLayout, Val, product};
 use base::error::Result;
 use base::tensor::Extent;
 use kernels::Window;
@@ -47,28 +49,32 @@ impl Builder {
         }
     }
 
+    /// Notes how `y` was made, by whatever method, so that [`Builder::dilated`] can make it anew.
+    pub fn note_convolution(&mut self, y: Val, convolved: Convolved) {
+        if let Some(made) = self.whole(y).filter(|_| convolved.window.strides == [1; 3]) {
+            self.convolutions.insert(made, (self.sizes(y), convolved));
+        }
+    }
+
     /// `y` with its batch moved back to space, if it is a convolution of an image whose blocks were moved to the
     /// batch: that is one dilated convolution. Along each axis of `block`, only the first `kept` positions are made.
     pub fn dilated(&mut self, y: Val, block: &[usize], kept: &[Size]) -> Result<Option<Val>> {
         let Some(found) = self.find_dilated(y, block, kept).filter(|_| self.optimise) else { return Ok(None) };
-        let Dilated { source, image, filter, window, sizes, depthwise } = found;
-        let x = self.view(source, 0, SymbolicLayout::dense(&image))?;
-        let filter = self.unpacked(filter);
-        let result = self.convolve(x, filter, &window, sizes, depthwise)?;
+        let Dilated { convolved: Convolved { x, window, convolve }, image, sizes } = found;
+        let x = self.view(x, 0, SymbolicLayout::dense(&image))?;
+        let (x, window) = self.unpadded(x, &window)?;
+        let result = convolve(self, x, window, sizes)?;
         let shape: Sizes = [&image[..1], kept, &self.axes(y)[block.len() + 1..]].concat().into();
         self.reshape(result, &shape).map(Some)
     }
 
     fn find_dilated(&self, y: Val, block: &[usize], kept: &[Size]) -> Option<Dilated> {
-        let made = self.whole(y)?;
-        let (Prim::Contract(kind @ (Contraction::Conv(window) | Contraction::Depthwise(window)), None), &[x, filter]) =
-            self.prim(made)?
-        else {
-            return None;
+        let (to, Convolved { x, window, convolve }) = self.convolutions.get(&self.whole(y)?)?;
+        let source = match self.whole(*x).and_then(|base| self.prim(base)) {
+            Some((Prim::Copy, &[source])) => source,
+            _ => *x,
         };
-        let (Prim::Copy, &[source]) = self.prim(self.whole(x)?)? else { return None };
-        let from = self.axes(x);
-        let to = self.axes(made);
+        let from = self.axes(*x);
         let axes = block.len();
         // The convolution has three spatial axes, and those of `y` are neighbours among them.
         let spread = |first: usize, values: &[Size]| {
@@ -77,7 +83,7 @@ impl Builder {
             all
         };
         let fits = |&first: &usize| spread(first, &self.axes(y)[1..=axes]) == to[1..4] && self.size(y, 0) == to[0];
-        let first = (0..=3usize.checked_sub(axes)?).rfind(fits).filter(|_| window.strides == [1; 3])?;
+        let first = (0..=3usize.checked_sub(axes)?).rfind(fits)?;
         let block = spread(first, &super::ToSizes::to_sizes(block));
         let batch = from[0].exact_div(product(&block))?;
         let image = [batch, from[1] * block[0], from[2] * block[1], from[3] * block[2], from[4]];
@@ -92,19 +98,25 @@ impl Builder {
         });
         let scaled = |values: [usize; 3]| std::array::from_fn(|axis| values[axis] * block[axis].number());
         let window = Window { dilations: scaled(window.dilations), before: scaled(window.before), ..window.clone() };
-        let sizes = spread(first, kept);
-        let depthwise = matches!(kind, Contraction::Depthwise(_));
-        (expected == found).then_some(Dilated { source, image, filter, window, sizes, depthwise })
+        let convolved = Convolved { x: source, window, convolve: convolve.clone() };
+        (expected == found).then_some(Dilated { convolved, image, sizes: spread(first, kept) })
     }
+}
+
+/// Convolves an image `[N, D, H, W, C]` with a certain filter, for so many windows along D, H and W.
+pub type Convolve = Rc<dyn Fn(&mut Builder, Val, Window, [Size; 3]) -> Result<Val>>;
+
+/// A convolution of an image.
+pub struct Convolved {
+    pub x: Val,
+    pub window: Window,
+    pub convolve: Convolve,
 }
 
 /// A dilated convolution that was found.
 struct Dilated {
-    /// A view that starts where the image does.
-    source: Val,
+    /// Its `x` is a view that starts where the image does.
+    convolved: Convolved,
     image: [Size; 5],
-    filter: Val,
-    window: Window,
     sizes: [Size; 3],
-    depthwise: bool,
 }

@@ -1,11 +1,11 @@
 //! Turns a product of two dequantised tensors into an integer product of their codes.
 
-use super::trace::{IndexMap, Traced};
+use super::trace::{DEPTH, IndexMap, Traced};
 use super::{Codes, LONGEST_SUM};
-use crate::{Builder, Size, Val};
+use crate::{Builder, Prim, Size, Val};
 use base::error::Result;
 use base::tensor::DType;
-use kernels::Window;
+use kernels::{Func, Window};
 
 impl Builder {
     /// As [`Builder::matmul`], if the operands allow it.
@@ -42,19 +42,53 @@ impl Builder {
         let Some(right) = self.trace(weights).filter(|traced| has(traced, &|map| map.block() == k)) else {
             return Ok(None);
         };
-        let Some(left) = self.trace(x).filter(|traced| has(traced, &IndexMap::is_uniform)) else { return Ok(None) };
-        let [x_zero, x_scale] = self.parameters(&left.first(), [1, 1], 1)?;
+        let left = if self.has_symbols {
+            self.on_one_grid(x, DEPTH)?
+        } else if let Some(left) = self.trace(x).filter(|traced| has(traced, &IndexMap::is_uniform)) {
+            let [zero, scale] = self.parameters(&left.first(), [1, 1], 1)?;
+            Some((Codes { codes: self.mapped(&left.codes, &self.shape(x))?, zero }, scale))
+        } else {
+            None
+        };
+        let Some((x, x_scale)) = left else { return Ok(None) };
         let [zero, scale] = self.parameters(&right, [k, n], k)?;
-        if !self.is_code(x_zero, left.codes.dtype())? || !self.is_code(zero, right.codes.dtype())? {
+        if !self.is_code(x.zero, self.dtype(x.codes))? || !self.is_code(zero, right.codes.dtype())? {
             return Ok(None);
         }
         let one = self.scalar(DType::F32, 1.0)?;
         let factor = self.mul(x_scale.unwrap_or(one), scale.unwrap_or(one))?;
-        let x = Codes { codes: self.mapped(&left.codes, &self.shape(x))?, zero: x_zero };
         let weights = Codes { codes: self.mapped(&right.codes, &[k, n])?, zero };
         let sums = multiply(self, x, weights)?;
         let sums = self.cast(sums, DType::F32)?;
         self.mul(sums, factor).map(Some)
+    }
+
+    /// The bytes and the scale that float32 of any layout was made from, if one scale and one zero point serve them all.
+    /// It takes no size as a number, but may copy bytes that a trace would read in place.
+    fn on_one_grid(&mut self, x: Val, depth: usize) -> Result<Option<(Codes, Option<Val>)>> {
+        let (base, offset) = self.source(x);
+        let is_float = [x, base].iter().all(|&value| self.dtype(value) == DType::F32);
+        let Some((prim, inputs)) = self.prim(base).filter(|_| is_float && depth > 0) else { return Ok(None) };
+        let found = match (prim, inputs) {
+            (Prim::Copy, &[input]) => self.on_one_grid(input, depth - 1)?,
+            (Prim::Map(Func::Cast), &[codes]) if matches!(self.dtype(codes), DType::U8 | DType::I8) => {
+                Some((Codes { codes, zero: None }, None))
+            }
+            (Prim::Map(Func::Sub), &[input, zero]) if let Some(zero) = self.splat(zero) => {
+                let zero = Some(self.array(&[1, 1], &[zero as f32])?);
+                let is_bare = |(x, scale): &(Codes, Option<Val>)| x.zero.is_none() && scale.is_none();
+                self.on_one_grid(input, depth - 1)?.filter(is_bare).map(|(x, _)| (Codes { zero, ..x }, None))
+            }
+            (Prim::Map(Func::Mul), &[input, scale]) if let Some(scale) = self.splat(scale) => {
+                let scale = Some(self.array(&[1, 1], &[scale as f32])?);
+                self.on_one_grid(input, depth - 1)?.filter(|(_, own)| own.is_none()).map(|(x, _)| (x, scale))
+            }
+            _ => None,
+        };
+        let Some((found, scale)) = found else { return Ok(None) };
+        let codes = self.dense(found.codes)?;
+        let codes = self.view(codes, offset, self.strided(x))?;
+        Ok(Some((Codes { codes, ..found }, scale)))
     }
 
     /// Whether all the zero points are values of `dtype`.

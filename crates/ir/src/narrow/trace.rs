@@ -8,7 +8,7 @@ use base::tensor::{DType, Layout};
 use kernels::Func;
 
 /// The most instructions that are looked through.
-const DEPTH: usize = 12;
+pub const DEPTH: usize = 12;
 
 /// A part of an axis of the traced value.
 #[derive(Clone, Copy)]

@@ -1,5 +1,6 @@
 //! Moving blocks of an image's positions into its batch or its channels, and back.
 
+use super::{margins, shape_from};
 use crate::shared::{axes_of, joined};
 use crate::{Call, OpDef, op};
 use base::error::{Result, bail, ensure};
@@ -13,7 +14,7 @@ pub const OPS: &[OpDef] = &[
     op(
         "SpaceToBatchND(input: T, block_shape: Tblock_shape, paddings: Tpaddings) -> (output: T) \
          {Tblock_shape=int32, Tpaddings=int32}",
-        |b, c| block_shape(b, c[1]).and_then(|block| space_to_batch(b, c[0], &block, c[2])),
+        |b, c| shape_from(b, c[1]).and_then(|block| space_to_batch(b, c[0], &numbers(&block), c[2])),
     ),
     op("BatchToSpace(input: T, crops: Tidx) -> (output: T) {block_size, Tidx=int32}", |b, c| {
         batch_to_space(b, c[0], &[block_size(b, c)?; 2], c[1])
@@ -21,7 +22,7 @@ pub const OPS: &[OpDef] = &[
     op(
         "BatchToSpaceND(input: T, block_shape: Tblock_shape, crops: Tcrops) -> (output: T) \
          {Tblock_shape=int32, Tcrops=int32}",
-        |b, c| block_shape(b, c[1]).and_then(|block| batch_to_space(b, c[0], &block, c[2])),
+        |b, c| shape_from(b, c[1]).and_then(|block| batch_to_space(b, c[0], &numbers(&block), c[2])),
     ),
     op("SpaceToDepth(input: T) -> (output: T) {block_size, data_format='NHWC'}", |b, c| {
         space_to_depth(b, c[0], block_size(b, c)?, Depth::of(c)?)
@@ -46,11 +47,6 @@ fn shuffle(b: &mut Builder, x: Val, split: &[Size], order: &[usize], shape: &[Si
     b.reshape(moved, shape)
 }
 
-fn block_shape(b: &mut Builder, given: Val) -> Result<Shape> {
-    ensure!(b.rank(given) <= 1, Shape, "a shape is a vector, not {}", Dims(b.dims(given)));
-    Ok(numbers(&b.shape_in(given)?))
-}
-
 fn divided(size: Size, block: Size) -> Result<Size> {
     let left_over = if block == Size::ZERO { Size::ONE } else { size.modulo(block) };
     require!(left_over.equals(0), Shape, "size {size} is no multiple of {block}");
@@ -60,7 +56,7 @@ fn divided(size: Size, block: Size) -> Result<Size> {
 /// The margins of the axes that `block` covers.
 fn block_margins(b: &mut Builder, x: Val, block: &[usize], given: Val) -> Result<Vec<(Size, Size)>> {
     ensure!(block.len() < b.rank(x), Shape, "the block {} has too many axes", Dims(block));
-    super::margins(b, given, block.len())
+    margins(b, given, block.len())
 }
 
 fn space_to_batch(b: &mut Builder, x: Val, block: &[usize], paddings: Val) -> Result<Val> {

@@ -28,6 +28,7 @@ fn locate(b: &mut Builder, x: Val, starts: Val, sizes: &[Size]) -> Result<Region
     sizes.iter().zip(&whole).try_for_each(|(part, &whole)| part.at_most(whole).require(&misfit))?;
     expect_shape(b, starts, "the start", &[sizes.len()])?;
     let mut region = Region::of_dense(b, x);
+    let starts = b.conform(starts, &[sizes.len().into()])?;
     for (axis, start) in b.sizes_in(starts)?.into_iter().enumerate() {
         region.cut(axis, [start.greater(0).lesser(whole[axis] - sizes[axis]), sizes[axis]], Size::ONE);
     }

@@ -4,11 +4,11 @@ use std::cmp::Ordering;
 
 use super::resize::height_and_width;
 use super::sampling::{Between, blend, readable};
-use crate::shared::{expect_shape, sizes_of, with_small, with_type};
+use crate::shared::{axes_of, expect_shape, with_small, with_type};
 use crate::{Call, OpDef, multi, op};
 use base::error::{Result, bail, ensure};
 use base::tensor::{DType, f16};
-use ir::{Builder, Kernel, Ty, Val, Vals};
+use ir::{Builder, Kernel, Size, Ty, Val, Vals, require};
 use kernels::vectorised;
 use runtime::{CancellationToken, Io, in_range};
 
@@ -69,27 +69,31 @@ fn interpolate<T: Copy + Into<f32>>(out: &mut [f32], corners: [&[T]; 4], down: f
 }
 
 fn crop_and_resize(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
-    let [batch, height, width, channels] = sizes_of(b, call[0], "the images")?;
-    let count = b.len(call[2]);
-    let [rows, columns] = height_and_width(b, call[3])?.map(ir::Size::number);
+    let [_, height, width, channels] = axes_of(b, call[0], "the images")?;
+    let count = b.count(call[2]);
+    let [rows, columns] = height_and_width(b, call[3])?;
     let outside = call.float("extrapolation_value")? as f32;
-    ensure!(![height, width, rows, columns].contains(&0), InvalidArgument, "the images or the crops have no pixels");
+    for side in [height, width, rows, columns] {
+        require!(side.at_least(1), InvalidArgument, "the images or the crops have no pixels");
+    }
     let nearest = match call.text("method")? {
         "bilinear" => false,
         "nearest" => true,
         other => bail!(InvalidArgument, "method \"{other}\" is not bilinear or nearest"),
     };
     let shape = [count, rows, columns, channels];
-    if b.len(call[1]) + count == 0 || channels == 0 {
+    if b.count(call[1]) + count == Size::ZERO || channels == Size::ZERO {
         return b.full(DType::F32, &shape, 0.0);
     }
-    expect_shape(b, call[1], "boxes", &[count, 4])?;
+    expect_shape(b, call[1], "boxes", &[count, 4.into()])?;
     let x = readable(b, call[0])?;
     let kernel = with_type!(b.dtype(x), T in [u8, f32] => Kernel::new(move |io| {
+        let [batch, height, width, channels] = io.view(0)?.shape().as_chunks().0[0];
+        let [_, rows, columns, _] = io.output_shape()?.as_chunks().0[0];
         let x = io.input::<T>(0)?;
         let boxes = io.input::<f32>(1)?.as_chunks().0;
         let images = io.input::<i32>(2)?;
-        for (number, out) in io.output::<f32>()?.chunks_exact_mut(columns * channels).enumerate() {
+        for (number, out) in io.output::<f32>()?.chunks_exact_mut((columns * channels).max(1)).enumerate() {
             io.cancellation().check()?;
             let [top, left, bottom, right] = boxes[number / rows];
             let image = in_range(images[number / rows].into(), batch)?;
@@ -140,9 +144,9 @@ pub struct Suppression<'a> {
 
 impl<'a> Suppression<'a> {
     /// The bytes of scratch that it takes for so many boxes.
-    pub fn scratch(count: usize) -> Result<usize> {
-        ensure!(i32::try_from(count).is_ok(), Limit, "{count} boxes are more than an int32 can number");
-        Ok(3 * (4 * count + 16))
+    pub fn scratch(count: Size) -> Result<Size> {
+        require!(count.at_most(i32::MAX), Limit, "{count} boxes are more than an int32 can number");
+        Ok((count * 4 + 16) * 3)
     }
 
     pub fn new(io: &mut Io<'a>, count: usize, limit: f32, least: Option<f32>, sigma: f32) -> Result<Self> {
@@ -224,10 +228,10 @@ impl<'a> Suppression<'a> {
 }
 
 fn suppress(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
-    let [count] = sizes_of(b, call[1], "scores")?;
+    let [count] = axes_of(b, call[1], "scores")?;
     let dtype = b.dtype(call[1]);
     let outputs = call.outputs;
-    expect_shape(b, call[0], "boxes", &[count, 4])?;
+    expect_shape(b, call[0], "boxes", &[count, 4.into()])?;
     ensure!(matches!(dtype, DType::F16 | DType::F32), DType, "scores are float16 or float32, not {dtype}");
     let scratch = Suppression::scratch(count)?;
     let mut inputs = vec![b.cast(call[0], DType::F32)?, b.cast(call[1], DType::F32)?, b.reshape(call[2], &[])?];
@@ -239,7 +243,7 @@ fn suppress(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
         });
     }
     let padded = outputs > 1 && call.flag("pad_to_max_output_size")?;
-    let size = (padded && b.is_const(inputs[2])).then(|| crate::shared::numbers_in(b, inputs[2])).transpose()?;
+    let size = (padded && b.is_static(inputs[2])).then(|| b.shape_in(inputs[2])).transpose()?;
     let list = |dtype| size.as_ref().map_or(Ty::Any, |size| Ty::tensor(dtype, size));
     let mut types = vec![list(DType::I32)];
     types.extend([list(dtype), Ty::tensor(DType::I32, &[])].into_iter().skip(3 - outputs));
@@ -247,9 +251,9 @@ fn suppress(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
         let most = io.input::<i32>(2)?[0];
         ensure!(most >= 0, Failed, "max_output_size {most} is negative");
         let (limit, least, sigma) = (io.input::<f32>(3)?[0], io.input::<f32>(4)?[0], io.input::<f32>(5)?[0]);
-        let mut suppression = Suppression::new(io, count, limit, Some(least), sigma)?;
         let boxes = io.input::<f32>(0)?.as_chunks().0;
         let given = io.input::<f32>(1)?;
+        let mut suppression = Suppression::new(io, given.len(), limit, Some(least), sigma)?;
         let (chosen, scores) = suppression.choose(io.cancellation(), boxes, given, most as usize)?;
         let shape = [if padded { most as usize } else { chosen.len() }];
         let indices = io.sized_output::<i32>(DType::I32, &shape)?;
@@ -266,5 +270,14 @@ fn suppress(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
         }
         Ok(())
     });
-    b.kernel(kernel.scratch(scratch), &inputs, &types)
+    let mut chosen = b.kernel(kernel.scratch(scratch), &inputs, &types)?;
+    chosen[0] = b.typed(chosen[0], DType::I32, &[None])?;
+    if !padded && b.is_fixed(chosen[0]) {
+        let most = if b.is_static(inputs[2]) { b.size_in(inputs[2])?.greater(0).lesser(count) } else { count };
+        b.bound(b.size(chosen[0], 0), most);
+    }
+    if outputs == 3 {
+        chosen[1] = b.typed(chosen[1], dtype, &[b.sizes(chosen[0]).first().copied()])?;
+    }
+    Ok(chosen)
 }

@@ -5,7 +5,7 @@ use crate::math::widely;
 use crate::shared::as_float;
 use crate::{Call, OpDef, op};
 use base::error::{Result, ensure};
-use ir::{Builder, Val, calc};
+use ir::{Builder, Size, Val, calc, require};
 
 pub const OPS: &[OpDef] = &[
     op("AdjustContrastv2(images: T, contrast_factor: float32) -> (output: T) {T=float32}", contrast),
@@ -58,7 +58,8 @@ fn contrast(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
 type Channels = [Val; 3];
 
 fn each_pixel(b: &mut Builder, x: Val, change: impl Fn(&mut Builder, Channels) -> Result<Channels>) -> Result<Val> {
-    ensure!(b.dims(x).last() == Some(&3), Shape, "the images must have three channels");
+    let channels = b.sizes(x).last().copied().unwrap_or(Size::ZERO);
+    require!(channels.equals(3), Shape, "the images must have three channels");
     let axis = b.rank(x) - 1;
     widely(b, x, |b, x| {
         let channels = [b.pick(x, axis, 0)?, b.pick(x, axis, 1)?, b.pick(x, axis, 2)?];

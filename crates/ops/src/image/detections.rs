@@ -2,12 +2,11 @@
 
 use super::boxes::Suppression;
 use crate::array::scalar;
-use crate::math::{room, size};
-use crate::shared::{expect_shape, sizes_of};
+use crate::shared::{axes_of, expect_shape};
 use crate::{Call, OpDef, multi};
 use base::error::{Result, ensure};
 use base::tensor::DType;
-use ir::{Builder, Kernel, Ty, Val, Vals, calc};
+use ir::{Builder, Kernel, Size, Ty, Vals, calc, require};
 use runtime::Io;
 
 pub const OPS: &[OpDef] = &[
@@ -24,70 +23,64 @@ pub const OPS: &[OpDef] = &[
     ),
 ];
 
-/// The sizes of a combined suppression.
-#[derive(Clone, Copy)]
-struct Detector {
-    count: usize,
-    classes: usize,
-    /// The sets of boxes in an image: one, or one for each class.
-    sets: usize,
-    most_in_class: usize,
-    most_in_image: usize,
-}
-
-impl Detector {
-    /// The boxes are `[images, sets, count, 4]`, and the scores `[images, classes, count]`.
-    fn run(self, io: &mut Io<'_>) -> Result<()> {
-        let Self { count, classes, sets, most_in_class, most_in_image } = self;
-        let (boxes, scores) = (io.input::<f32>(0)?.as_chunks::<4>().0, io.input::<f32>(1)?);
-        let (limit, least) = (io.input::<f32>(2)?[0], io.input::<f32>(3)?[0]);
-        let mut suppression = Suppression::new(io, count, limit, Some(least), 0.0)?;
-        let survivors = io.scratch::<[usize; 2]>(classes * most_in_class)?;
-        let (out_boxes, out_scores, out_classes) = (io.output::<[f32; 4]>()?, io.output::<f32>()?, io.output::<f32>()?);
-        out_boxes.fill([0.0; 4]);
-        out_scores.fill(0.0);
-        out_classes.fill(0.0);
-        for (image, valid) in io.output::<i32>()?.iter_mut().enumerate() {
-            let boxes_of = |class: usize| &boxes[(image * sets + class % sets) * count..][..count];
-            let scores_of = |class: usize| &scores[(image * classes + class) * count..][..count];
-            let mut found = 0;
-            for class in 0..classes {
-                let (chosen, _) =
-                    suppression.choose(io.cancellation(), boxes_of(class), scores_of(class), most_in_class)?;
-                survivors[found..].iter_mut().zip(chosen).for_each(|(slot, &index)| *slot = [class, index as usize]);
-                found += chosen.len();
-            }
-            let score = |&[class, index]: &[usize; 2]| scores_of(class)[index];
-            survivors[..found].sort_unstable_by(|x, y| score(y).total_cmp(&score(x)).then(x.cmp(y)));
-            let best = &survivors[..found.min(most_in_image)];
-            for (place, &[class, index]) in (image * most_in_image..).zip(best) {
-                out_boxes[place] = boxes_of(class)[index];
-                out_scores[place] = scores_of(class)[index];
-                out_classes[place] = class as f32;
-            }
-            *valid = best.len() as i32;
+/// The boxes are `[images, sets, count, 4]`, with one set or one for each class, and the scores are
+/// `[images, classes, count]`. The last input is the most boxes to keep in a class.
+fn detect(io: &mut Io<'_>) -> Result<()> {
+    let [_, classes, count] = io.view(1)?.shape().as_chunks().0[0];
+    let sets = io.view(0)?.shape()[1];
+    let most_in_class = io.input::<i64>(4)?[0] as usize;
+    let most_in_image = io.output_shape()?[1];
+    let (boxes, scores) = (io.input::<f32>(0)?.as_chunks::<4>().0, io.input::<f32>(1)?);
+    let (limit, least) = (io.input::<f32>(2)?[0], io.input::<f32>(3)?[0]);
+    let mut suppression = Suppression::new(io, count, limit, Some(least), 0.0)?;
+    let survivors = io.scratch::<[usize; 2]>(classes * most_in_class)?;
+    let (out_boxes, out_scores, out_classes) = (io.output::<[f32; 4]>()?, io.output::<f32>()?, io.output::<f32>()?);
+    out_boxes.fill([0.0; 4]);
+    out_scores.fill(0.0);
+    out_classes.fill(0.0);
+    for (image, valid) in io.output::<i32>()?.iter_mut().enumerate() {
+        let boxes_of = |class: usize| &boxes[(image * sets + class % sets) * count..][..count];
+        let scores_of = |class: usize| &scores[(image * classes + class) * count..][..count];
+        let mut found = 0;
+        for class in 0..classes {
+            let (chosen, _) =
+                suppression.choose(io.cancellation(), boxes_of(class), scores_of(class), most_in_class)?;
+            survivors[found..].iter_mut().zip(chosen).for_each(|(slot, &index)| *slot = [class, index as usize]);
+            found += chosen.len();
         }
-        Ok(())
+        let score = |&[class, index]: &[usize; 2]| scores_of(class)[index];
+        survivors[..found].sort_unstable_by(|x, y| score(y).total_cmp(&score(x)).then(x.cmp(y)));
+        let best = &survivors[..found.min(most_in_image)];
+        for (place, &[class, index]) in (image * most_in_image..).zip(best) {
+            out_boxes[place] = boxes_of(class)[index];
+            out_scores[place] = scores_of(class)[index];
+            out_classes[place] = class as f32;
+        }
+        *valid = best.len() as i32;
     }
+    Ok(())
 }
 
 fn combined(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
-    let [images, count, classes] = sizes_of(b, call[1], "scores")?;
-    let [_, _, sets, _] = sizes_of(b, call[0], "boxes")?;
-    expect_shape(b, call[0], "boxes", &[images, count, if sets == 1 { 1 } else { classes }, 4])?;
-    let (most_in_class, mut most_in_image) = (size(b, call[2])?.number(), size(b, call[3])?.number());
-    ensure!(most_in_class > 0 && most_in_image > 0, InvalidArgument, "the most boxes to keep must be positive");
-    if call.flag("pad_per_class")? {
-        most_in_image = most_in_image.min(most_in_class.saturating_mul(classes));
+    let [images, count, classes] = axes_of(b, call[1], "scores")?;
+    let [_, _, sets, _] = axes_of(b, call[0], "boxes")?;
+    let sets = if sets == classes || !sets.equals(1).holds() { classes } else { Size::ONE };
+    expect_shape(b, call[0], "boxes", &[images, count, sets, 4.into()])?;
+    let (most_in_class, mut most_in_image) = (b.size_in(call[2])?, b.size_in(call[3])?);
+    for most in [most_in_class, most_in_image] {
+        require!(most.at_least(1), InvalidArgument, "the most boxes to keep must be positive");
     }
-    let detector = Detector { count, classes, sets, most_in_class: most_in_class.min(count), most_in_image };
-    let scratch = room::<[usize; 2]>(classes * detector.most_in_class)? + Suppression::scratch(count)?;
-    let inputs: [Val; 4] =
-        [b.move_axis(call[0], 2, 1)?, b.move_axis(call[1], 2, 1)?, scalar(b, call[4])?, scalar(b, call[5])?];
+    if call.flag("pad_per_class")? {
+        most_in_image = most_in_image.lesser(most_in_class * classes);
+    }
+    let most_in_class = most_in_class.lesser(count);
+    let scratch = classes * most_in_class * size_of::<[usize; 2]>() + 16 + Suppression::scratch(count)?;
+    let (boxes, scores) = (b.move_axis(call[0], 2, 1)?, b.move_axis(call[1], 2, 1)?);
+    let inputs = [boxes, scores, scalar(b, call[4])?, scalar(b, call[5])?, b.sized_scalar(DType::I64, most_in_class)?];
     let each = Ty::tensor(DType::F32, &[images, most_in_image]);
-    let types =
-        [Ty::tensor(DType::F32, &[images, most_in_image, 4]), each.clone(), each, Ty::tensor(DType::I32, &[images])];
-    let mut outputs = b.kernel(Kernel::new(move |io| detector.run(io)).scratch(scratch), &inputs, &types)?;
+    let corners = Ty::tensor(DType::F32, &[images, most_in_image, 4.into()]);
+    let types = [corners, each.clone(), each, Ty::tensor(DType::I32, &[images])];
+    let mut outputs = b.kernel(Kernel::new(detect).scratch(scratch), &inputs, &types)?;
     if call.flag("clip_boxes")? {
         outputs[0] = calc!(b, Maximum(Minimum({ outputs[0] }, 1.0), 0.0))?;
     }
@@ -95,9 +88,10 @@ fn combined(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
 }
 
 fn with_overlaps(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
-    let [count] = sizes_of(b, call[1], "scores")?;
+    let [count] = axes_of(b, call[1], "scores")?;
     expect_shape(b, call[0], "overlaps", &[count, count])?;
-    let kernel = Kernel::new(move |io| {
+    let kernel = Kernel::new(|io| {
+        let count = io.view(1)?.shape()[0];
         let (overlaps, scores, most) = (io.input::<f32>(0)?, io.input::<f32>(1)?, io.input::<i32>(2)?[0]);
         ensure!(most >= 0, Failed, "max_output_size {most} is negative");
         let (limit, least) = (io.input::<f32>(3)?[0], io.input::<f32>(4)?[0]);
@@ -108,5 +102,8 @@ fn with_overlaps(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
         io.sized_output(DType::I32, &[chosen.len()]).map(|out| out.copy_from_slice(chosen))
     });
     let inputs = [call[0], call[1], scalar(b, call[2])?, scalar(b, call[3])?, scalar(b, call[4])?];
-    b.kernel(kernel.scratch(Suppression::scratch(count)?), &inputs, &[Ty::Any])
+    let chosen = b.kernel(kernel.scratch(Suppression::scratch(count)?), &inputs, &[Ty::Any])?[0];
+    let chosen = b.typed(chosen, DType::I32, &[None])?;
+    b.sizes(chosen).into_iter().for_each(|len| b.bound(len, count));
+    Ok(Vals::from_slice(&[chosen]))
 }

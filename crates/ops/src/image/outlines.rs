@@ -1,10 +1,10 @@
 //! Drawing boxes on images, as detectors that return a picture do.
 
-use crate::shared::{expect_shape, sizes_of};
+use crate::shared::{axes_of, expect_shape};
 use crate::{Call, OpDef, op};
 use base::error::{Result, ensure};
 use base::tensor::DType;
-use ir::{Builder, Kernel, Val};
+use ir::{Builder, Kernel, Val, require};
 
 pub const OPS: &[OpDef] = &[
     op("DrawBoundingBoxes(images: T, boxes: float32) -> (output: T) {T=float32}", draw),
@@ -19,20 +19,23 @@ const PALETTE: [[f32; 4]; 10] = [
 ];
 
 fn draw(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
-    let shape @ [batch, height, width, channels] = sizes_of(b, call[0], "the images")?;
-    let [_, count, _] = sizes_of(b, call[1], "boxes")?;
-    expect_shape(b, call[1], "boxes", &[batch, count, 4])?;
+    let shape @ [batch, _, _, channels] = axes_of(b, call[0], "the images")?;
+    let [_, count, _] = axes_of(b, call[1], "boxes")?;
+    expect_shape(b, call[1], "boxes", &[batch, count, 4.into()])?;
+    let channels = channels.number();
     ensure!(matches!(channels, 1 | 3 | 4), Shape, "the images must have one, three or four channels");
     let colours = match call.inputs.get(2) {
-        Some(&given) if b.len(given) > 0 => given,
+        Some(&given) if b.count(given).at_least(1).holds() => given,
         _ => b.array(&[PALETTE.len(), 4], PALETTE.as_flattened())?,
     };
-    let [_, depth] = sizes_of(b, colours, "the colours")?;
-    ensure!(depth >= channels, Shape, "the colours have fewer channels than the images");
-    if b.len(call[0]) == 0 || count == 0 {
-        return Ok(call[0]);
-    }
+    let [_, depth] = axes_of(b, colours, "the colours")?;
+    require!(depth.at_least(channels), Shape, "the colours have fewer channels than the images");
     let kernel = Kernel::new(move |io| {
+        let [_, height, width, _] = io.output_shape()?.as_chunks().0[0];
+        let (count, depth) = (io.view(0)?.shape()[1], io.view(1)?.shape()[1]);
+        if count * height * width == 0 {
+            return Ok(());
+        }
         let (boxes, colours) = (io.input::<f32>(0)?.as_chunks::<4>().0, io.input::<f32>(1)?);
         for (image, boxes) in io.output::<f32>()?.chunks_mut(height * width * channels).zip(boxes.chunks(count)) {
             for (edges, colour) in boxes.iter().zip(colours.chunks(depth).cycle()) {

@@ -3,11 +3,11 @@
 use super::resize::height_and_width;
 use crate::array::indices::copy_row;
 use crate::array::scalar;
-use crate::shared::{sizes_of, with_small};
+use crate::shared::{axes_of, with_small};
 use crate::{Call, OpDef, op};
-use base::error::{Result, bail, ensure};
+use base::error::{Result, bail};
 use base::tensor::DType;
-use ir::{Builder, Kernel, Val};
+use ir::{Builder, Kernel, Size, Val, require};
 use runtime::Io;
 
 pub const OPS: &[OpDef] = &[
@@ -64,6 +64,11 @@ struct Warp {
 }
 
 impl Warp {
+    fn of(io: &Io<'_>, outside: Outside) -> Result<Self> {
+        let [from, to] = [io.view(0)?.shape(), io.output_shape()?].map(|shape| [shape[1], shape[2]]);
+        Ok(Self { from, to, outside })
+    }
+
     /// Calls `visit` with each output pixel's number, its image, and the row and column that it comes from.
     #[inline(always)]
     fn each(self, io: &Io<'_>, mut visit: impl FnMut(usize, usize, [f32; 2])) -> Result<()> {
@@ -119,11 +124,15 @@ impl Warp {
 }
 
 fn transform(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
-    let [batch, height, width, channels] = sizes_of(b, call[0], "the images")?;
-    let fits = matches!(*b.dims(call[1]), [count, 8] if count == 1 || count == batch);
-    ensure!(fits, Shape, "expected a row of 8 numbers, or one for each image");
-    let to = height_and_width(b, call[2])?.map(ir::Size::number);
-    ensure!(!to.contains(&0), InvalidArgument, "the results have no pixels");
+    let [batch, height, width, channels] = axes_of(b, call[0], "the images")?;
+    let [count, numbers] = b.sizes(call[1])[..].try_into().unwrap_or([Size::ZERO; 2]);
+    for misfit in [numbers - 8, (count - 1) * (count - batch)] {
+        require!(misfit.equals(0), Shape, "expected a row of 8 numbers, or one for each image");
+    }
+    let to = height_and_width(b, call[2])?;
+    for side in to {
+        require!(side.at_least(1), InvalidArgument, "the results have no pixels");
+    }
     [height, width].into_iter().chain(to).try_for_each(super::sampling::check_side)?;
     let outside = match call.text("fill_mode")? {
         "CONSTANT" => Outside::Constant,
@@ -132,15 +141,14 @@ fn transform(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
         "NEAREST" => Outside::Nearest,
         other => bail!(InvalidArgument, "fill_mode \"{other}\" is none of CONSTANT, REFLECT, WRAP and NEAREST"),
     };
-    let warp = Warp { from: [height, width], to, outside };
     let dtype = b.dtype(call[0]);
     let (kernel, computed) = match call.text("interpolation")? {
-        "NEAREST" => (Kernel::new(move |io| warp.nearest(io)), dtype),
-        "BILINEAR" => (Kernel::new(move |io| warp.bilinear(io)), DType::F32),
+        "NEAREST" => (Kernel::new(move |io| Warp::of(io, outside)?.nearest(io)), dtype),
+        "BILINEAR" => (Kernel::new(move |io| Warp::of(io, outside)?.bilinear(io)), DType::F32),
         other => bail!(InvalidArgument, "interpolation \"{other}\" is neither NEAREST nor BILINEAR"),
     };
     let shape = [batch, to[0], to[1], channels];
-    if shape.contains(&0) {
+    if shape.contains(&Size::ZERO) {
         return b.full(dtype, &shape, 0.0);
     }
     let fill = match call.inputs.get(3) {

@@ -3,6 +3,8 @@
 mod methods;
 mod phases;
 
+use std::rc::Rc;
+
 use bytemuck::Pod;
 
 use super::patches::overlap_add;
@@ -11,7 +13,7 @@ use super::walk::{Walk, poll};
 use crate::shared::{as_float, joined, with_type};
 use crate::{Call, OpDef, op};
 use base::error::{Result, ensure};
-use ir::{Builder, Size, ToSizes, Ty, Val, Vals, numbers, product, require};
+use ir::{Builder, Convolved, Deferral, Size, Sizes, ToSizes, Ty, Val, Vals, numbers, product, require};
 use kernels::{Float, Window, add_products};
 use runtime::Io;
 
@@ -313,11 +315,51 @@ fn any_rank(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
 }
 
 fn forward(b: &mut Builder, call: &Call<'_>, kind: ConvKind) -> Result<Val> {
-    b.same_dtype(call.inputs)?;
+    let dtype = b.same_dtype(call.inputs)?;
+    let format = kind.format(call)?;
+    let (image, filter) = (b.sizes(call[0]), b.sizes(call[1]));
+    let channels = image.get(format.channel_axis());
+    if filter.len() != format.rank || !filter.iter().chain(channels).any(|size| size.is_measured()) {
+        return forward_now(b, call, kind);
+    }
+    // The method depends on the filter's sizes and on the channels, so it waits for the run. The shape need not.
+    let shape = forward_shape(call, kind, &image, &filter)?;
+    let (node, signature) = (call.node.clone(), call.signature);
+    let outputs = b.apply(call.inputs, 1, Deferral::ShapeDriven, move |b, inputs| {
+        Ok(Vals::from_slice(&[forward_now(b, &Call { node: &node, signature, inputs, outputs: 1 }, kind)?]))
+    })?;
+    b.convert(outputs[0], &Ty::Tensor(dtype, shape))
+}
+
+/// The shape of a convolution's result, for a filter of the right rank whose sizes may be formulas.
+fn forward_shape(call: &Call<'_>, kind: ConvKind, image: &[Size], filter: &[Size]) -> Result<Sizes> {
+    let format = kind.format(call)?;
+    let (taps, channels) = filter.split_at(format.rank - 2);
+    let pixel = sliding::window(call, format, [1; 3], "dilations")?;
+    let [batch, mut input @ .., _] = format.spread(image, Size::ONE, "an image")?;
+    if call.text("padding")? != "SAME" {
+        // A window takes the positions that one pixel takes on an image which is less by the window's further reach.
+        for (axis, &taps) in (3 - taps.len()..).zip(taps) {
+            input[axis] = input[axis] - (taps - 1) * pixel.dilations[axis];
+        }
+    }
+    let outputs = if matches!(kind, ConvKind::Depthwise) { product(channels) } else { channels[1] };
+    let sliding = Sliding::new(call, format, &format.gathered(batch, input, outputs), pixel)?;
+    Ok(format.gathered(batch, sliding.output, outputs))
+}
+
+fn forward_now(b: &mut Builder, call: &Call<'_>, kind: ConvKind) -> Result<Val> {
     let convolution = Convolution::new(call, kind, &b.sizes(call[0]), b.dims(call[1]))?;
     let format = convolution.sliding.format;
     let x = format.inward(b, call[0])?;
-    let y = convolution.apply(b, x, call[1])?;
+    let filter = call[1];
+    let y = convolution.apply(b, x, filter)?;
+    let window = convolution.sliding.window.clone();
+    let convolve = Rc::new(move |b: &mut Builder, x, window, output| {
+        let sliding = Sliding::over(b, x, format, window, output);
+        Convolution { sliding, ..convolution }.apply(b, x, filter)
+    });
+    b.note_convolution(y, Convolved { x, window, convolve });
     format.outward(b, y)
 }
 

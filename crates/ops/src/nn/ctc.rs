@@ -4,11 +4,11 @@ mod beam;
 
 use crate::math::softmax::log_softmax;
 use crate::math::{indices, wide_float};
-use crate::shared::{expect_shape, sizes_of};
+use crate::shared::{axes_of, expect_shape};
 use crate::{Call, OpDef, multi};
 use base::error::{Result, ensure};
 use base::tensor::{self, DType};
-use ir::{Builder, Kernel, Ty, Val, Vals};
+use ir::{Builder, Kernel, Size, Ty, Val, Vals, require};
 use kernels::Reducer;
 
 pub const OPS: &[OpDef] = &[
@@ -29,9 +29,11 @@ pub const OPS: &[OpDef] = &[
 const END: i64 = -1;
 
 /// The steps, sequences and classes of the node's input, and the lengths as int64.
-fn measure(b: &mut Builder, c: &Call<'_>) -> Result<([usize; 3], Val)> {
-    let [steps, batch, classes] = sizes_of(b, c[0], "the inputs")?;
-    ensure!(batch > 0 && classes > 0, Shape, "there are no sequences or no classes");
+fn measure(b: &mut Builder, c: &Call<'_>) -> Result<([Size; 3], Val)> {
+    let [steps, batch, classes] = axes_of(b, c[0], "the inputs")?;
+    for size in [batch, classes] {
+        require!(size.at_least(1), Shape, "there are no sequences or no classes");
+    }
     expect_shape(b, c[1], "the lengths", &[batch])?;
     Ok(([steps, batch, classes], indices(b, c[1])?))
 }
@@ -43,8 +45,8 @@ fn length(given: i64, steps: usize) -> Result<usize> {
 
 /// The indices, values and shape of the sparse tensor that holds these rows of labels.
 fn sparse(b: &mut Builder, paths: Val) -> Result<Vals> {
-    let [batch, steps] = sizes_of(b, paths, "the paths")?;
-    let kernel = Kernel::new(move |io| {
+    let kernel = Kernel::new(|io| {
+        let [batch, steps] = io.view(0)?.shape().as_chunks().0[0];
         let paths = io.input::<i64>(0)?;
         let labelled = || (0..paths.len()).filter(|&at| paths[at] != END);
         let count = labelled().count();
@@ -58,16 +60,23 @@ fn sparse(b: &mut Builder, paths: Val) -> Result<Vals> {
         io.output()?.copy_from_slice(&[batch as i64, longest]);
         Ok(())
     });
-    b.kernel(kernel, &[paths], &[Ty::Any, Ty::Any, Ty::tensor(DType::I64, &[2])])
+    let mut parts = b.kernel(kernel, &[paths], &[Ty::Any, Ty::Any, Ty::tensor(DType::I64, &[2])])?;
+    parts[0] = b.typed(parts[0], DType::I64, &[None, Some(2.into())])?;
+    let count = b.sizes(parts[0]).first().copied();
+    count.into_iter().for_each(|count| b.bound(count, b.count(paths)));
+    parts[1] = b.typed(parts[1], DType::I64, &[count])?;
+    Ok(parts)
 }
 
 fn greedy(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     let ([steps, batch, classes], lengths) = measure(b, c)?;
-    let blank = tensor::axis(c.int("blank_index")?, classes).map_err(|error| error.within("blank_index"))? as i64;
+    let blank =
+        tensor::axis(c.int("blank_index")?, classes.number()).map_err(|error| error.within("blank_index"))? as i64;
     let merges = c.flag("merge_repeated")?;
     let best = b.reduce(Reducer::ArgMax, c[0], &[2], false)?;
     let scores = b.reduce(Reducer::Max, c[0], &[2], false)?;
     let kernel = Kernel::new(move |io| {
+        let [steps, batch] = io.view(0)?.shape().as_chunks().0[0];
         let (best, scores, lengths) = (io.input::<i64>(0)?, io.input::<f64>(1)?, io.input::<i64>(2)?);
         let paths = io.output::<i64>()?;
         paths.fill(END);
@@ -81,20 +90,24 @@ fn greedy(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
         Ok(())
     });
     let inputs = [best, b.cast(scores, DType::F64)?, lengths];
-    let found =
-        b.kernel(kernel, &inputs, &[Ty::tensor(DType::I64, &[batch, steps]), Ty::tensor(DType::F64, &[batch, 1])])?;
+    let found = b.kernel(
+        kernel,
+        &inputs,
+        &[Ty::tensor(DType::I64, &[batch, steps]), Ty::tensor(DType::F64, &[batch, Size::ONE])],
+    )?;
     let mut outputs = sparse(b, found[0])?;
     outputs.push(b.cast(found[1], b.dtype(c[0]))?);
     Ok(outputs)
 }
 
 fn beam_search(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
-    let ([steps, batch, classes], lengths) = measure(b, c)?;
+    let ([steps, batch, _], lengths) = measure(b, c)?;
     let (wanted, width) = (c.outputs / 3, c.int("beam_width")?);
     ensure!((1..=width).contains(&(wanted as i64)), InvalidArgument, "{wanted} paths do not fit a beam of {width}");
     b.afford(wanted)?;
     let merges = c.flag("merge_repeated")?;
     let kernel = Kernel::new(move |io| {
+        let [steps, batch, classes] = io.view(0)?.shape().as_chunks().0[0];
         let (scores, lengths) = (io.input::<f64>(0)?, io.input::<i64>(1)?);
         let (paths, totals) = (io.output::<i64>()?, io.output::<f64>()?);
         paths.fill(END);
@@ -115,7 +128,8 @@ fn beam_search(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     let logits = wide_float(b, c[0])?;
     let scores = log_softmax(b, logits, &[2])?;
     let inputs = [b.cast(scores, DType::F64)?, lengths];
-    let types = [Ty::tensor(DType::I64, &[wanted, batch, steps]), Ty::tensor(DType::F64, &[batch, wanted])];
+    let types =
+        [Ty::tensor(DType::I64, &[wanted.into(), batch, steps]), Ty::tensor(DType::F64, &[batch, wanted.into()])];
     let found = b.kernel(kernel, &inputs, &types)?;
     let decoded = (0..wanted).map(|rank| b.pick(found[0], 0, rank).and_then(|paths| sparse(b, paths)));
     let decoded = decoded.collect::<Result<Vec<_>>>()?;

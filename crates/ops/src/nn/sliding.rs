@@ -9,7 +9,7 @@ use crate::math::number::extremes;
 use crate::shared::joined;
 use base::error::{Result, bail, ensure, error};
 use base::tensor::{DType, Dims, byte_size};
-use ir::{Builder, Size, Val, check_shape, product, require, require_same};
+use ir::{Builder, Size, Sizes, Val, check_shape, product, require, require_same};
 use kernels::{Reducer, Window};
 
 /// Which of a node's axes are the batch, the spatial ones and the channels.
@@ -48,6 +48,13 @@ impl DataFormat {
         let mut all = [values[0], absent, absent, absent, values[self.channel_axis()]];
         all[6 - self.rank..4].copy_from_slice(&values[1 + usize::from(self.channels_first)..][..self.rank - 2]);
         Ok(all)
+    }
+
+    /// The reverse of [`DataFormat::spread`], for an image's sizes.
+    pub fn gathered(self, batch: Size, spatial: [Size; 3], channels: Size) -> Sizes {
+        let mut shape = joined(&[&[batch], &spatial[5 - self.rank..]]);
+        shape.insert(self.channel_axis(), channels);
+        shape
     }
 
     /// The depth, height and width among a window's sizes, strides or dilations, which list all of the node's axes.
@@ -153,6 +160,14 @@ impl Sliding {
         Ok(sliding)
     }
 
+    /// A window that holds its padding, and takes `output` positions on `x`, which has five axes.
+    pub fn over(b: &Builder, x: Val, format: DataFormat, window: Window, output: [Size; 3]) -> Self {
+        let [batch, input @ .., channels] = [0, 1, 2, 3, 4].map(|axis| b.size(x, axis));
+        let margins = [Size::ZERO; 3];
+        let sliding = Self { format, window, margins, after: margins, batch, input, output, channels };
+        Self { after: array::from_fn(|axis| sliding.excess(axis).greater(0)), ..sliding }
+    }
+
     pub fn input_shape(&self) -> [Size; 5] {
         let [depth, height, width] = self.input;
         [self.batch, depth, height, width, self.channels]
@@ -177,11 +192,16 @@ impl Sliding {
         self.margins[axis] + self.window.before[axis]
     }
 
-    /// Padding after an axis that is enough for the last window.
-    pub fn overhang(&self, axis: usize) -> Size {
+    /// How far the last window reaches past the end of an axis.
+    fn excess(&self, axis: usize) -> Size {
         let Window { size, strides, dilations, .. } = &self.window;
         let covered = (self.output[axis] - 1) * strides[axis] + (size[axis] - 1) * dilations[axis] + 1;
-        let excess = covered - self.before(axis) - self.input[axis];
+        covered - self.before(axis) - self.input[axis]
+    }
+
+    /// Padding after an axis that is enough for the last window.
+    pub fn overhang(&self, axis: usize) -> Size {
+        let excess = self.excess(axis);
         if excess.is_known() || excess.at_most(0).is_certain() { excess.greater(0) } else { self.after[axis] }
     }
 

@@ -136,7 +136,7 @@ pub fn dequantise(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
 pub fn quantised_conv(b: &mut Builder, c: &Call<'_>, x: Val) -> Result<Val> {
     let mut sums = integer_conv(b, c, (x, Some(c[2])), (c[3], Some(c[5])))?;
     if let Some(bias) = c.optional(8) {
-        expect_shape(b, bias, "B", &b.dims(sums)[1..2])?;
+        expect_shape(b, bias, "B", &[b.size(sums, 1)])?;
         let bias = along(b, bias, sums, 1)?;
         sums = b.add(sums, bias)?;
     }

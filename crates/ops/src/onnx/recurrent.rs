@@ -139,23 +139,23 @@ impl<'a> RecurrentLayer<'a> {
         direction: usize,
         [matrices, scales]: [usize; 2],
         what: &str,
-        inner: usize,
+        inner: Size,
     ) -> Result<Weights> {
         let (c, count, sums) = (self.call, self.directions.len(), self.units.saturating_mul(self.kind.gates()));
         if c.optional(scales).is_some() {
-            expect_shape(b, c[matrices], what, &[count, inner, sums])?;
+            expect_shape(b, c[matrices], what, &[count.into(), inner, sums.into()])?;
             let [codes, scale, zero] = [matrices, scales, scales + 1].map(|input| b.pick(c[input], 0, direction));
             return Weights::quantised(b, codes?, scale?, Some(zero?));
         }
-        let all = self.floats(b, c[matrices], what, &[count, sums, inner])?;
+        let all = self.floats(b, c[matrices], what, &[count.into(), sums.into(), inner])?;
         let matrix = b.pick(all, 0, direction)?;
         Ok(Weights::plain(b.transpose(matrix, &[1, 0])?))
     }
 
     fn cell(&self, b: &mut Builder, direction: usize) -> Result<Cell<'_>> {
         let (c, count, units) = (self.call, self.directions.len(), self.units);
-        let input_weights = self.weights(b, direction, [W, W_SCALE], "W", b.size(self.x, 2).number())?;
-        let hidden_weights = self.weights(b, direction, [R, R_SCALE], "R", units)?;
+        let input_weights = self.weights(b, direction, [W, W_SCALE], "W", b.size(self.x, 2))?;
+        let hidden_weights = self.weights(b, direction, [R, R_SCALE], "R", units.into())?;
         let sums = units * self.kind.gates();
         let biases = match self.optional(b, BIAS, "B", &[count, 2 * sums])? {
             Some(all) => b.pick(all, 0, direction)?,

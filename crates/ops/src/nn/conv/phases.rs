@@ -125,10 +125,7 @@ impl Convolution {
             dilations,
             before: array::from_fn(|axis| chosen[axis].past(dilations[axis]) - axes[axis].skipped),
         };
-        let input = sliding.output;
-        let after = array::from_fn(|axis| (output[axis] + axes[axis].skipped - input[axis]).greater(0));
-        let channels = (groups * outputs).into();
-        let sliding = Sliding { window, margins: [Size::ZERO; 3], after, input, output, channels, ..*sliding };
+        let sliding = Sliding::over(b, grad, sliding.format, window, output);
         let mirrored = Self { sliding, groups, inputs: outputs, outputs: counts.iter().product::<usize>() * inputs };
         let y = mirrored.apply(b, grad, filter)?;
         b.reshape(y, &shape)

@@ -4,9 +4,9 @@ use super::super::recurrent::Recurrence;
 use super::count;
 use crate::Call;
 use crate::math::wide_float;
-use crate::shared::{expect_shape, joined, sizes_of};
+use crate::shared::{axes_of, expect_shape, joined};
 use base::error::{Result, bail, ensure};
-use ir::{Builder, Vals, calc};
+use ir::{Builder, Size, ToSizes, Val, Vals, calc, product};
 
 pub fn linear_attention(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     let rule = c.text("update_rule")?;
@@ -31,33 +31,35 @@ pub fn linear_attention(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
     ensure!(fits, InvalidArgument, "{query_heads} query, {heads} key and {value_heads} value heads do not go together");
     let (states, queries) = (value_heads / heads, query_heads / heads);
 
-    let [batch, steps, key_size] = sizes_of(b, c[1], "key")?;
-    let [_, _, value_size] = sizes_of(b, c[2], "value")?;
-    let (width, value_width) = (key_size / heads, value_size / value_heads);
+    let [batch, steps, key_size] = axes_of(b, c[1], "key")?;
+    let [_, _, value_size] = axes_of(b, c[2], "value")?;
+    let (width, value_width) = (key_size.number() / heads, value_size.number() / value_heads);
     ensure!(width > 0 && value_width > 0, Shape, "the key or the value has fewer elements than heads");
     let by_step = |b: &mut Builder, position: usize, what: &str, sizes: [usize; 4]| {
-        let size = sizes.iter().fold(1, |product: usize, &size| product.saturating_mul(size));
-        expect_shape(b, c[position], what, &[batch, steps, size])?;
+        let sizes = sizes.map(Size::from);
+        expect_shape(b, c[position], what, &[batch, steps, product(&sizes)])?;
         let x = wide_float(b, c[position])?;
         let x = b.reshape(x, &joined(&[&[batch, steps], &sizes]))?;
         b.move_axis(x, 1, 0)
     };
+    let last_size = |b: &Builder, x: Val| b.sizes(x).last().map(|size| size.number());
     let query = by_step(b, 0, "query", [heads, 1, queries, width])?;
     let key = by_step(b, 1, "key", [heads, 1, 1, width])?;
     let value = by_step(b, 2, "value", [heads, states, 1, value_width])?;
     let mut inputs = Vals::from_slice(&[query, key, value]);
     if decays {
-        let rows = if b.dims(c[4]).last() == Some(&value_heads) { 1 } else { width };
+        let rows = if last_size(b, c[4]) == Some(value_heads) { 1 } else { width };
         let decay = by_step(b, 4, "decay", [heads, states, rows, 1])?;
         inputs.push(calc!(b, Exp(decay))?);
     }
     if corrects {
-        let sizes = if b.dims(c[5]).last() == Some(&1) { [1; 4] } else { [heads, states, 1, 1] };
+        let sizes = if last_size(b, c[5]) == Some(1) { [1; 4] } else { [heads, states, 1, 1] };
         inputs.push(by_step(b, 5, "beta", sizes)?);
     }
 
-    let packed_shape = [batch, value_heads, width, value_width];
-    let state_shape = [batch, heads, states, width, value_width];
+    let batched = |sizes: &[usize]| joined(&[&[batch], &sizes.to_sizes()]);
+    let packed_shape = batched(&[value_heads, width, value_width]);
+    let state_shape = batched(&[heads, states, width, value_width]);
     let start = match c.optional(3) {
         Some(past) => {
             expect_shape(b, past, "past_state", &packed_shape)?;
@@ -66,9 +68,8 @@ pub fn linear_attention(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
         }
         None => b.full(b.dtype(query), &state_shape, 0.0)?,
     };
-    let output_shape = [batch, heads, states, queries, value_width];
-    let rows = [output_shape, state_shape].map(|shape| shape.map(ir::Size::from));
-    let output_rows = &[&rows[0][..], &rows[1]][..1 + usize::from(c.wants(2))];
+    let output_shape = batched(&[heads, states, queries, value_width]);
+    let output_rows = &[&output_shape[..], &state_shape][..1 + usize::from(c.wants(2))];
     let results = Recurrence { starts: &[start], inputs: &inputs, output_rows }.run(b, |b, carried, rows| {
         let (query, key, mut update) = (rows[0], rows[1], rows[2]);
         let state = if decays { b.mul(carried[0], rows[3])? } else { carried[0] };

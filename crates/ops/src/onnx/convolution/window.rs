@@ -2,7 +2,6 @@
 
 use crate::Call;
 use crate::nn::sliding::{DataFormat, Sliding, WindowPads, reach};
-use crate::shared::joined;
 use base::error::{Result, bail, ensure};
 use base::tensor::{DType, Dims, byte_size};
 use ir::{Size, check_shape, require};
@@ -132,7 +131,7 @@ pub fn slide_back(call: &Call<'_>, shape: &[Size], sizes: &[i64], channels: usiz
             ensure!(side <= i32::MAX.into(), Limit, "a side of {side} is past 32 bits");
         }
     }
-    let image = joined(&[&[batch, channels.into()], &input[5 - format.rank..]]);
+    let image = format.gathered(batch, input, channels.into());
     check_shape(DType::U8, &image)?;
     Sliding::placed(format, &image, window, padding, output)
 }

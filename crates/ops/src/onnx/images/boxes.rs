@@ -8,47 +8,59 @@ use crate::image::sampling::Between;
 use crate::nn::sliding::DataFormat;
 use crate::nn::walk::poll;
 use crate::onnx::convolution::window::spatial;
-use crate::shared::{as_float, expect_shape, sizes_of, with_type};
+use crate::shared::{as_float, axes_of, expect_shape, with_type};
 use base::error::{Result, bail, ensure};
 use base::tensor::DType;
-use ir::{Builder, Kernel, Ty, Val, calc};
-use runtime::in_range;
+use ir::{Builder, Kernel, Size, Ty, Val, calc, require};
+use runtime::{Io, in_range};
 
 /// What the ops that pool regions share.
-#[derive(Clone, Copy)]
-struct Regions {
-    /// The images' batch, height, width and channels.
-    images: [usize; 4],
-    count: usize,
-    /// The rows and columns of bins in each region.
-    bins: [usize; 2],
+struct RegionPooling {
+    count: Size,
+    shape: [Size; 4],
     scale: f32,
 }
 
-impl Regions {
+impl RegionPooling {
     /// For a node whose second input has `fields` numbers for each region.
     fn of(b: &Builder, call: &Call<'_>, fields: usize, bins: &[i64]) -> Result<Self> {
-        let [batch, channels, height, width] = sizes_of(b, call[0], "the input")?;
+        let [_, channels, _, _] = axes_of(b, call[0], "the input")?;
         ensure!(b.dtype(call[0]).is_float(), DType, "pooling does not apply to {}", b.dtype(call[0]));
-        let [count, _] = sizes_of(b, call[1], "rois")?;
-        expect_shape(b, call[1], "rois", &[count, fields])?;
-        let [_, bins @ ..] = spatial(DataFormat::channels_first(4)?, bins, 1, "the pooled shape")?;
-        Ok(Self { images: [batch, height, width, channels], count, bins, scale: call.float("spatial_scale")? as f32 })
+        let [count, _] = axes_of(b, call[1], "rois")?;
+        expect_shape(b, call[1], "rois", &[count, fields.into()])?;
+        let [_, rows, columns] = spatial(DataFormat::channels_first(4)?, bins, 1, "the pooled shape")?.map(Size::from);
+        Ok(Self { count, shape: [count, rows, columns, channels], scale: call.float("spatial_scale")? as f32 })
     }
 
     /// Runs the kernel for a float dtype on the images, the regions as float32 and `more`. All have channels last.
     fn pool(self, b: &mut Builder, call: &Call<'_>, more: &[Val], kernel: impl FnOnce(DType) -> Kernel) -> Result<Val> {
-        let shape = [self.count, self.bins[0], self.bins[1], self.images[3]];
-        let dtype = b.dtype(call[0]);
-        let y = if b.len(call[0]) == 0 || self.count == 0 {
-            b.full(dtype, &shape, 0.0)?
-        } else {
-            let x = as_float(b, call[0])?;
-            let inputs = [&[b.move_axis(x, 1, 3)?, b.cast(call[1], DType::F32)?], more].concat();
-            let y = b.kernel1(kernel(b.dtype(x)), &inputs, b.dtype(x), &shape)?;
-            b.round_lazily(y, dtype)?
-        };
+        let x = as_float(b, call[0])?;
+        let inputs = [&[b.move_axis(x, 1, 3)?, b.cast(call[1], DType::F32)?], more].concat();
+        let y = b.kernel1(kernel(b.dtype(x)), &inputs, b.dtype(x), &self.shape)?;
+        let y = b.round_lazily(y, b.dtype(call[0]))?;
         b.move_axis(y, 3, 1)
+    }
+}
+
+/// The sizes of such a pooling in the run.
+#[derive(Clone, Copy)]
+struct Regions {
+    /// The images' batch, height, width and channels.
+    images: [usize; 4],
+    /// The rows and columns of bins in each region.
+    bins: [usize; 2],
+}
+
+impl Regions {
+    /// If the images are empty it gives none, and fills the output with zeros.
+    fn of(io: &mut Io<'_>) -> Result<Option<Self>> {
+        let images = io.view(0)?.shape().as_chunks().0[0];
+        let [_, bins @ .., _] = io.output_shape()?.as_chunks::<4>().0[0];
+        if images.contains(&0) {
+            io.output::<u8>()?.fill(0);
+            return Ok(None);
+        }
+        Ok(Some(Self { images, bins }))
     }
 
     /// The region, the row and the column of one of all the bins.
@@ -99,9 +111,9 @@ impl Samples {
 }
 
 pub fn align(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
-    let regions = Regions::of(b, call, 4, &[call.int("output_height")?, call.int("output_width")?])?;
-    let Regions { images: [batch, height, width, channels], bins, scale, .. } = regions;
-    expect_shape(b, call[2], "batch_indices", &[regions.count])?;
+    let pooling = RegionPooling::of(b, call, 4, &[call.int("output_height")?, call.int("output_width")?])?;
+    let scale = pooling.scale;
+    expect_shape(b, call[2], "batch_indices", &[pooling.count])?;
     let averages = match call.text("mode")? {
         "avg" => true,
         "max" => false,
@@ -118,8 +130,10 @@ pub fn align(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
         false => [start * scale, (end * scale).max(start * scale + 1.0)],
     };
     let images = b.cast(call[2], DType::I64)?;
-    regions.pool(b, call, &[images], |dtype| {
+    pooling.pool(b, call, &[images], |dtype| {
         with_type!(dtype, T in [f32, f64] => Kernel::new(move |io| {
+            let Some(regions) = Regions::of(io)? else { return Ok(()) };
+            let Regions { images: [batch, height, width, channels], bins } = regions;
             let x = io.input::<T>(0)?;
             let boxes = io.input::<f32>(1)?.as_chunks().0;
             let images = io.input::<i64>(2)?;
@@ -168,10 +182,12 @@ fn covered([first, last]: [f32; 2], bin: usize, bins: usize, len: usize) -> Rang
 }
 
 pub fn max_pool(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
-    let regions = Regions::of(b, call, 5, &call.ints("pooled_shape")?)?;
-    let Regions { images: [batch, height, width, channels], bins, scale, .. } = regions;
-    regions.pool(b, call, &[], |dtype| {
+    let pooling = RegionPooling::of(b, call, 5, &call.ints("pooled_shape")?)?;
+    let scale = pooling.scale;
+    pooling.pool(b, call, &[], |dtype| {
         with_type!(dtype, T in [f32, f64] => Kernel::new(move |io| {
+            let Some(regions) = Regions::of(io)? else { return Ok(()) };
+            let Regions { images: [batch, height, width, channels], bins } = regions;
             let x = io.input::<T>(0)?;
             let boxes = io.input::<f32>(1)?.as_chunks::<5>().0;
             for (number, out) in io.output::<T>()?.chunks_exact_mut(channels).enumerate() {
@@ -202,21 +218,23 @@ fn corners(b: &mut Builder, boxes: Val) -> Result<Val> {
 }
 
 pub fn suppress(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
-    let [batch, classes, count] = sizes_of(b, call[1], "scores")?;
-    expect_shape(b, call[0], "boxes", &[batch, count, 4])?;
+    let [batch, classes, count] = axes_of(b, call[1], "scores")?;
+    expect_shape(b, call[0], "boxes", &[batch, count, 4.into()])?;
     let boxes = b.cast(call[0], DType::F32)?;
     let boxes = if call.is_set("center_point_box")? { corners(b, boxes)? } else { boxes };
     let mut inputs = vec![boxes, b.cast(call[1], DType::F32)?];
     for (position, dtype) in [(2, DType::I64), (3, DType::F32), (4, DType::F32)] {
         inputs.push(match call.optional(position) {
-            Some(given) if b.len(given) > 1 => bail!(Shape, "input {position} has {} values, not one", b.len(given)),
-            Some(given) => b.cast(given, dtype)?,
+            Some(given) => {
+                require!(b.count(given).at_most(1), Shape, "input {position} has {} values, not one", b.count(given));
+                b.cast(given, dtype)?
+            }
             None => b.full(dtype, &[0], 0.0)?,
         });
     }
-    let total = b.len(call[1]);
-    let scratch = Suppression::scratch(count)? + total * size_of::<usize>() + 16;
-    let kernel = Kernel::new(move |io| {
+    let scratch = Suppression::scratch(count)? + b.count(call[1]) * size_of::<usize>() + 16;
+    let kernel = Kernel::new(|io| {
+        let [_, classes, count] = io.view(1)?.shape().as_chunks().0[0];
         let boxes = io.input::<f32>(0)?.as_chunks().0;
         let scores = io.input::<f32>(1)?;
         let most = io.input::<i64>(2)?.first().map_or(0, |&most| most.max(0) as usize);
@@ -224,7 +242,7 @@ pub fn suppress(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
         let least = io.input::<f32>(4)?.first().copied();
         let mut suppression = Suppression::new(io, count, limit, least, 0.0)?;
         // The places in `scores` of the boxes that were chosen so far.
-        let places = io.scratch::<usize>(total)?;
+        let places = io.scratch::<usize>(scores.len())?;
         let mut len = 0;
         for (row, scores) in scores.chunks_exact(count.max(1)).enumerate() {
             let boxes = &boxes[row / classes * count..][..count];
@@ -238,5 +256,11 @@ pub fn suppress(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
         }
         Ok(())
     });
-    Ok(b.kernel(kernel.scratch(scratch), &inputs, &[Ty::Any])?[0])
+    let chosen = b.kernel(kernel.scratch(scratch), &inputs, &[Ty::Any])?[0];
+    let chosen = b.typed(chosen, DType::I64, &[None, Some(3.into())])?;
+    if b.is_fixed(chosen) {
+        let most = if b.is_static(inputs[2]) && b.is_single(inputs[2]) { b.size_in(inputs[2])? } else { count };
+        b.bound(b.size(chosen, 0), batch * classes * most.greater(0).lesser(count));
+    }
+    Ok(chosen)
 }

@@ -6,8 +6,8 @@ use crate::nn::sliding::DataFormat;
 use crate::nn::walk::poll;
 use crate::shared::{as_float, expect_shape, joined, with_type};
 use base::error::{Result, bail, ensure};
-use base::tensor::{DType, Dims, Shape, Tensor};
-use ir::{Builder, Kernel, Val};
+use base::tensor::{DType, Dims};
+use ir::{Builder, Kernel, Size, Sizes, Val, calc, product, require};
 
 #[derive(Clone, Copy)]
 enum Mode {
@@ -115,76 +115,82 @@ pub fn sample(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
     ensure!(!dtype.is_complex(), Unsupported, "{dtype} is not supported");
     ensure!(b.dtype(call[1]).is_float(), DType, "the grid holds floats, not {}", b.dtype(call[1]));
     let format = DataFormat::channels_first(b.rank(call[0]))?;
-    let [batch, image @ .., channels] = format.spread(b.dims(call[0]), 1, "the input")?;
-    let given = b.shape(call[1]);
+    let [batch, .., channels] = format.spread(&b.sizes(call[0]), Size::ONE, "the input")?;
+    let given = b.sizes(call[1]);
     let axes = format.rank - 2;
-    let fits = given.len() == format.rank && given[0] == batch && given[axes + 1] == axes;
-    ensure!(fits, Shape, "a grid of shape {} does not fit {batch} images of {axes} axes", Dims(&given));
+    let misfits = if given.len() == format.rank { [given[0] - batch, given[axes + 1] - axes] } else { [Size::ONE; 2] };
+    for misfit in misfits {
+        require!(
+            misfit.equals(0),
+            Shape,
+            "a grid of shape {} does not fit {batch} images of {axes} axes",
+            Dims(&given)
+        );
+    }
     let shape = joined(&[&given[..=axes], &[channels]]);
-    let y = if b.len(call[0]) == 0 || shape.contains(&0) {
-        b.full(dtype, &shape, 0.0)?
-    } else {
-        let x = as_float(b, call[0])?;
-        let (x, grid) = (format.inward(b, x)?, b.cast(call[1], b.dtype(x))?);
-        let points: usize = given[1..=axes].iter().product();
-        let kernel = with_type!(b.dtype(x), T in [f32, f64] => Kernel::new(move |io| {
-            let x = io.input::<T>(0)?;
-            let grid = io.input::<T>(1)?;
-            let out = io.output::<T>()?;
-            out.fill(0.0);
-            for (number, (out, point)) in out.chunks_exact_mut(channels).zip(grid.chunks_exact(axes)).enumerate() {
-                poll(io.cancellation(), number)?;
-                let mut taps = [Taps::ONLY; 3];
-                for (axis, &coordinate) in (0..3).rev().zip(point) {
-                    taps[axis] = sampler.taps(coordinate as _, image[axis]);
-                }
-                for (plane, deep) in taps[0].iter() {
-                    for (row, down) in taps[1].iter() {
-                        let line = ((number / points * image[0] + plane) * image[1] + row) * image[2];
-                        for (column, across) in taps[2].iter() {
-                            let pixel = &x[(line + column) * channels..];
-                            let weight = (deep * down * across) as T;
-                            out.iter_mut().zip(pixel).for_each(|(sum, value)| *sum += weight * value);
-                        }
+    let x = as_float(b, call[0])?;
+    let (x, grid) = (format.inward(b, x)?, b.cast(call[1], b.dtype(x))?);
+    let kernel = with_type!(b.dtype(x), T in [f32, f64] => Kernel::new(move |io| {
+        let [_, image @ .., channels] = io.view(0)?.shape().as_chunks::<5>().0[0];
+        let points: usize = io.view(1)?.shape()[1..=axes].iter().product();
+        let x = io.input::<T>(0)?;
+        let grid = io.input::<T>(1)?;
+        let out = io.output::<T>()?;
+        out.fill(0.0);
+        if x.is_empty() {
+            return Ok(());
+        }
+        for (number, (out, point)) in out.chunks_exact_mut(channels).zip(grid.chunks_exact(axes)).enumerate() {
+            poll(io.cancellation(), number)?;
+            let mut taps = [Taps::ONLY; 3];
+            for (axis, &coordinate) in (0..3).rev().zip(point) {
+                taps[axis] = sampler.taps(coordinate as _, image[axis]);
+            }
+            for (plane, deep) in taps[0].iter() {
+                for (row, down) in taps[1].iter() {
+                    let line = ((number / points * image[0] + plane) * image[1] + row) * image[2];
+                    for (column, across) in taps[2].iter() {
+                        let pixel = &x[(line + column) * channels..];
+                        let weight = (deep * down * across) as T;
+                        out.iter_mut().zip(pixel).for_each(|(sum, value)| *sum += weight * value);
                     }
                 }
             }
-            Ok(())
-        }));
-        let y = b.kernel1(kernel, &[x, grid], b.dtype(x), &shape)?;
-        b.round_lazily(y, dtype)?
-    };
+        }
+        Ok(())
+    }));
+    let y = b.kernel1(kernel, &[x, grid], b.dtype(x), &shape)?;
+    let y = b.round_lazily(y, dtype)?;
     b.move_axis(y, axes + 1, 1)
 }
 
 pub fn affine(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
-    let size = crate::shared::numbers_in(b, call[1])?;
+    let size = b.shape_in(call[1])?;
     let dtype = b.dtype(call[0]);
     ensure!(matches!(size.len(), 4 | 5), Shape, "size must cover 4 or 5 axes, not {}", size.len());
     ensure!(dtype.is_float(), DType, "theta holds floats, not {dtype}");
     let image = &size[2..];
     let axes = size.len() - 2;
-    expect_shape(b, call[0], "theta", &[size[0], axes, axes + 1])?;
-    let shape = joined(&[&size[..1], image, &[axes]]);
-    if shape.contains(&0) {
+    expect_shape(b, call[0], "theta", &[size[0], axes.into(), (axes + 1).into()])?;
+    let shape = joined(&[&size[..1], image, &[axes.into()]]);
+    if shape.contains(&Size::ZERO) {
         return b.full(dtype, &shape, 0.0);
     }
     let theta = as_float(b, call[0])?;
     let corner = usize::from(call.is_set("align_corners")?);
     let mut coordinates = Vec::new();
     for (axis, &len) in image.iter().enumerate().rev() {
-        let sizes: Shape = (axis..axes).map(|other| if other == axis { len } else { 1 }).collect();
-        let mut along = Tensor::zeros(DType::F64, &sizes)?;
-        for (pixel, coordinate) in along.values_mut()?.iter_mut().enumerate() {
-            *coordinate = ((2 * pixel + 1) as f64 - len as f64) / (len - corner).max(1) as f64;
-        }
-        let along = b.constant(along);
+        let sizes: Sizes = (axis..axes).map(|other| if other == axis { len } else { Size::ONE }).collect();
+        let pixels = b.iota(DType::F64, len)?;
+        let [last, span] = [len - 1, (len - corner).greater(1)].map(|size| b.sized_scalar(DType::F64, size));
+        let along = calc!(b, Div(Sub(Mul(pixels, 2.0), { last? }), { span? }))?;
+        let along = b.reshape(along, &sizes)?;
         let along = b.cast(along, b.dtype(theta))?;
         coordinates.push(b.broadcast(along, image)?);
     }
     coordinates.push(b.full(b.dtype(theta), image, 1.0)?);
     let points = b.stack(&coordinates, axes)?;
-    let points = b.reshape(points, &[image.iter().product(), axes + 1])?;
+    let points = b.reshape(points, &[product(image), (axes + 1).into()])?;
     let theta = b.transpose(theta, &[0, 2, 1])?;
     let grid = b.matmul(points, theta)?;
     let grid = b.reshape(grid, &shape)?;

@@ -69,8 +69,10 @@ impl AttentionExtras {
         if let Some(bias) = self.bias {
             mask.add(b, bias)?;
         }
-        if c.is_set("unidirectional")? && b.size(query, 2).at_least(2).holds() {
-            let first = b.sized_scalar(DType::I64, past)?;
+        if c.is_set("unidirectional")? {
+            // A lone query sees all the keys.
+            let is_lone = (Size::from(2) - b.size(query, 2)).greater(0);
+            let first = b.sized_scalar(DType::I64, past + is_lone * b.size(key, 2))?;
             mask.window(b, first, None, Some(0))?;
         }
         let attended = scoring(c)?.attend(b, [query, key, value], &mask)?;

@@ -8,7 +8,7 @@ use crate::math::{indices, wide_float};
 use crate::shared::joined;
 use base::error::{Result, ensure};
 use base::tensor::{self, DType};
-use ir::{Builder, Val, calc};
+use ir::{Builder, Size, Val, calc, require};
 use kernels::IndexMode;
 
 fn bits(c: &Call<'_>) -> Result<usize> {
@@ -20,21 +20,21 @@ fn bits(c: &Call<'_>) -> Result<usize> {
 /// The first `length` codes of each row of bytes. A byte has its first code in its low bits.
 fn unpack(b: &mut Builder, bytes: Val, bits: usize, length: usize) -> Result<Val> {
     ensure!(b.dtype(bytes) == DType::U8, DType, "packed codes are uint8, not {}", b.dtype(bytes));
-    let (mut shape, last) = (b.shape(bytes), b.rank(bytes) - 1);
+    let (mut shape, last) = (b.sizes(bytes), b.rank(bytes) - 1);
     let field = |shift: usize| match bits {
         8 => Ok(bytes),
         _ => calc!(b, And(RightShift(bytes, { shift as f64 }), { f64::from((1 << bits) - 1) })),
     };
     let fields = (0..8).step_by(bits).map(field).collect::<Result<Vec<_>>>()?;
     let codes = b.stack(&fields, last + 1)?;
-    shape[last] *= fields.len();
+    shape[last] = shape[last] * fields.len();
     let codes = b.reshape(codes, &shape)?;
     b.slice(codes, last, 0, length)
 }
 
 /// The zero point of packed codes that have none: the middle one.
 fn middle(b: &mut Builder, bits: usize, scale: Val) -> Result<Val> {
-    b.full(DType::U8, &b.shape(scale), f64::from(1 << (bits - 1)))
+    b.full(DType::U8, &b.sizes(scale), f64::from(1 << (bits - 1)))
 }
 
 pub fn matmul_n_bits(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
@@ -66,7 +66,8 @@ pub fn matmul_n_bits(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     let weights = b.reshape(weights, &[columns, blocks * block_size])?;
     let weights = b.transpose(weights, &[1, 0])?;
     let x = wide_float(b, c[0])?;
-    ensure!(b.dims(x).last() == Some(&inner), Shape, "inner sizes differ");
+    let given = b.sizes(x).last().copied().unwrap_or(Size::ZERO);
+    require!(given.equals(inner), Shape, "inner sizes differ");
     // The input is filled up to whole blocks, since the weights stay packed only in those.
     let mut margins = vec![(0, 0); b.rank(x) - 1];
     margins.push((0, blocks * block_size - inner));
@@ -87,7 +88,7 @@ pub fn gather_blocks(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     ensure!(fits, Shape, "the scales and zero points must have the rank of the data, and its size on gather_axis");
 
     let given = indices(b, c[1])?;
-    let given = b.reshape(given, &[b.len(given)])?;
+    let given = b.reshape(given, &[b.count(given)])?;
     let rows = calc!(b, Select(Less(given, 0.0), Add(given, { size as f64 }), given))?;
     let look_up = |b: &mut Builder, table: Val| b.gather(table, rows, axis, 0, IndexMode::Lenient);
     let mut codes = look_up(b, c[0])?;
@@ -95,14 +96,14 @@ pub fn gather_blocks(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
     if c.bits(0).is_none() {
         ensure!(block_axis == rank - 1, InvalidArgument, "codes in uint8 have their blocks along the last axis");
         let bits = bits(c)?;
-        codes = unpack(b, codes, bits, b.dims(codes)[block_axis] * (8 / bits))?;
+        codes = unpack(b, codes, bits, b.size(codes, block_axis).number() * (8 / bits))?;
         grid.zero = Some(match grid.zero {
-            Some(zero) => unpack(b, zero, bits, b.dims(grid.scale)[block_axis])?,
+            Some(zero) => unpack(b, zero, bits, b.size(grid.scale, block_axis).number())?,
             None => middle(b, bits, grid.scale)?,
         });
     }
     let real = grid.by_blocks(b, codes, block_axis, count(c, "block_size")?, |b, codes, grid| grid.decode(b, codes))?;
-    let shape = b.shape(real);
-    let real = b.reshape(real, &joined(&[&shape[..axis], b.dims(c[1]), &shape[axis + 1..]]))?;
+    let shape = b.sizes(real);
+    let real = b.reshape(real, &joined(&[&shape[..axis], &b.sizes(c[1]), &shape[axis + 1..]]))?;
     b.cast(real, b.dtype(c[2]))
 }

@@ -8,7 +8,7 @@ use crate::Call;
 use crate::math::matmul::transposed;
 use crate::math::reduce::mean;
 use crate::math::softmax::softmax;
-use crate::shared::sizes_of;
+use crate::shared::axes_of;
 use base::error::{Result, ensure};
 use base::tensor::{self, Shape};
 use ir::{Builder, Val, Vals, calc};
@@ -90,13 +90,13 @@ pub fn global_average_pool(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
 
 /// It gives floats if it has no scale for its output.
 pub fn gemm(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    sizes_of::<2>(b, c[0], "A")?;
-    sizes_of::<2>(b, c[3], "B")?;
+    axes_of::<2>(b, c[0], "A")?;
+    axes_of::<2>(b, c[3], "B")?;
     let (x, y) = (transposed(b, c[0], c.is_set("transA")?)?, transposed(b, c[3], c.is_set("transB")?)?);
     let (left, right) = (left_codes(b, x, Some(c[2]))?, right_codes(b, y, Some(c[5]))?);
     let mut sums = integer_matmul(b, left, right)?;
     if let Some(bias) = c.optional(6) {
-        let bias = b.broadcast(bias, &b.shape(sums))?;
+        let bias = b.broadcast(bias, &b.sizes(sums))?;
         sums = b.add(sums, bias)?;
     }
     let scale = joint_scale(b, (x, c[1]), (y, c[4]))?;

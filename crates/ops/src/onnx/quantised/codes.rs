@@ -5,7 +5,7 @@ use crate::math::wide_float;
 use crate::shared::{as_float, expect_shape};
 use base::error::{Result, ensure};
 use base::tensor::{DType, Dims};
-use ir::{Builder, Val, calc};
+use ir::{Builder, Size, Val, calc, product, require};
 
 /// The integers that codes may be.
 #[derive(Clone, Copy)]
@@ -50,20 +50,20 @@ fn centred(b: &mut Builder, codes: Val, zero: Option<Val>, dtype: DType) -> Resu
 
 /// A scale or a zero point that serves a whole tensor, with rank 0.
 pub fn single(b: &mut Builder, parameter: Val) -> Result<Val> {
-    let shape = Dims(b.dims(parameter));
-    ensure!(b.len(parameter) == 1, Shape, "this scale or zero point must be one number, not {shape}");
+    let shape = b.sizes(parameter);
+    require!(product(&shape).equals(1), Shape, "this scale or zero point must be one number, not {}", Dims(&shape));
     b.reshape(parameter, &[])
 }
 
 /// A scale or a zero point that serves all of `codes`, or each position along one axis, so that it broadcasts to them.
 pub fn along(b: &mut Builder, parameter: Val, codes: Val, axis: usize) -> Result<Val> {
-    if b.len(parameter) == 1 {
+    if b.count(parameter).equals(1).holds() {
         return single(b, parameter);
     }
     ensure!(axis < b.rank(codes), Shape, "rank {} has no axis {axis} to have scales along", b.rank(codes));
-    expect_shape(b, parameter, "a scale or zero point", &b.dims(codes)[axis..=axis])?;
-    let mut shape = b.shape(parameter);
-    shape.resize(b.rank(codes) - axis, 1);
+    expect_shape(b, parameter, "a scale or zero point", &[b.size(codes, axis)])?;
+    let mut shape = b.sizes(parameter);
+    shape.resize(b.rank(codes) - axis, Size::ONE);
     b.reshape(parameter, &shape)
 }
 
@@ -118,22 +118,22 @@ impl Grid {
         size: usize,
         work: impl FnOnce(&mut Builder, Val, Self) -> Result<Val>,
     ) -> Result<Val> {
-        let mut shape = b.shape(x);
-        let length = shape[axis];
+        let mut shape = b.sizes(x);
+        let length = shape[axis].number();
         let size = size.min(length).max(1);
         let blocks = length.div_ceil(size);
-        let (outer, inner) = (shape[..axis].iter().product(), shape[axis + 1..].iter().product());
-        shape[axis] = blocks;
+        let (outer, inner) = (product(&shape[..axis]), product(&shape[axis + 1..]));
+        shape[axis] = blocks.into();
         let grid = self.map(b, |b, parameter| {
             expect_shape(b, parameter, "a scale or zero point for blocks", &shape)?;
-            b.reshape(parameter, &[outer, blocks, 1, inner])
+            b.reshape(parameter, &[outer, blocks.into(), Size::ONE, inner])
         })?;
-        let x = b.reshape(x, &[outer, length, inner])?;
+        let x = b.reshape(x, &[outer, length.into(), inner])?;
         let zero = b.like(x, 0.0)?;
         let x = b.pad(x, &[(0, 0), (0, blocks * size - length), (0, 0)], zero)?;
-        let x = b.reshape(x, &[outer, blocks, size, inner])?;
+        let x = b.reshape(x, &[outer, blocks.into(), size.into(), inner])?;
         let result = work(b, x, grid)?;
-        shape[axis] = blocks * size;
+        shape[axis] = (blocks * size).into();
         let result = b.reshape(result, &shape)?;
         b.slice(result, axis, 0, length)
     }

@@ -7,7 +7,7 @@ use crate::Call;
 use crate::math::wide_float;
 use base::error::{Result, ensure, error};
 use base::tensor::{DType, Dims};
-use ir::{Builder, Codes, Dynamic, Val, calc};
+use ir::{Builder, Codes, Dynamic, Val, calc, require};
 
 fn checked(b: &Builder, codes: Val, zero: Option<Val>) -> Result<Codes> {
     let dtype = b.same_dtype(&[codes, zero.unwrap_or(codes)])?;
@@ -30,15 +30,20 @@ pub fn right_codes(b: &mut Builder, codes: Val, zero: Option<Val>) -> Result<Cod
 /// A parameter of `matrices` that may differ along the `kept` last but one or last axis, and not along `summed`.
 fn outside_sum(b: &mut Builder, parameter: Val, matrices: Val, [kept, summed]: [usize; 2]) -> Result<Val> {
     let rank = b.rank(matrices);
-    if b.len(parameter) == 1 || rank < 2 {
+    if b.is_single(parameter) || rank < 2 {
         return single(b, parameter);
     }
     if b.rank(parameter) == 1 {
         return along(b, parameter, matrices, rank - kept);
     }
-    let shape = b.shape(parameter);
-    ensure!(shape[shape.len() - summed] == 1, Shape, "a scale or zero point {} varies within a sum", Dims(&shape));
-    b.broadcast(parameter, &b.shape(matrices))?;
+    let shape = b.sizes(parameter);
+    require!(
+        shape[shape.len() - summed].equals(1),
+        Shape,
+        "a scale or zero point {} varies within a sum",
+        Dims(&shape)
+    );
+    b.broadcast(parameter, &b.sizes(matrices))?;
     Ok(parameter)
 }
 
