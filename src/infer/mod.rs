@@ -1,12 +1,12 @@
 //! What is known of each tensor before a run: its dtype, and as much of its shape as can be told.
 //!
-//! Dtypes come from an op's signature, and shapes from trying its own lowering rule ([`probe`]). Only variables, lists
+//! Dtypes come from an op's signature, and shapes from its own lowering rule ([`symbolic`]). Only variables, lists
 //! and control flow have rules here ([`rules`]). The compiler does not rely on any of it.
 
 mod onnx;
-mod probe;
 mod rules;
 mod signature;
+mod symbolic;
 mod table;
 
 use std::fmt;

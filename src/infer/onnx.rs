@@ -1,9 +1,9 @@
-//! The types of ONNX nodes. Their rows name no dtypes, so those too come from probing their rules.
+//! The types of ONNX nodes. Their rows name no dtypes, so those too come from running their rules.
 
 use std::sync::Arc;
 
 use super::rules::CalleeTypes;
-use super::{Type, probe, rules};
+use super::{MOST_INTS, Type, rules, symbolic};
 use base::error::Result;
 use base::tensor::{DType, PartialShape, Tensor};
 use graph::{Attr, Node, OnnxOp};
@@ -30,7 +30,8 @@ pub fn outputs(
                 *output = found;
             }
         }
-        Ok(None) => probe::probe_onnx(op, node, inputs, constants, &mut outputs),
+        // A node that cannot run is reported by the plan that needs it.
+        Ok(None) => _ = symbolic::refine(op, node, inputs, &readable(used, constants), &mut outputs),
         Err(_) => {}
     }
     let absent = outputs.iter_mut().zip(&used.outputs).filter(|(_, is_present)| !**is_present);
@@ -38,6 +39,14 @@ pub fn outputs(
         *output = Type::default();
     }
     outputs
+}
+
+/// The constants that are small, or whose values the rule asks for.
+fn readable<'a>(op: &OnnxOp, constants: &[Option<&'a Tensor>]) -> Vec<Option<&'a Tensor>> {
+    let entry = ops::onnx::find(op);
+    let is_asked_for = |position| entry.and_then(|entry| entry.input(position)).is_some_and(|arg| arg.is_value_driven);
+    let inputs = op.positions().zip(constants);
+    inputs.map(|(position, value)| value.filter(|value| value.len() <= MOST_INTS || is_asked_for(position))).collect()
 }
 
 fn of_dtype(dtype: Option<DType>) -> Type {
@@ -52,7 +61,7 @@ fn sequence_of(item: Type) -> Type {
     Type::holder(DType::Variant, item)
 }
 
-/// The outputs of the ops that no probe can try: those that have scopes, sequences or optionals.
+/// The outputs of the ops whose rules cannot run on tensors alone: those that have scopes, sequences or optionals.
 fn by_structure(callees: &mut impl CalleeTypes, op: &OnnxOp, c: &Call<'_, Type>) -> Result<Option<Vec<Type>>> {
     if op.is_function {
         return Ok(Some(callees.call(c.function("f")?, c.inputs).to_vec()));

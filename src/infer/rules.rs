@@ -1,4 +1,4 @@
-//! The ops whose types no probe can find: sources, variables, lists and control flow.
+//! The ops whose types no lowering rule can give on its own: sources, variables, lists and control flow.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use base::error::{Result, ensure};
 use base::tensor::{DType, PartialShape};
 use graph::{ArgDef, Attr, FlowOp, Function, Node};
 use ops::lower::check_loop;
-use ops::{Call, ListOutput, OpInfo, Shapes};
+use ops::{Call, ListOutput, OpInfo};
 
 /// How often a loop's types are widened before only their dtypes are kept.
 pub const MOST_ROUNDS: usize = 6;
@@ -95,7 +95,9 @@ pub fn apply(
         "Where" => shaped(PartialShape::new(&[-1, c[0].shape.rank().map_or(-1, |rank| rank as i64)])),
         "Unique" => [shaped(PartialShape::new(&[-1])), shaped(c[0].shape.clone())].concat(),
         "ListDiff" => [shaped(PartialShape::new(&[-1])), shaped(PartialShape::new(&[-1]))].concat(),
-        _ if let Shapes::List(reads) = op.shapes => list(&c, reads, outputs),
+        _ if let Some(reads) = op.list_output.filter(|&reads| reads != ListOutput::Untracked) => {
+            list(&c, reads, outputs)
+        }
         _ if op.signature.outputs.first().is_some_and(|arg| arg.is_ref) => inputs.iter().take(1).cloned().collect(),
         _ => return Ok(false),
     };

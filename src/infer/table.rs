@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::{Type, onnx, probe, rules, signature};
+use super::{Type, onnx, rules, signature, symbolic};
 use base::error::Result;
 use base::limits;
 use base::tensor::PartialShape;
@@ -215,7 +215,8 @@ impl Memo {
         op.signature.check_input_count(inputs.len())?;
         let mut outputs = signature::declared(&op.signature, &node.attrs, inputs)?;
         if !rules::apply(self, op, node, inputs, &mut outputs)? {
-            probe::probe(op, node, inputs, &mut outputs)?;
+            signature::arguments(&op.signature, &node.attrs, inputs.len())?;
+            symbolic::refine(op, node, inputs, &[], &mut outputs)?;
         }
         let outputs = OutputTypes::from(outputs);
         if is_plain {

@@ -36,13 +36,49 @@ fn unknown_sizes_stay_unknown_and_the_rest_is_found() {
     assert_eq!(with("Reshape", &[&[-1, 7]], &[(&[2], &[-1, 11])]), "[?,11]");
     assert_eq!(with("Slice", &[&[-1, 5]], &[(&[2], &[2000, 1]), (&[2], &[-1, 2])]), "[?,2]");
     assert_eq!(with("StridedSlice", &[&[-1]], &[(&[1], &[2000]), (&[1], &[2005]), (&[1], &[1])]), "[?]");
-    assert_eq!(with("SpaceToBatchND", &[&[4, -1, 2]], &[(&[1], &[2]), (&[1, 2], &[0, 1])]), "[?,?,?]");
+    assert_eq!(with("SpaceToBatchND", &[&[4, -1, 2]], &[(&[1], &[2]), (&[1, 2], &[0, 1])]), "[8,?,2]");
     let plain_conv = Attrs::new().with("strides", vec![1i64; 4]).with("padding", "VALID");
     assert_eq!(infer("Conv2D", plain_conv, &[&[-1, -1, 2, 4], &[-1, 1, 4, -1]], &[]).unwrap(), "[?,?,2,?]");
     let volume = Attrs::new().with("strides", vec![1i64; 5]).with("padding", "VALID");
     assert_eq!(infer("Conv3D", volume, &[&[-1; 5], &[-1, -1, 2, 2, -1]], &[]).unwrap(), "[?,?,?,?,?]");
     let conv = Attrs::new().with("strides", vec![1i64, 2, 2, 1]).with("padding", "VALID");
     assert_eq!(infer("Conv2D", conv, &[&[-1, -1, 9, 3], &[3, 3, 3, 8]], &[]).unwrap(), "[?,?,4,8]");
+}
+
+#[test]
+fn a_window_that_fits_few_sizes_leaves_them_open() {
+    let valid = || Attrs::new().with("strides", vec![1i64; 4]).with("padding", "VALID");
+    for channels in [3, -1] {
+        let shapes: [&[i64]; 2] = [&[-1, -1, -1, channels], &[32, 32, 3, 16]];
+        assert_eq!(infer("Conv2D", valid(), &shapes, &[]).unwrap(), "[?,?,?,16]");
+    }
+    let pool = valid().with("ksize", vec![1i64, 100, 2, 1]);
+    assert_eq!(infer("MaxPool", pool, &[&[-1, -1, 5, 3]], &[]).unwrap(), "[?,?,4,3]");
+}
+
+#[test]
+fn a_guess_gives_no_size_and_no_rank_that_depends_on_it() {
+    assert_eq!(infer("Squeeze", Attrs::new(), &[&[-1, 1, 3]], &[]).unwrap(), "?");
+    let shapes = State::new().build(|b| {
+        let x = input(b, &[2, 3, 4])?;
+        [&[][..], &[2], &[-1]]
+            .map(|sizes| {
+                let axes = b.placeholder("", DType::I32, PartialShape::new(sizes))?;
+                b.call("Sum", &[x, axes]).and_then(|sum| Ok(b.shape(sum)?.to_string()))
+            })
+            .into_iter()
+            .collect::<Result<Vec<_>>>()
+    });
+    assert_eq!(shapes.unwrap(), ["[?,?]", "[?]", "?"]);
+}
+
+#[test]
+fn a_large_constant_has_a_shape_without_being_worked_out() {
+    let shape = State::new().build(|b| {
+        let inputs = [b.constant(tensor(&[1, 1, 1, 1], &[1f32]))?, b.vector(&[20_000, 20_000])?];
+        b.call("ResizeBilinear", &inputs).and_then(|resized| b.shape(resized))
+    });
+    assert_eq!(shape.unwrap().to_string(), "[1,20000,20000,1]");
 }
 
 #[test]

@@ -3,6 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use graphstate::graph::Function;
+use graphstate::infer::{Type, Types};
+use graphstate::tensor::PartialShape;
 use graphstate::{DType, ErrorKind, Plan, Request, SimdLevel, State, Tensor, TensorView, ops};
 
 use crate::ops_unrecorded::KNOWN_VALUES;
@@ -35,6 +38,8 @@ struct Step {
     ops: Vec<String>,
     must_fail: bool,
     request: Request,
+    feeds: Vec<String>,
+    fetches: Vec<String>,
     inputs: Vec<Tensor>,
     results: Vec<Tensor>,
 }
@@ -77,17 +82,29 @@ impl Step {
         let request = std::mem::take(&mut self.request);
         self.request = match keyword {
             "feed" => {
+                self.feeds.push(words[0].into());
                 self.inputs.push(parse_tensor(&words[1..]));
                 request.feed(words[0])
             }
             "fetch" if self.must_fail => request.fetch(words[0]),
             "fetch" => {
+                self.fetches.push(words[0].into());
                 self.results.push(parse_tensor(&words[1..]));
                 request.fetch(words[0])
             }
             "target" => request.target(words[0]),
             _ => panic!("{}: the step has a line that starts with {keyword:?}", self.place),
         };
+    }
+
+    /// The types that inference gives its results, when `describe` tells what is known of each feed.
+    fn inferred(&self, state: &State, describe: impl FnMut(&Tensor) -> Type) -> Vec<Type> {
+        let graph = &state.model().graph;
+        let port = |name: &String| graph.find_port(name).unwrap();
+        let params = self.feeds.iter().map(|name| port(name).node).collect();
+        let function = Function { graph: graph.clone(), params, ..Function::default() };
+        let mut types = Types::of_function(&function, &Vec::from_iter(self.inputs.iter().map(describe)));
+        self.fetches.iter().map(|name| types.get(graph, port(name))).collect()
     }
 
     /// What is wrong with its outcome, if anything.
@@ -168,6 +185,45 @@ impl Vocabulary {
         assert!(faults.is_empty(), "{} steps went wrong:\n{}", faults.len(), faults.join("\n"));
     }
 
+    /// Checks that inference says nothing false of any result, however little it knows of the feeds. With the feeds'
+    /// shapes and small integers, it must find at least `least_found` of the results' whole shapes.
+    pub fn check_inference(&self, least_found: f64) {
+        let scratch = tempfile::tempdir().unwrap();
+        let file = scratch.path().join(self.model_file);
+        let mut rng = fastrand::Rng::with_seed(1);
+        let (mut found, mut total) = (0, 0);
+        let mut faults = Vec::new();
+        for record in self.records() {
+            std::fs::write(&file, (self.encode)(&record.model)).unwrap();
+            let state = State::new();
+            state.import_file(&file).unwrap();
+            for (step, percent) in record.steps.iter().flat_map(|step| [0, 15, 50, 100].map(|share| (step, share))) {
+                let describe = |feed: &Tensor| {
+                    let mut forgets = || rng.u8(..100) < percent;
+                    let sizes =
+                        Vec::from_iter(feed.shape().iter().map(|&size| if forgets() { -1 } else { size as i64 }));
+                    let is_whole = !sizes.contains(&-1) && !forgets();
+                    if is_whole { Type::of(feed) } else { Type::new(feed.dtype(), PartialShape::new(&sizes)) }
+                };
+                for (ty, result) in step.inferred(&state, describe).iter().zip(&step.results) {
+                    let ty = ty.read();
+                    let mut ints = ty.ints.iter().zip(Type::of(result).ints);
+                    let agrees = ints.all(|(a, b)| a.iter().zip(&*b).all(|(a, b)| a.is_none() || a == b));
+                    if ty.dtype.is_some_and(|dtype| dtype != result.dtype())
+                        || !ty.shape.admits(result.shape())
+                        || !agrees
+                    {
+                        faults.push(format!("{} ({}): {ty} for {:?}", step.place, step.ops.join(" "), result.shape()));
+                    }
+                    total += usize::from(percent == 0);
+                    found += usize::from(percent == 0 && ty.shape.known().is_some());
+                }
+            }
+        }
+        assert!(faults.is_empty(), "{} types are false:\n{}", faults.len(), faults.join("\n"));
+        assert!(found as f64 >= least_found * total as f64, "only {found} of {total} shapes were found");
+    }
+
     /// The ops that some step runs to a result.
     pub fn recorded_ops(&self) -> BTreeSet<String> {
         let steps = self.records().into_iter().flat_map(|record| record.steps);
@@ -183,6 +239,11 @@ fn optimised_plans_give_tensorflows_results() {
 #[test]
 fn plain_plans_give_tensorflows_results() {
     TENSORFLOW.check(false);
+}
+
+#[test]
+fn inference_agrees_with_tensorflows_results() {
+    TENSORFLOW.check_inference(0.8);
 }
 
 #[test]

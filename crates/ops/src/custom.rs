@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
 
-use super::{Call, OpInfo, Shapes, multi};
+use super::{Call, OpInfo, multi};
 use base::error::{Result, bail, ensure, error};
 use base::limits;
 use base::process::Global;
@@ -79,7 +79,7 @@ pub fn register(
     );
     let list = |count, kind| (0..count).map(|n| format!("{kind}{n}: T{kind}{n}")).collect::<Vec<_>>().join(", ");
     let signature = format!("{name}({}) -> ({})", list(inputs, "in"), list(outputs, "out")).leak();
-    let op = OpInfo { is_custom: true, ..OpInfo::new(&multi(signature, lower).effect(), Shapes::Arbitrary) };
+    let op = OpInfo { is_custom: true, ..OpInfo::new(&multi(signature, lower).effect(), None) };
     let custom = Box::leak(Box::new(Custom { op, shapes: Box::new(shapes), compute: Box::new(compute) }));
     known.insert(custom.op.signature.name, custom);
     Ok(())

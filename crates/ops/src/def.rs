@@ -29,19 +29,6 @@ pub enum Resource {
     RandomStream,
 }
 
-/// How the shapes of an op's outputs follow from its inputs', which tells inference how to treat unknown sizes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Shapes {
-    /// The rule may ask anything of a size, such as that it is a multiple of another.
-    Arbitrary,
-    /// It only asks for a size to be 1, large, or equal to another.
-    Matching,
-    /// Batches and channels match, and the other sizes follow from a window.
-    Windowed,
-    /// They follow from the items of a list or an array.
-    List(ListOutput),
-}
-
 /// What an op on a list or an array gives beside lists, counts and flows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ListOutput {
@@ -50,6 +37,8 @@ pub enum ListOutput {
     Stacked,
     /// Nothing whose shape is known.
     Other,
+    /// It works on a stack or an optional, whose contents inference does not follow.
+    Untracked,
 }
 
 /// A row of an op table.
@@ -60,12 +49,12 @@ pub struct OpDef {
     effect: bool,
     writes: bool,
     resource: Option<Resource>,
-    shapes: Option<Shapes>,
+    list_output: Option<ListOutput>,
     is_optimiser: bool,
 }
 
-/// An op on tensors that has one output. The rule sees known shapes only, and the right count of inputs. It is called
-/// during the run if a shape, or a value that it asks the builder for, is not known before.
+/// An op on tensors that has one output. The rule sees tensors of known rank only, and the right count of inputs. It
+/// is called during the run if a rank, or a number or a value that it asks the builder for, is not known before.
 pub const fn op(signature: &'static str, rule: fn(&mut Builder, &Call<'_>) -> Result<Val>) -> OpDef {
     OpDef::new(signature, LoweringRule::One(rule))
 }
@@ -90,7 +79,7 @@ impl OpDef {
             writes: false,
             is_optimiser: false,
             resource: None,
-            shapes: None,
+            list_output: None,
         }
     }
 
@@ -108,9 +97,9 @@ impl OpDef {
         Self { resource: Some(Resource::Table), ..self }
     }
 
-    /// Its shapes follow in this way, and not in that of its table's other rows.
-    pub const fn shapes(self, shapes: Shapes) -> Self {
-        Self { shapes: Some(shapes), ..self }
+    /// It is an op on a list or an array that gives this.
+    pub const fn gives(self, output: ListOutput) -> Self {
+        Self { list_output: Some(output), ..self }
     }
 
     /// It follows another rule when its first input is a list.
@@ -142,7 +131,8 @@ pub struct OpInfo {
     /// Whether the host registered it.
     pub is_custom: bool,
     pub resource: Option<Resource>,
-    pub shapes: Shapes,
+    /// What it gives, if it is an op on a list or an array.
+    pub list_output: Option<ListOutput>,
     pub signature: OpSignature,
     pub rule: LoweringRule,
     pub on_lists: Option<LoweringRule>,
@@ -153,8 +143,8 @@ pub struct OpInfo {
 }
 
 impl OpInfo {
-    /// `shapes` is that of the row's table.
-    pub(super) fn new(def: &OpDef, shapes: Shapes) -> Self {
+    /// `list_output` is that of the row's family.
+    pub(super) fn new(def: &OpDef, list_output: Option<ListOutput>) -> Self {
         let signature = OpSignature::parse(def.signature).unwrap_or_else(|| panic!("malformed: {}", def.signature));
         let takes_handle = signature.inputs.iter().any(ArgDef::is_handle);
         let variable = takes_handle.then_some(Resource::Variable);
@@ -163,7 +153,7 @@ impl OpInfo {
             name: signature.name.into(),
             is_custom: false,
             resource: def.resource.or(variable).or(stream),
-            shapes: def.shapes.unwrap_or(shapes),
+            list_output: def.list_output.or(list_output),
             signature,
             rule: def.rule,
             on_lists: def.on_lists,

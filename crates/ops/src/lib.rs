@@ -29,10 +29,9 @@ use foldhash::HashMap;
 
 pub use custom::lock_custom;
 pub use custom::{Output, register};
-pub use def::{Call, ListOutput, LoweringRule, OpDef, OpInfo, Resource, Shapes, multi, op, stateful};
+pub use def::{Call, ListOutput, LoweringRule, OpDef, OpInfo, Resource, multi, op, stateful};
 pub use prune::prune_calls;
 
-use Shapes::{Arbitrary, List, Matching, Windowed};
 use base::error::Result;
 use base::process::Lazy;
 use graph::{Function, Graph, Node, OpSignature};
@@ -41,13 +40,17 @@ use graph::{Function, Graph, Node, OpSignature};
 struct Family {
     title: &'static str,
     /// That of each row which does not say.
-    shapes: Shapes,
+    list_output: Option<ListOutput>,
     tables: &'static [&'static [OpDef]],
 }
 
 impl Family {
-    const fn new(title: &'static str, shapes: Shapes, tables: &'static [&'static [OpDef]]) -> Self {
-        Self { title, shapes, tables }
+    const fn new(title: &'static str, tables: &'static [&'static [OpDef]]) -> Self {
+        Self { title, list_output: None, tables }
+    }
+
+    const fn of_lists(self) -> Self {
+        Self { list_output: Some(ListOutput::Other), ..self }
     }
 
     fn rows(&self) -> impl Iterator<Item = &'static OpDef> {
@@ -56,21 +59,20 @@ impl Family {
 }
 
 const FAMILIES: &[Family] = &[
-    Family::new("Elementwise", Matching, math::ELEMENTWISE),
-    Family::new("Reductions and matrix products", Arbitrary, math::REDUCTIONS),
-    Family::new("Searches and sets", Arbitrary, math::SEARCHES),
-    Family::new("Checks", Arbitrary, &[math::check::OPS]),
-    Family::new("Random numbers", Arbitrary, &[math::random::OPS, math::random::generator::OPS]),
-    Family::new("Control flow", Arbitrary, &[stateful::flow::OPS, stateful::frames::OPS, stateful::scoped::OPS]),
-    Family::new("Variables", Arbitrary, &[stateful::variables::OPS, stateful::variables::SCATTERS]),
-    Family::new("Optimisers", Arbitrary, &[stateful::optimisers::OPS, stateful::optimisers::RESOURCE_OPS]),
-    Family::new("Lists", List(ListOutput::Other), &[stateful::tensor_lists::OPS, stateful::arrays::OPS]),
-    Family::new("Arrays", Arbitrary, array::TABLES),
-    Family::new("Sparse and ragged tensors", Arbitrary, sparse::TABLES),
-    Family::new("Linear algebra", Arbitrary, linalg::TABLES),
+    Family::new("Elementwise", math::ELEMENTWISE),
+    Family::new("Reductions and matrix products", math::REDUCTIONS),
+    Family::new("Searches and sets", math::SEARCHES),
+    Family::new("Checks", &[math::check::OPS]),
+    Family::new("Random numbers", &[math::random::OPS, math::random::generator::OPS]),
+    Family::new("Control flow", &[stateful::flow::OPS, stateful::frames::OPS, stateful::scoped::OPS]),
+    Family::new("Variables", &[stateful::variables::OPS, stateful::variables::SCATTERS]),
+    Family::new("Optimisers", &[stateful::optimisers::OPS, stateful::optimisers::RESOURCE_OPS]),
+    Family::new("Lists", &[stateful::tensor_lists::OPS, stateful::arrays::OPS]).of_lists(),
+    Family::new("Arrays", array::TABLES),
+    Family::new("Sparse and ragged tensors", sparse::TABLES),
+    Family::new("Linear algebra", linalg::TABLES),
     Family::new(
         "Neural networks",
-        Windowed,
         &[
             nn::conv::OPS,
             nn::pool::OPS,
@@ -81,15 +83,15 @@ const FAMILIES: &[Family] = &[
             nn::ctc::OPS,
         ],
     ),
-    Family::new("Images", Arbitrary, image::TABLES),
-    Family::new("Signals", Arbitrary, &[signal::fourier::OPS, signal::audio::OPS]),
-    Family::new("Strings", Arbitrary, strings::TABLES),
-    Family::new("Parsing", Arbitrary, parsing::TABLES),
-    Family::new("Lookup tables", Arbitrary, tables::TABLES),
+    Family::new("Images", image::TABLES),
+    Family::new("Signals", &[signal::fourier::OPS, signal::audio::OPS]),
+    Family::new("Strings", strings::TABLES),
+    Family::new("Parsing", parsing::TABLES),
+    Family::new("Lookup tables", tables::TABLES),
 ];
 
 static OPS: Lazy<HashMap<&'static str, OpInfo>> = Lazy::new(|| {
-    let ops = FAMILIES.iter().flat_map(|family| family.rows().map(|row| OpInfo::new(row, family.shapes)));
+    let ops = FAMILIES.iter().flat_map(|family| family.rows().map(|row| OpInfo::new(row, family.list_output)));
     ops.map(|op| (op.signature.name, op)).collect()
 });
 

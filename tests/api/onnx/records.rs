@@ -44,6 +44,11 @@ fn plain_plans_give_the_recorded_results() {
 }
 
 #[test]
+fn inference_agrees_with_the_recorded_results() {
+    ONNX.check_inference(0.93);
+}
+
+#[test]
 fn every_row_has_a_record_or_known_statistics() {
     let mut checked = ONNX.recorded_ops();
     checked.extend(random::checked_ops());

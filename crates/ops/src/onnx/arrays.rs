@@ -6,7 +6,6 @@ mod slice;
 
 use super::{Row, multi, op, stateful};
 use crate::Call;
-use crate::Shapes::Matching;
 use crate::array::blocks::{Depth, depth_to_space, space_to_depth};
 use crate::array::diagonals::matrices;
 use crate::array::gather::reverse_sequence;
@@ -45,7 +44,7 @@ pub const OPS: &[Row] = &[
     op("BitCast@26(input) -> (output) {to}", bit_cast),
     op("Pack@29(X) -> (Y) {axis=-1, bits, group_size, output_type=2, radix}", packing::pack),
     op("Unpack@29(X, #count) -> (Y) {axis=-1, bits, group_size, radix}", packing::unpack),
-    op("Concat@4(inputs*) -> (concat_result) {axis}", concat).shapes(Matching),
+    op("Concat@4(inputs*) -> (concat_result) {axis}", concat),
     multi("Split@2-12(input) -> (outputs*) {axis=0, split}", split),
     multi("Split@13-17(input, #split?) -> (outputs*) {axis=0}", split),
     multi("Split@18(input, #split?) -> (outputs*) {axis=0, num_outputs}", split),

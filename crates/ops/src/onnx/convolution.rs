@@ -3,11 +3,11 @@
 pub(super) mod window;
 
 use super::{Row, multi, op};
+use crate::Call;
 use crate::nn::conv::Convolution;
 use crate::nn::patches::overlap_add;
 use crate::nn::sliding::{DataFormat, Sliding, reach};
 use crate::shared::{as_float, axes_of, expect_shape, joined};
-use crate::{Call, Shapes};
 use base::error::{Result, bail, ensure};
 use base::tensor::{DType, Dims, byte_size};
 use ir::{Builder, Codes, Size, Val, Vals, calc, product, require};
@@ -32,8 +32,7 @@ pub const OPS: &[Row] = &[
          dilation=1}",
         causal,
     ),
-    op("Col2Im@18(input, #image_shape, #block_shape) -> (output) {dilations, pads, strides}", columns_to_image)
-        .shapes(Shapes::Arbitrary),
+    op("Col2Im@18(input, #image_shape, #block_shape) -> (output) {dilations, pads, strides}", columns_to_image),
 ];
 
 /// The spatial sizes of the weights, which `kernel_shape` may repeat.

@@ -12,7 +12,6 @@ use super::products::{gemm, matmul};
 use super::quantised::{dequantise, quantise};
 use super::{Row, multi, op};
 use crate::Call;
-use crate::Shapes::{Matching, Windowed};
 use crate::math::activation::{gelu, leak, swish, tanh_gelu};
 use crate::math::matmul::transposed;
 use crate::math::widely;
@@ -26,41 +25,35 @@ pub const OPS: &[Row] = &[
         "com.microsoft.FusedConv@1(X, W, B?, Z?) -> (Y) {activation, activation_params, auto_pad='NOTSET', \
          dilations, group=1, kernel_shape, pads, strides}",
         fused_conv,
-    )
-    .shapes(Windowed),
+    ),
     op(
         "com.microsoft.FusedGemm@1(A, B, C?) -> (Y) {activation, activation_alpha, activation_beta, \
          activation_gamma, alpha=1.0, beta=1.0, transA=0, transB=0}",
         fused_gemm,
-    )
-    .shapes(Matching),
+    ),
     op(
         "com.microsoft.FusedMatMul@1(A, B) -> (Y) {alpha=1.0, transA=0, transB=0, transBatchA=0, transBatchB=0}",
         fused_matmul,
-    )
-    .shapes(Matching),
-    op("com.microsoft.Gelu@1(X) -> (Y)", |b, c| gelu(b, c[0])).shapes(Matching),
-    op("com.microsoft.BiasGelu@1(A, B) -> (C)", |b, c| biased(b, c, gelu)).shapes(Matching),
-    op("com.microsoft.FastGelu@1(X, bias?) -> (Y)", |b, c| biased(b, c, tanh_gelu)).shapes(Matching),
-    op("com.microsoft.QuickGelu@1(X) -> (Y) {alpha=1.702}", |b, c| swish(b, c[0], c.float("alpha")?)).shapes(Matching),
+    ),
+    op("com.microsoft.Gelu@1(X) -> (Y)", |b, c| gelu(b, c[0])),
+    op("com.microsoft.BiasGelu@1(A, B) -> (C)", |b, c| biased(b, c, gelu)),
+    op("com.microsoft.FastGelu@1(X, bias?) -> (Y)", |b, c| biased(b, c, tanh_gelu)),
+    op("com.microsoft.QuickGelu@1(X) -> (Y) {alpha=1.702}", |b, c| swish(b, c[0], c.float("alpha")?)),
     // ONNX Runtime writes this one in the default domain.
     multi(
         "SimplifiedLayerNormalization@1(X, scale) -> (Y, inv_std_var?) {axis=-1, epsilon=1e-05, stash_type=1}",
         |b, c| rms_norm(b, c, c[0], c[1]),
-    )
-    .shapes(Matching),
+    ),
     multi(
         "com.microsoft.SkipLayerNormalization@1(input, skip, gamma, beta?, bias?) -> (output, mean?, inv_std_var?, \
          input_skip_bias_sum?) {epsilon=1e-12}",
         norms::skip_norm,
-    )
-    .shapes(Matching),
+    ),
     multi(
         "com.microsoft.SkipSimplifiedLayerNormalization@1(input, skip, gamma, bias?) -> (output, mean?, \
          inv_std_var?, input_skip_bias_sum?) {epsilon=1e-12}",
         norms::skip_rms_norm,
-    )
-    .shapes(Matching),
+    ),
     // `mask_index_type` only tells ONNX Runtime's shape inference whether the node has that output.
     multi(
         "com.microsoft.EmbedLayerNormalization@1(input_ids, segment_ids?, word_embedding, position_embedding, \
@@ -113,8 +106,7 @@ pub const OPS: &[Row] = &[
         "com.microsoft.MatMulNBits@1(A, B, scales, zero_points?, g_idx?, bias?) -> (Y) {K, N, accuracy_level=0, \
          bits=4, block_size, weight_prepacked=0}",
         packed::matmul_n_bits,
-    )
-    .shapes(Matching),
+    ),
     op(
         "com.microsoft.GatherBlockQuantized@1(data, indices, scales, zero_points?) -> (output) {bits=4, \
          block_size=128, gather_axis=0, quantize_axis=1}",
@@ -123,70 +115,58 @@ pub const OPS: &[Row] = &[
     .narrow(),
     op("com.microsoft.QuantizeLinear@1(x, y_scale, y_zero_point?) -> (y) {axis=1}", quantise).narrow(),
     op("com.microsoft.DequantizeLinear@1(x, x_scale, x_zero_point?) -> (y) {axis=1}", dequantise).narrow(),
-    op("com.microsoft.DynamicQuantizeMatMul@1(A, B, b_scale, b_zero_point?, bias?) -> (Y)", quantised::dynamic_matmul)
-        .shapes(Matching),
+    op("com.microsoft.DynamicQuantizeMatMul@1(A, B, b_scale, b_zero_point?, bias?) -> (Y)", quantised::dynamic_matmul),
     op(
         "com.microsoft.MatMulIntegerToFloat@1(A, B, a_scale, b_scale, a_zero_point?, b_zero_point?, bias?) -> (Y)",
         quantised::matmul_to_float,
-    )
-    .shapes(Matching),
+    ),
     op(
         "com.microsoft.QGemm@1(A, a_scale, a_zero_point, B, b_scale, b_zero_point, C?, y_scale?, y_zero_point?) -> \
          (Y) {alpha=1.0, transA=0, transB=0}",
         quantised::gemm,
-    )
-    .shapes(Matching),
+    ),
     op(
         "com.microsoft.QLinearConv@1(x, x_scale, x_zero_point, w, w_scale, w_zero_point, y_scale, y_zero_point, B?) \
          -> (y) {auto_pad='NOTSET', channels_last=0, dilations, group=1, kernel_shape, pads, strides}",
         quantised::conv,
-    )
-    .shapes(Windowed),
+    ),
     op(
         "com.microsoft.QLinearAdd@1(A, A_scale, A_zero_point?, B, B_scale, B_zero_point?, C_scale, C_zero_point?) \
          -> (C)",
         |b, c| quantised::binary(b, c, Func::Add),
-    )
-    .shapes(Matching),
+    ),
     op(
         "com.microsoft.QLinearMul@1(A, A_scale, A_zero_point?, B, B_scale, B_zero_point?, C_scale, C_zero_point?) \
          -> (C)",
         |b, c| quantised::binary(b, c, Func::Mul),
-    )
-    .shapes(Matching),
+    ),
     op(
         "com.microsoft.QLinearWhere@1(condition, X, x_scale, x_zero_point, Y, y_scale, y_zero_point, z_scale, \
          z_zero_point) -> (Z)",
         quantised::select,
-    )
-    .shapes(Matching),
+    ),
     op("com.microsoft.QLinearSigmoid@1(X, X_scale, X_zero_point?, Y_scale, Y_zero_point?) -> (Y)", |b, c| {
         quantised::unary(b, c, |b, x| calc!(b, Sigmoid(x)))
-    })
-    .shapes(Matching),
+    }),
     op(
         "com.microsoft.QLinearLeakyRelu@1(X, X_scale, X_zero_point?, Y_scale, Y_zero_point?) -> (Y) {alpha=0.01}",
         |b, c| quantised::unary(b, c, |b, x| leak(b, c.float("alpha")?, x, x)),
-    )
-    .shapes(Matching),
+    ),
     op(
         "com.microsoft.QLinearSoftmax@1(X, X_scale, x_zero_point?, y_scale, y_zero_point) -> (Y) {axis=-1, opset}",
         quantised::quantised_softmax,
-    )
-    .shapes(Matching),
+    ),
     op("com.microsoft.QLinearConcat@1(Y_scale, Y_zero_point, inputs*) -> (Y) {axis}", quantised::concat),
     op(
         "com.microsoft.QLinearAveragePool@1(X, x_scale, x_zero_point?, y_scale, y_zero_point?) -> (Y) \
          {auto_pad='NOTSET', ceil_mode=0, channels_last=0, count_include_pad=0, kernel_shape, pads, strides}",
         quantised::average_pool,
-    )
-    .shapes(Windowed),
+    ),
     op(
         "com.microsoft.QLinearGlobalAveragePool@1(X, x_scale, x_zero_point, y_scale, y_zero_point) -> (Y) \
          {channels_last=0}",
         quantised::global_average_pool,
-    )
-    .shapes(Windowed),
+    ),
 ];
 
 /// Fails if the node has one of these inputs, each given by its position and its name.

@@ -32,32 +32,31 @@ pub use call::{dtype, dtype_name, narrow_dtype};
 pub use flow::{BodyInput, body_inputs};
 pub use row::{Argument, Entry, Row, multi, op, stateful};
 
-use crate::Shapes::{self, Arbitrary, Matching, Windowed};
 use base::error::{Result, bail};
 use base::process::Lazy;
 use graph::{Attr, Attrs, Node, OnnxInput, OnnxOp};
 
-/// Each family's title, the way that its shapes follow, and its table.
-const FAMILIES: &[(&str, Shapes, &[Row])] = &[
-    ("Elementwise", Matching, elementwise::OPS),
-    ("Reductions", Arbitrary, reductions::OPS),
-    ("Matrix products", Matching, products::OPS),
-    ("Arrays", Arbitrary, arrays::OPS),
-    ("Indexing", Arbitrary, indexing::OPS),
-    ("Generators", Arbitrary, generators::OPS),
-    ("Convolution", Windowed, convolution::OPS),
-    ("Pooling", Windowed, pooling::OPS),
-    ("Normalisation", Windowed, normalisation::OPS),
-    ("Attention", Arbitrary, attention::OPS),
-    ("Losses", Arbitrary, losses::OPS),
-    ("Recurrent cells", Windowed, recurrent::OPS),
-    ("Images", Arbitrary, images::OPS),
-    ("Signals", Arbitrary, signal::OPS),
-    ("Strings and labels", Arbitrary, strings::OPS),
-    ("Quantised", Arbitrary, quantised::OPS),
-    ("ONNX Runtime's own", Arbitrary, microsoft::OPS),
-    ("Control flow", Arbitrary, flow::OPS),
-    ("Sequences and optionals", Arbitrary, sequences::OPS),
+/// Each family's title and its table.
+const FAMILIES: &[(&str, &[Row])] = &[
+    ("Elementwise", elementwise::OPS),
+    ("Reductions", reductions::OPS),
+    ("Matrix products", products::OPS),
+    ("Arrays", arrays::OPS),
+    ("Indexing", indexing::OPS),
+    ("Generators", generators::OPS),
+    ("Convolution", convolution::OPS),
+    ("Pooling", pooling::OPS),
+    ("Normalisation", normalisation::OPS),
+    ("Attention", attention::OPS),
+    ("Losses", losses::OPS),
+    ("Recurrent cells", recurrent::OPS),
+    ("Images", images::OPS),
+    ("Signals", signal::OPS),
+    ("Strings and labels", strings::OPS),
+    ("Quantised", quantised::OPS),
+    ("ONNX Runtime's own", microsoft::OPS),
+    ("Control flow", flow::OPS),
+    ("Sequences and optionals", sequences::OPS),
 ];
 
 /// The newest opset of the default domain that is understood.
@@ -74,9 +73,7 @@ fn newest_opset(domain: &str) -> i64 {
 /// The rows of each name, in any domain.
 static ROWS: Lazy<HashMap<&'static str, Vec<Entry>>> = Lazy::new(|| {
     let mut rows = HashMap::<_, Vec<_>>::default();
-    for entry in
-        FAMILIES.iter().flat_map(|&(title, shapes, table)| table.iter().map(move |row| Entry::new(title, row, shapes)))
-    {
+    for entry in FAMILIES.iter().flat_map(|&(title, table)| table.iter().map(move |row| Entry::new(title, row))) {
         rows.entry(entry.name).or_default().push(entry);
     }
     rows
@@ -87,7 +84,7 @@ pub fn rows() -> impl Iterator<Item = &'static Entry> {
     ROWS.values().flatten()
 }
 
-static CALL: Lazy<Entry> = Lazy::new(|| Entry::new("", &flow::CALL, Arbitrary));
+static CALL: Lazy<Entry> = Lazy::new(|| Entry::new("", &flow::CALL));
 
 /// The attributes that hold the number of an output's dtype.
 const DTYPE_ATTRS: [&str; 4] = ["to", "dtype", "output_dtype", "output_datatype"];

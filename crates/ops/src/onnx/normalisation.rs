@@ -2,10 +2,10 @@
 
 use super::pooling::lp_norm;
 use super::{Row, multi, op};
+use crate::Call;
 use crate::math::reduce::mean;
 use crate::nn::norm::{LocalResponse, Moments, inverse_deviation, rescale};
 use crate::shared::{as_float, expect_shape};
-use crate::{Call, Shapes};
 use base::error::{Result, ensure};
 use base::tensor::{self, DType, Shape};
 use ir::{Builder, Size, Sizes, Val, Vals, calc, require};
@@ -28,20 +28,16 @@ pub const OPS: &[Row] = &[
         batch_norm,
     ),
     op("InstanceNormalization@6(input, scale, B) -> (output) {epsilon=1e-05}", group_norm),
-    op("GroupNormalization@18-20(X, scale, bias) -> (Y) {epsilon=1e-05, num_groups}", group_norm)
-        .shapes(Shapes::Arbitrary),
-    op("GroupNormalization@21(X, scale, bias) -> (Y) {epsilon=1e-05, num_groups, stash_type=1}", group_norm)
-        .shapes(Shapes::Arbitrary),
+    op("GroupNormalization@18-20(X, scale, bias) -> (Y) {epsilon=1e-05, num_groups}", group_norm),
+    op("GroupNormalization@21(X, scale, bias) -> (Y) {epsilon=1e-05, num_groups, stash_type=1}", group_norm),
     // ONNX Runtime's optimiser wrote this op in the default domain before opset 17 defined it.
     multi(
         "LayerNormalization@1(X, Scale, B?) -> (Y, Mean?, InvStdDev?) {axis=-1, epsilon=1e-05, stash_type=1}",
         |b, c| layer_norm(b, c, c[0], c[1], c.optional(2)),
-    )
-    .shapes(Shapes::Matching),
+    ),
     multi("RMSNormalization@23(X, scale) -> (Y) {axis=-1, epsilon=1e-05, stash_type=1}", |b, c| {
         rms_norm(b, c, c[0], c[1])
-    })
-    .shapes(Shapes::Matching),
+    }),
     op("LpNormalization@1(input) -> (output) {axis=-1, p=2}", unit_norm),
     op("MeanVarianceNormalization@9-28(X) -> (Y) {axes=[0,2,3]}", mean_variance_norm),
     op("MeanVarianceNormalization@29(X) -> (Y) {axes=[0,2,3], epsilon=1e-09}", mean_variance_norm),

@@ -2,12 +2,12 @@
 
 use super::convolution::window::{listed, slide};
 use super::{Row, multi, op};
+use crate::Call;
 use crate::array::scatter::scatter;
 use crate::math::reduce::mean;
 use crate::nn::pool::{find_greatest, per_tap};
 use crate::nn::sliding::Sliding;
 use crate::shared::{as_float, expect_shape};
-use crate::{Call, Shapes};
 use base::error::{Result, ensure};
 use base::tensor::{DType, Shape};
 use ir::{Builder, Kernel, Size, Sizes, Val, Vals, calc, check_shape, product, require};
@@ -39,7 +39,7 @@ pub const OPS: &[Row] = &[
     op("GlobalLpPool@2(X) -> (Y) {p=2}", |b, c| {
         global(b, c, |b, x, axes| lp_norm(b, x, c.int("p")?, |b, powers| b.reduce(Reducer::Sum, powers, axes, true)))
     }),
-    op("MaxUnpool@9(X, I, #output_shape?) -> (output) {kernel_shape, pads, strides}", unpool).shapes(Shapes::Arbitrary),
+    op("MaxUnpool@9(X, I, #output_shape?) -> (output) {kernel_shape, pads, strides}", unpool),
 ];
 
 /// The root of degree `p` of the sums that `sum` makes of the magnitudes to that power.

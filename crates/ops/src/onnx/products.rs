@@ -2,7 +2,6 @@
 
 use super::{Row, op};
 use crate::Call;
-use crate::Shapes::Arbitrary;
 use crate::linalg::solvers::determinant;
 use crate::math::einsum::{Notation, einsum};
 use crate::math::matmul::transposed;
@@ -18,7 +17,7 @@ pub const OPS: &[Row] = &[
     op("Gemm@7(A, B, C?) -> (Y) {alpha=1.0, beta=1.0, transA=0, transB=0}", gemm),
     op("GroupedMatMul@29(input, weights, group_indices, bias?) -> (output) {transB=0}", grouped),
     op("Einsum@12(Inputs*) -> (Output) {equation}", |b, c| einsum(b, c.text("equation")?, c.inputs, Notation::Onnx)),
-    op("Det@11(X) -> (Y)", |b, c| Ok(determinant(b, c[0], false)?[0])).shapes(Arbitrary),
+    op("Det@11(X) -> (Y)", |b, c| Ok(determinant(b, c[0], false)?[0])),
 ];
 
 /// The product as NumPy has it: a vector is a row on the left and a column on the right, and that axis is dropped.

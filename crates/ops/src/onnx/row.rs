@@ -13,7 +13,7 @@
 use std::ops::RangeInclusive;
 
 use crate::lower::{Item, Items, Lowering};
-use crate::{Call, LoweringRule, OpInfo, Shapes};
+use crate::{Call, LoweringRule, OpInfo};
 use base::error::{Result, bail, ensure};
 use graph::{OnnxInput, OnnxOp};
 use ir::{Builder, Val, Vals};
@@ -24,7 +24,6 @@ pub struct Row {
     rule: LoweringRule,
     effect: bool,
     takes_narrow: bool,
-    shapes: Option<Shapes>,
 }
 
 /// As [`crate::op`].
@@ -44,17 +43,12 @@ pub const fn stateful(text: &'static str, rule: fn(&mut Lowering<'_>, &Call<'_, 
 
 impl Row {
     const fn new(text: &'static str, rule: LoweringRule) -> Self {
-        Self { text, rule, effect: false, takes_narrow: false, shapes: None }
+        Self { text, rule, effect: false, takes_narrow: false }
     }
 
     /// Its rule may add a kernel that has an effect.
     pub const fn effect(self) -> Self {
         Self { effect: true, ..self }
-    }
-
-    /// Its shapes follow in this way, and not in that of its table's other rows.
-    pub const fn shapes(self, shapes: Shapes) -> Self {
-        Self { shapes: Some(shapes), ..self }
     }
 
     /// Its inputs may be constants of 2 or 4 bits, which [`Call::bits`] tells.
@@ -97,7 +91,7 @@ fn arguments(list: &'static str) -> Vec<Argument> {
 
 impl Entry {
     /// Reads a row, or gives `None` if it is malformed.
-    fn parse(family: &'static str, row: &Row, shapes: Shapes) -> Option<Self> {
+    fn parse(family: &'static str, row: &Row) -> Option<Self> {
         let (head, rest) = row.text.split_once('(')?;
         let (inputs, rest) = rest.split_once(") -> (")?;
         let (outputs, attrs) = rest.split_once(')')?;
@@ -113,14 +107,13 @@ impl Entry {
             LoweringRule::Many(rule) => crate::multi(signature, rule),
             LoweringRule::Items(rule) => crate::stateful(signature, rule),
         };
-        let op = OpInfo::new(&if row.effect { def.effect() } else { def }, row.shapes.unwrap_or(shapes));
+        let op = OpInfo::new(&if row.effect { def.effect() } else { def }, None);
         let (inputs, outputs) = (arguments(inputs), arguments(outputs));
         Some(Self { family, domain, name, opsets, inputs, outputs, takes_narrow: row.takes_narrow, op })
     }
 
-    /// `shapes` is that of the row's table.
-    pub(super) fn new(family: &'static str, row: &Row, shapes: Shapes) -> Self {
-        Self::parse(family, row, shapes).unwrap_or_else(|| panic!("malformed: {}", row.text))
+    pub(super) fn new(family: &'static str, row: &Row) -> Self {
+        Self::parse(family, row).unwrap_or_else(|| panic!("malformed: {}", row.text))
     }
 
     /// The argument that an input at `position` belongs to.

@@ -6,7 +6,7 @@ use super::tensor_lists::{ITEM, STACKED};
 use crate::lower::arrays::{Array, open, push_value};
 use crate::lower::objects::{Old, WriteMode};
 use crate::lower::{CellId, Item, Items, Lowering, lists, one};
-use crate::{Call, OpDef, Shapes, stateful};
+use crate::{Call, ListOutput, OpDef, stateful};
 use base::error::{Result, ensure};
 use base::tensor::{DType, PartialShape};
 use ir::Kernel;
@@ -16,8 +16,8 @@ macro_rules! table {
     ($(($version:literal, $handle:literal)),*; $($row:expr),* $(,)?) => {&[
         $(
             stateful(concat!("TensorArraySize", $version, "(handle: ", $handle, ", flow_in: float32) -> (size: int32)"), size).on_arrays(),
-            stateful(concat!("TensorArrayRead", $version, "(handle: ", $handle, ", index: int32, flow_in: float32) -> (value: dtype)"), read).on_arrays().shapes(ITEM),
-            stateful(concat!("TensorArrayGather", $version, "(handle: ", $handle, ", indices: int32, flow_in: float32) -> (value: dtype) {element_shape=?}"), gather).on_arrays().shapes(STACKED),
+            stateful(concat!("TensorArrayRead", $version, "(handle: ", $handle, ", index: int32, flow_in: float32) -> (value: dtype)"), read).on_arrays().gives(ITEM),
+            stateful(concat!("TensorArrayGather", $version, "(handle: ", $handle, ", indices: int32, flow_in: float32) -> (value: dtype) {element_shape=?}"), gather).on_arrays().gives(STACKED),
             stateful(concat!("TensorArrayConcat", $version, "(handle: ", $handle, ", flow_in: float32) -> (value: dtype, lengths: int64) {element_shape_except0=?}"), concat).on_arrays(),
             stateful(concat!("TensorArrayWrite", $version, "(handle: ", $handle, ", index: int32, value: T, flow_in: float32) -> (flow_out: float32)"), write).writes().on_arrays(),
             stateful(concat!("TensorArrayScatter", $version, "(handle: ", $handle, ", indices: int32, value: T, flow_in: float32) -> (flow_out: float32)"), scatter).writes().on_arrays(),
@@ -35,14 +35,14 @@ pub const OPS: &[OpDef] = table![
     stateful("TensorArrayGradV2(handle: string, flow_in: float32) -> (grad_handle: string) {source}", gradient).on_arrays(),
     stateful("TensorArrayGradV3(handle: resource, flow_in: float32) -> (grad_handle: resource, flow_out: float32) {source}", gradient).on_arrays(),
     stateful("TensorArrayGradWithShape(handle: resource, flow_in: float32, shape_to_prepend: int32) -> (grad_handle: resource, flow_out: float32) {source}", gradient).on_arrays(),
-    stateful("Stack() -> (handle: &string) {elem_type, stack_name=''}", stack).on_arrays().shapes(Shapes::Arbitrary),
-    stateful("StackV2(max_size: int32) -> (handle: resource) {elem_type, stack_name=''}", stack).on_arrays().shapes(Shapes::Arbitrary),
-    stateful("StackPush(handle: &string, elem: T) -> (output: T) {swap_memory=false}", push).on_arrays().shapes(Shapes::Arbitrary),
-    stateful("StackPushV2(handle: resource, elem: T) -> (output: T) {swap_memory=false}", push).on_arrays().shapes(Shapes::Arbitrary),
-    stateful("StackPop(handle: &string) -> (elem: elem_type)", pop).writes().on_arrays().shapes(Shapes::Arbitrary),
-    stateful("StackPopV2(handle: resource) -> (elem: elem_type)", pop).writes().on_arrays().shapes(Shapes::Arbitrary),
-    stateful("StackClose(handle: &string) -> ()", close).on_arrays().shapes(Shapes::Arbitrary),
-    stateful("StackCloseV2(handle: resource) -> ()", close).on_arrays().shapes(Shapes::Arbitrary),
+    stateful("Stack() -> (handle: &string) {elem_type, stack_name=''}", stack).on_arrays().gives(ListOutput::Untracked),
+    stateful("StackV2(max_size: int32) -> (handle: resource) {elem_type, stack_name=''}", stack).on_arrays().gives(ListOutput::Untracked),
+    stateful("StackPush(handle: &string, elem: T) -> (output: T) {swap_memory=false}", push).on_arrays().gives(ListOutput::Untracked),
+    stateful("StackPushV2(handle: resource, elem: T) -> (output: T) {swap_memory=false}", push).on_arrays().gives(ListOutput::Untracked),
+    stateful("StackPop(handle: &string) -> (elem: elem_type)", pop).writes().on_arrays().gives(ListOutput::Untracked),
+    stateful("StackPopV2(handle: resource) -> (elem: elem_type)", pop).writes().on_arrays().gives(ListOutput::Untracked),
+    stateful("StackClose(handle: &string) -> ()", close).on_arrays().gives(ListOutput::Untracked),
+    stateful("StackCloseV2(handle: resource) -> ()", close).on_arrays().gives(ListOutput::Untracked),
 ];
 
 fn flow(lw: &mut Lowering<'_>) -> Result<Item> {

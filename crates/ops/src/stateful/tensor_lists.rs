@@ -3,14 +3,14 @@
 use crate::lower::objects::{Old, WriteMode};
 use crate::lower::{Item, Items, Lowering, ReservedList, lists, one};
 use crate::shared::given_size;
-use crate::{Call, ListOutput, OpDef, Shapes, stateful};
+use crate::{Call, ListOutput, OpDef, stateful};
 use base::error::{Result, ensure};
 use base::tensor::DType;
 use ir::{Kernel, Val};
 use kernels::Func;
 
-pub const ITEM: Shapes = Shapes::List(ListOutput::Item);
-pub const STACKED: Shapes = Shapes::List(ListOutput::Stacked);
+pub const ITEM: ListOutput = ListOutput::Item;
+pub const STACKED: ListOutput = ListOutput::Stacked;
 
 pub const OPS: &[OpDef] = &[
     stateful("EmptyTensorList(element_shape: shape_type, max_num_elements: int32) -> (handle: variant) {element_dtype}", empty),
@@ -21,21 +21,21 @@ pub const OPS: &[OpDef] = &[
     stateful("TensorListScatterV2(tensor: element_dtype, indices: int32, element_shape: shape_type, num_elements: int32) -> (output_handle: variant)", scatter),
     stateful("TensorListLength(input_handle: variant) -> (length: int32)", length),
     stateful("TensorListElementShape(input_handle: variant) -> (element_shape: shape_type)", element_shape),
-    stateful("TensorListGetItem(input_handle: variant, index: int32, element_shape: Tshape) -> (item: element_dtype) {Tshape=int32}", get).shapes(ITEM),
-    stateful("TensorListStack(input_handle: variant, element_shape: int32) -> (tensor: element_dtype) {num_elements=-1}", stack).shapes(STACKED),
-    stateful("TensorListGather(input_handle: variant, indices: int32, element_shape: int32) -> (values: element_dtype)", gather).shapes(STACKED),
+    stateful("TensorListGetItem(input_handle: variant, index: int32, element_shape: Tshape) -> (item: element_dtype) {Tshape=int32}", get).gives(ITEM),
+    stateful("TensorListStack(input_handle: variant, element_shape: int32) -> (tensor: element_dtype) {num_elements=-1}", stack).gives(STACKED),
+    stateful("TensorListGather(input_handle: variant, indices: int32, element_shape: int32) -> (values: element_dtype)", gather).gives(STACKED),
     stateful("TensorListConcat(input_handle: variant) -> (tensor: element_dtype, lengths: int64) {element_shape=?}", concat),
     stateful("TensorListConcatV2(input_handle: variant, element_shape: shape_type, leading_dims: int64) -> (tensor: element_dtype, lengths: int64)", concat),
     stateful("TensorListSetItem(input_handle: variant, index: int32, item: element_dtype) -> (output_handle: variant) {resize_if_index_out_of_bounds=false}", set).writes(),
     stateful("TensorListScatterIntoExistingList(input_handle: variant, tensor: element_dtype, indices: int32) -> (output_handle: variant)", scatter_into).writes(),
     stateful("TensorListPushBack(input_handle: variant, tensor: element_dtype) -> (output_handle: variant)", push).writes(),
-    stateful("TensorListPopBack(input_handle: variant, element_shape: int32) -> (output_handle: variant, tensor: element_dtype)", pop).writes().shapes(ITEM),
+    stateful("TensorListPopBack(input_handle: variant, element_shape: int32) -> (output_handle: variant, tensor: element_dtype)", pop).writes().gives(ITEM),
     stateful("TensorListResize(input_handle: variant, size: int32) -> (output_handle: variant)", resize).writes(),
     stateful("TensorListConcatLists(input_a: variant, input_b: variant) -> (output: variant) {element_dtype}", chain).writes(),
-    stateful("OptionalNone() -> (optional: variant)", |_, _| one(none())).shapes(Shapes::Arbitrary),
-    stateful("OptionalFromValue(components: *Toutput_types) -> (optional: variant)", some).shapes(Shapes::Arbitrary),
-    stateful("OptionalHasValue(optional: variant) -> (has_value: bool)", has_value).shapes(Shapes::Arbitrary),
-    stateful("OptionalGetValue(optional: variant) -> (components: *output_types) {output_shapes}", components).shapes(Shapes::Arbitrary),
+    stateful("OptionalNone() -> (optional: variant)", |_, _| one(none())).gives(ListOutput::Untracked),
+    stateful("OptionalFromValue(components: *Toutput_types) -> (optional: variant)", some).gives(ListOutput::Untracked),
+    stateful("OptionalHasValue(optional: variant) -> (has_value: bool)", has_value).gives(ListOutput::Untracked),
+    stateful("OptionalGetValue(optional: variant) -> (components: *output_types) {output_shapes}", components).gives(ListOutput::Untracked),
 ];
 
 const GROWING: WriteMode = WriteMode { old: Old::Replaced, grows: true };
