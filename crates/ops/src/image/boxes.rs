@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use super::resize::height_and_width;
 use super::sampling::{Between, blend, readable};
+use crate::found::{finding, found};
 use crate::shared::{axes_of, expect_shape, with_small, with_type};
 use crate::{Call, OpDef, multi, op};
 use base::error::{Result, bail, ensure};
@@ -244,7 +245,7 @@ fn suppress(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
     }
     let padded = outputs > 1 && call.flag("pad_to_max_output_size")?;
     let size = (padded && b.is_static(inputs[2])).then(|| b.shape_in(inputs[2])).transpose()?;
-    let list = |dtype| size.as_ref().map_or(Ty::Any, |size| Ty::tensor(dtype, size));
+    let list = |dtype| Ty::tensor(dtype, size.as_deref().unwrap_or(&[found(0)]));
     let mut types = vec![list(DType::I32)];
     types.extend([list(dtype), Ty::tensor(DType::I32, &[])].into_iter().skip(3 - outputs));
     let kernel = Kernel::new(move |io| {
@@ -270,14 +271,7 @@ fn suppress(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
         }
         Ok(())
     });
-    let mut chosen = b.kernel(kernel.scratch(scratch), &inputs, &types)?;
-    chosen[0] = b.typed(chosen[0], DType::I32, &[None])?;
-    if !padded && b.is_fixed(chosen[0]) {
-        let most = if b.is_static(inputs[2]) { b.size_in(inputs[2])?.greater(0).lesser(count) } else { count };
-        b.bound(b.size(chosen[0], 0), most);
-    }
-    if outputs == 3 {
-        chosen[1] = b.typed(chosen[1], dtype, &[b.sizes(chosen[0]).first().copied()])?;
-    }
-    Ok(chosen)
+    let most = if b.is_static(inputs[2]) { b.size_in(inputs[2])?.greater(0).lesser(count) } else { count };
+    let bound = (!padded).then_some(most);
+    finding(b, kernel.scratch(scratch), &inputs, &types, bound.as_slice())
 }

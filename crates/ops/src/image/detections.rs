@@ -2,6 +2,7 @@
 
 use super::boxes::Suppression;
 use crate::array::scalar;
+use crate::found::{finding, found};
 use crate::shared::{axes_of, expect_shape};
 use crate::{Call, OpDef, multi};
 use base::error::{Result, ensure};
@@ -41,16 +42,16 @@ fn detect(io: &mut Io<'_>) -> Result<()> {
     for (image, valid) in io.output::<i32>()?.iter_mut().enumerate() {
         let boxes_of = |class: usize| &boxes[(image * sets + class % sets) * count..][..count];
         let scores_of = |class: usize| &scores[(image * classes + class) * count..][..count];
-        let mut found = 0;
+        let mut kept = 0;
         for class in 0..classes {
             let (chosen, _) =
                 suppression.choose(io.cancellation(), boxes_of(class), scores_of(class), most_in_class)?;
-            survivors[found..].iter_mut().zip(chosen).for_each(|(slot, &index)| *slot = [class, index as usize]);
-            found += chosen.len();
+            survivors[kept..].iter_mut().zip(chosen).for_each(|(slot, &index)| *slot = [class, index as usize]);
+            kept += chosen.len();
         }
         let score = |&[class, index]: &[usize; 2]| scores_of(class)[index];
-        survivors[..found].sort_unstable_by(|x, y| score(y).total_cmp(&score(x)).then(x.cmp(y)));
-        let best = &survivors[..found.min(most_in_image)];
+        survivors[..kept].sort_unstable_by(|x, y| score(y).total_cmp(&score(x)).then(x.cmp(y)));
+        let best = &survivors[..kept.min(most_in_image)];
         for (place, &[class, index]) in (image * most_in_image..).zip(best) {
             out_boxes[place] = boxes_of(class)[index];
             out_scores[place] = scores_of(class)[index];
@@ -102,8 +103,5 @@ fn with_overlaps(b: &mut Builder, call: &Call<'_>) -> Result<Vals> {
         io.sized_output(DType::I32, &[chosen.len()]).map(|out| out.copy_from_slice(chosen))
     });
     let inputs = [call[0], call[1], scalar(b, call[2])?, scalar(b, call[3])?, scalar(b, call[4])?];
-    let chosen = b.kernel(kernel.scratch(Suppression::scratch(count)?), &inputs, &[Ty::Any])?[0];
-    let chosen = b.typed(chosen, DType::I32, &[None])?;
-    b.sizes(chosen).into_iter().for_each(|len| b.bound(len, count));
-    Ok(Vals::from_slice(&[chosen]))
+    finding(b, kernel.scratch(Suppression::scratch(count)?), &inputs, &[Ty::tensor(DType::I32, &[found(0)])], &[count])
 }

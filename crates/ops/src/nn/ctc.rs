@@ -2,6 +2,7 @@
 
 mod beam;
 
+use crate::found::{finding, sparse_types};
 use crate::math::softmax::log_softmax;
 use crate::math::{indices, wide_float};
 use crate::shared::{axes_of, expect_shape};
@@ -60,12 +61,7 @@ fn sparse(b: &mut Builder, paths: Val) -> Result<Vals> {
         io.output()?.copy_from_slice(&[batch as i64, longest]);
         Ok(())
     });
-    let mut parts = b.kernel(kernel, &[paths], &[Ty::Any, Ty::Any, Ty::tensor(DType::I64, &[2])])?;
-    parts[0] = b.typed(parts[0], DType::I64, &[None, Some(2.into())])?;
-    let count = b.sizes(parts[0]).first().copied();
-    count.into_iter().for_each(|count| b.bound(count, b.count(paths)));
-    parts[1] = b.typed(parts[1], DType::I64, &[count])?;
-    Ok(parts)
+    finding(b, kernel, &[paths], &sparse_types(DType::I64, 2), &[b.count(paths)])
 }
 
 fn greedy(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {

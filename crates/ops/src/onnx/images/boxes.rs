@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::Call;
+use crate::found::{finding, found};
 use crate::image::boxes::Suppression;
 use crate::image::sampling::Between;
 use crate::nn::sliding::DataFormat;
@@ -256,11 +257,8 @@ pub fn suppress(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
         }
         Ok(())
     });
-    let chosen = b.kernel(kernel.scratch(scratch), &inputs, &[Ty::Any])?[0];
-    let chosen = b.typed(chosen, DType::I64, &[None, Some(3.into())])?;
-    if b.is_fixed(chosen) {
-        let most = if b.is_static(inputs[2]) && b.is_single(inputs[2]) { b.size_in(inputs[2])? } else { count };
-        b.bound(b.size(chosen, 0), batch * classes * most.greater(0).lesser(count));
-    }
-    Ok(chosen)
+    let most = if b.is_static(inputs[2]) && b.is_single(inputs[2]) { b.size_in(inputs[2])? } else { count };
+    let bound = batch * classes * most.greater(0).lesser(count);
+    let types = [Ty::tensor(DType::I64, &[found(0), 3.into()])];
+    Ok(finding(b, kernel.scratch(scratch), &inputs, &types, &[bound])?[0])
 }
