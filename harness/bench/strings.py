@@ -113,7 +113,8 @@ def time_loading(library: Library, count: int, folder: Path) -> None:
 
     def load() -> None:
         with library.load(model) as state:
-            np.testing.assert_equal(Plan(state, ["x"], ["ids"], signature=SERVING).run([column(words[-1:])]), count - 1)
+            [last] = Plan(state, ["x"], ["ids"], signature=SERVING).run([column(words[-1:])])
+            np.testing.assert_equal(last.item(), count - 1)
 
     ours = min(seconds(load) for _ in range(3))
     with new_session() as session:
