@@ -6,8 +6,8 @@ use smallvec::SmallVec;
 
 use super::{DeclaredShape, Lowering, lists};
 use base::error::{Result, bail};
-use base::tensor::{DType, Tensor};
-use ir::{Size, Val};
+use base::tensor::{DType, Shape, Tensor};
+use ir::{Builder, Size, Sizes, Ty, Val};
 
 /// One thing that can be assigned to: a variable, a stack or an array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -23,12 +23,44 @@ pub struct ReservedList {
     pub most: Option<usize>,
 }
 
-/// A list that was `empty`, and has only had one constant pushed on it. A gradient keeps shapes in such lists, and
+/// A list that was `empty`, and has only had one static value pushed on it. A gradient keeps shapes in such lists, and
 /// they stay known.
 #[derive(Debug, PartialEq)]
 pub struct Repeated {
     pub empty: ReservedList,
-    pub item: Tensor,
+    pub item: StaticValue,
+}
+
+/// A small tensor that is the same wherever a run reads it.
+#[derive(Debug, PartialEq)]
+pub enum StaticValue {
+    Constant(Tensor),
+    /// Its elements are formulas of the inputs' sizes.
+    Listed(DType, Shape, Sizes),
+}
+
+impl StaticValue {
+    pub fn of(b: &mut Builder, value: Val) -> Result<Option<Self>> {
+        if b.is_const(value) {
+            return Ok(Some(Self::Constant(b.tensor(value)?)));
+        }
+        let sizes = b.elements(value)?.filter(|sizes| !sizes.iter().any(|size| size.is_measured()));
+        Ok(sizes.map(|sizes| Self::Listed(b.dtype(value), b.shape(value), sizes)))
+    }
+
+    pub fn ty(&self) -> Ty {
+        match self {
+            Self::Constant(tensor) => Ty::tensor(tensor.dtype(), tensor.shape()),
+            Self::Listed(dtype, shape, _) => Ty::tensor(*dtype, shape),
+        }
+    }
+
+    pub fn value(&self, b: &mut Builder) -> Result<Val> {
+        match self {
+            Self::Constant(tensor) => Ok(b.constant(tensor.clone())),
+            Self::Listed(dtype, shape, sizes) => b.listed(*dtype, shape, sizes),
+        }
+    }
 }
 
 /// The meaning of one of a node's outputs.
@@ -84,7 +116,8 @@ impl Lowering<'_> {
                 lists::reserved_object(self, reserved, len, None)
             }
             Item::Repeats(repeated, len) => {
-                lists::reserved_object(self, &repeated.empty, *len, Some(repeated.item.clone()))
+                let item = repeated.item.value(self.b)?;
+                lists::reserved_object(self, &repeated.empty, *len, Some(item))
             }
             Item::Zeros => bail!(Internal, "a gradient array is used before it has shapes"),
             Item::Handle(_) => bail!(Unsupported, "a resource handle is used as a value"),

@@ -41,7 +41,7 @@ impl AbstractValue {
         Ok(match self {
             Self::Value(ty) => ty.clone(),
             Self::Rows(Ty::Tensor(dtype, shape), _) => Ty::list(Ty::tensor(*dtype, &shape[1..])),
-            Self::Repeats(repeated, _) => Ty::list(Ty::tensor(repeated.item.dtype(), repeated.item.shape())),
+            Self::Repeats(repeated, _) => Ty::list(repeated.item.ty()),
             Self::Same(Item::Reserved(_) | Item::Zeros) => Ty::list(Ty::Never),
             Self::Same(Item::Unset) | Self::Varying(_) => Ty::Any,
             _ => bail!(Unsupported, "which variable or array is meant depends on the data"),

@@ -7,12 +7,12 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use super::item::Repeated;
+use super::item::{Repeated, StaticValue};
 use super::objects::{self, Old, WriteMode, count, list_of_rows, partial};
 use super::{DeclaredShape, Item, Items, Lowering, ReservedList};
 use base::error::{Result, ensure};
 use base::limits;
-use base::tensor::{DType, Object, PartialShape, Tensor};
+use base::tensor::{DType, PartialShape};
 use graph::Attrs;
 use ir::{Kernel, Op, Size, Sizes, Ty, Val};
 use runtime::in_range;
@@ -84,18 +84,18 @@ fn given_len(lw: &mut Lowering<'_>, len: Val) -> Result<Option<Size>> {
 }
 
 /// The list as an object of `len` items, which are unset or all `item`.
-pub fn reserved_object(lw: &mut Lowering<'_>, list: &ReservedList, len: Val, item: Option<Tensor>) -> Result<Val> {
+pub fn reserved_object(lw: &mut Lowering<'_>, list: &ReservedList, len: Val, item: Option<Val>) -> Result<Val> {
     let &ReservedList { dtype, most, .. } = list;
-    let ty = item.as_ref().map_or(Ty::Never, |item| Ty::tensor(item.dtype(), item.shape()));
+    let ty = item.map_or(Ty::Never, |item| lw.b.ty(item).clone());
     let make = Kernel::new(move |io| {
         let mut object = objects::reserved(dtype, partial(io.view(0)?)?, io.input(1)?[0], most)?;
-        if let Some(item) = &item {
-            object.list_mut()?.items.fill(Object::Tensor(item.clone()));
+        if item.is_some() {
+            object.list_mut()?.items.fill(io.object(2)?);
         }
         io.put(object)
     });
     let inputs = [declared_input(lw, &list.item_shape)?, lw.b.cast(len, DType::I64)?];
-    Ok(lw.b.kernel(make, &inputs, &[Ty::list(ty)])?[0])
+    Ok(lw.b.kernel(make, &[&inputs, item.as_slice()].concat(), &[Ty::list(ty)])?[0])
 }
 
 /// A list of `len` unset items, to which pushes may add until it has `most`, if that is not negative.
@@ -271,7 +271,7 @@ pub fn get(lw: &mut Lowering<'_>, list: &Item, index: Val, asked: Val) -> Result
         let check =
             Kernel::new(|io| in_range(io.input::<i32>(0)?[0].into(), io.input::<i32>(1)?[0] as usize).map(drop));
         lw.b.kernel(check.effect(), &[index, *len], &[])?;
-        return Ok(Item::Value(lw.b.constant(repeated.item.clone())));
+        return Ok(Item::Value(repeated.item.value(lw.b)?));
     }
     let (list, item) = object(lw, list)?;
     let fixed = matches!(item, Ty::Tensor(..));
@@ -459,13 +459,14 @@ fn recount(lw: &mut Lowering<'_>, len: Val, step: i32, most: Option<usize>) -> R
 
 /// The list with one more item at its end.
 pub fn push(lw: &mut Lowering<'_>, list: &Item, item: Val) -> Result<Item> {
-    if lw.b.is_const(item) && lw.b.len(item) <= REPEATED_ELEMENTS {
-        let item = lw.b.tensor(item)?;
-        let fits = |empty: &ReservedList| {
-            empty.len == Size::ZERO && empty.item_shape.admits(&ir::ToSizes::to_sizes(item.shape()))
-        };
+    if lw.b.is_static(item)
+        && lw.b.len(item) <= REPEATED_ELEMENTS
+        && let (dtype, shape) = (lw.b.dtype(item), lw.b.sizes(item))
+        && let Some(item) = StaticValue::of(lw.b, item)?
+    {
+        let fits = |empty: &ReservedList| empty.len == Size::ZERO && empty.item_shape.admits(&shape);
         let repeated = match list {
-            Item::Reserved(empty) if fits(empty) && [item.dtype(), DType::Variant].contains(&empty.dtype) => {
+            Item::Reserved(empty) if fits(empty) && [dtype, DType::Variant].contains(&empty.dtype) => {
                 Some(Rc::new(Repeated { empty: ReservedList::clone(empty), item }))
             }
             Item::Repeats(repeated, _) if repeated.item == item => Some(repeated.clone()),
@@ -491,7 +492,7 @@ pub fn push(lw: &mut Lowering<'_>, list: &Item, item: Val) -> Result<Item> {
 pub fn pop(lw: &mut Lowering<'_>, list: &Item, asked: Val) -> Result<[Item; 2]> {
     if let Item::Repeats(repeated, len) = list {
         let rest = Item::Repeats(repeated.clone(), recount(lw, *len, -1, None)?);
-        return Ok([rest, Item::Value(lw.b.constant(repeated.item.clone()))]);
+        return Ok([rest, Item::Value(repeated.item.value(lw.b)?)]);
     }
     let (list, item) = object(lw, list)?;
     let fixed = matches!(item, Ty::Tensor(..));
