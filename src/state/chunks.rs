@@ -96,8 +96,7 @@ impl Environment<'_> {
         let is_started = recall("position").is_some();
         let length = declared_length(function, chunking);
         let time = stream::begin(b, length);
-        let mut model =
-            WholeModel { time, has_length: length.is_some(), feeds: Vec::new(), chunk: None, recall: &recall };
+        let mut model = WholeModel { time, feeds: Vec::new(), chunk: None, recall: &recall };
         let mut memories = Vec::new();
         let mut args = Vec::new();
         for feed in 0..function.params.len() {

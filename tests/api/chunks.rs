@@ -1,5 +1,7 @@
 //! A model of whole sequences, run in chunks, gives what it gives for the whole.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use fastrand::Rng;
 use graphstate::graph::Attrs;
 use graphstate::state::OutputTiming;
@@ -7,6 +9,7 @@ use graphstate::{DType, ErrorKind, Plan, Request, Result, State, Tensor};
 
 use crate::allocations::counted;
 use crate::sequence_models::{CHANNELS, Stack, noise};
+use crate::sketch;
 use crate::support::{assert_close, assert_fails, difference, seeds, tensor};
 
 fn frames(whole: &Tensor, start: usize, count: usize) -> Tensor {
@@ -76,7 +79,8 @@ fn random_stacks_cut_at_random() {
     };
     let failure = |seed| {
         let mut stack = Stack::new(seed);
-        let cause = check(seed, &mut stack).unwrap_or_else(|error| Some(error.to_string()))?;
+        let outcome = catch_unwind(AssertUnwindSafe(|| check(seed, &mut stack))).unwrap_or(Ok(Some("a panic".into())));
+        let cause = outcome.unwrap_or_else(|error| Some(error.to_string()))?;
         Some(format!("seed {seed}: {cause}\n  {}\n", stack.lines.join("\n  ")))
     };
     let failures: String = (0..seeds(80)).filter_map(failure).collect();
@@ -178,4 +182,19 @@ fn a_prepared_stream_never_allocates() {
         }
     };
     assert_eq!(counted(stream).0, 0);
+}
+
+#[test]
+fn a_loop_that_restates_the_declared_length_follows_the_stream() {
+    let cond = sketch::function("i Arg; sum Arg; xs Arg; ys Arg; n 5; go Less i n", "go", &[]);
+    let text = "i Arg; sum Arg; xs Arg; ys Arg; one 1; j AddV2 i one; any -1; x TensorListGetItem xs i any
+                next AddV2 sum x; more TensorListSetItem ys i next";
+    let body = sketch::function(text, "j next xs more", &[]);
+    let text = "x Placeholder dtype=float32 shape=[5]; any -1; n 5; zero 0; none 0.0; xs TensorListFromTensor x any
+                ys TensorListReserve any n element_dtype=float32; w While zero none xs ys cond=cond body=body
+                y TensorListStack w:3 any num_elements=5";
+    let state = sketch::state(text, &[("cond", cond), ("body", body)]);
+    let mut plan = Plan::new(&state, Request::new().feed("x").fetch("y").stream("x", 0));
+    assert_eq!(run(&mut plan, &tensor(&[3], &[1f32; 3])).unwrap(), tensor(&[3], &[1f32, 2.0, 3.0]));
+    assert_eq!(run(&mut plan, &tensor(&[4], &[2f32; 4])).unwrap(), tensor(&[4], &[5f32, 7.0, 9.0, 11.0]));
 }

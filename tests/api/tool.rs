@@ -297,8 +297,8 @@ fn a_model_is_streamed_and_fed_back() {
     let timed = folder.ok("bench adder.onnx --stream bits=-2 --chunk 16 --runs 3");
     assert!(timed.contains("bits: float32 [16,2], random") && timed.contains("worst chunk"), "{timed}");
     let facts: Value = serde_json::from_str(&folder.ok("inspect adder.onnx --stream bits=0 --json")).unwrap();
-    assert_eq!(facts["outputs"][0], json!({"name": "sum", "axis": 0, "rate": [1, 1], "latency": 0}));
-    assert!(facts["outputs"][1]["axis"].is_null() && facts["state_bytes"].as_u64() > Some(8));
+    assert_eq!(facts["outputs"][1], json!({"name": "sum", "axis": 0, "rate": [1, 1], "latency": 0}));
+    assert!(facts["outputs"][0]["axis"].is_null() && facts["state_bytes"].as_u64() > Some(8));
     folder.fails("bench adder.onnx --stream 0", 1, "needs the name of an input among");
     folder.fails("bench adder.onnx --stream bits=2", 1, "has 2 axes");
     folder.fails("bench adder.onnx --feed-back hn", 1, "OUT=IN");

@@ -144,8 +144,9 @@ fn can_leave_gaps(ir: &Ir, prim: &Prim, inst: &Inst, region: &SymbolicLayout) ->
     };
     let writes_rows = matches!(prim, Prim::Fused(_) | Prim::Copy | Prim::Concat(_) | Prim::Pad(_))
         || matches!(prim, Prim::Map(func) if is_chain(*func));
-    writes_rows
-        && region.axes().next_back().is_some_and(|(size, stride)| size.estimate() >= LEAST_ROW && stride == Size::ONE)
+    // Rows of one element would make a kernel take the gap for its stride.
+    let is_long = |size: Size| size.estimate() >= LEAST_ROW && size.at_least(2).decide() == Some(true);
+    writes_rows && region.axes().next_back().is_some_and(|(size, stride)| stride == Size::ONE && is_long(size))
 }
 
 impl<'a> Placer<'a> {

@@ -38,8 +38,8 @@ pub struct Program {
     pub anchors: Vec<(usize, Quantity)>,
     /// The count of the steps that are planned during runs.
     pub planned: usize,
-    /// The count of the buffers outside the arena, the lent ones among them.
-    pub buffers: usize,
+    /// The slots of the buffers outside the arena, the lent ones among them.
+    pub buffers: Vec<usize>,
     pub loans: Vec<Loan>,
     /// The most bytes that the undo log takes.
     pub undo: Quantity,
@@ -105,9 +105,11 @@ impl Machine {
         let frame = &mut self.frame;
         frame.scratch.reserve(program.scratch)?;
         frame.slots.resize(program.slots, 0);
+        // An empty value may lie in a buffer that no step has reserved, and still needs an aligned address.
+        program.buffers.iter().for_each(|&slot| frame.slots[slot] = base::tensor::ALIGN);
         frame.planned.clear();
         frame.planned.resize_with(program.planned, || None);
-        frame.buffers.all.resize_with(program.buffers.max(frame.buffers.all.len()), Buffer::default);
+        frame.buffers.all.resize_with(program.buffers.len().max(frame.buffers.all.len()), Buffer::default);
         frame.objects.resize(program.objects, Object::Unset);
         frame.locals.clear();
         frame.locals.resize_with(program.locals, || None);

@@ -259,6 +259,8 @@ pub struct Ir {
     pub sliding: HashSet<Val>,
     /// While a model that is to be streamed is lowered, the length of its sequences.
     pub time: Option<Symbol>,
+    /// That length as the model's file has it, if it is fixed there.
+    pub declared_length: Option<usize>,
     pub has_symbols: bool,
     pub given_symbols: Vec<Symbol>,
     /// The most that a measured symbol can be, where that is known.

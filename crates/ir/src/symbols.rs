@@ -103,6 +103,13 @@ impl Builder {
         self.time.map_or(size, |time| size.with(time, 64.into()))
     }
 
+    /// Whether `number` is what the length of a sequence that is to be streamed comes to in the model's file.
+    pub fn restates(&self, number: Size, length: Size) -> bool {
+        self.time.zip(self.declared_length).is_some_and(|(time, declared)| {
+            length.symbols().contains(&time) && length.with(time, declared.into()) == number
+        })
+    }
+
     /// Fails if a rule has taken the length of a sequence that is to be streamed as a number.
     pub fn check_time(&self) -> Result<()> {
         let is_pinned = self.time.is_some_and(|time| Size::from(time).range().is_point());

@@ -125,7 +125,7 @@ impl Emitter<'_> {
             is_unbounded: self.program.is_unbounded || self.buffers.len() > loans.len(),
             formulas: self.formulas.all(),
             slots: self.formulas.slots,
-            buffers: self.buffers.len(),
+            buffers: self.buffers.keys().copied().collect(),
             arena,
             anchors,
             loans,

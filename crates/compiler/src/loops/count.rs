@@ -51,6 +51,13 @@ impl Rewriter<'_> {
         Ok(self.b.elements(value)?.map(|sizes| sizes[0]).filter(is_small))
     }
 
+    /// The length of a streamed sequence that the body reads by rows, if `trips` only restates that.
+    fn as_length(&self, trips: Size, body: BlockId) -> Size {
+        let reads = self.b[body].insts.iter().map(|&id| &self.b[id]).filter(|inst| matches!(inst.op, Op::Row));
+        let mut lengths = reads.map(|read| self.b.size(read.inputs[0], 0));
+        lengths.find(|&length| self.b.restates(trips, length)).unwrap_or(trips)
+    }
+
     pub(super) fn count(&mut self, test: BlockId, body: BlockId, starts: &[Val]) -> Result<Option<Count>> {
         if self.b[test].insts.iter().any(|&id| !matches!(self.b[id].op, Op::Prim(_) | Op::Row | Op::Listed(_))) {
             return Ok(None);
@@ -96,7 +103,7 @@ impl Rewriter<'_> {
                 }),
                 None => None,
             };
-            match known {
+            match known.map(|known| self.as_length(known, body)) {
                 Some(known) => trips = Some(trips.map_or(known, |trips| trips.min(known))),
                 None => others.push(self.b.reshape(condition, &[])?),
             }

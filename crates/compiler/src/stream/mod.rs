@@ -58,8 +58,6 @@ struct Recalled {
 /// A model that has been lowered for whole sequences.
 pub struct WholeModel<'a> {
     pub time: Symbol,
-    /// Whether its file fixes the length.
-    pub has_length: bool,
     /// Each streamed feed as the model saw it, and this run's chunk of it.
     pub feeds: Vec<(Val, Val)>,
     /// Its frames, unless this run finishes the stream.
@@ -79,7 +77,6 @@ pub struct Streamed {
 struct Streamer<'a> {
     b: &'a mut Builder,
     clock: Clock,
-    has_length: bool,
     recall: &'a dyn Fn(&str) -> Option<Tensor>,
     is_started: bool,
     sequences: HashMap<Val, Sequence>,
@@ -102,6 +99,7 @@ pub fn begin(b: &mut Builder, length: Option<usize>) -> Symbol {
     let time = b.given(LONG + length.unwrap_or(0) % LONG);
     b.ir.given_symbols.pop();
     b.ir.time = Some(time);
+    b.ir.declared_length = length;
     time
 }
 
@@ -136,7 +134,6 @@ pub fn rewrite(b: &mut Builder, model: WholeModel<'_>, results: &[Val]) -> Resul
     let next = position.map_or(Ok(chunk), |position| b.add(position, chunk))?;
     let mut streamer = Streamer {
         clock: Clock::new(b, model.time, before, model.chunk),
-        has_length: model.has_length,
         recall: model.recall,
         is_started: position.is_some(),
         sequences: HashMap::default(),

@@ -153,8 +153,8 @@ impl Streamer<'_> {
         for &piece in &pieces[..position] {
             self.framewise(piece)?;
             let len = self.b.size(piece, axis);
-            let is_settled =
-                self.clock.range(self.clock.existing(len))?.is_some_and(|range| range.is_point()) || self.has_length;
+            let is_settled = self.clock.range(self.clock.existing(len))?.is_some_and(|range| range.is_point())
+                || self.b.declared_length.is_some();
             ensure!(
                 is_settled,
                 Unsupported,

@@ -90,6 +90,9 @@ impl<'a> Claims<'a> {
         // Kernels may write the last vector of a value that has its buffer to itself whole.
         let bytes = crate::formulas::capacity(self.ir, self.ir.byte_count(holder)).and_then(ir::Size::known);
         let Some(bytes) = bytes else { bail!(Internal, "{holder:?} varies in size, and has a fixed place") };
+        if bytes == 0 {
+            return Ok(SmallVec::new());
+        }
         let bytes = (bytes as usize).next_multiple_of(if alone { ALIGN } else { 1 });
         let own = Claim { slot, start, end: start.saturating_add(bytes), holder };
         let mut claims: SmallVec<[Claim; 3]> = smallvec![own];

@@ -5,7 +5,7 @@ use super::joins::AbstractValue;
 use super::{CellId, Item, Items, Lowering};
 use base::error::{Result, ensure};
 use graph::{Function, Node};
-use ir::{BlockId, BlockKind, Op, Val};
+use ir::{BlockId, BlockKind, Op, Size, Val};
 
 /// The cells that each body assigned when it was last given these handles. Starting from them saves a trial, which in
 /// nested loops would double the work with each level.
@@ -75,6 +75,12 @@ impl Lowering<'_> {
         self.repeat_with(Trip { body, condition: &condition, next: &next }, inputs, &invariant)
     }
 
+    /// The length of a streamed sequence among `lists`, if `len` only restates that.
+    pub fn as_length(&self, len: Size, lists: &[Item]) -> Size {
+        let length = |list: &Item| if let Item::Rows(rows, _) = *list { Some(self.b.size(rows, 0)) } else { None };
+        lists.iter().filter_map(length).find(|&length| self.b.restates(len, length)).unwrap_or(len)
+    }
+
     /// Makes trips from `inputs` on. A variable that is `invariant` is one that no trip changes.
     pub fn repeat_with(&mut self, trip: Trip<'_>, inputs: &[Item], invariant: &[bool]) -> Result<Items> {
         let count = inputs.len();
@@ -90,7 +96,10 @@ impl Lowering<'_> {
             abstractions: Vec::new(),
         };
         for (input, &invariant) in inputs.iter().zip(invariant) {
-            let start = if invariant { input.clone() } else { self.dereferenced(input)? };
+            let mut start = if invariant { input.clone() } else { self.dereferenced(input)? };
+            if let Item::Reserved(list) = &mut start {
+                list.len = self.as_length(list.len, inputs);
+            }
             state.abstractions.push(if invariant {
                 AbstractValue::Same(start.clone())
             } else {

@@ -123,7 +123,9 @@ fn expect_len(lw: &mut Lowering<'_>, list: &Item, wanted: i64) -> Result<()> {
 
 fn stack(lw: &mut Lowering<'_>, c: &Call<'_, Item>) -> Result<Items> {
     let asked = lw.value(&c[1])?;
-    if let wanted @ 0.. = c.int("num_elements")? {
+    if let wanted @ 0.. = c.int("num_elements")?
+        && lw.as_length(wanted.into(), std::slice::from_ref(&c[0])).is_known()
+    {
         expect_len(lw, &c[0], wanted)?;
     }
     if c.dtype("element_dtype").is_ok_and(|dtype| dtype == DType::Variant) {
