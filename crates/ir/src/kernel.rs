@@ -107,7 +107,14 @@ impl Builder {
         let bytes =
             |ty: &Ty| if let Ty::Tensor(dtype, sizes) = ty { product(sizes) * dtype.size() } else { Size::ZERO };
         let written = || outputs.iter().fold(kernel.scratch, |total, ty| total + bytes(ty)).number();
-        if is_known && !kernel.effect && !makes_lists && !inputs.is_empty() && self.may_fold(&inputs, written()) {
+        // A guessed size may contradict a check that is left to the run, and the closure relies on that check.
+        if is_known
+            && !self.has_guessed()
+            && !kernel.effect
+            && !makes_lists
+            && !inputs.is_empty()
+            && self.may_fold(&inputs, written())
+        {
             return self.fold_kernel(&kernel, &inputs, outputs);
         }
         self.emit(Op::Kernel(kernel), &inputs, outputs)

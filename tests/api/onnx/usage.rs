@@ -38,7 +38,7 @@ fn inference_follows_shape_arithmetic_and_finds_dtypes_without_shapes() {
     let graph = graph.node_with("whole = Cast(scaled)", to(DType::I64)).node("wide = Expand(x, whole)");
     let graph = graph.node("any = Reshape(x, sizes)").node("less = Less(any, any)").node("places = NonZero(x)");
     let state = graph.load(13).unwrap();
-    for (name, want) in [("wide", "float16 [2,2]"), ("less", "bool ?"), ("places", "int64 [?,?]")] {
+    for (name, want) in [("wide", "float16 [2,2]"), ("less", "bool ?"), ("places", "int64 [2,?]")] {
         assert_eq!(state.look(|look| look.ty(look.get(name)?)).unwrap().to_string(), want);
     }
 }

@@ -268,6 +268,8 @@ impl Convolution {
 
 /// For each tap and each channel, the sum of the products of an image and a gradient.
 fn correlate_channels<T: Float + Pod>(io: &mut Io<'_>, walk: &Walk) -> Result<()> {
+    /// Along a line of this many positions, each tap is worth a check of the cancellation token.
+    const LONG_LINE: usize = 1 << 12;
     let channels = walk.channels;
     let x = io.input::<T>(0)?;
     let grad = io.input::<T>(1)?;
@@ -277,6 +279,9 @@ fn correlate_channels<T: Float + Pod>(io: &mut Io<'_>, walk: &Walk) -> Result<()
     sums.fill(T::default());
     walk.for_each_line(io.cancellation(), |position, first, pixel| {
         for tap in 0..size {
+            if walk.output[2] >= LONG_LINE {
+                io.cancellation().check()?;
+            }
             poll(io.cancellation(), tap)?;
             let below = |edge: usize| edge.saturating_sub(tap * dilation).div_ceil(stride).min(walk.output[2]);
             let (start, end) = (below(before), below(before + walk.input[2]));
