@@ -8,6 +8,7 @@ use graphstate::state::OutputTiming;
 use graphstate::{DType, ErrorKind, Plan, Request, Result, State, Tensor};
 
 use crate::allocations::counted;
+use crate::onnx::model::{Graph, int};
 use crate::sequence_models::{CHANNELS, Stack, noise};
 use crate::sketch;
 use crate::support::{assert_close, assert_fails, difference, seeds, tensor};
@@ -197,4 +198,34 @@ fn a_loop_that_restates_the_declared_length_follows_the_stream() {
     let mut plan = Plan::new(&state, Request::new().feed("x").fetch("y").stream("x", 0));
     assert_eq!(run(&mut plan, &tensor(&[3], &[1f32; 3])).unwrap(), tensor(&[3], &[1f32, 2.0, 3.0]));
     assert_eq!(run(&mut plan, &tensor(&[4], &[2f32; 4])).unwrap(), tensor(&[4], &[5f32, 7.0, 9.0, 11.0]));
+}
+
+#[test]
+fn two_streamed_feeds_and_one_that_is_not() {
+    let text = "x Placeholder; y Placeholder; gain Placeholder; time 0; zeros ZerosLike x; none Sum zeros time
+                total Cumsum x time; mixed AddV2 total y; shifted AddV2 mixed none; z Mul shifted gain";
+    let request = Request::new().feed("x").feed("y").feed("gain").fetch("z").stream("x", 0).stream("y", 0);
+    let mut plan = Plan::new(&sketch::state(text, &[]), request);
+    let mut step = |feeds: [&str; 3]| {
+        let feeds = feeds.map(|text| sketch::literal(text).unwrap());
+        plan.run(&feeds.each_ref().map(Tensor::view)).and_then(|outputs| outputs.get(0)?.to_f64s())
+    };
+    assert_eq!(step(["[1.,2.]", "[10.,20.]", "1."]).unwrap(), [11.0, 23.0]);
+    assert_fails(step(["[1.,2.]", "[10.,20.,30.]", "1."]), ErrorKind::Shape, "frames, and another");
+    assert_eq!(step(["[3.]", "[30.]", "2."]).unwrap(), [72.0]);
+}
+
+#[test]
+fn a_short_time_fourier_transform() {
+    let graph = Graph::new().input("x", DType::F32, &[1, 1, -1]).constant("hop", &int(3)).constant("size", &int(8));
+    let graph = graph.constant("flat", &tensor(&[3], &[1i64, -1, 1])).constant("bins", &tensor(&[3], &[1i64, -1, 10]));
+    let graph = graph.node("signal = Reshape(x, flat)").node("spectra = STFT(signal, hop, , size)");
+    let graph = graph.node("rows = Reshape(spectra, bins)");
+    let state = graph.node_with("y = Transpose(rows)", Attrs::new().with("perm", vec![0i64, 2, 1])).load(19).unwrap();
+    let request = Request::new().feed("x").fetch("y");
+    let [mut whole, mut streamed] = [request.clone(), request.stream("x", 2)].map(|it| Plan::new(&state, it));
+    let x = noise(&mut Rng::with_seed(0), &[1, 1, 50], 1.0);
+    for size in [1, 7] {
+        assert_close(&join(&in_chunks(&mut streamed, &x, || size).unwrap()), &run(&mut whole, &x).unwrap(), 1e-5);
+    }
 }

@@ -24,6 +24,12 @@ impl Builder {
         let numeric = dtype.is_numeric();
         let logical = matches!(reducer, Reducer::Max | Reducer::Min);
         ensure!(numeric && (dtype != DType::Bool || logical || finds), DType, "{reducer:?} does not apply to {dtype}");
+        // Keras makes a layer's first state so, which must not seem to depend on the sequence.
+        if reducer == Reducer::Sum && self.is_ranged(x) && self.splat(x) == Some(0.0) {
+            let kept = (0..shape.len()).filter(|axis| keep || !axes.contains(axis));
+            let size = |axis: usize| if axes.contains(&axis) { Size::ONE } else { shape[axis] };
+            return self.full(dtype, &kept.map(size).collect::<Sizes>(), 0.0);
+        }
         if let Some(reduced) = self.reduce_displaced(reducer, x, axes)? {
             let kept = (0..shape.len()).filter(|axis| keep || !axes.contains(axis));
             return self.reshape(reduced, &kept.map(|axis| self.size(reduced, axis)).collect::<Sizes>());
