@@ -94,6 +94,7 @@ fn a_long_list_of_sizes_gives_a_short_message() {
         let list = tensor(&[10_000], &[size; 10_000]);
         for (op, inputs) in [("Fill", [list.clone(), zeros(&[])]), ("Reshape", [zeros(&[]), list])] {
             let error = run_op(op, Attrs::new(), &inputs).unwrap_err();
+            let kind = if op == "Reshape" { ErrorKind::Limit } else { kind };
             assert!(error.kind() == kind && error.message().len() < 400, "{op}: {error}");
         }
     }

@@ -16,6 +16,11 @@ const CONSTANT: &str = "StopGradient ZerosLike OnesLike Floor Ceil Round Rint Fl
     StatefulRandomBinomial StatelessRandomBinomial RandomPoissonV2 StatelessRandomPoisson \
     DataFormatDimMap DataFormatVecPermute DrawBoundingBoxes DrawBoundingBoxesV2 \
     DenseToDenseSetOperation DenseToSparseSetOperation SparseToSparseSetOperation EditDistance \
+    RaggedCross SparseCross StringNGrams StringToNumber UnicodeDecode UnicodeDecodeWithOffsets \
+    DecodeCSV DecodePaddedRaw DecodeRaw DecodeWav ParseExample ParseExampleV2 ParseSequenceExample \
+    ParseSequenceExampleV2 ParseSingleExample ParseSingleSequenceExample ParseTensor \
+    AnonymousMutableDenseHashTable MutableDenseHashTableV2 \
+    LookupTableExport LookupTableExportV2 LookupTableFind LookupTableFindV2 \
     EmptyTensorList TensorListReserve TensorListElementShape StackV2 \
     TensorArrayV3 TensorArrayGradV3 TensorArrayGradWithShape";
 
