@@ -84,7 +84,9 @@ impl Rewriter<'_> {
             self.rename(&self.b[id].outputs.clone(), &outputs);
         }
         self.b.origin = owner;
-        self.get_all(&self.b[old].results.clone())
+        let results = self.get_all(&self.b[old].results.clone())?;
+        self.b.add_checks()?;
+        Ok(results)
     }
 
     fn fill(&mut self, new: BlockId, old: BlockId) -> Result<()> {
