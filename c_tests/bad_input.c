@@ -36,10 +36,10 @@ static void wrong_nodes(void) {
 
 static void wrong_tensors(void) {
     const float one = 1;
-    gs_view negative = view_of(&one, SHAPE(-1), GS_FLOAT32), text = view_of(&one, NULL, 0, 7);
+    gs_view negative = view_of(&one, SHAPE(-1), GS_FLOAT32), unknown = view_of(&one, NULL, 0, 77);
     gs_view huge = view_of(&one, SHAPE(INT64_MAX, 2), GS_FLOAT32);
     FAILS(gs_variable_put(state, -1, 0, &negative), GS_ERROR_SHAPE, "negative");
-    FAILS(gs_variable_put(state, -1, 0, &text), GS_ERROR_DTYPE, "7");
+    FAILS(gs_variable_put(state, -1, 0, &unknown), GS_ERROR_DTYPE, "77");
     FAILS(gs_variable_put(state, -1, 0, &huge), GS_ERROR_LIMIT, "limit");
     FAILS(gs_plan_run(plan, VIEWS(FLOAT(0), INT(1), FLOAT(1)), out, 1), GS_ERROR_DTYPE, "\"1 of scope 1\" (Less)");
     FAILS(gs_plan_run(plan, VIEWS(X, FLOATS(SHAPE(3), 1, 2, 3), X), out, 1), GS_ERROR_SHAPE, "[2,2] x [3]");
