@@ -1,31 +1,7 @@
 // The C++ layer: ownership, exceptions, views, and graphs from operators.
 #include <array>
-#include <cstdio>
-#include <cstdlib>
 
-#include "graphstate.hpp"
-
-#define CHECK(condition) check_that(condition, #condition, __LINE__)
-#define THROWS(want, ...) CHECK(status_of([&] { __VA_ARGS__; }) == want)
-
-using Floats = std::vector<float>;
-
-static void check_that(bool holds, const char *what, int line) {
-    if (holds) return;
-    std::fprintf(stderr, "line %d: failed: %s\n", line, what);
-    std::exit(EXIT_FAILURE);
-}
-
-static gs_status status_of(const std::function<void()> &call) try {
-    return call(), GS_OK;
-} catch (const gs::Error &error) {
-    return error.status();
-}
-
-static Floats floats(const gs::Plan &plan, std::size_t index = 0) {
-    gs::View<const float> output = plan.output<float>(index);
-    return Floats(output.begin(), output.end());
-}
+#include "check.hpp"
 
 static_assert(gs::dtype_of<const long long>() == GS_INT64 && gs::dtype_of<uint16_t>() == GS_UINT16);
 static_assert(gs::dtype_of<int8_t>() == GS_INT8 && gs::dtype_of<unsigned>() == GS_UINT32);

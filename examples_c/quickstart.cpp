@@ -1,4 +1,4 @@
-// A scope loop and a recurrent SavedModel from C++. Run it in the project's root.
+// A scope loop, a recurrent SavedModel and a streamed ONNX model from C++. Run it in the project's root.
 #include <cstdlib>
 #include <iostream>
 
@@ -33,9 +33,25 @@ static bool add(gs::State &state, unsigned a, unsigned b) {
     return sum == a + b;
 }
 
+// The same GRU from an ONNX file, streamed one pair of bits a run.
+static bool stream(unsigned a, unsigned b) {
+    gs::State state;
+    state.import_file("examples_c/models/adder.onnx");
+    gs::Plan plan = state.plan();
+    plan.feed("bits").fetch("sum").feed_back("hn", "h");
+
+    unsigned sum = 0;
+    for (int step = 0; step < 32; step++) {
+        const float bits[] = {float(a >> step & 1), float(b >> step & 1)};
+        sum |= unsigned(plan.run({gs::view(bits, {1, 2})}).output<float>()[0] > 0.5f) << step;
+    }
+    std::cout << "Its ONNX file adds bit by bit: " << a << " + " << b << " = " << sum << "\n";
+    return sum == a + b;
+}
+
 int main() try {
     gs::State state;
-    return divide(state) && add(state, 999999, 1) ? EXIT_SUCCESS : EXIT_FAILURE;
+    return divide(state) && add(state, 999999, 1) && stream(31415926, 27182818) ? EXIT_SUCCESS : EXIT_FAILURE;
 } catch (const gs::Error &error) {
     std::cerr << "error: " << error.what() << "\n";
     return EXIT_FAILURE;

@@ -4,14 +4,17 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .binding import Feedback, Plan, State
+if TYPE_CHECKING:
+    from .package import gs
 
 SPEC = "case.json"
 Arrays = dict[str, np.ndarray]
+Feedback = tuple[str, str, np.ndarray]
+"""An output, the input that takes it on the next run, and that input's first value."""
 
 
 def load_array(path: Path) -> np.ndarray:
@@ -84,8 +87,11 @@ class Case:
         loops = self.spec.get("feedback", {}).items()
         return [(output, loop["input"], load_array(self.folder / loop["start"])) for output, loop in loops]
 
-    def plan(self, state: State, step: CaseStep, threads: int = 1) -> Plan:
-        return Plan(state, *step.request, threads=threads, feedback=self.feedback())
+    def plan(self, state: "gs.State", step: CaseStep, threads: int = 1) -> "gs.Plan":
+        plan = state.plan(*step.request).set_threads(threads)
+        for loop in self.feedback():
+            plan.feed_back(*loop)
+        return plan
 
     def mismatch(self, name: str, got: np.ndarray, want: np.ndarray) -> str | None:
         """How the fetch `name` differs from its recorded value, if it does."""

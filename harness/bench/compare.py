@@ -1,20 +1,18 @@
 """Times functions beside TensorFlow, in this process and on one thread.
 
 Each figure is the best of several rounds, in microseconds. A peer's time on one addition is taken off its figures, so
-its calls cost it nothing; ours include the call through ctypes. A figure counts only if the results agree.
+its calls cost it nothing; ours include the call from Python. A figure counts only if the results agree.
 """
 
 import argparse
-import tempfile
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 
 import numpy as np
 
-from ..binding import Failure, Library, Plan
 from ..cases import one_line
+from ..package import gs
 from .graphs import Built, Frozen, freeze, input_specs, trace
-from .timing import add_library_argument, less_floor, library_on_one_core, microseconds
+from .timing import add_library_argument, less_floor, load_on_one_core, microseconds
 
 # Each peer's title, and whether it compiles with XLA.
 TENSORFLOW = {"TensorFlow": False}
@@ -25,14 +23,13 @@ def frozen_for(run: Callable, inputs: list[np.ndarray]) -> Frozen:
     return freeze(trace(run, input_specs(inputs)))
 
 
-def time_imported(library: Library, frozen: Frozen, inputs: list[np.ndarray], expected: list[np.ndarray]) -> float:
-    with tempfile.NamedTemporaryFile() as file:
-        Path(file.name).write_bytes(frozen.graph.SerializeToString())
-        with library.load(Path(file.name)) as state:
-            plan = Plan(state, frozen.feeds, frozen.fetches)
-            for got, want in zip(plan.run(inputs), expected, strict=True):
-                np.testing.assert_allclose(got, want, 1e-3, 1e-3 * np.abs(np.asarray(want) * 1.0).max())
-            return microseconds(plan.bound(inputs))
+def time_imported(frozen: Frozen, inputs: list[np.ndarray], expected: list[np.ndarray]) -> float:
+    with gs.State() as state:
+        state.import_bytes(frozen.graph.SerializeToString())
+        plan = state.plan(frozen.feeds, frozen.fetches)
+        for got, want in zip(plan.run(*inputs), expected, strict=True):
+            np.testing.assert_allclose(got, want, 1e-3, 1e-3 * np.abs(np.asarray(want) * 1.0).max())
+        return microseconds(plan.bind(*(np.require(x, requirements="C") for x in inputs)))
 
 
 def time_peers(calls: Sequence[Callable[[], object]], floors: Sequence[float]) -> list[float]:
@@ -58,7 +55,7 @@ def compare(
     options: argparse.Namespace, peers: dict[str, bool], suite: Iterable[tuple[str, Callable[[], Built]]]
 ) -> int:
     """Prints a row for each of the suite, and gives the exit status."""
-    library = library_on_one_core(options)
+    load_on_one_core(options)
     zero = [np.zeros(1, np.float32)]
     addition = frozen_for(lambda x: x + 1, zero)
     floors = [microseconds(addition.in_tensorflow(zero, 1, xla)) for xla in peers.values()]
@@ -72,8 +69,8 @@ def compare(
         calls = [frozen.in_tensorflow(inputs, 1, xla) for xla in peers.values()]
         results = [call() for call in calls]  # The first call compiles.
         try:
-            ours = time_imported(library, frozen, inputs, results[0])
-        except (Failure, AssertionError) as error:
+            ours = time_imported(frozen, inputs, results[0])
+        except (gs.Error, AssertionError) as error:
             print(f"{name:36}{one_line(error, 200)}")
             status = 1
             continue

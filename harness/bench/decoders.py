@@ -21,10 +21,10 @@ from typing import Protocol
 import numpy as np
 import onnx
 
-from ..binding import Failure, Library, Plan, View
 from ..cases import Arrays, load_array
+from ..package import gs
 from . import engines
-from .timing import add_library_argument, library_on_one_core, print_lead
+from .timing import add_library_argument, load_on_one_core, print_lead
 
 SUFFIX, PEER = ".decoder.json", "onnxruntime"
 # Both vocabularies have their special tokens from here on. Leaving them out keeps a sequence from ending.
@@ -93,26 +93,32 @@ class OnnxRuntime:
 
 
 class Ours:
-    def __init__(self, library: Library, feeds_back: bool, decoder: Decoder, cleanup: ExitStack) -> None:
+    """It runs its plan through the C API, where lent outputs may be the next run's inputs without a copy."""
+
+    def __init__(self, feeds_back: bool, decoder: Decoder, cleanup: ExitStack) -> None:
         loops = [(output, name, decoder.empty[name]) for output, name in decoder.growing.items()]
         passed, fed_back = ([], loops) if feeds_back else (loops, [])
-        self.starts = [View.of(start) for _, _, start in passed]
-        self.cache = self.starts
+        self.starts = gs.Views(start for _, _, start in passed)
+        self.cache = self.starts.structs()
         self.feeds = [name for name in decoder.inputs if name not in decoder.growing.values()]
         self.fetches = [*(output for output, _, _ in passed), "logits", *decoder.filled]
-        state = cleanup.enter_context(library.load(decoder.model))
-        self.plan = Plan(state, [*(name for _, name, _ in passed), *self.feeds], self.fetches, feedback=fed_back)
+        self.outputs = (gs.c.gs_view * len(self.fetches))()
+        state = cleanup.enter_context(gs.load(decoder.model))
+        self.plan = state.plan([*(name for _, name, _ in passed), *self.feeds], self.fetches)
+        for loop in fed_back:
+            self.plan.feed_back(*loop)
 
     def run(self, feeds: Arrays) -> None:
-        views = [*self.cache, *(View.of(feeds[name]) for name in self.feeds)]
-        self.plan.lend((View * len(views))(*views))
-        self.cache = self.plan.outputs[: len(self.cache)]  # Lent outputs may be the next run's inputs.
+        fed = gs.Views(feeds[name] for name in self.feeds)
+        views = [*self.cache, *fed.structs()]
+        gs.c.gs_plan_run(self.plan.id, (gs.c.gs_view * len(views))(*views), len(views), self.outputs, len(self.outputs))
+        self.cache = self.outputs[: len(self.cache)]
 
     def output(self, name: str) -> np.ndarray:
-        return self.plan.outputs[self.fetches.index(name)].copy()
+        return gs.copy_of(self.outputs[self.fetches.index(name)])
 
     def reset(self) -> None:
-        self.cache = self.starts
+        self.cache = self.starts.structs()
         self.plan.reset()
 
 
@@ -143,12 +149,12 @@ def decode_all(load: Loader, decoder: Decoder, count: int) -> tuple[list[list[in
     return sequences, {"first": times[0], "later": statistics.mean(times[1:])}
 
 
-def compare(library: Library, decoder: Decoder, options: argparse.Namespace) -> bool:
+def compare(decoder: Decoder, options: argparse.Namespace) -> bool:
     """Prints the figures, and tells whether all our tokens are right."""
     loaders: dict[str, Loader] = {
         PEER: OnnxRuntime,
-        "passed": partial(Ours, library, False),
-        "fed back": partial(Ours, library, True),
+        "passed": partial(Ours, False),
+        "fed back": partial(Ours, True),
     }
     best = {name: {"first": math.inf, "later": math.inf} for name in loaders}
     for _ in range(options.loads):
@@ -160,7 +166,7 @@ def compare(library: Library, decoder: Decoder, options: argparse.Namespace) -> 
                 if wrong := [(got, want) for got, want in zip(sequences, wanted, strict=True) if got != want]:
                     raise ValueError("WRONG tokens: got {}, want {}".format(*wrong[0]))
                 best[name] = {kind: min(spent, best[name][kind]) for kind, spent in times.items()}
-            except (Failure, ValueError) as error:
+            except (gs.Error, ValueError) as error:
                 print(f"{decoder.name}, {name}: {error}", flush=True)
                 del best[name]
     is_right = len(best) == len(loaders)
@@ -184,6 +190,6 @@ def main(options: argparse.Namespace) -> int:
     paths = [path for path in paths if not options.only or path.name.removesuffix(SUFFIX) in options.only]
     if not paths:
         sys.exit("no decoder was found; `python -m harness onnx decoders FOLDER` exports them")
-    library = library_on_one_core(options)
-    verdicts = [compare(library, Decoder(path), options) for path in paths]
+    load_on_one_core(options)
+    verdicts = [compare(Decoder(path), options) for path in paths]
     return int(not all(verdicts))

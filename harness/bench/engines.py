@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from ..binding import Library
 from ..cases import Arrays, Case
+from ..package import gs
 
 # Without these modules, the peers report nothing to their makers.
 sys.modules.update(dict.fromkeys(["openvino_telemetry", "MNN.tools.utils.log"]))  # type: ignore[arg-type]
@@ -33,8 +33,9 @@ def in_order(ports: list[str], case: Case, inputs: list[np.ndarray]) -> list[np.
 
 
 def ours(library: Path, case: Case, inputs: list[np.ndarray], threads: int) -> Loaded:
-    plan = case.plan(Library(library).load(case.model), case.steps[0], threads)
-    return plan.run(inputs), plan.bound(inputs)
+    gs.c.library(library)
+    plan = case.plan(gs.load(case.model), case.steps[0], threads)
+    return plan.run(*inputs), plan.bind(*inputs)
 
 
 def tensorflow(case: Case, inputs: list[np.ndarray], threads: int, xla: bool = False) -> Loaded:

@@ -9,31 +9,31 @@ import ctypes
 import numpy as np
 import tf_keras as keras
 
-from ..binding import Library, Plan, View
+from ..package import gs
 from .compare import frozen_for, time_imported
-from .timing import add_library_argument, library_on_one_core, microseconds
+from .timing import add_library_argument, load_on_one_core, microseconds
 
 # Steps, rows, inputs and units.
 SIZES = (1, 1, 64, 128), (100, 1, 8, 16), (100, 1, 40, 128), (50, 16, 32, 64)
 
 
-def time_wired(library: Library, kind: str, weights: list[np.ndarray], x: np.ndarray, want: np.ndarray) -> float:
+def time_wired(kind: str, weights: list[np.ndarray], x: np.ndarray, want: np.ndarray) -> float:
     kernel, recurrent, bias = weights
     parameters = {"gates.weights1": kernel, "gates.weights2": recurrent, "gates.bias": bias}
     if kind == "gru":
         parameters = {"gates.weights1": kernel, "gates.bias": bias[0], "recurrent.weights1": recurrent}
         parameters["recurrent.bias"] = bias[1]
-    none, one = ctypes.c_int64(0), ctypes.c_int64(1)
     inputs, units = (ctypes.byref(ctypes.c_int64(len(matrix))) for matrix in (kernel, recurrent))
-    layer = library.create("gs_layer_create", "cell", kind, inputs, one, units, one, none)
-    with library.state() as state:
-        state.call("gs_network_add", "net", layer, None, none, none)
+    layer = ctypes.c_int64()
+    gs.c.gs_layer_create(b"cell", kind.encode(), inputs, 1, units, 1, 0, ctypes.byref(layer))
+    with gs.State() as state:
+        gs.c.gs_network_add(state.id, b"net", layer, None, 0, 0)
         for name, value in parameters.items():
-            state.call("gs_variable_put_named", f"cell.{name}", ctypes.byref(View.of(value)))
-        plan = Plan(state, ["net/input1"], ["net/output1"])
-        np.testing.assert_allclose(plan.run([x])[0], want, atol=1e-4)
-        spent = microseconds(plan.bound([x]))
-    library.call("gs_layer_destroy", layer)
+            state.put(f"cell.{name}", value)
+        plan = state.plan(["net/input1"], ["net/output1"])
+        np.testing.assert_allclose(plan.run(x)[0], want, atol=1e-4)
+        spent = microseconds(plan.bind(x))
+    gs.c.gs_layer_destroy(layer)
     return spent
 
 
@@ -41,7 +41,7 @@ add_arguments = add_library_argument
 
 
 def main(options: argparse.Namespace) -> None:
-    library = library_on_one_core(options)
+    load_on_one_core(options)
     random = np.random.default_rng(0)
     print(f"{'steps, rows, inputs, units':32}{'wired':>12}{'imported':>12}   ratio")
     for kind, make in ("lstm", keras.layers.LSTM), ("gru", keras.layers.GRU):
@@ -49,7 +49,7 @@ def main(options: argparse.Namespace) -> None:
             layer = make(units, return_sequences=True, time_major=True)
             x = random.standard_normal((steps, rows, inputs), np.float32)
             want = layer(x).numpy()
-            imported = time_imported(library, frozen_for(layer, [x]), [x], [want])
-            wired = time_wired(library, kind, layer.get_weights(), x, want)
+            imported = time_imported(frozen_for(layer, [x]), [x], [want])
+            wired = time_wired(kind, layer.get_weights(), x, want)
             name = f"{kind} {steps}, {rows}, {inputs}, {units}"
             print(f"{name:32}{wired:12.2f}{imported:12.2f}{wired / imported:8.2f}", flush=True)

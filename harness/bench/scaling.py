@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from ..binding import Library, Plan
 from ..cases import Case
+from ..package import gs
 from .timing import add_library_argument, library_path, seconds
 
 
@@ -30,10 +30,10 @@ def load_here(path: Path, case: Case) -> tuple[float, float]:
     step = case.steps[0]
     inputs = case.arrays(step.feeds)
     before = peak_megabytes()
-    library = Library(path)
+    gs.c.library(path)
     start = time.perf_counter()
-    with library.load(case.model) as state:
-        case.plan(state, step).run(inputs)
+    with gs.load(case.model) as state:
+        case.plan(state, step).run(*inputs)
         return time.perf_counter() - start, peak_megabytes() - before
 
 
@@ -60,7 +60,7 @@ def apart(function: Callable, *arguments: object) -> Any:
         return pool.apply(function, arguments)
 
 
-def long_chain(library: Library, nodes: int) -> float:
+def long_chain(nodes: int) -> float:
     lines = ['node { name: "0" op: "Placeholder" }']
     for n in range(1, nodes):
         op, inputs = ("Tanh", [n - 1]) if n % 2 else ("AddV2", [n - 1, n // 2])
@@ -68,8 +68,8 @@ def long_chain(library: Library, nodes: int) -> float:
     with tempfile.NamedTemporaryFile() as file:
         Path(file.name).write_text("\n".join(lines))
         start = time.perf_counter()
-        with library.load(Path(file.name)) as state:
-            Plan(state, ["0"], [str(nodes - 1)]).run([np.ones(8, np.float32)])
+        with gs.load(Path(file.name)) as state:
+            state.plan(["0"], [str(nodes - 1)]).run(np.ones(8, np.float32))
         return time.perf_counter() - start
 
 
@@ -84,19 +84,19 @@ def write_lstm(path: Path) -> tuple[str, str]:
     return frozen.feeds[0], frozen.fetches[0]
 
 
-def changing_lengths(library: Library) -> tuple[float, float, float]:
+def changing_lengths() -> tuple[float, float, float]:
     """Microseconds a run at 100 steps, and over all lengths from 1 to 199 in turn, the first time and later."""
     with tempfile.NamedTemporaryFile() as file:
         feed, fetch = apart(write_lstm, Path(file.name))
-        with library.load(Path(file.name)) as state:
-            plan, rng = Plan(state, [feed], [fetch]), np.random.default_rng(0)
+        with gs.load(Path(file.name)) as state:
+            plan, rng = state.plan([feed], [fetch]), np.random.default_rng(0)
             inputs = [rng.standard_normal((1, length, 64), np.float32) for length in rng.permutation(range(1, 200))]
             fixed = rng.standard_normal((1, 100, 64), np.float32)
 
-            def mean(calls: list[Callable[[], int]]) -> float:
+            def mean(calls: list[Callable[[], None]]) -> float:
                 return seconds(lambda: [call() for call in calls]) / len(calls) * 1e6
 
-            steady, changing = [plan.bound([fixed])] * len(inputs), [plan.bound([x]) for x in inputs]
+            steady, changing = [plan.bind(fixed)] * len(inputs), [plan.bind(x) for x in inputs]
             return min(mean(steady) for _ in range(5)), mean(changing), min(mean(changing) for _ in range(5))
 
 
@@ -112,7 +112,7 @@ def main(options: argparse.Namespace) -> None:
         ours, peak = min(apart(load_here, path, case) for _ in range(3))
         theirs = apart(load_in_tensorflow, case)
         print(f"{case.name}, {size:.1f} MB: {ours * 1e3:.1f} ms, {peak:.1f} MB; TensorFlow {theirs * 1e3:.0f} ms")
-    library = Library(path)
+    gs.c.library(path)
     for nodes in 10_000, 100_000:
-        print(f"{nodes} nodes: {min(long_chain(library, nodes) for _ in range(3)) * 1e3:.0f} ms")
-    print("LSTM: {:.0f} us steady; with new lengths {:.0f} us cold, {:.0f} us warm".format(*changing_lengths(library)))
+        print(f"{nodes} nodes: {min(long_chain(nodes) for _ in range(3)) * 1e3:.0f} ms")
+    print("LSTM: {:.0f} us steady; with new lengths {:.0f} us cold, {:.0f} us warm".format(*changing_lengths()))

@@ -8,23 +8,22 @@ import argparse
 import itertools
 import math
 
-from ..binding import Library
 from ..cases import Case, one_line
 from ..checks.runner import add_case_arguments, chosen_cases
 from ..checks.streams import CHUNK, StreamedCase, is_streamed
 from . import engines
 from .race import ROUND_SECONDS, ROUNDS
-from .timing import OURS, add_library_argument, library_on_one_core, print_lead, print_mean_lead, round_mean
+from .timing import OURS, add_library_argument, load_on_one_core, print_lead, print_mean_lead, round_mean
 
 
-def lead(library: Library, case: Case) -> float:
-    streamed = StreamedCase(library, case)
+def lead(case: Case) -> float:
+    streamed = StreamedCase(case)
     plan = streamed.plan()
     if problem := streamed.problem(plan, itertools.repeat(CHUNK)):
         print(f"{case.name}: {problem}")
         return 0
     chunk = streamed.chunk(0, CHUNK)
-    calls = {OURS: plan.bound(chunk), "onnxruntime": engines.onnxruntime(case, list(streamed.inputs.values()), 1)[1]}
+    calls = {OURS: plan.bind(*chunk), "onnxruntime": engines.onnxruntime(case, list(streamed.inputs.values()), 1)[1]}
     try:
         pulse = engines.tract_pulsed(case, chunk[0], *streamed.feed_axes.values())
         pulse()
@@ -34,7 +33,6 @@ def lead(library: Library, case: Case) -> float:
     times = dict.fromkeys(calls, math.inf)
     for _, (name, call) in itertools.product(range(ROUNDS), calls.items()):
         times[name] = min(times[name], round_mean(call, ROUND_SECONDS))
-    plan.finish()  # The timed calls' statuses are not read, so this shows that the stream is still sound.
     times["onnxruntime"] *= CHUNK / streamed.length
     ours = times.pop(OURS)
     return print_lead(case.name, times, ours)
@@ -47,5 +45,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(options: argparse.Namespace) -> int:
     cases = chosen_cases(options, lambda case: is_streamed(case) and case.model.suffix == ".onnx")
-    library = library_on_one_core(options)
-    return int(not print_mean_lead("streamed", [lead(library, case) for case in cases]))
+    load_on_one_core(options)
+    return int(not print_mean_lead("streamed", [lead(case) for case in cases]))

@@ -16,8 +16,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ..binding import Library, Plan
-from .timing import add_library_argument, less_floor, library_on_one_core, microseconds, seconds
+from ..package import gs
+from .timing import add_library_argument, less_floor, load_on_one_core, microseconds, seconds
 
 v1, layers = tf.compat.v1, keras.layers
 BATCHES, SERVING = 8, "serving_default"
@@ -77,31 +77,31 @@ def mean_microseconds(calls: list[Callable[[], object]]) -> float:
     return microseconds(lambda: [call() for call in calls]) / len(calls)
 
 
-def race(library: Library, build: Callable[[], tuple[keras.Model, Draw]], folder: Path) -> None:
+def race(build: Callable[[], tuple[keras.Model, Draw]], folder: Path) -> None:
     model, draw = build()
     names = list(draw(1))
     specs = [tf.TensorSpec(x.shape, x.dtype, name) for name, x in zip(names, model.inputs, strict=True)]
     with contextlib.redirect_stdout(io.StringIO()):
         model.export(folder, input_signature=[specs] if len(specs) > 1 else specs)
-    with new_session() as session, library.load(folder) as state:
+    with new_session() as session, gs.load(folder) as state:
         signature = v1.saved_model.load(session, ["serve"], str(folder)).signature_def[SERVING]
         [(output, fetch)] = signature.outputs.items()
         theirs = session.make_callable(fetch.name, [signature.inputs[name].name for name in names])
         x = v1.placeholder(tf.float32)
         floor = microseconds(partial(session.make_callable(x + x, [x]), np.float32(1)))
-        plan = Plan(state, names, [output], signature=SERVING)
+        plan = state.plan(names, [output], signature=SERVING)
         for rows in 1, 1000:
             batches = [list(draw(rows).values()) for _ in range(BATCHES)]
             for batch in batches:
-                np.testing.assert_allclose(plan.run(batch)[0], theirs(*batch), 1e-4, 1e-5)
-            ours = mean_microseconds([plan.bound(batch) for batch in batches])
+                np.testing.assert_allclose(plan.run(*batch)[0], theirs(*batch), 1e-4, 1e-5)
+            ours = mean_microseconds([plan.bind(*batch) for batch in batches])
             peer = less_floor(mean_microseconds([partial(theirs, *batch) for batch in batches]), floor)
             print(
                 f"{build.__name__}, batch {rows}: {ours:.1f} us; TensorFlow {peer:.0f} us, {peer / ours:.1f} times that"
             )
 
 
-def time_loading(library: Library, count: int, folder: Path) -> None:
+def time_loading(count: int, folder: Path) -> None:
     file, model, index = folder / f"{count}.txt", folder / str(count), tf.lookup.TextFileIndex
     words = vocabulary(count)
     file.write_text("\n".join(words))
@@ -112,8 +112,8 @@ def time_loading(library: Library, count: int, folder: Path) -> None:
         v1.saved_model.simple_save(session, str(model), {"x": x}, {"ids": ids}, v1.tables_initializer())
 
     def load() -> None:
-        with library.load(model) as state:
-            [last] = Plan(state, ["x"], ["ids"], signature=SERVING).run([column(words[-1:])])
+        with gs.load(model) as state:
+            [last] = state.plan(["x"], ["ids"], signature=SERVING).run(column(words[-1:]))
             np.testing.assert_equal(last.item(), count - 1)
 
     ours = min(seconds(load) for _ in range(3))
@@ -127,10 +127,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> None:
-    library = library_on_one_core(options)
+    load_on_one_core(options)
     tf.get_logger().setLevel("ERROR")
     with tempfile.TemporaryDirectory() as scratch:
         for build in tabular, text:
-            race(library, build, Path(scratch) / build.__name__)
+            race(build, Path(scratch) / build.__name__)
         for count in 250_000, 1_000_000, 4_000_000:
-            time_loading(library, count, Path(scratch))
+            time_loading(count, Path(scratch))

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from .. import ROOT, TARGET
-from ..binding import Library
+from ..package import gs
 
 OURS = "graphstate"
 
@@ -30,11 +30,10 @@ def keep_to_cores(count: int) -> None:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
 
 
-def library_on_one_core(options: argparse.Namespace) -> Library:
+def load_on_one_core(options: argparse.Namespace) -> None:
     """It must come before TensorFlow's first op, which starts TensorFlow's threads."""
-    library = Library(library_path(options))
+    gs.c.library(library_path(options))
     keep_to_cores(1)
-    return library
 
 
 def seconds(work: Callable[[], object]) -> float:

@@ -1,7 +1,7 @@
 """Times building and training beside TensorFlow and XLA, on one thread.
 
 Each figure is the best of several rounds, in microseconds. A peer's time on one addition is taken off its training
-steps, so its calls cost it nothing; ours include the call through ctypes. A step counts only if the losses agree.
+steps, so its calls cost it nothing; ours include the call from Python. A step counts only if the losses agree.
 """
 
 import argparse
@@ -13,10 +13,9 @@ from functools import partial
 import numpy as np
 import tensorflow as tf
 
-from ..binding import Library, Plan
-from ..graph import Graph, ids
+from ..package import gs
 from .compare import WITH_XLA, print_heading, print_row, time_peers
-from .timing import add_library_argument, library_on_one_core, microseconds, seconds
+from .timing import add_library_argument, load_on_one_core, microseconds, seconds
 
 RANDOM = np.random.default_rng(0)
 RATE = 1e-3
@@ -29,19 +28,21 @@ class Problem:
     x: np.ndarray
     labels: np.ndarray
     weights: list[np.ndarray]
-    ours: Callable[..., int]
+    ours: Callable[..., gs.Tensor]
     theirs: Callable[..., tf.Tensor]
 
-    def in_graphstate(self, library: Library) -> tuple[Callable[[], object], Callable[[], float]]:
-        g = Graph(library)
-        variables = [g.variable("", w, trainable=True) for w in self.weights]
-        logits = self.ours(g, g.placeholder("x", self.x), *variables)
-        losses = g.op("SparseSoftmaxCrossEntropyWithLogits", logits, g.placeholder("labels", self.labels))
-        loss = g.op("Mean", losses, g.constant(np.int32(0)), name="loss")
-        g.minimise(loss, g.constant(np.float32(RATE)))
-        g.call("gs_initialise_all")
-        plan, inputs = Plan(g, ["x", "labels"], ["loss"], ["train"]), [self.x, self.labels]
-        return plan.bound(inputs), lambda: float(plan.run(inputs)[0])
+    def in_graphstate(
+        self,
+    ) -> tuple[Callable[[], object], Callable[[], float]]:
+        state = gs.State()
+        g, inputs = state.graph, [self.x, self.labels]
+        x, labels = (g.placeholder("", value.dtype, value.shape) for value in inputs)
+        logits = self.ours(g, x, *(g.variable("", w) for w in self.weights))
+        loss = g.op("Mean", g.op("SparseSoftmaxCrossEntropyWithLogits", logits, labels), g.constant(np.int32(0)))
+        train = g.minimise(gs.Optimiser("adam", g.constant(np.float32(RATE))), loss)
+        state.initialise()
+        plan = state.plan([x, labels], [loss], [train])
+        return plan.bind(*inputs), lambda: float(plan.run(*inputs)[0])
 
     def in_tensorflow(self, xla: bool) -> Callable[[], tf.Tensor]:
         variables, adam = [tf.Variable(w) for w in self.weights], tf.compat.v1.train.AdamOptimizer(RATE)
@@ -66,12 +67,12 @@ def layer(inputs: int, outputs: int) -> list[np.ndarray]:
     return [noise(inputs, outputs), noise(outputs)]
 
 
-def dense(g: Graph, x: int, w: int, bias: int) -> int:
+def dense(g: gs.Graph, x: gs.Tensor, w: gs.Tensor, bias: gs.Tensor) -> gs.Tensor:
     return g.op("BiasAdd", g.op("MatMul", x, w), bias)
 
 
 def mlp(batch: int, width: int) -> Problem:
-    def ours(g: Graph, x: int, *w: int) -> int:
+    def ours(g: gs.Graph, x: gs.Tensor, *w: gs.Tensor) -> gs.Tensor:
         return dense(g, g.op("Relu", dense(g, g.op("Relu", dense(g, x, *w[:2])), *w[2:4])), *w[4:])
 
     def theirs(x: tf.Tensor, *w: tf.Variable) -> tf.Tensor:
@@ -84,15 +85,17 @@ def mlp(batch: int, width: int) -> Problem:
 def lstm(steps: int, batch: int, units: int) -> Problem:
     zeros = np.zeros((batch, units), np.float32)
 
-    def ours(g: Graph, x: int, w: int, bias: int, *last: int) -> int:
-        def cell(t: int, h: int, c: int) -> list[int]:
+    def ours(g: gs.Graph, x: gs.Tensor, w: gs.Tensor, bias: gs.Tensor, *last: gs.Tensor) -> gs.Tensor:
+        def cell(t: gs.Tensor, h: gs.Tensor, c: gs.Tensor) -> list[gs.Tensor]:
             one = g.constant(np.int32(1))
             gates = dense(g, g.op("ConcatV2", g.op("Gather", x, t), h, one), w, bias)
-            i, f, new, o = g.outputs(g.op("Split", one, gates, num_split=4), 4)
+            i, f, new, o = g.op("Split", one, gates, num_split=4).outputs
             c = g.op("AddV2", g.op("Mul", g.op("Sigmoid", f), c), g.op("Mul", g.op("Sigmoid", i), g.op("Tanh", new)))
-            return [g.op("Mul", g.op("Sigmoid", o), g.op("Tanh", c)), c]
+            return [g.op("AddV2", t, one), g.op("Mul", g.op("Sigmoid", o), g.op("Tanh", c)), c]
 
-        return dense(g, g.repeat(steps, [g.constant(zeros)] * 2, cell)[0], *last)
+        initial = g.constant(np.int32(0)), g.constant(zeros), g.constant(zeros)
+        _, h, _ = g.while_loop(initial, lambda t, *_: g.op("Less", t, g.constant(np.int32(steps))), cell)
+        return dense(g, h, *last)
 
     def theirs(x: tf.Tensor, w: tf.Variable, bias: tf.Variable, *last: tf.Variable) -> tf.Tensor:
         def cell(t: tf.Tensor, h: tf.Tensor, c: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
@@ -109,11 +112,11 @@ def lstm(steps: int, batch: int, units: int) -> Problem:
     return Problem(noise(steps, batch, units // 2), RANDOM.integers(0, 10, batch), weights, ours, theirs)
 
 
-def time_steps(library: Library, problems: dict[str, Problem]) -> None:
+def time_steps(problems: dict[str, Problem]) -> None:
     one = tf.constant(1.0)
     floors = [microseconds(partial(tf.function(lambda x: x + 1, jit_compile=xla), one)) for xla in (False, True)]
     for name, problem in problems.items():
-        step, checked_step = problem.in_graphstate(library)
+        step, checked_step = problem.in_graphstate()
         peers = [problem.in_tensorflow(xla) for xla in (False, True)]
         losses = [[float(call()) for _ in range(3)] for call in (checked_step, *peers)]
         np.testing.assert_allclose(losses[1:], [losses[0]] * 2, rtol=1e-4)
@@ -121,31 +124,31 @@ def time_steps(library: Library, problems: dict[str, Problem]) -> None:
         print_row(name, microseconds(step), *theirs)
 
 
-def time_eager(library: Library) -> None:
+def time_eager() -> None:
     """Both sides are called from Python, and neither has its call taken off."""
-    g, value, result = Graph(library), noise(4, 4), c_int64()
-    g.call("gs_graph_set_eager", 1)
-    x, constant = c_int64(g.constant(value)), tf.constant(value)
-    g.add("gs_op2", "AddV2", x, x)
-    ours = microseconds(partial(library.c.gs_op2, g.id, b"AddV2", x, x, byref(result)))
+    state, value = gs.State(), noise(4, 4)
+    state.graph.set_eager()
+    x, constant = state.graph.constant(value).id, tf.constant(value)
+    add = partial(gs.c.gs_op2, state.id, b"AddV2", x, x, byref(c_int64()))
+    add()
+    ours = microseconds(add)
     print_row("eager AddV2 of 4 x 4", ours, microseconds(partial(tf.add, constant, constant)))
 
 
-def time_names(library: Library, count: int) -> None:
-    g = Graph(library)
-    add = partial(library.c.gs_op1, g.id, b"Neg", c_int64(g.constant(np.float32(1))), byref(c_int64()))
-    spent = seconds(lambda: any(add() for _ in range(count)))
-    assert g.add("gs_graph_size") == count + 1
+def time_names(count: int) -> None:
+    with gs.State() as state:
+        add = partial(gs.c.gs_op1, state.id, b"Neg", state.graph.constant(np.float32(1)).id, byref(c_int64()))
+        spent = seconds(lambda: any(add() for _ in range(count)))
+        assert len(state.graph) == count + 1
     print_row(f"{count:,} nodes of one name, each", spent / count * 1e6)
-    g.call("gs_state_destroy")
 
 
-def time_diamonds(library: Library, count: int) -> None:
-    g = Graph(library)
-    x = y = g.placeholder("x", noise(4))
+def time_diamonds(count: int) -> None:
+    g = gs.State().graph
+    x = y = g.placeholder("x", np.float32, [4])
     for _ in range(count):
         y = g.op("Mul", g.op("Sin", y), g.op("Cos", y))
-    spent = seconds(lambda: g.add("gs_gradients", ids([y])[0], None, c_int64(1), *ids([x])))
+    spent = seconds(lambda: g.gradients([y], [x]))
     print_row(f"gradient of {count:,} diamonds, each", spent / count * 1e6)
 
 
@@ -155,7 +158,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> None:
-    library = library_on_one_core(options)
+    load_on_one_core(options)
     batch, width, steps, nodes = 32, 64, 50, 1_000_000
     if options.tiny:
         batch, width, steps, nodes = 2, 4, 3, 10_000
@@ -165,9 +168,9 @@ def main(options: argparse.Namespace) -> None:
         f"LSTM step, {steps} x {batch} x {width}": lstm(steps, batch, width),
         f"LSTM step, {steps} x 1 x {width}": lstm(steps, 1, width),
     }
-    time_steps(library, problems)
-    time_eager(library)
+    time_steps(problems)
+    time_eager()
     for count in nodes // 10, nodes:
-        time_names(library, count)
+        time_names(count)
     for count in nodes // 1000, nodes // 100:
-        time_diamonds(library, count)
+        time_diamonds(count)

@@ -14,11 +14,11 @@ from functools import partial
 
 import numpy as np
 
-from ..binding import Library
 from ..cases import Arrays, Case, one_line
 from ..checks.runner import add_case_arguments, chosen_cases
+from ..package import gs
 from . import engines
-from .timing import OURS, add_library_argument, less_floor, library_on_one_core, print_lead, print_mean_lead, seconds
+from .timing import OURS, add_library_argument, less_floor, load_on_one_core, print_lead, print_mean_lead, seconds
 
 LOADS, WARM_PASSES, FLOOR_RUNS = 6, 3, 200
 Pass = Callable[[], Arrays]
@@ -26,15 +26,14 @@ Pass = Callable[[], Arrays]
 Loader = Callable[[Case, list[Arrays], ExitStack], Pass]
 
 
-def ours(library: Library, case: Case, steps: list[Arrays], cleanup: ExitStack) -> Pass:
-    plan = case.plan(cleanup.enter_context(library.load(case.model)), case.steps[0])
-    calls = [plan.bound(list(feeds.values())) for feeds in steps]
+def ours(case: Case, steps: list[Arrays], cleanup: ExitStack) -> Pass:
+    plan = case.plan(cleanup.enter_context(gs.load(case.model)), case.steps[0])
+    calls = [plan.bind(*feeds.values()) for feeds in steps]
 
     def run() -> Arrays:
         for call in calls:
-            if status := call():
-                library.check("gs_plan_run", status)
-        results = dict(zip(case.steps[0].fetches, plan.copies(), strict=True))
+            call()
+        results = dict(zip(case.steps[0].fetches, plan.outputs(), strict=True))
         plan.reset()
         return results
 
@@ -95,12 +94,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(options: argparse.Namespace) -> int:
     cases = chosen_cases(options, lambda case: case.spec.get("group") == "varying")
-    library = library_on_one_core(options)
+    load_on_one_core(options)
     peers: dict[str, Loader] = {"onnxruntime": onnxruntime, "openvino": openvino}
     floor = measure(peers, Case(options.folders[0] / "floor"), FLOOR_RUNS)
     leads: dict[str, list[float]] = {"cold": [], "warm": []}
     for case in cases:
-        times = measure({name: peers[name] for name in floor} | {OURS: partial(ours, library)}, case)
+        times = measure({name: peers[name] for name in floor} | {OURS: ours}, case)
         own = times.pop(OURS, {})
         for kind, found in leads.items():
             theirs = {name: less_floor(spent[kind], floor[name]["warm"]) for name, spent in times.items()}

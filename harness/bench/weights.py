@@ -5,15 +5,13 @@ value over 100 steps, against float32. Weights are drawn as PyTorch starts them,
 """
 
 import argparse
-import tempfile
-from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from ..binding import Plan, State
-from .timing import add_library_argument, library_on_one_core, round_mean
+from ..package import gs
+from .timing import add_library_argument, load_on_one_core, round_mean
 
 DTYPES = "float32", "float16", "bfloat16", "int8"
 ROUNDS, ROUND_SECONDS, STEPS = 30, 0.02, 100
@@ -33,29 +31,24 @@ def lstm(inputs: int, units: int, random: np.random.Generator) -> onnx.ModelProt
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 14)])
 
 
-def plan_with(state: State, dtype: str) -> Plan:
-    plan = Plan(state, ["x", "h", "c"], ["y"])
-    plan.set_weights(dtype)
-    return plan
+def plan_with(state: gs.State, dtype: str) -> gs.Plan:
+    return state.plan(["x", "h", "c"], ["y"]).set_weights(dtype)
 
 
 add_arguments = add_library_argument
 
 
 def main(options: argparse.Namespace) -> None:
-    library = library_on_one_core(options)
+    load_on_one_core(options)
     random = np.random.default_rng(0)
     print(f"{'steps, inputs, units':24}{'weights':10}{'time':>12}{'lead':>8}{'error':>10}")
     for steps, inputs, units in SIZES:
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder) / "lstm.onnx"
-            onnx.save(lstm(inputs, units, random), path)
-            state = library.load(path)
-        with state:
+        with gs.State() as state:
+            state.import_bytes(lstm(inputs, units, random).SerializeToString())
             sequence = random.standard_normal((STEPS, 1, inputs), np.float32)
             hidden = random.uniform(-0.1, 0.1, (1, 1, units)).astype(np.float32)
-            results = [plan_with(state, dtype).run([sequence, hidden, hidden])[0] for dtype in DTYPES]
-            calls = [plan_with(state, dtype).bound([sequence[:steps], hidden, hidden]) for dtype in DTYPES]
+            results = [plan_with(state, dtype).run(sequence, hidden, hidden)[0] for dtype in DTYPES]
+            calls = [plan_with(state, dtype).bind(sequence[:steps], hidden, hidden) for dtype in DTYPES]
             times = np.min([[round_mean(call, ROUND_SECONDS) for call in calls] for _ in range(ROUNDS)], axis=0)
         for dtype, spent, result in zip(DTYPES, times, results, strict=True):
             error = np.abs(result - results[0]).max()

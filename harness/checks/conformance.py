@@ -4,29 +4,29 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from ..binding import INTERNAL, UNSUPPORTED, Failure, Library, Plan
 from ..cases import Case
+from ..package import gs
 from .runner import PASSED, Verdict, add_case_arguments, check_all, chosen_cases, failed
 
 
-def names_missing_ops(failure: Failure) -> bool:
-    return failure.status == UNSUPPORTED and "these ops are not supported" in str(failure)
+def names_missing_ops(failure: gs.Error) -> bool:
+    return failure.status == gs.c.GS_ERROR_UNSUPPORTED and "these ops are not supported" in str(failure)
 
 
-def check(library: Library, may_refuse: bool, case: Case) -> Verdict:
-    plans: dict[tuple, Plan] = {}
+def check(may_refuse: bool, case: Case) -> Verdict:
+    plans: dict[tuple, gs.Plan] = {}
     where = "import"
     try:
-        state = library.load(case.model)
+        state = gs.load(case.model)
         for number, step in enumerate(case.steps):
             where = f"step {number}"
             inputs = case.arrays(step.feeds)
             try:
                 if step.request not in plans:
                     plans[step.request] = case.plan(state, step)
-                outputs = plans[step.request].run(inputs)
-            except Failure as failure:
-                if step.error and failure.status != INTERNAL:
+                outputs = plans[step.request].run(*inputs)
+            except gs.Error as failure:
+                if step.error and failure.status != gs.c.GS_ERROR_INTERNAL:
                     continue
                 raise
             if step.error:
@@ -37,7 +37,7 @@ def check(library: Library, may_refuse: bool, case: Case) -> Verdict:
             for name, got, want in zip(step.fetches, outputs, case.arrays(step.fetches), strict=True):
                 if problem := case.mismatch(name, got, want):
                     return failed(f"{where}: WRONG {name}: {problem}")
-    except Failure as failure:
+    except gs.Error as failure:
         return Verdict("refused") if may_refuse and names_missing_ops(failure) else failed(f"{where}: {failure}")
     return PASSED
 
@@ -49,4 +49,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
-    return check_all(partial(check, Library(options.library), options.may_refuse), chosen_cases(options))
+    gs.c.library(options.library)
+    return check_all(partial(check, options.may_refuse), chosen_cases(options))

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..binding import Library, Plan
 from ..cases import Case
+from ..package import gs
 
 Exchange = tuple[list[np.ndarray], list[np.ndarray]]
 THREADS = 2
@@ -24,7 +24,7 @@ def resident_bytes() -> int:
     return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
 
 
-def run_interleaved(plans: list[Plan], steps: list[Exchange], tolerance: float) -> int:
+def run_interleaved(plans: list[gs.Plan], steps: list[Exchange], tolerance: float) -> int:
     """Neighbouring streams are at different steps, so one that saw another's state would go wrong. Gives the count of
     wrong results."""
     wrong, spread = 0, 3
@@ -32,7 +32,7 @@ def run_interleaved(plans: list[Plan], steps: list[Exchange], tolerance: float) 
         for number, plan in enumerate(plans):
             if 0 <= (step := turn - number % spread) < len(steps):
                 inputs, expected = steps[step]
-                for got, want in zip(plan.run(inputs), expected, strict=True):
+                for got, want in zip(plan.run(*inputs), expected, strict=True):
                     wrong += got.shape != want.shape or not np.allclose(got, want, rtol=tolerance, atol=tolerance)
     return wrong
 
@@ -50,9 +50,10 @@ def main(options: argparse.Namespace) -> int:
     if len({step.request for step in case.steps}) > 1:
         sys.exit("the case's steps must all have the same feeds and fetches")
     steps = [(case.arrays(step.feeds), case.arrays(step.fetches)) for step in case.steps]
-    with Library(options.library).load(case.model) as state, ExitStack() as forks:
+    gs.c.library(options.library)
+    with gs.load(case.model) as state, ExitStack() as forks:
 
-        def stream() -> Plan:
+        def stream() -> gs.Plan:
             return case.plan(forks.enter_context(state.fork()), case.steps[0])
 
         # The first stream pays for the program and the packed weights, which all share.

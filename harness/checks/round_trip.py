@@ -5,47 +5,43 @@ or the same status.
 """
 
 import argparse
-import ctypes
 import tempfile
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from ..binding import Failure, Library, State
 from ..cases import Case, CaseStep
+from ..package import gs
 from .runner import PASSED, Verdict, add_case_arguments, check_all, chosen_cases, failed
-
-EXPORT_TEXT = 1
 
 # A step's status if it failed, else the dtype, shape and bytes or strings of each fetch.
 Outcome = int | list[tuple[np.dtype, tuple[int, ...], object]]
 
 
-def run(state: State, case: Case, step: CaseStep) -> Outcome:
+def run(state: gs.State, case: Case, step: CaseStep) -> Outcome:
     try:
-        outputs = case.plan(state, step).run(case.arrays(step.feeds))
-    except Failure as failure:
+        outputs = case.plan(state, step).run(*case.arrays(step.feeds))
+    except gs.Error as failure:
         return failure.status
     return [(y.dtype, y.shape, y.tolist() if y.dtype == object else y.tobytes()) for y in outputs]
 
 
-def export(state: State, case: Case, folder: Path) -> None:
+def export(state: gs.State, case: Case, folder: Path) -> None:
     if case.model.is_dir():
-        state.call("gs_save_model", folder / "SavedModel")
+        state.save_model(folder / "SavedModel")
         return
-    for name, flags in ("binary", 0), ("text", EXPORT_TEXT):
-        state.call("gs_export_file", flags, None, ctypes.c_int64(0), folder / name)
+    state.export_file(folder / "binary")
+    state.export_file(folder / "text", as_text=True)
 
 
-def check(library: Library, case: Case) -> Verdict:
+def check(case: Case) -> Verdict:
     differing = []
     with tempfile.TemporaryDirectory() as scratch:
-        with library.load(case.model) as state:
+        with gs.load(case.model) as state:
             export(state, case, Path(scratch))
             original = [run(state, case, step) for step in case.steps]
         for copy in sorted(Path(scratch).iterdir()):
-            with library.load(copy) as state:
+            with gs.load(copy) as state:
                 if [run(state, case, step) for step in case.steps] != original:
                     differing.append(copy.name)
     if differing:
@@ -60,4 +56,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
-    return check_all(partial(check, Library(options.library)), chosen_cases(options))
+    gs.c.library(options.library)
+    return check_all(check, chosen_cases(options))

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from ..binding import Failure
 from ..cases import Case, find_cases, one_line
+from ..package import gs
 
 SECONDS_A_CASE = 60
 
@@ -37,7 +37,7 @@ def add_case_arguments(parser: argparse.ArgumentParser) -> None:
 def report(pipe: Connection, check: Check, case: Case) -> None:
     try:
         pipe.send(check(case))
-    except Failure as failure:
+    except gs.Error as failure:
         pipe.send(failed(failure))
 
 

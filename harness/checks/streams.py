@@ -8,13 +8,12 @@ reports. An output without a time axis is compared at the finish.
 import argparse
 import itertools
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from ..binding import Library, Plan
 from ..cases import Case
+from ..package import gs
 from .runner import PASSED, Verdict, add_case_arguments, check_all, chosen_cases, failed
 
 CHUNK, GREATEST_RANDOM_CHUNK = 64, 99
@@ -27,15 +26,15 @@ def is_streamed(case: Case) -> bool:
 class StreamedCase:
     """The sequence of a case's first step."""
 
-    def __init__(self, library: Library, case: Case) -> None:
+    def __init__(self, case: Case) -> None:
         self.case = case
-        self.state = library.load(case.model)
+        self.state = gs.load(case.model)
         self.inputs = case.named_arrays(case.steps[0].feeds)
         self.wanted = case.named_arrays(case.steps[0].fetches)
         self.feed_axes: dict[str, int] = case.spec["time_axes"]["feeds"]
         self.length = min(self.inputs[name].shape[axis] for name, axis in self.feed_axes.items())
 
-    def plan(self) -> Plan:
+    def plan(self) -> gs.Plan:
         plan = self.case.plan(self.state, self.case.steps[0])
         for name, axis in self.feed_axes.items():
             plan.stream(name, axis)
@@ -47,12 +46,12 @@ class StreamedCase:
             x.take(frames, self.feed_axes[name]) if name in self.feed_axes else x for name, x in self.inputs.items()
         ]
 
-    def problem(self, plan: Plan, sizes: Iterator[int]) -> str | None:
+    def problem(self, plan: gs.Plan, sizes: Iterator[int]) -> str | None:
         """What is wrong when the sequence is cut into chunks of these sizes."""
         runs, ends = [], [0]
         while ends[-1] < self.length:
             size = next(sizes)
-            runs.append(plan.run(self.chunk(ends[-1], size)))
+            runs.append(plan.run(*self.chunk(ends[-1], size)))
             ends.append(min(ends[-1] + size, self.length))
         timings = [plan.timing(number) for number in range(len(self.wanted))]
         runs.append(plan.finish())
@@ -74,14 +73,14 @@ class StreamedCase:
         return None
 
 
-def check(library: Library, case: Case) -> Verdict:
-    streamed = StreamedCase(library, case)
+def check(case: Case) -> Verdict:
+    streamed = StreamedCase(case)
     random = np.random.default_rng(0)
     random_sizes = (int(random.integers(GREATEST_RANDOM_CHUNK + 1)) for _ in itertools.count())
     plan = streamed.plan()  # It serves every cut, since a finish starts the stream anew.
     prepared = streamed.plan()
-    is_allocation_free = prepared.prepare_up_to(streamed.chunk(0, GREATEST_RANDOM_CHUNK))
-    cuts: dict[str, tuple[Plan, Iterator[int]]] = {
+    is_allocation_free = prepared.prepare_up_to(*streamed.chunk(0, GREATEST_RANDOM_CHUNK)).is_allocation_free
+    cuts: dict[str, tuple[gs.Plan, Iterator[int]]] = {
         f"chunks of {size}": (plan, itertools.repeat(size)) for size in (1, 7, CHUNK, streamed.length)
     }
     cuts["random chunks"] = plan, random_sizes
@@ -98,4 +97,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
-    return check_all(partial(check, Library(options.library)), chosen_cases(options, is_streamed))
+    gs.c.library(options.library)
+    return check_all(check, chosen_cases(options, is_streamed))

@@ -5,6 +5,7 @@ mod support;
 
 mod allocations;
 mod attributes;
+mod bindings;
 mod building;
 mod building_flow;
 mod chunks;

@@ -5,13 +5,14 @@ import org.graphstate.Scope;
 import org.graphstate.State;
 import org.graphstate.Tensor;
 
-/** Solves an equation with a scope loop, then adds two numbers with the SavedModel in the resource models/adder. */
+/** Solves an equation with a scope loop, then adds numbers with the recurrent models in the resource folder models. */
 public final class Quickstart {
     private Quickstart() {}
 
     public static void main(String[] args) {
-        try (State state = new State()) {
-            if (!solve(state) || !add(state, 123456789, 987654321)) throw new AssertionError("a result is wrong");
+        try (State state = new State(); State other = new State()) {
+            boolean isRight = solve(state) && add(state, 123456789, 987654321) && stream(other, 31415926, 27182818);
+            if (!isRight) throw new AssertionError("a result is wrong");
         }
     }
 
@@ -45,6 +46,23 @@ public final class Quickstart {
         long sum = 0;
         for (int step = 0; step < steps; step++) sum |= (probabilities.floats().get(step) > 0.5f ? 1L : 0L) << step;
         System.out.printf("A recurrent network adds: %d + %d = %d%n", a, b, sum);
+        return sum == a + b;
+    }
+
+    /** The same GRU from an ONNX file, streamed one pair of bits a run. */
+    private static boolean stream(State state, long a, long b) {
+        state.importResource("models/adder.onnx");
+        Tensor bits = Tensor.zeros(DataType.FLOAT32, 1, 2);
+        Tensor probability = Tensor.zeros(DataType.FLOAT32, 1);
+        Plan plan = state.plan().feed("bits").fetch("sum").feedBack("hn", "h");
+        Plan.Call call = plan.bind(new Tensor[] {bits}, probability);
+        long sum = 0;
+        for (int step = 0; step < 32; step++) {
+            bits.floats().put(a >> step & 1).put(b >> step & 1);
+            call.run();
+            sum |= (probability.floats().get() > 0.5f ? 1L : 0L) << step;
+        }
+        System.out.printf("Its ONNX file adds bit by bit: %d + %d = %d%n", a, b, sum);
         return sum == a + b;
     }
 }

@@ -26,6 +26,16 @@ public final class Arg {
     }
 
     @Override
+    public boolean equals(Object other) {
+        return other instanceof Arg && ((Arg) other).id == id && ((Arg) other).index == index;
+    }
+
+    @Override
+    public int hashCode() {
+        return 31 * id + index;
+    }
+
+    @Override
     public String toString() {
         return "(" + id + ", " + index + ")";
     }

@@ -1,5 +1,7 @@
 package org.graphstate;
 
+import java.util.Arrays;
+import java.util.Optional;
 import org.graphstate.c.CApi;
 
 /** The type of a tensor's elements. */
@@ -29,10 +31,12 @@ public enum DataType {
         this.bytes = bytes;
     }
 
+    static Optional<DataType> find(int code) {
+        return Arrays.stream(values()).filter(type -> type.code == code).findAny();
+    }
+
     static DataType of(int code) {
-        for (DataType type : values()) {
-            if (type.code == code) return type;
-        }
-        throw new GraphStateException(CApi.GS_ERROR_UNSUPPORTED, "dtype " + code + " has no Java tensor");
+        return find(code).orElseThrow(
+                () -> new GraphStateException(CApi.GS_ERROR_UNSUPPORTED, "dtype " + code + " has no Java tensor"));
     }
 }

@@ -20,6 +20,12 @@ abstract class Handle implements AutoCloseable {
         destroyer = CLEANER.register(this, () -> destroy.accept(created[0]));
     }
 
+    /** One that is made from another, which the cleaner may not destroy meanwhile. */
+    Handle(Handle source, ToIntFunction<long[]> create, LongConsumer destroy) {
+        this(create, destroy);
+        Reference.reachabilityFence(source);
+    }
+
     /** The id, for the functions of {@link org.graphstate.c.CApi}. It is valid while this is open and reachable. */
     public long id() {
         return id;

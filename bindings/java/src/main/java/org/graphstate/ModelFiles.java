@@ -19,7 +19,7 @@ import java.util.jar.JarFile;
 import java.util.stream.Stream;
 import org.graphstate.c.CApi;
 
-/** The bytes of a GraphDef or of a SavedModel's files, which can be sent to another machine and imported there. */
+/** The bytes of an ONNX model, a GraphDef or a SavedModel's files, which can be sent to another machine. */
 public final class ModelFiles implements Serializable {
     private static final long serialVersionUID = 1;
     private static final String SAVED_MODEL = "saved_model.pb";
@@ -34,12 +34,12 @@ public final class ModelFiles implements Serializable {
         this.graphDef = graphDef;
     }
 
-    /** A copy of a GraphDef, binary or text. */
+    /** A copy of a GraphDef, binary or text, or of an ONNX model. */
     public static ModelFiles fromGraphDef(byte[] graphDef) {
         return new ModelFiles(graphDef.clone());
     }
 
-    /** Reads a GraphDef, or a SavedModel by its folder or its {@code saved_model.pb}. */
+    /** Reads an ONNX model of one file, a GraphDef, or a SavedModel by its folder or its {@code saved_model.pb}. */
     public static ModelFiles fromPath(Path path) {
         try {
             if (Files.isDirectory(path)) return fromFolder(path);

@@ -1,7 +1,5 @@
 package org.graphstate;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
-
 import java.lang.ref.Reference;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicBoolean;
@@ -47,6 +45,24 @@ public final class Plan extends Handle {
             check(CApi.gs_plan_fetch(id, Native.text(name)));
             fetches++;
         });
+    }
+
+    /** As {@link #feed(String)}. */
+    public Plan feed(Output tensor) {
+        return change(() -> check(CApi.gs_plan_feed_tensor(id, tensor.id)));
+    }
+
+    /** As {@link #fetch(String)}. A variable gives its value at the end of the run. */
+    public Plan fetch(Output tensor) {
+        return change(() -> {
+            check(CApi.gs_plan_fetch_tensor(id, tensor.id));
+            fetches++;
+        });
+    }
+
+    /** As {@link #target(String)}. */
+    public Plan target(Output node) {
+        return change(() -> check(CApi.gs_plan_target_node(id, node.id)));
     }
 
     /** Adds a node that runs for its effect, such as an assignment. */
@@ -146,13 +162,8 @@ public final class Plan extends Handle {
 
     /** The names in the stream state, once the plan is prepared or has run. */
     public List<String> streamState() {
-        return exclusively(() -> {
-            long[] length = new long[1];
-            check(CApi.gs_stream_list(id, (byte[]) null, 0, length));
-            byte[] names = new byte[Math.toIntExact(length[0] + 1)];
-            check(CApi.gs_stream_list(id, names, names.length, length));
-            return List.of(new String(names, UTF_8).split("\0"));
-        });
+        return exclusively(
+                () -> Results.names(this, (text, room, length) -> CApi.gs_stream_list(id, text, room, length)));
     }
 
     /** A copy of a value of the stream state. */
@@ -180,6 +191,30 @@ public final class Plan extends Handle {
             }
         }
         return new Call(new Views(inputs), new Views(outputs));
+    }
+
+    /** Starts timing each step of the runs, from zero, or stops that. */
+    public Plan profiled(boolean profiled) {
+        return change(() -> check(CApi.gs_plan_set_profiled(id, profiled ? 1 : 0)));
+    }
+
+    /** The times so far. */
+    public Profile profile() {
+        return exclusively(() -> new Profile(id));
+    }
+
+    /** Draws what the plan computes from this many inputs. */
+    public Picture picture(int inputCount) {
+        return exclusively(() -> new Picture(this, created -> CApi.gs_picture_of_plan(id, inputCount, created)));
+    }
+
+    /** The same with the values of a run on these inputs, which changes no variable. */
+    public Picture pictureOfRun(Tensor... inputs) {
+        Views in = new Views(inputs);
+        Picture picture = exclusively(
+                () -> new Picture(this, created -> CApi.gs_picture_of_run(id, in.array, in.count, created)));
+        Reference.reachabilityFence(in);
+        return picture;
     }
 
     /** Ends the run in progress, if there is one, with {@code GS_ERROR_CANCELLED}. The plan can run again. */

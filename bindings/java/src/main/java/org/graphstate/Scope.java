@@ -10,12 +10,35 @@ import org.graphstate.c.gs_arg;
  * Each method that appends a node gives its first output.
  */
 public final class Scope {
-    private final State state;
+    final State state;
     private final int id;
 
     Scope(State state, int id) {
         this.state = state;
         this.id = id;
+    }
+
+    /** Its number. */
+    public int number() {
+        return id;
+    }
+
+    /** The numbers of its nodes, in the order that they run. */
+    public int[] nodes() {
+        return Results.ints(state, (nodes, room, length) -> CApi.gs_scope_nodes(state.id, id, nodes, room, length));
+    }
+
+    /** A node's op, or {@code while}, {@code if}, {@code scope} or {@code return}. */
+    public String opOf(int node) {
+        return Results.text(state, (text, room, length) -> CApi.gs_scope_node_op(state.id, node, text, room, length));
+    }
+
+    /** Appends an op by libnd4j's op type and number. */
+    public Arg op(int node, int type, int number, Attrs attrs, Arg... args) {
+        Arg output = append(node, args, list ->
+                CApi.gs_scope_attach_numbered(state.id, id, node, type, number, list, args.length, attrs.id));
+        Reference.reachabilityFence(attrs);
+        return output;
     }
 
     /** Appends one of TensorFlow's ops. */

@@ -6,6 +6,7 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collection;
 import java.util.List;
+import java.util.function.ToIntFunction;
 import java.util.stream.Collectors;
 import org.bytedeco.javacpp.BytePointer;
 import org.bytedeco.javacpp.Loader;
@@ -39,17 +40,34 @@ final class Scratch implements AutoCloseable {
         return texts(Arrays.asList(texts));
     }
 
+    /** The address of a copy of the text. */
+    long address(String text) {
+        return texts(List.of(text)).get(0).address();
+    }
+
+    /** For a C function that takes texts, whose overload has no array for its result. It gives the status. */
+    int receive(long[] result, ToIntFunction<LongPointer> call) {
+        LongPointer place = longs(result);
+        int status = call.applyAsInt(place);
+        place.get(result);
+        return status;
+    }
+
     LongPointer longs(long[] values) {
         return new LongPointer(allocate((long) values.length * Long.BYTES)).put(values, 0, values.length);
     }
 
+    gs_arg blankArgs(int count) {
+        return new gs_arg(allocate((long) count * Loader.sizeof(gs_arg.class)));
+    }
+
     gs_arg args(Arg[] args) {
-        gs_arg list = new gs_arg(allocate((long) args.length * Loader.sizeof(gs_arg.class)));
+        gs_arg list = blankArgs(args.length);
         for (int i = 0; i < args.length; i++) list.position(i).id(args[i].id).index(args[i].index);
         return list.position(0);
     }
 
-    private Pointer allocate(long bytes) {
+    Pointer allocate(long bytes) {
         Pointer block = Pointer.malloc(Math.max(bytes, 1));
         if (block == null) {
             throw new GraphStateException(CApi.GS_ERROR_OUT_OF_MEMORY, "no memory for " + bytes + " bytes");

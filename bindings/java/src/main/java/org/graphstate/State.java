@@ -2,11 +2,16 @@ package org.graphstate;
 
 import java.lang.ref.Reference;
 import java.nio.file.Path;
+import java.util.Arrays;
 import java.util.Collections;
+import java.util.List;
 import java.util.Set;
 import java.util.WeakHashMap;
 import java.util.function.ToIntFunction;
+import org.bytedeco.javacpp.BytePointer;
+import org.bytedeco.javacpp.Pointer;
 import org.graphstate.c.CApi;
+import org.graphstate.c.gs_arg;
 
 /** A graph, its scopes and its variables. Any thread may call any method. Closing it closes its plans. */
 public final class State extends Handle {
@@ -31,19 +36,50 @@ public final class State extends Handle {
         check(CApi.gs_state_set_limit(id, limit, value));
     }
 
-    /** Adds a GraphDef, a {@code .meta} file or a SavedModel. Tags, if there are any, choose the meta graph. */
+    /** The value of one of those limits. */
+    public long limit(int limit) {
+        return Results.number(this, value -> CApi.gs_state_limit(id, limit, value));
+    }
+
+    /** The bytes that count against the limit on memory. */
+    public long memoryUsed() {
+        return Results.number(this, bytes -> CApi.gs_state_memory_used(id, bytes));
+    }
+
+    /** The named graph, to read or to add to. */
+    public Graph graph() {
+        return new Graph(this);
+    }
+
+    /** As {@link #importFile(Path, String...)}, with the prefix and {@code /} before every name. */
+    public void importFile(String prefix, Path path, String... tags) {
+        try (Scratch scratch = new Scratch()) {
+            check(CApi.gs_import_file_prefixed(
+                    id, path.toString(), Native.text(prefix), scratch.texts(tags), tags.length));
+        }
+    }
+
+    /** Adds an ONNX model or a GraphDef from memory, with the prefix and {@code /} before every name. */
+    public void importBytes(String prefix, byte[] model) {
+        try (Scratch scratch = new Scratch()) {
+            Pointer data = scratch.arrays(List.of(model)).get(0);
+            check(CApi.gs_import_memory_prefixed(id, data, model.length, Native.text(prefix)));
+        }
+    }
+
+    /** Adds an ONNX model, a GraphDef, a {@code .meta} file or a SavedModel. Any tags choose the meta graph. */
     public void importFile(Path path, String... tags) {
         try (Scratch scratch = new Scratch()) {
             check(CApi.gs_import_file_tagged(id, path.toString(), scratch.texts(tags), tags.length));
         }
     }
 
-    /** Adds a GraphDef or a SavedModel from the class path, as {@link ModelFiles#fromResource(String)} finds it. */
+    /** Adds a model from the class path, as {@link ModelFiles#fromResource(String)} finds it. */
     public void importResource(String name, String... tags) {
         importModel(ModelFiles.fromResource(name), tags);
     }
 
-    /** Adds a GraphDef or a SavedModel from memory. */
+    /** Adds a model from memory. */
     public void importModel(ModelFiles model, String... tags) {
         check(model.importInto(id, tags));
     }
@@ -51,6 +87,37 @@ public final class State extends Handle {
     /** Runs the initialiser of every variable that has one. */
     public void initialise() {
         check(CApi.gs_initialise_all(id));
+    }
+
+    /** Runs the initialisers of these variables, in order. */
+    public void initialise(List<Output> variables) {
+        long[] ids = Output.ids(variables);
+        check(CApi.gs_initialise(id, ids, ids.length));
+    }
+
+    /** Runs the initialisers of the variables that have no value yet, and so keeps imported weights. */
+    public void initialiseMissing() {
+        check(CApi.gs_initialise_missing(id));
+    }
+
+    /** Writes a GraphDef of what the fetches need, or of every node. The flags are a sum of {@code GS_EXPORT_} ones. */
+    public void exportFile(Path path, int flags, String... fetches) {
+        try (Scratch scratch = new Scratch()) {
+            check(CApi.gs_export_file(id, flags, scratch.texts(fetches), fetches.length, path.toString()));
+        }
+    }
+
+    /** As {@link #exportFile}, to memory. */
+    public byte[] exportBytes(int flags, String... fetches) {
+        try (Scratch scratch = new Scratch()) {
+            Results.Listing<Pointer> export = (buffer, room, length) -> scratch.receive(length, it ->
+                    CApi.gs_export_memory(id, flags, scratch.texts(fetches), fetches.length, buffer, room, it));
+            return Results.list(this, export, scratch::allocate, (buffer, length) -> {
+                byte[] bytes = new byte[length];
+                new BytePointer(buffer).get(bytes);
+                return bytes;
+            });
+        }
     }
 
     /** Writes the graph's variables as a TensorFlow checkpoint. */
@@ -93,6 +160,16 @@ public final class State extends Handle {
     public Scope scope(int number) {
         check(CApi.gs_scope_size(id, number, new long[1]));
         return new Scope(this, number);
+    }
+
+    /** Whether a scope has this number. */
+    public boolean hasScope(int number) {
+        return Results.flag(this, has -> CApi.gs_scope_has(id, number, has));
+    }
+
+    /** The numbers of the scopes, in ascending order. */
+    public int[] scopes() {
+        return Results.ints(this, (scopes, room, length) -> CApi.gs_scope_list(id, scopes, room, length));
     }
 
     /** A plan that runs {@code body} for as long as the last node of {@code cond} is true. */
@@ -146,16 +223,12 @@ public final class State extends Handle {
 
     /** Whether a variable has a value. */
     public boolean has(String name) {
-        int[] has = new int[1];
-        check(CApi.gs_variable_has_named(id, Native.text(name), has));
-        return has[0] != 0;
+        return Results.flag(this, has -> CApi.gs_variable_has_named(id, Native.text(name), has));
     }
 
     /** Whether an entry of the variable space has a value. */
     public boolean has(Arg entry) {
-        int[] has = new int[1];
-        check(CApi.gs_variable_has(id, entry.id, entry.index, has));
-        return has[0] != 0;
+        return Results.flag(this, has -> CApi.gs_variable_has(id, entry.id, entry.index, has));
     }
 
     /** Drops a variable's value. */
@@ -166,6 +239,39 @@ public final class State extends Handle {
     /** Drops the value of an entry of the variable space. */
     public void drop(Arg entry) {
         check(CApi.gs_variable_drop(id, entry.id, entry.index));
+    }
+
+    /** Makes an external variable and a name one entry, for good. */
+    public void setName(Arg entry, String name) {
+        check(CApi.gs_variable_set_name(id, entry.id, entry.index, Native.text(name)));
+    }
+
+    /** The name of an external variable, which is empty if it has none. */
+    public String nameOf(Arg entry) {
+        return Results.text(
+                this, (text, room, length) -> CApi.gs_variable_name(id, entry.id, entry.index, text, room, length));
+    }
+
+    /** The names of the variables that have a value, in ascending order. */
+    public List<String> variableNames() {
+        return Results.names(this, (text, room, length) -> CApi.gs_variable_list_named(id, text, room, length));
+    }
+
+    /** The entries of the variable space that have a value, in ascending order. */
+    public List<Arg> entries() {
+        try (Scratch scratch = new Scratch()) {
+            Results.Listing<gs_arg> call = (args, room, length) -> CApi.gs_variable_list(id, args, room, length);
+            return Results.list(this, call, scratch::blankArgs, (args, length) -> {
+                Arg[] entries = new Arg[length];
+                Arrays.setAll(entries, at -> Arg.of(args.position(at).id(), args.index()));
+                return List.of(entries);
+            });
+        }
+    }
+
+    /** The bytes of the elements of all the variables and entries. */
+    public long variableBytes() {
+        return Results.number(this, bytes -> CApi.gs_variable_totals(id, new long[1], bytes));
     }
 
     /** Closes the state's plans, which cancels their runs, and frees it. Its forks live on. */
