@@ -156,7 +156,7 @@ impl Emitter<'_> {
 
     /// Readies the buffers outside the arena that an instruction writes its outputs to.
     fn ready_outputs(&mut self, code: &mut Sequence, inst: &Inst) -> Result<()> {
-        if self.buffers.is_empty() || matches!(inst.op, Op::Row | Op::While { .. } | Op::Branch(_)) {
+        if self.buffers.is_empty() || matches!(inst.op, Op::Row) {
             return Ok(());
         }
         for (number, &output) in inst.outputs.iter().enumerate() {
@@ -177,7 +177,62 @@ impl Emitter<'_> {
         Ok(())
     }
 
+    /// Nested blocks recur through here, so all else is out of line, and its locals are not on the stack at each level.
     fn inst(&mut self, code: &mut Sequence, id: InstId) -> Result<()> {
+        match self.b[id].op {
+            Op::Branch(_) => self.branch(code, id),
+            Op::While { test, body, limit } => self.while_loop(code, id, test, body, limit),
+            _ => self.leaf(code, id),
+        }
+    }
+
+    /// Errors name the nodes inside a loop or a branch, so only a profile asks whose it is.
+    fn owner(&self, id: InstId) -> Origin {
+        if self.b.profile { self.b[id].origin.clone() } else { Origin::new() }
+    }
+
+    #[inline(never)]
+    fn branch(&mut self, code: &mut Sequence, id: InstId) -> Result<()> {
+        let (blocks, outputs) = (self.b[id].op.blocks(), self.b[id].outputs.clone());
+        let choice = self.index(code, self.b[id].inputs[0])?;
+        let mut arms = Vec::with_capacity(blocks.len());
+        for arm in blocks {
+            arms.push(self.block_into(arm, &outputs)?);
+        }
+        self.add(code, StepMemory::HEAP.boxed(control::Branch { choice, arms }), &self.owner(id));
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn while_loop(
+        &mut self,
+        code: &mut Sequence,
+        id: InstId,
+        test: BlockId,
+        body: BlockId,
+        limit: Option<Size>,
+    ) -> Result<()> {
+        let (inputs, outputs) = (self.b[id].inputs.clone(), self.b[id].outputs.clone());
+        let params = self.b[test].params.clone();
+        for (&param, &output) in params.iter().zip(&outputs) {
+            if !self.b.is_fixed(param) {
+                let index = self.object(param);
+                self.objects.insert(output, index);
+            }
+        }
+        self.moves(code, &inputs, &params[..inputs.len()], self.lifetimes.at(id))?;
+        let outer_trips = self.trips;
+        self.trips = outer_trips.zip(limit).and_then(|(outer, own)| capacity(self.b, outer * own));
+        let step = self.repeat(id, test, body, limit)?;
+        self.trips = outer_trips;
+        self.add(code, step, &self.owner(id));
+        self.move_sizes(code, &params, &outputs);
+        Ok(())
+    }
+
+    /// An instruction that holds no block.
+    #[inline(never)]
+    fn leaf(&mut self, code: &mut Sequence, id: InstId) -> Result<()> {
         let inst = self.b[id].clone();
         let now = self.lifetimes.at(id);
         if inst.op.works_in_place() {
@@ -188,8 +243,6 @@ impl Emitter<'_> {
         if op.works_in_place() {
             inputs[0] = outputs[0];
         }
-        // Errors name the nodes inside a loop or a branch, so only a profile asks whose it is.
-        let owner = if self.b.profile { origin.clone() } else { Origin::new() };
         let heap = StepMemory::HEAP;
         let step: BoxedStep = match op {
             Op::Prim(prim) => return self.prim(code, prim, &inputs, &outputs, &origin),
@@ -279,29 +332,7 @@ impl Emitter<'_> {
                     shapes,
                 })
             }
-            Op::Branch(blocks) => {
-                let choice = self.index(code, inputs[0])?;
-                let arms = blocks.iter().map(|&arm| self.block_into(arm, &outputs)).collect::<Result<_>>()?;
-                origin = owner;
-                heap.boxed(control::Branch { choice, arms })
-            }
-            Op::While { test, body, limit } => {
-                let params = self.b[test].params.clone();
-                for (&param, &output) in params.iter().zip(&outputs) {
-                    if !self.b.is_fixed(param) {
-                        let index = self.object(param);
-                        self.objects.insert(output, index);
-                    }
-                }
-                self.moves(code, &inputs, &params[..inputs.len()], now)?;
-                let outer_trips = self.trips;
-                self.trips = outer_trips.zip(limit).and_then(|(outer, own)| capacity(self.b, outer * own));
-                let step = self.repeat(id, test, body, limit)?;
-                self.trips = outer_trips;
-                self.add(code, step, &owner);
-                self.move_sizes(code, &params, &outputs);
-                return Ok(());
-            }
+            Op::Branch(_) | Op::While { .. } => unreachable!("`inst` emits what holds blocks"),
         };
         self.add(code, step, &origin);
         Ok(())
