@@ -88,12 +88,24 @@ static void saved_models(gs_state state) {
     OK(gs_state_destroy(from_folder));
 }
 
+/* A path is UTF-8 on every system. Windows gets it as UTF-16, in which the last of these letters takes two units. */
+static void paths_beyond_ascii(gs_state state) {
+    const char *folder = scratch_path("mod\xc3\xa8le \xe6\xa8\xa1 \xf0\x9d\x84\x9e");
+    gs_state copy = empty();
+    OK(gs_save_model(state, folder));
+    OK(gs_save_model(state, folder));
+    OK(gs_import_file(copy, folder));
+    check_weights(copy, NULL, 2, 3);
+    OK(gs_state_destroy(copy));
+}
+
 int main(void) {
     gs_state state = empty();
     OK(gs_import_file(state, "tests/data/formats/meta/model.meta"));
     exports(state);
     checkpoints(state);
     saved_models(state);
+    paths_beyond_ascii(state);
     OK(gs_state_destroy(state));
     return 0;
 }

@@ -10,8 +10,9 @@ use base::tensor::Tensor;
 use bytes::Bytes;
 use graph::{Attrs, Graph, VariableKey};
 
-use super::atomic::{FolderLock, Staged};
+use super::atomic::Staged;
 use super::folder::{Folder, io_error, parent};
+use super::lock::FolderLock;
 use super::schema::{AssetFileDef, MetaGraphDef, decode};
 
 /// The collection in which TensorFlow 1 lists assets.

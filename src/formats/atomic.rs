@@ -1,54 +1,33 @@
 //! Replaces files and folders so that a crash or a full disk leaves the old or the new one whole.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use super::folder::{io_error, parent};
+use super::lock::{FolderLock, LOCK_FILE, when_free};
 use base::error::{Result, ensure};
 
-/// While it lives, no other save, in this process or another, writes to the same folder.
-pub struct FolderLock(Option<File>);
+/// The role of a folder that has made way for a new one, which has yet to take its name.
+const ASIDE: &str = "old";
 
-impl FolderLock {
-    /// Waits for the lock. Where a folder cannot be opened or locked, saves do not wait for each other.
-    pub fn exclusive(folder: &Path) -> Self {
-        Self::wait(folder, File::lock)
-    }
-
-    /// As [`Self::exclusive`], for a reader. Readers do not wait for each other.
-    pub fn shared(folder: &Path) -> Self {
-        Self::wait(folder, File::lock_shared)
-    }
-
-    fn wait(folder: &Path, lock: fn(&File) -> io::Result<()>) -> Self {
-        loop {
-            match File::open(folder).and_then(|folder| lock(&folder).map(|()| folder)) {
-                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
-                locked => return Self(locked.ok()),
-            }
-        }
-    }
-
-    /// A name beside `destination` that no other save is using. Under a lock it is always the same, so that saves which
-    /// are killed do not pile up.
-    fn staging_path(&self, destination: &Path, role: &str) -> PathBuf {
-        let name = destination.file_name().unwrap_or_default().display();
-        // A forked child has its parent's hash keys, and another machine's process may have the same id.
-        let unique = || format!("-{:016x}", RandomState::new().hash_one(std::process::id()));
-        let suffix = if self.0.is_some() { String::new() } else { unique() };
-        destination.with_file_name(format!(".{name}.{role}{suffix}"))
-    }
+/// A name beside `destination` that is hidden, and the same for every save.
+fn hidden(destination: &Path, role: &str) -> PathBuf {
+    let mut name = OsString::from(".");
+    name.extend([destination.file_name().unwrap_or_default(), ".".as_ref(), role.as_ref()]);
+    destination.with_file_name(name)
 }
 
-impl Drop for FolderLock {
-    fn drop(&mut self) {
-        // Closing is not enough, because a child that the host forked meanwhile shares the lock.
-        if let Some(folder) = &self.0 {
-            let _ = folder.unlock();
-        }
+/// A name beside `destination` that no other save is using. Under a lock it is always the same, so that saves which
+/// are killed do not pile up.
+fn staging_path(lock: &FolderLock, destination: &Path, role: &str) -> PathBuf {
+    if lock.is_held() {
+        return hidden(destination, role);
     }
+    // A forked child has its parent's hash keys, and another machine's process may have the same id.
+    hidden(destination, &format!("{role}-{:016x}", RandomState::new().hash_one(std::process::id())))
 }
 
 /// A file or folder that is complete under a temporary name beside its destination. Dropping it removes that name.
@@ -59,7 +38,7 @@ pub struct Staged {
 
 impl Staged {
     fn beside(lock: &FolderLock, destination: &Path, role: &str) -> Self {
-        let staged = Self { temporary: lock.staging_path(destination, role), destination: destination.into() };
+        let staged = Self { temporary: staging_path(lock, destination, role), destination: destination.into() };
         staged.discard();
         staged
     }
@@ -106,7 +85,7 @@ impl Staged {
                 for entry in fs::read_dir(&from)? {
                     let (entry, name) = entry.map(|entry| (entry.file_type(), entry.file_name()))?;
                     match entry?.is_dir() {
-                        _ if skipped.iter().any(|skipped| name == *skipped) => {}
+                        _ if name == LOCK_FILE || skipped.iter().any(|skipped| name == *skipped) => {}
                         true => pending.push((from.join(&name), to.join(&name), &[])),
                         false => link_or_copy(&from.join(&name), &to.join(&name))?,
                     }
@@ -122,14 +101,15 @@ impl Staged {
         &self.temporary
     }
 
-    /// Puts it in its destination's place, in one step.
+    /// Puts it in its destination's place.
     pub fn commit(self) -> Result<()> {
         self.attempt(|| match self.temporary.is_dir() {
-            true => exchange(&self.temporary, &self.destination),
-            false => fs::rename(&self.temporary, &self.destination),
+            true => exchange(&self.temporary, &self.destination)
+                .or_else(|_| exchange_by_renames(&self.temporary, &self.destination)),
+            false => rename(&self.temporary, &self.destination),
         })?;
         // Some systems cannot sync a folder. The rename has happened all the same.
-        let _ = File::open(parent(&self.destination)).and_then(|folder| folder.sync_all());
+        let _ = sync_folder(parent(&self.destination));
         Ok(())
     }
 
@@ -155,20 +135,69 @@ pub fn write_file(path: &Path, content: &[u8]) -> Result<()> {
     Staged::file(&lock, &path, "new", &[content])?.commit()
 }
 
-/// Gives a file a second name, or a copy on a file system that has no links.
-fn link_or_copy(from: &Path, to: &Path) -> io::Result<()> {
-    fs::hard_link(from, to).or_else(|_| fs::copy(from, to).and_then(|_| File::open(to)?.sync_all()))
+/// If `folder` is missing because a save has moved it aside, waits for that save, or undoes it if it was killed.
+pub fn recover(folder: &Path) {
+    if !folder.exists() && hidden(folder, ASIDE).exists() {
+        recover_under(&FolderLock::shared(parent(folder)), folder);
+    }
 }
 
+/// As [`recover`], for a caller that has locked the parent of `folder`.
+pub fn recover_under(_lock: &FolderLock, folder: &Path) {
+    if !folder.exists() {
+        let _ = fs::rename(hidden(folder, ASIDE), folder);
+    }
+}
+
+/// Gives a file a second name, or a copy on a file system that has no links.
+fn link_or_copy(from: &Path, to: &Path) -> io::Result<()> {
+    fs::hard_link(from, to).or_else(|_| {
+        // Windows syncs a file only through a handle that may write.
+        let (mut original, mut copy) = (File::open(from)?, File::create_new(to)?);
+        copy.set_permissions(original.metadata()?.permissions())?;
+        io::copy(&mut original, &mut copy)?;
+        copy.sync_all()
+    })
+}
+
+fn sync_folder(folder: &Path) -> io::Result<()> {
+    let mut options = File::options();
+    #[cfg(windows)]
+    {
+        const FILE_FLAG_BACKUP_SEMANTICS: u32 = 0x0200_0000;
+        std::os::windows::fs::OpenOptionsExt::custom_flags(&mut options, FILE_FLAG_BACKUP_SEMANTICS).write(true);
+    }
+    options.read(true).open(folder)?.sync_all()
+}
+
+/// Windows may refuse while a reader, a virus scanner or an indexer has a file open, so there it tries for some seconds.
+fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    when_free(100, || fs::rename(from, to))
+}
+
+/// Swaps two folders in one step, where the system and the file system can.
 fn exchange(a: &Path, b: &Path) -> io::Result<()> {
-    #[cfg(any(target_os = "linux", target_os = "macos"))]
-    let swapped = {
-        use rustix::fs::{CWD, RenameFlags, renameat_with};
-        renameat_with(CWD, a, CWD, b, RenameFlags::EXCHANGE).map_err(io::Error::from)
-    };
-    #[cfg(not(any(target_os = "linux", target_os = "macos")))]
-    let swapped = Err(io::Error::from(io::ErrorKind::Unsupported));
-    swapped.map_err(|cause| io::Error::other(format!("cannot be replaced in one step ({cause}); save to a new folder")))
+    cfg_select! {
+        any(target_os = "linux", target_os = "macos") => {
+            use rustix::fs::{CWD, RenameFlags, renameat_with};
+            Ok(renameat_with(CWD, a, CWD, b, RenameFlags::EXCHANGE)?)
+        }
+        _ => {
+            let _ = (a, b);
+            Err(io::ErrorKind::Unsupported.into())
+        }
+    }
+}
+
+/// As [`exchange`], with a moment in which `destination` is missing. Whoever finds it so calls [`recover`].
+fn exchange_by_renames(new: &Path, destination: &Path) -> io::Result<()> {
+    let aside = hidden(destination, ASIDE);
+    let _ = fs::remove_dir_all(&aside);
+    rename(destination, &aside)?;
+    rename(new, destination).inspect_err(|_| drop(rename(&aside, destination)))?;
+    // Were it removed under this name, a kill could leave a part of it to be recovered.
+    let _ = rename(&aside, new);
+    Ok(())
 }
 
 #[cfg(test)]
@@ -179,12 +208,33 @@ mod tests {
     fn saves_that_have_no_lock_leave_each_others_files_alone() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("graph.pb");
-        let staged =
-            [b"1", b"2"].map(|content| (Staged::file(&FolderLock(None), &path, "new", &[content]).unwrap(), content));
+        let staged = [b"1", b"2"]
+            .map(|content| (Staged::file(&FolderLock::default(), &path, "new", &[content]).unwrap(), content));
         write_file(&path, b"3").unwrap();
         for (file, content) in staged {
             file.commit().unwrap();
             assert_eq!(fs::read(&path).unwrap(), content);
         }
+    }
+
+    #[test]
+    fn folders_are_exchanged_by_renames_and_a_save_that_was_killed_between_them_is_undone() {
+        let root = tempfile::tempdir().unwrap();
+        let [new, model] = ["new", "model"].map(|name| {
+            fs::create_dir(root.path().join(name)).unwrap();
+            fs::write(root.path().join(name).join("file"), name).unwrap();
+            root.path().join(name)
+        });
+        let content = |folder: &Path| fs::read_to_string(folder.join("file")).unwrap();
+        fs::rename(&model, hidden(&model, ASIDE)).unwrap();
+        recover(&model);
+        assert_eq!(content(&model), "model");
+
+        exchange_by_renames(&root.path().join("missing"), &model).unwrap_err();
+        assert_eq!(content(&model), "model");
+
+        exchange_by_renames(&new, &model).unwrap();
+        assert_eq!([content(&model), content(&new)], ["new", "model"]);
+        assert_eq!(fs::read_dir(root.path()).unwrap().count(), 2);
     }
 }

@@ -17,12 +17,15 @@ pub fn model(path: &Path) -> Result<PathBuf> {
     if !path.is_dir() {
         return Ok(graph_beside(path).filter(|_| !path.exists()).unwrap_or_else(|| path.into()));
     }
-    if MODEL_FILES.iter().any(|name| Folder::Disk(path).has(name)) {
+    let is_saved_model = || MODEL_FILES.iter().any(|name| Folder::Disk(path).has(name));
+    if is_saved_model() {
         return Ok(path.into());
     }
     let found = match latest_checkpoint(path)? {
         Some(prefix) => graph_beside(&prefix),
-        None => highest_version(path)?,
+        // A save may have just moved the folder aside.
+        None => highest_version(path)
+            .or_else(|cause| if is_saved_model() || !path.exists() { Ok(None) } else { Err(cause) })?,
     };
     Ok(found.unwrap_or_else(|| path.into()))
 }

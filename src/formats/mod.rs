@@ -13,6 +13,7 @@ mod gradients;
 mod init;
 mod loaded;
 mod locate;
+mod lock;
 mod names;
 mod objects;
 mod onnx;

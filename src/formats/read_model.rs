@@ -49,7 +49,7 @@ pub fn read_path(path: &Path, tags: Option<&[&str]>) -> Result<Loaded> {
 /// The checkpoints that the model at `path` may have.
 fn prefixes(path: &Path) -> Vec<PathBuf> {
     match Folder::around(path) {
-        Ok((_, name)) if !path.is_dir() => [VARIABLES, stem(name)].map(|prefix| parent(path).join(prefix)).into(),
+        Ok((_, name)) if path.is_file() => [VARIABLES, stem(name)].map(|prefix| parent(path).join(prefix)).into(),
         _ => vec![path.join(VARIABLES)],
     }
 }

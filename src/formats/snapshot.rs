@@ -8,13 +8,13 @@ use base::tensor::Tensor;
 use foldhash::{HashMap, HashSet};
 use graph::Graph;
 
-use super::atomic::FolderLock;
 use super::checkpoint::{self, Checkpoint, Contents, Entries};
 use super::conventions::VARIABLES;
 use super::counters;
 use super::folder::{Folder, parent};
 use super::loaded::Loaded;
 use super::locate;
+use super::lock::FolderLock;
 use super::objects::{self, OBJECT_GRAPH, TensorRenaming};
 use super::origin::Origin;
 use super::restore_trace::{restore_nodes, trace};

@@ -10,12 +10,13 @@ use foldhash::HashMap;
 use graph::{Graph, NodeId};
 
 use super::assets::{self, Files};
-use super::atomic::{FolderLock, Staged};
+use super::atomic::{self, Staged};
 use super::checkpoint::{self, Contents};
 use super::conventions::{MODEL_FILES, SERVE, VARIABLES};
 use super::folder::{io_error, parent};
 use super::freeze::freeze;
 use super::loaded::Loaded;
+use super::lock::FolderLock;
 use super::origin::Origin;
 use super::saver::{Saver, SaverEndpoints};
 use super::schema::{self, encode, meta_graph_def};
@@ -67,9 +68,13 @@ impl Loaded {
     pub(super) fn write_saved_model(&self, folder: &Path) -> Result<()> {
         let (model, contents) = self.to_saved_model()?;
         let assets = self.assets()?;
-        let folder =
-            fs::create_dir_all(folder).and_then(|()| folder.canonicalize()).map_err(|it| io_error(folder, &it))?;
-        let lock = FolderLock::exclusive(parent(&folder));
+        let failed = |cause| io_error(folder, &cause);
+        // Another save may have moved the folder aside, so it is made only under the lock.
+        let real = folder.canonicalize().or_else(|_| fs::create_dir_all(parent(folder)).map(|()| folder.into()));
+        let real = real.map_err(failed)?;
+        let lock = FolderLock::exclusive(parent(&real));
+        atomic::recover_under(&lock, &real);
+        let folder = fs::create_dir_all(&real).and_then(|()| real.canonicalize()).map_err(failed)?;
         let write = |folder: &Path| {
             // The model's file comes last, so until all is there the folder is no SavedModel.
             let file = Staged::file(&lock, &folder.join(MODEL_FILES[0]), "model", &[&model])?;

@@ -10,8 +10,9 @@ use base::error::{Result, ensure};
 
 use super::table::{self, SortedTable};
 use super::{Checkpoint, Contents, index_name, index_path, prefix_of, shard_name};
-use crate::formats::atomic::{FolderLock, Staged};
+use crate::formats::atomic::Staged;
 use crate::formats::folder::{Folder, io_error, parent};
+use crate::formats::lock::FolderLock;
 use crate::formats::schema::{BundleHeader, Versions, encode};
 
 /// Writes `PREFIX.index` and `PREFIX.data-00000-of-00001`.
