@@ -651,6 +651,12 @@ const char *gs_last_error(void);
 const char *gs_version(void);
 
 /**
+ * With 0, the library makes no more machine code in this process, and so asks for no executable memory. Loops then
+ * take longer. What has been compiled already keeps its code, so call this before the first run.
+ */
+gs_status gs_jit_set_enabled(int32_t on);
+
+/**
  * Creates an empty set of attributes. It belongs to no state.
  */
 gs_status gs_attrs_create(gs_attrs *attrs);

@@ -25,6 +25,7 @@ mod ffi;
 pub use base::error::{Error, ErrorKind, Result, choices};
 pub use base::limits::Limit;
 pub use base::tensor::{DType, Str, Tensor, TensorView};
+pub use compiler::set_jit_enabled;
 pub use executor::profile::{Profile, ProfileEntry};
 pub use runtime::{Budget, Canceller, SimdLevel};
 pub use state::{Plan, Request, State};

@@ -40,6 +40,9 @@ inline void check(gs_status status) {
 /// The library's, as major.minor.patch.
 inline std::string version() { return gs_version(); }
 
+/// Sets whether the library may make machine code, for the whole process.
+inline void set_jit_enabled(bool on) { check(gs_jit_set_enabled(on)); }
+
 /// The dtype number of an element type.
 template <class T> constexpr int32_t dtype_of() {
     using U = std::remove_cv_t<T>;

@@ -20,6 +20,8 @@ pub fn ensure_initialised() {
 fn initialise() {
     #[cfg(unix)]
     fork::register_handlers();
+    #[cfg(windows)]
+    stay_loaded();
     // These keep a fork from finding the hook's own lock held.
     let _tables = lock_tables();
     // The default hook prints. This one belongs to the library's own copy of the Rust runtime.
@@ -32,6 +34,17 @@ fn initialise() {
 /// Every [`Global`](base::process::Global). No other code holds two, and none holds one while it computes.
 fn lock_tables() -> impl Sized + 'static {
     (registry::lock_all(), state::lock_ids(), ops::lock_custom())
+}
+
+/// Workers may run the library's code after `FreeLibrary`. Elsewhere the linker or the loader sees to this.
+#[cfg(windows)]
+fn stay_loaded() {
+    use windows_sys::Win32::System::LibraryLoader::{
+        GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, GET_MODULE_HANDLE_EX_FLAG_PIN, GetModuleHandleExW,
+    };
+    let flags = GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN;
+    // SAFETY: with these flags the name is any address in the module, and the result goes to a temporary.
+    unsafe { GetModuleHandleExW(flags, IS_INITIALISED.as_ptr().cast(), &mut std::ptr::null_mut()) };
 }
 
 #[cfg(unix)]

@@ -102,3 +102,13 @@ pub extern "C" fn gs_last_error() -> *const c_char {
 pub extern "C" fn gs_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
 }
+
+/// With 0, the library makes no more machine code in this process, and so asks for no executable memory. Loops then
+/// take longer. What has been compiled already keeps its code, so call this before the first run.
+#[unsafe(no_mangle)]
+pub extern "C" fn gs_jit_set_enabled(on: i32) -> gs_status {
+    guard(|| {
+        compiler::set_jit_enabled(on != 0);
+        Ok(())
+    })
+}

@@ -31,6 +31,7 @@ mod verify;
 mod winograd;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use loans::{Replacement, may_lend};
 pub use specialise::{Goal, Linear, OpenPattern, Pattern, ShapeHistory, Specialised, specialise};
@@ -67,6 +68,19 @@ macro_rules! verify {
     };
 }
 
+static IS_JIT_ENABLED: AtomicBool = AtomicBool::new(true);
+
+/// Sets whether the library may make machine code, for the whole process. Loops give the same results without it, and
+/// take longer. What has been compiled already keeps its code.
+pub fn set_jit_enabled(is_enabled: bool) {
+    IS_JIT_ENABLED.store(is_enabled, Ordering::Relaxed);
+}
+
+#[cfg(feature = "jit")]
+fn is_jit_enabled() -> bool {
+    IS_JIT_ENABLED.load(Ordering::Relaxed)
+}
+
 /// How to compile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Options {
@@ -97,7 +111,7 @@ impl Options {
 /// The program that computes the goal in the builder's current block from the parameters of [`BlockId::INPUTS`].
 pub fn compile(b: &mut Builder, goal: &Goal) -> Result<Program> {
     b.add_checks()?;
-    b.constants.programs.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+    b.constants.programs.fetch_add(1, Ordering::Relaxed);
     let weight = b.insts.len();
     let mut root = b.block;
     b.ir[root].results.clone_from(&goal.results);

@@ -33,6 +33,7 @@ __all__ = [
     "c",
     "copy_of",
     "load",
+    "set_jit_enabled",
     "version",
 ]
 
@@ -40,3 +41,8 @@ __all__ = [
 def version() -> str:
     """The library's, as `major.minor.patch`."""
     return str(c.library().gs_version().decode())
+
+
+def set_jit_enabled(on: bool) -> None:
+    """Sets whether the library may make machine code, for the whole process."""
+    c.gs_jit_set_enabled(on)

@@ -1,36 +1,11 @@
 //! The step that runs a compiled loop, and the functions that the loop calls back.
 
-use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use cranelift_jit::JITModule;
-
+use super::memory::ExecutableMemory;
 use base::error::{Result, error};
 use executor::control::Sequence;
 use runtime::{Frame, Step};
-
-/// Executable memory, which a module does not free by itself.
-pub struct ExecutableMemory(ManuallyDrop<JITModule>);
-
-impl ExecutableMemory {
-    pub fn new(module: JITModule) -> Self {
-        Self(ManuallyDrop::new(module))
-    }
-
-    pub fn module(&mut self) -> &mut JITModule {
-        &mut self.0
-    }
-}
-
-impl Drop for ExecutableMemory {
-    fn drop(&mut self) {
-        // SAFETY: the `CompiledLoop` that calls the code owns this, so none of the code is running or can run again.
-        unsafe { ManuallyDrop::take(&mut self.0).free_memory() }
-    }
-}
-
-// SAFETY: the module is reached only through `&mut self`, so a shared reference gives no access to it.
-unsafe impl Sync for ExecutableMemory {}
 
 /// What the code passes to each call back.
 #[repr(C)]
@@ -77,10 +52,10 @@ pub struct CompiledLoop {
 
 impl CompiledLoop {
     /// # Safety
-    /// `entry` lies in `code`, takes a context and a frame's slots, and does what a [`Step`] may.
-    pub unsafe fn new(code: ExecutableMemory, entry: *const u8, parts: Vec<Sequence>) -> Self {
-        // SAFETY: `entry` is a function of this signature, by this function's contract.
-        Self { entry: unsafe { std::mem::transmute::<*const u8, EntryPoint>(entry) }, parts, _code: code }
+    /// `code` starts with a function that takes a context and a frame's slots, and does what a [`Step`] may.
+    pub unsafe fn new(code: ExecutableMemory, parts: Vec<Sequence>) -> Self {
+        // SAFETY: the code is a function of this signature, by this function's contract.
+        Self { entry: unsafe { std::mem::transmute::<*const u8, EntryPoint>(code.start()) }, parts, _code: code }
     }
 }
 

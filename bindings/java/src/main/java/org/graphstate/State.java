@@ -31,6 +31,11 @@ public final class State extends Handle {
         return CApi.gs_version();
     }
 
+    /** Sets whether the library may make machine code, for the whole process. */
+    public static void setJitEnabled(boolean on) {
+        check(CApi.gs_jit_set_enabled(on ? 1 : 0));
+    }
+
     /** Sets one of the {@code GS_LIMIT_} limits of {@link CApi}. */
     public void setLimit(int limit, long value) {
         check(CApi.gs_state_set_limit(id, limit, value));

@@ -9,7 +9,11 @@ import org.bytedeco.javacpp.tools.InfoMapper;
 
 /** Tells JavaCPP how to turn graphstate.h into the package {@code org.graphstate.c}. */
 @Properties(
-        value = @Platform(include = "graphstate.h", link = "graphstate", define = "STRING_BYTES_CHARSET \"UTF-8\""),
+        value = {
+            @Platform(include = "graphstate.h", link = "graphstate", define = "STRING_BYTES_CHARSET \"UTF-8\""),
+            // There graphstate.lib is the static library, and graphstate.dll.lib the DLL's. The # says to link it, not load it.
+            @Platform(value = "windows", link = "graphstate.dll#", preload = "graphstate")
+        },
         target = "org.graphstate.c",
         global = "org.graphstate.c.CApi")
 @NoException
