@@ -187,18 +187,25 @@ static void nothing_traps(void) {
 #endif
 }
 
+static void in_every_mode(void) {
+    the_mode_stays(FE_UPWARD);
+    the_mode_stays(FE_TOWARDZERO);
+    the_mode_stays(FE_TONEAREST);
+    the_rounding_changes_no_result();
+    nothing_traps();
+}
+
 int main(void) {
+#ifdef _WIN32
+    in_every_mode();
+#else
     struct sigaction before[SIGNALS], after;
     sigset_t blocked_before, blocked_after;
     memset(before, 0, sizeof before);
     for (int number = 1; number < SIGNALS; number++) sigaction(number, NULL, &before[number]);
     CHECK(pthread_sigmask(SIG_BLOCK, NULL, &blocked_before) == 0);
 
-    the_mode_stays(FE_UPWARD);
-    the_mode_stays(FE_TOWARDZERO);
-    the_mode_stays(FE_TONEAREST);
-    the_rounding_changes_no_result();
-    nothing_traps();
+    in_every_mode();
 
     CHECK(pthread_sigmask(SIG_BLOCK, NULL, &blocked_after) == 0);
     for (int number = 1; number < SIGNALS; number++) {
@@ -206,5 +213,6 @@ int main(void) {
         CHECK(after.sa_handler == before[number].sa_handler && after.sa_flags == before[number].sa_flags);
         CHECK(sigismember(&blocked_after, number) == sigismember(&blocked_before, number));
     }
+#endif
     return 0;
 }

@@ -1,7 +1,15 @@
 /* A host that loads the library itself can close it at any time between calls. */
 #define _POSIX_C_SOURCE 200809L
-#include <dlfcn.h>
 #include <pthread.h>
+
+#ifdef _WIN32
+#include <windows.h>
+#define dlopen(path, flags) LoadLibraryA(path)
+#define dlsym GetProcAddress
+#define dlclose !FreeLibrary
+#else
+#include <dlfcn.h>
+#endif
 
 #include "graphstate.h"
 
@@ -88,7 +96,9 @@ static void before_a_thread_with_a_default_graph_ends(void) {
 }
 
 int main(void) {
+#ifndef _WIN32
     CHECK(dlopen(GRAPHSTATE_LIBRARY, RTLD_NOW | RTLD_NOLOAD) == NULL);
+#endif
     again_and_again();
     with_workers_that_never_end();
     before_a_thread_with_a_default_graph_ends();

@@ -2,8 +2,6 @@
 #ifndef GRAPHSTATE_VALID_CALLS_H
 #define GRAPHSTATE_VALID_CALLS_H
 
-#include <fnmatch.h>
-
 #include "scope.h"
 
 typedef struct {
@@ -136,11 +134,17 @@ static void create_files(void) {
     destroy_objects(&it);
 }
 
+/* Whether the word matches the pattern, in which a star stands for any text. */
+static int fits(const char *pattern, const char *word) {
+    if (*pattern == '*') return fits(pattern + 1, word) || (*word && fits(pattern, word + 1));
+    return *pattern == *word && (*word == 0 || fits(pattern + 1, word + 1));
+}
+
 /* Whether the word matches one of the patterns, which spaces separate. */
 static int matches(const char *patterns, const char *word) {
     char pattern[64];
     for (int used; sscanf(patterns, "%63s%n", pattern, &used) == 1; patterns += used)
-        if (fnmatch(pattern, word, 0) == 0) return 1;
+        if (fits(pattern, word)) return 1;
     return 0;
 }
 

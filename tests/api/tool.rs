@@ -52,7 +52,11 @@ impl Folder {
     }
 
     fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_graphstate"));
+        let tool = env!("CARGO_BIN_EXE_graphstate");
+        // A program under qemu cannot start another for the same processor by itself.
+        let emulator = std::env::var_os("GRAPHSTATE_EMULATOR").filter(|_| !cfg!(windows));
+        let mut command = Command::new(emulator.as_deref().unwrap_or(tool.as_ref()));
+        command.args(emulator.map(|_| tool));
         command.current_dir(&self.0).args(arguments.split(' '));
         command
     }
