@@ -22,7 +22,7 @@ pub mod draw;
 
 mod ffi;
 
-pub use base::error::{Error, ErrorKind, Result, choices};
+pub use base::error::{Error, ErrorKind, Result, choices, nearest};
 pub use base::limits::Limit;
 pub use base::tensor::{DType, Str, Tensor, TensorView};
 pub use compiler::set_jit_enabled;

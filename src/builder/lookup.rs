@@ -149,7 +149,10 @@ impl<'a> Lookup<'a> {
 
     /// As [`Lookup::find`], with an error if there is none.
     pub fn get(self, name: &str) -> Result<Value> {
-        self.find(name).ok_or_else(|| error!(NotFound, "no tensor or node \"{name}\""))
+        let graph = &self.model.graph;
+        let outermost = graph.iter().map(|(_, node)| node);
+        self.find(name)
+            .ok_or_else(|| error!(NotFound, "no tensor or node \"{name}\"{}", graph::nearest(name, outermost)))
     }
 
     /// Every node of the graph, in the order that they were added.

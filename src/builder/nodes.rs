@@ -35,7 +35,7 @@ impl Builder<'_> {
     /// the op's.
     pub fn op_named(&mut self, name: &str, op: &str, inputs: &[Value], attrs: Attrs) -> Result<Value> {
         check_name(name)?;
-        let Some(found) = ops::find(op) else { bail!(Unsupported, "there is no op \"{op}\"") };
+        let found = ops::find(op).ok_or_else(|| ops::unknown(op))?;
         let name = if name.is_empty() { op } else { name };
         let added = self.atomically(|b| match b.context.scopes.last() {
             None => b.add_checked(name, found, inputs, attrs),

@@ -93,7 +93,7 @@ impl PictureBuilder<'_> {
             return parent;
         }
         *self.groups.entry((parent, title.into(), is_default)).or_insert_with(|| {
-            groups.push(Group { title: title.into(), parent, depth, is_default });
+            groups.push(Group { title: title.into(), parent, depth, is_default, is_call_wrapper: false });
             groups.len() - 1
         })
     }
@@ -110,6 +110,9 @@ impl PictureBuilder<'_> {
         let mut group = site.group;
         for title in titles {
             group = self.group(group, title, false);
+        }
+        if group != site.group && node.scope_name().len() < node.name.len() && !node.generated {
+            self.picture.groups[group].is_call_wrapper = true;
         }
         match group {
             0 => self.group(0, if kind(node) == BoxKind::Variable { "variable" } else { "program" }, true),
@@ -128,7 +131,7 @@ impl PictureBuilder<'_> {
 
         let mut boxes = vec![0; graph.len()];
         for (id, node) in drawn() {
-            let mut node_box = NodeBox::new(kind(node), self.group_of(node, site), &node.name);
+            let mut node_box = NodeBox::new(kind(node), self.group_of(node, site), &labels::name(node));
             node_box.value = value(id.output(0)).or_else(|| labels::of_constant(node)).unwrap_or_default();
             boxes[id.index()] = self.add(node_box);
         }
@@ -152,8 +155,10 @@ impl PictureBuilder<'_> {
             if let BoxKind::Op { .. } = node_box.kind {
                 let operands: Vec<&str> = inputs.iter().map(|source| &*source.operand).collect();
                 let infix = labels::infix(node, &operands);
-                node_box.label = node.op.to_string();
+                node_box.label = labels::op(node).into();
                 node_box.is_identity = node.op.plain() == "Identity";
+                node_box.hands_on = node_box.is_identity || &*node.op == "ReadVariableOp";
+                node_box.writes = ops::find(&node.op).is_some_and(|op| op.writes) && node.functions().next().is_none();
                 node_box.is_infix = infix.is_some();
                 node_box.formula = infix.unwrap_or_else(|| labels::call(node, &operands));
             }

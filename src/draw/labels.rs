@@ -2,11 +2,14 @@
 
 use crate::infer::Type;
 use base::tensor::{DType, Dims, TensorView, with_number};
-use graph::{Attr, Node};
+use graph::{Attr, Node, VariableKey};
 
 /// The most elements of a value, and the most operands of a formula, that are spelt out.
 const MOST_ELEMENTS: usize = 4;
 const MOST_OPERANDS: usize = 8;
+
+/// The label of a scope's node whose arguments are wrong. Its formula is the message.
+pub const ERROR: &str = "error";
 
 /// The longest value that stands for its constant in a formula.
 pub const SHORT_VALUE: usize = 12;
@@ -16,6 +19,26 @@ pub fn shortened(text: &str, most: usize) -> String {
     match text.char_indices().rev().nth(most) {
         Some((at, character)) => format!("…{}", &text[at + character.len_utf8()..]),
         None => text.into(),
+    }
+}
+
+/// What a node's box is called. A variable that a scope uses has its name, or else its numbers.
+pub fn name(node: &Node) -> String {
+    match VariableKey::parse(node.shared_name()) {
+        _ if !(node.generated && node.is_variable()) => node.name.to_string(),
+        VariableKey::Numbered(id, index) => format!("({id},{index})"),
+        VariableKey::Named(name) | VariableKey::FedBack(name) => name.into(),
+        _ => node.name.to_string(),
+    }
+}
+
+/// What a box calls its op. The library's own ops are not in the manual, so they say what they do.
+pub fn op(node: &Node) -> &str {
+    match &*node.op {
+        Node::INVALID => ERROR,
+        "_Keep" => "keep",
+        "_ReadOr" => "read",
+        _ => node.op.plain(),
     }
 }
 
@@ -73,7 +96,9 @@ pub fn operand(node: &Node, output: u32) -> String {
         if let Some(own) = node.tensor_name(output as usize) {
             return shortened(last_part(own), 24);
         }
-        let name = shortened(last_part(&node.name).trim_end_matches(":0"), 24);
+        let called = node.callee().filter(|callee| node.generated && !callee.name.is_empty());
+        let name = called.map_or_else(|| name(node), |callee| callee.name.clone());
+        let name = shortened(last_part(&name).trim_end_matches(":0"), 24);
         if output == 0 { name } else { format!("{name}:{output}") }
     })
 }
@@ -106,9 +131,11 @@ pub fn infix(node: &Node, operands: &[&str]) -> Option<String> {
 
 /// A formula such as `Tanh(x)`.
 pub fn call(node: &Node, operands: &[&str]) -> String {
-    if operands.len() > MOST_OPERANDS {
-        format!("{}({}, …)", node.op, operands[..MOST_OPERANDS].join(", "))
+    if let (Node::INVALID, Some(message)) = (&*node.op, node.attrs.text("message")) {
+        message.into()
+    } else if operands.len() > MOST_OPERANDS {
+        format!("{}({}, …)", op(node), operands[..MOST_OPERANDS].join(", "))
     } else {
-        format!("{}({})", node.op, operands.join(", "))
+        format!("{}({})", op(node), operands.join(", "))
     }
 }

@@ -18,11 +18,12 @@ mod dot;
 mod graphml;
 mod labels;
 mod values;
+mod weights;
 
 use std::fmt::Write;
 use std::path::Path;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::infer::{Type, Types};
 use crate::state::{self, Source, State};
@@ -85,6 +86,10 @@ struct NodeBox {
     value: String,
     /// Whether it is an `Identity` op.
     is_identity: bool,
+    /// Whether it is that, or a read of a variable.
+    hands_on: bool,
+    /// Whether it changes a variable.
+    writes: bool,
     /// Whether its formula has an operator between the operands, as in `(a + b)`.
     is_infix: bool,
 }
@@ -128,6 +133,8 @@ struct Group {
     depth: usize,
     /// Whether it only gathers the nodes that have no scope.
     is_default: bool,
+    /// Whether it is a call whose name says only that.
+    is_call_wrapper: bool,
 }
 
 /// What lies right inside a group, by its number.
@@ -148,7 +155,7 @@ impl Picture {
     /// The tensors or nodes named in `fetches` and all that they need, as written. With none, the whole named graph.
     pub fn of_graph(state: &State, fetches: &[&str]) -> Result<Self> {
         let _entered = state.enter();
-        let graph = state.model().graph.clone();
+        let graph = state.lock_model()?.graph.clone();
         let results = fetches.iter().map(|name| state::find_tensor(&graph, name, false)).collect::<Result<_>>()?;
         let effects = graph.iter().map(|(id, _)| id).filter(|_| fetches.is_empty()).collect();
         builder::build(&Function { graph, results, effects, ..Function::default() }, Types::new(), &HashMap::default())
@@ -157,7 +164,8 @@ impl Picture {
     /// What a plan of `source` computes from this many inputs. TensorFlow 1's control flow shows as loops and branches.
     pub fn of_source(state: &State, source: &dyn Source, inputs: usize) -> Result<Self> {
         let _entered = state.enter();
-        let function = graph::structure(source.function(&state.model(), inputs)?)?;
+        let model = state.lock_model()?.clone();
+        let function = graph::structure(source.function(&model, inputs)?)?;
         builder::build(&function, Types::new(), &HashMap::default())
     }
 
@@ -165,22 +173,31 @@ impl Picture {
     /// The run changes no variable.
     pub fn of_run(state: &State, source: &dyn Source, inputs: &[TensorView<'_>]) -> Result<Self> {
         let _entered = state.enter();
-        let function = graph::structure(source.function(&state.model(), inputs.len())?)?;
+        let model = state.lock_model()?.clone();
+        let function = graph::structure(source.function(&model, inputs.len())?)?;
         let args: Vec<Type> = inputs.iter().map(|input| Type::new(input.dtype(), input.shape().into())).collect();
         let values = values::record(state, &function, &args, inputs)?;
         builder::build(&function, Types::of_function(&function, &args), &values)
     }
 
-    /// Keeps `depth` levels of groups open, and shows each group below them as one box.
+    /// Keeps `depth` levels of groups open, and shows each group below them as one box, with the weights that only it uses.
+    /// A call such as `StatefulPartitionedCall` is no level.
     #[must_use]
     pub fn cut(self, depth: usize) -> Self {
+        let weights = weights::of(&self);
+        let hiding = closed_groups(&self, &weights, depth);
+        let of_weights: HashSet<usize> = weights.into_iter().flat_map(|weight| weight.boxes).collect();
         let Self { boxes: all, edges: all_edges, groups } = self;
-        let hiding = closed_groups(&groups, &all, depth);
+        let levels = levels(&groups);
         let mut boxes = Vec::new();
         let mut moved = Vec::new();
         let mut stand_ins = HashMap::default();
-        for (node_box, closed) in all.into_iter().zip(hiding) {
+        for (mut node_box, closed) in all.into_iter().zip(hiding.iter().copied()) {
             let Some(group) = closed else {
+                // A weight of an op that is shown leaves its closed group.
+                while levels[node_box.group] > depth {
+                    node_box.group = groups[node_box.group].parent;
+                }
                 moved.push(boxes.len());
                 boxes.push(node_box);
                 continue;
@@ -190,12 +207,17 @@ impl Picture {
                 boxes.push(NodeBox::new(BoxKind::ClosedGroup, groups[group].parent, &groups[group].title));
             }
             *count += 1;
+            boxes[*number].writes |= node_box.writes;
             boxes[*number].formula = format!("{count} node{}", if *count == 1 { "" } else { "s" });
             moved.push(*number);
         }
         let mut edges = Vec::<Edge>::new();
         let mut bundles = HashMap::default();
         for edge in all_edges {
+            // A function of TensorFlow's waits for each read of a weight, which says nothing about the group.
+            if edge.kind == EdgeKind::Control && of_weights.contains(&edge.from) && hiding[edge.from].is_some() {
+                continue;
+            }
             let (from, to) = (moved[edge.from], moved[edge.to]);
             if boxes[from].kind == BoxKind::ClosedGroup || boxes[to].kind == BoxKind::ClosedGroup {
                 if from == to {
@@ -217,6 +239,17 @@ impl Picture {
     /// The count of its boxes.
     pub fn boxes(&self) -> usize {
         self.boxes.len()
+    }
+
+    /// The levels of groups that it has open: the least depth at which [`Picture::cut`] changes nothing.
+    pub fn depth(&self) -> usize {
+        let levels = levels(&self.groups);
+        self.boxes.iter().map(|node_box| levels[node_box.group]).max().unwrap_or(0)
+    }
+
+    /// About how much work Graphviz has with it: a unit for each box of its DOT, and for each rank that an edge spans.
+    pub fn layout_size(&self) -> usize {
+        dot::layout_size(self)
     }
 
     /// The content of a file.
@@ -275,13 +308,24 @@ fn check_size(function: &Function) -> Result<()> {
     Ok(())
 }
 
+/// For each group, the levels that must be open to show what is in it.
+fn levels(groups: &[Group]) -> Vec<usize> {
+    let mut levels = vec![0];
+    for group in &groups[1..] {
+        levels.push(levels[group.parent] + usize::from(!group.is_default && !group.is_call_wrapper));
+    }
+    levels
+}
+
 /// For each box, the closed group that hides it. TensorFlow names an op's helpers `op/helper`, so an op also joins the
 /// closed group of its own name beside it.
-fn closed_groups(groups: &[Group], boxes: &[NodeBox], depth: usize) -> Vec<Option<usize>> {
+fn closed_groups(picture: &Picture, weights: &[weights::Weight], depth: usize) -> Vec<Option<usize>> {
+    let Picture { groups, boxes, edges } = picture;
+    let levels = levels(groups);
     let mut closed = Vec::<Option<usize>>::new();
     let mut titled = HashMap::default();
     for (number, group) in groups.iter().enumerate() {
-        let is_outermost = group.depth == depth.saturating_add(1) && !group.is_default;
+        let is_outermost = levels[number] > depth && levels[group.parent] == depth;
         closed.push(if is_outermost { Some(number) } else { closed.get(group.parent).copied().flatten() });
         if is_outermost {
             titled.insert((group.parent, &*group.title), number);
@@ -294,7 +338,16 @@ fn closed_groups(groups: &[Group], boxes: &[NodeBox], depth: usize) -> Vec<Optio
             .copied()
             .filter(|_| matches!(node_box.kind, BoxKind::Op { .. }))
     };
-    boxes.iter().map(|node_box| closed[node_box.group].or_else(|| namesake(node_box))).collect()
+    let mut hiding = Vec::from_iter(boxes.iter().map(|node_box| closed[node_box.group].or_else(|| namesake(node_box))));
+    for weight in weights {
+        let user = |edge: &usize| hiding[edges[*edge].to];
+        let first = user(&weight.uses[0]);
+        if weight.uses.iter().all(|edge| user(edge) == first) {
+            // Beside an op that is shown, its weight is shown too.
+            weight.boxes.iter().for_each(|&number| hiding[number] = first);
+        }
+    }
+    hiding
 }
 
 impl NodeBox {
@@ -307,6 +360,8 @@ impl NodeBox {
             formula: String::new(),
             value: String::new(),
             is_identity: false,
+            hands_on: false,
+            writes: false,
             is_infix: false,
         }
     }

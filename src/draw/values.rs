@@ -23,7 +23,7 @@ pub fn record(
 ) -> Result<HashMap<TensorPath, String>> {
     check_size(function)?;
     let (exposed, paths) = expose(&ops::prune_calls(function.clone())?, args, &[])?;
-    let mut plan = Plan::inner(&state.forked_helper(), exposed);
+    let mut plan = Plan::inner(&state.forked_helper()?, exposed);
     let outputs = plan.run(inputs)?;
     let mut values = HashMap::default();
     for (number, path) in paths.into_iter().enumerate() {

@@ -47,7 +47,7 @@ pub unsafe extern "C" fn gs_state_id(state: gs_state, id: *mut i64) -> gs_status
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gs_state_fork(state: gs_state, fork: *mut gs_state) -> gs_status {
     // SAFETY: by the header's contract, `fork` is writable.
-    unsafe { create(fork, &|| Ok(StateEntry::from(get(state)?.fork()))) }
+    unsafe { create(fork, &|| Ok(StateEntry::from(get(state)?.fork()?))) }
 }
 
 /// Destroys a state and its plans. Their runs in progress, and its eager ops, end with `GS_ERROR_CANCELLED`. Its forks

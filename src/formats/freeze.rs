@@ -18,8 +18,7 @@ use graph::{Attr, Attrs, Function, Graph, Node, NodeId, Port};
 /// A node that uses the result of a write is dropped with it. It is an error if one of `roots` is, or if they depend on a
 /// variable that computing them writes. Without roots, the same holds for the nodes that stay.
 pub fn freeze(graph: &Graph, roots: &[NodeId], value: &dyn Fn(&str) -> Option<Tensor>) -> Result<Graph> {
-    let mut freezer =
-        Freezer { value, functions: HashMap::default(), dependences: Dependences::default(), depth: 0, nodes: 0 };
+    let mut freezer = Freezer::new(value);
     let scope = freezer.scope(graph, HashMap::default())?;
     refuse_state(&freezer.dependences, graph, &scope, roots)?;
     if let Some((root, write)) = roots.iter().find_map(|root| Some((*root, *scope.dropped.get(root)?))) {
@@ -28,6 +27,16 @@ pub fn freeze(graph: &Graph, roots: &[NodeId], value: &dyn Fn(&str) -> Option<Te
     let mut frozen = Graph::default();
     frozen.append(&scope.graph, |id| !scope.dropped.contains_key(&id))?;
     Ok(frozen)
+}
+
+/// The keys of the variables that `roots` depend on, and that computing them writes.
+#[doc(hidden)]
+pub fn state_variables(graph: &Graph, roots: &[NodeId]) -> Result<Vec<String>> {
+    // Freezing traces where the variables go, whatever they hold.
+    let any_value = |_: &str| Tensor::scalar(0f32).ok();
+    let mut freezer = Freezer::new(&any_value);
+    let id = freezer.scope(graph, HashMap::default())?.id;
+    Ok(freezer.dependences.state(Traced { id, graph }, roots).into_iter().map(Into::into).collect())
 }
 
 fn refuse_state(dependences: &Dependences, graph: &Graph, scope: &FrozenScope, roots: &[NodeId]) -> Result<()> {
@@ -84,7 +93,11 @@ struct FrozenScope {
     targets: Vec<(NodeId, Port)>,
 }
 
-impl Freezer<'_> {
+impl<'a> Freezer<'a> {
+    fn new(value: &'a dyn Fn(&str) -> Option<Tensor>) -> Self {
+        Self { value, functions: HashMap::default(), dependences: Dependences::default(), depth: 0, nodes: 0 }
+    }
+
     fn scope(&mut self, graph: &Graph, handles: HashMap<Port, Handle>) -> Result<FrozenScope> {
         self.nodes += graph.len() + 1;
         limits::Limit::Nodes.check(self.nodes, "the frozen graph")?;

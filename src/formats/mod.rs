@@ -38,6 +38,7 @@ mod write_meta;
 mod write_model;
 
 pub use atomic::write_file;
+pub use freeze::state_variables;
 pub use loaded::Loaded;
 pub use origin::Origin;
 pub use read_model::{read_bytes, read_files, read_path};

@@ -1,7 +1,7 @@
 //! libnd4j's names and numbers for ops, as TensorFlow's ops.
 
 use super::function_builder::FunctionBuilder;
-use base::error::{Result, bail, ensure, error};
+use base::error::{Result, bail, ensure};
 use base::tensor::{DType, Tensor};
 use graph::{Attrs, NodeId, OpSignature, Port};
 
@@ -86,7 +86,7 @@ pub(super) struct Alias {
 impl Alias {
     fn new(op: &str, rewrite: OperandRewrite) -> Result<Self> {
         let signature = ops::signature(op).filter(|_| !op.starts_with('_'));
-        let signature = signature.ok_or_else(|| error!(Unsupported, "there is no op \"{op}\""))?;
+        let signature = signature.ok_or_else(|| ops::unknown(op))?;
         let is_variable = signature.inputs.is_empty() && signature.outputs.iter().any(|output| output.is_ref);
         ensure!(!is_variable, Unsupported, "{op} cannot be in a scope, where a variable is an argument of negative id");
         Ok(Self { signature, rewrite })

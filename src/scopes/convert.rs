@@ -9,7 +9,7 @@ use super::function_builder::{Capture, FunctionBuilder, passed_on};
 use super::{Action, Alias, Arg, ScopeNode, ScopeTable};
 use base::error::{ErrorKind, Result, bail, ensure, error};
 use base::limits;
-use graph::{ArgDef, Attrs, Function, Port};
+use graph::{ArgDef, Attrs, Function, Node, Port};
 
 /// What a scope's function returns.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -111,7 +111,7 @@ impl<'a> Converter<'a> {
         // Wrong arguments are an error of the run that reaches them, so they must not fail the conversion.
         let invalid = |name: &str, cause: &str| {
             let mut builder = start()?;
-            let never = builder.add(name, "_Invalid", &[], Attrs::new().with("message", cause))?.output(0);
+            let never = builder.add(name, Node::INVALID, &[], Attrs::new().with("message", cause))?.output(0);
             let count = if let ScopeRole::Condition(exports) = role { 1 + exports.len() } else { variables.max(1) };
             let function = Arc::new(builder.finish(vec![never; count]));
             Ok(ScopeFunction { function, captures: Vec::new(), repeatable: true, invalid: true, depth: 0 })

@@ -80,7 +80,13 @@ impl FunctionBuilder {
 
     /// Adds a node that serves the node `owner`, and gives its first output.
     pub fn add_generated(&mut self, owner: &str, op: &str, inputs: &[Port], attrs: Attrs) -> Result<Port> {
-        let id = self.add(&format!("{owner}/{}", self.function.graph.len()), op, inputs, attrs)?;
+        let name = format!("{owner}/{}", op.trim_start_matches('_'));
+        let name = if self.function.graph.find(&name).is_none() {
+            name
+        } else {
+            format!("{name}_{}", self.function.graph.len())
+        };
+        let id = self.add(&name, op, inputs, attrs)?;
         self.function.graph.node_mut(id).generated = true;
         Ok(id.output(0))
     }

@@ -102,11 +102,12 @@ impl State {
     }
 
     /// A state with the same graph and the same values, and variables of its own from here on. The two share programs
-    /// and weights; a variable is copied when one of them first writes it.
-    pub fn fork(&self) -> Self {
-        let (model, variables) = self.with_model_unchanged(Variables::fork);
+    /// and weights; a variable is copied when one of them first writes it. Inside a build of this state, it fails as busy.
+    pub fn fork(&self) -> Result<Self> {
+        let (model, variables) = self.forked_parts()?;
         let shared = Shared::new(Id(fresh_id()), model, Arc::new(variables));
-        Self(Arc::new(Shared { account: Arc::new(self.0.account.fork()), is_unedited_fork: true.into(), ..shared }))
+        let account = Arc::new(self.0.account.fork());
+        Ok(Self(Arc::new(Shared { account, is_unedited_fork: true.into(), ..shared })))
     }
 
     /// A state that works for this one: within its limits, and until it is closed.
@@ -121,15 +122,15 @@ impl State {
     }
 
     /// A helper with this graph and a copy of these variables.
-    pub(crate) fn forked_helper(&self) -> Self {
-        let (model, variables) = self.with_model_unchanged(Variables::fork);
-        self.helper(model, Arc::new(variables))
+    pub(crate) fn forked_helper(&self) -> Result<Self> {
+        let (model, variables) = self.forked_parts()?;
+        Ok(self.helper(model, Arc::new(variables)))
     }
 
-    /// The graph, and what `read` makes of the variables that go with it. No import or reset comes between the two.
-    fn with_model_unchanged<T>(&self, read: impl FnOnce(&Variables) -> T) -> (Arc<Model>, T) {
-        let model = self.0.model.read();
-        (model.clone(), read(&self.0.variables))
+    /// The graph, and a fork of the variables that go with it. No import or reset comes between the two.
+    fn forked_parts(&self) -> Result<(Arc<Model>, Variables)> {
+        let model = self.lock_model()?;
+        Ok((model.clone(), self.0.variables.fork()))
     }
 
     /// A helper that is empty.

@@ -6,7 +6,7 @@ use super::chunks::TIME_AXIS;
 use super::inner::{self, InnerName, OuterTensors};
 use super::source::runnable;
 use super::{Model, Source, feedback};
-use base::error::{Result, bail, choices, error};
+use base::error::{Error, Result, bail, choices, error, nearest};
 use base::tensor::Tensor;
 use graph::{Attr, Function, Graph, NodeId, Port, Signature};
 
@@ -117,8 +117,8 @@ impl Request {
         let is_inner = |name: &Name| !inner::candidates(&model.graph, &name.0).is_empty();
         let mut has_inner = false;
         for (name, fed) in self.names() {
-            if let Err(error) = resolve(model, name, fed) {
-                is_inner(name).then_some(()).ok_or(error)?;
+            if find(model, name, fed).is_none() {
+                is_inner(name).then_some(()).ok_or_else(|| missing(model, name, fed))?;
                 has_inner = true;
             }
         }
@@ -140,10 +140,10 @@ impl Request {
         let mut outer = OuterTensors::default();
         let mut inner = Vec::new();
         for (name, is_fed) in self.names() {
-            match resolve(model, name, is_fed) {
-                Ok(port) if is_fed => outer.feeds.push(port),
-                Ok(port) => outer.fetches.push(port),
-                Err(_) => inner.push(InnerName { name: &name.0, signature: name.1.as_deref(), is_fed }),
+            match find(model, name, is_fed) {
+                Some(port) if is_fed => outer.feeds.push(port),
+                Some(port) => outer.fetches.push(port),
+                None => inner.push(InnerName { name: &name.0, signature: name.1.as_deref(), is_fed }),
             }
         }
         model.with_inner(&inner, &outer)
@@ -169,27 +169,29 @@ impl Model {
 
 /// The tensor of this name, or an error that lists the inputs if it is to be `fed`, and else the graph's ends.
 pub(crate) fn tensor(graph: &Graph, name: &str, fed: bool) -> Result<Port> {
-    if let Some(port) = graph.find_port(name) {
-        return Ok(port);
-    }
+    graph.find_port(name).ok_or_else(|| no_tensor(graph, name, fed))
+}
+
+fn no_tensor(graph: &Graph, name: &str, fed: bool) -> Error {
     if graph.all_nodes().any(|node| *node.name == *name && &*node.op != Function::PARAM) {
         let place = if inner::candidates(graph, name).is_empty() { "a loop or a branch" } else { "a call" };
-        bail!(NotFound, "no tensor \"{name}\" can be named here: it lies inside {place}");
+        return error!(NotFound, "no tensor \"{name}\" can be named here: it lies inside {place}");
     }
+    let nearest = graph::nearest(name, graph.all_nodes());
     if fed {
         let inputs = graph.iter().filter(|(_, node)| node.is_placeholder());
-        bail!(
+        return error!(
             NotFound,
-            "no tensor \"{name}\"; the inputs are {}",
+            "no tensor \"{name}\"{nearest}; the inputs are {}",
             choices(inputs.map(|(id, _)| graph.port_name(id.output(0))))
         );
     }
     let mut is_read = vec![false; graph.len()];
     graph.iter().flat_map(|(_, node)| node.predecessors()).for_each(|id| is_read[id.index()] = true);
     let ends = graph.iter().filter(|(id, node)| !is_read[id.index()] && !node.inputs.is_empty());
-    bail!(
+    error!(
         NotFound,
-        "no tensor or node \"{name}\"; the graph ends in {}",
+        "no tensor or node \"{name}\"{nearest}; the graph ends in {}",
         choices(ends.map(|(_, node)| node.tensor_name(0).unwrap_or(&node.name)))
     )
 }
@@ -199,14 +201,27 @@ fn target(graph: &Graph, name: &str) -> Result<NodeId> {
     graph.find(name).map_or_else(|| Ok(tensor(graph, name, false)?.node), Ok)
 }
 
-fn resolve(model: &Model, (name, of): &Name, fed: bool) -> Result<Port> {
-    let Some(of) = of else { return tensor(&model.graph, name, fed) };
-    let signature = model.signature(of)?;
-    let (ends, side) = if fed { (&signature.inputs, "input") } else { (&signature.outputs, "output") };
-    let missing =
-        || error!(NotFound, "signature \"{of}\" has no {side} \"{name}\"; its {side}s are {}", choices(ends.keys()));
+fn find(model: &Model, (name, of): &Name, fed: bool) -> Option<Port> {
+    let Some(of) = of else { return model.graph.find_port(name) };
+    let signature = model.signatures.get(of)?;
     let opened = || model.graph.find(name).filter(|&id| model.graph[id].generated).map(|id| id.output(0));
-    ends.get(name).map(|end| end.port).or_else(opened).ok_or_else(missing)
+    if fed { &signature.inputs } else { &signature.outputs }.get(name).map(|end| end.port).or_else(opened)
+}
+
+/// Why [`find`] finds nothing.
+fn missing(model: &Model, (name, of): &Name, fed: bool) -> Error {
+    let Some(of) = of else { return no_tensor(&model.graph, name, fed) };
+    let (ends, side) = match model.signature(of) {
+        Ok(signature) if fed => (&signature.inputs, "input"),
+        Ok(signature) => (&signature.outputs, "output"),
+        Err(error) => return error,
+    };
+    let nearest = nearest(name, ends.keys().map(String::as_str));
+    error!(NotFound, "signature \"{of}\" has no {side} \"{name}\"{nearest}; its {side}s are {}", choices(ends.keys()))
+}
+
+fn resolve(model: &Model, name: &Name, fed: bool) -> Result<Port> {
+    find(model, name, fed).ok_or_else(|| missing(model, name, fed))
 }
 
 impl Source for Request {

@@ -309,3 +309,15 @@ fn an_imported_graph_is_extended_and_exported() {
     again.import(graphstate::formats::read_bytes(&state.export(Default::default()).unwrap()).unwrap()).unwrap();
     assert_eq!((fetch(&state, "root"), fetch(&again, "root")), (vec![2.0], vec![2.0]));
 }
+
+#[test]
+fn an_unknown_name_gets_the_nearest() {
+    let state = State::new();
+    state.build(|b| b.placeholder("model/audio", DType::F32, PartialShape::new(&[]))).unwrap();
+    let near = "(nearest: \"model/audio\")";
+    assert_fails(state.look(|look| look.get("model/adio")), ErrorKind::NotFound, near);
+    assert_fails(Plan::new(&state, Request::new().fetch("audio:0")).run(&[]), ErrorKind::NotFound, near);
+    assert_fails(state.build(|b| b.call("Sigmod", &[])), ErrorKind::Unsupported, "(nearest: \"Sigmoid\"");
+    let attached = state.scopes().attach(1, 1, "SoftMax", &[], Attrs::new());
+    assert_fails(attached, ErrorKind::Unsupported, "(nearest: \"Softmax\"");
+}

@@ -186,7 +186,7 @@ fn rewinding_keeps_an_eager_loop_small_and_forks_apart() {
     let step =
         |state: &State| state.build(|b| b.assign_add(v, one).and_then(|new| b.rewind(size).map(|()| new))).unwrap();
     let dropped = step(&state);
-    let fork = state.fork();
+    let fork = state.fork().unwrap();
     (0..200).for_each(|_| _ = step(&state));
     step(&fork);
     assert_eq!((fetch(&state, "v"), fetch(&fork, "v"), state.model().graph.len()), (vec![201.0], vec![2.0], size));

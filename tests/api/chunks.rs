@@ -155,7 +155,7 @@ fn the_past_is_stream_state() {
     let [_, mut plan] = plans(&state, &stack);
     let [first, second] = [1, 2].map(|seed| noise(&mut Rng::with_seed(seed), &[1, CHANNELS, 300], 1.0));
     let opening = run(&mut plan, &first).unwrap();
-    let (kept, [_, mut forked]) = (plan.stream_state().unwrap(), plans(&state.fork(), &stack));
+    let (kept, [_, mut forked]) = (plan.stream_state().unwrap(), plans(&state.fork().unwrap(), &stack));
     let sequel = run(&mut plan, &second).unwrap();
     assert_eq!(run(&mut forked, &second).unwrap(), sequel);
     plan.reset_stream().unwrap();

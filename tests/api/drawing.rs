@@ -112,13 +112,53 @@ fn a_run_shows_its_values_and_changes_no_variable() {
 #[test]
 fn a_cut_closes_the_deeper_groups() {
     let cut = |depth| Drawn::of(&Picture::of_graph(&sum(), &["unneeded"]).unwrap().cut(depth));
-    assert_eq!(cut(0).node("a", ["d1", "groups"]), ["1 node", ""]);
+    assert_eq!(cut(0).node("a", ["d1", "groups"]), ["3 nodes", ""]);
     cut(0).assert_edge("a unneeded float32 [?]");
     assert_eq!(cut(1).node("b", ["groups"]), ["a"]);
     assert_eq!(cut(2).node("a/b/sum", ["groups"]), ["a > b"]);
 
     let helped = Picture::of_graph(&chain(&["op/helper".into(), "op".into()]), &["op"]).unwrap();
     assert_eq!(Drawn::of(&helped.cut(0)).node("op", ["d1"]), ["2 nodes"]);
+}
+
+#[test]
+fn a_weight_is_drawn_in_the_op_that_uses_it_unless_it_is_written() {
+    let dot = |fetches| Picture::of_graph(&sum(), fetches).unwrap().to_text(Format::Dot);
+    let (read, written) = (dot(&["a/b/sum"]), dot(&["a/b/sum", "update"]));
+    assert!(read.contains("(x + read)\\nw: float32 scalar") && !read.contains("#33CCCC"), "{read}");
+    assert!(!written.contains("w: float32") && written.contains("#33CCCC"), "{written}");
+}
+
+#[test]
+fn a_call_wrapper_is_no_level_of_a_cut() {
+    let state = State::new();
+    state.import_file("examples_c/models/adder").unwrap();
+    let output = state.model().signatures["serving_default"].outputs["sum"].port;
+    let picture = Picture::of_graph(&state, &[&state.model().graph.port_name(output)]).unwrap();
+    assert_eq!(picture.clone().cut(picture.depth()).to_text(Format::Dot), picture.to_text(Format::Dot));
+    let drawn = Drawn::of(&picture.cut(0));
+    let closed = Vec::from_iter(drawn.nodes.iter().filter(|node| node["fill"] == "#99CCFF").map(|node| &node["d4"]));
+    assert!(closed.iter().any(|name| name.contains("scan")), "{closed:?}");
+    assert!(closed.iter().all(|name| !name.contains("PartitionedCall")), "{closed:?}");
+}
+
+#[test]
+fn a_scope_shows_its_own_numbers_and_its_errors() {
+    let (state, x) = (State::new(), Arg::variable(0));
+    let scopes = state.scopes();
+    [1, 2].into_iter().for_each(|scope| scopes.register(scope).unwrap());
+    state.space().set_name(Arg::new(-2, 0), "bias").unwrap();
+    scopes.attach(1, 10, "Mul", &[x, Arg::new(-1, 0)], Attrs::new()).unwrap();
+    scopes.attach(1, 11, "Add", &[Arg::new(10, 0), Arg::new(-2, 0)], Attrs::new()).unwrap();
+    scopes.attach(2, 20, "Neg", &[Arg::new(99, 0)], Attrs::new()).unwrap();
+    let drawn = |scope| Drawn::of(&Picture::of_source(&state, &Logic::Once { scope }, 1).unwrap());
+    assert_eq!(drawn(1).node("10 of scope 1", ["d1"]), ["((0,0) * (-1,0))"]);
+    assert_eq!(drawn(1).node("11 of scope 1", ["d1"]), ["(10 of scope 1 + bias)"]);
+    let cause = "it reads (99,0), but no scope has a node 99";
+    assert_eq!(drawn(2).node("20 of scope 2", ["d0", "d1"]), ["error", cause]);
+    let mut plan = graphstate::Plan::new(&state, Logic::Once { scope: 2 });
+    let error = plan.run(&[tensor(&[], &[1]).view()]).err().unwrap();
+    assert_eq!(error.message(), format!("node \"20 of scope 2\": {cause}"));
 }
 
 #[test]

@@ -63,7 +63,7 @@ fn forks_and_runs_see_all_of_a_restore_or_none() {
     let mut turns = prefixes.iter().cycle();
     let mut reader = Plan::new(&state, Request::new().fetch("gap"));
     let is_whole = || {
-        let fork = state.fork();
+        let fork = state.fork().unwrap();
         fork.variables().get("a") == fork.variables().get("z") && has_no_gap(&mut reader)
     };
     meanwhile(|| state.restore_checkpoint(turns.next().unwrap()).unwrap(), 10_000, is_whole);
@@ -132,7 +132,7 @@ fn programs_do_not_keep_weights_that_no_state_has() {
 
     let rounds = || {
         for round in 0..40 {
-            let fork = state.fork();
+            let fork = state.fork().unwrap();
             put(&fork, round as f32);
             assert_eq!(run(&mut plan(&fork)), (round * SIDE) as f32);
             put(&state, -(round as f32));
@@ -146,7 +146,7 @@ fn programs_do_not_keep_weights_that_no_state_has() {
 fn a_fork_and_its_parent_refuse_the_tensors_that_the_other_made_later() {
     let state = State::new();
     let shared = state.build(|b| b.scalar(1f32)).unwrap();
-    let states = [state.fork(), state.fork(), state];
+    let states = [state.fork().unwrap(), state.fork().unwrap(), state];
     let own = states.each_ref().map(|state| state.build(|b| b.call("Neg", &[shared])).unwrap());
     for (position, state) in states.iter().enumerate() {
         state.build(|b| b.call("Neg", &[own[position]])).unwrap();

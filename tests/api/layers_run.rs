@@ -76,7 +76,7 @@ fn the_adder_gives_the_known_answers() {
 
     let stream = Runner::new(&adder(1), STREAM);
     assert_eq!(stream.samples(&x[..2]), [1.0, 3.0]);
-    let fork = Runner { state: stream.state.fork(), network: stream.network.clone() };
+    let fork = Runner { state: stream.state.fork().unwrap(), network: stream.network.clone() };
     assert_eq!((stream.samples(&[]), stream.samples(&x[2..])), (vec![], vec![6.0, 10.0]));
     assert_eq!(fork.run(&[sequence(&x[2..])], &[("restarts", tensor(&[1], &[true]))]).unwrap(), sequence(&[3.0, 7.0]));
 }

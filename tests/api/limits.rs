@@ -55,7 +55,7 @@ fn a_limit_has_a_ceiling_and_forks_inherit_it() {
         assert_eq!(state.limit(limit), limit.initial());
         assert_fails(state.set_limit(limit, limit.ceiling() + 1), ErrorKind::InvalidArgument, "at most");
         state.set_limit(limit, 3).unwrap();
-        assert_eq!(state.fork().limit(limit), 3);
+        assert_eq!(state.fork().unwrap().limit(limit), 3);
     }
 }
 
@@ -115,8 +115,8 @@ fn files_have_a_size_and_a_depth() {
 fn calls_have_a_depth_and_a_size_when_inlined() {
     let state = caller(4, 2);
     check(&state, "x=0. y", "8");
-    assert_past(run(&limited(state.fork(), Limit::Nesting, 3), "x=0. y"), "3 nested scopes");
-    assert_past(run(&limited(state.fork(), Limit::Nodes, 30), "x=0. y"), "30 nodes");
+    assert_past(run(&limited(state.fork().unwrap(), Limit::Nesting, 3), "x=0. y"), "3 nested scopes");
+    assert_past(run(&limited(state.fork().unwrap(), Limit::Nodes, 30), "x=0. y"), "30 nodes");
     let file = state.export(Export::default()).unwrap();
     assert_past(import(&limited(State::new(), Limit::Nesting, 3), file), "3 nested scopes");
 

@@ -298,7 +298,7 @@ fn seeded_ops_give_tensorflows_numbers_on_every_run_and_in_every_fork() {
     for (op, input, [first, second]) in cases {
         let state = random(op, seeds.clone(), input);
         assert_close(&draw(&state), &first, 1e-6);
-        let fork = state.fork();
+        let fork = state.fork().unwrap();
         assert_close(&draw(&state), &second, 1e-6);
         assert_close(&draw(&fork), &second, 1e-6);
     }

@@ -72,7 +72,7 @@ fn in_compiling_and_running_loops_branches_and_lists() {
 #[test]
 fn in_a_run_whose_shapes_depend_on_the_data() {
     let state = sketch::state("x Placeholder; zero 0; one 1; r Range zero x one; u Unique r; y Mul u u", &[]);
-    let fresh = || Plan::new(&state.fork(), Request::new().feed("x").fetch("y"));
+    let fresh = || Plan::new(&state.fork().unwrap(), Request::new().feed("x").fetch("y"));
     let count = [Tensor::scalar(5).unwrap()];
     refuse_each(fresh, |plan| run(plan, &count), |_| ());
 }
@@ -84,7 +84,7 @@ fn in_a_run_that_assigns_several_variables() {
     for key in ["a", "b"] {
         state.variables().put(key, sketch::literal("[5.,7.]").unwrap());
     }
-    let fresh = || Plan::new(&state.fork(), Request::new().target("p").target("q").target("r"));
+    let fresh = || Plan::new(&state.fork().unwrap(), Request::new().target("p").target("q").target("r"));
     let step = |plan: &mut Plan| plan.run(&[]).map(drop).map(|()| contents(plan.state()));
     let after = ["[6.,9.]", "[4.,5.]", "[1.,2.]"].map(sketch::literal);
     for nth in 0.. {
@@ -113,7 +113,7 @@ fn in_saving_restoring_and_exporting() {
     refuse_each(|| (), |()| state.save_checkpoint(&prefix), |()| saved(&model));
     refuse_each(|| (), |()| state.export(Export { frozen: true, ..Export::default() }), |()| contents(&state));
     let emptied = || {
-        let fork = state.fork();
+        let fork = state.fork().unwrap();
         fork.variables().all().iter().for_each(|(key, _)| _ = fork.variables().remove(key));
         fork
     };

@@ -102,13 +102,13 @@ fn forks_and_readers_see_only_whole_runs() {
         let expected = |row: usize| 1.0 + runs * [3, 9, 3, 5].iter().filter(|&&id| id == row).count() as f64;
         head.iter().enumerate().all(|(at, &value)| value == expected(at / WIDTH))
     };
-    let fork = state.fork();
+    let fork = state.fork().unwrap();
     std::thread::scope(|scope| {
         scope.spawn(|| {
             let mut plan = plan(&state);
             (0..300).for_each(|run| assert_eq!(step(&mut plan, run % 3 > 0).is_ok(), run % 3 > 0));
         });
-        (0..100).for_each(|_| assert!(is_whole(&state) && is_whole(&state.fork())));
+        (0..100).for_each(|_| assert!(is_whole(&state) && is_whole(&state.fork().unwrap())));
     });
     assert_eq!((head(&state)[9 * WIDTH], head(&fork)[9 * WIDTH]), (201.0, 1.0));
 }

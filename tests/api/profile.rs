@@ -58,12 +58,42 @@ fn a_loop_and_the_steps_in_it_are_each_counted_once() {
     plan.run(&[tensor(&[], &[3]).view()]).unwrap();
     assert!(plan.profile().time() <= start.elapsed());
     let plain = calls(&plan);
-    assert!(plain.contains(&("double".into(), 6)) && plain.contains(&("loop".into(), 1)), "{plain:?}");
+    assert!(plain.contains(&("loop/double".into(), 6)) && plain.contains(&("loop".into(), 1)), "{plain:?}");
 
     let mut optimised = Plan::new(&state, Request::new().feed("x").fetch("loop"));
     optimised.set_profiled(true);
     optimised.run(&[tensor(&[], &[3]).view()]).unwrap();
     assert!(calls(&optimised).contains(&("loop".into(), 1)), "{:?}", calls(&optimised));
+}
+
+#[test]
+fn a_node_in_a_call_has_its_layers_path_which_a_plan_can_fetch() {
+    let call = |name: &str, input: &str| {
+        format!(
+            r#"node {{ name: "{name}/PartitionedCall" op: "PartitionedCall" input: "{input}"
+                 attr {{ key: "f" value {{ func {{ name: "square" }} }} }}
+                 attr {{ key: "Tin" value {{ list {{ type: DT_FLOAT }} }} }}
+                 attr {{ key: "Tout" value {{ list {{ type: DT_FLOAT }} }} }} }}"#
+        )
+    };
+    let rest = r#"node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
+        library { function {
+            signature { name: "square" input_arg { name: "a" type: DT_FLOAT } output_arg { name: "b" type: DT_FLOAT } }
+            node_def { name: "MatMul" op: "MatMul" input: "a" input: "a" }
+            ret { key: "b" value: "MatMul:product:0" } } }"#;
+    let file = [&call("model/first", "x"), &call("model/second", "model/first/PartitionedCall"), rest].concat();
+    let state = State::new();
+    state.import(graphstate::formats::read_bytes(file.as_bytes()).unwrap()).unwrap();
+    let x = tensor(&[16, 16], &[1f32; 256]);
+    let mut plan = Plan::new(&state, Request::new().feed("x").fetch("model/second/PartitionedCall"));
+    plan.set_profiled(true);
+    plan.run(&[x.view()]).unwrap();
+    let entries = calls(&plan);
+    for (name, element) in [("model/first/MatMul", 16.0), ("model/second/MatMul", 4096.0)] {
+        assert!(entries.iter().any(|(entry, _)| entry == name), "{entries:?}");
+        let mut inner = Plan::new(&state, Request::new().feed("x").fetch(name));
+        assert_eq!(inner.run(&[x.view()]).unwrap().get(0).unwrap().values::<f32>().unwrap()[0], element);
+    }
 }
 
 #[test]

@@ -30,7 +30,7 @@ fn each_fork_and_each_unseeded_op_has_its_own_numbers() {
     let request = Request::new().fetch("r").fetch("s");
     let (mut plans, mut drawn) = (vec![Plan::new(&state, request.clone())], Vec::new());
     for _ in 0..3 {
-        plans.push(Plan::new(&state.fork(), request.clone()));
+        plans.push(Plan::new(&state.fork().unwrap(), request.clone()));
         for plan in &mut plans {
             drawn.extend(plan.run(&[]).unwrap().to_tensors().unwrap().iter().map(|number| number.bytes().to_vec()));
         }

@@ -1,5 +1,6 @@
 //! Calls on a state from inside its own `build` or `look`, which hold the lock of its graph.
 
+use graphstate::draw::Picture;
 use graphstate::formats::{self, Export};
 use graphstate::scopes::Arg;
 use graphstate::{ErrorKind, Result, State};
@@ -27,6 +28,8 @@ fn a_call_that_would_wait_for_its_own_thread_is_busy() {
 
     let built = state.build(|b| {
         edits_are_busy();
+        assert_busy(state.fork());
+        assert_busy(Picture::of_graph(&state, &[]));
         assert_busy(state.export(whole));
         assert_busy(state.save_model(folder.path().join("model")));
         assert_busy(state.save_checkpoint(folder.path().join("weights")));
@@ -39,7 +42,7 @@ fn a_call_that_would_wait_for_its_own_thread_is_busy() {
 
     let exported = state.look(|_| {
         edits_are_busy();
-        state.export(whole)
+        state.fork()?.export(whole)
     });
     assert_eq!(exported.unwrap(), file);
     state.scopes().register(1).unwrap();

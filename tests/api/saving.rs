@@ -285,7 +285,7 @@ fn saves_from_several_threads_do_not_mix() {
     let prefix = folder.path().join("model");
     std::thread::scope(|threads| {
         for value in [1f32, 2.0, 3.0] {
-            let (fork, prefix) = (state.fork(), &prefix);
+            let (fork, prefix) = (state.fork().unwrap(), &prefix);
             fork.variables().put("w", tensor(&[2], &[value; 2]));
             threads.spawn(move || (0..5).for_each(|_| fork.save_checkpoint(prefix).unwrap()));
         }

@@ -45,7 +45,7 @@ fn a_read_during_a_save_gets_the_old_or_the_new_files() {
     };
     let blank = version(3, false);
     let restore = || {
-        let state = blank.fork();
+        let state = blank.fork().unwrap();
         state.restore_checkpoint(&prefix).map(|()| state)
     };
     read_during_saves(true, |state| state.save_model(&model), import);

@@ -11,7 +11,7 @@ use crate::support::tensor;
 fn a_chosen_id_is_taken_while_its_state_lives() {
     let state = State::with_id(41).unwrap();
     assert_eq!(state.id(), 41);
-    assert_ne!(state.fork().id(), 41);
+    assert_ne!(state.fork().unwrap().id(), 41);
     for taken in [41, State::new().id()] {
         assert_eq!(State::with_id(taken).err().map(|error| error.kind()), Some(ErrorKind::AlreadyExists));
     }

@@ -54,7 +54,7 @@ fn a_reset_goes_back_to_the_last_fork_or_put() {
     plan.reset_stream().unwrap();
     assert_eq!([step(plan, 1.0), step(plan, 1.0)], [12.0, 14.0]);
     assert_fails(Plan::new(&state, request()).reset_stream(), ErrorKind::InvalidArgument, "prepared or run");
-    let fork = &mut Plan::new(&state.fork(), request());
+    let fork = &mut Plan::new(&state.fork().unwrap(), request());
     assert_eq!(step(fork, 5.0), 24.0);
     for _ in 0..2 {
         plan.reset_stream().and_then(|()| fork.reset_stream()).unwrap();
@@ -86,7 +86,7 @@ fn a_stream_moves_to_another_state() {
     for (state, request, name, start) in
         [(accumulator(), request(), "total", 10.0), (explicit(1), request().feed_back("y", "h", None), "h:0", 0.0)]
     {
-        let [mut from, mut to] = [(); 2].map(|()| Plan::new(&state.fork(), request.clone()));
+        let [mut from, mut to] = [(); 2].map(|()| Plan::new(&state.fork().unwrap(), request.clone()));
         let reached = step(&mut from, 3.0);
         let saved = from.stream_state().unwrap();
         assert_eq!(Vec::from_iter(saved.clone()), [(name.to_owned(), tensor(&[1], &[reached]))]);
@@ -103,12 +103,12 @@ fn a_stream_moves_to_another_state() {
 #[test]
 fn an_output_that_is_fed_back_forks_with_its_state() {
     let state = explicit(-1);
-    let from = |start: Option<Tensor>| Plan::new(&state.fork(), request().feed_back("y", "h", start));
+    let from = |start: Option<Tensor>| Plan::new(&state.fork().unwrap(), request().feed_back("y", "h", start));
     assert_fails(from(None).prepare(ONE), ErrorKind::Shape, "give its first value");
     assert_fails(from(Some(tensor(&[1], &[1]))).prepare(ONE), ErrorKind::DType, "feeding \"y\" back to \"h\"");
     let [mut low, mut high] = [1f32, 100.0].map(|start| from(Some(tensor(&[1], &[start]))));
     assert_eq!([step(&mut low, 1.0), step(&mut high, 1.0), step(&mut low, 1.0)], [2.0, 101.0, 3.0]);
-    let mut fork = Plan::new(&low.state().fork(), request().feed_back("y", "h", Some(tensor(&[1], &[1f32]))));
+    let mut fork = Plan::new(&low.state().fork().unwrap(), request().feed_back("y", "h", Some(tensor(&[1], &[1f32]))));
     assert_eq!([step(&mut fork, 10.0), step(&mut low, 1.0)], [13.0, 4.0]);
 }
 
@@ -116,7 +116,7 @@ fn an_output_that_is_fed_back_forks_with_its_state() {
 #[track_caller]
 fn assert_never_allocates(state: &State, request: &Request, shapes: &[&[usize]], runs: usize) {
     let inputs: Vec<_> = shapes.iter().map(|shape| tensor(shape, &vec![0.5f32; shape.iter().product()])).collect();
-    let [mut plan, mut plain] = [(); 2].map(|()| Plan::new(&state.fork(), request.clone()));
+    let [mut plan, mut plain] = [(); 2].map(|()| Plan::new(&state.fork().unwrap(), request.clone()));
     for shape in shapes {
         assert!(plan.prepare(&[(DType::F32, shape)]).unwrap().is_allocation_free);
     }

@@ -62,7 +62,7 @@ fn a_variable_of_strings_is_carried_forked_and_reset() {
     state.variables().put("log", texts(&[], &[">"]));
     let mut plan = logging(&state);
     assert_eq!([append(&mut plan, "a"), append(&mut plan, "b")], [">a", ">ab"]);
-    assert_eq!(append(&mut logging(&state.fork()), "c"), ">abc");
+    assert_eq!(append(&mut logging(&state.fork().unwrap()), "c"), ">abc");
     plan.set_stream_value("log", texts(&[], &["set "]).view()).unwrap();
     assert_eq!(append(&mut plan, "d"), "set d");
     plan.reset_stream().unwrap();

@@ -149,7 +149,7 @@ fn a_fork_shares_a_table_and_holds_only_what_it_adds() {
     change(&state, "insert", &words, &Vec::from_iter(0..20_000)).unwrap();
     assert!(state.memory_used() > 600_000);
 
-    let fork = state.fork();
+    let fork = state.fork().unwrap();
     fork.set_limit(Limit::Memory, 100_000).unwrap();
     change(&fork, "insert", &["word 7", "new"], &[-7, 1]).unwrap();
     assert_fails(change(&fork, "insert", &words, &[0; 20_000]), ErrorKind::Limit, "memory");

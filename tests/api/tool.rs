@@ -80,7 +80,7 @@ impl Folder {
 #[test]
 fn inspect_lists_what_a_model_takes_gives_and_lacks() {
     let folder = Folder::new();
-    let text = folder.ok("inspect affine.pbtxt");
+    let text = folder.ok("inspect affine.pbtxt --all");
     for line in ["input   x: float32 [?,3]", "output  y: float32 [?,2]", "b: float32 [], no value", "2  Const"] {
         assert!(text.contains(line), "{text}");
     }
@@ -97,6 +97,31 @@ fn inspect_lists_what_a_model_takes_gives_and_lacks() {
 }
 
 #[test]
+fn inspect_leads_with_state_and_blockers_and_leaves_out_the_saver() {
+    let folder = Folder::new();
+    let (short, long) = (folder.ok("inspect saved"), folder.ok("inspect saved --all"));
+    assert!(!short.contains("SaveV2") && !short.contains("MatMul") && !short.contains("state"), "{short}");
+    assert!(long.contains("SaveV2, as in node") && long.contains("which no output needs"), "{long}");
+
+    folder.write("adder.onnx", include_bytes!("../../examples_c/models/adder.onnx"));
+    assert!(folder.ok("inspect adder.onnx").contains("state   h, probably: --feed-back hn=h"));
+    let state = State::new();
+    let counted = state.build(|b| {
+        let total = b.variable("total", graphstate::builder::Variable::of(crate::support::tensor(&[], &[0f32])))?;
+        let one = b.scalar(1f32)?;
+        let next = b.assign_add(total, one)?;
+        b.define_signature("count", &[], &[("total", next)])
+    });
+    counted.unwrap();
+    state.initialise_all().unwrap();
+    state.save_model(folder.0.path().join("counter")).unwrap();
+    assert!(folder.ok("inspect counter").contains("state   total: float32 []"));
+
+    folder.write_identity("DT_FLOAT8_E5M2");
+    assert!(folder.ok("inspect same.pbtxt").contains("blocked by the dtype of input \"x\": float8_e5m2"));
+}
+
+#[test]
 fn run_needs_no_names() {
     let folder = Folder::new();
     assert_eq!(folder.ok("run saved --feed [[1,2,3],[4,5,6]]"), RESULT);
@@ -110,6 +135,8 @@ fn run_names_the_cause_and_the_choices() {
     let folder = Folder::new();
     folder.fails("run saved", 1, "give it --feed features=VALUE");
     folder.fails("run saved --feed z=1", 1, "the inputs are \"features\"");
+    folder.fails("run saved --feed feature=1", 1, "(nearest: \"features\")");
+    folder.fails("run saved --fetch layer/sun", 1, "(nearest: \"layer/sum\")");
     folder.fails("run saved --fetch z", 1, "the outputs are \"y\"");
     folder.fails("run saved --signature z", 1, "the signatures are \"predict\"");
     folder.fails("run saved --feed 1 --feed 2", 1, "2 of the feeds lack a name");
@@ -200,6 +227,29 @@ fn bench_makes_up_inputs_and_profiles() {
 }
 
 #[test]
+fn bench_guesses_only_the_batch() {
+    let folder = Folder::new();
+    let graph = crate::onnx::model::Graph::new().input("x", graphstate::DType::F32, &[-1, -1, 3]);
+    folder.write("open.onnx", graph.node("y = Relu(x)").outputs("y").file(13));
+    folder.fails("bench open.onnx", 1, "give --shape x=1,SIZE,3");
+    assert!(folder.ok("bench open.onnx --runs 1 --shape 2,5,3").contains("[2,5,3], random"));
+    assert!(folder.ok("bench open.onnx --runs 1 --stream 1").contains("[1,64,3], random"));
+    assert!(folder.ok("bench open.onnx --runs 1 --stream 0").contains("[64,1,3], random"));
+}
+
+#[test]
+fn a_picture_too_large_for_graphviz_is_closed() {
+    let folder = Folder::new();
+    let name = |n: usize| format!("block{}/neg{n}", n / 1000);
+    let node = |n| format!("node {{ name: '{}' op: 'Neg' input: '{}' }}", name(n), name(n - 1));
+    let input = format!("node {{ name: '{}' op: 'Placeholder' }}", name(0));
+    folder.write("long.pbtxt", input + &String::from_iter((1..9000).map(node)));
+    // The note comes whether or not Graphviz is installed.
+    let output = folder.command("draw long.pbtxt -o long.svg").output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("drawn at --depth 0"));
+}
+
+#[test]
 fn bench_compares_narrow_weights_with_exact_ones() {
     let folder = Folder::new();
     let weights = Vec::from_iter((0..128 * 128).map(|at| (at as f32).sin()));
@@ -232,7 +282,7 @@ fn draw_follows_the_extension() {
             .any(|it| it.text() == Some("init"))
     );
     folder.ok("draw affine.pbtxt -o part.dot --fetch y --depth 0");
-    assert!(folder.read("part.dot").contains("layer\\n3 nodes") && !folder.read("part.dot").contains("init"));
+    assert!(folder.read("part.dot").contains("layer\\n4 nodes") && !folder.read("part.dot").contains("init"));
     folder.ok("draw saved -o run.dot --feed [[1,2,3]]");
     assert!(folder.read("run.dot").contains("[31.5, -27.5]"));
     folder.fails("draw saved -o picture.jpg", 1, ".graphml");

@@ -123,6 +123,7 @@ macro_rules! ensure {
     };
 }
 
+pub use crate::nearest::nearest;
 pub use crate::{__error as error, bail, ensure};
 
 /// The valid choices for a message: the first few, quoted, then a count of the rest.

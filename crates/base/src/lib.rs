@@ -3,5 +3,6 @@
 pub mod cache;
 pub mod error;
 pub mod limits;
+mod nearest;
 pub mod process;
 pub mod tensor;

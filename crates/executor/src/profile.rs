@@ -1,6 +1,7 @@
 //! Timers around steps, and what they add up to. Only a program that is compiled for profiling has any.
 
 use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -32,8 +33,8 @@ pub struct Profile {
 /// What a frame keeps while it is profiled.
 #[derive(Default)]
 struct Tally {
-    /// By the addresses of their nodes, which are the same in each program of a plan.
-    entries: HashMap<Arc<[usize]>, ProfileEntry>,
+    /// By a hash of the names and ops of their nodes, which are the same in each program of a plan.
+    entries: HashMap<u64, ProfileEntry>,
     /// The time in the timers that have ended, so that one around them can leave it out.
     counted: Duration,
 }
@@ -45,7 +46,7 @@ fn tally(frame: &mut Frame) -> &mut Tally {
 struct Timed {
     step: BoxedStep,
     nodes: Vec<Arc<Node>>,
-    key: Arc<[usize]>,
+    key: u64,
 }
 
 /// The same step, charging its time to `origin`.
@@ -53,12 +54,13 @@ pub fn timed(step: BoxedStep, origin: &StepOrigin) -> BoxedStep {
     let mut seen = foldhash::HashSet::default();
     let mut nodes = Vec::new();
     for node in origin {
-        let is_new = seen.insert(Arc::as_ptr(node));
+        let is_new = seen.insert((&node.name, &node.op));
         if is_new {
             nodes.push(node.clone());
         }
     }
-    let key = nodes.iter().map(|node| Arc::as_ptr(node).addr()).collect();
+    let names = Vec::from_iter(nodes.iter().map(|node| (&node.name, &node.op)));
+    let key = BuildHasherDefault::<DefaultHasher>::default().hash_one(names);
     StepMemory::HEAP.boxed(Timed { step, nodes, key })
 }
 
@@ -71,7 +73,7 @@ impl Step for Timed {
         let elapsed = start.elapsed();
         let tally = tally(frame);
         let empty = || ProfileEntry { nodes: self.nodes.clone(), calls: 0, time: Duration::ZERO };
-        let entry = tally.entries.entry(self.key.clone()).or_insert_with(empty);
+        let entry = tally.entries.entry(self.key).or_insert_with(empty);
         entry.calls += 1;
         entry.time += elapsed.saturating_sub(tally.counted - before);
         tally.counted = before + start.elapsed();

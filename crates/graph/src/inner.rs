@@ -17,10 +17,45 @@ pub struct InnerTensor {
     pub path: String,
 }
 
+/// What follows a call's name, or else its name scope, at the start of `path`.
+fn inside<'a>(call: &Node, path: &'a str) -> Option<&'a str> {
+    let after = |start: &str| path.strip_prefix(start)?.strip_prefix('/');
+    after(&call.name).or_else(|| if call.scope_name().is_empty() { Some(path) } else { after(call.scope_name()) })
+}
+
+/// A node's name after the name scopes of the nodes whose functions it lies in, outermost first. Scopes that the name
+/// repeats come once.
+#[doc(hidden)]
+pub fn path_of<'a>(owners: impl IntoIterator<Item = &'a Node>, node: &Node) -> String {
+    let join = |path: String, name: &str| {
+        let inner = name.trim_start_matches('/');
+        let repeats = |start: &usize| inner.strip_prefix(&path[*start..]).is_some_and(|rest| rest.starts_with('/'));
+        match [0].into_iter().chain(path.match_indices('/').map(|(at, _)| at + 1)).find(repeats) {
+            _ if path.is_empty() || name.is_empty() => path + name,
+            Some(start) => [&path[..start], inner].concat(),
+            None => format!("{path}/{inner}"),
+        }
+    };
+    // What the library puts in a function of its own making has a full name already.
+    let enter = |path, owner: &Node| if owner.generated { String::new() } else { join(path, owner.scope_name()) };
+    join(owners.into_iter().fold(String::new(), enter), &node.name)
+}
+
 impl Node {
     /// The function that it runs, if it is a call.
     pub fn callee(&self) -> Option<&Arc<Function>> {
         self.functions().next().filter(|_| self.is_call())
+    }
+
+    /// The name scope that it gives the nodes of its functions: its name, less a last part that only says that it calls.
+    #[doc(hidden)]
+    pub fn scope_name(&self) -> &str {
+        let (scopes, last) = self.name.rsplit_once('/').unwrap_or(("", &self.name));
+        if self.is_call() && last.trim_start_matches("Stateful").starts_with("PartitionedCall") {
+            scopes
+        } else {
+            &self.name
+        }
     }
 
     /// Makes it call another function, which takes the same arguments and gives the same results.
@@ -47,17 +82,15 @@ impl Graph {
         found
     }
 
-    fn search<'a>(&'a self, name: &str, calls: &mut Vec<(NodeId, &'a str)>, found: &mut Vec<InnerTensor>) {
+    fn search<'a>(&'a self, name: &str, calls: &mut Vec<(NodeId, &'a Node)>, found: &mut Vec<InnerTensor>) {
         for (id, node) in self.iter() {
             let Some(callee) = node.callee() else { continue };
-            calls.push((id, &node.name));
-            let own_name = |first: usize| {
-                calls[first..].iter().try_fold(name, |rest, (_, call)| rest.strip_prefix(call)?.strip_prefix('/'))
-            };
+            calls.push((id, node));
+            let own_name = |first: usize| calls[first..].iter().try_fold(name, |rest, (_, call)| inside(call, rest));
             let is_computed = |port: &Port| &*callee.graph[port.node].op != Function::PARAM;
             let tensor = |own| Some((own, callee.graph.find_port(own).filter(is_computed)?));
             if let Some((own, port)) = (0..=calls.len()).rev().filter_map(own_name).find_map(tensor) {
-                let path = calls.iter().map(|&(_, call)| call).chain([own]).collect::<Vec<_>>().join("/");
+                let path = calls.iter().map(|&(_, call)| &*call.name).chain([own]).collect::<Vec<_>>().join("/");
                 found.push(InnerTensor { calls: calls.iter().map(|&(id, _)| id).collect(), port, path });
             }
             callee.graph.search(name, calls, found);

@@ -19,11 +19,11 @@ pub use attr::{Attr, Attrs};
 pub use frames::{outermost_merges, structure};
 pub use function::Function;
 #[doc(hidden)]
-pub use inner::InnerTensor;
+pub use inner::{InnerTensor, path_of};
 pub use interface::{Endpoint, Signature};
 #[doc(hidden)]
 pub use key::VariableKey;
-pub use nodes::{Graph, Node, NodeId, Port, with_nested};
+pub use nodes::{Graph, Node, NodeId, Port, nearest, with_nested};
 #[doc(hidden)]
 pub use op_class::{FlowOp, RefOutput};
 pub use op_name::{OnnxInput, OnnxOp, OpName};

@@ -58,6 +58,10 @@ pub struct Node {
 }
 
 impl Node {
+    /// The op that stands for a scope's node whose arguments are wrong. It fails with its attribute `message`.
+    #[doc(hidden)]
+    pub const INVALID: &str = "_Invalid";
+
     /// A node with no control inputs.
     pub fn new(name: impl Into<Arc<str>>, op: impl Into<OpName>, inputs: &[Port], attrs: Attrs) -> Self {
         Self {
@@ -162,6 +166,18 @@ impl Node {
 /// TensorFlow's name for the container of the variables that name none.
 const DEFAULT_CONTAINER: &str = "localhost";
 
+/// The end of a message about the unknown tensor `name`, with the nearest names of `nodes` and of their outputs.
+#[doc(hidden)]
+pub fn nearest<'a>(name: &str, nodes: impl IntoIterator<Item = &'a Node>) -> String {
+    let numbered = name.rsplit_once(':').filter(|(_, index)| index.parse::<u32>().is_ok());
+    let names = |node: &'a Node| match &*node.tensor_names {
+        [] => std::slice::from_ref(&node.name),
+        names => names,
+    };
+    let nodes = nodes.into_iter().filter(|node| &*node.op != Function::PARAM);
+    base::error::nearest(numbered.map_or(name, |(node, _)| node), nodes.flat_map(names).map(|name| &**name))
+}
+
 /// `nodes`, and then those of their scopes at any depth. A function that many nodes share comes once.
 pub fn with_nested<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> impl Iterator<Item = &'a Node> {
     let (mut outer, mut inner) = (nodes.into_iter().fuse(), std::slice::Iter::<'a, Arc<Node>>::default());
@@ -179,7 +195,8 @@ pub fn with_nested<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> impl Iterat
 
 impl fmt::Display for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "node \"{}\" ({})", self.name, self.op)
+        write!(f, "node \"{}\"", self.name)?;
+        if &*self.op == Self::INVALID { Ok(()) } else { write!(f, " ({})", self.op) }
     }
 }
 

@@ -147,6 +147,12 @@ pub fn families() -> Vec<(&'static str, Vec<&'static OpSignature>)> {
     FAMILIES.iter().map(|family| (family.title, members(family))).collect()
 }
 
+/// The error for the name of an op that the library lacks, with the nearest names that it has.
+pub fn unknown(op: &str) -> base::error::Error {
+    let known = FAMILIES.iter().flat_map(Family::rows).map(|row| row.name()).filter(|name| !name.starts_with('_'));
+    base::error::error!(Unsupported, "there is no op \"{op}\"{}", base::error::nearest(op, known))
+}
+
 /// Fails for the first of `nodes` that has an attribute which its op lacks.
 pub fn check_attr_names<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> Result<()> {
     // A custom op's own rule checks its attributes, and a parameter has those of the tensor that it stands for.

@@ -51,7 +51,7 @@ pub fn bench(options: &BenchOptions) -> Result {
     let mut plan = Plan::new(&state, call.request.clone());
     plan.set_threads(options.threads)?;
     // Runs may change variables, so the comparison has them as they are now.
-    let forks = options.weights.as_ref().map(|_| [state.fork(), state.fork()]);
+    let forks = if options.weights.is_some() { Some([state.fork()?, state.fork()?]) } else { None };
     let start = Instant::now();
     let is_streamed = terminal::busy("compiling", || options.stream.prepare(&mut plan, &mut call))?;
     let inputs = call.views();

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use graphstate::builder::Lookup;
-use graphstate::graph::{Endpoint, Port, Signature};
+use graphstate::graph::{self, Endpoint, Port, Signature};
 use graphstate::infer::Type;
 use graphstate::state::Model;
-use graphstate::{DType, Request, Tensor, TensorView, choices, ops};
+use graphstate::{DType, Request, Tensor, TensorView, choices, nearest, ops};
 
 use crate::{Result, literal, npy, text};
 
@@ -91,7 +91,11 @@ pub fn find(model: &Model, known: &[NamedTensor], name: &str, side: &str) -> Res
     let named = known.iter().find(|end| end.name == name).cloned();
     let any =
         || model.graph.find_port(name).map(|port| NamedTensor { name: name.into(), ..NamedTensor::of(model, port) });
-    let missing = || format!("no tensor \"{name}\"; the {side}s are {}", names(known)).into();
+    let missing = || {
+        let of_known = Some(nearest(name, known.iter().map(|end| &*end.name))).filter(|it| !it.is_empty());
+        let nearest = of_known.unwrap_or_else(|| graph::nearest(name, model.graph.all_nodes()));
+        format!("no tensor \"{name}\"{nearest}; the {side}s are {}", names(known)).into()
+    };
     named.or_else(any).ok_or_else(missing)
 }
 
@@ -113,6 +117,11 @@ impl FetchOptions {
         };
         let missing = || format!("no signature \"{name}\"; the signatures are {}", choices(all.keys())).into();
         all.get(name).map(Some).ok_or_else(missing)
+    }
+
+    /// Whether it names a signature, or the model has one that is evidently meant.
+    pub fn has_signature(&self, model: &Model) -> Result<bool> {
+        Ok(self.signature(model)?.is_some())
     }
 
     /// The outputs that were asked for, or else the model's own.

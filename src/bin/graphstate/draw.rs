@@ -11,8 +11,10 @@ use crate::call::{self, CallOptions};
 use crate::model::{ModelOptions, strs};
 use crate::{Result, terminal};
 
-/// Past this many boxes, Graphviz takes minutes and its picture is too large to read.
-const MANY_BOXES: usize = 1000;
+/// Past this [`Picture::layout_size`], Graphviz may take minutes.
+const LARGE_LAYOUT: usize = 4000;
+/// Graphviz's options for a picture that stays large. Most of its time would go to bending edges.
+const IN_HASTE: [&str; 4] = ["-Gsplines=line", "-Gnslimit=1", "-Gnslimit1=1", "-Gmclimit=0.1"];
 
 #[derive(clap::Args)]
 pub struct DrawOptions {
@@ -23,7 +25,10 @@ pub struct DrawOptions {
     output: PathBuf,
     #[command(flatten)]
     call: CallOptions,
-    /// Keeps this many levels of groups open, and shows each group below them as one box
+    /// Draws the whole graph of a model that has signatures, with its savers
+    #[arg(long, conflicts_with_all = ["signature", "fetch", "feed", "target", "values"])]
+    all: bool,
+    /// Keeps this many levels of groups open, and shows each group below them as one box [default: all that Graphviz can lay out in seconds]
     #[arg(long)]
     depth: Option<usize>,
     /// Shows the values of a run, as --feed does, for a model that has no inputs
@@ -48,7 +53,9 @@ pub fn draw(options: &DrawOptions) -> Result {
             let call = options.call.call(&state.model(), &[], &mut call::refuse)?;
             return Ok(Picture::of_run(&state, &call.request, &call.views())?);
         }
-        let chosen = [options.call.outputs.kept(&state.model(), false)?, options.call.target.clone()].concat();
+        let (model, CallOptions { outputs, target, .. }) = (state.model(), &options.call);
+        let by_signature = !options.all && target.is_empty() && outputs.has_signature(&model)?;
+        let chosen = [outputs.kept(&model, by_signature)?, target.clone()].concat();
         Ok(Picture::of_graph(&state, &strs(&chosen))?)
     })?;
     if let Some(depth) = options.depth {
@@ -57,17 +64,39 @@ pub fn draw(options: &DrawOptions) -> Result {
     if !is_image {
         return Ok(picture.write_file(&options.output, format)?);
     }
-    if picture.boxes() > MANY_BOXES {
-        let count = picture.boxes();
-        terminal::say(&format!("note: Graphviz is slow on {count} boxes; --depth, --fetch or --signature draws fewer"));
+    if options.depth.is_none() {
+        picture = close_until_small(&picture);
     }
-    let image = terminal::busy("laying out", || render(&picture.to_text(format), &extension))?;
+    let is_large = picture.layout_size() > LARGE_LAYOUT;
+    if is_large {
+        terminal::say(
+            "note: the picture is large, so its edges are straight; --fetch draws less, and yEd opens a .graphml",
+        );
+    }
+    let flags = if is_large { &IN_HASTE[..] } else { &[] };
+    let image = terminal::busy("laying out", || render(&picture.to_text(format), &extension, flags))?;
     Ok(formats::write_file(&options.output, &image)?)
 }
 
-fn render(source: &str, kind: &str) -> Result<Vec<u8>> {
+/// Closes the deepest groups until Graphviz can lay the picture out in seconds, and says so.
+fn close_until_small(whole: &Picture) -> Picture {
+    let (boxes, levels) = (whole.boxes(), whole.depth());
+    let (mut picture, mut depth) = (whole.clone(), levels);
+    while depth > 0 && picture.layout_size() > LARGE_LAYOUT {
+        depth -= 1;
+        picture = whole.clone().cut(depth);
+    }
+    if depth < levels {
+        terminal::say(&format!(
+            "note: drawn at --depth {depth}, as Graphviz is slow on all {boxes} nodes; --depth {levels} draws them all"
+        ));
+    }
+    picture
+}
+
+fn render(source: &str, kind: &str, flags: &[&str]) -> Result<Vec<u8>> {
     let mut command = Command::new("dot");
-    command.arg(format!("-T{kind}")).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.args(flags).arg(format!("-T{kind}")).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let missing = |cause| format!("a .{kind} needs Graphviz's dot ({cause}); install it, or write .graphml or .dot");
     let mut dot = command.spawn().map_err(missing)?;
     let input = dot.stdin.take();

@@ -1,19 +1,17 @@
 //! `graphstate inspect`.
 
-use std::collections::{BTreeMap, HashSet};
 use std::fmt::Write;
 
 use graphstate::builder::Lookup;
-use graphstate::graph::{Function, Graph};
-use graphstate::infer::Type;
 use graphstate::state::{Model, OutputTiming};
-use graphstate::{Plan, State, ops};
+use graphstate::{Plan, State};
 use serde_json::{Value, json};
 
-use crate::call::{self, CallOptions, NamedTensor};
+use crate::call::{CallOptions, NamedTensor};
 use crate::model::ModelOptions;
 use crate::random::RandomOptions;
 use crate::stream::StreamOptions;
+use crate::summary::ModelSummary;
 use crate::{Result, terminal};
 
 #[derive(clap::Args)]
@@ -24,6 +22,9 @@ pub struct InspectOptions {
     /// Prints JSON
     #[arg(long)]
     json: bool,
+    /// Also lists the variables, the count of each op, and the ops that cannot run but that no output needs
+    #[arg(long, conflicts_with_all = ["state", "stream"])]
+    all: bool,
     /// Lists only the outputs that seem to be the next values of inputs, as OUTPUT=INPUT
     #[arg(long, conflicts_with = "stream")]
     state: bool,
@@ -33,25 +34,6 @@ pub struct InspectOptions {
     call: CallOptions,
     #[command(flatten)]
     random: RandomOptions,
-}
-
-/// One way to call the model.
-#[derive(Default)]
-struct Interface {
-    inputs: Vec<NamedTensor>,
-    outputs: Vec<NamedTensor>,
-    /// The ops that its outputs need and that the library lacks.
-    lacks: Vec<String>,
-}
-
-struct ModelSummary<'a> {
-    signatures: Vec<(&'a str, Interface)>,
-    /// What the graph starts and ends in. It is empty for a model that has signatures.
-    graph: Interface,
-    /// Each with whether it has a value.
-    variables: Vec<(NamedTensor, bool)>,
-    ops: BTreeMap<&'a str, usize>,
-    missing: BTreeMap<&'a str, &'a str>,
 }
 
 pub fn inspect(options: &InspectOptions) -> Result {
@@ -64,7 +46,11 @@ pub fn inspect(options: &InspectOptions) -> Result {
         return describe_stream(&state, options);
     }
     let summary = terminal::busy("inspecting", || ModelSummary::of(&state, &model))?;
-    terminal::print(&if options.json { format!("{:#}\n", summary.to_json(&model)) } else { summary.to_text()? })
+    terminal::print(&if options.json {
+        format!("{:#}\n", summary.to_json(&model))
+    } else {
+        summary.to_text(options.all)?
+    })
 }
 
 fn list_state_pairs(model: &Model, json: bool) -> Result {
@@ -111,106 +97,4 @@ fn describe_stream(state: &State, options: &InspectOptions) -> Result {
     } else {
         text
     })
-}
-
-/// How many nodes have each op. A function counts once, however many nodes call it.
-fn count_ops(graph: &Graph) -> BTreeMap<&str, usize> {
-    let mut counts = BTreeMap::new();
-    for node in graph.all_nodes().filter(|node| &*node.op != Function::PARAM) {
-        *counts.entry(node.op.plain()).or_default() += 1;
-    }
-    counts
-}
-
-impl Interface {
-    fn new(model: &Model, inputs: Vec<NamedTensor>, outputs: Vec<NamedTensor>) -> Result<Self> {
-        let needed = Function::extract(&model.graph, &[], &Vec::from_iter(outputs.iter().map(|end| end.port)), &[])?;
-        Ok(Self { inputs, outputs, lacks: ops::missing(&needed.graph).into_keys().map(Into::into).collect() })
-    }
-
-    fn write(&self, text: &mut String, title: &str) -> Result {
-        writeln!(text, "{title}")?;
-        for (side, ends) in [("input ", &self.inputs), ("output", &self.outputs)] {
-            ends.iter().try_for_each(|end| writeln!(text, "  {side}  {}: {}", end.name, end.ty))?;
-        }
-        if !self.lacks.is_empty() {
-            writeln!(text, "  needs ops that cannot run: {}", self.lacks.join(", "))?;
-        }
-        Ok(())
-    }
-
-    fn to_json(&self, model: &Model) -> Value {
-        let list = |ends: &[NamedTensor]| Value::from_iter(ends.iter().map(|end| describe(model, end)));
-        json!({"inputs": list(&self.inputs), "outputs": list(&self.outputs), "needs_unsupported_ops": self.lacks})
-    }
-}
-
-fn describe(model: &Model, NamedTensor { name, port, ty }: &NamedTensor) -> Value {
-    let shape = ty.shape.sizes().map(|sizes| Vec::from_iter(sizes.iter().map(|&size| u64::try_from(size).ok())));
-    let dtype = ty.dtype.map(|dtype| dtype.to_string());
-    json!({"name": name, "tensor": model.graph.port_name(*port), "dtype": dtype, "shape": shape})
-}
-
-impl<'a> ModelSummary<'a> {
-    fn of(state: &State, model: &'a Model) -> Result<Self> {
-        let mut signatures = Vec::new();
-        let mut graph = Interface::default();
-        for (name, it) in &model.signatures {
-            let inputs = NamedTensor::keyed(model, &it.inputs);
-            let outputs = NamedTensor::keyed(model, &it.outputs);
-            signatures.push((&**name, Interface::new(model, inputs, outputs)?));
-        }
-        if signatures.is_empty() {
-            graph = Interface::new(model, call::placeholders(model), call::evident_outputs(model))?;
-        }
-        let mut variables = Vec::new();
-        let mut keys = HashSet::new();
-        for (id, node) in model.graph.iter().filter(|(_, node)| node.is_variable()) {
-            let is_new = keys.insert(node.variable_key());
-            if is_new {
-                let declared = NamedTensor::of(model, id.output(0));
-                let value = state.variables().get(&node.variable_key());
-                let ty = value.as_ref().map_or(declared.ty, Type::of);
-                variables.push((NamedTensor { name: node.variable_key().into(), ty, ..declared }, value.is_some()));
-            }
-        }
-        Ok(Self { signatures, graph, variables, ops: count_ops(&model.graph), missing: ops::missing(&model.graph) })
-    }
-
-    fn to_text(&self) -> Result<String> {
-        let mut text = String::new();
-        self.signatures.iter().try_for_each(|(name, it)| it.write(&mut text, &format!("signature {name}")))?;
-        if self.signatures.is_empty() {
-            self.graph.write(&mut text, "graph")?;
-        }
-        writeln!(text, "variables: {}", self.variables.len())?;
-        for (NamedTensor { name, ty, .. }, has_value) in &self.variables {
-            writeln!(text, "  {name}: {ty}{}", if *has_value { "" } else { ", no value" })?;
-        }
-        writeln!(text, "nodes: {}", self.ops.values().sum::<usize>())?;
-        let mut counts = Vec::from_iter(&self.ops);
-        counts.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
-        counts.iter().try_for_each(|(op, count)| writeln!(text, "  {count:6}  {op}"))?;
-        writeln!(text, "ops that cannot run: {}", self.missing.len())?;
-        for (op, node) in &self.missing {
-            let is_needed = self.signatures.iter().any(|(_, it)| it.lacks.iter().any(|lacked| lacked == op));
-            let remark = if is_needed || self.signatures.is_empty() { "" } else { ", which no signature needs" };
-            writeln!(text, "  {op}, as in node \"{node}\"{remark}")?;
-        }
-        Ok(text)
-    }
-
-    fn to_json(&self, model: &Model) -> Value {
-        let variable = |(end, has_value): &(NamedTensor, bool)| {
-            let mut variable = describe(model, end);
-            variable["has_value"] = (*has_value).into();
-            variable
-        };
-        let mut all = self.graph.to_json(model);
-        all["signatures"] = self.signatures.iter().map(|(name, it)| (*name, it.to_json(model))).collect();
-        all["variables"] = self.variables.iter().map(variable).collect();
-        all["ops"] = json!(self.ops);
-        all["unsupported_ops"] = json!(self.missing);
-        all
-    }
 }

@@ -11,6 +11,7 @@ mod npy;
 mod random;
 mod run;
 mod stream;
+mod summary;
 mod terminal;
 mod text;
 
@@ -24,7 +25,7 @@ type Result<T = (), E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
 #[derive(Parser)]
 #[command(name = "graphstate", version)]
 enum Command {
-    /// Lists a model's signatures, inputs, outputs, variables and ops, and the ops that cannot run
+    /// Lists a model's inputs, outputs and state, and what keeps it from running
     Inspect(inspect::InspectOptions),
     /// Runs a model once, and prints, saves or checks the results
     Run(run::RunOptions),

@@ -50,7 +50,7 @@ fn an_output_feeds_back_and_each_fork_has_its_own() {
     let step = |plan: &mut Plan| plan.run(&[x.view()]).unwrap().get(0).unwrap().to_f64s().unwrap()[0];
     let mut first = plan(&state);
     assert_eq!([step(&mut first), step(&mut first)], [1.0, 2.0]);
-    let mut second = plan(&state.fork());
+    let mut second = plan(&state.fork().unwrap());
     assert_eq!([step(&mut second), step(&mut second), step(&mut first)], [3.0, 4.0, 3.0]);
     assert_eq!(first.stream_value("h").unwrap(), floats(&[3., 3.]));
 }

@@ -58,12 +58,28 @@ macro_rules! dtypes {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 match self {
                     $(Self::$variant => f.write_str($name),)*
-                    Self::Other(code) => write!(f, "dtype number {code}"),
+                    Self::Other(code) => match usize::from(*code).checked_sub(24).and_then(|at| LACKED.get(at)) {
+                        Some(name) => f.write_str(name),
+                        None => write!(f, "dtype number {code}"),
+                    },
                 }
             }
         }
     };
 }
+
+/// The names of TensorFlow's dtypes from number 24 on, with which nothing computes.
+const LACKED: [&str; 9] = [
+    "float8_e5m2",
+    "float8_e4m3fn",
+    "float8_e4m3fnuz",
+    "float8_e4m3b11fnuz",
+    "float8_e5m2fnuz",
+    "int4",
+    "uint4",
+    "int2",
+    "uint2",
+];
 
 dtypes! {
     F32 = 1, "float32", 4;

@@ -171,7 +171,7 @@ impl Lowering<'_> {
         // A loop's body is lowered again until the types of its variables settle.
         Limit::Nodes.check(self.lowered / 4, "with its loops' types worked out, the graph")?;
         let Some(op) = super::find(&node.op) else { return Err(self.lacking(node)) };
-        self.b.origin = [node.clone()].into();
+        self.b.origin = [self.as_origin(node)].into();
         self.callers.push((node.clone(), 0));
         let outputs = self.dispatch(op, node, inputs);
         self.callers.pop();
@@ -185,6 +185,15 @@ impl Lowering<'_> {
             Some(_) if error.is_located() || error.kind() == ErrorKind::Unsupported => error,
             _ => self.b.describe(error, &inputs.iter().filter_map(Item::as_value).collect::<Vals>()).at_node(node),
         })
+    }
+
+    /// The node that its instructions are charged to. In a profile it has its whole path for a name.
+    fn as_origin(&self, node: &Arc<Node>) -> Arc<Node> {
+        if !self.b.profile || self.callers.is_empty() {
+            return node.clone();
+        }
+        let name = graph::path_of(self.callers.iter().map(|(owner, _)| &**owner), node).into();
+        Arc::new(Node { name, ..Node::clone(node) })
     }
 
     /// What tells the node being lowered from its namesakes in other functions, and from itself in other calls.
