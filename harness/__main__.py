@@ -62,6 +62,7 @@ COMMANDS = {
     "record adder": Command("fixtures.adder", "train examples_c/models/adder"),
     "record adder-onnx": Command("fixtures.adder_onnx", "write the same model as examples_c/models/adder.onnx"),
     "record amplifier": Command("fixtures.amplifier", "write examples_c/models/amplifier.onnx and tests/data/wav"),
+    "record decoder": Command("fixtures.decoder", "write examples_c/models/decoder.onnx"),
 }
 
 
