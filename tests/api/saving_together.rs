@@ -1,7 +1,7 @@
 //! A save beside other saves, reads and signals.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{fs, thread};
+use std::thread;
 
 use graphstate::builder::Variable;
 use graphstate::{Result, State};
@@ -58,6 +58,7 @@ fn a_read_during_a_save_gets_the_old_or_the_new_files() {
 #[test]
 #[allow(unsafe_code, reason = "the standard library has no signals")]
 fn a_signal_does_not_end_the_wait_for_another_save() {
+    use std::fs;
     use std::os::unix::thread::JoinHandleExt;
 
     extern "C" fn ignore(_: libc::c_int) {}
