@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::{env, fs};
 
 use protox::prost_reflect::prost_types::field_descriptor_proto::{Label, Type};
@@ -11,6 +12,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     generate_header(&out)?;
     keep_shared_library_loaded()?;
+    shrink_shared_library(&out)?;
     // Cargo would also give the name to the shared library of a crate that depends on this one.
     if option_env!("CARGO_PRIMARY_PACKAGE").is_some() {
         name_shared_library(&out)?;
@@ -36,6 +38,33 @@ fn keep_shared_library_loaded() -> Result<(), Box<dyn Error>> {
         println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
     }
     Ok(())
+}
+
+/// Asks the linker for each saving that it, and the C library that it links to, can give.
+fn shrink_shared_library(out: &Path) -> Result<(), Box<dyn Error>> {
+    if env::var("CARGO_CFG_TARGET_OS")? != "linux" || env::var("PROFILE")? != "release" {
+        return Ok(());
+    }
+    // glibc reads packed relocations from 2.36, the version that also added `arc4random`.
+    let needs_glibc = "unsafe extern \"C\" { safe fn arc4random() -> u32; } fn main() { arc4random(); }";
+    for (flag, program) in [("-Wl,--icf=all", "fn main() {}"), ("-Wl,-z,pack-relative-relocs", needs_glibc)] {
+        if links(out, flag, program)? {
+            println!("cargo::rustc-link-arg-cdylib={flag}");
+        }
+    }
+    Ok(())
+}
+
+/// Whether the target's linker takes this flag for this program.
+fn links(out: &Path, flag: &str, program: &str) -> Result<bool, Box<dyn Error>> {
+    fs::write(out.join("probe.rs"), program)?;
+    let mut rustc = Command::new(env::var("RUSTC")?);
+    rustc.arg(out.join("probe.rs")).arg("--out-dir").arg(out);
+    rustc.args(["--edition=2024", "--target", &env::var("TARGET")?]);
+    rustc.args(["-Wl,--fatal-warnings", flag].map(|flag| format!("-Clink-arg={flag}")));
+    rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
+    rustc.args(env::var("CARGO_ENCODED_RUSTFLAGS")?.split_terminator('\x1f'));
+    Ok(rustc.output()?.status.success())
 }
 
 /// Programs load the library by a name that holds its major version. A link of that name lets them run from cargo's folders.

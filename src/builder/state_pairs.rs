@@ -3,6 +3,7 @@
 use super::Lookup;
 use crate::infer::Type;
 use base::error::Result;
+use base::sort::ColdSort;
 use graph::Port;
 
 /// Words that put a value before or after a step.
@@ -112,7 +113,7 @@ impl Lookup<'_> {
             input != open_inputs[0] && needed[inputs[input].port.node.index()]
         };
         pairs.extend(sole_matches(&open_outputs, &open_inputs, by_shape).into_iter().filter(is_state));
-        pairs.sort_by_key(|&(_, input)| input);
+        pairs.cold_sort_by_key(|&(_, input)| input);
         Ok(pairs
             .into_iter()
             .map(|(output, input)| (outputs[output].name.clone(), inputs[input].name.clone()))
@@ -135,7 +136,7 @@ impl Lookup<'_> {
         let keyed =
             |(key, end): (&String, &graph::Endpoint)| Terminal::new(key.clone(), end.port, model.endpoint_type(end));
         let mut inputs: Vec<_> = signature.inputs.iter().map(keyed).collect();
-        inputs.sort_by_key(|input| input.port);
+        inputs.cold_sort_by_key(|input| input.port);
         Ok((signature.outputs.iter().map(keyed).collect(), inputs))
     }
 }

@@ -5,6 +5,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use base::sort::ColdSort;
 use foldhash::HashSet;
 
 use super::variables::VariableDecl;
@@ -195,7 +196,7 @@ impl Dependences {
 
 /// The `pending` vertices, and all that edges lead to from them.
 fn reach(mut edges: Vec<(Vertex, Vertex)>, mut pending: Vec<Vertex>) -> HashSet<Vertex> {
-    edges.sort_unstable();
+    edges.cold_sort();
     let mut reached = HashSet::default();
     while let Some(vertex) = pending.pop() {
         if reached.insert(vertex) {

@@ -9,6 +9,7 @@ use super::schema::{self, op_def::Arg};
 use super::values::read_dtype;
 use base::error::{Result, bail, ensure, error};
 use base::limits;
+use base::sort::ColdSort;
 use base::tensor::DType;
 use graph::{ArgType, Attr, Attrs, FlowOp, Function, Graph, Node, NodeId, Port, RefOutput};
 
@@ -146,7 +147,7 @@ pub fn wire_function(
     // A file that lists its control outputs has put every unknown op that matters among them.
     let doubt = signature.is_stateful && effects.is_empty();
     effects.extend(function.graph.iter().filter(|(_, node)| has_effect(node, doubt)).map(|(id, _)| id));
-    effects.sort_unstable();
+    effects.cold_sort();
     effects.dedup();
     function.effects = effects;
     forward_order(&function.graph)?;

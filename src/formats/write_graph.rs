@@ -13,6 +13,7 @@ use super::trainable::MARK;
 use super::values::{write_shape, write_tensor};
 use super::wiring::{OUTPUT_NAMES, UNKNOWN_STRIDE};
 use base::error::{Result, bail, error};
+use base::sort::ColdSort;
 use base::tensor::DType;
 use graph::{ArgDef, Attr, Function, Graph, Node, Port, annotations};
 
@@ -91,7 +92,7 @@ impl Writer {
             let value = encode(&schema::AttrValue { value: Some(value) })?;
             entries.push(schema::AttrEntry { key: key.into(), value });
         }
-        entries.sort_by(|a, b| a.key.cmp(&b.key));
+        entries.cold_sort_by(|a, b| a.key.cmp(&b.key));
         Ok(entries)
     }
 
@@ -201,7 +202,7 @@ impl Writer {
             signature.output_arg.push(result);
         }
         let mut effects: Vec<_> = function.effects.iter().filter(|id| !is_param(id.output(0))).collect();
-        effects.sort_unstable();
+        effects.cold_sort();
         effects.dedup();
         for name in effects.into_iter().map(|id| names[id.index()].to_string()) {
             def.control_ret.push(StringEntry { key: name.clone(), value: name.clone() });

@@ -9,6 +9,7 @@ use super::function_builder::{Capture, FunctionBuilder, passed_on};
 use super::{Arg, Logic, ScopeTable};
 use crate::state::{Model, Source};
 use base::error::{Result, bail};
+use base::sort::ColdSort;
 use graph::annotations::ONE_ELEMENT;
 use graph::{Attrs, Function, Port};
 
@@ -72,7 +73,7 @@ impl Source for Logic {
 fn exports_of(table: &ScopeTable, cond: i32, readers: &[&ScopeFunction]) -> Vec<Arg> {
     let read = readers.iter().flat_map(|converted| &converted.captures).map(|capture| capture.arg);
     let mut exports: Vec<Arg> = read.filter(|arg| table.owner(arg.id) == Some(cond)).collect();
-    exports.sort_unstable();
+    exports.cold_sort();
     exports.dedup();
     exports
 }
@@ -81,7 +82,7 @@ fn exports_of(table: &ScopeTable, cond: i32, readers: &[&ScopeFunction]) -> Vec<
 fn from_outside(functions: &[&ScopeFunction], exports: &[Arg]) -> Vec<Capture> {
     let all = functions.iter().flat_map(|converted| &converted.captures).copied();
     let mut outside: Vec<Capture> = all.filter(|capture| exports.binary_search(&capture.arg).is_err()).collect();
-    outside.sort_by_key(|capture| capture.arg);
+    outside.cold_sort_by_key(|capture| capture.arg);
     outside.dedup_by_key(|capture| capture.arg);
     outside
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::{Arg, ScopeTable};
 use crate::state::{Model, State};
 use base::error::{Error, Result, bail, choices, ensure, error};
+use base::sort::ColdSort;
 use base::tensor::Tensor;
 use graph::VariableKey;
 
@@ -175,7 +176,7 @@ impl VariableSpace<'_> {
         let model = self.0.model();
         let all = self.0.variables().all();
         let mut ids: Vec<Arg> = all.iter().filter_map(|(key, _)| ScopeTable::of(&model).arg(key)).collect();
-        ids.sort_unstable();
+        ids.cold_sort();
         ids
     }
 

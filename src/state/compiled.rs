@@ -10,6 +10,7 @@ use super::lease::Lease;
 use super::variable::{LoanTerms, StartEffect};
 use super::{Variables, strings};
 use base::error::Result;
+use base::sort::ColdSort;
 use base::tensor::{DType, Shape, Tensor};
 use compiler::stream::OutputTiming;
 use compiler::{Goal, Linear, OpenPattern, Pattern, Replacement};
@@ -187,7 +188,7 @@ impl Environment<'_> {
             return Ok(None);
         }
         let fetches = results.len();
-        bindings.sort_by_key(|binding| binding.input);
+        bindings.cold_sort_by_key(|binding| binding.input);
         let mut orders = Vec::new();
         let mut writes = Vec::new();
         let mut replacements = Vec::new();
@@ -216,7 +217,7 @@ impl Environment<'_> {
             writes.push(write);
             results.push(output);
         }
-        writes.sort_by_key(|write| &bindings[write.used].key);
+        writes.cold_sort_by_key(|write| &bindings[write.used].key);
         let present = |sizes: &Sizes| sizes.iter().map(|size| size.present() as usize).collect();
         let reads = bindings
             .iter()

@@ -7,6 +7,7 @@ use super::{copies, rules};
 use crate::builder::{Builder, Lookup, Value};
 use crate::infer::Type;
 use base::error::Result;
+use base::sort::ColdSort;
 use base::tensor::DType;
 
 /// Whether a tensor of this type can have a gradient.
@@ -48,7 +49,7 @@ impl Tape {
             }
         }
         let mut read: Vec<Value> = read.into_iter().collect();
-        read.sort_unstable();
+        read.cold_sort();
         for entry in &mut entries {
             let node = look.node(entry.value)?;
             let own = read[read.partition_point(|value| *value < entry.value)..].iter();

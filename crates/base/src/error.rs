@@ -1,6 +1,6 @@
 //! The one error type. Its kind is the C API's status.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
 /// What went wrong, broadly. The numbers are the C API's statuses and never change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +66,14 @@ impl Error {
         Self(Box::new(Detail { kind, message: message.into(), is_located: false }))
     }
 
+    /// Out of line, because thousands of places make an error.
+    #[doc(hidden)]
+    #[cold]
+    #[inline(never)]
+    pub fn formatted(kind: ErrorKind, message: fmt::Arguments<'_>) -> Self {
+        Self::new(kind, fmt::format(message))
+    }
+
     /// What went wrong, broadly.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
@@ -78,7 +86,12 @@ impl Error {
 
     /// The same error, with the place where it happened put in front.
     #[cold]
-    pub fn within(mut self, place: impl Display) -> Self {
+    pub fn within(self, place: impl Display) -> Self {
+        self.prefixed(&place)
+    }
+
+    #[inline(never)]
+    fn prefixed(mut self, place: &dyn Display) -> Self {
         self.0.message = format!("{place}: {}", self.0.message);
         self.0.is_located = false;
         self
@@ -103,7 +116,9 @@ impl Error {
 /// Builds an [`Error`]: `error!(Shape, "axis {axis} is out of range")`.
 #[macro_export]
 macro_rules! __error {
-    ($kind:ident, $($message:tt)+) => { $crate::error::Error::new($crate::error::ErrorKind::$kind, format!($($message)+)) };
+    ($kind:ident, $($message:tt)+) => {
+        $crate::error::Error::formatted($crate::error::ErrorKind::$kind, format_args!($($message)+))
+    };
 }
 
 /// Returns an [`Error`].

@@ -5,4 +5,5 @@ pub mod error;
 pub mod limits;
 mod nearest;
 pub mod process;
+pub mod sort;
 pub mod tensor;

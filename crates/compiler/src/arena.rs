@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::lifetimes::Time;
 use base::error::{Result, ensure};
 use base::limits;
+use base::sort::ColdSort;
 use base::tensor::ALIGN;
 use ir::Size;
 
@@ -22,7 +23,7 @@ fn events(tenants: &[Tenant]) -> impl Iterator<Item = (&Tenant, bool)> {
     for (position, tenant) in tenants.iter().enumerate() {
         events.extend([(tenant.first, false, position), (tenant.last, true, position)]);
     }
-    events.sort_unstable();
+    events.cold_sort();
     events.into_iter().map(|(_, goes, position)| (&tenants[position], goes))
 }
 

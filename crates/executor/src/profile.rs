@@ -9,6 +9,7 @@ use foldhash::HashMap;
 
 use crate::StepOrigin;
 use base::error::Result;
+use base::sort::ColdSort;
 use graph::Node;
 use runtime::{BoxedStep, Frame, Step, StepMemory};
 
@@ -94,7 +95,7 @@ impl Profile {
     pub fn of(frame: &Frame) -> Self {
         let tally = frame.tally.as_ref().and_then(|tally| tally.downcast_ref::<Tally>());
         let mut entries: Vec<_> = tally.iter().flat_map(|tally| tally.entries.values().cloned()).collect();
-        entries.sort_by_key(|entry| std::cmp::Reverse(entry.time));
+        entries.cold_sort_by_key(|entry| std::cmp::Reverse(entry.time));
         Self { entries }
     }
 

@@ -2,6 +2,7 @@
 
 use super::{Builder, Prim, Size, Sizes, SymbolicLayout, Val, Vals, broadcast_sizes};
 use base::error::{Result, ensure};
+use base::sort::ColdSort;
 use base::tensor::{DType, Shape};
 use kernels::Func;
 
@@ -154,7 +155,7 @@ impl Builder {
         let mut full = layouts.iter().filter(|layout| axes.iter().all(|&axis| layout.strides[axis] != Size::ZERO));
         let order = |layout: &SymbolicLayout| {
             let mut order = axes.clone();
-            order.sort_by_key(|&axis| std::cmp::Reverse(layout.strides[axis].estimate().abs()));
+            order.cold_sort_by_key(|&axis| std::cmp::Reverse(layout.strides[axis].estimate().abs()));
             order
         };
         if let Some(first) = full.next().map(order)

@@ -34,6 +34,7 @@ pub use prune::prune_calls;
 
 use base::error::Result;
 use base::process::Lazy;
+use base::sort::ColdSort;
 use graph::{Function, Graph, Node, OpSignature};
 
 /// Ops that the manual lists together.
@@ -141,7 +142,7 @@ pub fn signature(op: &(impl OpKey + ?Sized)) -> Option<&'static OpSignature> {
 pub fn families() -> Vec<(&'static str, Vec<&'static OpSignature>)> {
     let members = |family: &Family| {
         let mut members: Vec<_> = family.rows().map(|row| &OPS[row.name()].signature).collect();
-        members.sort_by_key(|signature| signature.name);
+        members.cold_sort_by_key(|signature| signature.name);
         members
     };
     FAMILIES.iter().map(|family| (family.title, members(family))).collect()

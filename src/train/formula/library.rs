@@ -4,6 +4,7 @@ use super::{Clause, Evaluated, Evaluator, Resolver, formula};
 use crate::builder::{Builder, Value};
 use base::error::{Result, bail};
 use base::process::Lazy;
+use base::sort::ColdSort;
 use base::tensor::{DType, axis};
 use graph::Attr;
 
@@ -142,7 +143,7 @@ fn unreduce(b: &mut Builder<'_>, t: Value, x: Value, axes: Value) -> Result<Valu
         return formula(b, "Reshape(t, where(reduced(x, axes), 1, shape(x)))", &[("t", t), ("x", x), ("axes", axes)]);
     };
     let mut known = known.into_iter().map(|own| axis(own, rank)).collect::<Result<Vec<_>>>()?;
-    known.sort_unstable();
+    known.cold_sort();
     known.dedup();
     let mut expanded = t;
     for axis in known {

@@ -12,6 +12,7 @@ use crate::train::formula::zeros;
 use crate::train::site::BackwardPass;
 use crate::train::sweep::{Tape, is_continuous};
 use base::error::{Result, ensure};
+use base::sort::ColdSort;
 use base::tensor::DType;
 use graph::{Function, NodeId, Port};
 
@@ -162,7 +163,7 @@ fn flatten(
     let awaited = |copies: &[Option<(_, Vec<Value>)>], nodes: &[NodeId]| -> Vec<Value> {
         let mut all: Vec<Value> =
             nodes.iter().flat_map(|id| &copies[id.index()]).flat_map(|copy| &copy.1).copied().collect();
-        all.sort_unstable();
+        all.cold_sort();
         all.dedup();
         all
     };

@@ -5,6 +5,7 @@ use super::Rewriter;
 use super::count::Counter;
 use base::error::Result;
 use base::limits;
+use base::sort::ColdSort;
 use base::tensor::DType;
 use ir::{BlockId, Op, Prim, Size, Sizes, Ty, Val, Vals, product};
 use kernels::{Func, Indexing, Padding};
@@ -331,7 +332,7 @@ impl Rewriter<'_> {
         if parts.len() == 1 {
             return Ok(None);
         }
-        parts.sort_by_key(|part| part.0 as u8);
+        parts.cold_sort_by_key(|part| part.0 as u8);
         let mut sum = None;
         for (_, start, pieces) in parts {
             let x = self.b.concat(&pieces, 1)?;

@@ -10,6 +10,7 @@ use super::{Nesting, add, add_param, generated};
 use crate::annotations::ONE_ELEMENT;
 use crate::{Attrs, Function, Node, NodeId, Port};
 use base::error::Result;
+use base::sort::ColdSort;
 
 /// The needed part of `function`, with `If` in place of `Switch` and `Merge`.
 pub(super) fn build(function: &Function, nesting: &mut Nesting) -> Result<Function> {
@@ -212,7 +213,7 @@ impl ScopeTree<'_> {
         let mut function = std::mem::take(self.function(scope));
         for id in (0..function.graph.len() as u32).map(NodeId) {
             let controls = &mut function.graph.node_mut(id).controls;
-            controls.sort_unstable();
+            controls.cold_sort();
             controls.dedup();
         }
         // TensorFlow runs every node that is alive, read or not.

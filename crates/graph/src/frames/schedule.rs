@@ -7,6 +7,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
+use base::sort::ColdSort;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
@@ -157,7 +158,7 @@ impl ReadyQueue {
                 }
             }
         }
-        group.sort_unstable();
+        group.cold_sort();
         for &member in &group {
             self.release(member);
         }

@@ -3,6 +3,7 @@
 use super::{IntegerSpec, NarrowPrim};
 use crate::{Builder, Def, Size, Sizes, Val, Vals, broadcast_sizes, calc, require};
 use base::error::{Result, bail, ensure};
+use base::sort::ColdSort;
 use base::tensor::{DType, Shape};
 use kernels::{Encoding, Func, NarrowFormat, Reducer, Role, Window};
 
@@ -48,7 +49,7 @@ impl Builder {
         ensure!(self.dtype(real) == DType::F32, DType, "expected float32, not {}", self.dtype(real));
         let strides = self.strided(real).strides;
         let mut order: Shape = (0..strides.len()).collect();
-        order.sort_by_key(|&axis| std::cmp::Reverse(strides[axis].estimate().abs()));
+        order.cold_sort_by_key(|&axis| std::cmp::Reverse(strides[axis].estimate().abs()));
         let as_stored = self.transpose(real, &order)?;
         let grid = self.emit_narrow(NarrowPrim::Grid, &[as_stored], DType::F32, &[2])?;
         let scale = self.pick(grid, 0, 0)?;

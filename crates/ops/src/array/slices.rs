@@ -6,6 +6,7 @@ use super::shape_from;
 use crate::shared::given_size;
 use crate::{Call, OpDef, op};
 use base::error::{Result, ensure, error};
+use base::sort::ColdSort;
 use base::tensor::DType::I64;
 use base::tensor::{Shape, byte_size};
 use ir::{BlockId, Builder, Def, Size, SymbolicLayout, ToSizes, Val, calc, require};
@@ -115,7 +116,7 @@ fn slice(b: &mut Builder, x: Val, begin: Val, size: Val) -> Result<Val> {
     }
     // The known cuts go first, which leaves a table that is the same on every trip of a loop.
     let table = view(b, x, region)?;
-    windows.sort_by_key(|&(_, start, _)| b.depth(start));
+    windows.cold_sort_by_key(|&(_, start, _)| b.depth(start));
     windows.into_iter().try_fold(table, |x, (axis, start, len)| window(b, x, axis, start, len))
 }
 

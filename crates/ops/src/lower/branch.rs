@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::joins::AbstractValue;
 use super::{CellId, Item, Items, Lowering};
 use base::error::{Result, ensure};
+use base::sort::ColdSort;
 use base::tensor::DType;
 use graph::Function;
 use ir::{BlockKind, Op, Val, chosen_arm};
@@ -43,7 +44,7 @@ impl Lowering<'_> {
         // Each cell that any branch writes is one more result of them all.
         let mut cells: Vec<CellId> =
             ends.iter().flat_map(|(_, end)| end).flat_map(|end| end.1.keys().copied()).collect();
-        cells.sort_unstable();
+        cells.cold_sort();
         cells.dedup();
         let mut blocks = Vec::new();
         let mut paths: Vec<Vec<Item>> = Vec::new();

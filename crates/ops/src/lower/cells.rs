@@ -9,6 +9,7 @@ use super::joins::AbstractValue;
 use super::roles::{VariableRole, VariableUsage};
 use super::{Item, Lowering};
 use base::error::{Result, bail, error};
+use base::sort::ColdSort;
 use base::tensor::{Object, Tensor};
 use graph::VariableKey;
 use ir::{BlockId, Builder, Kernel, Sizes, Ty, Val};
@@ -132,7 +133,7 @@ impl<'a> Cells<'a> {
     /// The cells that were written since `mark`, in order, each once.
     pub fn written(&self, mark: UndoPoint) -> Vec<CellId> {
         let mut cells: Vec<CellId> = self.log[mark.log..].iter().map(|(cell, _)| *cell).collect();
-        cells.sort_unstable();
+        cells.cold_sort();
         cells.dedup();
         cells
     }

@@ -6,6 +6,7 @@ use foldhash::{HashMap, HashSet};
 
 use base::error::{Result, bail, ensure};
 use base::limits;
+use base::sort::ColdSort;
 use base::tensor::{DType, Shape};
 use ir::{Builder, Size, Sizes, SymbolicLayout, Val, require};
 use kernels::Reducer;
@@ -78,7 +79,7 @@ impl Labelled {
     fn chosen(&self, b: &Builder, choose: impl Fn(Label) -> bool) -> Vec<Label> {
         let strides = b.strided(self.value).strides;
         let mut labels: Vec<Label> = self.labels.iter().copied().filter(|&label| choose(label)).collect();
-        labels.sort_by_key(|&label| Reverse(self.axis(label).map(|axis| strides[axis].estimate())));
+        labels.cold_sort_by_key(|&label| Reverse(self.axis(label).map(|axis| strides[axis].estimate())));
         labels
     }
 

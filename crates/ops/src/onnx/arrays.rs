@@ -16,6 +16,7 @@ use crate::lower::{Item, Items, Lowering, one};
 use crate::math::indices;
 use crate::shared::distinct_axes;
 use base::error::{Result, bail, ensure};
+use base::sort::ColdSort;
 use base::tensor::{self, DType, Dims, Shape};
 use ir::{Builder, Size, Val, Vals, broadcast_sizes, calc, product};
 
@@ -101,7 +102,7 @@ fn unsqueeze(b: &mut Builder, x: Val, axes: &[i64]) -> Result<Val> {
     let mut shape = b.sizes(x);
     tensor::check_axes(shape.len() + axes.len())?;
     let mut axes = distinct_axes(axes, shape.len() + axes.len())?;
-    axes.sort_unstable();
+    axes.cold_sort();
     axes.iter().for_each(|&axis| shape.insert(axis, Size::ONE));
     b.reshape(x, &shape)
 }

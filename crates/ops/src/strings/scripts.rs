@@ -5,6 +5,7 @@ use regex_syntax::hir::{Class, HirKind};
 use super::elementwise;
 use crate::{OpDef, op};
 use base::process::Lazy;
+use base::sort::ColdSort;
 use base::tensor::DType;
 use ir::Kernel;
 
@@ -38,7 +39,7 @@ static RANGES: Lazy<Vec<[i32; 3]>> = Lazy::new(|| {
             ranges.extend(class.iter().map(|range| [range.start() as i32, range.end() as i32, script]));
         }
     }
-    ranges.sort_unstable();
+    ranges.cold_sort();
     ranges
 });
 

@@ -9,6 +9,7 @@ use crate::math::number::extremes;
 use crate::onnx::convolution::window::listed;
 use crate::shared::as_float;
 use base::error::{Result, bail, ensure};
+use base::sort::ColdSort;
 use base::tensor::{self, DType, Shape};
 use ir::{Builder, Size, Sizes, Val, calc, check_shape, numbers, product, require};
 
@@ -263,7 +264,7 @@ fn interpolate(b: &mut Builder, x: Val, axes: &[ResizedAxis], filter: Filter) ->
     } else {
         // The axes that shrink most go first, so that no step is larger than both ends.
         let mut order: Shape = (0..axes.len()).filter(|&number| axes[number].changes()).collect();
-        order.sort_by(|&a, &b| axes[a].growth().total_cmp(&axes[b].growth()));
+        order.cold_sort_by(|&a, &b| axes[a].growth().total_cmp(&axes[b].growth()));
         for number in order {
             let ResizedAxis { sides, mapping } = axes[number];
             let room = mapping.most_taps(filter, sides);
