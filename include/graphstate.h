@@ -1572,8 +1572,8 @@ gs_status gs_plan_fetch(gs_plan plan, const char *name);
 gs_status gs_plan_target(gs_plan plan, const char *name);
 
 /**
- * Lets large steps use up to `count` threads, from 1 to 256, the caller's among them. It is 1 unless set. The plan
- * owns the other threads, and ends them when it is destroyed.
+ * Lets large steps use up to `count` threads, from 1 to 256, the caller's among them. It is 1 unless set. The others
+ * come from a pool that all plans share, which ends with the last plan that has used it.
  */
 gs_status gs_plan_set_threads(gs_plan plan, int32_t count);
 

@@ -33,7 +33,7 @@ fn initialise() {
 
 /// Every [`Global`](base::process::Global). No other code holds two, and none holds one while it computes.
 fn lock_tables() -> impl Sized + 'static {
-    (registry::lock_all(), state::lock_ids(), ops::lock_custom())
+    (registry::lock_all(), state::lock_ids(), ops::lock_custom(), runtime::lock_pool())
 }
 
 /// Workers may run the library's code after `FreeLibrary`. Elsewhere the linker or the loader sees to this.

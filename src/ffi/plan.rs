@@ -137,8 +137,8 @@ pub unsafe extern "C" fn gs_plan_target(plan: gs_plan, name: *const c_char) -> g
     unsafe { extend(plan, name, Request::target) }
 }
 
-/// Lets large steps use up to `count` threads, from 1 to 256, the caller's among them. It is 1 unless set. The plan
-/// owns the other threads, and ends them when it is destroyed.
+/// Lets large steps use up to `count` threads, from 1 to 256, the caller's among them. It is 1 unless set. The others
+/// come from a pool that all plans share, which ends with the last plan that has used it.
 #[unsafe(no_mangle)]
 pub extern "C" fn gs_plan_set_threads(plan: gs_plan, count: i32) -> gs_status {
     guard(|| with(plan, |exclusive| exclusive.plan.set_threads(super::count(count.into(), "threads")?)))

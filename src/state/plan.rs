@@ -175,7 +175,7 @@ impl Plan {
         self.history = ShapeHistory::default();
     }
 
-    /// Lets large steps use up to `count` threads, the caller's among them. The plan owns the others.
+    /// Lets large steps use up to `count` threads, the caller's among them. The others are shared by all plans.
     pub fn set_threads(&mut self, count: usize) -> Result<()> {
         ensure!(
             (1..=MOST_THREADS).contains(&count),

@@ -23,4 +23,4 @@ pub use split::Split;
 pub use step::{Frame, Loc, Operand, PlannedSteps, Step, in_range};
 pub use target::{SimdLevel, Target};
 pub use text::TextWriter;
-pub use workers::{Workers, partition};
+pub use workers::{Workers, lock_pool, partition};
