@@ -40,6 +40,7 @@ COMMANDS = {
     "bench": Command("bench.speed", "time the workloads beside every peer, and print the README's table"),
     "bench models": Command("bench.models", "time other kinds of model beside TensorFlow and XLA", KERAS_2),
     "bench ops": Command("bench.ops", "time single ops beside TensorFlow", KERAS_2),
+    "bench odd": Command("bench.odd_shapes", "time single ONNX ops at odd shapes beside ONNX Runtime"),
     "bench training": Command("bench.training", "time training and building beside TensorFlow and XLA", KERAS_2),
     "bench updates": Command("bench.updates", "time updates of a few rows of a table, and training an embedding"),
     "bench layers": Command("bench.layers", "time wired layers beside imported ones", KERAS_2),

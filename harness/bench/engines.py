@@ -68,11 +68,14 @@ def onnxruntime_step(model: Path) -> Callable[[Arrays], Arrays]:
 
 
 def onnxruntime(case: Case, inputs: list[np.ndarray], threads: int) -> Loaded:
+    session = onnxruntime_session(case.folder / "model.onnx", threads)
+    return onnxruntime_bound(session, in_order([port.name for port in session.get_inputs()], case, inputs))
+
+
+def onnxruntime_bound(session: Any, inputs: list[np.ndarray]) -> Loaded:
     import onnxruntime as ort
 
-    session = onnxruntime_session(case.folder / "model.onnx", threads)
     binding = session.io_binding()
-    inputs = in_order([port.name for port in session.get_inputs()], case, inputs)
     values = [ort.OrtValue.ortvalue_from_numpy(x) for x in inputs]
     for port, value in zip(session.get_inputs(), values, strict=True):
         binding.bind_ortvalue_input(port.name, value)
