@@ -13,6 +13,7 @@ mod lifetimes;
 mod loans;
 mod loops;
 mod narrow;
+mod normalise;
 mod place;
 mod prune;
 mod regions;
@@ -49,6 +50,7 @@ type Pass = fn(&mut Builder, &UseCounts) -> Result<()>;
 const PASSES: &[(&str, Pass)] = &[
     ("regions", regions::join),
     ("blanks", blanks::leave_unfilled),
+    ("normalise", normalise::recognise),
     ("requantise", requantise::absorb),
     ("scales", scales::fold),
     ("epilogue", epilogue::absorb),

@@ -73,6 +73,7 @@ pub fn may_overwrite(ir: &Ir, inst: &Inst, input: usize) -> bool {
     match &inst.op {
         op if op.works_in_place() || appends(ir, inst) => input == 0,
         Op::Prim(Prim::Map(func)) => *func != Func::Cast && same(&inst.outputs[0]),
+        Op::Prim(Prim::Normalise(_)) => same(&inst.outputs[0]),
         Op::Prim(Prim::Fused(expr)) => inst
             .outputs
             .iter()

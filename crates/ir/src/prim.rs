@@ -2,7 +2,7 @@
 
 use super::{Ir, NarrowPrim, RowTiled, Val};
 use base::error::Result;
-use kernels::{Epilogue, Expr, Func, Indexing, Packing, Padding, Reducer, Window, Winograd};
+use kernels::{Epilogue, Expr, Func, Indexing, Normalisation, Packing, Padding, Reducer, Window, Winograd};
 use runtime::{BoxedStep, Operand, StepVec, Target};
 
 /// Bounds on a contraction's result, kept as bits so that primitives can be compared and hashed.
@@ -28,8 +28,8 @@ pub enum Contraction {
     Conv(Window),
     /// The same, by the filters that [`Winograd::step`] takes.
     Winograd(Window),
-    /// `[N, D, H, W, C]` by `[D*H*W, C]`.
-    Depthwise(Window),
+    /// `[N, D, H, W, C]` by `[D*H*W*I, O]`, in groups that each read I channels.
+    Grouped(Window),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -40,6 +40,8 @@ pub enum Prim {
     Fused(Box<Expr>),
     /// `[outer, n, inner]` to `[outer, inner]`.
     Reduce(Reducer),
+    /// The rows of `[rows, n]`, normalised, under any shape. A scale and a shift have that shape too.
+    Normalise(Normalisation),
     /// A dense copy.
     Copy,
     /// The inputs side by side along an axis.
@@ -82,6 +84,7 @@ impl Prim {
             Self::Map(func) => kernels::map(target, &Expr::of(*func, inputs.len(), out.dtype), inputs, outputs)?,
             Self::Fused(expr) => kernels::map(target, expr, inputs, outputs)?,
             Self::Reduce(reducer) => kernels::reduce(target, *reducer, x, out)?,
+            Self::Normalise(kind) => kernels::normalise(target, *kind, inputs, out)?,
             Self::RowTiled(row_tiled) => row_tiled.step(target, inputs, outputs)?,
             Self::Narrow(narrow) => narrow.step(target, inputs, out)?,
             Self::Copy => kernels::copy(target, x, out),
@@ -111,7 +114,7 @@ impl Prim {
                         Some(tiling) => tiling.step(target, x, w, window, &epilogue, out)?,
                         None => kernels::conv(target, x, w, Packing::Panels, window, &epilogue, out)?,
                     },
-                    Contraction::Depthwise(window) => kernels::depthwise(target, x, w, window, &epilogue, out)?,
+                    Contraction::Grouped(window) => kernels::grouped_conv(target, x, w, window, &epilogue, out)?,
                 }
             }
         }]))

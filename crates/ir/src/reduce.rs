@@ -64,10 +64,40 @@ impl Builder {
     pub fn pool(&mut self, reducer: Reducer, x: Val, window: &Window, sizes: [Size; 3]) -> Result<Val> {
         let dtype = self.dtype(x);
         let &[batch, _, _, _, channels] = self.axes(x) else { bail!(Shape, "expected rank 5") };
+        // A few planes are pooled where they lie, each as an image.
+        if self.optimise && !self.is_ranged(x) && (2..=4).contains(&channels.estimate()) && !self.is_dense(x) {
+            let planes = self.move_axis(x, 4, 1)?;
+            if self.is_dense(planes) {
+                let [depth, height, width] = [1, 2, 3].map(|axis| self.size(x, axis));
+                let images = self.reshape(planes, &[batch * channels, depth, height, width, Size::ONE])?;
+                let pooled = self.pool(reducer, images, window, sizes)?;
+                let pooled = self.reshape(pooled, &[batch, channels, sizes[0], sizes[1], sizes[2]])?;
+                return self.move_axis(pooled, 1, 4);
+            }
+        }
         let wide = self.cast(x, if dtype.is_half() || dtype == DType::F32 { DType::F32 } else { DType::F64 })?;
-        let wide = self.dense(wide)?;
+        let mut wide = self.dense(wide)?;
+        let mut window = window.clone();
+        // A large window is a window along the lines, and then one across them.
+        let [deep, tall, long] = window.size;
+        let lines = window.strides[0].min(deep) * window.strides[1].min(tall);
+        if self.optimise
+            && lines.saturating_mul(long + 8).saturating_add(deep * tall) < (deep * tall).saturating_mul(long) / 2
+        {
+            let only = |[.., last]: [usize; 3], other: usize| [other, other, last];
+            let without = |[first, second, _]: [usize; 3], last: usize| [first, second, last];
+            let split = |part: &dyn Fn([usize; 3], usize) -> [usize; 3]| Window {
+                size: part(window.size, 1),
+                strides: part(window.strides, 1),
+                dilations: part(window.dilations, 1),
+                before: part(window.before, 0),
+            };
+            let shape = [batch, self.size(x, 1), self.size(x, 2), sizes[2], channels];
+            wide = self.emit_prim(Prim::Pool(reducer, split(&only)), &[wide], self.dtype(wide), &shape)?;
+            window = split(&without);
+        }
         let shape = [batch, sizes[0], sizes[1], sizes[2], channels];
-        let pooled = self.emit_prim(Prim::Pool(reducer, window.clone()), &[wide], self.dtype(wide), &shape)?;
+        let pooled = self.emit_prim(Prim::Pool(reducer, window), &[wide], self.dtype(wide), &shape)?;
         self.cast(pooled, dtype)
     }
 }

@@ -44,6 +44,19 @@ pub fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
+/// Transposes the square that the first vectors make.
+#[inline(always)]
+pub fn transpose_square<S: Isa, T: Float>(square: &mut [Vector<S, T>; 16]) {
+    let lanes = lanes::<S, T>();
+    // Each round of perfect shuffles moves one bit of the lane's number into the vector's.
+    for _ in 0..lanes.ilog2() {
+        let old = *square;
+        for i in 0..lanes / 2 {
+            (square[2 * i], square[2 * i + 1]) = old[i].interleave(old[i + lanes / 2]);
+        }
+    }
+}
+
 /// The body of a step.
 pub trait VectorStep: Send + Sync + 'static {
     /// Implementations are `#[inline(always)]`.
@@ -139,7 +152,7 @@ pub trait Isa: Simd {
 struct Specialised<K, S, T>(K, S, PhantomData<T>);
 
 macro_rules! isa {
-    ($token:ty, $registers:literal, $assume:expr, $($features:literal,)? { $($parts:tt)* }) => {
+    ($token:ty, $registers:expr, $assume:expr, $($features:literal,)? { $($parts:tt)* }) => {
         impl Isa for $token {
             const REGISTERS: usize = $registers;
 
@@ -193,7 +206,7 @@ fn baseline() -> Baseline {
     unsafe { std::mem::zeroed() }
 }
 
-isa!(Baseline, 16, baseline(), {
+isa!(Baseline, if cfg!(target_arch = "aarch64") { 32 } else { 16 }, baseline(), {
     type Part = usize;
 
     #[inline(always)]

@@ -26,7 +26,7 @@ impl Streamer<'_> {
             (
                 Op::Prim(
                     prim @ (Prim::Pool(_, window)
-                    | Prim::Contract(Contraction::Conv(window) | Contraction::Depthwise(window), _)),
+                    | Prim::Contract(Contraction::Conv(window) | Contraction::Grouped(window), _)),
                 ),
                 Some(axis @ 1..=3),
             ) => self.slide(prim, window, inputs, axis, outputs[0]),
@@ -131,7 +131,7 @@ impl Streamer<'_> {
         let covered = (progress.count - 1) * stride + taps;
         let image = self.span(&access, progress, |there| covered.lesser(there).greater(0))?;
         let mut prim = prim.clone();
-        if let Prim::Pool(_, window) | Prim::Contract(Contraction::Conv(window) | Contraction::Depthwise(window), _) =
+        if let Prim::Pool(_, window) | Prim::Contract(Contraction::Conv(window) | Contraction::Grouped(window), _) =
             &mut prim
         {
             window.before[axis - 1] = 0;

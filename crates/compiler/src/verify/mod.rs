@@ -103,6 +103,7 @@ impl PlacementVerifier<'_> {
         let coincides = |&output: &Val| loc(output) == loc(base) && ir.byte_count(output) == ir.byte_count(base);
         match &inst.op {
             Op::Prim(Prim::Map(func)) => *func != Func::Cast && coincides(&inst.outputs[0]),
+            Op::Prim(Prim::Normalise(_)) => coincides(&inst.outputs[0]),
             Op::Prim(Prim::Fused(expr)) => {
                 inst.outputs.iter().position(coincides).is_some_and(|output| kernels::overwrites(expr, output, input))
             }

@@ -132,6 +132,12 @@ fn primitive(ir: &Ir, level: SimdLevel, prim: &Prim, inputs: &[Val], outputs: &[
         }
         Prim::Fused(expr) => expression(expr, &typed(inputs), &typed(outputs)),
         Prim::Reduce(reducer) => reduction(*reducer, &typed(inputs), &typed(outputs)),
+        Prim::Normalise(_) => {
+            require!(ir.rank(x) == 2 && ir.len(x) == ir.len(out) && inputs.len() <= 3);
+            require!(inputs.iter().all(|&input| ir.dtype(input) == dtype && ir.dims(input) == ir.dims(x)));
+            require!(inputs.iter().all(|&input| ir.dims(x)[1] < 2 || ir.layout(input).strides[1] == 1));
+            Ok(())
+        }
         Prim::RowTiled(tiled) => row_tiled(ir, tiled, inputs, outputs),
         Prim::Narrow(prim) => narrow::check(ir, level, prim, inputs, out),
         Prim::Copy => copy(&typed(inputs), &typed(outputs)),
@@ -167,7 +173,7 @@ fn primitive(ir: &Ir, level: SimdLevel, prim: &Prim, inputs: &[Val], outputs: &[
             require!(addends.iter().all(|&addend| ir.dims(addend) == shape));
             match contraction {
                 Contraction::MatMul { packed } => matmul(ir, level, *packed, x, *weights, shape),
-                Contraction::Conv(window) | Contraction::Winograd(window) | Contraction::Depthwise(window) => {
+                Contraction::Conv(window) | Contraction::Winograd(window) | Contraction::Grouped(window) => {
                     convolution(ir, level, contraction, window, x, *weights, shape)
                 }
             }
@@ -274,8 +280,11 @@ fn convolution(
     let taps: usize = window.size.iter().product();
     let packed = |rows: usize| packed_len(level, ir.dtype(x), rows, columns);
     match kind {
-        Contraction::Depthwise(_) => {
-            require!(columns == channels && ir.len(filter) == taps * channels);
+        Contraction::Grouped(_) => {
+            require!(let &[rows, outputs] = ir.dims(filter));
+            let inputs = rows / taps.max(1);
+            require!(outputs == columns && rows == taps * inputs && channels.is_multiple_of(inputs));
+            require!(columns.is_multiple_of(channels / inputs.max(1)));
         }
         Contraction::Winograd(_) => {
             let points = Winograd::new(ir.dims(x), window, shape).map_or(0, |tiling| tiling.points());

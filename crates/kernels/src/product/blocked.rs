@@ -14,7 +14,7 @@ use base::error::Result;
 use base::tensor::ALIGN;
 use runtime::{BoxedStep, CancellationToken, Frame, Loc, Split, Step, StepMemory, StepVec, Target, partition};
 
-/// Every height of tile divides a block's rows.
+/// The tallest tile of any width divides a block's rows.
 const ROW_UNIT: usize = 24;
 const MOST_ROWS: usize = 10 * ROW_UNIT;
 /// The most elements of the inner axis in one pass, so that a panel's part stays in the second-level cache.
@@ -46,16 +46,22 @@ impl PanelStrip {
         let mut remaining = tiles.count;
         let mut ahead = tiles.ahead;
         for (rows, routine) in HEIGHTS.into_iter().zip(self.routines) {
-            let Some(routine) = routine.filter(|_| remaining >= rows) else { continue };
+            // Two tiles of middling height are quicker than a tall and a very short one.
+            let leaves_few = (1..rows.div_ceil(2)).contains(&(remaining % rows)) && skipping == Skipping::Nothing;
+            let count = (remaining / rows).saturating_sub(usize::from(leaves_few));
+            let Some(routine) = routine.filter(|_| count > 0) else { continue };
             let skips = self.skip_tile.filter(|&(height, _)| height == rows && skipping == Skipping::ByTile);
-            tiles.count = remaining / rows;
+            tiles.count = count;
             // A tile that skips makes about half as many steps, and has as much to prefetch.
             let pace = if skips.is_some() { 2 * ahead } else { ahead };
             tiles.ahead = pace.div_ceil(tiles.count).min(64);
             ahead = 0;
             visit(skips.map_or(routine, |(_, routine)| routine), &tiles);
-            tiles = tiles.below(tiles.count * rows);
-            remaining %= rows;
+            remaining -= count * rows;
+            if remaining == 0 {
+                return;
+            }
+            tiles = tiles.below(count * rows);
         }
     }
 }
@@ -100,7 +106,13 @@ impl Blocked {
 
         let cycles = (matrices * rows.max(4)).saturating_mul((k + 4) * n.div_ceil(panels.lanes)) / 2;
         let threads = Split::threads_for(target, cycles);
-        let tallest = if k * n * size <= NEAR_BYTES { MOST_ROWS / 2 } else { MOST_ROWS };
+        let tallest = match k * n * size {
+            // Writing is then most of the work, and few rows at a time keep it in order.
+            _ if k <= 8 && panel_count >= 8 => ROW_UNIT,
+            ..256 if product.rows.len() == 1 => 8 * MOST_ROWS,
+            ..=NEAR_BYTES => MOST_ROWS / 2,
+            _ => MOST_ROWS,
+        };
         let wanted = if threads == 1 { 1 } else { 8 * threads };
         // Threads divide the larger operand, so that each reads only its part of it.
         let least_blocks = if rows > n { wanted.div_ceil(matrices) } else { 1 };
@@ -383,8 +395,10 @@ fn list_rows(axes: &[ProductAxis], mut top: usize, mut table: &mut [MaybeUninit<
         for _ in line..lines {
             let count = table.len().min(size - column);
             let Some(entries) = table.split_off_mut(..count).filter(|_| count > 0) else { return };
-            for (entry, at) in entries.iter_mut().zip(column..) {
-                entry.write(start + at as isize * strides[A]);
+            let mut offset = start + column as isize * strides[A];
+            for entry in entries.iter_mut() {
+                entry.write(offset);
+                offset += strides[A];
             }
             top += entries.len();
             column = 0;

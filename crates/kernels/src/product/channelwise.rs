@@ -6,11 +6,13 @@ use fearless_simd::prelude::*;
 
 use super::epilogue::{Epilogue, clamped};
 use super::operands::{A, B, Bases, EmptyOutput, FIRST, OUT, ProductAxis, SECOND};
+use super::planes::{Combination, Planes};
 use super::tile::{load_row, store_row};
-use super::window::{Geometry, Span, Window};
+use super::window::{Geometry, MAX, SUM, Span, WEIGHTED, Window, combined};
 use crate::Reducer;
 use crate::simd::{self, Float, Isa, Routine, Vector, lanes};
 use base::error::{Result, bail};
+use base::tensor::DType;
 use runtime::{BoxedStep, Frame, Loc, Operand, Split, Step, Target, partition};
 
 /// The bytes of input that a task walks once for each vector of channels, and so must stay in cache.
@@ -18,7 +20,7 @@ const TASK_BYTES: usize = 16 << 10;
 
 /// The convolution of each channel of the dense image `x` with its column of `filter`, dense `[taps, channels]`, and
 /// then the epilogue.
-pub fn depthwise(
+pub(super) fn depthwise(
     target: Target,
     x: &Operand,
     filter: &Operand,
@@ -34,9 +36,13 @@ pub fn depthwise(
     }
     let geometry = Geometry::new(x, window, out)?;
     let [depth, height, width] = geometry.spans;
-    let is_bias = |addend: &Operand| addend.layout.axes().take(4).all(|(size, stride)| size == 1 || stride == 0);
     let square = depth.size == 1 && !depth.is_padded() && (height.size, width.size, width.dilation) == (3, 3, 1);
-    let square = square && !x.layout.is_empty() && epilogue.addends.len() <= 1 && epilogue.addends.iter().all(is_bias);
+    let square = square && width.stride <= 2 && !x.layout.is_empty() && epilogue.without_bias().1.is_none();
+    let weighted = Combination::Weighted { filter: filter.loc, pitch: geometry.channels, inputs: 1 };
+    let cycles = cycles_a_position(target, &geometry, if square { 0.35 } else { 0.6 });
+    if let Some(planes) = Planes::if_quicker(target, &geometry, weighted, out, cycles) {
+        return planes.step(target, x, epilogue, out);
+    }
     let routine = match width.stride {
         1 if square => simd::routine::<ThreeByThree<1>>,
         2 if square => simd::routine::<ThreeByThree<2>>,
@@ -56,7 +62,17 @@ pub fn pool(target: Target, reducer: Reducer, x: &Operand, window: &Window, out:
         other => bail!(Unsupported, "pooling by {other:?} is not supported"),
     };
     let geometry = Geometry::new(x, window, out)?;
+    let cycles = cycles_a_position(target, &geometry, if reducer == Reducer::Max { 1.0 } else { 0.6 });
+    if let Some(planes) = Planes::if_quicker(target, &geometry, Combination::Pooled(reducer), out, cycles) {
+        return planes.step(target, x, &Epilogue::default(), out);
+    }
     SlidingWindow::step(target, routine(target.level, out.dtype), geometry, [x, x], &Epilogue::default(), out)
+}
+
+/// About the cycles of one output position in float32, if a vector takes so many for each tap.
+fn cycles_a_position(target: Target, geometry: &Geometry, a_tap: f64) -> f64 {
+    let vectors = geometry.channels.div_ceil(simd::lanes_of(target.level, DType::F32));
+    vectors as f64 * (geometry.taps() as f64 * a_tap + 4.0) + 6.0
 }
 
 /// A line is the output's positions along the last spatial axis. A task is some lines, or a part of one.
@@ -145,20 +161,20 @@ impl Step for SlidingWindow {
     }
 }
 
-const WEIGHTED: u8 = 0;
-const SUM: u8 = 1;
-const MAX: u8 = 2;
+/// The neighbouring positions that are computed together where their windows have all their width.
+const ABREAST: usize = 8;
 
-/// Any window, one position at a time.
+/// Any window.
 struct AnyWindow<const KIND: u8>;
 
 impl<const KIND: u8> AnyWindow<KIND> {
-    /// Computes `WIDTH` vectors from `channel` on, of the position whose window has `taps` and starts at `at[A]`.
+    /// Computes `WIDTH` vectors from `channel` on, of `COUNT` positions whose windows have `taps`. The first window
+    /// starts at `at[A]`.
     ///
     /// # Safety
-    /// `at` has the position's addresses, and it has those channels, the last vector's as `part` says.
+    /// `at` has the first position's addresses, and each has those channels, the last vector's as `part` says.
     #[inline(always)]
-    unsafe fn vectors<S: Isa, T: Float, const WIDTH: usize>(
+    unsafe fn vectors<S: Isa, T: Float, const COUNT: usize, const WIDTH: usize>(
         simd: S,
         sliding: &SlidingWindow,
         at: &Bases,
@@ -169,8 +185,11 @@ impl<const KIND: u8> AnyWindow<KIND> {
         let [_, height, width] = &sliding.spans;
         let start = |operand: usize| at.at::<T>(operand, 0).wrapping_add(channel);
         let step = |axis: usize| sliding.spans[axis].dilation as isize * sliding.axes[axis + 1].strides[A];
-        let mut sums = [simd.splat(T::from_f64(if KIND == MAX { f64::NEG_INFINITY } else { 0.0 })); WIDTH];
-        // SAFETY: the position and the channels are valid by this function's contract, and `Span::taps` gives only taps
+        let mut apart = sliding.axes[3].strides;
+        apart[A] *= width.stride as isize;
+        let identity = simd.splat(T::from_f64(if KIND == MAX { f64::NEG_INFINITY } else { 0.0 }));
+        let mut sums = [[identity; WIDTH]; COUNT];
+        // SAFETY: the positions and the channels are valid by this function's contract, and `Span::taps` gives only taps
         // outside the padding.
         unsafe {
             for d in taps[0].clone() {
@@ -178,37 +197,43 @@ impl<const KIND: u8> AnyWindow<KIND> {
                     let line = start(A).wrapping_byte_offset(d as isize * step(0) + h as isize * step(1));
                     let filter = start(B).wrapping_add((d * height.size + h) * width.size * sliding.channels);
                     for w in taps[2].clone() {
-                        let x = load_row::<S, T, WIDTH>(simd, line.wrapping_byte_offset(w as isize * step(2)), part);
                         let weights = match KIND {
                             WEIGHTED => load_row::<S, T, WIDTH>(simd, filter.add(w * sliding.channels), part),
-                            _ => x,
+                            _ => [identity; WIDTH],
                         };
-                        for v in 0..WIDTH {
-                            sums[v] = match KIND {
-                                WEIGHTED => x[v].mul_add(weights[v], sums[v]),
-                                SUM => sums[v] + x[v],
-                                _ => x[v].is_nan().select(x[v], x[v].max(sums[v])),
-                            };
+                        let first = line.wrapping_byte_offset(w as isize * step(2));
+                        for p in 0..COUNT {
+                            let x = load_row::<S, T, WIDTH>(simd, first.byte_offset(p as isize * apart[A]), part);
+                            for v in 0..WIDTH {
+                                sums[p][v] = combined::<S, T, KIND>(sums[p][v], x[v], weights[v]);
+                            }
                         }
                     }
                 }
             }
+            let place = |operand: usize, p: usize| start(operand).wrapping_byte_offset(p as isize * apart[operand]);
             if KIND == WEIGHTED {
                 for operand in [FIRST, SECOND] {
                     if sliding.adds[operand - FIRST] {
-                        let addend = load_row::<S, T, WIDTH>(simd, start(operand), part);
-                        for v in 0..WIDTH {
-                            sums[v] += addend[v];
+                        for p in 0..COUNT {
+                            let addend = load_row::<S, T, WIDTH>(simd, place(operand, p), part);
+                            for v in 0..WIDTH {
+                                sums[p][v] += addend[v];
+                            }
                         }
                     }
                 }
                 let low = simd.splat(T::from_f64(sliding.clamp.0));
                 let high = simd.splat(T::from_f64(sliding.clamp.1));
-                for v in 0..WIDTH {
-                    sums[v] = clamped::<S, T>(sums[v], low, high);
+                for p in 0..COUNT {
+                    for v in 0..WIDTH {
+                        sums[p][v] = clamped::<S, T>(sums[p][v], low, high);
+                    }
                 }
             }
-            store_row::<S, T, WIDTH>(simd, start(OUT), sums, part, WIDTH > 1);
+            for p in 0..COUNT {
+                store_row::<S, T, WIDTH>(simd, place(OUT, p), sums[p], part, WIDTH > 1);
+            }
         }
     }
 }
@@ -224,11 +249,19 @@ impl<const KIND: u8> Routine for AnyWindow<KIND> {
         let [depth, height, width] = &sliding.spans;
         let [_, deep, down, across] = &sliding.axes;
         let wide = sliding.channels / (4 * lanes) * (4 * lanes);
+        let unpadded = width.unpadded();
+        let unpadded = unpadded.start.max(patch.positions.start)..unpadded.end.min(patch.positions.end);
         for line in patch.lines.clone() {
             let planes = depth.taps(patch.plane);
             let lines = height.taps(line);
             let corner = depth.start(patch.plane) * deep.strides[A] + height.start(line) * down.strides[A];
-            for position in patch.positions.clone() {
+            let mut position = patch.positions.start;
+            while position < patch.positions.end {
+                let is_abreast = unpadded.len() >= ABREAST && unpadded.contains(&position);
+                if is_abreast {
+                    // The last group may overlap the one before.
+                    position = position.min(unpadded.end - ABREAST);
+                }
                 let taps = [planes.clone(), lines.clone(), width.taps(position)];
                 let mut at = patch.bases;
                 at.0[A] = at.at(A, corner + width.start(position) * across.strides[A]);
@@ -236,21 +269,23 @@ impl<const KIND: u8> Routine for AnyWindow<KIND> {
                     let offset = line as isize * down.strides[operand] + position as isize * across.strides[operand];
                     at.0[operand] = at.at(operand, offset);
                 }
+                position += if is_abreast { ABREAST } else { 1 };
                 let mut channel = 0;
                 // SAFETY: `SlidingWindow::run` keeps the patch within the output, and the conditions below keep the
                 // channels within the image.
                 unsafe {
-                    while channel < wide {
-                        Self::vectors::<S, T, 4>(simd, sliding, &at, &taps, channel, simd.part::<T>(lanes));
-                        channel += 4 * lanes;
+                    while is_abreast && channel < sliding.channels {
+                        let part = simd.part::<T>(lanes.min(sliding.channels - channel));
+                        Self::vectors::<S, T, ABREAST, 1>(simd, sliding, &at, &taps, channel, part);
+                        channel += lanes;
                     }
-                    if channel + 2 * lanes <= sliding.channels {
-                        Self::vectors::<S, T, 2>(simd, sliding, &at, &taps, channel, simd.part::<T>(lanes));
-                        channel += 2 * lanes;
+                    while channel < wide {
+                        Self::vectors::<S, T, 1, 4>(simd, sliding, &at, &taps, channel, simd.part::<T>(lanes));
+                        channel += 4 * lanes;
                     }
                     while channel < sliding.channels {
                         let part = simd.part::<T>(lanes.min(sliding.channels - channel));
-                        Self::vectors::<S, T, 1>(simd, sliding, &at, &taps, channel, part);
+                        Self::vectors::<S, T, 1, 1>(simd, sliding, &at, &taps, channel, part);
                         channel += lanes;
                     }
                 }

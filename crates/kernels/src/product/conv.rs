@@ -3,10 +3,12 @@
 use std::ops::Range;
 
 use super::blocked::Blocked;
+use super::channelwise::depthwise;
 use super::epilogue::Epilogue;
 use super::matmul::matmul;
 use super::operands::{A, Bases, EmptyOutput};
-use super::pack::Packing;
+use super::pack::{Packing, Panels};
+use super::planes::{Combination, Planes};
 use super::problem::Product;
 use super::window::{Geometry, Span, Window};
 use crate::simd::require_float;
@@ -26,14 +28,72 @@ pub fn conv(
     epilogue: &Epilogue,
     out: &Operand,
 ) -> Result<BoxedStep> {
+    convolve(target, x, Filter { operand: filter, packing, groups: 1 }, window, epilogue, out)
+}
+
+/// As [`conv`] for channels in groups, with the dense filter `[taps * a group's input channels, all output channels]`.
+pub fn grouped_conv(
+    target: Target,
+    x: &Operand,
+    filter: &Operand,
+    window: &Window,
+    epilogue: &Epilogue,
+    out: &Operand,
+) -> Result<BoxedStep> {
+    let channels = x.layout.shape[4];
+    let inputs = filter.layout.shape[0].checked_div(window.size.iter().product()).unwrap_or(1);
+    if inputs == 1 && out.layout.shape[4] == channels {
+        return depthwise(target, x, filter, window, epilogue, out);
+    }
+    let filter = Filter { operand: filter, packing: Packing::None, groups: channels / inputs };
+    convolve(target, x, filter, window, epilogue, out)
+}
+
+#[derive(Clone, Copy)]
+struct Filter<'a> {
+    operand: &'a Operand,
+    packing: Packing,
+    groups: usize,
+}
+
+impl Filter<'_> {
+    /// The method that runs its vectors along the pixels, if the channels of a group leave enough of them idle.
+    fn by_planes(&self, target: Target, geometry: &Geometry, out: &Operand) -> Option<Planes> {
+        let channels = out.layout.shape[4];
+        let panels = Panels::new(target.level, out.dtype, channels);
+        let pitch = match self.packing {
+            Packing::None => channels,
+            Packing::Panels if panels.usual == 0 => panels.pitch(channels),
+            _ => return None,
+        };
+        let inputs = geometry.channels / self.groups;
+        let vectors = (channels / self.groups).div_ceil(panels.lanes) as f64;
+        let cycles = self.groups as f64 * (vectors / 2.0 + 0.06) * (geometry.taps() as f64 * inputs as f64 + 8.0);
+        let weighted = Combination::Weighted { filter: self.operand.loc, pitch, inputs };
+        Planes::if_quicker(target, geometry, weighted, out, cycles)
+    }
+}
+
+fn convolve(
+    target: Target,
+    x: &Operand,
+    filter: Filter<'_>,
+    window: &Window,
+    epilogue: &Epilogue,
+    out: &Operand,
+) -> Result<BoxedStep> {
     require_float(out.dtype)?;
     if out.layout.is_empty() {
         return Ok(target.memory.boxed(EmptyOutput));
     }
-    if !epilogue.fits() {
-        return epilogue.after(target, conv(target, x, filter, packing, window, &Epilogue::default(), out)?, out);
-    }
     let geometry = Geometry::new(x, window, out)?;
+    if let Some(planes) = filter.by_planes(target, &geometry, out) {
+        return planes.step(target, x, epilogue, out);
+    }
+    if !epilogue.fits() {
+        return epilogue.after(target, convolve(target, x, filter, window, &Epilogue::default(), out)?, out);
+    }
+    let Filter { operand: filter, packing, groups } = filter;
     let epilogue = epilogue.mapped(|addend| geometry.reordered(addend));
     let out = geometry.reordered(out);
     let spans = geometry.spans;
@@ -48,7 +108,8 @@ pub fn conv(
     }
 
     // Taps that are neighbours in memory make one run.
-    let mut run = geometry.channels;
+    let inputs = geometry.channels / groups;
+    let mut run = inputs;
     let mut runs = target.memory.collect([0]);
     for (span, &stride) in spans.iter().zip(&image.strides[1..4]).rev().filter(|(span, _)| span.size != 1) {
         let step = stride * span.dilation as isize;
@@ -60,15 +121,30 @@ pub fn conv(
             runs = target.memory.collect(starts);
         }
     }
-    if !padded && runs.len() == 1 {
+    if !padded && runs.len() == 1 && packing != Packing::None {
         let axes = out.layout.shape.iter().copied().zip(rows).chain([(run, 1)]);
         let windows = Operand { layout: axes.collect(), padded: false, ..x.clone() };
         return matmul(target, &windows, filter, packing, &epilogue, &out);
     }
-    let blocked = Blocked::new(
-        target,
-        Product { run, runs, ..Product::new(target.memory, x, &rows, filter, packing, &epilogue, &out) },
-    );
+    let product = if packing == Packing::None {
+        // The groups become an axis before the batch.
+        let outputs = out.layout.shape[4] / groups;
+        let by_group = |operand: &Operand| {
+            let apart = outputs as isize * operand.layout.strides[4];
+            let pixels = operand.layout.axes().take(4);
+            let layout = [(groups, apart)].into_iter().chain(pixels).chain([(outputs, 1)]).collect();
+            Operand { layout, padded: false, ..operand.clone() }
+        };
+        let [batch, depth, height, width] = rows;
+        let matrix = [(filter.layout.shape[0], (groups * outputs) as isize), (outputs, 1)];
+        let layout = [(groups, outputs as isize), (1, 0), (1, 0), (1, 0)].into_iter().chain(matrix).collect();
+        let filter = Operand { layout, ..filter.clone() };
+        let rows = [inputs as isize, batch, depth, height, width];
+        Product::new(target.memory, x, &rows, &filter, packing, &epilogue.mapped(by_group), &by_group(&out))
+    } else {
+        Product::new(target.memory, x, &rows, filter, packing, &epilogue, &out)
+    };
+    let blocked = Blocked::new(target, Product { run, runs, ..product });
     if !padded {
         return Ok(blocked.into_step(target));
     }

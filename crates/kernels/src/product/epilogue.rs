@@ -27,6 +27,18 @@ impl Epilogue {
         self.addends.len() <= 2 && self.addends.iter().all(unit)
     }
 
+    /// An addend that varies only from channel to channel, if there is one, and the epilogue without it, if that has
+    /// other addends.
+    pub(super) fn without_bias(&self) -> (Option<Operand>, Option<Self>) {
+        let is_bias = |addend: &Operand| {
+            let mut axes = addend.layout.axes().rev().enumerate();
+            axes.all(|(axis, (size, stride))| size == 1 || stride == isize::from(axis == 0))
+        };
+        let mut rest = self.clone();
+        let bias = self.addends.iter().position(is_bias).map(|position| rest.addends.remove(position));
+        (bias, Some(rest).filter(|rest| !rest.addends.is_empty()))
+    }
+
     /// The same for an output whose axes are rearranged as `rearrange` does.
     pub(super) fn mapped(&self, rearrange: impl Fn(&Operand) -> Operand) -> Self {
         Self { addends: self.addends.iter().map(rearrange).collect(), clamp: self.clamp }

@@ -64,14 +64,18 @@ pub fn matmul(
         if let Some(format) = product.narrow.filter(|_| k <= 2 * LONGEST_ROW) {
             return Ok(narrow::row_product(target, &product, format));
         }
-        let alone = Split::threads_for(target, k * n / lanes) == 1;
-        match product.b {
-            None if alone && k <= LONGEST_ROW => return Ok(vector::packed(target, &product)),
-            Some([1, across]) if (n == 1 || across != 1) && k <= LONGEST_ROW * lanes => {
-                return vector::dots(target, &product, across);
-            }
-            _ => {}
+        if product.b.is_none() && k <= LONGEST_ROW && Split::threads_for(target, k * n / lanes) == 1 {
+            return Ok(vector::packed(target, &product));
         }
+    }
+    let rows: usize = product.rows.iter().map(|axis| axis.size).product();
+    match product.b.filter(|_| product.step == 1 && k > 0) {
+        // A few rows do not repay the transposition of a panel.
+        Some([1, across]) if (n == 1 || across != 1) && rows <= 2 && k <= LONGEST_ROW * lanes => {
+            return Ok(vector::dots(target, &product, across));
+        }
+        Some([down, 1]) if rows == 1 && k <= LONGEST_ROW => return Ok(vector::combinations(target, &product, down)),
+        _ => {}
     }
     Ok(Blocked::new(target, product).into_step(target))
 }

@@ -11,6 +11,7 @@ mod matmul;
 mod narrow;
 mod operands;
 mod pack;
+mod planes;
 mod problem;
 mod sparse;
 #[cfg(test)]
@@ -20,8 +21,8 @@ mod vector;
 mod window;
 mod winograd;
 
-pub use channelwise::{depthwise, pool};
-pub use conv::conv;
+pub use channelwise::pool;
+pub use conv::{conv, grouped_conv};
 pub use epilogue::Epilogue;
 pub use integer::{IntegerOperands, Requantisation, Role};
 pub use integer::{column_sums, grid, integer_product, requantise};

@@ -97,13 +97,7 @@ impl Routine for PanelCopy {
                                 block[i] = simd.load_part(from(row, column + i), part);
                             }
                         }
-                        // Each round of perfect shuffles moves one bit of the lane's number into the vector's.
-                        for _ in 0..lanes.ilog2() {
-                            let old = block;
-                            for i in 0..lanes / 2 {
-                                (block[2 * i], block[2 * i + 1]) = old[i].interleave(old[i + lanes / 2]);
-                            }
-                        }
+                        simd::transpose_square::<S, T>(&mut block);
                         for i in 0..lanes {
                             if row + i < rows {
                                 simd.store(to.add((row + i) * pitch + column), block[i]);

@@ -227,7 +227,8 @@ impl WindowedImage {
             window.before[axis] = rng.usize(..padding);
             let padded = window.before[axis] + rng.usize(..padding);
             let extent = (window.size[axis] - 1) * window.dilations[axis];
-            let spare = if axis == 2 && rng.u8(..12) == 0 { 90 } else { [2, 7, 9][axis] };
+            let is_long = axis > 0 && rng.u8(..if channels < 8 { 2 } else { 12 }) == 0;
+            let spare = if is_long { [0, 40, 200][axis] } else { [2, 7, 9][axis] };
             shape[axis + 1] = (extent + 1).saturating_sub(padded).max(1) + rng.usize(..spare);
             positions[axis + 1] = (shape[axis + 1] + padded - extent - 1) / window.strides[axis] + 1;
         }
@@ -294,28 +295,36 @@ fn convolutions_match_plain_loops() {
 }
 
 #[test]
-fn depthwise_convolutions_match_plain_loops() {
-    cases(300, |rng, target, dtype, case| {
-        let c = rng.usize(1..90);
-        let image = WindowedImage::new(rng, dtype, c);
-        let filter = GuardedArray::random(rng, dtype, Layout::dense(&[image.taps(), c]));
-        let out = CheckedOutput::new(rng, dtype, &image.shape(c));
+fn grouped_convolutions_match_plain_loops() {
+    cases(500, |rng, target, dtype, case| {
+        let sizes = [
+            [rng.usize(1..90), 1, 1],
+            [rng.usize(1..6), 1, 1],
+            [rng.usize(1..7), rng.usize(1..6), rng.usize(1..9)],
+            [2, 20, 35],
+        ];
+        let [groups, inputs, outputs] = sizes[rng.usize(..13) / 4];
+        let n = groups * outputs;
+        let image = WindowedImage::new(rng, dtype, groups * inputs);
+        let filter = GuardedArray::random(rng, dtype, Layout::dense(&[image.taps() * inputs, n]));
+        let out = CheckedOutput::new(rng, dtype, &image.shape(n));
         let step =
-            depthwise(target, &image.x.operand, &filter.operand, &image.window, &out.epilogue, &out.array.operand);
+            grouped_conv(target, &image.x.operand, &filter.operand, &image.window, &out.epilogue, &out.array.operand);
         let x = image.x.values();
         let filter = filter.values();
-        out.check(
-            step,
-            |at| image.under(at / c).map(|(tap, start)| x[start + at % c] * filter[tap * c + at % c]).sum(),
-            case,
-        );
+        let dot = |at: usize, tap: usize, start: usize| {
+            let first = start + at % n / outputs * inputs;
+            (0..inputs).map(|i| x[first + i] * filter[(tap * inputs + i) * n + at % n]).sum::<f64>()
+        };
+        out.check(step, |at| image.under(at / n).map(|(tap, start)| dot(at, tap, start)).sum(), case);
     });
 }
 
 #[test]
 fn pools_match_plain_loops() {
-    cases(100, |rng, target, dtype, case| {
-        let c = rng.usize(1..90);
+    cases(200, |rng, target, dtype, case| {
+        let most = if rng.bool() { 90 } else { 5 };
+        let c = rng.usize(1..most);
         let reducer = [Reducer::Max, Reducer::Sum][rng.usize(..2)];
         let image = WindowedImage::new(rng, dtype, c);
         let array = GuardedArray::blank(dtype, Layout::dense(&image.shape(c)));

@@ -10,7 +10,7 @@ use base::tensor::DType;
 use runtime::SimdLevel;
 
 /// The counts of rows that tiles come in, tallest first.
-pub const HEIGHTS: [usize; 5] = [8, 6, 4, 2, 1];
+pub const HEIGHTS: [usize; 7] = [8, 6, 5, 4, 3, 2, 1];
 
 /// A column of equal tiles. Offsets and strides are in bytes.
 #[derive(Clone, Copy, Debug)]
@@ -243,8 +243,13 @@ const fn fits(registers: usize, rows: usize, width: usize) -> bool {
 }
 
 fn fitting<S: Isa, T: Float, const ROWS: usize, const WIDTH: usize>() -> Option<TileFn> {
-    // The condition is constant so that tiles which do not fit are never compiled.
-    if const { fits(S::REGISTERS, ROWS, WIDTH) } { Some(S::call::<MicroKernel<ROWS, WIDTH, false>, T>) } else { None }
+    // The condition is constant so that tiles which do not fit are never compiled. Odd heights are worth their code only
+    // in float32.
+    if const { fits(S::REGISTERS, ROWS, WIDTH) && (ROWS == 1 || ROWS.is_multiple_of(2) || size_of::<T>() == 4) } {
+        Some(S::call::<MicroKernel<ROWS, WIDTH, false>, T>)
+    } else {
+        None
+    }
 }
 
 /// The routines for tiles of `width` vectors.
@@ -253,7 +258,9 @@ pub fn routines(level: SimdLevel, dtype: DType, width: usize) -> Routines {
         [
             fitting::<S, T, 8, W>,
             fitting::<S, T, 6, W>,
+            fitting::<S, T, 5, W>,
             fitting::<S, T, 4, W>,
+            fitting::<S, T, 3, W>,
             fitting::<S, T, 2, W>,
             fitting::<S, T, 1, W>,
         ]

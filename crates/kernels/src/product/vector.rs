@@ -1,17 +1,18 @@
 //! A single row times a matrix: what loops and recurrent cells spend their time on.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use fearless_simd::prelude::*;
 
 use super::epilogue::clamped;
-use super::operands::{A, B, FIRST, OUT, SECOND};
+use super::operands::{A, B, FIRST, OUT, ProductAxis, SECOND};
 use super::pack::Panels;
 use super::problem::Product;
 use super::tile::{load_row, load_weights, store_row, widths};
-use crate::simd::{self, Float, Isa, Vector, VectorStep, lanes, with_simd};
+use crate::simd::{self, Float, Isa, Routine, Vector, VectorStep, lanes, with_simd};
 use base::error::Result;
-use runtime::{BoxedStep, Frame, Loc, StepMemory, Target};
+use runtime::{BoxedStep, Frame, Loc, Split, Step, StepMemory, StepVec, Target, partition};
 
 /// Weights of more bytes than this do not all stay in the first-level cache from one call to the next.
 const CACHED_BYTES: usize = 32 << 10;
@@ -36,6 +37,7 @@ impl Direction {
 }
 
 /// What the kernels for one row have in common.
+#[derive(Clone, Copy)]
 pub struct RowProduct {
     pub locs: [Loc; 5],
     pub k: usize,
@@ -49,6 +51,15 @@ impl RowProduct {
     pub fn new(product: &Product, lanes: usize) -> Self {
         let whole = product.padded || product.n.is_multiple_of(lanes);
         Self { locs: product.locs, k: product.run, adds: product.adds, clamp: product.clamp, whole }
+    }
+
+    /// The same for operands that lie so many bytes further on.
+    #[inline(always)]
+    fn shifted(mut self, offsets: [isize; 5]) -> Self {
+        for operand in 0..5 {
+            self.locs[operand] = self.locs[operand].plus(offsets[operand]);
+        }
+        self
     }
 
     /// The addend's vectors from the column `left` on, or zeros.
@@ -102,7 +113,7 @@ impl RowProduct {
         }
     }
 
-    /// One packed panel. Rows go in turn to several sets of sums, so that no sum waits for the one before.
+    /// One panel, which is packed unless `pitch` gives the elements from row to row. Rows go in turn to several sets of sums, so that no sum waits for the one before.
     ///
     /// # Safety
     /// As for [`Self::first`], and the panel starts at the column `left`.
@@ -113,6 +124,7 @@ impl RowProduct {
         frame: &Frame,
         left: usize,
         (part, whole): (S::Part, bool),
+        pitch: Option<isize>,
     ) {
         let sets = const {
             if WIDTH == 1 {
@@ -123,19 +135,25 @@ impl RowProduct {
                 2
             }
         };
-        let pitch = WIDTH * lanes::<S, T>();
+        let is_packed = pitch.is_none();
+        let pitch = pitch.unwrap_or((WIDTH * lanes::<S, T>()) as isize);
         let all = simd.part::<T>(lanes::<S, T>());
-        // SAFETY: `matmul` passes `k` consecutive elements of `a`, and `pack` gives each panel `k` rows of whole
-        // vectors.
+        // SAFETY: `matmul` passes `k` consecutive elements of `a`. `pack` gives each panel `k` rows of whole vectors, and
+        // of any other matrix only the output's columns are read.
         unsafe {
             let mut a = frame.at::<T>(self.locs[A]);
-            let mut b = frame.at::<T>(self.locs[B]).add(left * self.k);
+            let mut b = frame.at::<T>(self.locs[B]).add(if is_packed { left * self.k } else { left });
             let mut sums = [[simd.splat(T::default()); WIDTH]; 8];
             sums[0] = self.first::<S, T, WIDTH>(simd, frame, left, part);
             macro_rules! add_row {
                 ($set:expr) => {{
                     let factor = simd.splat(*a.add($set));
-                    let weights = load_weights::<S, T, WIDTH>(simd, b.add($set * pitch), all);
+                    let row = b.offset($set as isize * pitch);
+                    let weights = if is_packed {
+                        load_weights::<S, T, WIDTH>(simd, row, all)
+                    } else {
+                        load_row::<S, T, WIDTH>(simd, row, part)
+                    };
                     for v in 0..WIDTH {
                         sums[$set][v] = factor.mul_add(weights[v], sums[$set][v]);
                     }
@@ -145,7 +163,7 @@ impl RowProduct {
                 for set in 0..sets {
                     add_row!(set);
                 }
-                (a, b) = (a.add(sets), b.add(sets * pitch));
+                (a, b) = (a.add(sets), b.wrapping_offset(sets as isize * pitch));
             }
             if !self.k.is_multiple_of(sets) {
                 for set in 0..sets - 1 {
@@ -189,9 +207,9 @@ impl<const WIDTH: usize> Packed<WIDTH> {
             // SAFETY: `Panels` counts as usual only panels of this full width.
             unsafe {
                 if const { widths(S::REGISTERS).0 == 4 } {
-                    self.row.panel::<S, T, 4>(simd, frame, left, all);
+                    self.row.panel::<S, T, 4>(simd, frame, left, all, None);
                 } else {
-                    self.row.panel::<S, T, 3>(simd, frame, left, all);
+                    self.row.panel::<S, T, 3>(simd, frame, left, all, None);
                 }
             }
         }
@@ -206,7 +224,7 @@ impl<const WIDTH: usize> VectorStep for Packed<WIDTH> {
         // `Step::run`.
         unsafe {
             if self.usual == 0 {
-                self.row.panel::<S, T, WIDTH>(simd, frame, 0, last);
+                self.row.panel::<S, T, WIDTH>(simd, frame, 0, last, None);
                 return Ok(());
             }
             let backwards = self.direction.turn(frame);
@@ -215,7 +233,7 @@ impl<const WIDTH: usize> VectorStep for Packed<WIDTH> {
                     self.usual_panels::<S, T>(simd, frame, backwards);
                 } else {
                     let left = self.usual * widths(S::REGISTERS).0 * lanes::<S, T>();
-                    self.row.panel::<S, T, WIDTH>(simd, frame, left, last);
+                    self.row.panel::<S, T, WIDTH>(simd, frame, left, last, None);
                 }
             }
         }
@@ -241,6 +259,81 @@ pub fn packed(Target { level, memory, .. }: Target, product: &Product) -> BoxedS
         let widths = [of::<S, T, 1>, of::<S, T, 2>, of::<S, T, 3>, of::<S, T, 4>, of::<S, T, 5>, of::<S, T, 6>];
         widths[panels.rest.div_ceil(panels.lanes) - 1](memory, product, panels)
     })
+}
+
+/// Products of one row each with matrices that are read where they lie, as the heads of an attention over a cache are.
+struct RowProducts {
+    routine: unsafe fn(&RowTask),
+    row: RowProduct,
+    axes: StepVec<ProductAxis>,
+    count: usize,
+    n: usize,
+    /// The stride of the matrix along the axis whose elements are not neighbours.
+    stride: isize,
+    /// The tasks that a row makes, unless one task makes them all.
+    parts: usize,
+    split: Split,
+}
+
+/// Some columns of some rows.
+struct RowTask {
+    products: *const RowProducts,
+    frame: *const Frame,
+    rows: Range<usize>,
+    columns: Range<usize>,
+}
+
+impl RowProducts {
+    fn step<R: Routine<Args = RowTask>>(target: Target, product: &Product, stride: isize) -> BoxedStep {
+        let axes = product.outer.iter().chain(&product.rows).copied().filter(|axis| axis.size > 1);
+        let axes = target.memory.collect(axes);
+        let count: usize = axes.iter().map(|axis| axis.size).product();
+        let lanes = simd::lanes_of(target.level, product.dtype);
+        let mut row = RowProduct::new(product, lanes);
+        // Padding completes the vectors of the whole output, and not those of its rows.
+        row.whole &= count == 1 || product.n.is_multiple_of(lanes);
+        let cycles = (count * product.n).saturating_mul(product.run) / lanes;
+        let threads = Split::threads_for(target, cycles);
+        // A task is short enough for a cancellation to be noticed soon.
+        let wanted = (cycles >> 22).max(threads);
+        let parts = wanted.div_ceil(count).min(product.n.div_ceil(PART));
+        let split = Split::new(if wanted > 1 { count * parts } else { 1 }, threads, 0);
+        let routine = simd::routine::<R>(target.level, product.dtype);
+        target.memory.boxed(Self { routine, row, axes, count, n: product.n, stride, parts, split })
+    }
+
+    #[inline(always)]
+    fn row(&self, number: usize) -> RowProduct {
+        self.row.shifted(match self.axes[..] {
+            [] => [0; 5],
+            [axis] => axis.strides.map(|stride| stride * number as isize),
+            _ => ProductAxis::offsets(&self.axes, number),
+        })
+    }
+}
+
+/// A task's columns start at a multiple of this, which is whole vectors at any level.
+const PART: usize = 64;
+
+impl Step for RowProducts {
+    unsafe fn run(&self, frame: &mut Frame) -> Result<()> {
+        // The frame is only read, but is not `Sync`.
+        let address = (&raw const *frame).expose_provenance();
+        let compute = |rows: Range<usize>, columns: Range<usize>| {
+            let frame = std::ptr::with_exposed_provenance(address);
+            // SAFETY: the operands are valid by the contract of `Step::run`, and tasks write different elements.
+            unsafe { (self.routine)(&RowTask { products: self, frame, rows, columns }) }
+        };
+        if self.split.tasks == 1 {
+            compute(0..self.count, 0..self.n);
+            return Ok(());
+        }
+        self.split.each(frame, |task, _| {
+            let row = task / self.parts;
+            let part = partition(task % self.parts, self.parts, self.n.div_ceil(PART));
+            compute(row..row + 1, part.start * PART..self.n.min(part.end * PART));
+        })
+    }
 }
 
 /// Dot products of a row with columns whose elements are neighbours.
@@ -322,23 +415,44 @@ fn pair_sums<S: Isa, T: Float>(left: Vector<S, T>, right: Vector<S, T>) -> Vecto
     even + odd
 }
 
-impl VectorStep for Dots {
+impl Routine for Dots {
+    type Args = RowTask;
+
     #[inline(always)]
-    unsafe fn run<S: Isa, T: Float>(&self, simd: S, frame: &mut Frame) -> Result<()> {
+    unsafe fn run<S: Isa, T: Float>(simd: S, task: &RowTask) {
+        // SAFETY: `RowProducts::run` borrows itself and the frame for the call, and passes rows and columns of the output.
+        unsafe {
+            let products = &*task.products;
+            for number in task.rows.clone() {
+                let dots = Self { row: products.row(number), n: task.columns.end, across: products.stride };
+                dots.compute::<S, T>(simd, &*task.frame, task.columns.start);
+            }
+        }
+    }
+}
+
+impl Dots {
+    /// Computes the columns from `first` on.
+    ///
+    /// # Safety
+    /// The row's operands are valid in the frame.
+    #[inline(always)]
+    unsafe fn compute<S: Isa, T: Float>(&self, simd: S, frame: &Frame, first: usize) {
+        let row = &self.row;
         let lanes = lanes::<S, T>();
         let zero = simd.splat(T::default());
-        // SAFETY: `columns` and `part` keep every access within the `n` columns of the operands, which are valid by the
-        // contract of `Step::run`.
+        // SAFETY: `columns` and `part` keep every access within the `n` columns of the operands, which are valid by this
+        // function's contract.
         unsafe {
-            let (a, b) = (frame.at::<T>(self.row.locs[A]), frame.at::<T>(self.row.locs[B]));
+            let (a, b) = (frame.at::<T>(row.locs[A]), frame.at::<T>(row.locs[B]));
             if self.n == 1 {
                 let sum = simd.splat(self.products::<S, T, 1>(simd, a, [b; 4])[0][0].reduce_sum());
                 let part = simd.part::<T>(1);
-                let [first] = self.row.first::<S, T, 1>(simd, frame, 0, part);
-                self.row.finish::<S, T, 1>(simd, frame, 0, (part, self.row.whole), [sum + first]);
-                return Ok(());
+                let [first] = row.first::<S, T, 1>(simd, frame, 0, part);
+                row.finish::<S, T, 1>(simd, frame, 0, (part, row.whole), [sum + first]);
+                return;
             }
-            for left in (0..self.n.div_ceil(lanes)).map(|vector| vector * lanes) {
+            for left in (first / lanes..self.n.div_ceil(lanes)).map(|vector| vector * lanes) {
                 let mut fours = [zero; 4];
                 if left + lanes <= self.n {
                     let products = self.products::<S, T, 4>(simd, a, self.columns(b, left));
@@ -365,16 +479,51 @@ impl VectorStep for Dots {
                 };
                 let count = lanes.min(self.n - left);
                 let part = simd.part::<T>(count);
-                let [first] = self.row.first::<S, T, 1>(simd, frame, left, part);
-                self.row.finish::<S, T, 1>(simd, frame, left, (part, self.row.whole || count == lanes), [sums + first]);
+                let [first] = row.first::<S, T, 1>(simd, frame, left, part);
+                row.finish::<S, T, 1>(simd, frame, left, (part, row.whole || count == lanes), [sums + first]);
             }
         }
-        Ok(())
     }
 }
 
-/// One row times columns that are `across` elements apart. Within the row and each column, elements are neighbours.
-pub fn dots(target: Target, product: &Product, across: isize) -> Result<BoxedStep> {
-    let row = RowProduct::new(product, simd::lanes_of(target.level, product.dtype));
-    simd::step(target, product.dtype, Dots { row, n: product.n, across })
+/// Each row on its own times columns that are `across` elements apart. Within the row and each column, elements are
+/// neighbours.
+pub fn dots(target: Target, product: &Product, across: isize) -> BoxedStep {
+    RowProducts::step::<Dots>(target, product, across)
+}
+
+/// A row's weighted sum of the rows of a matrix.
+struct Combination;
+
+impl Routine for Combination {
+    type Args = RowTask;
+
+    #[inline(always)]
+    unsafe fn run<S: Isa, T: Float>(simd: S, task: &RowTask) {
+        let lanes = lanes::<S, T>();
+        // SAFETY: as for `Dots`.
+        unsafe {
+            let (products, frame) = (&*task.products, &*task.frame);
+            let down = Some(products.stride);
+            for number in task.rows.clone() {
+                let row = products.row(number);
+                for left in task.columns.clone().step_by(4 * lanes) {
+                    let columns = (task.columns.end - left).min(4 * lanes);
+                    let tail = (columns - 1) % lanes + 1;
+                    let last = (simd.part::<T>(tail), row.whole || tail == lanes);
+                    match columns.div_ceil(lanes) {
+                        1 => row.panel::<S, T, 1>(simd, frame, left, last, down),
+                        2 => row.panel::<S, T, 2>(simd, frame, left, last, down),
+                        3 => row.panel::<S, T, 3>(simd, frame, left, last, down),
+                        _ => row.panel::<S, T, 4>(simd, frame, left, last, down),
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Each row on its own times a matrix whose rows are `down` elements apart. Within all rows, elements are neighbours.
+pub fn combinations(target: Target, product: &Product, down: isize) -> BoxedStep {
+    RowProducts::step::<Combination>(target, product, down)
 }

@@ -2,6 +2,9 @@
 
 use std::ops::Range;
 
+use fearless_simd::prelude::*;
+
+use crate::simd::{Float, Isa, Vector};
 use base::error::{Result, ensure};
 use base::tensor::Layout;
 use runtime::Operand;
@@ -14,6 +17,25 @@ pub struct Window {
     pub dilations: [usize; 3],
     /// The padding before each axis. That after it follows from the output's size.
     pub before: [usize; 3],
+}
+
+// What a window makes of its taps.
+pub(super) const WEIGHTED: u8 = 0;
+pub(super) const SUM: u8 = 1;
+pub(super) const MAX: u8 = 2;
+
+/// The result so far, with one more tap. The greatest is NaN if any tap is.
+#[inline(always)]
+pub(super) fn combined<S: Isa, T: Float, const KIND: u8>(
+    so_far: Vector<S, T>,
+    x: Vector<S, T>,
+    weight: Vector<S, T>,
+) -> Vector<S, T> {
+    match KIND {
+        WEIGHTED => x.mul_add(weight, so_far),
+        SUM => so_far + x,
+        _ => x.is_nan().select(x, x.max(so_far)),
+    }
 }
 
 /// A window along one axis.
@@ -55,6 +77,14 @@ impl Span {
             self.size.min(if self.dilation == 1 { distance } else { distance.div_ceil(self.dilation) })
         };
         before(0)..before(self.input as isize)
+    }
+
+    /// The output positions whose windows have no padding.
+    #[inline(always)]
+    pub fn unpadded(&self) -> Range<usize> {
+        let starts =
+            (self.input + self.before).saturating_sub(self.size.saturating_sub(1).saturating_mul(self.dilation));
+        self.before.div_ceil(self.stride)..starts.div_ceil(self.stride).min(self.output)
     }
 
     /// The length of padded input that the windows cover.

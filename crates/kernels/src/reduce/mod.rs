@@ -1,10 +1,14 @@
 //! Reductions along one axis.
 
 mod lines;
+mod normalise;
 mod scalars;
 mod vectors;
 
+pub use normalise::{Normalisation, normalise};
+
 use self::lines::{LineLayout, ReduceFn, ReducedLines};
+use self::vectors::RUN;
 use super::Reducer;
 use super::blocks::{BLOCK, Blocks, MatrixBlock};
 use base::error::{Result, bail};
@@ -36,8 +40,6 @@ pub fn reduce(target: Target, reducer: Reducer, x: &Operand, out: &Operand) -> R
     let across =
         (is_float && (!finds || len <= vectors::COUNTABLE)).then(|| vectors::across(reducer, target.level, x.dtype));
     let kernel = along.or(across.filter(|_| size.apart == unit && size.count > 1)).unwrap_or(general);
-    // An accumulator adds at most this many floats before sums are paired, which keeps long sums accurate.
-    const RUN: usize = 128;
     let piece = match along {
         _ if finds => usize::MAX,
         Some(_) => RUN * vectors::CHAINS * target.level.vector_bytes() / x.dtype.size(),

@@ -15,6 +15,9 @@ use runtime::SimdLevel;
 /// The accumulators that run side by side.
 pub const CHAINS: usize = 4;
 
+/// An accumulator adds at most this many floats before it joins a total, which keeps long sums accurate.
+pub const RUN: usize = 128;
+
 /// The kernel for lines whose elements are consecutive.
 pub(super) fn along(reducer: Reducer, level: SimdLevel, dtype: DType) -> ReduceFn {
     match reducer {
@@ -40,7 +43,7 @@ pub(super) fn across(reducer: Reducer, level: SimdLevel, dtype: DType) -> Reduce
 }
 
 /// An associative way to make one element of two.
-trait Monoid {
+pub(super) trait Monoid {
     const IDENTITY: f64;
 
     fn join<S: Isa, V: Real<S>>(so_far: V, x: V) -> V;
@@ -67,12 +70,12 @@ macro_rules! fold {
     };
 }
 
-struct Sum;
+pub(super) struct Sum;
 struct Prod;
 /// The greatest or the least, or a NaN if there is one.
 struct Extreme<const MAX: bool>;
 /// Finds the greatest or the least, passing over NaNs.
-struct Position<const MAX: bool>;
+pub(super) struct Position<const MAX: bool>;
 
 fold!(Sum, 0.0, |a, b| a + b, |x| x.reduce_sum());
 fold!(Prod, 1.0, |a, b| a * b, |x| x.reduce_product());
@@ -102,7 +105,7 @@ impl<const MAX: bool> Monoid for Extreme<MAX> {
 type Mask<S, T> = <Vector<S, T> as SimdBase<S>>::Mask;
 
 /// The way through a line of consecutive elements: whole vectors, then a part of one.
-struct VectorLine<S: Isa, T: Float> {
+pub(super) struct VectorLine<S: Isa, T: Float> {
     simd: S,
     whole: usize,
     /// The lanes of the last part, if there is one.
@@ -111,16 +114,43 @@ struct VectorLine<S: Isa, T: Float> {
 
 impl<S: Isa, T: Float> VectorLine<S, T> {
     #[inline(always)]
-    fn new(simd: S, len: usize) -> Self {
+    pub fn new(simd: S, len: usize) -> Self {
         let rest = len % lanes::<S, T>();
         let tail = (simd.part::<T>(rest), SimdMask::from_bitmask(simd, (1 << rest) - 1));
         Self { simd, whole: len - rest, tail: (rest > 0).then_some(tail) }
     }
 
+    /// Visits each vector of the line.
+    #[inline(always)]
+    pub fn each(&self, mut visit: impl FnMut(Piece<S, T>)) {
+        for vector in 0..self.whole / lanes::<S, T>() {
+            visit(Piece { simd: self.simd, at: vector * lanes::<S, T>(), tail: None });
+        }
+        if self.tail.is_some() {
+            visit(Piece { simd: self.simd, at: self.whole, tail: self.tail });
+        }
+    }
+
     /// # Safety
     /// The line is readable from `first`.
     #[inline(always)]
-    unsafe fn fold<F: Monoid>(&self, first: *const T) -> T {
+    pub unsafe fn fold<F: Monoid>(&self, first: *const T) -> T {
+        // SAFETY: the line is readable, by this function's contract.
+        unsafe {
+            self.fold_mapped::<F>(
+                first,
+                #[inline(always)]
+                |value| value,
+            )
+        }
+    }
+
+    /// Folds what `map` makes of the elements.
+    ///
+    /// # Safety
+    /// The line is readable from `first`.
+    #[inline(always)]
+    pub unsafe fn fold_mapped<F: Monoid>(&self, first: *const T, map: impl Fn(Vector<S, T>) -> Vector<S, T>) -> T {
         let simd = self.simd;
         let width = lanes::<S, T>();
         let identity = simd.splat(T::from_f64(F::IDENTITY));
@@ -128,24 +158,25 @@ impl<S: Isa, T: Float> VectorLine<S, T> {
         let mut at = 0;
         // SAFETY: only the line's elements are read, which are readable by this function's contract.
         unsafe {
-            if self.whole >= CHAINS * width {
+            while at + CHAINS * width <= self.whole {
+                let end = self.whole.min(at + RUN * CHAINS * width);
                 let mut chains = [identity; CHAINS];
-                while at + CHAINS * width <= self.whole {
+                while at + CHAINS * width <= end {
                     for chain in &mut chains {
-                        *chain = F::join(*chain, simd.load(first.add(at)));
+                        *chain = F::join(*chain, map(simd.load(first.add(at))));
                         at += width;
                     }
                 }
-                total = F::join(F::join(chains[0], chains[1]), F::join(chains[2], chains[3]));
+                total = F::join(total, F::join(F::join(chains[0], chains[1]), F::join(chains[2], chains[3])));
             }
             for _ in 1..CHAINS {
                 if at < self.whole {
-                    total = F::join(total, simd.load(first.add(at)));
+                    total = F::join(total, map(simd.load(first.add(at))));
                     at += width;
                 }
             }
             if let Some((part, mask)) = self.tail {
-                total = F::join(total, mask.select(simd.load_part(first.add(at), part), identity));
+                total = F::join(total, mask.select(map(simd.load_part(first.add(at), part)), identity));
             }
         }
         F::finish(total)
@@ -175,6 +206,57 @@ impl<S: Isa, T: Float> VectorLine<S, T> {
             }
         }
         found.0 + found.1.trailing_zeros() as usize
+    }
+}
+
+/// One vector of a line.
+#[derive(Clone, Copy)]
+pub(super) struct Piece<S: Isa, T: Float> {
+    simd: S,
+    at: usize,
+    tail: Option<(S::Part, Mask<S, T>)>,
+}
+
+impl<S: Isa, T: Float> Piece<S, T> {
+    /// # Safety
+    /// The line is readable from `first`.
+    #[inline(always)]
+    pub unsafe fn load(self, first: *const T) -> Vector<S, T> {
+        // SAFETY: these are elements of the line, which is readable by this function's contract.
+        unsafe {
+            match self.tail {
+                Some((part, _)) => self.simd.load_part(first.add(self.at), part),
+                None => self.simd.load(first.add(self.at)),
+            }
+        }
+    }
+
+    /// # Safety
+    /// The line is writable from `first`.
+    #[inline(always)]
+    pub unsafe fn store(self, first: *mut T, value: Vector<S, T>) {
+        // SAFETY: these are elements of the line, which is writable by this function's contract.
+        unsafe {
+            match self.tail {
+                Some((part, _)) => self.simd.store_part(first.add(self.at), part, value),
+                None => self.simd.store(first.add(self.at), value),
+            }
+        }
+    }
+
+    /// The value, with `filler` in the lanes past the line's end.
+    #[inline(always)]
+    pub fn or(self, value: Vector<S, T>, filler: T) -> Vector<S, T> {
+        match self.tail {
+            Some((_, mask)) => mask.select(value, self.simd.splat(filler)),
+            None => value,
+        }
+    }
+
+    /// Whether it is the last of a [`RUN`].
+    #[inline(always)]
+    pub fn ends_run(self) -> bool {
+        self.at / lanes::<S, T>() % RUN == RUN - 1
     }
 }
 

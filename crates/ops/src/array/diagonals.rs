@@ -1,13 +1,13 @@
 //! The diagonals and bands of matrices. A diagonal is a strided region, so reading one is a view.
 
-use super::indices::Indices;
 use super::region::{self, Region};
 use super::{padding, scalar, vector};
+use crate::math::indices;
 use crate::shared::joined;
 use crate::{Call, OpDef, op};
 use base::error::{Result, bail, ensure, error};
 use base::tensor::Dims;
-use ir::{Builder, Kernel, Size, Sizes, Val, Vals, product, require, require_same};
+use ir::{Builder, Kernel, Size, Sizes, Val, Vals, calc, product, require, require_same};
 
 pub const OPS: &[OpDef] = &[
     op("Diag(diagonal: T) -> (output: T)", |b, c| {
@@ -206,18 +206,30 @@ fn diag_part(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
 
 /// `x` with zeros outside the `lower` diagonals below the main one and the `upper` above it. A negative count is all.
 fn band_part(b: &mut Builder, x: Val, lower: Val, upper: Val) -> Result<Val> {
+    let [lower, upper] = [lower, upper].map(|count| {
+        let count = scalar(b, count).and_then(|count| indices(b, count))?;
+        calc!(b, Select(Less(count, 0.0), { ALL_DIAGONALS }, count))
+    });
+    let lowest = calc!(b, Neg({ lower? }))?;
+    band(b, x, lowest, upper?)
+}
+
+/// A diagonal past the last of any matrix.
+pub const ALL_DIAGONALS: f64 = (1u64 << 62) as f64;
+
+/// `x` with zeros outside the diagonals from `lowest` to `highest`, which are int64 scalars.
+pub fn band(b: &mut Builder, x: Val, lowest: Val, highest: Val) -> Result<Val> {
     let axis = matrices(b, x)?.0.len();
     let width = b.dtype(x).size();
     let kernel = Kernel::new(move |io| {
-        let count = |input| Indices::of(io, input).map(|count| usize::try_from(count.get(0)).unwrap_or(usize::MAX));
-        let (lower, upper) = (count(0)?, count(1)?);
+        let (lowest, highest) = (io.input::<i64>(0)?[0], io.input::<i64>(1)?[0]);
         let (rows, columns) = (io.output_shape()?[axis], io.output_shape()?[axis + 1]);
         for (out, row) in io.output::<u8>()?.chunks_mut((columns * width).max(1)).zip((0..rows).cycle()) {
-            out[..row.saturating_sub(lower).min(columns) * width].fill(0);
-            out[(row + 1).saturating_add(upper).min(columns) * width..].fill(0);
+            let column = |diagonal: i64| diagonal.saturating_add(row as i64).clamp(0, columns as i64) as usize;
+            out[..column(lowest) * width].fill(0);
+            out[column(highest.saturating_add(1)) * width..].fill(0);
         }
         Ok(())
     });
-    let [lower, upper] = [lower, upper].map(|count| scalar(b, count).and_then(|count| b.indices(count)));
-    b.kernel1(kernel.in_place(), &[x, lower?, upper?], b.dtype(x), &b.sizes(x))
+    b.kernel1(kernel.in_place(), &[x, lowest, highest], b.dtype(x), &b.sizes(x))
 }

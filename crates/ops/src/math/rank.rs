@@ -58,6 +58,10 @@ const GROUP: usize = 16;
 
 /// The `k` greatest elements in order. `keys` has room for the row, or for more than `k + GROUP`.
 fn greatest<'a, T: Number>(row: &[T], k: usize, keys: &'a mut [SortKey]) -> &'a [SortKey] {
+    if k == 1 && row.len() <= GROUP {
+        keys[0] = row.iter().enumerate().map(|(at, &x)| sort_key(x, at)).fold(SortKey::MAX, SortKey::min);
+        return &keys[..1];
+    }
     let mut held = 0;
     let mut threshold = None;
     for (number, group) in row.chunks(GROUP).enumerate() {

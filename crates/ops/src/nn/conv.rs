@@ -3,17 +3,18 @@
 mod methods;
 mod phases;
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use bytemuck::Pod;
 
-use super::patches::overlap_add;
+use super::patches::{overlap_add, overlap_add_planes};
 use super::sliding::{self, DataFormat, Sliding};
 use super::walk::{Walk, poll};
 use crate::shared::{as_float, joined, with_type};
 use crate::{Call, OpDef, op};
 use base::error::{Result, ensure};
-use ir::{Builder, Convolved, Deferral, Size, Sizes, ToSizes, Ty, Val, Vals, numbers, product, require};
+use ir::{Builder, Convolved, Deferral, Size, Sizes, ToSizes, Ty, Val, Vals, calc, numbers, product, require};
 use kernels::{Float, Window, add_products};
 use runtime::Io;
 
@@ -158,34 +159,23 @@ impl Convolution {
         if let Some(y) = b.conv_of_dequantised(x, filter, &sliding.window, sliding.output, groups)? {
             return Ok(y);
         }
-        // These methods add partial sums, which float16 would round.
-        let sums_rows = self.has_spare_lanes() || groups > 1 && inputs > 1;
-        let dtype = b.dtype(x);
-        if sums_rows && dtype.is_half() {
-            let (x, filter) = (as_float(b, x)?, as_float(b, filter)?);
-            let sums = self.apply(b, x, filter)?;
-            return b.cast(sums, dtype);
-        }
         if self.is_one_long_filter() {
             let patches = sliding.patches(b, x, 0.0)?;
             let rows = b.reshape(patches, &[sliding.positions(), (sliding.taps() * inputs).into()])?;
             let sums = b.matmul(rows, filter)?;
             return b.reshape(sums, &sliding.output_shape(1));
         }
-        if inputs == 1 && (groups > 1 || outputs == 1) {
+        if self.repeats_channels() {
             let repeated = self.repeated(b, x)?;
-            return b.depthwise(repeated, filter, &sliding.window, sliding.output);
+            return b.conv(repeated, filter, &sliding.window, sliding.output, groups * outputs);
         }
-        if self.has_spare_lanes() {
-            return self.rows_as_channels(b, x, filter);
-        }
-        if groups > 1 && !self.has_few_wide_groups() {
-            return self.groups_as_batch(b, x, filter);
+        if groups == 1 || !self.has_few_wide_groups() {
+            return b.conv(x, filter, &sliding.window, sliding.output, groups);
         }
         let group = |group: usize| {
             let x = b.slice(x, 4, group * inputs, inputs)?;
             let filter = b.slice(filter, 1, group * outputs, outputs)?;
-            b.conv(x, filter, &sliding.window, sliding.output)
+            b.conv(x, filter, &sliding.window, sliding.output, 1)
         };
         let results = (0..groups).map(group).collect::<Result<Vals>>()?;
         b.concat(&results, 4)
@@ -207,17 +197,30 @@ impl Convolution {
             return b.full(b.dtype(grad), &sliding.input_shape(), 0.0);
         }
         let filter = b.reshape(filter, &[taps, inputs, groups, outputs])?;
+        if let Some(turned) = sliding.turned() {
+            let grad = b.reshape(grad, &turned.output_shape(groups * outputs))?;
+            let image = Self { sliding: turned, ..*self }.transposed(b, grad, filter)?;
+            return b.reshape(image, &sliding.input_shape());
+        }
+        if self.transposes_by_planes() {
+            let filter = b.transpose(filter, &[1, 0, 2, 3])?;
+            let filter = b.reshape(filter, &[inputs * taps, outputs])?;
+            let grad = b.reshape(grad, &[positions, outputs.into()])?;
+            let grad = b.transpose(grad, &[1, 0])?;
+            let patches = b.matmul(filter, grad)?;
+            return overlap_add_planes(b, sliding, patches);
+        }
         if self.transposes_by_phases() {
             return self.transposed_by_phases(b, grad, filter);
         }
         let patches = if inputs == 1 && groups > 1 {
             let grad = b.reshape(grad, &[positions, Size::ONE, groups.into(), outputs.into()])?;
             let filter = b.pick(filter, 1, 0)?;
-            let term = |b: &mut Builder, output: usize| {
-                let (grad, filter) = (b.pick(grad, 3, output)?, b.pick(filter, 2, output)?);
-                b.mul(grad, filter)
-            };
-            methods::sum_of(b, outputs, term)?
+            let mut sum = b.like(grad, 0.0)?;
+            for output in 0..outputs {
+                sum = calc!(b, Add(sum, Mul({ b.pick(grad, 3, output)? }, { b.pick(filter, 2, output)? })))?;
+            }
+            sum
         } else {
             let filter = b.reshape(filter, &[taps * inputs, groups, outputs])?;
             let grad = self.by_group(b, grad)?;
@@ -274,8 +277,7 @@ fn correlate_channels<T: Float + Pod>(io: &mut Io<'_>, walk: &Walk) -> Result<()
     let x = io.input::<T>(0)?;
     let grad = io.input::<T>(1)?;
     let sums = io.output::<T>()?;
-    let Window { size: [.., size], strides: [.., stride], dilations: [.., dilation], before: [.., before] } =
-        walk.window;
+    let Window { size: [.., size], strides: [.., stride], .. } = walk.window;
     sums.fill(T::default());
     walk.for_each_line(io.cancellation(), |position, first, pixel| {
         for tap in 0..size {
@@ -283,10 +285,9 @@ fn correlate_channels<T: Float + Pod>(io: &mut Io<'_>, walk: &Walk) -> Result<()
                 io.cancellation().check()?;
             }
             poll(io.cancellation(), tap)?;
-            let below = |edge: usize| edge.saturating_sub(tap * dilation).div_ceil(stride).min(walk.output[2]);
-            let (start, end) = (below(before), below(before + walk.input[2]));
+            let (Range { start, end }, column) = walk.reached(tap);
             if start < end {
-                let x = &x[(pixel + start * stride + tap * dilation - before) * channels..];
+                let x = &x[(pixel + column) * channels..];
                 let grad = &grad[(position + start) * channels..];
                 let sums = &mut sums[(first + tap) * channels..];
                 add_products(&mut sums[..channels], end - start, (x, stride * channels), (grad, channels));

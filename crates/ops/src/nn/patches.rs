@@ -6,7 +6,7 @@ use crate::shared::{as_float, sizes_of, with_type};
 use crate::{Call, OpDef, op};
 use base::error::{Result, ensure};
 use ir::{Builder, Ty, Val, calc, require};
-use kernels::{Func, Reducer};
+use kernels::{Func, Reducer, Window, add_rows};
 
 pub const OPS: &[OpDef] = &[
     op("ExtractImagePatches(images: T) -> (patches: T) {ksizes, strides, rates, padding}", |b, call| {
@@ -64,4 +64,38 @@ pub fn overlap_add(b: &mut Builder, sliding: &Sliding, patches: Val) -> Result<V
         })
     }))?;
     Ok(outputs[0])
+}
+
+/// As [`overlap_add`] for patches of `[channels, taps, positions]`, whose lines are added whole. The image is a view of
+/// planes.
+pub fn overlap_add_planes(b: &mut Builder, sliding: &Sliding, patches: Val) -> Result<Val> {
+    let dtype = b.dtype(patches);
+    let [batch, depth, height, width, channels] = sliding.input_shape();
+    let types = [Ty::tensor(dtype, &[channels, batch, depth, height, width])];
+    let taps = sliding.taps();
+    let outputs = with_type!(dtype, T in [f32, f64] => sliding.walk(b, &[patches], &types, move |io, walk| {
+        let patches = io.input::<T>(0)?;
+        let image = io.output::<T>()?;
+        image.fill(0.0);
+        let positions = patches.len() / (walk.channels * taps);
+        let planes = image.chunks_exact_mut((image.len() / walk.channels).max(1));
+        let Window { size: [.., size], strides: [.., stride], .. } = walk.window;
+        for (plane, patches) in planes.zip(patches.chunks_exact(taps * positions)) {
+            walk.for_each_line(io.cancellation(), |position, first, pixel| {
+                for tap in 0..size {
+                    let (reached, column) = walk.reached(tap);
+                    let values = &patches[(first + tap) * positions + position..][reached];
+                    let Some(sums) = plane.get_mut(pixel + column..).filter(|_| !values.is_empty()) else { continue };
+                    if stride == 1 {
+                        add_rows(&mut sums[..values.len()], 1, (values, 0));
+                    } else {
+                        sums.chunks_mut(stride).zip(values).for_each(|(sum, value)| sum[0] += value);
+                    }
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }))?;
+    b.move_axis(outputs[0], 0, 4)
 }

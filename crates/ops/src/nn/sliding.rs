@@ -102,6 +102,20 @@ pub struct Sliding {
 }
 
 impl Sliding {
+    /// The same on lines, if the images are columns of one pixel's width and of known height.
+    pub fn turned(&self) -> Option<Self> {
+        fn swapped<T>([depth, height, width]: [T; 3]) -> [T; 3] {
+            [depth, width, height]
+        }
+        let Window { size, strides, dilations, before } = self.window;
+        let is_column = [self.input[2], self.output[2]] == [Size::ONE; 2] && size[2] == 1;
+        let is_tall = self.input[1].known().is_some_and(|height| height > 1);
+        let [size, strides, dilations, before] = [size, strides, dilations, before].map(swapped);
+        let [margins, after, input, output] = [self.margins, self.after, self.input, self.output].map(swapped);
+        let window = Window { size, strides, dilations, before };
+        (is_column && is_tall).then(|| Self { window, margins, after, input, output, ..self.clone() })
+    }
+
     /// Places a window on images of `shape`, which is in the node's format, as the node's padding says.
     pub fn new(call: &Call<'_>, format: DataFormat, shape: &[Size], window: Window) -> Result<Self> {
         let padding = call.text("padding")?;

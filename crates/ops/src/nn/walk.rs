@@ -64,6 +64,15 @@ impl Walk {
         (taps, pixel)
     }
 
+    /// The positions along a line at which a tap is not in the padding, and its pixel at the first of them.
+    pub fn reached(&self, tap: usize) -> (Range<usize>, usize) {
+        let Window { strides: [.., stride], dilations: [.., dilation], before: [.., before], .. } = self.window;
+        let below = |edge: usize| edge.saturating_sub(tap * dilation).div_ceil(stride).min(self.output[2]);
+        let positions = below(before)..below(before + self.input[2]);
+        let pixel = (positions.start * stride + tap * dilation).saturating_sub(before);
+        (positions, pixel)
+    }
+
     /// For each line of positions and each row of its taps that is not in the padding, calls `visit` with the first
     /// position, the first tap, and the first pixel of the image's row.
     pub fn for_each_line(

@@ -7,7 +7,7 @@ mod slice;
 use super::{Row, multi, op, stateful};
 use crate::Call;
 use crate::array::blocks::{Depth, depth_to_space, space_to_depth};
-use crate::array::diagonals::matrices;
+use crate::array::diagonals::{ALL_DIAGONALS, band, matrices};
 use crate::array::gather::reverse_sequence;
 use crate::array::shapes::{self, Measure, Zero, measure};
 use crate::array::slices::span;
@@ -146,7 +146,8 @@ fn split(b: &mut Builder, c: &Call<'_>) -> Result<Vals> {
 
 /// Zeros on one side of diagonal `k`.
 fn triangle(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
-    let (x, (_, rows, columns)) = (c[0], matrices(b, c[0])?);
+    let x = c[0];
+    matrices(b, x)?;
     if b.is_empty(x) {
         return Ok(x);
     }
@@ -154,11 +155,9 @@ fn triangle(b: &mut Builder, c: &Call<'_>) -> Result<Val> {
         Some(k) => scalar(b, k).and_then(|k| indices(b, k))?,
         None => b.scalar(DType::I64, 0.0)?,
     };
-    let row_numbers = b.iota(DType::I64, rows)?;
-    let diagonal = calc!(b, Add({ b.expand(row_numbers, 1)? }, Minimum(k, { b.sized_scalar(DType::I64, columns)? })))?;
-    let column_numbers = b.iota(DType::I64, columns)?;
-    let [low, high] = if c.is_set("upper")? { [diagonal, column_numbers] } else { [column_numbers, diagonal] };
-    calc!(b, Select(LessEqual(low, high), x, 0.0))
+    let is_upper = c.is_set("upper")?;
+    let far = b.scalar(DType::I64, if is_upper { ALL_DIAGONALS } else { -ALL_DIAGONALS })?;
+    if is_upper { band(b, x, k, far) } else { band(b, x, far, k) }
 }
 
 fn block_side(c: &Call<'_>) -> Result<usize> {

@@ -26,7 +26,7 @@ use self::finish::{CODES, FLOATS, Finish, SUMS};
 use self::stage::{Gather, Quantise};
 use self::step::{BLOCK_ROWS, IntegerStep, Method, Placed};
 use self::tile::Outlier;
-use self::windows::Windows;
+use self::windows::{OVERRUN, Windows};
 use super::narrow::{NarrowFormat, WIDTH, WordCopy};
 use super::operands::EmptyOutput;
 use super::vector::Direction;
@@ -123,7 +123,8 @@ pub fn integer_product(target: Target, operands: &IntegerOperands<'_>, out: &Ope
     let pitch = if is_prepared { 2 * plane } else { plane };
     let panel_bytes = if weights.dtype.size() == 1 { k.next_multiple_of(4) * width } else { 0 };
     let block = m.min(BLOCK_ROWS);
-    let scratch_parts = [BLOCK_ROWS * width * size_of::<i32>(), panel_bytes.next_multiple_of(ALIGN), block * pitch];
+    let scratch_parts =
+        [BLOCK_ROWS * width * size_of::<i32>(), panel_bytes.next_multiple_of(ALIGN), block * pitch + OVERRUN];
     let outliers = if is_prepared { block * k.div_ceil(4) * size_of::<Outlier>() } else { 0 };
     let thread_scratch = (scratch_parts.iter().sum::<usize>() + outliers).next_multiple_of(ALIGN);
 

@@ -79,8 +79,8 @@ impl Summand {
             // SAFETY: the elements are readable, by this function's contract.
             values[v] = unsafe {
                 match self.dtype {
-                    DType::U8 => (u8::widen(simd, from.add(v * lanes)) - self.zero) * self.scale,
-                    DType::I8 => (i8::widen(simd, from.add(v * lanes).cast()) - self.zero) * self.scale,
+                    DType::U8 => (<u8 as Stored>::widen(simd, from.add(v * lanes)) - self.zero) * self.scale,
+                    DType::I8 => (<i8 as Stored>::widen(simd, from.add(v * lanes).cast()) - self.zero) * self.scale,
                     _ => simd.load::<f32>(from.cast::<f32>().add(v * lanes)),
                 }
             };

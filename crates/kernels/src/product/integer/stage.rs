@@ -3,10 +3,13 @@
 
 use std::mem::MaybeUninit;
 
-use super::Role;
+use fearless_simd::prelude::*;
+use fearless_simd::u8x32;
+
 use super::grid::{encode, grid_of};
 use super::step::{IntegerStep, Method, Task};
 use super::windows::RowCopy;
+use super::{ROW_UNIT, Role};
 use crate::simd::{Float, Isa, Routine};
 
 #[derive(Clone, Copy)]
@@ -39,7 +42,7 @@ impl Routine for Gather {
     type Args = Staging;
 
     #[inline(always)]
-    unsafe fn run<S: Isa, T: Float>(_: S, staging: &Staging) {
+    unsafe fn run<S: Isa, T: Float>(simd: S, staging: &Staging) {
         // SAFETY: `IntegerStep::compute` borrows itself and the task for the call. The task's rows are some of the
         // input's, at most a block, for which its scratch has room. `note_rows` has written them.
         unsafe {
@@ -51,23 +54,29 @@ impl Routine for Gather {
             let mut number = 0;
             let mut position = windows.position(task.top);
             while number < task.rows {
-                let unpadded = windows.unpadded(position);
-                let from = task.x.wrapping_offset(windows.corner(position));
+                let (alike, is_unpadded) = windows.alike(position);
+                let corner = windows.corner(position);
+                let from = task.x.wrapping_offset(corner);
                 let to = task.staged.add(number * pitch);
-                let mut copy = RowCopy { from, step: windows.step(), to, pitch, rows: 1, flip: step.shift as u8 };
-                if unpadded.contains(&position[3]) {
-                    copy.rows = (unpadded.end - position[3]).min(task.rows - number);
-                    if is_depthwise {
-                        for along in 0..copy.rows {
-                            let corner = from.offset(along as isize * copy.step);
-                            staging.places.add(number + along).write((corner, windows.taps.as_ptr()));
+                let count = alike.min(task.rows - number);
+                let copy = RowCopy { from, step: windows.step(), to, pitch, rows: count, flip: step.shift as u8 };
+                if !is_unpadded {
+                    for along in 0..count {
+                        let row = to.add(along * pitch);
+                        let padding = u8x32::splat(simd, rows[number + along].zero as u8);
+                        for piece in 0..windows.k().div_ceil(ROW_UNIT) {
+                            row.cast::<u8x32<S>>().add(piece).write_unaligned(padding);
                         }
-                    } else {
-                        windows.copy::<S>(copy);
+                        staging.places.add(number + along).write((row, step.staged_taps.as_ptr()));
+                    }
+                    windows.copy_inside::<S>(position, copy);
+                } else if is_depthwise {
+                    for along in 0..count {
+                        let corner = from.offset(along as isize * copy.step);
+                        staging.places.add(number + along).write((corner, windows.taps.as_ptr()));
                     }
                 } else {
-                    windows.copy_padded::<S>(position, rows[number].zero as u8, copy);
-                    staging.places.add(number).write((to, step.staged_taps.as_ptr()));
+                    windows.copy::<S>(corner, copy);
                 }
                 number += copy.rows;
                 position = windows.advanced(position, copy.rows);

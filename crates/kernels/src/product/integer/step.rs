@@ -137,6 +137,7 @@ fn divided(number: usize, by: usize) -> (usize, usize) {
 }
 
 impl IntegerStep {
+    #[inline(always)]
     fn task(&self, slots: &[usize], number: usize, scratch: *mut u8) -> Task {
         let (group, block) = divided(number, self.cuts[0]);
         let top = block * BLOCK_ROWS;
@@ -149,13 +150,17 @@ impl IntegerStep {
             }
             None => Side { start: std::ptr::null(), stride: 0 },
         };
+        let mut sides = [side(None); ROLES];
+        for role in 0..ROLES {
+            sides[role] = side(self.sides[role]);
+        }
         let weights_apart = self.weights.layout.strides[0] * self.weights.dtype.size() as isize;
         Task {
             top,
             rows: BLOCK_ROWS.min(self.m - top),
             x: at(self.x.loc, group as isize * self.x.strides[0]),
             weights: at(self.weights.loc, group as isize * weights_apart),
-            sides: self.sides.map(side),
+            sides,
             out: at(self.out, ((group * self.m + top) * self.n * self.out_dtype.size()) as isize),
             sums: scratch.cast(),
             panel: scratch.wrapping_add(self.scratch_parts[0]).cast(),

@@ -6,6 +6,9 @@ use super::super::window::{Span, Window};
 use crate::simd::Isa;
 use runtime::{Operand, StepMemory, StepVec};
 
+/// The most bytes that the copy of a window writes past its row.
+pub const OVERRUN: usize = 64;
+
 pub struct Windows {
     spans: [Span; 3],
     /// Along each axis, the positions whose windows have no padding.
@@ -17,6 +20,8 @@ pub struct Windows {
     pub taps: StepVec<isize>,
     /// How many taps at a time are neighbours in memory.
     joined: usize,
+    /// The last corner from which the input has a vector of bytes to spare after the window.
+    last_roomy: isize,
 }
 
 /// A row's place along the batch and the three spatial axes.
@@ -35,10 +40,7 @@ impl Windows {
         let (to, _) = image(out);
         let pixel = Window { size: [1; 3], strides: [1; 3], dilations: [1; 3], before: [0; 3] };
         let spans = [0, 1, 2].map(|axis| Span::new(&from, window.unwrap_or(&pixel), &to, axis));
-        let inside = spans.map(|span| {
-            let starts = (span.input + span.before).saturating_sub((span.size - 1).saturating_mul(span.dilation));
-            span.before.div_ceil(span.stride)..starts.div_ceil(span.stride).min(span.output)
-        });
+        let inside = spans.map(|span| span.unpadded());
         let mut taps = memory.collect([0isize]);
         for (span, stride) in spans.iter().zip(&strides[1..]) {
             let step = stride.wrapping_mul(span.dilation as isize);
@@ -49,7 +51,10 @@ impl Windows {
         let channels = from[4];
         let is_adjacent = spans[2].dilation == 1 && strides[3] == channels as isize;
         let joined = if is_adjacent { spans[2].size } else { 1 };
-        Self { spans, inside, strides: [strides[0], strides[1], strides[2], strides[3]], channels, taps, joined }
+        let strides = [strides[0], strides[1], strides[2], strides[3]];
+        let end = (0..4).map(|axis| from[axis].saturating_sub(1) as isize * strides[axis].max(0)).sum::<isize>();
+        let last_roomy = taps.iter().max().map_or(0, |&last| end.saturating_sub(last).saturating_sub(OVERRUN as isize));
+        Self { spans, inside, strides, channels, taps, joined, last_roomy }
     }
 
     /// The length of a row.
@@ -100,47 +105,75 @@ impl Windows {
         offset
     }
 
-    /// The places in a position's line whose windows have no padding.
+    /// How many windows from a position on, up to the end of its line, have the same taps in the padding, and whether
+    /// that is none.
     #[inline(always)]
-    pub fn unpadded(&self, position: Position) -> Range<usize> {
-        let is_inside = self.inside[0].contains(&position[1]) && self.inside[1].contains(&position[2]);
-        if is_inside { self.inside[2].clone() } else { 0..0 }
+    pub fn alike(&self, position: Position) -> (usize, bool) {
+        let [deep, down, across] = [0, 1, 2].map(|axis| self.inside[axis].contains(&position[axis + 1]));
+        (if across { self.inside[2].end - position[3] } else { 1 }, deep && down && across)
     }
 
     /// Copies neighbouring windows that have no padding.
     ///
     /// # Safety
-    /// The first one's corner is at `copy.from`, and there is room for their rows.
+    /// The first one's corner is at `copy.from`, which is `corner` bytes into the input. There is room for their rows and
+    /// for an [`OVERRUN`], which later rows overwrite.
     #[inline(always)]
-    pub unsafe fn copy<S: Isa>(&self, copy: RowCopy) {
+    pub unsafe fn copy<S: Isa>(&self, corner: isize, copy: RowCopy) {
         let len = self.joined * self.channels;
-        for (run, &tap) in self.taps.iter().step_by(self.joined).enumerate() {
+        let count = self.taps.len() / self.joined.max(1);
+        // Short runs move as one piece each, which takes some bytes too many.
+        macro_rules! in_one_piece {
+            ($piece:ty) => {
+                if len <= size_of::<$piece>() {
+                    for row in 0..copy.rows {
+                        for run in 0..count {
+                            // SAFETY: the input has bytes to spare after these windows, and the rows have by this
+                            // function's contract. The run's first tap is one of the window's.
+                            unsafe {
+                                let tap = *self.taps.get_unchecked(run * self.joined);
+                                let piece = copy.from.offset(row as isize * copy.step + tap).cast::<$piece>();
+                                let to = copy.to.add(row * copy.pitch + run * len).cast::<$piece>();
+                                to.write_unaligned(piece.read_unaligned() ^ copy.flip);
+                            }
+                        }
+                    }
+                    return;
+                }
+            };
+        }
+        if !len.is_power_of_two() && corner + (copy.rows as isize - 1) * copy.step.max(0) <= self.last_roomy {
+            in_one_piece!(fearless_simd::u8x16<S>);
+            in_one_piece!(S::u8s);
+        }
+        for run in 0..count {
+            let tap = self.taps[run * self.joined];
             // SAFETY: each run of taps lies in the window and has its place in the row, by this function's contract.
             unsafe { RowCopy { from: copy.from.offset(tap), to: copy.to.add(run * len), ..copy }.run::<S>(len) };
         }
     }
 
-    /// As [`Windows::copy`] for one window anywhere, whose padding becomes `fill`.
+    /// As [`Windows::copy`] for the taps that are not in the padding, which are the same for each window.
     ///
     /// # Safety
     /// As for [`Windows::copy`].
     #[inline(always)]
-    pub unsafe fn copy_padded<S: Isa>(&self, position: Position, fill: u8, copy: RowCopy) {
+    pub unsafe fn copy_inside<S: Isa>(&self, position: Position, copy: RowCopy) {
         let [depth, height, width] = &self.spans;
         let across = width.taps(position[3]);
         let joined = self.joined.min(across.len()).max(1);
-        // SAFETY: `Span::taps` gives only taps outside the padding, and there is room for a row by this function's
-        // contract.
-        unsafe {
-            copy.to.write_bytes(fill, self.k());
-            for d in depth.taps(position[1]) {
-                for h in height.taps(position[2]) {
-                    for w in across.clone().step_by(joined) {
-                        let tap = (d * height.size + h) * width.size + w;
-                        let from = copy.from.wrapping_offset(self.taps[tap]);
-                        let to = copy.to.add(tap * self.channels);
-                        RowCopy { from, to, rows: 1, ..copy }.run::<S>(joined * self.channels);
-                    }
+        for d in depth.taps(position[1]) {
+            for h in height.taps(position[2]) {
+                let mut w = across.start;
+                while w < across.end {
+                    let tap = (d * height.size + h) * width.size + w;
+                    let from = copy.from.wrapping_offset(self.taps[tap]);
+                    // SAFETY: `Span::taps` gives only taps outside the padding, and there is room for the rows by this
+                    // function's contract.
+                    unsafe {
+                        RowCopy { from, to: copy.to.add(tap * self.channels), ..copy }.run::<S>(joined * self.channels)
+                    };
+                    w += joined;
                 }
             }
         }

@@ -8,6 +8,7 @@ use crate::shared::{as_float, expect_shape, joined, with_type};
 use base::error::{Result, bail, ensure};
 use base::tensor::{DType, Dims};
 use ir::{Builder, Kernel, Size, Sizes, Val, calc, product, require};
+use kernels::vectorised;
 
 #[derive(Clone, Copy)]
 enum Mode {
@@ -42,6 +43,7 @@ impl Taps {
     /// Those of an axis that the image lacks.
     const ONLY: Self = Self { taps: [(0, 1.0); 4], len: 1 };
 
+    #[inline(always)]
     fn iter(&self) -> impl Iterator<Item = (usize, f64)> {
         self.taps[..self.len].iter().copied()
     }
@@ -65,6 +67,7 @@ impl Sampler {
     }
 
     /// The pixel that stands at `at` on an axis of `len`, unless that is a zero.
+    #[inline(always)]
     fn pixel(self, at: i64, len: i64) -> Option<i64> {
         match self.outside {
             _ if (0..len).contains(&at) => Some(at),
@@ -80,7 +83,8 @@ impl Sampler {
         }
     }
 
-    fn taps(self, coordinate: f64, len: usize) -> Taps {
+    #[inline(always)]
+    fn taps(self, coordinate: f64, len: usize, found: &mut Taps) {
         /// Past any image, and small enough to count pixels from.
         const FAR: f64 = 1e15;
         let fraction = (coordinate + 1.0) / 2.0;
@@ -93,7 +97,7 @@ impl Sampler {
             Mode::Linear => (position.floor() as i64, 2),
             Mode::Cubic => (position.floor() as i64 - 1, 4),
         };
-        let mut found = Taps { len: 0, ..Taps::ONLY };
+        found.len = 0;
         for at in first..first + count {
             let Some(pixel) = self.pixel(at, len as i64) else { continue };
             let distance = (at as f64 - position).abs();
@@ -105,7 +109,6 @@ impl Sampler {
             found.taps[found.len] = (pixel as usize, weight);
             found.len += 1;
         }
-        found
     }
 }
 
@@ -140,24 +143,29 @@ pub fn sample(b: &mut Builder, call: &Call<'_>) -> Result<Val> {
         if x.is_empty() {
             return Ok(());
         }
-        for (number, (out, point)) in out.chunks_exact_mut(channels).zip(grid.chunks_exact(axes)).enumerate() {
-            poll(io.cancellation(), number)?;
-            let mut taps = [Taps::ONLY; 3];
-            for (axis, &coordinate) in (0..3).rev().zip(point) {
-                taps[axis] = sampler.taps(coordinate as _, image[axis]);
-            }
-            for (plane, deep) in taps[0].iter() {
-                for (row, down) in taps[1].iter() {
-                    let line = ((number / points * image[0] + plane) * image[1] + row) * image[2];
-                    for (column, across) in taps[2].iter() {
-                        let pixel = &x[(line + column) * channels..];
-                        let weight = (deep * down * across) as T;
-                        out.iter_mut().zip(pixel).for_each(|(sum, value)| *sum += weight * value);
+        let images = x.chunks_exact(image.iter().product::<usize>() * channels);
+        let results = out.chunks_exact_mut((points * channels).max(1)).zip(grid.chunks_exact((points * axes).max(1)));
+        vectorised(#[inline(always)] || {
+            for (x, (out, grid)) in images.zip(results) {
+                for (number, (out, point)) in out.chunks_exact_mut(channels).zip(grid.chunks_exact(axes)).enumerate() {
+                    poll(io.cancellation(), number)?;
+                    let mut taps = [Taps::ONLY; 3];
+                    for (axis, &coordinate) in (0..3).rev().zip(point) {
+                        sampler.taps(coordinate as _, image[axis], &mut taps[axis]);
+                    }
+                    for (plane, deep) in taps[0].iter() {
+                        for (row, down) in taps[1].iter() {
+                            for (column, across) in taps[2].iter() {
+                                let pixel = &x[((plane * image[1] + row) * image[2] + column) * channels..];
+                                let weight = (deep * down * across) as T;
+                                out.iter_mut().zip(pixel).for_each(|(sum, value)| *sum += weight * value);
+                            }
+                        }
                     }
                 }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }));
     let y = b.kernel1(kernel, &[x, grid], b.dtype(x), &shape)?;
     let y = b.round_lazily(y, dtype)?;

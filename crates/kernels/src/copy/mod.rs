@@ -1,16 +1,14 @@
 //! Moves elements from one layout to another: fills, broadcasts, slices, reversals and transposes.
 
+mod transpose;
+
 use std::cmp::Reverse;
 use std::ptr;
 
-use fearless_simd::prelude::*;
-use fearless_simd::u32x4;
-
-use super::blocks::{BlockOperand, Blocks, MatrixBlock};
-use super::simd::Baseline;
+use crate::blocks::{BlockOperand, Blocks, MatrixBlock};
 use base::error::Result;
 use base::tensor::{ALIGN, Layout, Shape, with_width};
-use runtime::{BoxedStep, Frame, Loc, Operand, Step, Target};
+use runtime::{BoxedStep, Frame, Loc, Operand, SimdLevel, Step, Target};
 
 /// The most bytes that are moved between two checks of the cancellation token.
 const BYTES_BETWEEN_CHECKS: usize = 1 << 22;
@@ -24,20 +22,34 @@ pub fn copy(target: Target, from: &Operand, to: &Operand) -> BoxedStep {
     }
     let [from, to] = in_writing_order(from, to);
     let blocks = Blocks::new(target.memory, [&from, &to].into_iter());
-    let source = &blocks.places[0];
-    let sink = &blocks.places[1];
-    let unit = size as isize;
-    let transposes = sink.column == unit && source.row == unit && source.column != 0 && source.column != unit;
-    let kernel: CopyFn = with_width!(size, T => match source.column {
-        _ if transposes && len >= 64 => transpose::<T>,
-        0 if sink.column == unit => fill::<T>,
-        column if column == unit && sink.column == unit => rows::<T>,
-        column if column == -unit && sink.column == unit && blocks.columns > 4 => reversed::<T>,
-        _ => strided::<T>,
-    });
-    let blocks = if transposes && blocks.rows >= 4 { blocks.cut(64, 64) } else { blocks };
-    let cycles = if transposes { len } else { len * size / 16 };
+    let [from, to] = [0, 1].map(|place| CopySide::new(ptr::null_mut(), &blocks.places[place]));
+    let whole = CopyBlock { from, to, rows: blocks.rows, columns: blocks.columns };
+    let (kernel, cut) = whole.kernel(target.level, size);
+    let (blocks, cycles) = match cut {
+        Some([rows, columns]) => (blocks.cut(rows, columns), len * size.max(4) / 8),
+        None => (blocks, len * size / 16),
+    };
     target.memory.boxed(StridedCopy { blocks: blocks.parallel(target, cycles, 0), kernel })
+}
+
+impl CopyBlock {
+    /// The kernel for blocks with these strides, in which a side of at most 4 stays as it is. For a transposition it also
+    /// gives the rows and columns that fit in cache.
+    pub fn kernel(&self, level: SimdLevel, size: usize) -> (CopyFn, Option<[usize; 2]>) {
+        let Self { from, to, .. } = self;
+        let unit = size as isize;
+        let transposes = to.column == unit && from.row == unit && from.column != 0 && from.column != unit;
+        if let Some((kernel, cut)) = transpose::choose(level, self, size).filter(|_| transposes) {
+            return (kernel, Some(cut));
+        }
+        let kernel: CopyFn = with_width!(size, T => match from.column {
+            0 if to.column == unit => fill::<T>,
+            column if column == unit && to.column == unit => rows::<T>,
+            column if column == -unit && to.column == unit && self.columns > 4 => reversed::<T>,
+            _ => strided::<T>,
+        });
+        (kernel, (transposes && self.rows >= 4).then_some([64, 64]))
+    }
 }
 
 fn dense(target: Target, from: &Operand, to: &Operand, bytes: usize) -> BoxedStep {
@@ -105,18 +117,36 @@ impl Step for ByteCopy {
 
 /// One operand's part of a block.
 #[derive(Clone, Copy)]
-struct CopySide<'a>(*mut u8, &'a BlockOperand);
+pub struct CopySide {
+    pub first: *mut u8,
+    /// The bytes from row to row.
+    pub row: isize,
+    pub column: isize,
+}
 
-impl CopySide<'_> {
+impl CopySide {
+    #[inline(always)]
+    fn new(first: *mut u8, place: &BlockOperand) -> Self {
+        Self { first, row: place.row, column: place.column }
+    }
+
     #[inline(always)]
     fn at<T>(self, row: usize, column: usize) -> *mut T {
-        self.0.wrapping_offset(row as isize * self.1.row + column as isize * self.1.column).cast()
+        self.first.wrapping_offset(row as isize * self.row + column as isize * self.column).cast()
     }
 }
 
-/// Copies a block of so many rows and columns, which both sides hold. Complex numbers are less aligned than the
+/// Copies a block, which both sides hold. Complex numbers are less aligned than the
 /// type that stands for them, so no access assumes alignment.
-type CopyFn = unsafe fn(CopySide, CopySide, usize, usize);
+pub type CopyFn = unsafe fn(&CopyBlock);
+
+#[derive(Clone, Copy)]
+pub struct CopyBlock {
+    pub from: CopySide,
+    pub to: CopySide,
+    pub rows: usize,
+    pub columns: usize,
+}
 
 struct StridedCopy {
     blocks: Blocks,
@@ -130,17 +160,22 @@ impl Step for StridedCopy {
         // the operands, and `copy` chose the kernel for their strides.
         unsafe {
             self.blocks.each(frame, |MatrixBlock { at: [source, sink], rows, columns, .. }| {
-                (self.kernel)(CopySide(source, from), CopySide(sink, to), rows, columns);
+                (self.kernel)(&CopyBlock {
+                    from: CopySide::new(source, from),
+                    to: CopySide::new(sink, to),
+                    rows,
+                    columns,
+                });
             })
         }
     }
 }
 
 /// Columns are consecutive on both sides.
-unsafe fn rows<T>(from: CopySide, to: CopySide, rows: usize, columns: usize) {
+unsafe fn rows<T>(block @ &CopyBlock { from, to, rows, columns }: &CopyBlock) {
     if columns <= 4 {
         // SAFETY: `strided` takes any block that this function does.
-        return unsafe { strided::<T>(from, to, rows, columns) };
+        return unsafe { strided::<T>(block) };
     }
     for row in 0..rows {
         // SAFETY: `StridedCopy::run` passes a block that lies in both operands, and `copy` chooses this kernel only for
@@ -150,7 +185,7 @@ unsafe fn rows<T>(from: CopySide, to: CopySide, rows: usize, columns: usize) {
 }
 
 /// Each row repeats one element into consecutive columns.
-unsafe fn fill<T: Copy>(from: CopySide, to: CopySide, rows: usize, columns: usize) {
+unsafe fn fill<T: Copy>(&CopyBlock { from, to, rows, columns }: &CopyBlock) {
     for row in 0..rows {
         // SAFETY: `StridedCopy::run` passes a block that lies in both operands, and `copy` chooses this kernel only for
         // consecutive columns in the destination.
@@ -163,7 +198,7 @@ unsafe fn fill<T: Copy>(from: CopySide, to: CopySide, rows: usize, columns: usiz
 }
 
 /// Columns are consecutive on both sides, and run backwards in the source.
-unsafe fn reversed<T>(from: CopySide, to: CopySide, rows: usize, columns: usize) {
+unsafe fn reversed<T>(&CopyBlock { from, to, rows, columns }: &CopyBlock) {
     for row in 0..rows {
         let (from, to) = (from.at::<T>(row, 0), to.at::<T>(row, 0));
         // SAFETY: `StridedCopy::run` passes a block that lies in both operands, and `copy` chooses this kernel only for
@@ -173,8 +208,8 @@ unsafe fn reversed<T>(from: CopySide, to: CopySide, rows: usize, columns: usize)
 }
 
 /// Any strides. The longer side of the block is the inner loop.
-unsafe fn strided<T>(from: CopySide, to: CopySide, rows: usize, columns: usize) {
-    let mut axes = [(rows, from.1.row, to.1.row), (columns, from.1.column, to.1.column)];
+unsafe fn strided<T>(&CopyBlock { from, to, rows, columns }: &CopyBlock) {
+    let mut axes = [(rows, from.row, to.row), (columns, from.column, to.column)];
     if columns <= 4 && rows > columns {
         axes.reverse();
     }
@@ -183,48 +218,9 @@ unsafe fn strided<T>(from: CopySide, to: CopySide, rows: usize, columns: usize) 
         for j in 0..inner.0 as isize {
             // SAFETY: `StridedCopy::run` passes a block that lies in both operands, and the element lies in it.
             unsafe {
-                let value = from.0.offset(i * outer.1 + j * inner.1).cast::<T>().read_unaligned();
-                to.0.offset(i * outer.2 + j * inner.2).cast::<T>().write_unaligned(value);
+                let value = from.first.offset(i * outer.1 + j * inner.1).cast::<T>().read_unaligned();
+                to.first.offset(i * outer.2 + j * inner.2).cast::<T>().write_unaligned(value);
             }
-        }
-    }
-}
-
-/// Rows are consecutive in the source and columns in the destination.
-unsafe fn transpose<T: Copy>(from: CopySide, to: CopySide, rows: usize, columns: usize) {
-    let tall = rows & !3;
-    let wide = columns & !3;
-    // SAFETY: `StridedCopy::run` passes a block that lies in both operands, and the squares and the two margins lie in
-    // it.
-    unsafe {
-        for row in (0..tall).step_by(4) {
-            for column in (0..wide).step_by(4) {
-                transpose_square::<T>(from.at(row, column), from.1.column, to.at(row, column), to.1.row);
-            }
-        }
-        for (row, column, rows, columns) in [(0, wide, tall, columns - wide), (tall, 0, rows - tall, columns)] {
-            strided::<T>(CopySide(from.at(row, column), from.1), CopySide(to.at(row, column), to.1), rows, columns);
-        }
-    }
-}
-
-/// Transposes four runs of four elements. The runs of each side are so many bytes apart.
-#[inline(always)]
-unsafe fn transpose_square<T>(from: *const T, from_step: isize, to: *mut T, to_step: isize) {
-    // SAFETY: `transpose` passes squares that lie in its block, and a vector of the baseline is just its four words.
-    unsafe {
-        if size_of::<T>() != 4 {
-            for (i, j) in (0..16).map(|index| (index / 4, index % 4)) {
-                let value = from.byte_offset(j * from_step).offset(i).read_unaligned();
-                to.byte_offset(i * to_step).offset(j).write_unaligned(value);
-            }
-            return;
-        }
-        let read = |i: isize| from.byte_offset(i * from_step).cast::<u32x4<Baseline>>().read_unaligned();
-        let (even, odd) = (read(0).interleave(read(2)), read(1).interleave(read(3)));
-        let (upper, lower) = (even.0.interleave(odd.0), even.1.interleave(odd.1));
-        for (i, run) in [(0, upper.0), (1, upper.1), (2, lower.0), (3, lower.1)] {
-            to.byte_offset(i * to_step).cast::<u32x4<Baseline>>().write_unaligned(run);
         }
     }
 }
@@ -232,8 +228,28 @@ unsafe fn transpose_square<T>(from: *const T, from_step: isize, to: *mut T, to_s
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sample::{Sample, run};
+    use crate::sample::{Sample, run, targets};
     use base::tensor::DType;
+
+    #[test]
+    fn planes_and_pixels_turn_into_each_other() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for (dtype, channels) in [DType::U8, DType::I16, DType::F32, DType::F64]
+            .into_iter()
+            .flat_map(|dtype| (2..20).map(move |channels| (dtype, channels)))
+        {
+            let pixels = rng.usize(30..5000);
+            let planes = Layout::dense(&[2, channels, pixels]);
+            let interleaved = [(2, (channels * pixels) as isize), (channels, 1), (pixels, channels as isize)];
+            let layouts = [planes, interleaved.into_iter().collect()];
+            for (target, source) in targets().flat_map(|target| [(target, 0), (target, 1)]) {
+                let from = Sample::new(dtype, layouts[source].clone(), false, || rng.u8(1..).into());
+                let to = Sample::new(dtype, layouts[1 - source].clone(), false, || 0.0);
+                run(&*copy(target, &from.operand, &to.operand)).unwrap();
+                assert!(to.values() == from.values(), "{:?} to {:?}", from.operand, to.operand);
+            }
+        }
+    }
 
     #[test]
     fn any_layout_copies_to_any_other() {
