@@ -32,7 +32,7 @@ pub use map::{chain_dtype, map, overwrites, supports};
 pub use math::BERNOULLI;
 pub use pad::{PadMode, Padding, concat, pad};
 pub use product::{Encoding, IntegerOperands, NarrowFormat, Requantisation, Role};
-pub use product::{Epilogue, Packing, Window, Winograd, conv, grouped_conv, matmul, pack, packed_len, pool};
+pub use product::{Epilogue, Packing, Panels, Window, Winograd, conv, grouped_conv, matmul, pack, packed_len, pool};
 pub use product::{column_sums, grid, integer_product, pack_narrow, requantise};
 pub use reduce::{Normalisation, normalise, reduce};
 pub use row_tiles::RowTiles;

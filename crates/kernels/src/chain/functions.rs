@@ -7,7 +7,7 @@ use crate::elementwise::{
     Domain, FloatBackend, FloatFormula, Func, FuncDefinition, Lanes, ScalarFormula, VectorFormula, definition,
 };
 use crate::math::Real;
-use crate::simd::{Float, Isa, Routine, lanes, routine, with_isa};
+use crate::simd::{Float, Isa, Routine, Vector, lanes, routine, with_isa};
 use base::tensor::DType;
 use runtime::SimdLevel;
 
@@ -54,9 +54,14 @@ impl<F: FloatFormula> FuncDefinition for OnLanes<F> {
 
 impl<F: FloatFormula> VectorFormula for OnLanes<F> {
     #[inline(always)]
-    fn apply<S: Isa, V: Real<S>>(a: V, b: V) -> V {
-        F::apply(Lanes::new(a), Lanes::new(b)).vector
+    fn apply<V: Real>(a: V, b: V) -> V {
+        F::apply(a, b)
     }
+}
+
+#[inline(always)]
+pub fn approximate<F: VectorFormula, S: Isa, T: Float>(a: Vector<S, T>, b: Vector<S, T>) -> Vector<S, T> {
+    F::apply(Lanes::<S, _>::new(a), Lanes::new(b)).vector
 }
 
 struct ByVectors<F>(PhantomData<F>);
@@ -70,7 +75,7 @@ impl<F: VectorFormula> Routine for ByVectors<F> {
         if const { F::IS_UNARY } {
             for at in call.vectors::<T>(width) {
                 // SAFETY: the interpreter stores the tile as whole vectors.
-                unsafe { simd.store(at, F::apply(simd.load(at), simd.load(at))) };
+                unsafe { simd.store(at, approximate::<F, S, T>(simd.load(at), simd.load(at))) };
             }
             return;
         }
@@ -83,7 +88,7 @@ impl<F: VectorFormula> Routine for ByVectors<F> {
                         0 => simd.splat(*other),
                         _ => simd.load_part(other.add(first), simd.part::<T>(width.min(call.len - first))),
                     };
-                    simd.store(tile.add(first), F::apply(simd.load(tile.add(first)), b));
+                    simd.store(tile.add(first), approximate::<F, S, T>(simd.load(tile.add(first)), b));
                 }
             }
         }
@@ -116,7 +121,7 @@ impl<F: VectorFormula> Routine for ByWideVectors<F> {
                             b[lane] = f64::from(*other.byte_offset(at as isize * call.column));
                         }
                     }
-                    let result = F::apply(a, b);
+                    let result = approximate::<F, S, f64>(a, b);
                     (0..width).for_each(|lane| *tile.add(first + lane) = result[lane] as f32);
                 }
             }

@@ -10,8 +10,8 @@ use fearless_simd::prelude::*;
 
 use super::bytecode::{AccessPattern, Bytecode, ChainInstruction, Opcode, OperandAddress, TILE_BYTES};
 use super::calls::{CalleeArgs, bools};
-use crate::elementwise::{Arithmetic, Comparison, FloatFormula, Lanes, VectorFormula, definition};
-use crate::math::Real;
+use super::functions::approximate;
+use crate::elementwise::{Arithmetic, Comparison, FloatFormula, FloatVector, Lanes, definition};
 use crate::simd::{Float, Isa, Routine, Vector, VectorStep, lanes, prefetch};
 use crate::stored::Stored;
 use base::error::Result;
@@ -56,11 +56,6 @@ fn exact<F: FloatFormula, S: Isa, T: Float>(a: Vector<S, T>, b: Vector<S, T>) ->
 #[inline(always)]
 fn compare<F: Comparison, S: Isa, T: Float>(a: Vector<S, T>, b: Vector<S, T>) -> Vector<S, T> {
     F::apply(Lanes::new(a), Lanes::new(b)).select(a.of(1.0), a.of(0.0))
-}
-
-#[inline(always)]
-fn approximate<F: VectorFormula, S: Isa, T: Float>(a: Vector<S, T>, b: Vector<S, T>) -> Vector<S, T> {
-    F::apply(a, b)
 }
 
 /// The place of the tile that is being computed.

@@ -2,7 +2,6 @@
 
 use super::arithmetic::{Arithmetic, FloatArithmetic, IntegerArithmetic};
 use crate::math::Real;
-use crate::simd::Isa;
 use base::error::{Error, error};
 
 /// The second arguments for which a function of integers has a result, where that is not all of them.
@@ -59,7 +58,7 @@ pub trait IntegerLoop: FuncDefinition {
 
 /// An approximation on vectors of floats.
 pub trait VectorFormula: FuncDefinition {
-    fn apply<S: Isa, V: Real<S>>(a: V, b: V) -> V;
+    fn apply<V: Real>(a: V, b: V) -> V;
 }
 
 /// A function of floats that has no vector form. Float32 is computed as float64.

@@ -12,10 +12,12 @@ mod primitives;
 mod scalar;
 mod table;
 
+pub use crate::math::{Choice, Real};
 pub use arithmetic::{Arithmetic, FloatArithmetic, IntegerArithmetic};
+pub use backend::VectorFormula;
 pub use backend::{Comparison, Domain, FloatBackend, FloatFormula, FuncDefinition, IntegerBackend, IntegerFormula};
-pub(crate) use backend::{IntegerLoop, ScalarFormula, VectorFormula};
-pub(crate) use lanes::Lanes;
+pub(crate) use backend::{IntegerLoop, ScalarFormula};
+pub(crate) use lanes::{FloatVector, Lanes};
 pub(crate) use primitives::to_int32;
 pub use scalar::Scalar;
 pub use table::Func;

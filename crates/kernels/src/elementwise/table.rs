@@ -7,7 +7,6 @@ use super::backend::{
 };
 use super::formulas::{floor_mod, flooring_division, power, shift_count, sign, truncating_division};
 use crate::math::{self, Real};
-use crate::simd::Isa;
 use base::tensor::DType;
 
 /// The columns of the table.
@@ -53,7 +52,7 @@ macro_rules! define {
     };
     (@kind $_:ident compare, $($cell:tt)*) => { define!(@impl Comparison [X: Arithmetic] X => X::Truth, $($cell)*); };
     (@kind $_:ident exact, $($cell:tt)*) => { define!(@impl FloatFormula [X: FloatArithmetic] X => X, $($cell)*); };
-    (@kind $_:ident vector, $($cell:tt)*) => { define!(@impl VectorFormula [S: Isa, V: Real<S>] V => V, $($cell)*); };
+    (@kind $_:ident vector, $($cell:tt)*) => { define!(@impl VectorFormula [V: Real] V => V, $($cell)*); };
     (@kind FLOAT32 widened, $($cell:tt)*) => { define!(@kind FLOAT32 vector, $($cell)*); };
     (@kind $_:ident scalar, $($cell:tt)*) => { define!(@impl ScalarFormula [] f64 => f64, $($cell)*); };
     (@impl $Kind:ident [$($generics:tt)*] $X:ty => $Y:ty, $Cell:ty, $a:tt, $b:tt, $body:expr) => {

@@ -9,5 +9,5 @@ mod special;
 
 pub use self::circular::{acos, asin, atan2, cos, sin, tan};
 pub use self::exponential::{acosh, asinh, atanh, cosh, exp, expm1, log, log1p, pow, sigmoid, sinh, tanh};
-pub use self::real::Real;
+pub use self::real::{Choice, Real};
 pub use self::special::{BERNOULLI, digamma, erf, erfc, lgamma};

@@ -1,15 +1,37 @@
 //! What the functions are built from: constants, polynomials and the bits of a float.
 
 use std::f64::consts::{LN_2, LOG2_E};
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Shl, Shr, Sub};
 
-use fearless_simd::prelude::*;
+use crate::elementwise::FloatArithmetic;
 
-use crate::simd::Float;
-use base::tensor::Element;
+/// The result of comparing values of the type `V`.
+pub trait Choice<V> {
+    fn select(self, yes: V, no: V) -> V;
+}
 
-/// A vector of `f32` or `f64`.
-pub trait Real<S: Simd>: SimdFloat<S, Element: Float> {
-    const SINGLE: bool = size_of::<Self::Element>() == 4;
+/// Floats that a function can be approximated on: a vector of `f32` or `f64`, or a register of generated code.
+pub trait Real:
+    FloatArithmetic<Truth: Choice<Self>>
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+    + Neg<Output = Self>
+{
+    /// Unsigned integers of the same width, which wrap.
+    type Bits: Copy
+        + Add<Output = Self::Bits>
+        + Sub<Output = Self::Bits>
+        + Shl<u32, Output = Self::Bits>
+        + Shr<u32, Output = Self::Bits>
+        + BitAnd<Output = Self::Bits>
+        + BitOr<Output = Self::Bits>
+        + BitXor<Output = Self::Bits>;
+
+    const SINGLE: bool;
+    /// Whether [`Real::mul_add`] is sure to round only once.
+    const FUSES: bool;
     const FRACTION_BITS: u32 = if Self::SINGLE { 23 } else { 52 };
     const SIGN_BIT: u32 = if Self::SINGLE { 31 } else { 63 };
     const BIAS: f64 = if Self::SINGLE { 127.0 } else { 1023.0 };
@@ -19,39 +41,26 @@ pub trait Real<S: Simd>: SimdFloat<S, Element: Float> {
     const ROUNDER: f64 = 1.5 * Self::WHOLE + Self::BIAS;
 
     /// A constant in every lane.
-    #[inline(always)]
-    fn of(self, value: f64) -> Self {
-        Self::splat(self.token(), Element::from_f64(value))
-    }
+    fn of(self, value: f64) -> Self;
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
+    fn copysign(self, sign: Self) -> Self;
+    fn bits(self) -> Self::Bits;
+    fn of_bits(bits: Self::Bits) -> Self;
+    fn are_same(first: Self::Bits, second: Self::Bits) -> Self::Truth;
+    /// False only if no lane is true.
+    fn may_hold(truth: Self::Truth) -> bool;
+    /// `self`, with `exact` of the arguments in the lanes that are `rare`.
+    fn patched(self, rare: Self::Truth, arguments: [Self; 2], exact: fn(f64, f64) -> f64) -> Self;
 
-    /// As `to_bits`, which the compiler does not inline.
     #[inline(always)]
-    fn bits(self) -> Self::Bits {
-        self.bitcast()
-    }
-
-    /// As `from_bits`, which the compiler does not inline.
-    #[inline(always)]
-    fn of_bits(bits: Self::Bits) -> Self {
-        bits.bitcast()
+    fn is_above(self, other: Self) -> Self::Truth {
+        other.is_below(self)
     }
 
     /// The constant for this precision.
     #[inline(always)]
     fn either(self, single: f64, double: f64) -> Self {
         self.of(if Self::SINGLE { single } else { double })
-    }
-
-    /// The greater of the two. A NaN in `self` stays, and one in `limit` is passed over.
-    #[inline(always)]
-    fn raised_to(self, limit: Self) -> Self {
-        if GIVES_SECOND { limit.max(self) } else { self.simd_lt(limit).select(limit, self) }
-    }
-
-    /// The lesser of the two. A NaN in `self` stays, and one in `limit` is passed over.
-    #[inline(always)]
-    fn lowered_to(self, limit: Self) -> Self {
-        if GIVES_SECOND { limit.min(self) } else { self.simd_gt(limit).select(limit, self) }
     }
 
     /// The polynomial with these coefficients, lowest first, as two chains that run side by side.
@@ -91,11 +100,6 @@ pub trait Real<S: Simd>: SimdFloat<S, Element: Float> {
     }
 }
 
-impl<S: Simd, V: SimdFloat<S, Element: Float>> Real<S> for V {}
-
-/// Whether the processor's `min` and `max` give their second argument when either is a NaN.
-const GIVES_SECOND: bool = cfg!(target_arch = "x86_64");
-
 /// Short enough that its product with any exponent is exact.
 pub const LN_2_HIGH: f64 = 0.693145751953125;
 pub const LN_2_LOW: f64 = LN_2 - LN_2_HIGH + 2.3190468138462996e-17;
@@ -127,18 +131,7 @@ pub const fn over_odd_numbers(mut terms: [f64; 18], first: usize) -> [f64; 18] {
 
 /// x P(x²) / Q(x²), within ±1. Past `limit` the fraction stays still, so that the result saturates.
 #[inline(always)]
-pub fn saturating_fraction<S: Simd, V: Real<S>>(x: V, limit: f64, above: &[f64], below: &[f64]) -> V {
-    let square = (x * x).lowered_to(x.of(limit * limit));
-    (x * square.polynomial(above) / square.polynomial(below)).lowered_to(x.of(1.0)).raised_to(x.of(-1.0))
-}
-
-/// `result`, with `exact` of x in the lanes where `size` is past `limit`.
-#[inline(always)]
-pub fn patched<S: Simd, V: Real<S>>(mut result: V, x: V, size: V, limit: f64, exact: fn(f64) -> f64) -> V {
-    if size.simd_gt(x.of(limit)).any_true() {
-        for lane in (0..V::LEN).filter(|&lane| size[lane].to_f64() > limit) {
-            result[lane] = Element::from_f64(exact(x[lane].to_f64()));
-        }
-    }
-    result
+pub fn saturating_fraction<V: Real>(x: V, limit: f64, above: &[f64], below: &[f64]) -> V {
+    let square = (x * x).at_most(x.of(limit * limit));
+    (x * square.polynomial(above) / square.polynomial(below)).at_most(x.of(1.0)).at_least(x.of(-1.0))
 }

@@ -28,6 +28,6 @@ pub use integer::{IntegerOperands, Requantisation, Role};
 pub use integer::{column_sums, grid, integer_product, requantise};
 pub use matmul::matmul;
 pub use narrow::{Encoding, NarrowFormat, pack_narrow};
-pub use pack::{Packing, pack, packed_len};
+pub use pack::{Packing, Panels, pack, packed_len};
 pub use window::Window;
 pub use winograd::Winograd;

@@ -48,6 +48,13 @@ impl Panels {
     pub fn pitch(&self, columns: usize) -> usize {
         if self.usual == 0 && columns == 1 { 1 } else { columns.next_multiple_of(self.lanes) }
     }
+
+    /// Where an element of a matrix of `rows` rows lies in its packed form.
+    pub fn position(&self, rows: usize, row: usize, column: usize) -> usize {
+        let panel = self.usual.min(column / self.columns);
+        let left = panel * self.columns;
+        left * rows + row * self.pitch(if panel < self.usual { self.columns } else { self.rest }) + column - left
+    }
 }
 
 /// The elements in the packed form of a `k` by `n` matrix.

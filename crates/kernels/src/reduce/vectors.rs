@@ -6,8 +6,7 @@ use fearless_simd::prelude::*;
 
 use super::lines::{LineLayout, ReduceFn, ReducedLines};
 use crate::Reducer;
-use crate::elementwise::{Arithmetic, Lanes};
-use crate::math::Real;
+use crate::elementwise::{Arithmetic, FloatVector, Lanes};
 use crate::simd::{Float, Isa, Routine, Vector, lanes, routine};
 use base::tensor::{DType, Element};
 use runtime::SimdLevel;
@@ -46,10 +45,10 @@ pub(super) fn across(reducer: Reducer, level: SimdLevel, dtype: DType) -> Reduce
 pub(super) trait Monoid {
     const IDENTITY: f64;
 
-    fn join<S: Isa, V: Real<S>>(so_far: V, x: V) -> V;
+    fn join<S: Isa, V: FloatVector<S>>(so_far: V, x: V) -> V;
 
     /// Joins the lanes.
-    fn finish<S: Isa, V: Real<S>>(x: V) -> V::Element;
+    fn finish<S: Isa, V: FloatVector<S>>(x: V) -> V::Element;
 }
 
 macro_rules! fold {
@@ -58,12 +57,12 @@ macro_rules! fold {
             const IDENTITY: f64 = $identity;
 
             #[inline(always)]
-            fn join<S: Isa, V: Real<S>>($a: V, $b: V) -> V {
+            fn join<S: Isa, V: FloatVector<S>>($a: V, $b: V) -> V {
                 $join
             }
 
             #[inline(always)]
-            fn finish<S: Isa, V: Real<S>>($x: V) -> V::Element {
+            fn finish<S: Isa, V: FloatVector<S>>($x: V) -> V::Element {
                 $finish
             }
         }
@@ -90,14 +89,14 @@ impl<const MAX: bool> Monoid for Extreme<MAX> {
     const IDENTITY: f64 = Position::<MAX>::IDENTITY;
 
     #[inline(always)]
-    fn join<S: Isa, V: Real<S>>(so_far: V, x: V) -> V {
+    fn join<S: Isa, V: FloatVector<S>>(so_far: V, x: V) -> V {
         let so_far = Lanes::new(so_far);
         let x = Lanes::new(x);
         if MAX { so_far.greater(x).vector } else { so_far.lesser(x).vector }
     }
 
     #[inline(always)]
-    fn finish<S: Isa, V: Real<S>>(x: V) -> V::Element {
+    fn finish<S: Isa, V: FloatVector<S>>(x: V) -> V::Element {
         if x.is_nan().any_true() { Element::from_f64(f64::NAN) } else { Position::<MAX>::finish(x) }
     }
 }
