@@ -27,6 +27,7 @@ from .timing import OURS, add_library_argument, less_floor, library_path, print_
 TITLES = {
     "loops": "loops",
     "recurrent": "recurrent models",
+    "cells": "small LSTMs on blocks of 64 samples",
     "dense": "dense models",
     published.GROUP: "published speech models",
 }

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -149,12 +150,15 @@ def lstm_sequence(draw: Draw) -> Built:
     return from_keras(keras.Model(x, y), [draw.normal(*x.shape)])
 
 
-@workload("recurrent")
-def amplifier_block(draw: Draw) -> Built:
+def amplifier(samples: int, units: int, draw: Draw) -> Built:
     """A tiny per-sample LSTM over one audio block, as guitar plug-ins run."""
-    x = keras.Input((draw.size(512), 1), batch_size=1)
-    y = layers.Dense(1)(layers.LSTM(draw.size(20), return_sequences=True)(x))
+    x = keras.Input((draw.size(samples), 1), batch_size=1)
+    y = layers.Dense(1)(layers.LSTM(draw.size(units), return_sequences=True)(x))
     return from_keras(keras.Model(x, y), [draw.normal(*x.shape)])
+
+
+WORKLOADS["amplifier_block"] = Workload("recurrent", partial(amplifier, 512, 20))
+WORKLOADS |= {f"lstm_{units}": Workload("cells", partial(amplifier, 64, units)) for units in (12, 20, 32, 40)}
 
 
 @workload("recurrent")
