@@ -51,5 +51,5 @@ pub mod graph {
 /// The ops that the library knows, and those that a program adds.
 pub mod ops {
     pub use ::ops::onnx::{Supported, families as onnx_families};
-    pub use ::ops::{OpKey, Output, families, missing, register, signature};
+    pub use ::ops::{OpKey, Output, families, missing, prune_calls, register, signature};
 }

@@ -18,7 +18,7 @@ use crate::shared::distinct_axes;
 use base::error::{Result, bail, ensure};
 use base::sort::ColdSort;
 use base::tensor::{self, DType, Dims, Shape};
-use ir::{Builder, Size, Val, Vals, broadcast_sizes, calc, product};
+use ir::{Builder, Size, Val, Vals, broadcast_sizes, product};
 
 pub const OPS: &[Row] = &[
     stateful("Shape@1(data) -> (shape) {end, start=0}", shape),
