@@ -448,6 +448,10 @@ impl super::jit::StepEmitter for Emitter<'_> {
         self.homes.get(&self.b.base(value)).is_some_and(|home| self.outside(home.loc).is_some())
     }
 
+    fn trades(&self, variable: Val) -> bool {
+        self.swaps.contains_key(&variable)
+    }
+
     fn emit(&mut self, code: &mut Sequence, id: InstId) -> Result<()> {
         // Generated code has loops of its own, which are not counted.
         let trips = self.trips.take();
@@ -458,5 +462,9 @@ impl super::jit::StepEmitter for Emitter<'_> {
 
     fn carry(&mut self, code: &mut Sequence, pairs: Vec<(Val, Val)>, ending: Option<BlockId>) -> Result<()> {
         Emitter::carry(self, code, pairs, ending)
+    }
+
+    fn move_sizes(&mut self, code: &mut Sequence, from: &[Val], to: &[Val]) {
+        Emitter::move_sizes(self, code, from, to);
     }
 }

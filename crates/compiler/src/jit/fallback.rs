@@ -29,9 +29,15 @@ pub trait StepEmitter {
     /// The buffer of a value that lies in the arena, or in an input.
     fn buffer(&self, value: Val) -> Option<usize>;
 
+    /// Whether a loop variable trades buffers with its next value.
+    fn trades(&self, variable: Val) -> bool;
+
     /// Adds the ordinary steps of an instruction to `code`.
     fn emit(&mut self, code: &mut Sequence, id: InstId) -> Result<()>;
 
     /// Adds the steps that move each pair's first value to its second. At the end of a block, they may swap buffers.
     fn carry(&mut self, code: &mut Sequence, pairs: Vec<(Val, Val)>, ending: Option<BlockId>) -> Result<()>;
+
+    /// Adds the steps that give the symbols of each of `to` the sizes of its source.
+    fn move_sizes(&mut self, code: &mut Sequence, from: &[Val], to: &[Val]);
 }

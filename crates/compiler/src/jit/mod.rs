@@ -1,70 +1,80 @@
-//! Compiles loops of scalars and tiny vectors to machine code, with their values in registers.
+//! Compiles loops to machine code, with their small values in registers.
 //!
-//! Every value keeps its place in the arena. An instruction that has no scalar form is a call to its ordinary steps,
-//! with its inputs stored before and its outputs loaded after, so no function is implemented twice.
+//! Every value keeps its place in the arena. An instruction that is too large, or has no compiled form, is a call to
+//! its ordinary steps, with its inputs stored before, so no function is implemented twice.
 #![allow(unsafe_code)]
 
 mod arithmetic;
+mod code;
 mod cost_model;
+#[cfg(any(test, not(target_arch = "x86_64")))]
+mod cranelift;
 mod fallback;
 mod memory;
 mod native;
 mod register;
+mod simplify;
+#[cfg(test)]
+mod tests;
 mod translate;
+#[cfg(target_arch = "x86_64")]
+mod x86;
 
-use cranelift_codegen::Context;
-use cranelift_codegen::ir::{AbiParam, Signature, types};
-use cranelift_codegen::isa::OwnedTargetIsa;
-use cranelift_codegen::settings::{self, Configurable};
-use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
-
-use base::error::{Result, error};
+use base::error::Result;
+use base::tensor::Buffer;
+use code::Function;
 pub(super) use fallback::StepEmitter;
 use ir::InstId;
 use memory::ExecutableMemory;
 use native::CompiledLoop;
-use runtime::{BoxedStep, StepMemory};
+use runtime::{BoxedStep, SimdLevel, StepMemory};
 
-/// Cranelift's back end for this processor, if it has one.
-fn host() -> Option<OwnedTargetIsa> {
-    let mut flags = settings::builder();
-    flags.set("opt_level", "speed").ok()?;
-    flags.set("enable_verifier", if cfg!(debug_assertions) { "true" } else { "false" }).ok()?;
-    // Windows grows a stack only when its pages are touched in order.
-    flags.enable("enable_probestack").ok()?;
-    flags.set("probestack_strategy", "inline").ok()?;
-    cranelift_native::builder().ok()?.finish(settings::Flags::new(flags)).ok()
+/// A function that does not depend on its address, and the constants that it points at.
+struct MachineCode {
+    bytes: Vec<u8>,
+    pool: Buffer,
 }
 
-/// On the heap, because these take kilobytes, and loops nest.
-#[inline(never)]
-fn new_contexts() -> Box<(Context, FunctionBuilderContext)> {
-    Box::new((Context::new(), FunctionBuilderContext::new()))
+/// What turns a [`Function`] into machine code.
+#[derive(Clone, Copy)]
+struct BackEnd {
+    /// Those of a vector of float32; 1 if it has only scalars.
+    lanes: usize,
+    assemble: fn(Function, SimdLevel) -> Result<Option<MachineCode>>,
 }
 
+impl BackEnd {
+    fn of(level: SimdLevel) -> Option<Self> {
+        match level {
+            #[cfg(target_arch = "x86_64")]
+            SimdLevel::Avx2 | SimdLevel::Avx512 => {
+                x86::Assembler::is_usable().then_some(Self { lanes: level.vector_bytes() / 4, assemble: x86::assemble })
+            }
+            #[cfg(any(test, not(target_arch = "x86_64")))]
+            _ => Some(Self { lanes: 1, assemble: |function, _| cranelift::assemble(&function) }),
+            #[cfg(not(any(test, not(target_arch = "x86_64"))))]
+            _ => None,
+        }
+    }
+}
+
+pub fn knob(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |x| x.parse().unwrap())
+} // TEMP
 /// The loop as one step, if that is worth it and the system lets code be made.
 #[inline(never)]
 pub(super) fn compile(emitter: &mut dyn StepEmitter, id: InstId) -> Result<Option<BoxedStep>> {
-    if !ExecutableMemory::is_allowed() {
-        return Ok(None);
-    }
-    let Some(model) = cost_model::CostModel::of(emitter, id) else { return Ok(None) };
-    let Some(isa) = host() else { return Ok(None) };
-
-    let (context, variables) = &mut *new_contexts();
-    context.func.signature = Signature::new(isa.default_call_conv());
-    context.func.signature.params = vec![AbiParam::new(types::I64); 2];
-    let mut function = FunctionBuilder::new(&mut context.func, variables);
-    let parts = translate::translate(emitter, &model, &mut function, id)?;
-    function.finalize(isa.frontend_config());
-
-    let compiled = context.compile(&*isa, &mut Default::default());
-    let compiled = compiled.map_err(|cause| error!(Internal, "a loop did not compile: {}", cause.inner))?;
-    // Cranelift calls the C library to round on a processor without SSE4.1, and nothing here links.
-    if !compiled.buffer.relocs().is_empty() {
-        return Ok(None);
-    }
-    let Some(code) = ExecutableMemory::new(compiled.code_buffer()) else { return Ok(None) };
+    let level = emitter.ir().target.level;
+    let Some(back_end) = ExecutableMemory::is_allowed().then(|| BackEnd::of(level)).flatten() else { return Ok(None) };
+    let Some(model) = cost_model::CostModel::of(emitter, id, back_end.lanes) else { return Ok(None) };
+    let (function, parts) = translate::translate(emitter, &model, id)?;
+    let Some(MachineCode { bytes, pool }) = (back_end.assemble)(function, level)? else { return Ok(None) };
+    if let Ok(path) = std::env::var("JITDUMP") {
+        std::fs::write(path, &bytes).unwrap();
+    } // TEMP
+    let Some(code) = ExecutableMemory::new(&bytes) else { return Ok(None) };
+    #[cfg(test)]
+    tests::COMPILED.set(tests::COMPILED.get() + 1);
     // SAFETY: `translate` gave the function the signature and the behaviour that the step expects.
-    Ok(Some(StepMemory::HEAP.boxed(unsafe { CompiledLoop::new(code, parts) })))
+    Ok(Some(StepMemory::HEAP.boxed(unsafe { CompiledLoop::new(code, pool, parts) })))
 }

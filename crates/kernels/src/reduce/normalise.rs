@@ -3,6 +3,7 @@
 use fearless_simd::prelude::*;
 
 use super::vectors::{Position, Sum, VectorLine};
+use crate::elementwise::Lanes;
 use crate::math::{exp, log};
 use crate::simd::{Float, Isa, Routine, Vector, lanes, lanes_of, require_float, routine};
 use base::error::Result;
@@ -137,7 +138,7 @@ impl RowGroup {
                     #[inline(always)]
                     |piece| {
                         let shifted = piece.load(from) - shift;
-                        let weights = exp(shifted);
+                        let weights = exp(Lanes::<S, _>::new(shifted)).vector;
                         piece.store(to, if is_log { shifted } else { weights });
                         sum += piece.or(weights, T::default());
                         if piece.ends_run() {
@@ -148,7 +149,11 @@ impl RowGroup {
                 totals[row] = (total + sum).reduce_sum();
             }
             let one = simd.splat(T::from(1u8));
-            let (factors, shifts) = if is_log { (one, -log(totals)) } else { (one / totals, simd.splat(T::default())) };
+            let (factors, shifts) = if is_log {
+                (one, -log(Lanes::<S, _>::new(totals)).vector)
+            } else {
+                (one / totals, simd.splat(T::default()))
+            };
             for row in 0..self.count {
                 let (factor, shift) = (simd.splat(factors[row]), simd.splat(shifts[row]));
                 let to = out.row(row);

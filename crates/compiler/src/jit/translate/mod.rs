@@ -1,116 +1,90 @@
-//! Writes a loop in Cranelift's form.
+//! Writes a loop as low-level code: its control flow here, and its primitives in the modules below.
 
+mod elements;
+mod folds;
 mod indexed;
+mod maps;
+mod rolled;
+mod shuffle;
 
-use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{AbiParam, Block, InstBuilder, MemFlagsData, SigRef, Signature, Value, types};
-use cranelift_frontend::{FunctionBuilder, Switch, Variable};
 use foldhash::HashMap;
 
-use super::arithmetic::{apply, constant, is_within, type_of};
-use super::cost_model::{CostModel, combiner, is_small};
+use super::arithmetic::type_of;
+use super::code::{self, Code, Function, Kind, Label, Relation, Value};
+use super::cost_model::{CostModel, Method, vectors};
 use super::fallback::StepEmitter;
 use super::native;
 use base::error::Result;
 use base::tensor::{DType, Layout};
+use elements::{Element, Region, lanes_of};
 use executor::Program;
 use executor::control::Sequence;
 use ir::{BlockId, Inst, InstId, Op, Prim, Size, Val};
-use kernels::{Arg, Func};
 use runtime::{Loc, Quantity};
 
-/// The trips between two looks at whether the run must stop.
-const TRIPS_A_GRANT: i64 = 1 << 14;
+/// The most trips, and about the most operations, between two looks at whether the run must stop.
+const TRIPS_A_GRANT: usize = 1 << 14;
+const OPERATIONS_A_GRANT: usize = 1 << 20;
 
-struct Translator<'a, 'f> {
+struct Translator<'a> {
     emitter: &'a mut dyn StepEmitter,
-    f: &'a mut FunctionBuilder<'f>,
     model: &'a CostModel,
+    code: Code,
     /// The depth of the outermost loop's test: values above it do not change.
     depth: usize,
-    variables: HashMap<Val, Vec<Variable>>,
-    /// The address in each slot that the code itself sets.
+    /// The elements of the values, none a view, that are in registers. Their places in the arena hold anything.
+    held: HashMap<Val, Vec<Element>>,
+    /// The address for each slot that the code itself sets. Only a call finds it in the slot.
     pointers: HashMap<usize, Value>,
     parts: Vec<Sequence>,
-    context: Value,
-    slots: Value,
-    callback: SigRef,
-    trips: Variable,
+    /// The position in the code after the latest call of a part.
+    called: Option<usize>,
+    /// The trips that are granted and not yet made.
+    trips: Value,
     /// Where the code goes when a call back has failed.
-    failed: Block,
+    failed: Label,
 }
 
-/// Fills the function, and gives the steps that it calls back.
-pub fn translate(
-    emitter: &mut dyn StepEmitter,
-    model: &CostModel,
-    f: &mut FunctionBuilder<'_>,
-    id: InstId,
-) -> Result<Vec<Sequence>> {
-    let entry = f.create_block();
-    let failed = f.create_block();
-    f.append_block_params_for_function_params(entry);
-    f.switch_to_block(entry);
-    let mut signature = Signature::new(f.func.signature.call_conv);
-    signature.params = vec![AbiParam::new(types::I64); 2];
-    signature.returns = vec![AbiParam::new(types::I64)];
-    let context = f.block_params(entry)[0];
-    let trips = f.declare_var(types::I64);
+/// The variables that hold a value: one for each of its vectors.
+type Variables = Vec<Value>;
+
+/// The function, and the steps that it calls back.
+pub fn translate(emitter: &mut dyn StepEmitter, model: &CostModel, id: InstId) -> Result<(Function, Vec<Sequence>)> {
+    let mut code = Code::new();
+    let none = code.integer(0);
     let test = emitter.ir()[id].op.blocks()[0];
     let mut t = Translator {
         depth: emitter.ir()[test].depth,
-        variables: HashMap::default(),
+        held: HashMap::default(),
         pointers: HashMap::default(),
         parts: Vec::new(),
-        slots: f.block_params(entry)[1],
-        callback: f.import_signature(signature),
+        called: None,
+        trips: code.variable_from(none),
+        failed: code.label(),
         emitter,
-        f,
         model,
-        context,
-        trips,
-        failed,
+        code,
     };
-
-    let none = t.integer(0);
-    t.f.def_var(trips, none);
-    let arena = t.slot(Program::ARENA);
-    t.pointers.insert(Program::ARENA, arena);
     let outputs = t.emitter.ir()[id].outputs.clone();
-    t.emitter.ir()[test].params.clone()[..outputs.len()].iter().try_for_each(|&param| t.reload(param))?;
-    t.while_loop(id)?;
+    let params = t.emitter.ir()[test].params.clone();
+    t.while_loop(id, &params[..outputs.len()])?;
     outputs.iter().try_for_each(|&output| t.spill(output))?;
-    let unspent = t.f.use_var(trips);
-    t.f.ins().store(MemFlagsData::trusted(), unspent, context, 0);
-    t.f.ins().return_(&[]);
-    t.f.switch_to_block(failed);
-    t.f.set_cold_block(failed);
-    t.f.ins().return_(&[]);
-    t.f.seal_all_blocks();
-    Ok(t.parts)
+    t.code.store(Code::CONTEXT.reg, 0, t.trips);
+    t.code.control(code::Op::Label(t.failed));
+    t.code.control(code::Op::Return);
+    Ok((t.code.finish(), t.parts))
 }
 
-/// The offset of each element, in row-major order.
-fn offsets(layout: &Layout) -> Vec<isize> {
-    let along = |starts: Vec<isize>, (size, stride): (usize, isize)| {
-        starts.into_iter().flat_map(|start| (0..size as isize).map(move |position| start + position * stride)).collect()
-    };
-    layout.axes().fold(vec![0], along)
-}
-
-impl Translator<'_, '_> {
-    fn integer(&mut self, number: i64) -> Value {
-        self.f.ins().iconst(types::I64, number)
-    }
-
-    fn slot(&mut self, slot: usize) -> Value {
-        self.f.ins().load(types::I64, MemFlagsData::trusted(), self.slots, (slot * size_of::<usize>()) as i32)
+impl Translator<'_> {
+    fn slot(&mut self, slot: usize, is_invariant: bool) -> Value {
+        let load = code::Op::Load((slot * size_of::<usize>()) as i32);
+        self.code.load(load, Kind::I64.scalar(), Code::SLOTS.reg, is_invariant)
     }
 
     fn quantity(&mut self, quantity: Quantity) -> Value {
         match quantity {
-            Quantity::Number(number) => self.integer(number),
-            Quantity::Slot(slot) => self.slot(slot),
+            Quantity::Number(number) => self.code.integer(number),
+            Quantity::Slot(slot) => self.slot(slot, false),
         }
     }
 
@@ -119,385 +93,303 @@ impl Translator<'_, '_> {
         self.quantity(quantity)
     }
 
-    fn address(&mut self, loc: Loc) -> Value {
-        let offset = self.integer(loc.offset as i64);
-        if loc.slot == Loc::ABSOLUTE {
-            return offset;
-        }
-        let base = self.pointers.get(&loc.slot).copied().unwrap_or_else(|| self.slot(loc.slot));
-        self.f.ins().iadd(base, offset)
+    fn is_invariant(&self, value: Val) -> bool {
+        self.emitter.ir().depth(value) < self.depth
     }
 
-    fn registers(&mut self, base: Val) -> Option<&[Variable]> {
-        let b = self.emitter.ir();
-        let f = &mut *self.f;
-        let declare = || (0..b.len(base)).map(|_| f.declare_var(type_of(b.dtype(base)))).collect();
-        self.model.registers.contains(&base).then(|| &self.variables.entry(base).or_insert_with(declare)[..])
-    }
-
-    /// The elements of a small value.
-    fn read(&mut self, value: Val) -> Result<Vec<Value>> {
-        let (base, start) = self.emitter.ir().source(value);
-        let dtype = self.emitter.ir().dtype(value);
-        let offsets = offsets(&self.emitter.ir().layout(value));
-        if self.emitter.ir().is_const(value) {
-            let tensor = self.emitter.constant(value)?;
-            return Ok(tensor.bytes().chunks(dtype.size()).map(|bytes| constant(self.f, dtype, bytes)).collect());
-        }
-        match self.registers(base).map(<[_]>::to_vec) {
-            Some(registers) => Ok(offsets
-                .iter()
-                .map(|offset| self.f.use_var(registers[(start.get() as isize + offset) as usize]))
-                .collect()),
-            None => self.load(value),
-        }
-    }
-
-    fn load(&mut self, value: Val) -> Result<Vec<Value>> {
-        let operand = self.emitter.operand(value)?;
-        let is_invariant = self.emitter.ir().depth(value) < self.depth;
-        let flags = if is_invariant {
-            MemFlagsData::trusted().with_readonly().with_can_move()
-        } else {
-            MemFlagsData::trusted()
+    /// The memory from `loc` on.
+    fn region(&mut self, loc: Loc, is_invariant: bool) -> Region {
+        let base = match self.pointers.get(&loc.slot) {
+            Some(&pointer) => pointer,
+            None if loc.slot == Loc::ABSOLUTE => self.code.integer(0),
+            None => self.slot(loc.slot, is_invariant || loc.slot == Program::ARENA),
         };
-        let load = |offset: isize| {
-            let address = self.address(operand.loc.plus(offset * operand.dtype.size() as isize));
-            self.f.ins().load(type_of(operand.dtype), flags, address, 0)
+        // The offsets of elements are added to this one, and must stay within 32 bits.
+        let (base, offset) = match i32::try_from(loc.offset as isize) {
+            Ok(offset) if offset.unsigned_abs() < 1 << 29 => (base, offset),
+            _ => (self.code.with(code::Op::Add, base, loc.offset as i64), 0),
         };
-        Ok(offsets(&operand.layout).into_iter().map(load).collect())
+        Region { is_invariant, ..Region::at(base.reg, offset) }
     }
 
-    fn store_at(&mut self, address: Value, elements: &[Value]) {
-        for (position, &element) in elements.iter().enumerate() {
-            let offset = position as u32 * self.f.func.dfg.value_type(element).bytes();
-            self.f.ins().store(MemFlagsData::trusted(), element, address, offset as i32);
-        }
-    }
-
-    fn store(&mut self, base: Val, elements: &[Value]) -> Result<()> {
-        let loc = self.emitter.operand(base)?.loc;
-        let address = self.address(loc);
-        self.store_at(address, elements);
-        Ok(())
-    }
-
-    fn write(&mut self, base: Val, elements: &[Value]) -> Result<()> {
-        let Some(registers) = self.registers(base).map(<[_]>::to_vec) else { return self.store(base, elements) };
-        registers.iter().zip(elements).for_each(|(&register, &element)| self.f.def_var(register, element));
-        Ok(())
-    }
-
-    /// Puts a value in its place in the arena, if it lives in registers.
-    fn spill(&mut self, value: Val) -> Result<()> {
-        let base = self.emitter.ir().base(value);
-        if self.model.registers.contains(&base) {
-            let elements = self.read(base)?;
-            self.store(base, &elements)?;
-        }
-        Ok(())
-    }
-
-    fn reload(&mut self, base: Val) -> Result<()> {
-        if self.model.registers.contains(&base) {
-            let elements = self.load(base)?;
-            self.write(base, &elements)?;
-        }
-        Ok(())
+    fn address(&mut self, loc: Loc, is_invariant: bool) -> Value {
+        let region = self.region(loc, is_invariant);
+        self.code.with(code::Op::Add, self.code.value(region.base), region.offset.into())
     }
 
     /// Calls a function of the runtime, and goes on only if it does not give 0.
-    fn call(&mut self, function: extern "C" fn(&mut native::CallbackContext<'_>, u64) -> u64, argument: i64) -> Value {
-        let callee = self.integer(function as usize as i64);
-        let argument = self.integer(argument);
-        let next = self.f.create_block();
-        let call = self.f.ins().call_indirect(self.callback, callee, &[self.context, argument]);
-        let result = self.f.inst_results(call)[0];
-        self.f.ins().brif(result, next, &[], self.failed, &[]);
-        self.f.switch_to_block(next);
+    fn call(&mut self, function: native::Callback, argument: usize) -> Value {
+        let result = self.code.call(function, argument as i64);
+        self.code.jump_if(result, false, self.failed);
         result
     }
 
-    fn call_part(&mut self, part: Sequence) {
+    /// Calls the steps that `add` adds. They join those before, if no code lies between.
+    fn call_steps(&mut self, add: impl FnOnce(&mut dyn StepEmitter, &mut Sequence) -> Result<()>) -> Result<()> {
+        if let Some(part) = self.parts.last_mut().filter(|_| self.called == Some(self.code.position())) {
+            return add(self.emitter, part);
+        }
+        let mut part = Sequence::default();
+        add(self.emitter, &mut part)?;
         if !part.is_empty() {
             self.parts.push(part);
-            self.call(native::run_part, self.parts.len() as i64 - 1);
+            self.call(native::run_part, self.parts.len() - 1);
+            self.called = Some(self.code.position());
         }
+        Ok(())
+    }
+
+    /// Readies a value for ordinary steps.
+    fn expose(&mut self, value: Val) -> Result<()> {
+        let ir = self.emitter.ir();
+        let base = ir.base(value);
+        if ir.producer(base).is_some_and(|inst| matches!(inst.op, Op::Row)) {
+            let slot = self.emitter.start(base)?.0.slot;
+            if let Some(&pointer) = self.pointers.get(&slot) {
+                self.code.store(Code::SLOTS.reg, (slot * size_of::<usize>()) as i32, pointer);
+            }
+        }
+        self.spill(value)
     }
 
     /// Runs an instruction's ordinary steps.
     fn delegate(&mut self, id: InstId) -> Result<()> {
-        self.emitter.ir()[id].inputs.clone().into_iter().try_for_each(|input| self.spill(input))?;
-        let mut part = Sequence::default();
-        self.emitter.emit(&mut part, id)?;
-        self.call_part(part);
-        Ok(())
+        let inputs = self.emitter.ir()[id].inputs.clone();
+        for (position, &input) in inputs.iter().enumerate() {
+            let ir = self.emitter.ir();
+            if !inputs[..position].iter().any(|&earlier| ir.base(earlier) == ir.base(input)) {
+                self.expose(input)?;
+            }
+        }
+        self.call_steps(|emitter, part| emitter.emit(part, id))
     }
 
     /// Goes on if `holds`. If not, the instruction's ordinary steps run, and fail with their message.
     fn require(&mut self, holds: Value, id: InstId) -> Result<()> {
-        let next = self.f.create_block();
-        let fails = self.f.create_block();
-        self.f.ins().brif(holds, next, &[], fails, &[]);
-        self.f.switch_to_block(fails);
-        self.f.set_cold_block(fails);
+        let scope = self.code.enter_cold(holds, false);
         self.delegate(id)?;
-        self.f.set_cold_block(self.f.current_block().unwrap_or(fails));
-        self.f.ins().jump(self.failed, &[]);
-        self.f.switch_to_block(next);
+        self.code.leave_cold(scope, Some(self.failed));
         Ok(())
     }
 
     fn block(&mut self, block: BlockId) -> Result<()> {
-        self.emitter.ir()[block].insts.clone().into_iter().try_for_each(|id| self.inst(id))
+        let mut deferred = None;
+        for id in self.emitter.ir()[block].insts.clone() {
+            self.code.forget_loads();
+            let inst = self.emitter.ir()[id].clone();
+            match (&inst.op, self.model.methods.get(&id)) {
+                (_, Some(Method::InReduction)) => deferred = Some(self.map_of(&inst, self.model.lanes)?),
+                (&Op::Prim(Prim::Reduce(reducer)), Some(&Method::Unrolled(lanes))) => {
+                    self.reduce(reducer, &inst, deferred.take(), lanes)?;
+                }
+                (Op::Prim(prim), Some(&Method::Unrolled(lanes))) => self.unrolled(id, prim, &inst, lanes)?,
+                (Op::Prim(prim), Some(Method::Rolled)) => self.rolled(prim, &inst)?,
+                _ => self.other(id, &inst)?,
+            }
+        }
+        Ok(())
     }
 
-    fn inst(&mut self, id: InstId) -> Result<()> {
-        let Inst { op, inputs, outputs, .. } = self.emitter.ir()[id].clone();
+    fn unrolled(&mut self, id: InstId, prim: &Prim, inst: &Inst, lanes: usize) -> Result<()> {
+        match *prim {
+            Prim::Gather(indexing) => self.gather(id, indexing, &inst.inputs, inst.outputs[0]),
+            Prim::Scatter(indexing, combine) => self.scatter(id, indexing, combine, &inst.inputs, inst.outputs[0]),
+            Prim::Map(_) | Prim::Fused(_) => self.map(id, inst, lanes),
+            Prim::Contract(_, clamp) => self.product(inst, clamp, lanes),
+            _ => self.arrange(prim, &inst.inputs, inst.outputs[0]),
+        }
+    }
+
+    /// An instruction that is no compiled primitive.
+    fn other(&mut self, id: InstId, Inst { op, inputs, outputs, .. }: &Inst) -> Result<()> {
         match op {
-            Op::Prim(Prim::Gather(indexing)) if self.model.scalar.contains(&id) => {
-                self.gather(id, indexing, &inputs, outputs[0])
-            }
-            Op::Prim(Prim::Scatter(indexing, combine)) if self.model.scalar.contains(&id) => {
-                self.scatter(id, indexing, combine, &inputs, outputs[0])
-            }
-            Op::Prim(prim) if self.model.scalar.contains(&id) => {
-                let results = self.prim(id, &prim, &inputs, outputs[0])?;
-                outputs.iter().zip(results).try_for_each(|(&output, elements)| self.write(output, &elements))
-            }
             Op::Row => {
                 // The check of the index adds the ordinary step, which gives the row its slot.
                 let address = self.row(id, inputs[0])?;
                 let slot = self.emitter.start(outputs[0])?.0.slot;
-                self.f.ins().store(MemFlagsData::trusted(), address, self.slots, (slot * size_of::<usize>()) as i32);
                 self.pointers.insert(slot, address);
                 Ok(())
             }
-            Op::Update if is_small(self.emitter.ir(), inputs[2]) && !self.emitter.is_outside(outputs[0]) => {
+            Op::Update
+                if self.model.is_movable(self.emitter.ir(), inputs[2]) && !self.emitter.is_outside(outputs[0]) =>
+            {
                 let address = self.row(id, outputs[0])?;
-                self.moves(&inputs[..1], &outputs, None)?;
+                self.moves(&inputs[..1], outputs, &HashMap::default(), None)?;
                 let elements = self.read(inputs[2])?;
-                self.store_at(address, &elements);
+                let ir = self.emitter.ir();
+                let row = Region { end: ir.bytes(inputs[2]) as i32, ..Region::at(address.reg, 0) };
+                self.store(row, ir.dtype(inputs[2]), &Layout::dense(ir.dims(inputs[2])), &elements);
                 Ok(())
             }
-            Op::Branch(arms) => self.branch(inputs[0], &arms, &outputs),
-            Op::While { test, .. } => {
-                self.moves(&inputs, &self.emitter.ir()[test].params.clone()[..inputs.len()], None)?;
-                self.while_loop(id)
-            }
-            _ => {
-                self.delegate(id)?;
-                outputs.iter().try_for_each(|&output| self.reload(output))
-            }
+            Op::Branch(arms) => self.branch(inputs[0], arms, outputs),
+            Op::While { .. } => self.while_loop(id, inputs),
+            _ => self.delegate(id),
         }
     }
 
     /// The address of the row of `table` that the instruction's second input chooses.
     fn row(&mut self, id: InstId, table: Val) -> Result<Value> {
         let layout = self.emitter.ir().strided(table);
-        let index = self.emitter.ir()[id].inputs[1];
-        let position = self.read(index)?[0];
-        let position = if self.emitter.ir().dtype(index) == DType::I32 {
-            self.f.ins().sextend(types::I64, position)
-        } else {
-            position
-        };
+        let position = self.read_scalar(self.emitter.ir()[id].inputs[1])?;
+        let position = self.code.convert(position, Kind::I64);
         let len = self.size(layout.shape[0]);
-        let inside = self.f.ins().icmp(IntCC::UnsignedLessThan, position, len);
+        let inside = self.code.compare(Relation::BelowUnsigned, position, len);
         self.require(inside, id)?;
         let (base, first) = self.emitter.start(table)?;
-        let [base, first] = [self.address(base), self.quantity(first)];
-        let start = self.f.ins().iadd(base, first);
+        let base = self.address(base, self.is_invariant(table));
+        let first = self.quantity(first);
+        let start = self.code.binary(code::Op::Add, base, first);
         let stride = self.size(layout.strides[0] * self.emitter.ir().dtype(table).size());
-        let offset = self.f.ins().imul(position, stride);
-        Ok(self.f.ins().iadd(start, offset))
+        let offset = self.code.binary(code::Op::Mul, position, stride);
+        Ok(self.code.binary(code::Op::Add, start, offset))
     }
 
-    /// Moves all at once. With the block that they end, large values may be swapped.
-    fn moves(&mut self, from: &[Val], to: &[Val], ending: Option<BlockId>) -> Result<()> {
+    /// New variables for those of the values that live in registers.
+    fn declare(&mut self, values: &[Val]) -> HashMap<Val, Variables> {
+        let ir = self.emitter.ir();
+        let mut declare = |value: Val| {
+            let lanes = self.model.lanes_for(ir.dtype(value), ir.len(value));
+            let types = vectors(ir.dims(value), lanes).into_iter().map(|range| type_of(ir.dtype(value), range.len()));
+            (value, types.map(|ty| self.code.variable(ty)).collect())
+        };
+        values.iter().filter(|value| self.model.registers.contains(value)).map(|&value| declare(value)).collect()
+    }
+
+    /// From here on, values are read from their variables.
+    fn hold(&mut self, variables: &HashMap<Val, Variables>) {
+        self.held.extend(variables.iter().map(|(&value, variables)| (value, lanes_of(variables))));
+    }
+
+    /// Moves all at once, to `variables` or else to memory. With the block that they end, large values may be swapped.
+    fn moves(
+        &mut self,
+        from: &[Val],
+        to: &[Val],
+        variables: &HashMap<Val, Variables>,
+        ending: Option<BlockId>,
+    ) -> Result<()> {
         let mut small = Vec::new();
         let mut large = Vec::new();
         for (&source, &target) in from.iter().zip(to) {
-            let in_registers =
-                [self.emitter.ir().base(source), target].iter().any(|value| self.model.registers.contains(value));
-            if in_registers
-                && [source, target].iter().all(|&value| is_small(self.emitter.ir(), value))
-                && !self.emitter.is_outside(target)
-            {
-                small.push((target, self.read(source)?));
+            let ir = self.emitter.ir();
+            let is_small = [source, target].iter().all(|&value| self.model.is_movable(ir, value));
+            let in_registers = variables.contains_key(&target) || self.held.contains_key(&ir.base(source));
+            let may_stay = self.emitter.buffer(source) == self.emitter.buffer(target) || self.emitter.trades(target);
+            if is_small && !self.emitter.is_outside(target) && (in_registers || !may_stay) {
+                small.push((target, self.read_now(source)?));
             } else {
-                self.spill(source)?;
+                self.expose(source)?;
                 large.push((source, target));
             }
         }
-        let mut part = Sequence::default();
-        self.emitter.carry(&mut part, large.clone(), ending)?;
-        self.call_part(part);
-        large.iter().try_for_each(|&(_, target)| self.reload(target))?;
-        small.iter().try_for_each(|(target, elements)| self.write(*target, elements))
-    }
-
-    fn branch(&mut self, choice: Val, arms: &[BlockId], outputs: &[Val]) -> Result<()> {
-        let chosen = self.read(choice)?[0];
-        let after = self.f.create_block();
-        let blocks: Vec<Block> = arms.iter().map(|_| self.f.create_block()).collect();
-        if self.emitter.ir().dtype(choice) == DType::Bool {
-            self.f.ins().brif(chosen, blocks[0], &[], blocks[1], &[]);
-        } else {
-            let mut switch = Switch::new();
-            blocks.iter().enumerate().for_each(|(number, &block)| switch.set_entry(number as u128, block));
-            switch.emit(self.f, chosen, blocks[blocks.len() - 1]);
+        self.call_steps(|emitter, part| emitter.carry(part, large.clone(), ending))?;
+        for &(_, target) in large.iter().filter(|(_, target)| variables.contains_key(target)) {
+            small.push((target, self.in_memory(target)?));
         }
-        for (&arm, block) in arms.iter().zip(blocks) {
-            self.f.switch_to_block(block);
-            self.block(arm)?;
-            self.moves(&self.emitter.ir()[arm].results.clone(), outputs, Some(arm))?;
-            self.f.ins().jump(after, &[]);
+        let mut assignments = Vec::new();
+        for (target, elements) in small {
+            let Some(variables) = variables.get(&target) else {
+                self.store_home(target, &elements)?;
+                continue;
+            };
+            let mut rest = &elements[..];
+            for &variable in variables {
+                let lanes = rest.split_off(..usize::from(variable.ty.lanes)).unwrap_or_default();
+                assignments.push((variable, self.pack_plainly(self.emitter.ir().dtype(target), lanes)));
+            }
         }
-        self.f.switch_to_block(after);
+        self.code.assign(&assignments);
         Ok(())
     }
 
-    /// A loop whose variables have their first values.
-    fn while_loop(&mut self, id: InstId) -> Result<()> {
+    fn branch(&mut self, choice: Val, arms: &[BlockId], outputs: &[Val]) -> Result<()> {
+        let chosen = self.read_scalar(choice)?;
+        let variables = self.declare(outputs);
+        let after = self.code.label();
+        for (number, &arm) in arms.iter().enumerate() {
+            let next = self.code.label();
+            let scope = self.code.enter_scope();
+            if number + 1 < arms.len() {
+                let is_chosen = if self.emitter.ir().dtype(choice) == DType::Bool {
+                    chosen
+                } else {
+                    let number = self.code.constant(chosen.ty, number as u64);
+                    self.code.compare(Relation::Equal, chosen, number)
+                };
+                self.code.jump_if(is_chosen, false, next);
+            }
+            self.block(arm)?;
+            self.moves(&self.emitter.ir()[arm].results.clone(), outputs, &variables, Some(arm))?;
+            self.code.leave_scope(scope);
+            if number + 1 < arms.len() {
+                self.code.control(code::Op::Jump(after));
+                self.code.control(code::Op::Label(next));
+            }
+        }
+        self.code.control(code::Op::Label(after));
+        self.hold(&variables);
+        Ok(())
+    }
+
+    fn while_loop(&mut self, id: InstId, starts: &[Val]) -> Result<()> {
         let Op::While { test, body, limit } = self.emitter.ir()[id].op else { unreachable!("it is a loop") };
         let params = self.emitter.ir()[test].params.clone();
         let outputs = self.emitter.ir()[id].outputs.clone();
-        let [top, asks, granted, exit] = [(); 4].map(|()| self.f.create_block());
-        let number = self.f.declare_var(types::I32);
-        let first = self.f.ins().iconst(types::I32, 0);
-        self.f.def_var(number, first);
-        self.f.ins().jump(top, &[]);
-        self.f.switch_to_block(top);
+        let variables = self.declare(&params[..starts.len()]);
+        self.moves(starts, &params, &variables, None)?;
+        self.hold(&variables);
+        let first = self.code.constant(Kind::I32.scalar(), 0);
+        let number = self.code.variable_from(first);
+        let limit = limit.map(|limit| self.size(limit));
+
+        let [top, exit] = [(); 2].map(|()| self.code.label());
+        let scope = self.code.enter_scope();
+        self.code.depth += 1;
+        self.code.control(code::Op::Label(top));
         if let Some(limit) = limit {
-            let trip = self.f.use_var(number);
-            let limit = self.size(limit);
-            let limit = self.f.ins().ireduce(types::I32, limit);
-            let more = self.f.ins().icmp(IntCC::SignedLessThan, trip, limit);
-            self.leave_unless(more, exit);
-            self.write(params[outputs.len()], &[trip])?;
-            let next = self.f.ins().iadd_imm_s(trip, 1);
-            self.f.def_var(number, next);
+            let limit = self.code.convert(limit, Kind::I32);
+            let more = self.code.compare(Relation::Below, number, limit);
+            self.code.jump_if(more, false, exit);
+            self.write(params[outputs.len()], lanes_of(&[number]))?;
         }
         self.block(test)?;
         if let Some(&go_on) = self.emitter.ir()[test].results.first() {
-            let go_on = self.read(go_on)?[0];
-            self.leave_unless(go_on, exit);
+            let go_on = self.read_scalar(go_on)?;
+            self.code.jump_if(go_on, false, exit);
         }
-
-        let left = self.f.use_var(self.trips);
-        self.f.ins().brif(left, granted, &[], asks, &[]);
-        self.f.switch_to_block(asks);
-        self.f.set_cold_block(asks);
-        // A value that stayed in a register across this rare call would be kept on the stack for the whole loop.
-        let now = self.emitter.lifetimes().end(test) + 1;
-        let mut alive: Vec<Val> = self.variables.keys().copied().collect();
-        alive.retain(|&value| self.emitter.lifetimes().spans(value).meets(now, now + 1));
-        alive.sort_unstable();
-        alive.iter().try_for_each(|&value| self.spill(value))?;
-        let grant = self.call(native::grant_trips, TRIPS_A_GRANT);
-        alive.iter().try_for_each(|&value| self.reload(value))?;
-        self.f.set_cold_block(self.f.current_block().unwrap_or(asks));
-        self.f.def_var(self.trips, grant);
-        self.f.ins().jump(granted, &[]);
-        self.f.switch_to_block(granted);
-        let left = self.f.use_var(self.trips);
-        let left = self.f.ins().iadd_imm_s(left, -1);
-        self.f.def_var(self.trips, left);
-
+        self.take_trip();
         self.block(body)?;
-        self.moves(&self.emitter.ir()[body].results.clone(), &params, Some(body))?;
-        self.f.ins().jump(top, &[]);
-        self.f.switch_to_block(exit);
-        self.moves(&params, &outputs, None)
-    }
+        self.moves(&self.emitter.ir()[body].results.clone(), &params, &variables, Some(body))?;
+        let next = self.code.with(code::Op::Add, number, 1);
+        self.code.assign(&[(number, next)]);
+        self.code.control(code::Op::Jump(top));
+        self.code.depth -= 1;
+        self.code.leave_scope(scope);
+        self.code.control(code::Op::Label(exit));
 
-    fn leave_unless(&mut self, condition: Value, exit: Block) {
-        let next = self.f.create_block();
-        self.f.ins().brif(condition, next, &[], exit, &[]);
-        self.f.switch_to_block(next);
-    }
-
-    /// The elements of each output.
-    fn prim(&mut self, id: InstId, prim: &Prim, inputs: &[Val], out: Val) -> Result<Vec<Vec<Value>>> {
-        let dtype = self.emitter.ir().dtype(out);
-        let len = self.emitter.ir().len(out);
-        let dims = self.emitter.ir().shape(inputs[0]);
-        let mut x = Vec::new();
-        for &input in inputs {
-            let ir = self.emitter.ir();
-            x.push(self.read(if ir.is_const(input) { ir.unpacked(input) } else { input })?);
-        }
-        if let Prim::Map(func) = prim
-            && let Some(domain) = func.domain().filter(|_| prim.can_fail(self.emitter.ir(), inputs))
-        {
-            for &second in &x[1] {
-                let is_defined = is_within(self.f, domain, second);
-                self.require(is_defined, id)?;
+        // Placement gives each output its variable's buffer.
+        for (param, &output) in params.iter().zip(&outputs) {
+            if let Some(elements) = self.held.remove(param) {
+                self.write(output, elements)?;
             }
         }
-        let f = &mut *self.f;
-        let across = |i: usize| x.iter().map(|x| x[i]).collect::<Vec<_>>();
-        let fold = |f: &mut FunctionBuilder<'_>, func, terms: Vec<Value>| {
-            terms[1..].iter().fold(terms[0], |a, &b| apply(f, func, &[a, b], dtype))
-        };
-        Ok(vec![match prim {
-            Prim::Map(func) => (0..len).map(|i| apply(f, *func, &across(i), dtype)).collect(),
-            Prim::Fused(expr) => {
-                let mut outputs = vec![Vec::new(); expr.outputs.len()];
-                for inputs in (0..len).map(across) {
-                    let mut terms: Vec<Value> = Vec::new();
-                    for term in &expr.terms {
-                        let arg = |arg: &Arg| match *arg {
-                            Arg::Input(input) => inputs[input],
-                            Arg::Term(earlier) => terms[earlier],
-                        };
-                        terms.push(apply(f, term.func, &term.args.iter().map(arg).collect::<Vec<_>>(), term.dtype));
-                    }
-                    outputs.iter_mut().zip(&expr.outputs).for_each(|(output, &term)| output.push(terms[term]));
-                }
-                return Ok(outputs);
-            }
-            Prim::Concat(axis) => {
-                let outer: usize = dims[..*axis].iter().product();
-                let mut elements = Vec::new();
-                for row in 0..outer {
-                    for piece in &x {
-                        let width = piece.len() / outer;
-                        elements.extend(&piece[row * width..][..width]);
-                    }
-                }
-                elements
-            }
-            Prim::Pad(padding) => {
-                let size = dims[padding.axis];
-                let padded = padding.before + size + padding.after;
-                let inner: usize = dims[padding.axis + 1..].iter().product();
-                let element = |i: usize| match padding.source(size, i / inner % padded) {
-                    Some(position) => x[0][(i / inner / padded * size + position) * inner + i % inner],
-                    None => x[1][0],
-                };
-                (0..len).map(element).collect()
-            }
-            Prim::Reduce(reducer) => {
-                let func = combiner(*reducer).unwrap_or(Func::Add);
-                let n = dims[1];
-                let inner = dims[2];
-                let line = |i: usize| (0..n).map(|j| x[0][(i / inner * n + j) * inner + i % inner]).collect();
-                (0..len).map(|i| fold(f, func, line(i))).collect()
-            }
-            Prim::Contract(..) => {
-                let k = dims[1];
-                let n = len / dims[0];
-                let entry = |i: usize| {
-                    let products =
-                        (0..k).map(|j| apply(f, Func::Mul, &[x[0][i / n * k + j], x[1][j * n + i % n]], dtype));
-                    let terms = x[2..].iter().map(|addend| addend[i]).chain(products).collect();
-                    fold(f, Func::Add, terms)
-                };
-                (0..len).map(entry).collect()
-            }
-            _ => x[0].clone(),
-        }])
+        self.call_steps(|emitter, part| {
+            emitter.move_sizes(part, &params, &outputs);
+            Ok(())
+        })
+    }
+
+    /// Counts a trip against the run's budget, and now and then looks at whether the run must stop.
+    fn take_trip(&mut self) {
+        let scope = self.code.enter_cold(self.trips, false);
+        let most = (OPERATIONS_A_GRANT / self.model.operations.max(1)).clamp(1, TRIPS_A_GRANT);
+        let granted = self.call(native::grant_trips, most);
+        self.code.assign(&[(self.trips, granted)]);
+        self.code.leave_cold(scope, None);
+        // This variable changes in any loop, so nothing that is computed from it may stay in scope.
+        let scope = self.code.enter_scope();
+        let left = self.code.with(code::Op::Add, self.trips, -1);
+        self.code.assign(&[(self.trips, left)]);
+        self.code.leave_scope(scope);
     }
 }
