@@ -81,6 +81,7 @@ pub fn evident_outputs(model: &Model) -> Vec<NamedTensor> {
     let can_run = |port: Port| model.graph.pruned(&[port.node]).is_ok_and(|graph| ops::missing(&graph).is_empty());
     let is_result = |end: &NamedTensor| match end.ty.dtype {
         Some(DType::String) => can_run(end.port),
+        Some(DType::Other(_)) => true,
         dtype => dtype.is_none_or(DType::is_numeric),
     };
     ends.filter(is_result).collect()

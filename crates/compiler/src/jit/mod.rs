@@ -58,9 +58,6 @@ impl BackEnd {
     }
 }
 
-pub fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |x| x.parse().unwrap())
-} // TEMP
 /// The loop as one step, if that is worth it and the system lets code be made.
 #[inline(never)]
 pub(super) fn compile(emitter: &mut dyn StepEmitter, id: InstId) -> Result<Option<BoxedStep>> {
@@ -69,9 +66,6 @@ pub(super) fn compile(emitter: &mut dyn StepEmitter, id: InstId) -> Result<Optio
     let Some(model) = cost_model::CostModel::of(emitter, id, back_end.lanes) else { return Ok(None) };
     let (function, parts) = translate::translate(emitter, &model, id)?;
     let Some(MachineCode { bytes, pool }) = (back_end.assemble)(function, level)? else { return Ok(None) };
-    if let Ok(path) = std::env::var("JITDUMP") {
-        std::fs::write(path, &bytes).unwrap();
-    } // TEMP
     let Some(code) = ExecutableMemory::new(&bytes) else { return Ok(None) };
     #[cfg(test)]
     tests::COMPILED.set(tests::COMPILED.get() + 1);

@@ -21,13 +21,10 @@ thread_local! {
 
 const TRIPS: usize = 70;
 
+type Build<'a> = dyn Fn(&mut Builder, &[Val]) -> Result<Vec<Val>> + 'a;
+
 /// The outputs of the program that `build` makes of the inputs, or the message of its error.
-fn run(
-    level: SimdLevel,
-    optimise: bool,
-    inputs: &[Tensor],
-    build: &dyn Fn(&mut Builder, &[Val]) -> Result<Vec<Val>>,
-) -> Result<Vec<Vec<f64>>, String> {
+fn run(level: SimdLevel, optimise: bool, inputs: &[Tensor], build: &Build) -> Result<Vec<Vec<f64>>, String> {
     let attempt = || -> Result<_> {
         let options = Options { optimise, target: Target { level, ..Target::default() }, ..Options::default() };
         let mut b = options.builder(&Arc::default(), &CancellationToken::default());

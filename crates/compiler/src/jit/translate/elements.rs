@@ -118,10 +118,10 @@ impl Translator<'_> {
 
     /// The same, of a value whose elements each fill a vector. Past a few, loads do that better than shuffles.
     pub(super) fn read_to_spread(&mut self, value: Val) -> Result<Vec<Element>> {
-        #[allow(non_snake_case)]
-        let MOST_SHUFFLED: usize = crate::jit::knob("SHUF", 8);
+        // AVX2 has too few registers to keep many.
+        let most = if self.model.lanes > 8 { 64 } else { 8 };
         let ir = self.emitter.ir();
-        let is_many = |held: &Vec<Element>| held.len() > MOST_SHUFFLED && ir.len(value) > MOST_SHUFFLED;
+        let is_many = |held: &Vec<Element>| held.len() > most && ir.len(value) > most;
         if ir.dtype(value) == DType::Bool
             || ir.layout(value).reach() == (0, 0)
             || !self.held.get(&ir.base(value)).is_some_and(is_many)

@@ -56,11 +56,11 @@ impl Translator<'_> {
         }
         let ranges = vectors(fold.shape, fold.lanes);
         // A panel's accumulators leave a few registers for its operands.
-        let panels = ranges.len().div_ceil(crate::jit::knob("PANEL", if fold.lanes > 8 { 16 } else { 10 }));
+        let panels = ranges.len().div_ceil(if fold.lanes > 8 { 16 } else { 10 });
         let mut outputs = Vec::new();
         for panel in ranges.chunks(ranges.len().div_ceil(panels)) {
             self.code.forget_loads();
-            let sets = crate::jit::knob("ACC", 8).div_ceil(panel.len()).clamp(1, fold.steps.div_ceil(3));
+            let sets = ACCUMULATORS.div_ceil(panel.len()).clamp(1, fold.steps.div_ceil(3));
             let mut sums = vec![vec![None; sets]; panel.len()];
             for (sums, range) in sums.iter_mut().zip(panel) {
                 sums[0] = start.map(|start| self.pack(fold.dtype, &start[range.clone()]));

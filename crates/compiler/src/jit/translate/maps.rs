@@ -29,33 +29,24 @@ impl Translator<'_> {
         Ok(Map { expr, inputs })
     }
 
-    /// The vectors that are computed side by side, so that the processor has other work while each waits.
-    pub(super) fn interleaved(&self) -> usize {
-        crate::jit::knob("INTER", (self.model.lanes / 4).max(1))
-    }
-
     /// The vectors of each output, each of which has the elements at one list of positions.
     pub(super) fn evaluate(&mut self, map: &Map, positions: &[Vec<usize>]) -> Vec<Vec<Value>> {
         let mut outputs = vec![Vec::new(); map.expr.outputs.len()];
-        for group in positions.chunks(self.interleaved()) {
-            let mut terms: Vec<Vec<Value>> = Vec::new();
+        for positions in positions {
+            let mut terms: Vec<Value> = Vec::new();
             for term in &map.expr.terms {
                 let argument = match term.args[term.args.len() - 1] {
                     Arg::Input(input) => map.inputs[input].0,
                     Arg::Term(earlier) => map.expr.terms[earlier].dtype,
                 };
-                let mut values = Vec::new();
-                for (vector, positions) in group.iter().enumerate() {
-                    let arg = |arg: &Arg| match *arg {
-                        Arg::Input(input) => self.pick(map.inputs[input].0, &map.inputs[input].1, positions),
-                        Arg::Term(earlier) => terms[earlier][vector],
-                    };
-                    let args: Vec<Value> = term.args.iter().map(arg).collect();
-                    values.push(apply(&mut self.code, term.func, &args, argument, term.dtype));
-                }
-                terms.push(values);
+                let arg = |arg: &Arg| match *arg {
+                    Arg::Input(input) => self.pick(map.inputs[input].0, &map.inputs[input].1, positions),
+                    Arg::Term(earlier) => terms[earlier],
+                };
+                let args: Vec<Value> = term.args.iter().map(arg).collect();
+                terms.push(apply(&mut self.code, term.func, &args, argument, term.dtype));
             }
-            outputs.iter_mut().zip(&map.expr.outputs).for_each(|(output, &term)| output.extend(&terms[term]));
+            outputs.iter_mut().zip(&map.expr.outputs).for_each(|(output, &term)| output.push(terms[term]));
         }
         outputs
     }

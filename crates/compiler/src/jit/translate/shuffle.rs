@@ -63,8 +63,6 @@ impl Translator<'_> {
 
     fn permute(&mut self, reg: Reg, sources: &Sources, ty: Type) -> Reg {
         let quarter = ty.width() / 4;
-        let mut lanes = sources.iter().flatten().map(|&(_, lane)| usize::from(lane));
-        let only_lane = lanes.next().filter(|&first| lanes.all(|lane| lane == first) && sources.len() > 1);
         let op = if let Some(pattern) = pattern(sources, |to, from| (to / 4 == from / 4).then_some((to % 4, from % 4)))
         {
             Op::Shuffle(pattern)
@@ -74,21 +72,6 @@ impl Translator<'_> {
             pattern(sources, |to, from| (to % quarter == from % quarter).then_some((to / quarter, from / quarter)))
         {
             Op::ShuffleQuarters(pattern)
-        } else if crate::jit::knob("TWO", 1) == 1
-            && let Some(lane) = only_lane
-        {
-            // This needs no constant, and four neighbouring lanes share the first shuffle.
-            let ty = Kind::W32.lanes(ty.width().max(self.code.value(reg).ty.width()));
-            let block = pattern(&vec![Some((reg, 0)); ty.width()], |to, _| {
-                Some((to * 4 / ty.width(), (lane / 4 * 4 + to % 4) * 4 / ty.width()))
-            });
-            let block = self.code.compute(Op::ShuffleQuarters(block.unwrap_or(0)), ty, &[reg]).reg;
-            return self.shuffle(
-                &vec![Some((block, 0)); 0]
-                    .into_iter()
-                    .chain((0..sources.len()).map(|to| Some((block, (to / 4 * 4 + lane % 4) as u8))))
-                    .collect::<Vec<_>>(),
-            );
         } else {
             let indices = self.indices(sources, ty, None);
             return self.code.compute(Op::Permute, ty, &[indices, reg]).reg;

@@ -6,6 +6,9 @@
 use crate::jit::code::{Function, Instruction, Op, Reg};
 use crate::lifetimes::{Spans, Time};
 
+/// The longest time from one term of a sum to the next.
+const BRIEF: Time = 96;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Assignment {
     /// Nothing reads it.
@@ -52,6 +55,13 @@ struct Group {
     spans: Spans,
     /// How often it is read or written.
     weight: f32,
+}
+
+impl Group {
+    /// The time for which it is alive.
+    fn len(&self) -> Time {
+        self.spans.iter().map(|(from, to)| to - from).sum()
+    }
 }
 
 fn frequency(instruction: &Instruction) -> f32 {
@@ -151,7 +161,8 @@ fn coalesce(function: &Function, groups: &mut [Group]) -> Vec<usize> {
         let Some(out) = instruction.out else { continue };
         let (rank, arg) = match instruction.op {
             Op::Copy => (instruction.depth + 1, 0),
-            Op::MulAdd => (0, 2),
+            // A sum that waits long before or after its terms would lose its register for all of them.
+            Op::MulAdd if [out, instruction.args[2]].iter().all(|reg| groups[reg.0 as usize].len() <= BRIEF) => (0, 2),
             Op::Select(_) if instruction.ty.kind.is_general() => (0, 3),
             Op::Sub | Op::Mul | Op::And | Op::Or | Op::Xor if instruction.ty.kind.is_general() => (0, 0),
             _ => continue,
@@ -182,7 +193,7 @@ pub fn allocate(function: &Function, reads: &dyn Fn(Reg) -> Option<Reg>, banks: 
     let calls = positioned.filter(|(_, instruction)| matches!(instruction.op, Op::Call(_)) && instruction.depth > 0);
     let calls: Vec<(Time, f32)> = calls.map(|(position, call)| (2 * position as Time, frequency(call))).collect();
 
-    let density = |group: &Group| group.weight / group.spans.iter().map(|(from, to)| to - from).sum::<Time>() as f32;
+    let density = |group: &Group| group.weight / group.len() as f32;
     let alive = groups.iter().enumerate().filter(|(_, group)| group.spans.len() > 0);
     let mut order: Vec<(f32, usize)> = alive.map(|(reg, group)| (density(group), reg)).collect();
     order.sort_by(|a, b| b.0.total_cmp(&a.0));

@@ -3,7 +3,6 @@
 mod allocate;
 mod assembler;
 mod general;
-mod schedule;
 mod vector;
 
 use iced_x86::{Code, OpKind, Register};
@@ -57,10 +56,6 @@ pub fn assemble(mut function: Function, level: SimdLevel) -> Result<Option<Machi
     let widest = function.instructions.iter().map(|instruction| instruction.ty.width()).max().unwrap_or(4);
     // AVX2's comparisons and blends have the lower latency, which is what counts in a loop of scalars.
     let is_evex = level == SimdLevel::Avx512 && widest > 4;
-    let room = super::knob("ROOM", if is_evex { 22 } else { 12 });
-    if room > 0 {
-        schedule::schedule(&mut function, room);
-    }
     let mut places = vec![None; function.registers.len()];
     sink_loads(&mut function, &mut places);
     for (reg, place) in places.iter_mut().enumerate() {
