@@ -6,7 +6,7 @@ string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
 project(graphstate VERSION ${version} DESCRIPTION "Stateful dataflow graphs behind a C ABI" LANGUAGES C)
 
 string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" top_level)
-option(GRAPHSTATE_JIT "Compile scalar loops to machine code" ON)
+option(GRAPHSTATE_JIT "Compile small loops to machine code" ON)
 option(GRAPHSTATE_TOOL "Build and install the graphstate command" ${top_level})
 option(GRAPHSTATE_INSTALL "Install the libraries, the headers and the package files" ${top_level})
 option(GRAPHSTATE_TESTS "Build the tests and the examples" ${top_level})
