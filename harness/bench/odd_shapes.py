@@ -5,7 +5,7 @@ An input whose name starts with `w` is a constant of the model. Figures are as `
 
 import argparse
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -30,7 +30,7 @@ IMAGES = [(1, 400, 400), (3, 200, 200), (2048, 1, 1), (512, 7, 7), (5, 1, 20_000
 @dataclass
 class Node:
     op: str
-    inputs: dict[str, np.ndarray | None]
+    inputs: Mapping[str, np.ndarray | None]
     attributes: dict[str, Any]
     outputs: int = 1
 
@@ -98,7 +98,7 @@ def of_matrices() -> Iterator[Node]:
             for step in (2, -1):
                 start, end = (0, size) if step > 0 else (-1, -size - 1)
                 limits = {"ws": integers(start), "we": integers(end), "wa": integers(axis), "w": integers(step)}
-                yield Node("Slice", {"x": x} | limits, {})
+                yield Node("Slice", {"x": x, **limits}, {})
 
 
 def of_products() -> Iterator[Node]:
@@ -143,8 +143,9 @@ def of_images() -> Iterator[Node]:
         yield Node("InstanceNormalization", {"x": x, "w": each["w"], "wb": each["wb"]}, {})
         yield Node("LRN", {"x": x}, {"size": 3})
         for mode in ("nearest", "linear", "cubic"):
-            yield Node("Resize", {"x": x, "roi": None, "w": np.float32([1, 1, 2, 2])}, {"mode": mode})
-        if max(height, width) < 1000:  # On a longer side, ONNX Runtime's float32 positions are too coarse to compare with.
+            yield Node("Resize", {"x": x, "roi": None, "w": np.array([1, 1, 2, 2], np.float32)}, {"mode": mode})
+        # On a longer side, ONNX Runtime's float32 positions are too coarse to compare with.
+        if max(height, width) < 1000:
             yield Node("GridSample", {"x": x, "z": np.tanh(noise(1, height, width, 2))}, {})
         if channels % 4 == 0:
             yield Node("DepthToSpace", {"x": x}, {"blocksize": 2})

@@ -39,7 +39,9 @@ def fault(file: Path) -> str | None:
 def check(tool: Path, case: Case) -> Verdict:
     with tempfile.TemporaryDirectory() as scratch:
         file = Path(scratch) / "graph.graphml"
-        drawn = subprocess.run([tool, "draw", case.model, "--all", "-o", file], capture_output=True, text=True, check=False)
+        drawn = subprocess.run(
+            [tool, "draw", case.model, "--all", "-o", file], capture_output=True, text=True, check=False
+        )
         problem = fault(file) if drawn.returncode == 0 else f"exit {drawn.returncode}: {drawn.stderr}"
     return failed(problem) if problem else PASSED
 

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use crate::blocks::{BlockOperand, Blocks, MatrixBlock};
 use crate::elementwise::{Domain, Func};
 use base::error::{Error, Result, error};
-use runtime::{BoxedStep, Frame, Loc, Operand, SimdLevel, Step, Target};
+use runtime::{BoxedStep, Frame, Loc, Operand, Step, Target};
 
 /// What a step is made from.
 pub struct TermOperands<'a> {
@@ -78,7 +78,7 @@ pub(super) fn many<A: Copy + 'static, B: Copy + 'static, C: Copy + 'static, R: '
     let dense = match term.target.level {
         // These loops wait for memory, so that wider vectors would not repay a third copy of each.
         #[cfg(target_arch = "x86_64")]
-        SimdLevel::Avx2 | SimdLevel::Avx512 => dense_avx2::<A, B, C, R, F>,
+        runtime::SimdLevel::Avx2 | runtime::SimdLevel::Avx512 => dense_avx2::<A, B, C, R, F>,
         _ => dense::<A, B, C, R, F> as RowLoop,
     };
     Looped::step(term, arguments, dense, strided::<A, B, C, R, F>)

@@ -33,7 +33,7 @@ public final class State extends Handle {
 
     /** Sets whether the library may make machine code, for the whole process. */
     public static void setJitEnabled(boolean on) {
-        check(CApi.gs_jit_set_enabled(on ? 1 : 0));
+        GraphStateException.check(CApi.gs_jit_set_enabled(on ? 1 : 0));
     }
 
     /** Sets one of the {@code GS_LIMIT_} limits of {@link CApi}. */
