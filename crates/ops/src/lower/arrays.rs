@@ -102,6 +102,7 @@ fn shaped_gradient(lw: &mut Lowering<'_>, held: &Item, forward: &Item, leading: 
 }
 
 /// Ends a scope: each stack gets what its array holds by now.
+#[inline(never)]
 pub fn push_arrays(lw: &mut Lowering<'_>, scope: Stacked) -> Result<()> {
     for (stack, array) in scope.pushes {
         let (list, _) = open(lw, array, 0)?;

@@ -255,8 +255,13 @@ impl Lowering<'_> {
         if let LoweringRule::Items(rule) = op.on_lists.filter(|_| holds_lists()).unwrap_or(op.rule) {
             return rule(self, &Call { node, signature, inputs, outputs });
         }
-        let node = node.clone();
-        let rule = op.rule;
+        self.apply_rule(op, node.clone(), inputs, outputs)
+    }
+
+    /// Inlined, its locals would stay on the stack for each level of nested functions.
+    #[inline(never)]
+    fn apply_rule(&mut self, op: &'static OpInfo, node: Arc<Node>, inputs: &[Item], outputs: usize) -> Result<Items> {
+        let (rule, signature) = (op.rule, &op.signature);
         self.apply(inputs, outputs, op.effect, move |b, inputs| {
             let call = Call { node: &node, signature, inputs, outputs };
             let mut values = match rule {

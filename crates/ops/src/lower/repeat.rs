@@ -1,6 +1,7 @@
 //! While. The body is lowered on the most that could be known of each variable, and again on less if it proves that
 //! wrong: a shape changes, a list gets its first item, a variable is assigned.
 
+use super::cells::UndoPoint;
 use super::joins::AbstractValue;
 use super::{CellId, Item, Items, Lowering};
 use base::error::{Result, ensure};
@@ -83,6 +84,37 @@ impl Lowering<'_> {
 
     /// Makes trips from `inputs` on. A variable that is `invariant` is one that no trip changes.
     pub fn repeat_with(&mut self, trip: Trip<'_>, inputs: &[Item], invariant: &[bool]) -> Result<Items> {
+        let mut state = self.start_loop(trip, inputs, invariant)?;
+        let (count, outer) = (state.count, state.outer);
+        let key = (std::ptr::from_ref(trip.body), inputs.iter().filter_map(|input| self.cell(input).ok()).collect());
+        let assigned = self.loops.get(&key).cloned().unwrap_or_default();
+        self.carry_cells(&mut state, &assigned);
+        let (test, body) = loop {
+            let mark = self.cells.mark();
+            let trial = self.try_loop(&mut state);
+            self.b.block = outer;
+            self.cells.undo(mark);
+            match trial? {
+                Trial::Holds(test, body) => break (test, body),
+                Trial::Widened => {}
+                Trial::ConditionWrites => {
+                    let first = self.condition(&state, inputs)?;
+                    state.abstractions.truncate(count);
+                    state.abstractions.push(self.abstract_value(&first, outer));
+                    state.starts.truncate(count);
+                    state.starts.push(first);
+                    state.cells.clear();
+                    state.rotated = true;
+                }
+            }
+        };
+        self.loops.insert(key, state.cells.clone());
+        self.end_loop(&state, test, body)
+    }
+
+    // This and the other functions that are never inlined keep their locals off the stack while nested loops are lowered.
+    #[inline(never)]
+    fn start_loop<'f>(&mut self, trip: Trip<'f>, inputs: &[Item], invariant: &[bool]) -> Result<LoopState<'f>> {
         let count = inputs.len();
         self.b.add_checks()?;
         let outer = self.b.block;
@@ -107,34 +139,16 @@ impl Lowering<'_> {
             });
             state.starts.push(start);
         }
-        let key = (std::ptr::from_ref(trip.body), inputs.iter().filter_map(|input| self.cell(input).ok()).collect());
-        let assigned = self.loops.get(&key).cloned().unwrap_or_default();
-        self.carry_cells(&mut state, &assigned);
-        let (test, body) = loop {
-            let mark = self.cells.mark();
-            let trial = self.try_loop(&mut state);
-            self.b.block = outer;
-            self.cells.undo(mark);
-            match trial? {
-                Trial::Holds(test, body) => break (test, body),
-                Trial::Widened => {}
-                Trial::ConditionWrites => {
-                    let first = self.condition(&state, inputs)?;
-                    state.abstractions.truncate(count);
-                    state.abstractions.push(self.abstract_value(&first, outer));
-                    state.starts.truncate(count);
-                    state.starts.push(first);
-                    state.cells.clear();
-                    state.rotated = true;
-                }
-            }
-        };
-        self.loops.insert(key, state.cells.clone());
+        Ok(state)
+    }
+
+    #[inline(never)]
+    fn end_loop(&mut self, state: &LoopState<'_>, test: BlockId, body: BlockId) -> Result<Items> {
         let starts = self.carry_all(&state.starts, &state.abstractions)?;
         let types = self.carrier_types(&state.abstractions);
-        let outputs = self.b.push(outer, Op::While { test, body, limit: None }, &starts, &types)?;
+        let outputs = self.b.push(state.outer, Op::While { test, body, limit: None }, &starts, &types)?;
         let mut items = self.resume(&state.abstractions, &outputs, &state.cells)?;
-        items.truncate(count);
+        items.truncate(state.count);
         Ok(items)
     }
 
@@ -180,11 +194,23 @@ impl Lowering<'_> {
             }
             Ok(ends)
         })?;
-        let Some(mut ends) = ends else {
+        let Some(ends) = ends else {
             self.b.ir[body].results = params;
             return Ok(Trial::Holds(test, body));
         };
+        let Some(results) = self.close_trip(state, ends, mark)? else { return Ok(Trial::Widened) };
+        self.b.ir[body].results = results;
+        Ok(Trial::Holds(test, body))
+    }
 
+    /// The body's results, or none if its `ends` or its writes since `mark` widen the abstract values.
+    #[inline(never)]
+    fn close_trip(
+        &mut self,
+        state: &mut LoopState<'_>,
+        mut ends: Vec<Item>,
+        mark: UndoPoint,
+    ) -> Result<Option<Vec<Val>>> {
         let known: foldhash::HashSet<CellId> = state.cells.iter().copied().collect();
         let is_new = |cell: &CellId| self.cells.is_older(*cell, mark) && !known.contains(cell);
         let new: Vec<CellId> = self.cells.written(mark).into_iter().filter(is_new).collect();
@@ -205,10 +231,9 @@ impl Lowering<'_> {
             }
         }
         if widened {
-            return Ok(Trial::Widened);
+            return Ok(None);
         }
-        self.b.ir[body].results = self.carry_all(&ends, &state.abstractions)?;
-        Ok(Trial::Holds(test, body))
+        self.carry_all(&ends, &state.abstractions).map(Some)
     }
 }
 
