@@ -9,6 +9,7 @@ use super::{Builder, Undo, Value};
 use crate::infer::{self, Type};
 use base::error::{Error, ErrorKind, Result, bail, ensure};
 use base::limits::Limit;
+use base::sort::ColdSort;
 use base::tensor::DType;
 use graph::{ArgType, Attr, Attrs, Endpoint, Graph, Node, NodeId, Signature};
 use ops::{OpInfo, Resource};
@@ -155,7 +156,7 @@ impl Builder<'_> {
         if let Some(block) = self.context.blocks.last() {
             node.controls.extend(block.hazards(op, &node));
         }
-        node.controls.sort_unstable();
+        node.controls.cold_sort();
         node.controls.dedup();
 
         let (outputs, values) = if self.runs_at_once() {

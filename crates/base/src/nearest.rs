@@ -1,6 +1,7 @@
 //! Suggests what an unknown name may have meant.
 
 use crate::error::choices;
+use crate::sort::ColdSort;
 
 /// Longer names are not compared, which bounds the work for each.
 const LONGEST: usize = 256;
@@ -22,7 +23,7 @@ pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) ->
     let name = name.to_lowercase();
     let scored = candidates.into_iter().filter_map(|it| Some((distance(&name, &it.to_lowercase())?, it)));
     let mut near: Vec<(usize, &str)> = scored.collect();
-    near.sort_unstable();
+    near.cold_sort();
     near.dedup();
     let Some(&(least, _)) = near.first() else { return String::new() };
     let best = near.iter().take_while(|(edits, _)| *edits <= least + 1).take(MOST_SUGGESTIONS);

@@ -6,6 +6,7 @@ use foldhash::HashMap;
 
 use super::uses::UseCounts;
 use base::error::Result;
+use base::sort::ColdSort;
 use base::tensor::DType;
 use ir::{Builder, Inst, InstId, Op, Origin, Prim, Sizes, Val, Vals};
 use kernels::{Arg, Expr, Func, MOST_OPERANDS, MOST_TERMS, Term};
@@ -155,13 +156,13 @@ impl Fuser<'_> {
         if members.len() == 1 {
             return Ok(());
         }
-        members.sort_unstable();
+        members.cold_sort();
         let (mut inputs, mut outputs) = self.boundary(&members);
         let mut expr = Expr::default();
         let mut terms = HashMap::default();
         let delays = self.delays(&members);
         let mut by_delay = outputs.clone();
-        by_delay.sort_by_key(|output| std::cmp::Reverse(delays[output]));
+        by_delay.cold_sort_by_key(|output| std::cmp::Reverse(delays[output]));
         by_delay.into_iter().for_each(|output| self.term(output, &inputs, &delays, &mut terms, &mut expr));
         expr.outputs.extend(outputs.iter().map(|output| terms[output]));
         let mut origin: Origin = members.iter().flat_map(|&member| self.b[member].origin.iter().cloned()).collect();
@@ -205,7 +206,7 @@ impl Fuser<'_> {
             _ => unreachable!("a member is a map"),
         };
         let mut made: Vals = args.iter().filter(|arg| !inputs.contains(arg)).map(|&arg| self.b.base(arg)).collect();
-        made.sort_by_key(|arg| delays[arg]);
+        made.cold_sort_by_key(|arg| delays[arg]);
         made.into_iter().for_each(|arg| self.term(arg, inputs, delays, terms, expr));
         let arg = |&arg: &Val| match inputs.iter().position(|&input| input == arg) {
             Some(position) => Arg::Input(position),

@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 
 use super::uses::UseCounts;
 use base::error::Result;
+use base::sort::ColdSort;
 use base::tensor::DType;
 use ir::{BlockId, Builder, Def, Inst, InstId, Op, Prim, Size, Val, Vals};
 use kernels::{Func, Normalisation, Reducer};
@@ -119,7 +120,7 @@ impl Matcher<'_> {
             self.members.truncate(arithmetic);
             self.standardisation(terms)
         })?;
-        self.members.sort_unstable();
+        self.members.cold_sort();
         self.members.dedup();
         let b = self.b;
         // What others read too would still have to be computed.
@@ -252,7 +253,7 @@ impl Matcher<'_> {
     fn standardisation(&mut self, terms: Vec<Term>) -> Option<Found> {
         let is_plain = |term: &Term| !term.is_negative && term.divisors.is_empty() && term.factors.len() == 1;
         let (shifts, mut terms): (Vec<Term>, Vec<Term>) = terms.into_iter().partition(is_plain);
-        terms.sort_by_key(|term| term.is_negative);
+        terms.cold_sort_by_key(|term| term.is_negative);
         let (main, rest) = terms.split_first_mut().filter(|(main, _)| !main.is_negative && shifts.len() <= 1)?;
         let square = self.take_deviation(main)?;
         let (variance, epsilon) = match self.arguments(square, Func::Add) {

@@ -6,6 +6,7 @@ use foldhash::HashMap;
 
 use super::uses::UseCounts;
 use base::error::Result;
+use base::sort::ColdSort;
 use base::tensor::Tensor;
 use ir::{Builder, Def, Deferral, Deferred, Inst, InstId, Ir, Op, Origin, Val, Vals};
 
@@ -52,7 +53,7 @@ fn joined(ir: &Ir, uses: &UseCounts, run: &[InstId]) -> Inst {
     let made: Vals = members.iter().flat_map(|member| &member.outputs).copied().collect();
     let read: Vals = members.iter().flat_map(|member| &member.inputs).copied().collect();
     let mut inputs: Vals = read.iter().copied().filter(|value| !made.contains(value)).collect();
-    inputs.sort_unstable();
+    inputs.cold_sort();
     inputs.dedup();
     let escapes = |value: &Val| uses.of(*value) > read.iter().filter(|other| *other == value).count();
     let outputs: Vals = made.iter().copied().filter(escapes).collect();

@@ -5,6 +5,7 @@ use foldhash::HashSet;
 
 use super::uses::UseCounts;
 use base::error::Result;
+use base::sort::ColdSort;
 use base::tensor::{Extent, Layout};
 use ir::{
     Builder, Def, Inst, InstId, Ir, Op, Prim, RowTiled, RowView, Size, Stage, StageOp, Storage, SymbolicLayout, Val,
@@ -134,7 +135,7 @@ impl RowGroup {
         let escapes = |value: &Val| uses.of(*value) > read().filter(|&x| ir.base(x) == *value).count();
         let (mut outputs, temporaries): (Vec<Val>, Vec<Val>) =
             insts().flat_map(|inst| inst.outputs.iter().copied()).partition(escapes);
-        outputs.sort_unstable();
+        outputs.cold_sort();
         let rows = |&value: &Val| {
             let (base, offset) = ir.source(value);
             let offset = offset.known()? as isize;

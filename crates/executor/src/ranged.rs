@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use super::control::Index;
 use base::error::{Error, Result, ensure};
 use base::limits::Account;
+use base::sort::ColdSort;
 use base::tensor::{DType, Dims, Layout, byte_size};
 use runtime::{
     BoxedStep, Formula, Frame, Interval, Loc, Operand, PlannedSteps, Quantity, Relation, Step, StepVec, Target,
@@ -58,7 +59,7 @@ impl Replanned {
         let mut sizes: SmallVec<_> = quantities
             .filter_map(|quantity| if let Quantity::Slot(slot) = quantity { Some(*slot) } else { None })
             .collect();
-        sizes.sort_unstable();
+        sizes.cold_sort();
         sizes.dedup();
         Self { entry, operands, sizes, is_predictable, target, planner }
     }

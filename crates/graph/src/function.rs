@@ -4,6 +4,7 @@ use foldhash::HashMap;
 
 use super::{Attrs, Graph, Node, NodeId, Port};
 use base::error::{Result, bail};
+use base::sort::ColdSort;
 
 /// A loop's condition or body, a branch, a callee, or all that a plan computes. It reads nothing but its parameters.
 ///
@@ -115,7 +116,7 @@ impl Function {
             read[id.index()] = true;
         }
         self.effects.extend(self.graph.iter().map(|(id, _)| id).filter(|id| !read[id.index()]));
-        self.effects.sort_unstable();
+        self.effects.cold_sort();
         self.effects.dedup();
     }
 

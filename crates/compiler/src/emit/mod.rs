@@ -12,6 +12,7 @@ use super::lifetimes::Lifetimes;
 use super::loans::{Replacement, appends};
 use super::place::{Home, Memory, Placement};
 use base::error::Result;
+use base::sort::ColdSort;
 use base::tensor::{ALIGN, DType};
 use executor::control::{self, Sequence};
 use executor::ranged::{self, Dependents};
@@ -99,7 +100,7 @@ impl Emitter<'_> {
     fn begin(&mut self) {
         self.program.symbols = self.b.given_symbols.iter().map(|&symbol| self.formulas.symbol(symbol)).collect();
         let mut bounded: Vec<Symbol> = self.b.bounds.keys().copied().collect();
-        bounded.sort_unstable();
+        bounded.cold_sort();
         for symbol in bounded {
             if let Some(most) = capacity(self.b, symbol.into()) {
                 let slot = self.formulas.symbol(symbol);

@@ -7,6 +7,7 @@ use std::ptr;
 
 use crate::blocks::{BlockOperand, Blocks, MatrixBlock};
 use base::error::Result;
+use base::sort::ColdSort;
 use base::tensor::{ALIGN, Layout, Shape, with_width};
 use runtime::{BoxedStep, Frame, Loc, Operand, SimdLevel, Step, Target};
 
@@ -69,9 +70,9 @@ fn dense(target: Target, from: &Operand, to: &Operand, bytes: usize) -> BoxedSte
 /// Orders the axes so that writes are consecutive, and the axis before the last has consecutive reads if one does.
 fn in_writing_order(from: &Operand, to: &Operand) -> [Operand; 2] {
     let mut order: Shape = (0..to.layout.shape.len()).filter(|&a| to.layout.shape[a] != 1).collect();
-    order.sort_by_key(|&axis| Reverse(to.layout.strides[axis].unsigned_abs()));
+    order.cold_sort_by_key(|&axis| Reverse(to.layout.strides[axis].unsigned_abs()));
     if let Some((_, outer)) = order.split_last_mut() {
-        outer.sort_by_key(|&axis| from.layout.strides[axis] == 1);
+        outer.cold_sort_by_key(|&axis| from.layout.strides[axis] == 1);
     }
     [from, to].map(|&Operand { loc, dtype, ref layout, .. }| {
         let layout: Layout = order.iter().map(|&axis| (layout.shape[axis], layout.strides[axis])).collect();

@@ -6,6 +6,7 @@ use fearless_simd::prelude::*;
 
 use crate::simd::{Float, Isa, Vector};
 use base::error::{Result, ensure};
+use base::sort::ColdSort;
 use base::tensor::Layout;
 use runtime::Operand;
 
@@ -116,7 +117,7 @@ impl Geometry {
         ensure!(from.len() == 5 && to.len() == 5 && x.layout.is_dense(), Internal, "an image is not dense and 5-D");
         let span = |axis: usize| Span::new(from, window, to, axis);
         let mut order = [0, 1, 2];
-        order.sort_by_key(|&axis| !span(axis).is_trivial());
+        order.cold_sort_by_key(|&axis| !span(axis).is_trivial());
         Ok(Self { batch: from[0], spans: order.map(span), channels: from[4], order })
     }
 

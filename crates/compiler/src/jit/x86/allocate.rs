@@ -5,6 +5,7 @@
 
 use crate::jit::code::{Function, Instruction, Op, Reg};
 use crate::lifetimes::{Spans, Time};
+use base::sort::ColdSort;
 
 /// The longest time from one term of a sum to the next.
 const BRIEF: Time = 96;
@@ -125,7 +126,7 @@ fn lifetimes(function: &Function, reads: &dyn Fn(Reg) -> Option<Reg>) -> Vec<Gro
             }
         }
     }
-    uses.sort_by_key(|&(reg, ..)| reg);
+    uses.cold_sort_by_key(|&(reg, ..)| reg);
     // The last register that was found to be alive at the end of each block.
     let mut visited = vec![usize::MAX; predecessors.len()];
     let mut pending = Vec::new();
@@ -169,7 +170,7 @@ fn coalesce(function: &Function, groups: &mut [Group]) -> Vec<usize> {
         };
         wishes.push((std::cmp::Reverse(rank), out, instruction.args[arg]));
     }
-    wishes.sort_by_key(|wish| wish.0);
+    wishes.cold_sort_by_key(|wish| wish.0);
     let mut parents: Vec<usize> = (0..groups.len()).collect();
     for (_, out, arg) in wishes {
         let kept = find(&mut parents, arg.0 as usize);
@@ -196,7 +197,7 @@ pub fn allocate(function: &Function, reads: &dyn Fn(Reg) -> Option<Reg>, banks: 
     let density = |group: &Group| group.weight / group.len() as f32;
     let alive = groups.iter().enumerate().filter(|(_, group)| group.spans.len() > 0);
     let mut order: Vec<(f32, usize)> = alive.map(|(reg, group)| (density(group), reg)).collect();
-    order.sort_by(|a, b| b.0.total_cmp(&a.0));
+    order.cold_sort_by(|a, b| b.0.total_cmp(&a.0));
     let mut assignments = vec![Assignment::Unused; groups.len()];
     for (_, reg) in order {
         let Group { spans, weight } = &groups[reg];

@@ -2,6 +2,7 @@
 
 use crate::product::window::{Span, Window};
 use crate::simd::lanes_of;
+use base::sort::ColdSort;
 use base::tensor::DType;
 use runtime::SimdLevel;
 
@@ -75,7 +76,7 @@ impl Winograd {
         let spans = [0, 1, 2].map(|axis| Span::new(x, window, out, axis));
         let suits = |span: &Span| span.stride == 1 && matches!(span.size, 1 | 3..=5);
         let mut axes = [0, 1, 2];
-        axes.sort_by_key(|&axis| (!spans[axis].is_trivial(), spans[axis].size > 1));
+        axes.cold_sort_by_key(|&axis| (!spans[axis].is_trivial(), spans[axis].size > 1));
         let fits = spans[axes[0]].is_trivial() && spans[axes[2]].size > 1 && spans.iter().all(suits);
         let cuts = || [axes[1], axes[2]].map(|axis| AxisTiling::new(spans[axis], axis + 1));
         fits.then(|| Self { cuts: cuts(), batch: x[0], channels: [x[4], out[4]] })

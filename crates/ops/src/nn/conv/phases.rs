@@ -7,6 +7,7 @@ use super::Convolution;
 use crate::nn::sliding::Sliding;
 use crate::shared::joined;
 use base::error::Result;
+use base::sort::ColdSort;
 use ir::{Builder, Size, ToSizes, Val, Vals};
 use kernels::Window;
 
@@ -42,7 +43,7 @@ impl PhasedAxis {
         let dilation = period * spacing / stride;
         b.afford(if spacing == 1 { 0 } else { period.min(size) })?;
         let mut reached = base::limits::collect((0..period.min(size)).map(|first| (first * spacing % stride, first)))?;
-        reached.sort_unstable();
+        reached.cold_sort();
         let unreached = |count: usize| (count > 0).then_some(Phases { count, first: 0, taps: 0, delay: 0 });
         let mut runs = Vec::<Phases>::new();
         let mut end = 0;
