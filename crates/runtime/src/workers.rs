@@ -199,7 +199,10 @@ impl Drop for Pool {
             } else {
                 mailbox.0.store(Mailbox::CLOSED, Release);
                 handle.thread().unpark();
-                drop(handle.join());
+                // Windows runs a thread's or a library's destructors under the loader's lock, which a worker needs to end.
+                if !cfg!(windows) {
+                    drop(handle.join());
+                }
             }
         }
     }
