@@ -154,12 +154,12 @@ functions! {
     Erfc(x) { float32: vector(math::erfc(x)), float64: scalar(libm::erfc(x)), }
     Sin(x) { floats: vector(math::sin(x)), }
     Cos(x) { floats: vector(math::cos(x)), }
-    Tan(x) { float32: widened(math::tan(x)), float64: scalar(x.tan()), }
+    Tan(x) { float32: widened(math::tan(x)), float64: scalar(libm::tan(x)), }
     Asin(x) { floats: vector(math::asin(x)), }
     Acos(x) { floats: vector(math::acos(x)), }
     Atan(x) { floats: vector(math::atan2(x, x.of(1.0))), }
-    Sinh(x) { float32: widened(math::sinh(x)), float64: scalar(x.sinh()), }
-    Cosh(x) { float32: widened(math::cosh(x)), float64: scalar(x.cosh()), }
+    Sinh(x) { float32: widened(math::sinh(x)), float64: scalar(libm::sinh(x)), }
+    Cosh(x) { float32: widened(math::cosh(x)), float64: scalar(libm::cosh(x)), }
     Asinh(x) { float32: widened(math::asinh(x)), float64: scalar(libm::asinh(x)), }
     Acosh(x) { float32: widened(math::acosh(x)), float64: scalar(if x < 1.0 { f64::NAN } else { libm::acosh(x) }), }
     Atanh(x) { floats: vector(math::atanh(x)), }

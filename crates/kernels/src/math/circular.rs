@@ -90,12 +90,12 @@ fn turned_sine<V: Real>(x: V, quarters: f64, far: fn(f64, f64) -> f64) -> V {
 
 #[inline(always)]
 pub fn sin<V: Real>(x: V) -> V {
-    x.equals(x.of(0.0)).select(x, turned_sine(x, 0.0, |x, _| x.sin()))
+    x.equals(x.of(0.0)).select(x, turned_sine(x, 0.0, |x, _| libm::sin(x)))
 }
 
 #[inline(always)]
 pub fn cos<V: Real>(x: V) -> V {
-    turned_sine(x, 1.0, |x, _| x.cos())
+    turned_sine(x, 1.0, |x, _| libm::cos(x))
 }
 
 #[inline(always)]
@@ -103,5 +103,5 @@ pub fn tan<V: Real>(x: V) -> V {
     let (turns, sine, cosine) = split_turns(x);
     let is_odd = V::are_same(turns.bits() << V::SIGN_BIT, x.of(-0.0).bits());
     let result = is_odd.select(-cosine, sine) / is_odd.select(sine, cosine);
-    x.equals(x.of(0.0)).select(x, unless_far(result, x, |x, _| x.tan()))
+    x.equals(x.of(0.0)).select(x, unless_far(result, x, |x, _| libm::tan(x)))
 }
