@@ -18,12 +18,14 @@ static inline void join_thread(pthread_t thread) { CHECK(pthread_join(thread, NU
 
 /* The count of the process's threads, or 0 where the system does not tell. */
 static inline int thread_count(void) {
-    char line[256];
     int count = 0;
+#ifdef __linux__
+    char line[256];
     FILE *file = fopen("/proc/self/status", "r");
     if (file == NULL) return 0;
     while (fgets(line, sizeof line, file) && sscanf(line, "Threads: %d", &count) != 1) continue;
     fclose(file);
+#endif
     return count;
 }
 

@@ -18,8 +18,9 @@ def commands(spec: dict[str, Any]) -> list[list[str]]:
     """The tool's arguments for each tolerance that the case's first run has."""
     step = spec["steps"][0]
     feeds, fetches = step.get("feeds", {}), step.get("fetches", {})
-    has_strings = any(not file.endswith(".npy") for file in [*feeds.values(), *fetches.values()])
-    if step.get("error") or spec.get("feedback") or has_strings:
+    if step.get("error") or spec.get("feedback"):
+        return []
+    if any(not file.endswith(".npy") for file in [*feeds.values(), *fetches.values()]):
         return []
     shared = ["run", spec["model"], f"--rtol={spec['rtol']}"]
     shared += [f"--feed={name}={file}" for name, file in feeds.items()]

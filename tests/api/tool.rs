@@ -1,6 +1,8 @@
 //! The `graphstate` tool, run as a user runs it.
 
+use std::ffi::OsString;
 use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 
 use graphstate::State;
@@ -9,6 +11,10 @@ use tempfile::TempDir;
 
 const AFFINE: &str = include_str!("../data/tool/affine.pbtxt");
 const RESULT: &str = "y: float32 [2,2]\n[[31.5, 0.0],\n [64.5, 0.0]]\n";
+
+fn qemu() -> Option<OsString> {
+    std::env::var_os("GRAPHSTATE_EMULATOR").filter(|_| !cfg!(windows))
+}
 
 /// A folder that holds `affine.pbtxt`, and the same model with a signature as the SavedModel `saved`.
 struct Folder(TempDir);
@@ -54,7 +60,7 @@ impl Folder {
     fn command(&self, arguments: &str) -> Command {
         let tool = env!("CARGO_BIN_EXE_graphstate");
         // A program under qemu cannot start another for the same processor by itself.
-        let emulator = std::env::var_os("GRAPHSTATE_EMULATOR").filter(|_| !cfg!(windows));
+        let emulator = qemu();
         let mut command = Command::new(emulator.as_deref().unwrap_or(tool.as_ref()));
         command.args(emulator.map(|_| tool));
         command.current_dir(&self.0).args(arguments.split(' '));
@@ -288,8 +294,14 @@ fn draw_follows_the_extension() {
     folder.fails("draw saved -o picture.jpg", 1, ".graphml");
 
     folder.write("picture.svg", "old");
-    let output = folder.command("draw saved -o picture.svg").env("PATH", folder.0.path()).output().unwrap();
-    assert!(String::from_utf8_lossy(&output.stderr).contains("needs Graphviz") && folder.read("picture.svg") == "old");
+    // The other folders stay, as Windows finds libraries there.
+    let path = std::env::var_os("PATH").unwrap();
+    let lacks_dot = |folder: &PathBuf| !folder.join("dot").with_extension(std::env::consts::EXE_EXTENSION).exists();
+    let path = std::env::join_paths(std::env::split_paths(&path).filter(lacks_dot)).unwrap();
+    let output = folder.command("draw saved -o picture.svg").env("PATH", path).output().unwrap();
+    // Under qemu a missing program seems to start, and ends with the shell's status for one.
+    let cause = if qemu().is_some() { "exit status: 127" } else { "needs Graphviz" };
+    assert!(String::from_utf8_lossy(&output.stderr).contains(cause) && folder.read("picture.svg") == "old");
     if Command::new("dot").arg("-V").output().is_ok() {
         folder.ok("draw saved -o picture.svg --fetch y");
         assert!(folder.read("picture.svg").contains(">product = (x @ w)</text>"));
